@@ -1,0 +1,1 @@
+"""Verifies a pull request and shows its evidence."""

@@ -1,0 +1,24 @@
+"""The facts that every other part of the engine reads and none works out again. Standard library only."""
+
+from engine.spec.budget import StepBudget
+from engine.spec.cache import CacheLayout, LayerCache
+from engine.spec.config import Config
+from engine.spec.errors import EngineError
+from engine.spec.model import HeadAttention, LatentAttention, LayerSpec, ModelSpec
+from engine.spec.rope import Rope
+from engine.spec.shard import Segment, ShardPlan
+
+__all__ = [
+    "CacheLayout",
+    "Config",
+    "EngineError",
+    "HeadAttention",
+    "LatentAttention",
+    "LayerCache",
+    "LayerSpec",
+    "ModelSpec",
+    "Rope",
+    "Segment",
+    "ShardPlan",
+    "StepBudget",
+]

@@ -1,0 +1,104 @@
+"""ModelSpec: each layer's kind and dimensions, read from a checkpoint's config."""
+
+from dataclasses import dataclass
+
+from engine.spec.config import Config
+from engine.spec.errors import EngineError, check_choice
+from engine.spec.rope import Rope
+
+MAX_LAYERS = 1024
+MAX_HEAD_DIM = 4096
+
+
+@dataclass(frozen=True)
+class HeadAttention:
+    """Keys and values kept per KV head, each shared by a group of query heads."""
+
+    heads: int
+    kv_heads: int
+    head_dim: int
+    window: int | None = None  # a token sees this many tokens, itself included
+    gated: bool = False  # the projection also gives an output gate for each query head
+
+    def __post_init__(self) -> None:
+        if self.heads % self.kv_heads:
+            divisors = [count for count in range(1, min(self.heads, 1024) + 1) if self.heads % count == 0]
+            raise EngineError(
+                f"{self.kv_heads} KV heads cannot be shared evenly by {self.heads} query heads; "
+                f"num_key_value_heads could be {', '.join(map(str, divisors))}"
+            )
+
+    def kv_head_of(self, query_head: int) -> int:
+        return query_head // (self.heads // self.kv_heads)
+
+
+@dataclass(frozen=True)
+class LatentAttention:
+    """MLA: every head reads one compressed row a token."""
+
+    heads: int
+    kv_lora_rank: int
+    qk_rope_head_dim: int
+    window: int | None = None
+
+
+@dataclass(frozen=True)
+class LayerSpec:
+    attention: HeadAttention | LatentAttention
+    mlp_size: int
+    experts: int = 0
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    vocab_size: int
+    hidden_size: int
+    layers: tuple[LayerSpec, ...]
+    max_positions: int
+    rope: Rope
+    norm_eps: float
+    tied_embeddings: bool
+
+    @classmethod
+    def from_config(cls, config: Config, *, gated: bool = False) -> "ModelSpec":
+        """`gated` is the family's to say: configs do not record it."""
+        hidden, heads = config.integer("hidden_size"), config.integer("num_attention_heads")
+        latent = "kv_lora_rank" in config
+        if latent:
+            head_dim = config.integer("qk_rope_head_dim", most=MAX_HEAD_DIM)
+        else:
+            head_dim = config.integer("head_dim", hidden // heads, most=MAX_HEAD_DIM)
+
+        def attention(window: int | None) -> HeadAttention | LatentAttention:
+            if latent:
+                return LatentAttention(heads, config.integer("kv_lora_rank"), head_dim, window)
+            return HeadAttention(heads, config.integer("num_key_value_heads", heads), head_dim, window, gated)
+
+        windows = (config.integer("sliding_window") if slides else None for slides in _sliding_layers(config))
+        return cls(
+            vocab_size=config.integer("vocab_size"),
+            hidden_size=hidden,
+            layers=tuple(LayerSpec(attention(window), config.integer("intermediate_size")) for window in windows),
+            max_positions=config.integer("max_position_embeddings"),
+            rope=Rope.from_config(config, head_dim),
+            norm_eps=config.number("rms_norm_eps", 1e-6),
+            tied_embeddings=config.flag("tie_word_embeddings"),
+        )
+
+
+def _sliding_layers(config: Config) -> list[bool]:
+    """Whether each layer has a window, from whichever spelling the config uses."""
+    count = config.integer("num_hidden_layers", most=MAX_LAYERS)
+    for key, full, sliding in ("window_attn_skip_freq", 0, 1), ("layer_types", "full_attention", "sliding_attention"):
+        if key in config:
+            kinds = config.items(key)[:count]  # entries past the last layer belong to MTP layers
+            if len(kinds) < count:
+                raise EngineError(
+                    f"{config.name(key)} has {len(kinds)} entries; expected one for each of {count} layers"
+                )
+            for kind in kinds:
+                check_choice(f"an entry of {config.name(key)}", kind, (full, sliding))
+            return [kind == sliding for kind in kinds]
+    if "kv_lora_rank" in config or "sliding_window" not in config or not config.flag("use_sliding_window", True):
+        return [False] * count
+    return [layer >= config.integer("max_window_layers", 0, least=0) for layer in range(count)]

@@ -1,0 +1,86 @@
+"""Rotary position embedding: the frequency of each pair of dimensions, from either config spelling."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from engine.spec.config import Config
+from engine.spec.errors import EngineError, check_choice
+
+
+@dataclass(frozen=True)
+class Rope:
+    frequencies: tuple[float, ...]  # radians a position, one for each rotated pair
+    magnitude: float = 1.0  # multiplies both cosine and sine
+
+    @classmethod
+    def from_config(cls, config: Config, head_dim: int) -> "Rope":
+        """Reads `rope_parameters`, or the older `rope_scaling` beside `rope_theta`."""
+        own = config.section("rope_scaling" if "rope_scaling" in config else "rope_parameters")
+        inherited = ("rope_theta", "partial_rotary_factor", "max_position_embeddings")
+        rope = Config({key: config.values[key] for key in inherited if key in config} | {**own.values}, own.source)
+        kind = rope.text("rope_type", rope.text("type", "default"))
+        check_choice(rope.name("rope_type"), kind, _KINDS)
+        width = int(head_dim * rope.number("partial_rotary_factor", 1.0))
+        if width % 2 or not 0 < width <= head_dim:
+            raise EngineError(f"{config.source}: RoPE would turn {width} of {head_dim} dimensions; expected pairs")
+        theta = _theta(rope)
+        return _KINDS[kind](rope, [theta ** (-i / width) for i in range(0, width, 2)])
+
+
+def _theta(rope: Config) -> float:
+    return rope.number("rope_theta", 10_000.0)
+
+
+def _trained_length(rope: Config) -> int:
+    key = "original_max_position_embeddings"
+    return rope.integer(key if key in rope else "max_position_embeddings")
+
+
+def _stretch(frequency: float, factor: float, share: float) -> float:
+    """Blends a frequency with its `factor` times slower self; `share`, clamped to [0, 1], is the latter's."""
+    share = min(max(share, 0.0), 1.0)
+    return frequency * (1 - share) + frequency / factor * share
+
+
+def _default(rope: Config, base: list[float]) -> Rope:
+    return Rope(tuple(base))
+
+
+def _linear(rope: Config, base: list[float]) -> Rope:
+    return Rope(tuple(frequency / rope.number("factor") for frequency in base))
+
+
+def _llama3(rope: Config, base: list[float]) -> Rope:
+    factor, low, high = rope.number("factor"), rope.number("low_freq_factor"), rope.number("high_freq_factor")
+    turns = _trained_length(rope) / math.tau
+    return Rope(tuple(_stretch(f, factor, (high - f * turns) / max(high - low, 1e-9)) for f in base))
+
+
+def _yarn(rope: Config, base: list[float]) -> Rope:
+    trained = _trained_length(rope)
+    factor = rope.number("factor") if "factor" in rope else rope.integer("max_position_embeddings") / trained
+
+    def pair_that_turns(times: float) -> float:
+        return len(base) * math.log(trained / (times * math.tau)) / math.log(_theta(rope))
+
+    def gain(weight: float) -> float:
+        return 1 + 0.1 * weight * math.log(max(factor, 1))
+
+    first, last = pair_that_turns(rope.number("beta_fast", 32)), pair_that_turns(rope.number("beta_slow", 1))
+    if rope.flag("truncate", True):
+        first, last = math.floor(first), math.ceil(last)
+    first, last = max(first, 0), min(last, 2 * len(base) - 1)
+    magnitude = gain(1)
+    if rope.values.get("mscale") and rope.values.get("mscale_all_dim"):
+        magnitude = gain(rope.number("mscale")) / gain(rope.number("mscale_all_dim"))
+    frequencies = (_stretch(f, factor, (i - first) / (last - first or 1e-3)) for i, f in enumerate(base))
+    return Rope(tuple(frequencies), rope.number("attention_factor", magnitude))
+
+
+_KINDS: dict[str, Callable[[Config, list[float]], Rope]] = {
+    "default": _default,
+    "linear": _linear,
+    "llama3": _llama3,
+    "yarn": _yarn,
+}

@@ -1,0 +1,50 @@
+"""Defects that other engines shipped, as edits to `engine/spec/`. Each must fail its suite."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Defect:
+    name: str
+    suite: str  # the folder under tests/regression/ that must notice
+    path: str  # from the repository root
+    correct: str  # occurs exactly once in that file
+    planted: str
+
+
+_PER_LAYER = "        return cls(layers, block_size)\n"
+
+DEFECTS = (
+    Defect(
+        name="decode-node-forgets-drafts",
+        suite="mtp_budget",
+        path="engine/spec/budget.py",
+        correct="            return self.max_decode_tokens\n",
+        planted="            return self.max_num_seqs\n",
+    ),
+    Defect(
+        name="gated-attention-lacks-kv-shard-helper",
+        suite="tp_kv_shard",
+        path="engine/spec/shard.py",
+        correct='            heads["gate"] = queries\n',
+        planted=(
+            '            heads["gate"] = queries\n'
+            "            if attention.kv_heads < self.ranks:\n"
+            '                heads["k"] = heads["v"] = self._get_kv_shard_id()\n'
+        ),
+    ),
+    Defect(
+        name="one-mla-shape-for-all-layers",
+        suite="mla_shape",
+        path="engine/spec/cache.py",
+        correct="    if attention.window is None:\n",
+        planted='    if getattr(attention, "layer_id", None) is None or attention.window is None:\n',
+    ),
+    Defect(
+        name="largest-mla-shape-for-all-layers",
+        suite="mla_shape",
+        path="engine/spec/cache.py",
+        correct=_PER_LAYER,
+        planted="        layers = (max(layers, key=lambda row: row.width),) * len(layers)\n" + _PER_LAYER,
+    ),
+)

@@ -1,1 +1,22 @@
-"""An LLM inference engine."""
+"""An LLM inference engine. `LLM` is imported on first use, so this package imports without the `engine` extra."""
+
+from typing import TYPE_CHECKING
+
+from engine.runtime.outputs import CompletionOutput, Logprob, RequestOutput
+from engine.spec import EngineError, SamplingParams
+from engine.spec.errors import missing_extra
+
+if TYPE_CHECKING:
+    from engine.llm import LLM
+
+__all__ = ["LLM", "CompletionOutput", "EngineError", "Logprob", "RequestOutput", "SamplingParams"]
+
+
+def __getattr__(name: str) -> object:
+    if name != "LLM":
+        raise AttributeError(f"module 'engine' has no attribute {name!r}")
+    try:
+        from engine.llm import LLM
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(missing_extra(error), name=error.name) from None
+    return LLM

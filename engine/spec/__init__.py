@@ -6,6 +6,7 @@ from engine.spec.config import Config
 from engine.spec.errors import EngineError
 from engine.spec.model import HeadAttention, LatentAttention, LayerSpec, ModelSpec
 from engine.spec.rope import Rope
+from engine.spec.sampling import SamplingParams
 from engine.spec.shard import Segment, ShardPlan
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "LayerSpec",
     "ModelSpec",
     "Rope",
+    "SamplingParams",
     "Segment",
     "ShardPlan",
     "StepBudget",

@@ -9,6 +9,13 @@ class EngineError(ValueError):
     """Bad input: the message says what was found and what would work."""
 
 
+def missing_extra(error: ModuleNotFoundError) -> str:
+    return (
+        f"the engine needs {error.name}, which comes with Paddock's `engine` extra: "
+        "in a clone of Paddock, run `pip install '.[engine]'`"
+    )
+
+
 def check_integer(name: str, value: object, least: int, most: float = math.inf) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
         span = f"of at least {least}" if most == math.inf else f"from {least} to {most}"

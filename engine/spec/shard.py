@@ -44,17 +44,17 @@ class ShardPlan:
 
     def kv_heads(self, layer: int) -> range:
         """Exactly the KV heads that this rank's query heads read. Neighbouring ranks may both hold one."""
-        attention, queries = self._head_attention(layer), self.query_heads(layer)
+        attention, queries = self.head_attention(layer), self.query_heads(layer)
         return range(attention.kv_head_of(queries[0]), attention.kv_head_of(queries[-1]) + 1)
 
     def kv_map(self, layer: int) -> tuple[int, ...]:
         """For each of this rank's query heads, the index among this rank's KV heads of the one it reads."""
-        attention, first = self._head_attention(layer), self.kv_heads(layer).start
+        attention, first = self.head_attention(layer), self.kv_heads(layer).start
         return tuple(attention.kv_head_of(head) - first for head in self.query_heads(layer))
 
     def fused_qkv(self, layer: int) -> tuple[Segment, ...]:
         """This rank's [Q | K | V], or [Q | K | V | gate]: one layout for plain and gated attention."""
-        attention = self._head_attention(layer)
+        attention = self.head_attention(layer)
         queries, shared = self.query_heads(layer), self.kv_heads(layer)
         heads: dict[Projection, range] = {"q": queries, "k": shared, "v": shared}
         if attention.gated:
@@ -83,14 +83,14 @@ class ShardPlan:
         """The ranks' outputs of a row-parallel layer are summed, so only one of them adds its bias."""
         return self.rank == 0
 
+    def head_attention(self, layer: int) -> HeadAttention:
+        attention = self.model.layers[layer].attention
+        if not isinstance(attention, HeadAttention):
+            raise EngineError(f"layer {layer} uses MLA, which has no KV heads: every rank holds its whole latent row")
+        return attention
+
     def _share(self, count: int) -> range:
         """Consecutive shares whose sizes differ by at most one, the larger ones first."""
         size, extra = divmod(count, self.ranks)
         start = self.rank * size + min(self.rank, extra)
         return range(start, start + size + (self.rank < extra))
-
-    def _head_attention(self, layer: int) -> HeadAttention:
-        attention = self.model.layers[layer].attention
-        if not isinstance(attention, HeadAttention):
-            raise EngineError(f"layer {layer} uses MLA, which has no KV heads: every rank holds its whole latent row")
-        return attention

@@ -1,0 +1,63 @@
+// A program is a list of ops, and a step runs them in order.
+#include "machine.h"
+
+namespace {
+
+constexpr int kRunTokens = 12;
+
+void describe_step(Machine& machine, const Chunk* chunks, int count) {
+  machine.tokens.clear();
+  machine.runs.clear();
+  machine.logit_rows.clear();
+  machine.chunk_count = count;
+  machine.longest = 0;
+  for (const Chunk* chunk = chunks; chunk < chunks + count; ++chunk) {
+    machine.longest = std::max(machine.longest, chunk->stop);
+    for (int position = chunk->start; position < chunk->stop; ++position) {
+      int row = int(machine.tokens.size()), left = chunk->stop - position;
+      if ((position - chunk->start) % kRunTokens == 0) machine.runs.push_back({row, std::min(left, kRunTokens)});
+      if (left <= chunk->logit_rows) machine.logit_rows.push_back(row);
+      machine.tokens.push_back({chunk, position});
+    }
+  }
+}
+
+template <class Op>
+void add(Machine* machine, const Op* op) {
+  machine->program.push_back([machine, copy = *op] { run(*machine, copy); });
+}
+
+}  // namespace
+
+void run(Machine& machine, const Select& op) {
+  float* out = op.out;
+  for (int row : machine.logit_rows) out = std::copy_n(op.x + size_t(row) * op.width, op.width, out);
+}
+
+const char* engine_instruction_set() { return runs_here() ? kName : nullptr; }
+
+Machine* engine_open(int32_t threads) try {
+  return new Machine(threads);
+} catch (const std::exception&) {
+  return nullptr;
+}
+
+void engine_close(Machine* machine) { delete machine; }
+
+void engine_add_embed(Machine* machine, const Embed* op) { add(machine, op); }
+void engine_add_angles(Machine* machine, const Angles* op) { add(machine, op); }
+void engine_add_linear(Machine* machine, const Linear* op) { add(machine, op); }
+void engine_add_attention(Machine* machine, const Attention* op) { add(machine, op); }
+void engine_add_select(Machine* machine, const Select* op) { add(machine, op); }
+void engine_add_sample(Machine* machine, const Sample* op) { add(machine, op); }
+
+// Returns 0 if memory ran out.
+int32_t engine_step(Machine* machine, const Chunk* chunks, int32_t chunk_count, Draw* draws, int32_t draw_count) try {
+  describe_step(*machine, chunks, chunk_count);
+  machine->draws = draws;
+  machine->draw_count = draw_count;
+  for (const auto& op : machine->program) op();
+  return 1;
+} catch (const std::bad_alloc&) {
+  return 0;
+}

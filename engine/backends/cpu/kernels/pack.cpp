@@ -1,0 +1,59 @@
+// Rows into a packed matrix at load, and back out of it for the embedding lookup.
+#include "matrix.h"
+
+namespace {
+
+template <class Format, class Element>
+void pack_panel(typename Format::Weights* strip, int panel, const Element* rows, int count, int columns,
+                const float* gain) {
+  for (int first = 0; first < columns; first += Format::kDepth, ++strip) {
+    Floats block[Format::kDepth] = {};
+    int depth = std::min(Format::kDepth, columns - first);
+    for (int lane = 0; lane < std::min(count, kLanes); ++lane) {
+      float row[Format::kDepth];
+      for (int k = 0; k < depth; k += kLanes) store(row + k, load(rows + size_t(lane) * columns + first + k, depth - k));
+      for (int k = 0; k < depth; ++k) block[k][lane] = row[k];
+    }
+    for (int k = 0; gain && k < depth; ++k) block[k] *= gain[first + k];
+    Format::pack(*strip, panel, block);
+  }
+}
+
+template <class Format>
+void unpack_row(const Matrix<Format>& matrix, int row, int columns, float* out) {
+  const auto* block = matrix.strip(row / matrix.strip_rows);
+  for (int first = 0; first < columns; first += Format::kDepth, ++block) {
+    float values[Format::kDepth];
+    Format::unpack(*block, row / kLanes % kPanels, row % kLanes, values);
+    std::copy_n(values, std::min(Format::kDepth, columns - first), out + first);
+  }
+}
+
+}  // namespace
+
+int64_t engine_packed_bytes(const Packed* packed) {
+  return with_matrix(*packed, [](auto matrix) { return int64_t(matrix.strips * matrix.strip_bytes()); });
+}
+
+void engine_pack(Machine* machine, const Packed* packed, const Rows* rows) {
+  with_matrix(*packed, [&](auto matrix) {
+    with_element(rows->storage, [&](auto element) {
+      const auto* source = static_cast<const decltype(element)*>(rows->data);
+      machine->threads.run(round_up(rows->count, matrix.strip_rows) / kLanes, [&](int index, int) {
+        int skipped = std::min(index * kLanes, rows->count), row = rows->first + index * kLanes;
+        pack_panel<typename decltype(matrix)::Format>(
+            matrix.strip(row / matrix.strip_rows), packed->gated ? rows->is_up : row / kLanes % kPanels,
+            source + size_t(skipped) * packed->columns, rows->count - skipped, packed->columns, rows->gain);
+      });
+    });
+  });
+}
+
+void run(Machine& machine, const Embed& op) {
+  with_matrix(op.table, [&](auto matrix) {
+    machine.threads.run(int(machine.tokens.size()), [&](int row, int) {
+      auto [chunk, position] = machine.tokens[row];
+      unpack_row(matrix, chunk->tokens[position], op.table.columns, op.out + size_t(row) * op.table.columns);
+    });
+  });
+}

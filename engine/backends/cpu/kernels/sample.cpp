@@ -1,0 +1,118 @@
+// Chooses each sequence's next token, by the steps that program/step.py lists.
+#include "machine.h"
+
+namespace {
+
+// One draw's working copy of its logits, padded to whole vectors.
+class Sampler {
+ public:
+  static size_t scratch_bytes(int vocab_size) { return round_up(vocab_size, kLanes) * (sizeof(float) + sizeof(int)); }
+
+  Sampler(const Draw& draw, const float* logits, int vocab_size, const Scratch& scratch)
+      : draw_(draw), size_(round_up(vocab_size, kLanes)), values_(scratch.as<float>()),
+        counts_(scratch.as<int>() + size_) {
+    std::fill(std::copy_n(logits, vocab_size, values_), values_ + size_, -kInfinity);
+  }
+
+  int choose() {
+    for (int i = 0; i < draw_.bias_count; ++i) values_[draw_.bias_tokens[i]] += draw_.bias_values[i];
+    if (draw_.repetition_penalty != 1 || draw_.presence_penalty != 0 || draw_.frequency_penalty != 0) penalise();
+    Floats peaks = splat(-kInfinity);
+    for (int i = 0; i < size_; i += kLanes) peaks = max(load(values_ + i), peaks);
+    float peak = max_of(peaks);
+    if (draw_.temperature == 0 || !std::isfinite(peak)) return find(peak);
+
+    float coldness = 1 / draw_.temperature;
+    for (int i = 0; i < size_; i += kLanes) store(values_ + i, exp((load(values_ + i) - peak) * coldness));
+    float floor = std::max(draw_.min_p, std::numeric_limits<float>::min());
+    if (draw_.top_k > 0) floor = raise_floor(floor, draw_.top_k, [](Floats) { return splat(1); });
+    auto mass = [](Floats weights) { return weights; };
+    if (draw_.top_p < 1) floor = raise_floor(floor, draw_.top_p * total(floor, mass), mass);
+    return walk(floor, draw_.uniform * total(floor, mass));
+  }
+
+ private:
+  void penalise() {
+    const int32_t *tokens = draw_.tokens, *end = tokens + draw_.length;
+    for (auto token = tokens; token < end; ++token) counts_[*token] = 0;
+    for (auto token = tokens + draw_.prompt_length; token < end; ++token) ++counts_[*token];
+    for (auto token = tokens; token < end; ++token) {
+      int count = std::exchange(counts_[*token], -1);
+      if (count < 0) continue;
+      float& logit = values_[*token];
+      logit = logit > 0 ? logit / draw_.repetition_penalty : logit * draw_.repetition_penalty;
+      if (count > 0) logit -= draw_.frequency_penalty * float(count) + draw_.presence_penalty;
+    }
+  }
+
+  int find(float peak) const {
+    for (int i = 0; i < size_; i += kLanes) {
+      if (max_of(load(values_ + i)) == peak) return int(std::find(values_ + i, values_ + i + kLanes, peak) - values_);
+    }
+    return 0;  // every logit is NaN
+  }
+
+  static constexpr int kStretch = 16 * kLanes;  // summed in float; stretches add up in double
+
+  template <class Measure>
+  float stretch_total(int first, float floor, Measure measure) const {
+    Floats sum = {};
+    for (int i = first; i < std::min(first + kStretch, size_); i += kLanes) {
+      Floats weights = load(values_ + i);
+      sum += weights >= floor ? measure(weights) : Floats{};
+    }
+    return sum_of(sum);
+  }
+
+  // The measure of all weights that reach `floor`.
+  template <class Measure>
+  double total(float floor, Measure measure) const {
+    double sum = 0;
+    for (int first = 0; first < size_; first += kStretch) sum += stretch_total(first, floor, measure);
+    return sum;
+  }
+
+  // The highest floor that keeps `needed`. Positive floats order as their bits do, so bisection needs no sort.
+  template <class Measure>
+  float raise_floor(float floor, double needed, Measure measure) const {
+    const float largest = 1;
+    uint32_t keeps = load_as<uint32_t>(&floor), loses = load_as<uint32_t>(&largest) + 1;
+    while (loses - keeps > 1) {
+      uint32_t middle = keeps + (loses - keeps) / 2;
+      (total(load_as<float>(&middle), measure) >= needed ? keeps : loses) = middle;
+    }
+    return load_as<float>(&keeps);
+  }
+
+  // The kept token at which the running total of weights passes `target`.
+  int walk(float floor, double target) const {
+    int token = 0;
+    for (int first = 0; first < size_; first += kStretch) {
+      float mass = stretch_total(first, floor, [](Floats weights) { return weights; });
+      if (mass > 0) token = first;
+      if (mass > target) break;
+      target -= mass;
+    }
+    int chosen = 0;
+    for (int end = std::min(token + kStretch, size_); token < end && target >= 0; ++token) {
+      if (values_[token] >= floor) chosen = token, target -= values_[token];
+    }
+    return chosen;
+  }
+
+  const Draw& draw_;
+  const int size_;
+  float* const values_;  // logits, and then weights in (0, 1]
+  int* const counts_;
+};
+
+}  // namespace
+
+void run(Machine& machine, const Sample& op) {
+  machine.reserve_scratch(Sampler::scratch_bytes(op.vocab_size));
+  machine.threads.run(machine.draw_count, [&](int index, int thread) {
+    Draw& draw = machine.draws[index];
+    const float* logits = op.logits + size_t(draw.row) * op.vocab_size;
+    draw.token = std::min(Sampler(draw, logits, op.vocab_size, machine.scratch[thread]).choose(), op.vocab_size - 1);
+  });
+}

@@ -1,0 +1,283 @@
+// The only file that knows an instruction set: AVX-512, AVX2, or the compiler's own vector extensions.
+//
+// Everything is built with -ffp-contract=off and fuses only through fma(), so that a value is rounded the same
+// way in every kernel shape that computes it.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <utility>
+
+#if defined(__AVX512F__) && defined(__AVX512BW__) && defined(__AVX512VNNI__)
+#define SIMD_AVX512
+#elif defined(__AVX2__) && defined(__FMA__) && defined(__F16C__)
+#define SIMD_AVX2
+#endif
+#if defined(SIMD_AVX512) || defined(SIMD_AVX2)
+#include <immintrin.h>
+#endif
+
+#define INLINE inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 64")
+
+namespace simd {
+
+#if defined(SIMD_AVX512)
+constexpr int kLanes = 16, kRegisters = 32;
+constexpr const char* kName = "avx512";
+#elif defined(SIMD_AVX2)
+constexpr int kLanes = 8, kRegisters = 16;
+constexpr const char* kName = "avx2";
+#else
+constexpr int kLanes = 4, kRegisters = 16;
+constexpr const char* kName = "portable";
+#endif
+
+using Floats = float __attribute__((vector_size(4 * kLanes)));
+using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
+using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
+using Shorts = int16_t __attribute__((vector_size(4 * kLanes)));    // two to a lane
+using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));  // one to a lane
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+// Whether the CPU that runs this build has the instructions that it was built for.
+inline bool runs_here() {
+  bool present = true;
+#if defined(SIMD_AVX512)
+  present &= __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vnni");
+#elif defined(SIMD_AVX2)
+  present &= __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+#endif
+#if defined(__AVX512BF16__)
+  present &= __builtin_cpu_supports("avx512bf16") != 0;
+#endif
+  return present;
+}
+
+INLINE void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+// Lanes
+
+template <class V>
+INLINE V load_as(const void* from) {
+  V value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+
+template <class V, class T, size_t... Lane>
+INLINE V repeat(T value, std::index_sequence<Lane...>) {
+  return V{(void(Lane), value)...};
+}
+INLINE Floats splat(float value) { return repeat<Floats>(value, std::make_index_sequence<kLanes>()); }
+INLINE Words splat_word(const void* from) {
+  return repeat<Words>(load_as<uint32_t>(from), std::make_index_sequence<kLanes>());
+}
+
+template <size_t... Lane>
+INLINE Ints lane_numbers(std::index_sequence<Lane...>) {
+  return Ints{Lane...};
+}
+INLINE Ints lane_numbers() { return lane_numbers(std::make_index_sequence<kLanes>()); }
+
+// Lane i takes the value of lane i ^ Distance.
+template <int Distance, size_t... Lane>
+INLINE Floats exchange(Floats v, std::index_sequence<Lane...>) {
+#if defined(__clang__)
+  return __builtin_shufflevector(v, v, (Lane ^ Distance)...);
+#else
+  return __builtin_shuffle(v, Ints{(Lane ^ Distance)...});
+#endif
+}
+template <int Distance>
+INLINE Floats exchange(Floats v) {
+  return exchange<Distance>(v, std::make_index_sequence<kLanes>());
+}
+
+// Arithmetic
+
+INLINE Floats fma(Floats a, Floats b, Floats c) {
+#if defined(SIMD_AVX512)
+  return _mm512_fmadd_ps(a, b, c);
+#elif defined(SIMD_AVX2)
+  return _mm256_fmadd_ps(a, b, c);
+#elif defined(__FP_FAST_FMAF) || defined(__aarch64__)
+  UNROLL for (int i = 0; i < kLanes; ++i) c[i] = __builtin_fmaf(a[i], b[i], c[i]);
+  return c;
+#else
+  return a * b + c;
+#endif
+}
+
+// Both give b where either is NaN.
+INLINE Floats max(Floats a, Floats b) { return a > b ? a : b; }
+INLINE Floats min(Floats a, Floats b) { return a < b ? a : b; }
+INLINE Floats clamp(Floats v, float least, float most) { return min(max(v, splat(least)), splat(most)); }
+INLINE Floats abs(Floats v) { return Floats(Words(v) & 0x7fffffffu); }
+INLINE Floats round(Floats v) { return (v + 0x1.8p23f) - 0x1.8p23f; }  // to even, for |v| < 2^22
+INLINE Floats to_floats(Ints v) { return __builtin_convertvector(v, Floats); }
+INLINE Ints to_ints(Floats v) { return __builtin_convertvector(v, Ints); }
+
+template <int Distance = kLanes / 2>
+INLINE float sum_of(Floats v) {
+  if constexpr (Distance == 0) return v[0];
+  else return sum_of<Distance / 2>(v + exchange<Distance>(v));
+}
+
+template <int Distance = kLanes / 2>
+INLINE float max_of(Floats v) {
+  if constexpr (Distance == 0) return v[0];
+  else return max_of<Distance / 2>(max(v, exchange<Distance>(v)));
+}
+
+// Within two units in the last place. Exactly 0 below -80, so that no subnormal comes of it.
+INLINE Floats exp(Floats x) {
+  Floats bounded = clamp(x, -80, 88), twos = round(bounded * 1.44269504f);
+  Floats rest = fma(twos, splat(2.12194440e-4f), fma(twos, splat(-0.693359375f), bounded));  // ln 2 in two parts
+  Floats series = splat(1.f / 5040);
+  for (float term : {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, .5f, 1.f, 1.f}) series = fma(series, rest, splat(term));
+  return x < -80.f ? Floats{} : series * Floats((to_ints(twos) + 127) << 23);
+}
+
+// Storage types. load() widens kLanes of them to float; store() rounds to the nearest.
+
+struct Float16 {
+  uint16_t bits;
+};
+struct BFloat16 {
+  uint16_t bits;
+};
+
+INLINE Floats load(const float* from) { return load_as<Floats>(from); }
+INLINE void store(float* to, Floats v) { std::memcpy(to, &v, sizeof v); }
+
+INLINE Words load_halves(const void* from) {
+#if defined(SIMD_AVX512)
+  return Words(_mm512_cvtepu16_epi32(load_as<__m256i>(from)));
+#elif defined(SIMD_AVX2)
+  return Words(_mm256_cvtepu16_epi32(load_as<__m128i>(from)));
+#else
+  return __builtin_convertvector(load_as<Halves>(from), Words);
+#endif
+}
+
+INLINE void store_halves(void* to, Words v) {
+  Halves halves = __builtin_convertvector(v, Halves);
+  std::memcpy(to, &halves, sizeof halves);
+}
+
+INLINE Words bfloat16_bits(Floats v) { return (Words(v) + 0x7fffu + (Words(v) >> 16 & 1u)) >> 16; }
+INLINE Floats load(const BFloat16* from) { return Floats(load_halves(from) << 16); }
+INLINE void store(BFloat16* to, Floats v) { store_halves(to, bfloat16_bits(v)); }
+
+INLINE Floats load(const Float16* from) {
+#if defined(SIMD_AVX512)
+  return _mm512_cvtph_ps(load_as<__m256i>(from));
+#elif defined(SIMD_AVX2)
+  return _mm256_cvtph_ps(load_as<__m128i>(from));
+#else
+  Words bits = load_halves(from);
+  Floats magnitude = Floats((bits & 0x7fffu) << 13) * 0x1p112f;  // moves the exponent's bias from 15 to 127
+  return Floats(Words(magnitude) | (bits & 0x8000u) << 16);
+#endif
+}
+
+// Saturates, so that no infinity enters a cache.
+INLINE void store(Float16* to, Floats v) {
+  v = clamp(v, -65504, 65504);
+#if defined(SIMD_AVX512)
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+#elif defined(SIMD_AVX2)
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+#else
+  Words bits = Words(abs(v) * 0x1p-112f);
+  store_halves(to, (bits + 0xfffu + (bits >> 13 & 1u)) >> 13 | (Words(v) >> 16 & 0x8000u));
+#endif
+}
+
+// For lanes in [-128, 127].
+INLINE void store(int8_t* to, Ints v) {
+#if defined(SIMD_AVX512)
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm512_cvtepi32_epi8(__m512i(v)));
+#elif defined(SIMD_AVX2)
+  __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128(__m256i(v)), _mm256_extracti128_si256(__m256i(v), 1));
+  _mm_storel_epi64(reinterpret_cast<__m128i*>(to), _mm_packs_epi16(shorts, shorts));
+#else
+  UNROLL for (int i = 0; i < kLanes; ++i) to[i] = int8_t(v[i]);
+#endif
+}
+
+// The end of a row: only the first `count` lanes touch memory, and the others load as zero.
+template <class T>
+INLINE Floats load(const T* from, int count) {
+  if (__builtin_expect(count >= kLanes, 1)) return load(from);
+  T padded[kLanes] = {};
+  std::copy_n(from, count, padded);
+  return load(padded);
+}
+
+template <class T>
+INLINE void store(T* to, Floats v, int count) {
+  if (__builtin_expect(count >= kLanes, 1)) return store(to, v);
+  T padded[kLanes];
+  store(padded, v);
+  std::copy_n(padded, count, to);
+}
+
+// Dot products within each lane
+
+// sum + two bfloat16 weights . two bfloat16 inputs
+#if defined(SIMD_AVX512) && defined(__AVX512BF16__)
+#define SIMD_DOT_BFLOAT16
+INLINE Floats dot_bfloat16(Floats sum, Words w, Words x) { return _mm512_dpbf16_ps(sum, __m512bh(w), __m512bh(x)); }
+#endif
+
+// dot_bytes: sum + four weights . four signed bytes. A weight is a value in [-127, 127] plus kByteZero.
+// dot_nibbles: the same for weights in [0, 15], at most eight times over, and then finish_nibbles.
+#if defined(SIMD_AVX512) || (defined(SIMD_AVX2) && defined(__AVXVNNI__))
+constexpr int kByteZero = 128;
+INLINE Ints dot_bytes(Ints sum, Words w, Words x) {
+#if defined(SIMD_AVX512)
+  return Ints(_mm512_dpbusd_epi32(__m512i(sum), __m512i(w), __m512i(x)));
+#else
+  return Ints(_mm256_dpbusd_avx_epi32(__m256i(sum), __m256i(w), __m256i(x)));
+#endif
+}
+INLINE Ints dot_nibbles(Ints sum, Words w, Words x) { return dot_bytes(sum, w, x); }
+INLINE Ints finish_nibbles(Ints sum) { return sum; }
+#else
+constexpr int kByteZero = 0;
+#if defined(SIMD_AVX2)
+INLINE Shorts dot_pairs(Words w, Words x) { return Shorts(_mm256_maddubs_epi16(__m256i(w), __m256i(x))); }
+INLINE Ints add_pairs(Shorts v) { return Ints(_mm256_madd_epi16(__m256i(v), _mm256_set1_epi16(1))); }
+INLINE Ints dot_bytes(Ints sum, Words w, Words x) {  // the instruction wants w unsigned, so x takes its sign
+  return sum + add_pairs(dot_pairs(Words(_mm256_abs_epi8(__m256i(w))), Words(_mm256_sign_epi8(__m256i(x), __m256i(w)))));
+}
+#else
+INLINE Shorts dot_pairs(Words w, Words x) {
+  return (Shorts(w << 8) >> 8) * (Shorts(x << 8) >> 8) + (Shorts(w) >> 8) * (Shorts(x) >> 8);
+}
+INLINE Ints add_pairs(Shorts v) { return (Ints(Words(v) << 16) >> 16) + (Ints(v) >> 16); }
+INLINE Ints dot_bytes(Ints sum, Words w, Words x) { return sum + add_pairs(dot_pairs(w, x)); }
+#endif
+INLINE Ints dot_nibbles(Ints sum, Words w, Words x) { return Ints(Shorts(sum) + dot_pairs(w, x)); }
+INLINE Ints finish_nibbles(Ints sum) { return add_pairs(Shorts(sum)); }
+#endif
+
+// Makes the compiler finish a sum here. Left alone, it regroups unrolled integer sums and runs out of registers.
+INLINE void settle([[maybe_unused]] Ints& sum) {
+#if defined(SIMD_AVX512) || defined(SIMD_AVX2)
+  asm("" : "+v"(sum));
+#endif
+}
+
+}  // namespace simd

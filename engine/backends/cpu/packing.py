@@ -1,0 +1,86 @@
+"""Reads a program's matrices into the kernels' formats, a few megabytes at a time."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engine.backends.cpu.abi import STORAGE, structs
+from engine.backends.cpu.machine import ALIGNMENT, Machine
+from engine.program.backend import Setup
+from engine.program.ops import Matrix, Tensor
+
+_SLAB_VALUES = 1 << 21
+_SLAB_ROWS = 64  # a slab holds a multiple of this many rows: whole strips on every instruction set
+_BALANCE_ROWS = 256  # enough to know a column's size within a few per cent
+
+
+class PackedWeights:
+    """All matrices lie in one block of memory, in the order in which a step reads them."""
+
+    def __init__(self, machine: Machine, setup: Setup) -> None:
+        self._machine, self._setup = machine, setup
+        self.packed = {
+            matrix: structs.Packed(None, STORAGE[self._storage(matrix)], matrix.outputs, matrix.columns, matrix.gated)
+            for matrix in setup.program.matrices
+        }
+        self.input_gains: dict[Matrix, NDArray[np.float32]] = {}  # what a balanced matrix's inputs are multiplied by
+        self._sizes = {
+            matrix: -(-machine.library.engine_packed_bytes(packed) // ALIGNMENT) * ALIGNMENT
+            for matrix, packed in self.packed.items()
+        }
+        self.bytes: int = sum(self._sizes.values())
+
+    def load(self, advance: Callable[[float], None]) -> None:
+        address = self._machine.allocate((self.bytes,), np.uint8).ctypes.data
+        for matrix, packed in self.packed.items():
+            packed.data = address
+            address += self._sizes[matrix]
+            self._pack(matrix)
+            advance(self._sizes[matrix] / self.bytes)
+
+    def _storage(self, matrix: Matrix) -> str:
+        setup = self._setup
+        if setup.quantization:
+            return "wint8" if matrix.vocabulary else setup.quantization  # four bits here cost too much accuracy
+        if setup.dtype != "auto":
+            return setup.dtype
+        stored = {setup.weights.dtype(part) for part in matrix.parts}
+        return stored.pop() if len(stored) == 1 else "float32"
+
+    def _pack(self, matrix: Matrix) -> None:
+        gain = None
+        if self._storage(matrix) == "wint4":
+            self.input_gains[matrix] = self._column_sizes(matrix)
+            gain = 1 / self.input_gains[matrix]
+        for is_up, parts in enumerate([(part,) for part in matrix.parts] if matrix.gated else [matrix.parts]):
+            for first, slab in self._slabs(parts):
+                pointers = slab.ctypes.data, None if gain is None else gain.ctypes.data
+                rows = structs.Rows(*pointers, STORAGE[slab.dtype.name], first, len(slab), is_up)
+                self._machine.library.engine_pack(self._machine.handle, self.packed[matrix], rows)
+
+    def _column_sizes(self, matrix: Matrix) -> NDArray[np.float32]:
+        """Each column's typical size against the rest of its row.
+
+        A column of small weights tends to meet large inputs, and would lose most to a scale shared with larger
+        columns. Dividing columns by their size, and multiplying inputs by it, evens that out with no sample data.
+        """
+        step = max(sum(part.shape[0] for part in matrix.parts) // _BALANCE_ROWS, 1)
+        squares = np.concatenate([slab[::step].astype(np.float32) for _, slab in self._slabs(matrix.parts)]) ** 2
+        shares = squares / (squares.mean(axis=1, keepdims=True) + 1e-30)
+        sizes: NDArray[np.float32] = np.sqrt(shares.mean(axis=0)).clip(1 / 16, 16)
+        return sizes
+
+    def _slabs(self, parts: tuple[Tensor, ...]) -> Iterator[tuple[int, NDArray[Any]]]:
+        """The stacked parts in runs of rows, each with the number of its first."""
+        total = sum(part.shape[0] for part in parts)
+        height = max(_SLAB_VALUES // parts[0].shape[1] // _SLAB_ROWS, 1) * _SLAB_ROWS
+        for first in range(0, total, height):
+            pieces, start = [], first
+            for part in parts:
+                if rows := range(max(start, 0), min(start + height, part.shape[0])):
+                    pieces.append(self._setup.weights.read(part, rows))
+                start -= part.shape[0]
+            dtype = pieces[0].dtype if len({piece.dtype for piece in pieces}) == 1 else np.float32
+            yield first, pieces[0] if len(pieces) == 1 else np.concatenate(pieces, dtype=dtype)

@@ -1,0 +1,45 @@
+"""Chooses a token, by the steps that program/step.py lists."""
+
+import paddle
+
+from engine.program.step import GREEDY_BELOW, Draw
+
+
+def choose(logits: paddle.Tensor, draw: Draw) -> int:
+    params = draw.params
+    logits = _adjust(logits, draw)
+    if params.temperature < GREEDY_BELOW:
+        return int(logits.argmax())
+    weights = paddle.exp((logits - logits.max()) / params.temperature)
+    weights = _keep(weights, params.min_p)
+    if 0 < params.top_k < len(weights):
+        weights = _keep(weights, weights.topk(params.top_k)[0][-1])
+    if params.top_p < 1:
+        ordered = weights.sort(descending=True)
+        mass = ordered.cumsum()
+        weights = _keep(weights, ordered[int((mass < params.top_p * mass[-1]).sum())])
+    candidates = paddle.nonzero(weights).flatten()
+    mass = paddle.gather(weights, candidates).cumsum()
+    return int(candidates[min(int((mass <= draw.uniform * mass[-1]).sum()), len(candidates) - 1)])
+
+
+def _adjust(logits: paddle.Tensor, draw: Draw) -> paddle.Tensor:
+    params = draw.params
+    if draw.bias.tokens:
+        logits = logits + _spread(logits, draw.bias.tokens.tolist(), draw.bias.values.tolist())
+    if params.repetition_penalty != 1:
+        penalised = paddle.where(logits > 0, logits / params.repetition_penalty, logits * params.repetition_penalty)
+        logits = paddle.where(_spread(logits, draw.tokens.tolist(), [1.0] * len(draw.tokens)) > 0, penalised, logits)
+    if (output := draw.tokens[draw.prompt_length :].tolist()) and (params.frequency_penalty or params.presence_penalty):
+        counts = _spread(logits, output, [1.0] * len(output))
+        logits = logits - (counts * params.frequency_penalty + counts.clip(max=1) * params.presence_penalty)
+    return logits
+
+
+def _spread(like: paddle.Tensor, tokens: list[int], values: list[float]) -> paddle.Tensor:
+    """For each token of the vocabulary, the sum of its values."""
+    return paddle.scatter(paddle.zeros_like(like), paddle.to_tensor(tokens), paddle.to_tensor(values), overwrite=False)
+
+
+def _keep(weights: paddle.Tensor, floor: paddle.Tensor | float) -> paddle.Tensor:
+    return paddle.where(weights >= floor, weights, paddle.zeros_like(weights))

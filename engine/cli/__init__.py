@@ -1,0 +1,28 @@
+"""The `engine` command. A subcommand's module is imported only when it runs, so `--version` needs no extra."""
+
+import importlib
+import os
+import sys
+
+from engine.cli.arguments import parser
+from engine.spec.errors import EngineError, missing_extra
+
+
+def main() -> None:
+    arguments = parser().parse_args()
+    try:
+        importlib.import_module(f"engine.cli.{arguments.command}").run(arguments)
+    except (EngineError, MemoryError) as error:
+        _fail(str(error) or "out of memory")
+    except ModuleNotFoundError as error:
+        _fail(missing_extra(error))
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:  # the reader has what it wanted, as with `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+
+
+def _fail(message: str) -> None:
+    print(f"engine: {message}", file=sys.stderr)
+    sys.exit(2)

@@ -1,0 +1,76 @@
+"""`engine bench`: tokens a second through the public API, with the memory traffic and arithmetic behind them."""
+
+import json
+import random
+import time
+from argparse import Namespace
+from dataclasses import asdict, dataclass
+
+from engine.cli.arguments import llm_options
+from engine.llm import LLM
+from engine.program.ops import Linear
+from engine.runtime.core import Engine
+from engine.spec import EngineError, SamplingParams
+from engine.spec.errors import check_integer
+
+
+@dataclass(frozen=True)
+class Workload:
+    sequences: int
+    prompt: int
+    decode: int  # timed steps after the first token; with none, the prompt is timed
+
+
+WORKLOADS = {"prefill": Workload(1, 512, 0), "decode": Workload(1, 1, 64), "batch": Workload(16, 256, 32)}
+
+
+@dataclass(frozen=True)
+class Speed:
+    tokens_per_s: float
+    gb_per_s: float  # weights and KV, each read once a step
+    gop_per_s: float  # multiplications and additions by weights
+
+
+def run(arguments: Namespace) -> None:
+    rounds, prompts = check_integer("--rounds", arguments.rounds, 1), random.Random(0)
+    # With every prompt in the first step, all later steps are pure decode.
+    whole = {"max_num_batched_tokens": max(load.sequences * load.prompt for load in WORKLOADS.values())}
+    with LLM(arguments.model, **whole | llm_options(arguments) | {"enable_prefix_caching": False}) as llm:
+        backend = llm._engine.backend
+        speeds = {
+            name: _speed(llm._engine, load, min(_seconds(llm, load, prompts) for _ in range(rounds)))
+            for name, load in WORKLOADS.items()
+        }
+    if arguments.format == "json":
+        facts = {"backend": backend.name, "weight_bytes": backend.weight_bytes}
+        print(json.dumps(facts | {name: asdict(speed) for name, speed in speeds.items()}))
+        return
+    print(f"{arguments.model} on {backend.name}, {backend.weight_bytes / 1e6:.1f} MB of weights")
+    print(f"{'':8}{'sequences':>10}{'prompt':>8}{'decode':>8}{'tokens/s':>10}{'GB/s':>8}{'GOP/s':>8}")
+    for name, speed in speeds.items():
+        load = WORKLOADS[name]
+        shape = f"{name:8}{load.sequences:10}{load.prompt:8}{load.decode:8}"
+        print(f"{shape}{speed.tokens_per_s:10.1f}{speed.gb_per_s:8.1f}{speed.gop_per_s:8.0f}")
+
+
+def _seconds(llm: LLM, load: Workload, prompts: random.Random) -> float:
+    intake = llm._engine.intake
+    if load.prompt + load.decode >= intake.max_model_len:
+        raise EngineError(f"the benchmark needs a max_model_len above {load.prompt + load.decode}")
+    batch = [
+        {"prompt_token_ids": prompts.choices(range(intake.vocab_size), k=load.prompt)} for _ in range(load.sequences)
+    ]
+    began = time.perf_counter()
+    outputs = llm.generate(batch, SamplingParams(temperature=0, max_tokens=load.decode + 1, ignore_eos=True))
+    return time.perf_counter() - (min(output.metrics.first_token_time for output in outputs) if load.decode else began)
+
+
+def _speed(engine: Engine, load: Workload, seconds: float) -> Speed:
+    steps, tokens = load.decode or 1, load.sequences * (load.decode or load.prompt)
+    rows = {"tokens": tokens, "logits": steps * load.sequences}
+    linears = [op for op in engine.program.ops if isinstance(op, Linear)]
+    operations = sum(2 * rows[op.x.rows] * part.shape[0] * part.shape[1] for op in linears for part in op.matrix.parts)
+    layout = engine.scheduler.layout
+    kv_bytes = load.sequences * (load.prompt + load.decode / 2) * layout.page_bytes / layout.block_size
+    traffic = steps * (engine.backend.weight_bytes + kv_bytes)
+    return Speed(tokens / seconds, traffic / seconds / 1e9, operations / seconds / 1e9)

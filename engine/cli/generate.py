@@ -1,0 +1,24 @@
+"""`engine generate`: streams a prompt's continuation to standard output."""
+
+import sys
+from argparse import Namespace
+
+from engine.cli.arguments import llm_options, sampling_params
+from engine.llm import LLM
+from engine.spec import EngineError
+
+
+def run(arguments: Namespace) -> None:
+    prompt = _standard_input() if arguments.prompt == "-" else arguments.prompt
+    with LLM(arguments.model, **llm_options(arguments)) as llm:
+        for piece in llm.stream(prompt, sampling_params(arguments, llm.get_default_sampling_params())):
+            print(piece.text, end="", flush=True)
+    print()
+
+
+def _standard_input() -> str:
+    try:
+        with open(sys.stdin.fileno(), encoding="utf-8-sig", closefd=False) as text:
+            return text.read()
+    except UnicodeError as error:
+        raise EngineError(f"standard input is not UTF-8 text: {error}") from None

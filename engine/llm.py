@@ -1,0 +1,138 @@
+"""The Python API."""
+
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Self, cast
+
+from engine.runtime.completion import Completion, Request
+from engine.runtime.core import Engine
+from engine.runtime.intake import Prompt
+from engine.runtime.options import Options
+from engine.runtime.outputs import CompletionOutput, RequestMetrics, RequestOutput
+from engine.runtime.startup import start
+from engine.spec import EngineError, SamplingParams
+from engine.text.chat import Message
+
+ParamsArgument = SamplingParams | Sequence[SamplingParams] | None
+
+
+class LLM:
+    """A loaded model. Calls from several threads, and streams that are open together, share its batches."""
+
+    def __init__(self, model: str | os.PathLike[str], **options: Any) -> None:
+        """`model` is a hub name or a folder. docs/engine.md and `engine generate --help` list the options."""
+        self._open: Engine | None = start(model, Options.of(options))
+        self._stepping = threading.RLock()
+
+    def generate(
+        self, prompts: Prompt | Sequence[Prompt], sampling_params: ParamsArgument = None
+    ) -> list[RequestOutput]:
+        """Completes each prompt. Every prompt is checked before any runs."""
+        listed = [prompts] if isinstance(prompts, str | Mapping) else list(prompts)
+        return self._complete(list(map(self._engine.intake.prompt, listed, _each(sampling_params, len(listed)))))
+
+    def chat(
+        self,
+        messages: Sequence[Message] | Sequence[Sequence[Message]],
+        sampling_params: ParamsArgument = None,
+        *,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+    ) -> list[RequestOutput]:
+        """Replies to one conversation, or to each of several."""
+        several = isinstance(messages, list | tuple) and messages and isinstance(messages[0], list | tuple)
+        conversations = cast(Sequence[Sequence[Message]], messages if several else [messages])
+        pairs = zip(conversations, _each(sampling_params, len(conversations)), strict=True)
+        return self._complete([self._engine.intake.chat(*pair, chat_template_kwargs or {}) for pair in pairs])
+
+    def stream(self, prompt: Prompt, sampling_params: SamplingParams | None = None) -> Iterator[CompletionOutput]:
+        """Yields what is new of a completion as it is made. Closing or dropping the iterator aborts the request."""
+        return self._stream(self._engine.intake.prompt(prompt, sampling_params))
+
+    def stream_chat(
+        self,
+        messages: Sequence[Message],
+        sampling_params: SamplingParams | None = None,
+        *,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+    ) -> Iterator[CompletionOutput]:
+        return self._stream(self._engine.intake.chat(messages, sampling_params, chat_template_kwargs or {}))
+
+    def get_default_sampling_params(self) -> SamplingParams:
+        """What a request with no `sampling_params` uses, from the checkpoint's generation_config.json."""
+        return self._engine.intake.defaults
+
+    def close(self) -> None:
+        """Frees the weights, the cache and the threads."""
+        with self._stepping:
+            if self._open:
+                self._open.backend.close()
+                self._open = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def _engine(self) -> Engine:
+        if self._open is None:
+            raise EngineError("this LLM has been closed")
+        return self._open
+
+    def _complete(self, requests: list[Request]) -> list[RequestOutput]:
+        with self._submitted(requests) as groups:
+            for group in groups:
+                for completion in group:
+                    while not completion.finish_reason:
+                        with self._stepping:
+                            self._engine.step()
+        return [_output(group) for group in groups]
+
+    def _stream(self, request: Request) -> Iterator[CompletionOutput]:
+        with self._submitted([request]) as (unfinished,):
+            while unfinished:
+                with self._stepping:
+                    if not any(completion.has_news for completion in unfinished):
+                        self._engine.step()
+                    news = [completion.take() for completion in unfinished if completion.has_news]
+                    unfinished = [completion for completion in unfinished if not completion.finish_reason]
+                yield from news
+
+    @contextmanager
+    def _submitted(self, requests: list[Request]) -> Iterator[list[list[Completion]]]:
+        """However the caller leaves, by Ctrl-C too, its requests give their pages back."""
+        engine = self._engine
+        with self._stepping:
+            groups = [engine.add(request) for request in requests]
+        try:
+            yield groups
+        finally:
+            with self._stepping:
+                for group in groups:
+                    for completion in group:
+                        engine.remove(completion)
+
+
+def _each(params: ParamsArgument, count: int) -> Sequence[SamplingParams | None]:
+    if not isinstance(params, Sequence):
+        return [params] * count
+    if len(params) != count:
+        raise EngineError(f"there are {len(params)} sampling_params for {count} prompts; give one, or one for each")
+    return params
+
+
+def _output(group: list[Completion]) -> RequestOutput:
+    first, request = group[0], group[0].request
+    return RequestOutput(
+        prompt=request.text,
+        prompt_token_ids=request.prompt,
+        prompt_logprobs=None if request.params.prompt_logprobs is None else first.prompt_logprobs,
+        outputs=[completion.take() for completion in group],
+        num_cached_tokens=first.sequence.cached or 0,
+        metrics=RequestMetrics(
+            first.arrival_time, first.first_token_time, max(completion.last_token_time for completion in group)
+        ),
+    )

@@ -1,0 +1,1 @@
+"""A model as a list of fused ops, and what a backend is given to run it."""

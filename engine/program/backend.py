@@ -1,0 +1,51 @@
+"""What a backend is given, and what it gives."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engine.program.ops import Program, Tensor
+from engine.program.step import Chunk, Draw
+from engine.spec import CacheLayout, StepBudget
+
+
+class Weights(Protocol):
+    def dtype(self, tensor: Tensor) -> str: ...
+
+    def read(self, tensor: Tensor, rows: range | None = None) -> NDArray[Any]:
+        """In the stored dtype."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    program: Program
+    weights: Weights
+    budget: StepBudget
+    dtype: str  # "auto" keeps each matrix as stored
+    quantization: str | None
+    threads: int
+
+
+class Backend(Protocol):
+    """Creating one reads no weights, so that a model that cannot fit is refused first."""
+
+    name: str
+    weight_bytes: int
+    buffer_bytes: int
+
+    def device_memory(self) -> int | None:
+        """In bytes, or None for a backend that uses the host's."""
+
+    def load(self, layout: CacheLayout, pages: int, advance: Callable[[float], None]) -> None:
+        """Reads the weights and sets up the cache. Calls `advance` with each share of the work done."""
+
+    def step(self, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> list[int]:
+        """Runs the program, and returns each draw's token."""
+
+    def logits(self, row: int) -> NDArray[np.float32]:
+        """A row of the last step's logits, valid until the next step."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,41 @@
+"""The input of one step. Token and page arrays are the sequences' own int32 arrays, not copies."""
+
+from array import array
+from typing import NamedTuple
+
+from engine.spec import SamplingParams
+
+GREEDY_BELOW = 1e-5  # a lower temperature counts as 0
+
+
+class Chunk(NamedTuple):
+    """Positions `start` to `stop` of one sequence. The last `logit_rows` of them need logits."""
+
+    tokens: "array[int]"
+    pages: "array[int]"
+    start: int
+    stop: int
+    logit_rows: int
+
+
+class Bias(NamedTuple):
+    """Added to the logits of some tokens, each named once."""
+
+    tokens: "array[int]"
+    values: "array[float]"
+
+
+class Draw(NamedTuple):
+    """One token to choose from a row of the step's logits, which the choice leaves as they were.
+
+    In order: the bias; the repetition penalty on prompt and output; the frequency and presence penalties on the
+    output; temperature; min-p, top-k and top-p, each keeping ties. Then `uniform` picks from the cumulative
+    distribution in token order. So the same draw gives the same token in any batch, on any backend.
+    """
+
+    row: int
+    params: SamplingParams
+    tokens: "array[int]"
+    prompt_length: int
+    bias: Bias
+    uniform: float  # in [0, 1)

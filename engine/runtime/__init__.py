@@ -1,0 +1,1 @@
+"""Starts an engine and runs its steps."""

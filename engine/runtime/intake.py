@@ -1,0 +1,87 @@
+"""Checks what a caller asks for, and turns it into Requests."""
+
+import random
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from engine.runtime.completion import Request
+from engine.spec import EngineError, SamplingParams
+from engine.spec.errors import check_integer
+from engine.text.chat import ChatTemplate, Message
+from engine.text.tokenizer import Tokenizer
+
+Prompt = str | Mapping[str, Sequence[int]]
+
+_CHARACTERS_A_TOKEN = 256  # text longer than this many for each position is refused without being tokenised
+
+
+@dataclass(frozen=True)
+class Intake:
+    tokenizer: Tokenizer | None
+    template: ChatTemplate | None
+    vocab_size: int
+    max_model_len: int
+    eos_tokens: frozenset[int]
+    defaults: SamplingParams
+    seeds: random.Random
+
+    def prompt(self, prompt: Prompt, params: SamplingParams | None) -> Request:
+        if isinstance(prompt, str):
+            return self._request(prompt, self._encode(prompt, add_special_tokens=True), params)
+        tokens = prompt.get("prompt_token_ids") if isinstance(prompt, Mapping) else None
+        if not isinstance(tokens, Iterable):
+            raise EngineError(f'a prompt is {prompt!r:.80}; expected text or {{"prompt_token_ids": [...]}}')
+        return self._request(None, list(tokens), params)
+
+    def chat(self, messages: Sequence[Message], params: SamplingParams | None, variables: Mapping[str, Any]) -> Request:
+        if self.template is None:
+            raise _needs_tokenizer("chat")
+        text = self.template.render(messages, variables)
+        return self._request(text, self._encode(text, add_special_tokens=False), params)  # the template has them
+
+    def _encode(self, text: str, *, add_special_tokens: bool) -> list[int]:
+        if self.tokenizer is None:
+            raise _needs_tokenizer("a text prompt")
+        if len(text) > _CHARACTERS_A_TOKEN * self.max_model_len:
+            raise self._too_long(f"{len(text)} characters")
+        return self.tokenizer.encode(text, add_special_tokens=add_special_tokens)
+
+    def _request(self, text: str | None, tokens: list[int], params: SamplingParams | None) -> Request:
+        params = self.defaults if params is None else params
+        if not isinstance(params, SamplingParams):
+            raise EngineError(f"sampling_params is {params!r:.80}; expected a SamplingParams")
+        if not tokens:
+            raise EngineError("the prompt is empty; it needs at least one token")
+        room = self.max_model_len - len(tokens)
+        if room < max(params.min_tokens, 1):
+            raise self._too_long(f"{len(tokens)} tokens", max(params.min_tokens, 1))
+        if params.stop and self.tokenizer is None:
+            raise _needs_tokenizer("a stop string")
+        stops = frozenset(self._in_vocabulary("stop_token_ids", params.stop_token_ids or ()))
+        end_tokens = stops if params.ignore_eos else stops | self.eos_tokens
+        if params.min_tokens and len(end_tokens) == self.vocab_size:
+            raise EngineError("min_tokens cannot be met: every token of the vocabulary is a stop token")
+        self._in_vocabulary("logit_bias", params.logit_bias or ())
+        return Request(
+            text=text,
+            prompt=self._in_vocabulary("the prompt", tokens),
+            params=replace(params),
+            seed=self.seeds.getrandbits(64) if params.seed is None else params.seed,
+            max_tokens=min(params.max_tokens or room, room),
+            end_tokens=end_tokens,
+        )
+
+    def _in_vocabulary(self, where: str, tokens: Iterable[int]) -> list[int]:
+        name, size = f"a token id in {where}", self.vocab_size
+        return [t if type(t) is int and 0 <= t < size else check_integer(name, t, 0, size - 1) for t in tokens]
+
+    def _too_long(self, length: str, output: int = 1) -> EngineError:
+        return EngineError(
+            f"the prompt is too long: {length}, and at least {output} of output, "
+            f"do not fit in max_model_len, which is {self.max_model_len} tokens"
+        )
+
+
+def _needs_tokenizer(what: str) -> EngineError:
+    return EngineError(f"{what} needs the tokeniser, which skip_tokenizer_init leaves out")

@@ -1,0 +1,93 @@
+"""Every argument of `LLM`, which is also a flag of the commands. Standard library only."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from difflib import get_close_matches
+from typing import Any
+
+from engine.spec import EngineError, StepBudget
+from engine.spec.cache import KV_DTYPES
+from engine.spec.errors import check_choice, check_integer, check_number
+
+_SEQS, _BATCHED_TOKENS = 64, 512
+_DTYPES = ("auto", *KV_DTYPES)
+
+
+def _option(default: Any, kind: type, about: str, **limits: Any) -> Any:
+    return field(default=default, metadata={"kind": kind, "about": about, **limits})
+
+
+def _count(default: int | None, about: str, most: int = 2**31 - 1) -> Any:
+    return _option(default, int, about, least=1, most=most)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    backend: str = _option("auto", str, "what runs the model", choices=("auto", "cpu", "paddle", "triton"))
+    device: str | None = _option(None, str, "a Paddle device, such as cpu, gpu:0 or xpu")
+    dtype: str = _option("auto", str, "of the weights; auto keeps them as stored", choices=_DTYPES)
+    quantization: str | None = _option(None, str, "quantise the weights at load", choices=("wint8", "wint4"))
+    kv_cache_dtype: str = _option("auto", str, "auto is float16, or float32 with that dtype", choices=_DTYPES)
+    max_model_len: int | None = _count(None, "tokens of prompt and output together; by default all that fit")
+    max_num_seqs: int | None = _count(None, f"sequences in one step; {_SEQS} by default", 2**16)
+    max_num_batched_tokens: int | None = _count(None, f"tokens in one step; {_BATCHED_TOKENS} by default", 2**20)
+    block_size: int = _count(16, "tokens in a KV page", 2**12)
+    num_gpu_blocks_override: int | None = _count(None, "pages in the KV pool, on any device")
+    kv_cache_memory_bytes: int | None = _count(None, "bytes in the KV pool", 2**63 - 1)
+    gpu_memory_utilization: float = _option(0.9, float, "the share of an accelerator's memory to use")
+    enable_prefix_caching: bool = _option(True, bool, "reuse the KV of prompts that begin alike")
+    tensor_parallel_size: int = _count(1, "ranks that share the model; only 1 is supported")
+    enable_expert_parallel: bool = _option(False, bool, "not supported")
+    speculative_config: Mapping[str, Any] | None = _option(None, Mapping, "not supported")
+    threads: int | None = _count(None, "of the cpu backend; by default the cores that this process may use", 1024)
+    skip_tokenizer_init: bool = _option(False, bool, "take and give token ids only")
+    seed: int | None = _option(None, int, "seeds the requests that have no seed", least=0, most=2**64 - 1)
+    revision: str | None = _option(None, str, "the branch, tag or commit of a hub model")
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> "Options":
+        names = [option.name for option in fields(cls)]
+        for name in arguments.keys() - names:
+            hint = ", ".join(get_close_matches(name, names, 1) or names)
+            raise EngineError(f"{name} is not an argument of LLM; did you mean {hint}?")
+        return cls(**arguments)
+
+    def __post_init__(self) -> None:
+        for option in fields(self):
+            if vars(self)[option.name] is not option.default:
+                _check(option.name, vars(self)[option.name], option.metadata)
+        for name, asked in {
+            'backend="triton"': self.backend == "triton",
+            "tensor_parallel_size above 1": self.tensor_parallel_size > 1,
+            "enable_expert_parallel": self.enable_expert_parallel,
+            "speculative_config": self.speculative_config is not None,
+        }.items():
+            if asked:
+                raise EngineError(f"{name} is not supported by this version of the engine; leave it out")
+        if self.quantization and self.dtype == "float32":
+            raise EngineError(f'dtype="float32" keeps the weights in fp32, so it excludes {self.quantization}')
+        if self.num_gpu_blocks_override and self.kv_cache_memory_bytes:
+            raise EngineError("num_gpu_blocks_override and kv_cache_memory_bytes both size the KV pool; give one")
+
+    @property
+    def kv_dtype(self) -> str:
+        if self.kv_cache_dtype != "auto":
+            return self.kv_cache_dtype
+        return "float32" if self.dtype == "float32" else "float16"
+
+    @property
+    def budget(self) -> StepBudget:
+        """A default gives way to whichever of the two limits was chosen."""
+        seqs = self.max_num_seqs or min(_SEQS, self.max_num_batched_tokens or _SEQS)
+        return StepBudget(seqs, self.max_num_batched_tokens or max(_BATCHED_TOKENS, seqs))
+
+
+def _check(name: str, value: object, about: Mapping[str, Any]) -> None:
+    if "choices" in about:
+        check_choice(name, value, about["choices"])
+    elif about["kind"] is int:
+        check_integer(name, value, about["least"], about["most"])
+    elif about["kind"] is float:
+        check_number(name, value, 0, 1, above=True)
+    elif not isinstance(value, about["kind"]):
+        raise EngineError(f"{name} is {value!r}; expected a {about['kind'].__name__}")

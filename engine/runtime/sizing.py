@@ -1,0 +1,55 @@
+"""How large the KV pool is, and how long a sequence may grow."""
+
+from dataclasses import dataclass
+
+from engine.runtime.options import Options
+from engine.spec import CacheLayout, EngineError
+
+_HOST_POOL_BYTES = 4 << 30  # the default pool on a host, unless one full-length sequence needs more
+_IDLE_BYTES = 96 << 20  # what the prefix cache may add to the memory in use, unless the pool's size was chosen
+
+
+@dataclass(frozen=True)
+class PoolSize:
+    pages: int
+    idle_limit: int
+    max_model_len: int
+
+
+def size_pool(
+    options: Options, layout: CacheLayout, max_positions: int, *, model_bytes: int, memory: int, on_host: bool
+) -> PoolSize:
+    """`model_bytes`, the weights and a step's buffers, come out of `memory` first."""
+    length, spare = options.max_model_len or max_positions, memory - model_bytes
+    if length > max_positions:
+        raise EngineError(f"max_model_len is {length}, but the model has only {max_positions} positions")
+    if spare < layout.page_bytes:
+        smaller = "a smaller model" if options.quantization == "wint4" else 'quantization="wint8" or "wint4"'
+        raise EngineError(
+            f"the model needs {_size(model_bytes)} of memory and {_size(memory)} is available; "
+            f"free some, lower max_num_batched_tokens, or use {smaller}"
+        )
+    chosen = options.num_gpu_blocks_override or options.kv_cache_memory_bytes
+    if chosen:
+        pages = options.num_gpu_blocks_override or layout.pages_in(chosen)
+        if not 1 <= pages <= layout.pages_in(spare):
+            raise EngineError(
+                f"the KV pool would have {pages} pages of {layout.page_bytes} bytes; "
+                f"1 to {layout.pages_in(spare)} fit in the {_size(spare)} left beside the weights"
+            )
+    else:
+        pages = layout.pages_in(spare)
+        if on_host:  # leave half to other programs, unless a chosen max_model_len needs it
+            wanted = min(max(layout.pages_in(_HOST_POOL_BYTES), layout.pages_for(length)), -(-pages // 2))
+            pages = min(pages, max(wanted, layout.pages_for(options.max_model_len or 1)))
+    capacity = pages * layout.block_size
+    if options.max_model_len and length > capacity:
+        raise EngineError(
+            f"max_model_len is {length}, but the KV pool holds {capacity} tokens; lower it to that, or give the pool "
+            f"{layout.pages_for(length)} pages ({layout.pages_for(length) * layout.page_bytes} bytes)"
+        )
+    return PoolSize(pages, layout.pages_in(_IDLE_BYTES) if on_host and not chosen else pages, min(length, capacity))
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"

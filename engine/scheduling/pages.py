@@ -1,0 +1,69 @@
+"""The page pool and its prefix cache."""
+
+from collections import Counter, OrderedDict
+from collections.abc import Iterable
+
+
+class PagePool:
+    """A page is untouched, free, held by sequences, or idle: held by none, but still in the prefix cache.
+
+    An untouched page costs no memory. So one is taken only when none is free and at most `idle_limit` are idle,
+    and the pool's memory stays within its busiest moment plus that limit.
+    """
+
+    def __init__(self, size: int, idle_limit: int | None = None) -> None:
+        self.size = size
+        self.touched = 0
+        self._idle_limit = size if idle_limit is None else idle_limit
+        self._free: list[int] = []
+        self._holders: Counter[int] = Counter()
+        self._idle: OrderedDict[int, None] = OrderedDict()  # longest idle first
+        self._page_of: dict[bytes, int] = {}
+        self._key_of: dict[int, bytes] = {}
+
+    @property
+    def available(self) -> int:
+        return self.size - len(self._holders)
+
+    def is_held(self, page: int) -> bool:
+        return page in self._holders
+
+    def allocate(self) -> int:
+        if self._free:
+            page = self._free.pop()
+        elif self.touched < self.size and len(self._idle) <= self._idle_limit:
+            page = self.touched
+            self.touched += 1
+        else:
+            page, _ = self._idle.popitem(last=False)
+            del self._page_of[self._key_of.pop(page)]
+        self._holders[page] = 1
+        return page
+
+    def hold(self, page: int) -> None:
+        """Shares a page that `match` found."""
+        self._idle.pop(page, None)
+        self._holders[page] += 1
+
+    def release(self, page: int) -> None:
+        self._holders[page] -= 1
+        if not self._holders[page]:
+            del self._holders[page]
+            if page in self._key_of:
+                self._idle[page] = None
+            else:
+                self._free.append(page)
+
+    def publish(self, page: int, key: bytes) -> None:
+        """Offers a full, computed page to later sequences, unless an equal one is on offer."""
+        if key not in self._page_of:
+            self._page_of[key], self._key_of[page] = page, key
+
+    def match(self, keys: Iterable[bytes]) -> list[int]:
+        """The pages of the longest run of leading keys that are cached."""
+        pages = []
+        for key in keys:
+            if key not in self._page_of:
+                break
+            pages.append(self._page_of[key])
+        return pages

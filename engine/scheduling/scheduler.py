@@ -1,0 +1,102 @@
+"""Spends each step's budget on tokens that are known but not computed.
+
+There are no phases: a prompt, a chunk of one, a prefix hit, a decode and a preempted sequence are all that case.
+"""
+
+from collections import OrderedDict
+
+from engine.program.step import Chunk
+from engine.scheduling.pages import PagePool
+from engine.scheduling.sequence import TokenSequence
+from engine.spec import CacheLayout, StepBudget
+
+
+class Scheduler:
+    """First come, first served. The caller sees to it that no sequence outgrows the whole pool."""
+
+    def __init__(self, budget: StepBudget, layout: CacheLayout, pool: PagePool, *, prefix_caching: bool) -> None:
+        self.budget, self.layout, self.pool = budget, layout, pool
+        self.prefix_caching = prefix_caching
+        self.waiting: OrderedDict[TokenSequence, None] = OrderedDict()
+        self.running: list[TokenSequence] = []  # oldest first
+        self.preemptions = 0
+
+    def add(self, sequence: TokenSequence) -> None:
+        self.waiting[sequence] = None
+
+    def remove(self, sequence: TokenSequence) -> None:
+        """For a sequence that has finished or is aborted, wherever it is."""
+        if sequence in self.waiting:
+            del self.waiting[sequence]
+        elif sequence in self.running:
+            self.running.remove(sequence)
+            self._release(sequence)
+
+    def schedule(self) -> dict[TokenSequence, Chunk]:
+        for sequence in self.running:  # preemption shortens the list, but only at or after this sequence
+            self._grow(sequence)
+        chunks: dict[TokenSequence, Chunk] = {}
+        tokens, scored = self.budget.max_step_tokens, self.budget.max_scored_tokens
+        while len(chunks) < len(self.running) or (tokens and self._admit()):
+            sequence = self.running[len(chunks)]
+            # A long prompt leaves room for the sequences behind it, so every running sequence is in every step.
+            reserved = (len(self.running) - len(chunks) - 1) * self.budget.tokens_per_seq
+            stop = min(len(sequence.tokens), sequence.computed + tokens - reserved, sequence.logits_from + scored + 1)
+            rows = max(stop - sequence.logits_from, 0)
+            chunks[sequence] = Chunk(sequence.tokens, sequence.pages, sequence.computed, stop, rows)
+            tokens -= stop - sequence.computed
+            scored -= max(rows - 1, 0)
+        return chunks
+
+    def advance(self, sequence: TokenSequence, chunk: Chunk) -> None:
+        """Records that a chunk has been computed. Only then may other sequences share its pages."""
+        sequence.computed = chunk.stop
+        sequence.logits_from = max(sequence.logits_from, chunk.stop)
+        if self.prefix_caching:
+            size = self.layout.block_size
+            for index in range(chunk.start // size, chunk.stop // size):
+                self.pool.publish(sequence.pages[index], sequence.page_key(index, size))
+
+    def _admit(self) -> bool:
+        """Starts the oldest waiting sequence, if there is a slot for it and pages for all that is known of it."""
+        if not self.waiting or len(self.running) == self.budget.max_num_seqs:
+            return False
+        sequence, size = next(iter(self.waiting)), self.layout.block_size
+        reusable = sequence.logits_from // size if self.prefix_caching else 0  # the cache holds KV, not logits
+        hits = self.pool.match(sequence.page_key(index, size) for index in range(reusable))
+        if self._missing_pages(sequence) - sum(map(self.pool.is_held, hits)) > self.pool.available:
+            return False
+        del self.waiting[sequence]
+        self.running.append(sequence)
+        for page in hits:
+            self.pool.hold(page)
+        sequence.pages.extend(hits)
+        sequence.computed = len(hits) * size
+        if sequence.cached is None:
+            sequence.cached = sequence.computed
+        self._grow(sequence)
+        return True
+
+    def _grow(self, sequence: TokenSequence) -> None:
+        """Gives every known token a page, at the cost of the youngest sequences, this one included."""
+        for _ in range(self._missing_pages(sequence)):
+            while not self.pool.available:
+                if self._preempt() is sequence:
+                    return
+            sequence.pages.append(self.pool.allocate())
+
+    def _preempt(self) -> TokenSequence:
+        victim = self.running.pop()
+        self._release(victim)
+        self.waiting[victim] = None
+        self.waiting.move_to_end(victim, last=False)
+        self.preemptions += 1
+        return victim
+
+    def _missing_pages(self, sequence: TokenSequence) -> int:
+        return self.layout.pages_for(len(sequence.tokens)) - len(sequence.pages)
+
+    def _release(self, sequence: TokenSequence) -> None:
+        while sequence.pages:  # last first, so that a prefix outlives its continuation in the cache
+            self.pool.release(sequence.pages.pop())
+        sequence.computed = 0

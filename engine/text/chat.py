@@ -1,0 +1,82 @@
+"""Renders a conversation with the checkpoint's chat template, in a sandbox."""
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from functools import cached_property
+from typing import Any, NoReturn
+
+from jinja2 import Template, TemplateError, nodes
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from engine.spec import Config, EngineError
+
+Message = Mapping[str, Any]
+
+
+def special_tokens(config: Config) -> dict[str, str]:
+    """`bos_token` and its like, which a tokeniser's config spells as a string or as an object."""
+    named = {key: value for key, value in config.values.items() if key.endswith("_token")}
+    pieces = {key: value.get("content") if isinstance(value, dict) else value for key, value in named.items()}
+    return {key: piece for key, piece in pieces.items() if isinstance(piece, str)}
+
+
+class ChatTemplate:
+    """Compiled on first use: a model with no template, or a broken one, still completes plain prompts."""
+
+    def __init__(self, config: Config, source: str | None = None) -> None:
+        """`source`, the text of chat_template.jinja, comes before the template in the tokeniser's config."""
+        self._config, self._source = config, source
+
+    def render(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> str:
+        _check(messages)
+        known = {"add_generation_prompt": True, "tools": None, "documents": None, **special_tokens(self._config)}
+        try:
+            return self._template.render({**known, **variables, "messages": messages})
+        except (TemplateError, TypeError, ArithmeticError, RecursionError) as error:
+            raise EngineError(f"the chat template failed on this conversation: {error}") from None
+
+    @cached_property
+    def _template(self) -> Template:
+        source = self._source or self._config.values.get("chat_template")
+        if isinstance(source, list):  # several, by name
+            defaults = (entry for entry in source if isinstance(entry, dict) and entry.get("name") == "default")
+            source = next(defaults, {}).get("template")
+        if not isinstance(source, str):
+            raise EngineError("this checkpoint has no chat template; use its instruct version, or give a plain prompt")
+        extensions = [loopcontrols, _GenerationTag]
+        environment = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=extensions)
+        environment.filters["tojson"] = _to_json
+        environment.globals |= {"raise_exception": _refuse, "strftime_now": lambda form: datetime.now().strftime(form)}
+        return environment.from_string(source)
+
+
+def _check(messages: object) -> None:
+    if not isinstance(messages, list | tuple) or not messages:
+        raise EngineError(f'the conversation is {messages!r:.80}; expected a list of {{"role": ..., "content": ...}}')
+    for index, message in enumerate(messages):
+        if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
+            raise EngineError(f'message {index} is {message!r:.80}; expected {{"role": ..., "content": ...}}')
+        if not isinstance(message.get("content"), str) and not message.get("tool_calls"):
+            raise EngineError(f"the content of message {index} is {message.get('content')!r:.80}; expected a string")
+
+
+def _refuse(message: str) -> NoReturn:
+    raise TemplateError(message)
+
+
+def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
+    """Jinja's own filter escapes for HTML, which no model was trained on."""
+    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+
+
+class _GenerationTag(Extension):
+    """`{% generation %}` marks the assistant's turns for training. Here it only renders its body."""
+
+    tags = {"generation"}  # noqa: RUF012 - Jinja's own declaration
+
+    def parse(self, parser: Parser) -> list[nodes.Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)

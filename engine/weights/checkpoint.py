@@ -1,0 +1,69 @@
+"""Finds a checkpoint's files, in a folder or on the Hugging Face hub."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+from engine.spec import Config, EngineError
+
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+
+
+class Checkpoint:
+    """A hub file is fetched when it is first asked for, so a model that cannot run is refused before its weights."""
+
+    def __init__(self, model: str | os.PathLike[str], revision: str | None = None) -> None:
+        self.name = os.fspath(model)
+        self._revision = revision
+        path = Path(os.path.expanduser(model))  # noqa: PTH111 - Path.expanduser raises on an unknown user
+        self._folder = path if self.name and os.path.isdir(path) else None  # noqa: PTH112 - and is_dir on a long name
+        if self._folder is None and (not _HUB_NAME.fullmatch(self.name) or os.path.lexists(path)):
+            raise EngineError(f"{self.name!r} is neither a folder that holds config.json nor a hub name like org/model")
+        if self._folder is None:
+            self._revision = self.require("config.json").parent.name  # the commit: every file comes from the same one
+
+    def find(self, name: str) -> Path | None:
+        if self._folder is None:
+            return self._fetch(name)
+        return self._folder / name if (self._folder / name).is_file() else None
+
+    def require(self, name: str) -> Path:
+        if path := self.find(name):
+            return path
+        where = "" if self._folder else ": it is not in the cache, and the hub lacks it or cannot be reached"
+        raise EngineError(f"{self.name} has no {name}{where}")
+
+    def text(self, name: str) -> str | None:
+        path = self.find(name)
+        try:
+            return path.read_text(encoding="utf-8-sig") if path else None
+        except (OSError, UnicodeError) as error:
+            raise EngineError(f"{path} cannot be read as UTF-8 text: {error}") from None
+
+    def config(self, name: str, *, required: bool = False) -> Config:
+        """A JSON file's settings; none if an optional file is absent."""
+        path = self.require(name) if required else self.find(name)
+        try:
+            values = json.loads(path.read_bytes()) if path else {}
+        except (OSError, ValueError, RecursionError) as error:
+            raise EngineError(f"{path} cannot be read as JSON: {error}") from None
+        if not isinstance(values, dict):
+            raise EngineError(f"{path} holds a JSON {type(values).__name__}; expected an object")
+        return Config(values, name)
+
+    def _fetch(self, name: str) -> Path | None:
+        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache  # slow, and a folder needs none
+
+        try:
+            cached = try_to_load_from_cache(self.name, name, revision=self._revision)
+            if cached is not None:
+                return Path(cached) if isinstance(cached, str) else None  # the cache also knows what does not exist
+            return Path(hf_hub_download(self.name, name, revision=self._revision))
+        except errors.EntryNotFoundError:
+            return None
+        except (OSError, ValueError) as error:
+            raise EngineError(
+                f"{self.name} is not a folder, and its {name} could not be fetched from the Hugging Face hub. Check "
+                f"the name and revision; a gated or private model needs `hf auth login`. The hub said: {error}"
+            ) from None

@@ -1,0 +1,170 @@
+"""The commands that check a change on this machine."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, cast, get_args
+
+from typer import Argument, Exit, Option, Typer
+
+from checks.cli.options import All, Base, BodyFile, Format, Language, Output, Python, Suites, Target
+from checks.model.change import PullRequest
+from checks.model.errors import CannotCheck
+
+if TYPE_CHECKING:
+    from checks.pipeline import Selection
+
+app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"checks {version('paddock')}")
+        raise Exit
+
+
+@app.callback()
+def root(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Verify a pull request, with evidence. Exit 0: passed. 1: something blocks. 2: could not check."""
+
+
+@app.command()
+def run(
+    base: Base = None,
+    title: Annotated[str | None, Option(metavar="TEXT", help="The title. Default: from the branch's commits.")] = None,
+    body_file: BodyFile = None,
+    target: Target = None,
+    everything: All = False,
+    suites: Suites = None,
+    skip: Annotated[list[str] | None, Option(metavar="STEP...", help="Leave out lint, tests or coverage.")] = None,
+    python: Python = None,
+    form: Format = None,
+    output: Output = None,
+    lang: Language = None,
+) -> None:
+    """Lint, run the suites that the change puts at risk, and measure its coverage."""
+    from checks import pipeline
+    from checks.cli.delivery import Delivery
+    from checks.model.report import Step
+    from checks.sources.policy_file import nearest
+    from checks.steps.work import read_work
+
+    for step in skip or ():
+        if step not in get_args(Step):
+            raise CannotCheck(f"There is no step `{step}` to skip.", nearest(step, get_args(Step)))
+    delivery, selection = Delivery.prepare(form, output, lang, body_file), _selection(everything, suites)
+    pr = _pull_request(title, body_file, target)
+    work = read_work(delivery.settings, base, target, delivery.files)
+    delivery.finish(pipeline.run(work, pr, selection, cast(list[Step], skip or []), python), keep=True)
+
+
+@app.command()
+def lint(
+    title: Annotated[str, Option(metavar="TEXT", help="The title.")],
+    body_file: BodyFile = None,
+    target: Target = None,
+    base: Base = None,
+    form: Format = None,
+    output: Output = None,
+    lang: Language = None,
+) -> None:
+    """Check a title, and a description if one is given."""
+    from checks.cli.delivery import Delivery
+    from checks.steps.lint import lint_only
+
+    delivery = Delivery.prepare(form, output, lang, body_file)
+    delivery.finish(lint_only(delivery.settings, _pull_request(title, body_file, target), base, delivery.files))
+
+
+@app.command()
+def plan(
+    base: Base = None,
+    target: Target = None,
+    everything: All = False,
+    suites: Suites = None,
+    form: Format = None,
+    output: Output = None,
+    lang: Language = None,
+) -> None:
+    """Say which tests would run, and why."""
+    from checks import pipeline
+    from checks.cli.delivery import Delivery
+    from checks.steps.work import read_work
+
+    delivery, selection = Delivery.prepare(form, output, lang), _selection(everything, suites)
+    delivery.finish(pipeline.plan_only(read_work(delivery.settings, base, target, delivery.files), selection))
+
+
+@app.command()
+def coverage(
+    reports: Annotated[
+        list[str],
+        Argument(
+            metavar="[FLAG=]REPORT...", help="coverage.py data or JSON, Cobertura XML or LCOV; - for standard input."
+        ),
+    ],
+    base: Base = None,
+    target: Target = None,
+    python: Python = None,
+    form: Format = None,
+    output: Output = None,
+    lang: Language = None,
+) -> None:
+    """Patch coverage from reports made elsewhere."""
+    from checks import pipeline
+    from checks.cli.delivery import Delivery
+    from checks.steps.work import read_work
+
+    parts = (("", "", report) if Path(report).exists() else report.rpartition("=") for report in reports)
+    flagged = [(flag, Path(path)) for flag, _, path in parts]
+    delivery = Delivery.prepare(form, output, lang, *(path for _, path in flagged))
+    delivery.finish(pipeline.coverage_only(read_work(delivery.settings, base, target, delivery.files), flagged, python))
+
+
+@app.command()
+def show(
+    report: Annotated[
+        Path | None, Argument(help="A saved JSON report. Default: that of the last `checks run`.")
+    ] = None,
+    form: Format = None,
+    output: Output = None,
+) -> None:
+    """Print a report again, in any format, without running anything."""
+    from checks.cli.delivery import Delivery
+    from checks.sources.saved_report import last_report, read_saved_report
+
+    saved = read_saved_report(report or last_report(Path.cwd()))
+    Delivery.prepare(form, output, saved.lang, report).finish(saved)
+
+
+@app.command()
+def init(
+    preset: Annotated[
+        str | None, Option(metavar="NAME", help="fastdeploy or conventional. Default: by the history.")
+    ] = None,
+    lang: Language = None,
+) -> None:
+    """Write a policy and a pull-request template for this repository."""
+    from checks.steps.adopt import adopt
+    from checks.steps.settings import read_settings
+
+    for line in adopt(read_settings(Path.cwd(), lang), preset):
+        print(line)
+
+
+def _pull_request(title: str | None, body_file: Path | None, target: str | None) -> PullRequest:
+    from checks.sources.text import read_text
+
+    return PullRequest(title, read_text(body_file, "the description") if body_file else None, target)
+
+
+def _selection(everything: bool, suites: list[str] | None) -> "Selection":
+    from checks.pipeline import Selection
+
+    if everything and suites:
+        raise CannotCheck("--all and --suite were both given.", "Give one of them.")
+    return Selection(everything, suites or ())

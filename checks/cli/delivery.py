@@ -1,0 +1,78 @@
+"""Where a command's report goes, and the exit status that goes with it."""
+
+import os
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+import typer
+
+from checks.model.errors import CannotCheck
+from checks.model.formats import SUFFIXES, Format
+from checks.model.report import Report
+from checks.model.words import Lang
+from checks.report import RENDERERS, text
+from checks.sources.cache import Cache
+from checks.sources.saved_report import LAST_REPORT
+from checks.sources.text import STDIN
+from checks.steps.settings import Settings, read_settings
+
+_EXIT = {"pass": 0, "fail": 1, "incomplete": 2}
+_COLOUR = re.compile("\x1b\\[[0-9;]*m")
+
+
+@dataclass(frozen=True)
+class Delivery:
+    settings: Settings
+    form: Format
+    output: Path | None
+    files: list[Path]  # all that the command reads or writes
+
+    @classmethod
+    def prepare(cls, form: Format | None, output: Path | None, lang: Lang | None, *inputs: Path | None) -> "Delivery":
+        """Refuses an output that cannot be written now, and not after the tests have run."""
+        output = None if output == STDIN else output
+        files = list(filter(None, inputs))
+        if output:
+            if output.is_dir():
+                raise CannotCheck(f"--output {output} is a folder.", "Name a file.")
+            if output.resolve() in map(Path.resolve, files):
+                raise CannotCheck(f"--output {output} is also an input, and would be lost.", "Name another file.")
+            try:
+                output.parent.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise _unwritable(output, error) from None
+            files.append(output)
+        form = form or SUFFIXES.get(output.suffix.lower() if output else "", "text")
+        return cls(read_settings(Path.cwd(), lang), form, output, files)
+
+    def finish(self, report: Report, keep: bool = False) -> NoReturn:
+        """`keep` saves the report for `checks show`, and its description as a file."""
+        settings, description = self.settings, None
+        if keep and settings.repository:
+            cache = Cache.of(settings.repository)
+            cache.write(LAST_REPORT, report.model_dump_json())
+            if report.suggested_body and (saved := cache.write("description.md", report.suggested_body)):
+                description = saved.relative_to(settings.start) if saved.is_relative_to(settings.start) else saved
+        if self.form == "text":
+            content = text.render(report, settings.templates, description)
+            wanted = "NO_COLOR" not in os.environ and (sys.stdout.isatty() or "FORCE_COLOR" in os.environ)
+            content = content if wanted and not self.output else _COLOUR.sub("", content)
+        else:
+            content = RENDERERS[self.form](report, settings.templates)
+        if self.output:
+            try:
+                self.output.write_text(content, encoding="utf-8", newline="\n")
+            except OSError as error:
+                raise _unwritable(self.output, error) from None
+            verdict = settings.say(f"verdict.{report.verdict}")
+            print(settings.say("progress.wrote", verdict=verdict, path=self.output), file=sys.stderr)
+        else:
+            typer.echo(content, nl=False, color=True)
+        raise typer.Exit(_EXIT[report.verdict])
+
+
+def _unwritable(path: Path, error: OSError) -> CannotCheck:
+    return CannotCheck(f"Cannot write {path}: {error.strerror}.", "Name another file with --output.")

@@ -1,0 +1,41 @@
+"""The options that commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from checks.model.formats import Format as FormatName
+from checks.model.words import Lang
+
+_LISTS = ("--suite", "--skip")
+
+Base = Annotated[
+    str | None, Option(metavar="REF", help="Compare with the merge base of this. Default: the target branch.")
+]
+Target = Annotated[str | None, Option(metavar="BRANCH", help="The branch that the pull request goes to.")]
+BodyFile = Annotated[Path | None, Option(metavar="FILE", help="The description; - for standard input.")]
+Python = Annotated[
+    str | None, Option(metavar="PATH", help="The project's Python. Default: the active environment, or .venv.")
+]
+All = Annotated[bool, Option("--all", help="Every suite, whatever the change.")]
+Suites = Annotated[list[str] | None, Option("--suite", metavar="NAME...", help="Only these suites, whole.")]
+Format = Annotated[FormatName | None, Option("--format", help="Default: by the suffix of --output, or text.")]
+Output = Annotated[Path | None, Option(metavar="FILE", help="Write the report here instead of to standard output.")]
+Language = Annotated[Lang | None, Option("--lang", help="Default: the policy's, or English.")]
+
+
+def spread(args: list[str]) -> list[str]:
+    """Lets `--skip a b` and `--skip a,b` stand for `--skip a --skip b`."""
+    words: list[str] = []
+    listing = None
+    for arg in args:
+        if arg.startswith("-"):
+            listing = arg if arg in _LISTS else None
+            words.append(arg)
+        elif listing:
+            for value in filter(None, arg.split(",")):
+                words += [value] if words[-1] == listing else [listing, value]
+        else:
+            words.append(arg)
+    return words

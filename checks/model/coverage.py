@@ -1,0 +1,101 @@
+"""Which lines of which files ran, whatever tool measured it."""
+
+from array import array
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+
+class Branch(NamedTuple):
+    """The ways out of one line, and the names of those never taken.
+
+    The first character of a name says how the tool counts, and names only compare within one kind: `>12` and
+    `>exit` are destinations, `@0,1` is a compiler's numbering, and `#0` stands in where only a count is known.
+    """
+
+    total: int
+    missing: frozenset[str]
+
+    def merged(self, other: "Branch") -> "Branch":
+        if len({name[0] for name in self.missing | other.missing}) > 1:
+            return min(self, other, key=lambda branch: len(branch.missing))
+        return Branch(max(self.total, other.total), self.missing & other.missing)
+
+
+@dataclass(frozen=True, slots=True)
+class FileCoverage:
+    """Lines are held in arrays, because a large report has millions of them."""
+
+    ran: "array[int]"
+    missed: "array[int]"
+    branches: Mapping[int, Branch]
+
+    @classmethod
+    def of(cls, ran: Iterable[int], missed: Iterable[int], branches: Mapping[int, Branch] | None = None) -> Self:
+        executed = set(ran)
+        return cls(array("I", executed), array("I", set(missed) - executed), branches or {})
+
+    @property
+    def partial(self) -> set[int]:
+        """Lines that ran without taking every way out."""
+        return {line for line, branch in self.branches.items() if branch.missing}.intersection(self.ran)
+
+    def merged(self, other: Self) -> Self:
+        branches = dict(self.branches)
+        ran, other_ran = set(self.ran), set(other.ran)
+        for line, branch in other.branches.items():
+            # What a report says of the branches of a line that it never ran adds nothing.
+            if line not in branches or (line in other_ran and line not in ran):
+                branches[line] = branch
+            elif line in other_ran:
+                branches[line] = branches[line].merged(branch)
+        return self.of(ran | other_ran, self.missed + other.missed, branches)
+
+
+Measurement = dict[str, FileCoverage]  # by path
+
+
+def merge(measurements: Iterable[Iterable[tuple[str, FileCoverage]]]) -> Measurement:
+    merged: Measurement = {}
+    for measurement in measurements:
+        for path, file in measurement:
+            merged[path] = merged[path].merged(file) if path in merged else file
+    return merged
+
+
+def destination(line: int) -> str:
+    """The name of a branch of coverage.py's, which numbers the way out of a function negatively."""
+    return f">{line}" if line > 0 else ">exit"
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What coverage.py recorded in one Python file. It takes the source to turn this into statements."""
+
+    steps: frozenset[tuple[int, int]] = frozenset()  # from line to line; (n, n) where branches were not recorded
+    branches: bool = True
+
+    def merged(self, other: "Trace") -> "Trace":
+        if self.branches == other.branches:
+            return Trace(self.steps | other.steps, self.branches)
+        return Trace(frozenset((line, line) for step in self.steps | other.steps for line in step if line > 0), False)
+
+
+@dataclass(frozen=True)
+class RawReport:
+    """One report, with files named as the machine that made it named them."""
+
+    files: Sequence[tuple[str, FileCoverage]] = ()
+    traces: Sequence[tuple[str, Trace]] = ()
+    roots: Sequence[str] = ()  # the folders that the names are relative to, where the report says
+
+
+def spans(lines: Iterable[int]) -> str:
+    """`3, 7-9` for 3, 7, 8 and 9."""
+    runs: list[list[int]] = []
+    for line in sorted(lines):
+        if runs and line == runs[-1][1] + 1:
+            runs[-1][1] = line
+        else:
+            runs.append([line, line])
+    return ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)

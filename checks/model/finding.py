@@ -1,0 +1,49 @@
+"""What rules observe, and how much each observation matters unless the policy says otherwise."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+Level = Literal["error", "warning", "note"]
+
+RULES: Mapping[str, Level] = {
+    "title-tag": "error",
+    "title-subject": "error",
+    "title-cherry-pick": "error",
+    "title-spelling": "warning",
+    "title-unlisted": "warning",
+    "title-format": "note",
+    "title-absent": "note",
+    "description-missing": "error",
+    "description-empty": "error",
+    "description-accuracy": "warning",
+    "description-absent": "note",
+    "checklist-untrue": "warning",
+    "tests-failed": "error",
+    "tests-collection": "error",
+    "tests-timeout": "error",
+    "tests-crash": "error",
+    "tests-none": "error",
+    "tests-skipped": "warning",
+    "tests-hardware": "warning",
+    "tests-unassigned": "warning",
+    "tests-fallback": "note",
+    "coverage-threshold": "error",
+    "coverage-ambiguous": "warning",
+    "coverage-stale": "warning",
+    "coverage-missed": "note",
+    "coverage-unmeasured": "note",
+}
+
+
+@dataclass(frozen=True)
+class Observation:
+    """A finding before it has a level and a language. `case` picks its sentence and `facts` fill that in."""
+
+    rule: str
+    facts: Mapping[str, object] = field(default_factory=dict)
+    case: str = "message"
+    path: str | None = None
+    line: int | None = None
+    detail: str | None = None  # evidence of several lines, such as a traceback
+    may_block: bool = True

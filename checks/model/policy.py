@@ -1,0 +1,166 @@
+"""A repository's rules, as `[tool.checks]` or `checks.toml` states them. docs/policy.md explains each key."""
+
+import re
+import shlex
+from collections.abc import Callable
+from datetime import date
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from checks.model.finding import RULES, Level
+from checks.model.paths import PathSet
+from checks.model.words import Lang
+
+
+def _from_text(expand: Callable[[str], object]) -> BeforeValidator:
+    """Lets a bare string stand for the longer form."""
+    return BeforeValidator(lambda value: expand(value) if isinstance(value, str) else value)
+
+
+def _slashes(path: str) -> str:
+    return path.replace("\\", "/")
+
+
+def _pattern(pattern: str) -> str:
+    PathSet([pattern])
+    return pattern
+
+
+def _regex(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"it is not a regular expression: {error}") from None
+    return pattern
+
+
+def _variable(value: object) -> object:
+    return str(value).lower() if isinstance(value, bool | int | float) else value
+
+
+def _threshold(percent: float) -> float:
+    if 0 < percent < 1:
+        raise ValueError(f"it is a percentage, so write {percent * 100:g} for {percent * 100:g} %")
+    return percent
+
+
+_ONE_OR_MANY = _from_text(lambda text: [text])
+Name = Annotated[str, Field(pattern=r"^\w[\w.+-]*$")]
+Tag = Annotated[str, Field(pattern=r"^[^\[\]【】\s]([^\[\]【】\n]*[^\[\]【】\s])?$")]
+Folder = Annotated[str, AfterValidator(_slashes)]
+Regex = Annotated[str, AfterValidator(_regex)]
+Texts = Annotated[tuple[str, ...], _ONE_OR_MANY]
+Folders = Annotated[tuple[Folder, ...], _ONE_OR_MANY]
+Patterns = Annotated[tuple[Annotated[Folder, Field(min_length=1), AfterValidator(_pattern)], ...], _ONE_OR_MANY]
+Command = Annotated[tuple[str, ...], _from_text(shlex.split)]
+Fact = Literal["cherry-pick", "title-tag", "formatted", "accuracy", "tests"]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", defer_build=True, alias_generator=lambda name: name.replace("_", "-")
+    )
+
+
+class TitlePolicy(Table):
+    style: Literal["none", "tags", "conventional"] = "none"
+    tags: tuple[Tag, ...] = ()
+    extra_tags: tuple[Tag, ...] = ()
+    aliases: dict[str, Tag] = {}
+    keywords: dict[Tag, Regex] = {}
+    default_tag: Tag | None = None
+    release_branches: Patterns = ()
+    cherry_pick_tag: Tag = "Cherry-Pick"
+
+    @property
+    def listed(self) -> tuple[str, ...]:
+        return self.tags + self.extra_tags
+
+    @model_validator(mode="after")
+    def _has_tags(self) -> Self:
+        if self.style != "none" and not self.listed:
+            raise ValueError(f'the style "{self.style}" needs `tags`')
+        return self
+
+
+class Section(Table):
+    name: Annotated[str, Field(pattern=r"\w")]
+    aliases: Texts = ()
+    hint: str = ""
+    role: Literal["text", "motivation", "changes", "accuracy", "checklist"] = "text"
+    allow_na: bool = False
+    required: bool = True
+
+
+class DescriptionPolicy(Table):
+    sections: tuple[Annotated[Section, _from_text(lambda name: {"name": name})], ...] = ()
+    checklist: Texts = ()
+    accuracy_paths: Patterns = ()
+    hints: tuple[Regex, ...] = ()
+    na: Texts = ("N/A", "NA", "Not applicable", "None", "No", "No need", "Not needed", "无", "不需要", "不涉及", "-")
+    facts: dict[Fact, Regex] = {
+        "cherry-pick": r"cherry.?pick",
+        "title-tag": r"\btags?\b.*\btitle\b|\btitle\b.*\btags?\b",
+        "formatted": r"pre-commit",
+        "accuracy": r"\baccuracy\b|精度",
+        "tests": r"\b(add|added|wrote|written|included?)\b.{0,40}\btests?\b|\btests?\b.{0,20}\badded\b|单元?测",
+    }
+
+
+class Hardware(Table):
+    label: Annotated[Name, AfterValidator(str.lower)]
+    cards: Annotated[int, Field(ge=1)] = 1
+    required: bool = False
+
+
+class Device(Table):
+    """How to find one kind of hardware."""
+
+    probe: Command = ()
+
+
+class Suite(Table):
+    tests: Folders = ()
+    paths: Patterns = ()
+    hardware: Annotated[Hardware, _from_text(lambda label: {"label": label})] | None = None
+    flag: Name | None = None
+    args: Command = ()
+    env: dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], Annotated[str, BeforeValidator(_variable)]] = {}
+    timeout: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1800
+
+
+class CoveragePolicy(Table):
+    threshold: Annotated[float, Field(ge=0, le=100), AfterValidator(_threshold)] | None = None
+    exclude: Patterns = ("/setup.py", "/noxfile.py")
+
+
+class Policy(Table):
+    preset: str | None = None
+    root: Folder = "."
+    sources: Folders = ()
+    base: str | None = None
+    advisory: bool | date = False
+    lang: Lang = "en"
+    templates: Folder = ".github/checks"
+    docs: Patterns = (
+        *("*.md", "*.rst", "*.adoc", "/docs/", "/doc/", "/mkdocs.yml", "/.readthedocs.y*ml", "/CITATION.cff"),
+        *(
+            f"{name}{suffix}"
+            for name in ("README", "LICENSE", "NOTICE", "AUTHORS", "CHANGELOG")
+            for suffix in ("", ".txt")
+        ),
+    )
+    levels: dict[str, Level | Literal["off"]] = {}
+    impact: dict[Tag, Patterns] = {}
+    title: TitlePolicy = Field(default_factory=TitlePolicy)
+    description: DescriptionPolicy = Field(default_factory=DescriptionPolicy)
+    coverage: CoveragePolicy = Field(default_factory=CoveragePolicy)
+    hardware: dict[Annotated[Name, AfterValidator(str.lower)], Device] = {}
+    suites: Annotated[dict[Name, Suite], Field(min_length=1)] = Field(default_factory=lambda: {"tests": Suite()})
+
+    def level(self, rule: str) -> Level | Literal["off"]:
+        return self.levels.get(rule, RULES[rule])
+
+    def is_advisory(self, today: date) -> bool:
+        return today <= self.advisory if isinstance(self.advisory, date) else self.advisory

@@ -1,0 +1,66 @@
+"""The Python project under test: where its code and its tests are."""
+
+import posixpath
+from collections.abc import Callable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+
+from checks.model.paths import parents
+
+_TEST_FOLDER_NAMES = {"test", "tests", "testing"}
+DEFAULT_TEST_PATTERNS = ("test_*.py", "*_test.py")
+
+
+@dataclass(frozen=True)
+class Project:
+    """All paths but `top` are repository paths."""
+
+    top: Path
+    root: str
+    files: frozenset[str]  # what the working tree holds, less what git ignores
+    source_roots: tuple[str, ...]  # in the order of the import path
+    suite_targets: dict[str, tuple[str, ...]]  # what each suite hands to pytest: folders, files and node ids
+    suite_files: dict[str, tuple[str, ...]]  # the files that pytest should collect from those
+    test_patterns: tuple[str, ...]
+    source: Callable[[str], str]  # a file's text, and nothing for one that is gone
+
+    @property
+    def folder(self) -> Path:
+        return self.top / self.root
+
+    @cached_property
+    def test_modules(self) -> frozenset[str]:
+        """Files of tests, in a suite or not. Source files that only hold doctests are not among them."""
+        collected = (path for files in self.suite_files.values() for path in files)
+        return frozenset(
+            [path for path in collected if is_named_like(path, self.test_patterns)]
+            + [path for path in self.files if "test" in path and is_named_like(path, DEFAULT_TEST_PATTERNS)]
+        )
+
+    @cached_property
+    def folders_with_tests(self) -> frozenset[str]:
+        return frozenset(folder for path in self.test_modules for folder in parents(path))
+
+    @cached_property
+    def test_folders(self) -> frozenset[str]:
+        """Folders that are named for tests and hold some. A `testing` package of source code is not one."""
+        return frozenset(f for f in self.folders_with_tests if posixpath.basename(f).lower() in _TEST_FOLDER_NAMES)
+
+    def is_test(self, path: str) -> bool:
+        """Whether `path` is a test, or the fixtures or data of one."""
+        return (
+            path in self.test_modules
+            or posixpath.basename(path) == "conftest.py"
+            or not self.test_folders.isdisjoint(parents(path))
+        )
+
+
+def is_named_like(path: str, patterns: tuple[str, ...]) -> bool:
+    """As pytest matches: a pattern with a slash against the end of the path, any other against the name."""
+    name = posixpath.basename(path)
+    return any(
+        fnmatchcase("/" + path, "*/" + pattern) if "/" in pattern else fnmatchcase(name, pattern)
+        for pattern in patterns
+    )

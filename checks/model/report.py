@@ -1,0 +1,186 @@
+"""The result of a run. Its JSON form is public: keys may be added, but never renamed, removed or retyped."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from checks.model.change import FileStatus, Hunk
+from checks.model.finding import Level
+from checks.model.words import Lang
+
+Verdict = Literal["pass", "fail", "incomplete"]
+Step = Literal["lint", "analyse", "tests", "coverage", "proof", "mutants", "assist"]
+SuiteStatus = Literal["passed", "failed", "skipped", "error", "planned"]
+
+
+def _encodable(value: object) -> object:
+    """File names and arguments need not be Unicode, and JSON must be."""
+    return value.encode(errors="replace").decode() if isinstance(value, str) else value
+
+
+Text = Annotated[str, BeforeValidator(_encodable)]
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True, serialize_by_alias=True, use_attribute_docstrings=True)
+
+
+class Finding(Part):
+    rule: str
+    level: Level
+    message: Text
+    path: Text | None = None
+    line: int | None = None
+    fix: Text | None = None
+    detail: Text | None = None
+
+
+class Comparison(Part):
+    """The two trees that the diff, the tests and the coverage are all about."""
+
+    base: Text
+    merge_base: str | None
+    head: str
+    dirty: bool = False
+    """Uncommitted work is included."""
+    last_commit: bool = False
+    """There was nothing to compare, so the report is on the last commit."""
+    merged_head: str | None = None
+    """`head` is a merge of this commit into the base."""
+
+
+class File(Part):
+    path: Text
+    status: FileStatus
+    old_path: Text | None = None
+
+
+class Symbol(Part):
+    name: Text
+    kind: Literal["function", "class"]
+    status: Literal["added", "modified", "deleted"]
+
+
+class FileScope(Part):
+    path: Text
+    added: int
+    removed: int
+    symbols: list[Symbol] = []
+    hunks: list[Hunk] | None = None
+    """Null where the diff is too long to carry, or the file is untracked and not code."""
+
+
+class SuiteResult(Part):
+    name: str
+    status: SuiteStatus
+    reason: Text
+    """Why the suite was selected, or why it could not run."""
+    tests: list[Text] = []
+    failed: list[Text] = []
+    whole: bool = True
+    """False where the import graph narrowed the suite to some of its files."""
+    passed: int = 0
+    skipped: int = 0
+    seconds: float = 0
+    device: str | None = None
+    """What it ran on: `cpu` or a hardware label."""
+    absent_hardware: str | None = None
+    flag: str | None = None
+    rerun: Text | None = None
+    """A shell command, from the top of the repository, that runs just the failures."""
+
+
+class LeftOut(Part):
+    name: str
+    reason: Text
+
+
+class Counts(Part):
+    percent: float | None
+    hits: int
+    partials: int
+    misses: int
+
+    @classmethod
+    def of(cls, hits: int, partials: int, misses: int) -> "Counts":
+        lines = hits + partials + misses
+        return cls(percent=100 * hits / lines if lines else None, hits=hits, partials=partials, misses=misses)
+
+    @property
+    def lines(self) -> int:
+        return self.hits + self.partials + self.misses
+
+    @property
+    def shown(self) -> str:
+        """Rounded down, so that a figure never looks as if it reached 100 % or a threshold when it did not."""
+        return f"{10_000 * self.hits // self.lines / 100:g}%" if self.lines else "-"
+
+
+class Totals(Counts):
+    files: int
+    branches: int
+
+
+class FilePatch(Counts):
+    path: Text
+    missed: list[int]
+    partial: list[int]
+    hit: list[int] = []
+    continued: dict[int, int] = {}
+    """The first line of the statement, for each changed line that is not itself a first line."""
+    project: Counts | None = None
+    """The whole file."""
+
+
+class FlagCoverage(Part):
+    name: Text
+    patch: Counts
+    project: Totals
+    base: Totals | None = None
+
+
+class Unmeasured(Part):
+    path: Text
+    language: str
+    lines: int
+
+
+class Coverage(Part):
+    patch: Counts
+    files: list[FilePatch] = []
+    threshold: float | None = None
+    project: Totals | None = None
+    base: Totals | None = None
+    comparison: Literal["comparable", "partial-run", "no-base", "other-suites"] = "no-base"
+    """Whether `project` can be compared with `base`, or why not."""
+    flags: list[FlagCoverage] = []
+    not_measured: list[Unmeasured] = []
+
+
+class Proof(Part):
+    test: Text
+    base: Literal["passed", "failed", "error"]
+    head: Literal["passed", "failed", "error"]
+
+
+class Report(Part):
+    version: Literal[1] = Field(default=1, alias="schema")
+    verdict: Verdict
+    findings: list[Finding] = []
+    suggested_title: Text | None = None
+    suggested_body: Text | None = None
+    impact: list[str] = []
+    files: list[File] = []
+    suites: list[SuiteResult] = []
+    coverage: Coverage | None = None
+    proof: list[Proof] = []
+    waived_verdict: Verdict | None = None
+    """What the verdict would be if the policy were not advisory."""
+    steps: list[Step] = []
+    """The steps that ran."""
+    lang: Lang = "en"
+    title: Text | None = None
+    target: Text | None = None
+    change: Comparison | None = None
+    scope: list[FileScope] = []
+    suites_left_out: list[LeftOut] = []

@@ -1,0 +1,46 @@
+"""The report as GitHub's Markdown. Whatever a value holds, it stays text: no markup, no link and no mention."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from markupsafe import Markup
+
+from checks.model.coverage import spans
+from checks.model.markdown import code_span, fenced
+from checks.model.report import Report
+from checks.report.templates import Templates
+from checks.report.view import CODE_SPAN, UNPRINTABLE, View, one_line
+
+_SPECIAL = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[-+=#](?=[-+=#\s])")
+# GitHub finds mentions, references, links and emoji after rendering, where only an invisible character stops it.
+_LIVE = re.compile(r"@|#(?=\d)|:(?=\S)|\bwww(?=\.)|\bGH(?=-\d)", re.IGNORECASE)
+
+
+def render(report: Report, templates: Templates) -> str:
+    return templates.render("report.md.j2", escaped, FILTERS, report=report, view=View(report, templates.say))
+
+
+def escaped(value: object) -> str:
+    """Text in which only `code` keeps its meaning."""
+    if isinstance(value, Markup):
+        return value
+    parts = CODE_SPAN.split(one_line(value).replace("``", "` `"))
+    return "".join(_code(part) if index % 2 else _plain(part) for index, part in enumerate(parts))
+
+
+def _plain(text: str) -> str:
+    text = _SPECIAL.sub(r"\\\g<0>", text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return _LIVE.sub(r"\g<0>&#8203;", text)
+
+
+def _code(text: object) -> Markup:
+    return Markup(code_span(one_line(text)).replace("|", "\\|"))  # a bare bar would end a table's cell
+
+
+def _fence(text: str, info: str = "text") -> Markup:
+    text = UNPRINTABLE.sub("\ufffd", text).rstrip("\n")
+    return Markup(f"{fenced(text, 3)}{info}\n{text}\n{fenced(text, 3)}")
+
+
+FILTERS: Mapping[str, Callable[..., Any]] = {"code": _code, "fence": _fence, "spans": spans}

@@ -1,0 +1,55 @@
+"""Finds and runs the Jinja2 templates. A repository's own come before the built-in ones, and all are sandboxed."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jinja2 import ChoiceLoader, FunctionLoader, PrefixLoader, StrictUndefined, TemplateError, TemplateSyntaxError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from checks.model.errors import CannotCheck
+from checks.model.words import Words
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries the folder inside the package; a checkout has it at the top.
+BUILT_IN = _PACKAGE / "templates" if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent / "templates"
+
+
+@dataclass(frozen=True)
+class Templates:
+    say: Words
+    own: Callable[[str], str | None]  # the repository's version of a template, if it has one
+
+    def render(
+        self,
+        name: str,
+        escape: Callable[[Any], str] | None = None,
+        filters: Mapping[str, Callable[..., Any]] | None = None,
+        /,
+        **context: object,
+    ) -> str:
+        """Every value that the template prints goes through `escape`, or through HTML escaping in a page."""
+        built_in = FunctionLoader(_built_in)
+        environment = ImmutableSandboxedEnvironment(
+            loader=ChoiceLoader([PrefixLoader({"default": built_in}), FunctionLoader(self.own), built_in]),
+            autoescape=name.endswith(".html.j2"),
+            finalize=escape,
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            keep_trailing_newline=True,
+        )
+        environment.filters |= filters or {}
+        try:
+            return environment.get_template(name).render(say=self.say, **context)
+        except (TemplateError, ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as error:
+            where = f"{error.name}, line {error.lineno}" if isinstance(error, TemplateSyntaxError) else name
+            raise CannotCheck(
+                f"The template {where} failed: {error}",
+                "If the repository overrides it, correct or delete that copy.",
+            ) from None
+
+
+def _built_in(name: str) -> str | None:
+    return next((path.read_text(encoding="utf-8") for path in BUILT_IN.glob("*.*") if path.name == name), None)

@@ -1,0 +1,45 @@
+"""The report for a terminal. It always carries colour codes; whoever prints it drops them for a file or a pipe."""
+
+import re
+from functools import partial
+from pathlib import Path
+
+from markupsafe import Markup
+
+from checks.model.coverage import spans
+from checks.model.report import Report
+from checks.report.templates import Templates
+from checks.report.view import UNPRINTABLE, View, one_line
+
+_STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36", "reverse": "1;7"}
+_WORKFLOW_COMMAND = re.compile(r"(?<=^:)(?=:)|(?<=\s:)(?=:\S)|(?<=##)(?=\[)", re.MULTILINE)
+
+
+def render(report: Report, templates: Templates, description_file: Path | None = None) -> str:
+    """With `description_file`, the suggested description is pointed to instead of printed."""
+    filters = {name: partial(_styled, name) for name in _STYLES}
+    return templates.render(
+        "report.txt.j2",
+        _escaped,
+        {**filters, "style": lambda value, name: _styled(name, value), "block": _block, "spans": spans},
+        report=report,
+        view=View(report, templates.say),
+        description_file=description_file,
+    )
+
+
+def plain(text: str) -> str:
+    """Text that neither a terminal nor GitHub's runner will obey. A zero-width space breaks a workflow command."""
+    return _WORKFLOW_COMMAND.sub("\u200b", UNPRINTABLE.sub("\ufffd", text))
+
+
+def _escaped(value: object) -> str:
+    return value if isinstance(value, Markup) else plain(one_line(value))
+
+
+def _styled(style: str, value: object) -> Markup:
+    return Markup(f"\x1b[{_STYLES[style]}m{_escaped(value)}\x1b[0m")
+
+
+def _block(text: str) -> Markup:
+    return Markup(plain(text.rstrip("\n")))

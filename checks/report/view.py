@@ -1,0 +1,127 @@
+"""What every human-readable format says about a report, worked out once."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import get_args
+
+from checks.model.finding import Level
+from checks.model.report import Counts, FilePatch, Finding, Report, SuiteResult
+from checks.model.words import Words
+
+CODE_SPAN = re.compile(r"`([^`]+)`")  # sentences mark code as Markdown does
+# Control characters can rewrite a terminal, and those that reorder text can disguise a name.
+UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def one_line(value: object) -> str:
+    return UNPRINTABLE.sub("\ufffd", re.sub(r"[\r\n\t]+", " ", str(value)))
+
+
+@dataclass(frozen=True)
+class View:
+    report: Report
+    say: Words
+
+    @property
+    def planning(self) -> bool:
+        return not self.report.steps and bool(self.report.suites or self.report.suites_left_out)
+
+    @property
+    def headline(self) -> str:
+        say, report = self.say, self.report
+        if self.planning:
+            return say(
+                "headline.plan", count=len(report.suites), total=len(report.suites) + len(report.suites_left_out)
+            )
+        counts = Counter(finding.level for finding in self.findings)
+        parts = [say(f"count.{level}", count=counts[level]) for level in get_args(Level) if counts[level]]
+        if passed := sum(suite.passed for suite in report.suites):
+            parts.append(say("count.tests", count=passed))
+        if report.coverage and report.coverage.patch.lines:
+            parts.append(say("headline.patch", percent=report.coverage.patch.shown))
+        return say("list.separator").join(parts) or say("headline.clean")
+
+    @property
+    def context(self) -> list[str]:
+        """Which trees were compared, and anything that changes what the verdict means."""
+        say, change, lines = self.say, self.report.change, []
+        if change:
+            facts = {"head": change.head[:7], "base": change.base, "merge_base": (change.merge_base or "")[:7]}
+            key = "last-commit" if change.last_commit else "dirty" if change.dirty else "branch"
+            lines.append(say(f"context.{key}", **facts))
+            if change.merged_head:
+                lines.append(say("context.merge", **facts, merged=change.merged_head[:7]))
+        if self.report.waived_verdict:
+            lines.append(say(f"context.waived-{self.report.waived_verdict}"))
+        return lines
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Less those that only repeat the coverage table."""
+        listed = ("coverage-missed", "coverage-unmeasured")
+        return [finding for finding in self.report.findings if finding.rule not in listed or finding.level != "note"]
+
+    @property
+    def groups(self) -> list[list[Finding]]:
+        """Findings that share a fix."""
+        groups: dict[tuple[str, str | None], list[Finding]] = {}
+        for finding in self.findings:
+            groups.setdefault((finding.level, finding.fix), []).append(finding)
+        return list(groups.values())
+
+    @property
+    def description(self) -> str | None:
+        """The suggested description, where a finding calls for it."""
+        wanted = ("description-missing", "description-empty", "description-absent")
+        return self.report.suggested_body if any(f.rule in wanted for f in self.report.findings) else None
+
+    @property
+    def lacking(self) -> list[FilePatch]:
+        """Files with changed statements that did not fully run, the worst first."""
+        files = self.report.coverage.files if self.report.coverage else []
+        return sorted((file for file in files if file.hits < file.lines), key=lambda file: file.hits - file.lines)
+
+    @property
+    def patch(self) -> str:
+        if not (coverage := self.report.coverage) or not coverage.patch.lines:
+            return self.say("coverage.no-statements")
+        key = "patch" if coverage.threshold is None else "patch-threshold"
+        return self.say(f"coverage.{key}", **self._facts(coverage.patch), threshold=f"{coverage.threshold or 0:g}%")
+
+    @property
+    def project(self) -> str | None:
+        if not (coverage := self.report.coverage) or not coverage.project or not coverage.project.lines:
+            return None
+        base = ((self.report.change and self.report.change.merge_base) or "-")[:7]
+        facts = {**self._facts(coverage.project), "base": base, "delta": self.delta(coverage.project, coverage.base)}
+        return self.say(f"coverage.{coverage.comparison}", **facts)
+
+    def _facts(self, counts: Counts) -> dict[str, object]:
+        return {**dict(counts), "percent": counts.shown}
+
+    def delta(self, head: Counts, base: Counts | None) -> str:
+        if base is None or base.percent is None or head.percent is None:
+            return "?"
+        return f"{head.percent - base.percent:+z.2f}%"
+
+    def outcome(self, suite: SuiteResult) -> str:
+        say = self.say
+        if suite.status == "planned":
+            return say("suite.whole" if suite.whole else "suite.files", count=len(suite.tests))
+        counts = {"failed": len(suite.failed), "passed": suite.passed, "skipped": suite.skipped}
+        parts = [say(f"suite.{name}", count=count) for name, count in counts.items() if count]
+        if suite.status == "error" or not parts:
+            parts.insert(0, say(f"status.{suite.status}"))
+        if suite.device:
+            parts.append(say("suite.ran", seconds=f"{suite.seconds:.1f}", device=suite.device.upper()))
+        return say("list.separator").join(parts)
+
+    def place(self, finding: Finding) -> str:
+        return f"{finding.path}:{finding.line}" if finding.line else finding.path or ""
+
+    def symbols(self, index: int, limit: int) -> str:
+        symbols = self.report.scope[index].symbols
+        names = [self.say(f"change.{symbol.status}", name=f"`{symbol.name}`") for symbol in symbols[:limit]]
+        listed = self.say("list.separator").join(names)
+        return self.say("list.more", names=listed, count=len(symbols) - limit) if len(symbols) > limit else listed

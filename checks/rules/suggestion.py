@@ -1,0 +1,136 @@
+"""Completes a description. It only ever adds to what the author wrote, and doing it twice changes nothing."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from checks.model.markdown import Document, Line, code_span
+from checks.model.policy import Section
+from checks.model.report import File, FileScope
+from checks.model.words import Words
+from checks.rules.checklist import Truths
+from checks.rules.outline import TODO, Block, Form
+from checks.rules.tags import folded
+
+_MOST_FILES = 30
+_MOST_SYMBOLS = 8
+_BLANK = Line("", "blank")
+
+
+@dataclass(frozen=True)
+class Material:
+    """What is known about the change, to fill sections from."""
+
+    changes: Sequence[str]  # Markdown list items
+    known: Truths
+    decides_output: bool
+
+
+def change_list(files: Sequence[File], scope: Sequence[FileScope], say: Words) -> list[str]:
+    items = []
+    for file, touched in zip(files[:_MOST_FILES], scope, strict=False):
+        names = [say(f"change.{s.status}", name=code_span(s.name)) for s in touched.symbols[:_MOST_SYMBOLS]]
+        listed = say("list.separator").join(names)
+        if len(touched.symbols) > _MOST_SYMBOLS:
+            listed = say("list.more", names=listed, count=len(touched.symbols) - _MOST_SYMBOLS)
+        name = say(f"change.{file.status}", name=code_span(file.path), old=code_span(file.old_path or ""))
+        items.append(f"- {name}: {listed}" if listed else f"- {name}")
+    if len(files) > _MOST_FILES:
+        items.append("- " + say("change.more", count=len(files) - _MOST_FILES))
+    return items
+
+
+def suggest_description(form: Form, document: Document, material: Material, say: Words) -> str | None:
+    """None when there is nothing to add."""
+    if document.closer:
+        document = Document((*document.lines, Line(document.closer, "blank")))
+    blocks = form.blocks(document)
+    before = _text(blocks)
+    _add_headings(form, blocks)
+    for section in form.sections:
+        own = [block for block in blocks if block.section is section]
+        if not own:
+            continue
+        for block in own:
+            block.lines = [line for line in block.lines if not TODO.fullmatch(line.raw)]
+        state = form.state(section, blocks)
+        if section.role == "checklist":
+            _complete_checklist(form, own, material.known)
+        elif section.required and (state == "empty" or (state == "na" and not section.allow_na)):
+            own[0].lines = [*_trimmed(own[0].lines), _BLANK, *_filling(section, material, say)]
+    after = _text(blocks)
+    return after if after != before else None
+
+
+def _add_headings(form: Form, blocks: list[Block]) -> None:
+    """Puts each missing section after the one that precedes it in the template."""
+    if blocks[-1].section and not blocks[-1].heading:  # checklist items that stood elsewhere
+        stray = blocks.pop()
+        home = next((block for block in blocks if block.section is stray.section), None)
+        if home:
+            home.lines = [*_trimmed(home.lines), _BLANK, *stray.lines]
+        elif stray.section:
+            blocks.append(Block(_heading(stray.section, blocks), stray.section, [_BLANK, *stray.lines]))
+    at = 1
+    for section in form.sections:
+        if places := [index for index, block in enumerate(blocks) if block.section is section]:
+            at = places[-1] + 1
+        elif section.required:
+            block = Block(_heading(section, blocks), section)
+            if section.role == "motivation" and any(map(form.is_content, blocks[0].lines)):
+                block.lines, blocks[0].lines = [_BLANK, *_trimmed(blocks[0].lines)], []
+            while (
+                at < len(blocks) and blocks[at].section is None
+            ):  # so that no heading of the author's nests under ours
+                at += 1
+            blocks.insert(at, block)
+            at += 1
+
+
+def _heading(section: Section, blocks: Sequence[Block]) -> Line:
+    """At the level that the author uses for sections."""
+    level = next((block.heading.level for block in blocks if block.heading and block.section), 2)
+    level = level if level <= 6 else 2
+    return Line(f"{'#' * level} {section.name}", "heading", section.name, level)
+
+
+def _filling(section: Section, material: Material, say: Words) -> list[Line]:
+    if section.role == "changes" and material.changes:
+        return [Line(item, "text", item) for item in material.changes]
+    results_owed = section.role == "accuracy" and material.decides_output
+    if section.allow_na and section.role in ("text", "accuracy") and not results_owed:
+        return [Line("N/A", "text", "N/A")]
+    return [Line(f"> **TODO:** {say(f'todo.{section.role}')} <!-- replace this line -->", "text")]
+
+
+def _complete_checklist(form: Form, blocks: Sequence[Block], known: Truths) -> None:
+    tasks = [line for block in blocks for line in block.lines if line.kind == "task"]
+    facts, texts = {form.fact(line) for line in tasks} - {None}, [folded(line.text) for line in tasks]
+    lacking = [
+        line
+        for item in form.items_of(blocks[0].section)
+        if form.fact(item[0]) not in facts and not any(text.startswith(folded(item[0].text)) for text in texts)
+        for line in item
+    ]
+    if lacking:
+        lines = _trimmed(blocks[-1].lines)
+        blocks[-1].lines = lines + ([] if lines and lines[-1].kind == "task" else [_BLANK]) + lacking
+    for block in blocks:
+        block.lines = [
+            replace(line, raw=re.sub(r"\[ \]", "[x]", line.raw, count=1))
+            if not line.ticked and (fact := form.fact(line)) and known.get(fact)
+            else line
+            for line in block.lines
+        ]
+
+
+def _trimmed(lines: Sequence[Line]) -> list[Line]:
+    end = len(lines)
+    while end and not lines[end - 1].raw.strip():
+        end -= 1
+    return list(lines[:end])
+
+
+def _text(blocks: Sequence[Block]) -> str:
+    parts = ("\n".join(line.raw for line in (block.heading, *_trimmed(block.lines)) if line) for block in blocks)
+    return "\n\n".join(filter(None, parts)) + "\n"

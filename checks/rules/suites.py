@@ -1,0 +1,45 @@
+"""What a suite's run means: its status, and what the author has to know."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from checks.model.finding import Observation
+from checks.model.report import SuiteStatus
+from checks.model.suite_run import Failure, SuiteRun
+from checks.model.words import Words
+
+_MOST_PLACES = 20  # the suite's `failed` list has every test
+
+
+def status(run: SuiteRun) -> SuiteStatus:
+    if run.ending != "finished":
+        return "error"
+    if any(not failure.collecting for failure in run.failures):
+        return "failed"
+    if run.failures or not (run.passed or run.skipped):
+        return "error"
+    return "passed" if run.passed else "skipped"
+
+
+def review_run(name: str, run: SuiteRun, timeout: float, say: Words) -> Iterator[Observation]:
+    """Tests that fail at the same line, such as the rows of one parametrised test, make one observation."""
+    places: dict[tuple[object, ...], list[Failure]] = defaultdict(list)
+    for failure in run.failures:
+        places[failure.collecting, failure.path, failure.line].append(failure)
+    for first, *others in list(places.values())[:_MOST_PLACES]:
+        facts = {"suite": name, "tests": say.some([f.test for f in (first, *others)], 1), "error": first.message}
+        rule = "tests-collection" if first.collecting else "tests-failed"
+        yield Observation(rule, facts, path=first.path, line=first.line, detail=first.detail)
+
+    path, line = run.place or (None, None)
+    facts = {"suite": name, "tests": say.some(run.running), "seconds": f"{timeout:g}", "exit": run.exit}
+    case = "in-test" if run.running else "message"
+    if run.ending == "timeout":
+        yield Observation("tests-timeout", facts, case, path, line, run.output)
+    elif run.ending == "crash":
+        yield Observation("tests-crash", facts, case, path, line, run.output)
+    elif run.ending == "refused":
+        yield Observation("tests-crash", {**facts, "error": run.complaint}, "refused", detail=run.output)
+    elif not (run.failures or run.passed):
+        rule = "tests-skipped" if run.skipped else "tests-none"
+        yield Observation(rule, {"suite": name, "count": run.skipped, "reason": run.skip_reason}, detail=run.output)

@@ -1,0 +1,47 @@
+"""Gives observations their levels and words, and reaches the verdict."""
+
+from collections.abc import Iterable, Sequence
+from typing import get_args
+
+from checks.model.finding import Level, Observation
+from checks.model.policy import Policy
+from checks.model.report import Finding, SuiteResult, Verdict
+from checks.model.words import Words
+
+
+def findings(observations: Iterable[Observation], policy: Policy, last_commit: bool, say: Words) -> list[Finding]:
+    """Errors first, and tests before all else. A commit that has already landed can only be faulted by its tests."""
+    found = []
+    for seen in observations:
+        if (level := policy.level(seen.rule)) == "off":
+            continue
+        if level == "error" and (not seen.may_block or (last_commit and not seen.rule.startswith("tests-"))):
+            level = "warning"
+        message, fix = say(f"{seen.rule}.{seen.case}", **seen.facts), say(f"{seen.rule}.fix", **seen.facts)
+        found.append(
+            Finding(
+                rule=seen.rule,
+                level=level,
+                message=message,
+                fix=fix,
+                path=seen.path,
+                line=seen.line,
+                detail=seen.detail,
+            )
+        )
+    return sorted(
+        found, key=lambda finding: (get_args(Level).index(finding.level), not finding.rule.startswith("tests-"))
+    )
+
+
+def verdict(found: Sequence[Finding], suites: Sequence[SuiteResult]) -> Verdict:
+    if any(finding.level == "error" for finding in found):
+        return "fail"
+    return "incomplete" if any(suite.status == "skipped" for suite in suites) else "pass"
+
+
+def waived(found: Sequence[Finding]) -> list[Finding]:
+    """The same findings under an advisory policy, where nothing blocks."""
+    return [
+        finding.model_copy(update={"level": "warning"}) if finding.level == "error" else finding for finding in found
+    ]

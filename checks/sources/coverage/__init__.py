@@ -1,0 +1,50 @@
+"""Reads coverage reports made elsewhere. The format is told from the content, never from the name."""
+
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from checks.model.coverage import RawReport
+from checks.model.errors import CannotCheck
+from checks.sources.coverage import cobertura, coverage_data, coverage_json, lcov
+from checks.sources.text import STDIN
+
+MAX_REPORT_BYTES = 2 << 30
+_FORMATS = (coverage_data, cobertura, coverage_json, lcov)
+_ACCEPTED = "Give coverage.py's data file or JSON, Cobertura XML, or LCOV, written by a run that finished."
+
+
+def read_report(path: Path) -> RawReport:
+    if path != STDIN and (path.is_file() or path.is_dir() or not path.exists()):
+        return _read(path, str(path))
+    with tempfile.TemporaryDirectory(prefix="checks-") as folder:  # a pipe can be read only once
+        copy = Path(folder, "report")
+        with copy.open("wb") as file, sys.stdin.buffer if path == STDIN else path.open("rb") as pipe:
+            shutil.copyfileobj(pipe, file)
+        return _read(copy, "on standard input" if path == STDIN else str(path))
+
+
+def _read(path: Path, name: str) -> RawReport:
+    try:
+        if path.stat().st_size > MAX_REPORT_BYTES:
+            raise CannotCheck(f"The coverage report {name} is larger than 2 GiB.", "Split it; several are merged.")
+        with path.open("rb") as file:
+            head = file.read(4096)
+        encoding = json.detect_encoding(head)
+        opening = head.decode(encoding, errors="replace").lstrip()
+        for reader in _FORMATS:
+            if reader.OPENING.match(opening):
+                try:
+                    report: RawReport = reader.read(path, encoding)
+                except (ValueError, OverflowError) as error:
+                    raise CannotCheck(f"Cannot read {name} as {reader.NAME}: {error}.", _ACCEPTED) from None
+                if not report.files and not report.traces:
+                    raise CannotCheck(
+                        f"The coverage report {name} lists no files.", "Check that the tests ran under coverage."
+                    )
+                return report
+    except OSError as error:
+        raise CannotCheck(f"Cannot read the coverage report {name}: {error.strerror}.", _ACCEPTED) from None
+    raise CannotCheck(f"The coverage report {name} is {'in no known format' if opening else 'empty'}.", _ACCEPTED)

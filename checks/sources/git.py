@@ -1,0 +1,111 @@
+"""Runs git in one repository."""
+
+import os
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from checks.model.errors import CannotCheck
+from checks.model.paths import PathSet, parents
+
+# What Python's tools leave behind. It is no part of anyone's work, even where no .gitignore says so.
+_LITTER = (
+    "__pycache__/",
+    "*.py[co]",
+    "*.egg-info/",
+    ".*_cache/",
+    ".hypothesis/",
+    ".coverage",
+    ".coverage.*",
+    ".DS_Store",
+)
+_PINNED = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "GIT_LITERAL_PATHSPECS": "1", "LC_ALL": "C"}
+_UNSET = ("GIT_DIFF_OPTS", "GIT_GLOB_PATHSPECS", "GIT_NOGLOB_PATHSPECS", "GIT_ICASE_PATHSPECS")
+
+
+class NoRepository(CannotCheck):
+    pass
+
+
+def _git(
+    folder: Path, args: tuple[str, ...], stdin: bytes = b"", env: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[bytes]:
+    inherited = {name: value for name, value in os.environ.items() if name not in _UNSET}
+    try:
+        return subprocess.run(
+            ["git", *args], cwd=folder, input=stdin, capture_output=True, env={**inherited, **_PINNED, **(env or {})}
+        )
+    except FileNotFoundError:
+        raise NoRepository("git is not installed.", "Install git 2.31 or later and put it on PATH.") from None
+
+
+@dataclass(frozen=True)
+class Repository:
+    top: Path
+    shared: Path  # the git folder that all work trees share
+    index: Path
+    shallow: bool
+
+    @classmethod
+    def around(cls, folder: Path) -> "Repository":
+        questions = ("--show-toplevel", "--git-common-dir", "--git-path", "index", "--is-shallow-repository")
+        done = _git(folder, ("rev-parse", "--path-format=absolute", *questions))
+        said = done.stderr.decode(errors="replace").strip()
+        if "not a git repository" in said or "work tree" in said:
+            raise NoRepository(
+                f"{folder} is not inside a git repository's work tree.",
+                "Change to your project's folder, or start one with `git init`.",
+            )
+        if done.returncode:
+            raise CannotCheck(f"git cannot open the repository around {folder}.", said)
+        top, shared, index, shallow = os.fsdecode(done.stdout).splitlines()[-4:]
+        return cls(Path(top), Path(shared), Path(index), shallow == "true")
+
+    def run(self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> bytes:
+        done = _git(self.top, args, stdin, env)
+        if done.returncode:
+            raise CannotCheck(
+                f"git failed: {done.stderr.decode(errors='replace').strip()}",
+                "Check the repository with `git status` and `git fsck`.",
+            )
+        return done.stdout
+
+    def ask(self, *args: str) -> str | None:
+        """The answer to a question that git may have none for."""
+        done = _git(self.top, args)
+        return None if done.returncode else os.fsdecode(done.stdout).strip()
+
+    def commit(self, revision: str) -> str | None:
+        return self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+
+    def names(self, *args: str) -> list[str]:
+        return os.fsdecode(self.run(*args, "-z")).split("\0")[:-1]
+
+    def blobs(self, ids: list[str]) -> list[bytes]:
+        output = self.run("cat-file", "--batch", stdin="".join(f"{blob}\n" for blob in ids).encode()) if ids else b""
+        contents, at = [], 0
+        for _ in ids:
+            start = output.index(b"\n", at) + 1
+            size = int(output[at:start].split()[2])
+            contents.append(output[start : start + size])
+            at = start + size + 1
+        return contents
+
+    @cached_property
+    def untracked(self) -> list[str]:
+        """New files, less what git ignores, litter, virtual environments and nested repositories."""
+        found = self.names("ls-files", "--others", "--exclude-standard")
+        environments = {path.removesuffix("/pyvenv.cfg") for path in found if path.endswith("/pyvenv.cfg")}
+        litter = PathSet(_LITTER)
+        return [
+            path
+            for path in found
+            if not path.endswith("/") and environments.isdisjoint(parents(path)) and path not in litter
+        ]
+
+    def files(self) -> frozenset[str]:
+        """What the working tree holds."""
+        tracked = set(self.names("ls-files", "--cached")).difference(self.names("ls-files", "--deleted"))
+        return frozenset(tracked.union(self.untracked))

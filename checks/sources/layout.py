@@ -1,0 +1,147 @@
+"""Works out where a project keeps its code and its tests, from its files and its tools' settings."""
+
+import configparser
+import posixpath
+import shlex
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from itertools import pairwise, takewhile
+from pathlib import Path
+from typing import Any
+
+from checks.model.errors import CannotCheck
+from checks.model.paths import PathSet, join, parents, within
+from checks.model.policy import Policy
+from checks.model.project import DEFAULT_TEST_PATTERNS, Project, is_named_like
+from checks.sources.policy_file import FoundPolicy, read_toml
+from checks.sources.text import read_source
+
+_PROJECT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg", "pytest.ini", "tox.ini")
+_USUAL_SOURCE_FOLDERS = ("src", "lib", "python")
+_NOT_ENTERED = ["*.egg", ".*", "_darcs", "build", "CVS", "dist", "node_modules", "venv", "{arch}"]  # pytest's default
+
+
+def read_project(top: Path, start: Path, files: frozenset[str], found: FoundPolicy) -> Project:
+    root = _root(top, start, found)
+    settings = _pytest_settings(top / root)
+    patterns = tuple(settings.get("python_files") or DEFAULT_TEST_PATTERNS)
+    ordered = sorted(files)
+    targets, collected = {}, {}
+    for name, suite in found.policy.suites.items():
+        targets[name] = tuple(_expanded(suite.tests, root, ordered))
+        places = targets[name] or tuple(_expanded(settings.get("testpaths", []), root, ordered))
+        wanted = patterns + _doctest_patterns([*settings.get("addopts", []), *suite.args])
+        skipped = settings.get("norecursedirs", _NOT_ENTERED)
+        collected[name] = tuple(_collected(places, ordered, wanted, skipped))
+        if not collected[name] and not targets[name]:  # pytest too falls back on the whole project
+            collected[name] = tuple(_collected((root,), ordered, wanted, skipped))
+    roots = _source_roots(top, root, files, found.policy, settings.get("pythonpath", []))
+    return Project(top, root, files, roots, targets, collected, patterns, lambda path: read_source(top / path))
+
+
+def _root(top: Path, start: Path, found: FoundPolicy) -> str:
+    if found.file is None:
+        inner = takewhile(lambda folder: folder != top, (start, *start.parents))
+        marked = (folder for folder in (top, *inner) if any((folder / name).is_file() for name in _PROJECT_MARKERS))
+        return join("", next(marked, top).relative_to(top).as_posix())
+    root = join(found.file.parent.relative_to(top).as_posix(), found.policy.root)
+    if root.startswith(("..", "/")) or not (top / root).is_dir():
+        raise CannotCheck(
+            f"{found.file}: `root` is `{found.policy.root}`, which is not a folder of this repository.",
+            "Give the project's folder, relative to the policy file.",
+        )
+    return root
+
+
+def _ini(path: Path) -> configparser.ConfigParser:
+    parser = configparser.ConfigParser(interpolation=None, strict=False)
+    try:
+        parser.read_string(read_source(path), str(path))
+    except configparser.Error as error:
+        raise CannotCheck(f"Cannot read {path}: {error}", "Correct that line.") from None
+    return parser
+
+
+def _table(path: Path, *keys: str) -> Any:
+    value: Any = read_toml(path) if path.is_file() else {}
+    for key in keys:
+        value = value.get(key, {}) if isinstance(value, dict) else {}
+    return value
+
+
+def _pytest_settings(folder: Path) -> dict[str, list[str]]:
+    """The settings of the first file that pytest would accept, each as a list of words."""
+
+    def candidates() -> Iterator[Any]:
+        for name in ("pytest.toml", ".pytest.toml"):
+            yield _table(folder / name, "pytest")
+        for name in ("pytest.ini", ".pytest.ini"):
+            yield dict(_ini(folder / name)).get("pytest")
+        table = _table(folder / "pyproject.toml", "tool", "pytest")
+        yield table.get("ini_options", table)
+        yield dict(_ini(folder / "tox.ini")).get("pytest")
+        yield dict(_ini(folder / "setup.cfg")).get("tool:pytest")
+
+    table: Any = next(filter(None, candidates()), {})
+    try:
+        return {
+            key: shlex.split(table[key]) if isinstance(table[key], str) else list(map(str, table[key]))
+            for key in ("testpaths", "python_files", "norecursedirs", "pythonpath", "addopts")
+            if key in table
+        }
+    except (ValueError, TypeError) as error:
+        raise CannotCheck(f"Cannot read pytest's settings in {folder}: {error}.", "Check that `pytest` runs.") from None
+
+
+def _doctest_patterns(args: list[str]) -> tuple[str, ...]:
+    words = [part for arg in args for part in arg.split("=", 1)]
+    globs = tuple(value for option, value in pairwise(words) if option == "--doctest-glob")
+    return (*globs, "*.py") if "--doctest-modules" in words else globs
+
+
+def _expanded(entries: tuple[str, ...] | list[str], root: str, files: list[str]) -> Iterator[str]:
+    """Repository paths for a list of tests. No shell stands between us and pytest, so wildcards are expanded here."""
+    for entry in entries:
+        path, separator, node = entry.partition("::")
+        matches: list[str] = []
+        if not node and ("*" in path or "?" in path):
+            pattern = PathSet(["/" + path], root)
+            for file in files:
+                if file in pattern:
+                    widest = [file, *takewhile(pattern.__contains__, parents(file))][-1]
+                    if widest != file or is_named_like(file, DEFAULT_TEST_PATTERNS) or not path.endswith("*"):
+                        matches.append(widest)
+        yield from dict.fromkeys(matches) or [join(root, path) + separator + node]
+
+
+def _collected(places: tuple[str, ...], files: list[str], wanted: tuple[str, ...], skipped: list[str]) -> Iterator[str]:
+    named = {place.partition("::")[0] for place in places}
+    for file in files:
+        if file in named:
+            yield file
+        elif is_named_like(file, wanted):
+            for folder in parents(file):
+                if folder in named:
+                    yield file
+                    break
+                if any(fnmatchcase(posixpath.basename(folder), pattern) for pattern in skipped):
+                    break
+
+
+def _source_roots(top: Path, root: str, files: frozenset[str], policy: Policy, extra: list[str]) -> tuple[str, ...]:
+    if policy.sources:
+        return tuple(join(root, folder) for folder in policy.sources)
+    tool = top / root / "pyproject.toml"
+    setuptools = _table(tool, "tool", "setuptools")
+    packages = setuptools.get("packages")
+    declared = [
+        setuptools.get("package-dir", {}).get(""),
+        *(packages.get("find", {}).get("where", []) if isinstance(packages, dict) else []),
+        *(posixpath.dirname(path) for path in _table(tool, "tool", "hatch", "build", "targets", "wheel", "packages")),
+        *(package.get("from") for package in _table(tool, "tool", "poetry", "packages")),
+        _table(tool, "tool", "maturin", "python-source"),
+    ]
+    usual = [name for name in _USUAL_SOURCE_FOLDERS if join(root, f"{name}/__init__.py") not in files]
+    folders = [join(root, folder) for folder in (*declared, *extra, *usual) if folder]
+    holding = [folder for folder in folders if any(file.endswith(".py") and within(file, folder) for file in files)]
+    return tuple(dict.fromkeys([*holding, root]))

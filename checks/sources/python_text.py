@@ -1,0 +1,82 @@
+"""Finds statements and definitions in Python source by its brackets and indentation.
+
+No parser is used, because the project may be written for a newer Python than the one that runs `checks`.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+# Every alternative ends at the end of the text at the latest, so that an unclosed string costs one pass.
+_STRING_OR_COMMENT = re.compile(
+    r'''"""(?:[^"\\]++|\\.?|"(?!""))*+(?:"""|\Z)|"(?:[^"\\\n]++|\\\r?.?)*+"?'''
+    r"""|'''(?:[^'\\]++|\\.?|'(?!''))*+(?:'''|\Z)|'(?:[^'\\\n]++|\\\r?.?)*+'?"""
+    r"|#[^\n]*",
+    re.DOTALL,
+)
+_DEFINITION = re.compile(r"(?:async\s+)?(def|class)\s+(\w+)")
+
+
+class Statement(NamedTuple):
+    """A logical line. `lines` are those that hold its code: comments and blank lines within it are not among them."""
+
+    lines: list[int]
+    head: str  # its first line, with each string emptied
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str  # with its classes, as in `Pool.free`
+    kind: Literal["function", "class"]
+
+
+def _emptied(match: re.Match[str]) -> str:
+    """Nothing for a comment. For a string, a stand-in that continues over as many lines."""
+    text = match[0]
+    return "" if text[0] == "#" else '"' + '\\\n"' * text.count("\n")
+
+
+def statements(source: str) -> Iterator[Statement]:
+    lines: list[int] = []
+    depth, head = 0, ""
+    for number, line in enumerate(_STRING_OR_COMMENT.sub(_emptied, source).split("\n"), 1):
+        if line := line.rstrip():
+            if not lines:
+                head = line
+            lines.append(number)
+            depth += line.count("(") + line.count("[") + line.count("{")
+            depth -= line.count(")") + line.count("]") + line.count("}")
+            if depth <= 0 and line[-1] != "\\":
+                yield Statement(lines, head)
+                depth, lines = 0, []
+    if lines:
+        yield Statement(lines, head)
+
+
+def first_lines(source: str) -> dict[int, int]:
+    """For each line of code, the line on which its statement starts."""
+    return {line: lines[0] for lines, _ in statements(source) for line in lines}
+
+
+def owners(source: str) -> dict[int, Definition]:
+    """For each line of code, the function or class that it belongs to. A nested function is part of the outer one."""
+    owner: dict[int, Definition] = {}
+    enclosing: list[tuple[int, Definition]] = []
+    decorators: list[int] = []
+    for lines, head in statements(source):
+        code = head.lstrip()
+        indent = len(head) - len(code)
+        while enclosing and enclosing[-1][0] >= indent:
+            enclosing.pop()
+        if code[0] == "@":
+            decorators += lines
+            continue
+        outer = enclosing[-1][1] if enclosing else None
+        if (outer is None or outer.kind == "class") and (match := _DEFINITION.match(code)):
+            name = f"{outer.name}.{match[2]}" if outer else match[2]
+            enclosing.append((indent, Definition(name, "class" if match[1] == "class" else "function")))
+        if enclosing:
+            owner.update(dict.fromkeys(decorators + lines, enclosing[-1][1]))
+        decorators = []
+    return owner

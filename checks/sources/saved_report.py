@@ -1,0 +1,33 @@
+"""Reads a report that was saved as JSON."""
+
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from checks.model.errors import CannotCheck
+from checks.model.report import Report
+from checks.sources.cache import Cache
+from checks.sources.git import Repository
+from checks.sources.text import read_text
+
+LAST_REPORT = "report.json"
+MAX_REPORT_BYTES = 64 << 20
+
+
+def last_report(folder: Path) -> Path:
+    path = Cache.of(Repository.around(folder)).folder / LAST_REPORT
+    if not path.is_file():
+        raise CannotCheck("No run has been saved in this repository.", "Run `checks run` first, or name a JSON report.")
+    return path
+
+
+def read_saved_report(path: Path) -> Report:
+    try:
+        return Report.model_validate_json(read_text(path, "the report", MAX_REPORT_BYTES))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"]))
+        raise CannotCheck(
+            f"{path} is not a report that this version can read: {f'`{where}`: ' if where else ''}{problem['msg']}.",
+            "Give the output of `--format json`. If a later version wrote it, upgrade Paddock.",
+        ) from None

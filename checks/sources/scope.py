@@ -1,0 +1,57 @@
+"""What a change touches: lines, functions and classes, file by file."""
+
+from checks.model.change import Change, ChangedFile
+from checks.model.languages import PYTHON, language
+from checks.model.report import FileScope, Symbol
+from checks.sources.git import Repository
+from checks.sources.python_text import owners
+from checks.sources.text import read_source
+
+# Nobody reads further than this, and a report has to stay small enough to open and to upload.
+MAX_DIFF_LINES = 20_000
+MAX_FILE_DIFF_LINES = 3_000
+MAX_FILE_DIFF_CHARACTERS = 300_000
+MAX_FILES_WITH_SYMBOLS = 200
+
+
+def read_scope(repository: Repository, change: Change) -> list[FileScope]:
+    python = [file for file in change.files if language(file.path) == PYTHON and file.hunks][:MAX_FILES_WITH_SYMBOLS]
+    blobs = [file.old_blob for file in python if file.old_blob]
+    old = {blob: data.decode("utf-8-sig", "replace") for blob, data in zip(blobs, repository.blobs(blobs), strict=True)}
+    symbols = {
+        file.path: _symbols(
+            file,
+            old[file.old_blob] if file.old_blob else "",
+            read_source(repository.top / file.path) if file.status != "deleted" else "",
+        )
+        for file in python
+    }
+    room, scope = MAX_DIFF_LINES, {}
+    for file in sorted(change.files, key=lambda file: language(file.path) is None):  # code gets the room first
+        lines = [line for hunk in file.hunks for line in hunk.lines]
+        private = file.untracked and language(file.path) is None  # it may be a stray file of secrets
+        fits = len(lines) <= min(room, MAX_FILE_DIFF_LINES) and sum(map(len, lines)) <= MAX_FILE_DIFF_CHARACTERS
+        shown = fits and not private
+        room -= len(lines) * shown
+        scope[file.path] = FileScope(
+            path=file.path,
+            added=len(file.added),
+            removed=len(file.removed),
+            symbols=symbols.get(file.path, []),
+            hunks=list(file.hunks) if shown else None,
+        )
+    return [scope[file.path] for file in change.files]
+
+
+def _symbols(file: ChangedFile, old_source: str, new_source: str) -> list[Symbol]:
+    old, new = owners(old_source), owners(new_source)
+    before, after = {owner.name for owner in old.values()}, {owner.name for owner in new.values()}
+    touched = [new[line] for line in file.added if line in new] + [old[line] for line in file.removed if line in old]
+    whole = before ^ after  # a class that came or went stands for its methods
+    return [
+        Symbol(
+            name=name, kind=kind, status="modified" if name not in whole else "added" if name in after else "deleted"
+        )
+        for name, kind in {owner.name: owner.kind for owner in touched}.items()
+        if name.rpartition(".")[0] not in whole
+    ]

@@ -1,0 +1,43 @@
+"""Reads the text files that users write."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+from checks.model.errors import CannotCheck
+
+STDIN = Path("-")
+MAX_BYTES = 1 << 20
+
+
+def read_text(path: Path, what: str, limit: int = MAX_BYTES) -> str:
+    """The file, or standard input for `-`, with LF line ends. `what` names it in an error."""
+    try:
+        if path == STDIN:
+            data = sys.stdin.buffer.read(limit + 1)
+        else:
+            with path.open("rb") as file:
+                data = file.read(limit + 1)
+    except OSError as error:
+        raise CannotCheck(f"Cannot read {what} {path}: {error.strerror}.", "Check the path.") from None
+    if len(data) > limit:
+        raise CannotCheck(
+            f"Cannot read {what} {path}: it is larger than {limit:,} bytes.", "Check that it is the right file."
+        )
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise CannotCheck(
+            f"Cannot read {what} {path}: line {line} is neither UTF-8 nor UTF-16.", "Save it as UTF-8."
+        ) from None
+    return re.sub(r"\r+\n?", "\n", text).lstrip("\ufeff")
+
+
+def read_source(path: Path) -> str:
+    """Source code, for scanning only: an odd byte changes no line number, and a file that is gone has no lines."""
+    try:
+        return path.read_bytes().decode("utf-8-sig", errors="replace")
+    except (FileNotFoundError, IsADirectoryError):
+        return ""

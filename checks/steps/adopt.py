@@ -1,0 +1,86 @@
+"""`checks init`: writes what a repository lacks, from what it finds there. It never replaces a file."""
+
+import json
+import posixpath
+from collections.abc import Iterator
+from pathlib import Path
+
+from checks.model.change import PullRequest
+from checks.model.errors import CannotCheck
+from checks.model.paths import parents, relative
+from checks.model.project import Project
+from checks.rules.title import review_title
+from checks.sources.git import Repository
+from checks.sources.layout import read_project
+from checks.sources.markdown import find_template
+from checks.sources.policy_file import POLICY_FILE, parse_policy, preset_names
+from checks.steps.lint import pull_request_template
+from checks.steps.settings import Settings, read_settings
+
+_TEMPLATE_FILE = ".github/pull_request_template.md"
+_SUBJECTS_READ = 100
+
+
+def adopt(settings: Settings, preset: str | None) -> Iterator[str]:
+    """Says what it did, a line at a time."""
+    repository = settings.repository or Repository.around(settings.start)
+    if settings.found.file:
+        yield f"Kept {settings.found.file.relative_to(repository.top)}: it already holds a policy."
+    else:
+        project = read_project(repository.top, settings.start, repository.files(), settings.found)
+        yield _write(repository, POLICY_FILE, _policy(settings, repository, project, preset))
+        settings = read_settings(settings.start, settings.say.lang)
+    if find_template(repository.top) is not None:
+        yield "Kept the pull-request template."
+    elif settings.policy.description.sections:
+        yield _write(repository, _TEMPLATE_FILE, pull_request_template(settings))
+
+
+def _write(repository: Repository, name: str, text: str) -> str:
+    path = Path(repository.top, name)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8", newline="\n") as file:
+            file.write(text)
+    except OSError as error:
+        raise CannotCheck(f"Cannot write {path}: {error.strerror}.", "Check the folder and its permissions.") from None
+    return f"Wrote {name}."
+
+
+def _policy(settings: Settings, repository: Repository, project: Project, preset: str | None) -> str:
+    subjects = (
+        repository.ask("log", "--no-merges", "--no-show-signature", f"-{_SUBJECTS_READ}", "--format=%s") or ""
+    ).splitlines()
+    following = {name: _following(subjects, name) for name in ([preset] if preset else preset_names())}
+    best = max(following, key=following.__getitem__)
+    chosen = preset or (best if 2 * following[best] > len(subjects) else None)
+    return settings.templates.render(
+        "policy.toml.j2",
+        None,
+        {"toml": lambda value: json.dumps(value, ensure_ascii=False)},
+        preset=chosen,
+        following=following[best],
+        subjects=len(subjects),
+        root=project.root,
+        sources=[relative(root, project.root) for root in project.source_roots],
+        suites=_suites(project),
+        needs_sections=find_template(repository.top) is None
+        and not parse_policy({"preset": chosen}).description.sections,
+    )
+
+
+def _following(subjects: list[str], preset: str) -> int:
+    policy = parse_policy({"preset": preset}).title
+    return sum(bool(review_title(PullRequest(subject), policy).tagged) for subject in subjects)
+
+
+def _suites(project: Project) -> dict[str, list[str]]:
+    """A suite for each folder, where all tests lie in sibling folders. Otherwise one suite of pytest's own choice."""
+    files = [path for files in project.suite_files.values() for path in files]
+    shared = posixpath.commonpath([posixpath.dirname(path) for path in files]) if files else ""
+    folders = {
+        next((folder for folder in parents(path) if folder and posixpath.dirname(folder) == shared), "")
+        for path in files
+    }
+    names = {posixpath.basename(folder): [relative(folder, project.root)] for folder in sorted(folders)}
+    return names if len(names) > 1 and all(name.replace("-", "_").isidentifier() for name in names) else {"tests": []}

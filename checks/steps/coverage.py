@@ -1,0 +1,110 @@
+"""The `coverage` step: patch and project figures, and the comparison with the base."""
+
+import re
+from collections.abc import Mapping
+from typing import Literal
+
+from pydantic import ValidationError
+
+from checks.model.change import ChangedFile
+from checks.model.coverage import FileCoverage, merge
+from checks.model.finding import Observation
+from checks.model.languages import HEADER_SUFFIXES, PYTHON, language
+from checks.model.report import Coverage, FilePatch, FlagCoverage, Part, Totals, Unmeasured
+from checks.rules.patch import file_patch, review_coverage, summed, totals
+from checks.sources.python_text import first_lines
+from checks.steps.draft import Draft
+from checks.steps.measure import Measured, source_files
+from checks.steps.work import Work
+
+Origin = Literal["run", "reports"]  # figures of one origin are never compared with those of the other
+_NOT_CODE = re.compile(r"\s*(?://|/\*|\*(?:\s|/|$)|#|[\s{}()\[\];,]*$)")
+
+
+class Stored(Part):
+    """A commit's project figures, as the cache keeps them."""
+
+    project: Totals
+    flags: dict[str, Totals]
+
+
+def measure(
+    draft: Draft, work: Work, measured: Measured, origin: Origin, whole: bool = True, finished: bool = True
+) -> None:
+    """`whole`: every test ran. `finished`: every test that the change puts at risk ran to its end."""
+    merged = merge(each.items() for each in measured.flags.values())
+    present = {file.path: file for file in work.change.files if file.status != "deleted" and file.added}
+    counted = set(source_files(work, present)) - measured.omitted
+    patches: list[FilePatch] = []
+    by_flag: dict[str, list[FilePatch]] = {flag: [] for flag in measured.flags if flag}
+    unmeasured = []
+    for path in sorted(counted):
+        name, source = language(path) or "", work.project.source(path)
+        statements = first_lines(source) if name == PYTHON else None
+        if not (changed := _changed_code(present[path], statements)):
+            continue
+        if path in merged and _is_stale(merged[path], source, statements) and origin == "reports":
+            draft.observations.append(Observation("coverage-stale", path=path))
+        # A header that no report has may hold only declarations. Any other absent file never ran.
+        if path not in merged and (name not in measured.languages or path.endswith(HEADER_SUFFIXES)):
+            unmeasured.append(Unmeasured(path=path, language=name, lines=len(changed)))
+            continue
+        file = merged.get(path) or measured.absent.get(path) or FileCoverage.of((), changed.values())
+        patches += filter(None, [file_patch(path, changed, file)])
+        for flag, flagged in by_flag.items():
+            if path in measured.flags[flag]:
+                flagged += filter(None, [file_patch(path, changed, measured.flags[flag][path])])
+
+    head = Stored(
+        project=totals(merged.values()), flags={flag: totals(measured.flags[flag].values()) for flag in by_flag}
+    )
+    if whole and not work.change.dirty and measured.flags:
+        work.cache.write(f"coverage/{work.change.head}-{origin}.json", head.model_dump_json())
+    base = _stored(work, origin)
+    comparable = base if base and whole and base.flags.keys() == head.flags.keys() else None
+    draft.coverage = Coverage(
+        patch=summed(patches),
+        files=patches,
+        threshold=work.settings.policy.coverage.threshold,
+        project=head.project if measured.flags else None,
+        base=comparable.project if comparable else None,
+        comparison="comparable"
+        if comparable
+        else "partial-run"
+        if not whole
+        else "other-suites"
+        if base
+        else "no-base",
+        flags=[
+            FlagCoverage(
+                name=flag,
+                patch=summed(flagged),
+                project=head.flags[flag],
+                base=comparable.flags[flag] if comparable else None,
+            )
+            for flag, flagged in by_flag.items()
+        ],
+        not_measured=unmeasured,
+    )
+    draft.steps.append("coverage")
+    draft.observations += review_coverage(draft.coverage, finished)
+
+
+def _changed_code(file: ChangedFile, statements: Mapping[int, int] | None) -> dict[int, int]:
+    """Each changed line of code, with the first line of its statement. Outside Python, a line is a statement."""
+    if statements is None:
+        return {line: line for line, text in file.added.items() if not _NOT_CODE.match(text)}
+    return {line: statements[line] for line in file.added if line in statements}
+
+
+def _is_stale(file: FileCoverage, source: str, statements: Mapping[int, int] | None) -> bool:
+    """Whether the report counts a line where this tree has no code, and so was made from another tree."""
+    lines = {line for line in (*file.ran, *file.missed) if line > 1}  # some tools mark an empty file's first line
+    return max(lines, default=0) > source.count("\n") + 1 if statements is None else not lines <= statements.keys()
+
+
+def _stored(work: Work, origin: Origin) -> Stored | None:
+    try:
+        return Stored.model_validate(work.cache.read(f"coverage/{work.change.merge_base}-{origin}.json"))
+    except ValidationError:
+        return None

@@ -1,0 +1,125 @@
+"""Gathers measurements, by flag and by repository path, from our own run or from reports made elsewhere."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from checks.model.coverage import FileCoverage, Measurement, Trace, merge
+from checks.model.errors import CannotCheck
+from checks.model.finding import Observation
+from checks.model.languages import PYTHON, language
+from checks.model.paths import PathSet, within
+from checks.sources.coverage import read_report
+from checks.sources.coverage.coverage_json import from_entry
+from checks.sources.coverage.names import FileMatcher
+from checks.steps.tests import Traced
+from checks.steps.work import Work
+from checks.testing.interpreter import Interpreter
+from checks.testing.tracing import Tracer, probe
+
+_MEMO = "statements.json"
+_MEMO_SPARE = 2000  # entries kept beyond those of the current run
+
+
+@dataclass(frozen=True)
+class Measured:
+    flags: Mapping[str, Measurement]  # "" for reports with no flag
+    languages: frozenset[str]  # those that some report covers
+    omitted: frozenset[str] = frozenset()  # by the project's own coverage settings
+    absent: Measurement = field(default_factory=dict)  # changed Python files that no report has, with nothing run
+
+
+def source_files(work: Work, paths: Iterable[str]) -> list[str]:
+    """The project's own code among `paths`: no tests, no docs, and nothing that the policy excludes."""
+    policy, project = work.settings.policy, work.project
+    excluded = PathSet((*policy.docs, *policy.coverage.exclude), project.root)
+    homes = (project.root, *project.source_roots)
+    return sorted(
+        path
+        for path in paths
+        if language(path) and any(within(path, home) for home in homes)
+        if not project.is_test(path) and path not in excluded
+    )
+
+
+def python_sources(work: Work) -> list[str]:
+    return source_files(work, (path for path in work.project.files if language(path) == PYTHON))
+
+
+def from_run(work: Work, traced: Traced | None, sources: Sequence[str]) -> Measured:
+    """Where no suite ran, nothing is measured."""
+    if traced is None:
+        return Measured({}, frozenset())
+    tracer, top = traced.tracer, work.project.top
+    flags = {
+        flag: _analysed(work, tracer, {path: traces.get(str(top / path), Trace()) for path in tracer.measured})
+        for flag, traces in traced.flags.items()
+    }
+    return Measured(flags, frozenset([PYTHON]), frozenset(sources).difference(tracer.measured))
+
+
+def from_reports(
+    work: Work, reports: Sequence[tuple[str, Path]], python: str | None
+) -> tuple[Measured, list[Observation]]:
+    """`reports` pairs each file with its flag."""
+    matcher, changed = FileMatcher(work.project), set(work.change.paths)
+    files: dict[str, list[tuple[str, FileCoverage]]] = {flag: [] for flag, _ in reports}
+    traces: dict[str, dict[str, Trace]] = {flag: {} for flag, _ in reports}
+    observations = []
+    for flag, path in reports:
+        report, matched = read_report(path), False
+        for name, content in (*report.files, *report.traces):
+            found = matcher.candidates(name, report.roots)
+            matched = matched or bool(found)
+            if len(found) > 1 and (affected := [path for path in found if path in changed]):
+                facts = {"name": name, "candidates": work.settings.say.some(found)}
+                observations.append(Observation("coverage-ambiguous", facts, path=affected[0]))
+            elif len(found) == 1 and isinstance(content, FileCoverage):
+                files[flag].append((found[0], content))
+            elif len(found) == 1 and isinstance(content, Trace):
+                known = traces[flag].get(found[0])
+                traces[flag][found[0]] = known.merged(content) if known else content
+        if not matched:
+            observations.append(Observation("coverage-stale", {"report": path, "name": name}, "foreign"))
+    named = {path for each in files.values() for path, _ in each}
+    traced = {path for each in traces.values() for path in each}
+    languages = frozenset(filter(None, map(language, named | traced)))
+    if not languages:  # nothing was matched, and that must not look like nothing to measure
+        languages = frozenset(filter(None, map(language, changed)))
+    absent = [
+        path
+        for path in source_files(work, changed & work.project.files - named - traced)
+        if language(path) == PYTHON and PYTHON in languages
+    ]
+    omitted: frozenset[str] = frozenset()
+    unrun: Measurement = {}
+    if asked := sorted({*absent, *(path for path in traced if language(path) == PYTHON)}):
+        tracer = _any_tracer(work, python, asked)
+        omitted = frozenset(asked).difference(tracer.measured)
+        unrun = _analysed(work, tracer, {path: Trace() for path in absent if path not in omitted})
+        for flag, each in traces.items():
+            files[flag] += _analysed(
+                work, tracer, {path: each[path] for path in tracer.measured if path in each}
+            ).items()
+    is_test = work.project.is_test
+    flags = {flag: merge([[(path, file) for path, file in each if not is_test(path)]]) for flag, each in files.items()}
+    return Measured(flags, languages, omitted - named, unrun), observations
+
+
+def _any_tracer(work: Work, python: str | None, paths: Sequence[str]) -> Tracer:
+    """The project's coverage.py knows its syntax and its plugins best, but reading reports does not require one."""
+    for interpreter in (Interpreter.chosen(work.project, python), Interpreter(Path(sys.executable), work.project)):
+        if tracer := probe(interpreter, paths)[1]:
+            return tracer
+    raise CannotCheck("coverage.py is missing from the environment of `checks`.", "Install Paddock again.")
+
+
+def _analysed(work: Work, tracer: Tracer, traces: Mapping[str, Trace]) -> Measurement:
+    if not traces:
+        return {}
+    memo = work.cache.read(_MEMO)
+    entries = tracer.analysed(traces, memo)
+    work.cache.write(_MEMO, json.dumps(dict(list(memo.items())[-len(traces) - _MEMO_SPARE :])))
+    return {path: from_entry(entry) for path, entry in entries.items()}

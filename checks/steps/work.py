@@ -1,0 +1,52 @@
+"""The change in hand, with the project that it is made to."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from checks.model.change import Change
+from checks.model.project import Project
+from checks.model.report import File, FileScope
+from checks.rules.tags import impact
+from checks.sources.cache import Cache
+from checks.sources.git import Repository
+from checks.sources.history import branch_of, find_base, read_change
+from checks.sources.layout import read_project
+from checks.sources.scope import read_scope
+from checks.steps.settings import Settings
+
+
+@dataclass(frozen=True)
+class Work:
+    settings: Settings
+    repository: Repository
+    change: Change
+    project: Project
+    target: str | None
+
+    @property
+    def cache(self) -> Cache:
+        return Cache.of(self.repository)
+
+    @cached_property
+    def files(self) -> list[File]:
+        return [File(path=file.path, status=file.status, old_path=file.old_path) for file in self.change.files]
+
+    @cached_property
+    def scope(self) -> list[FileScope]:
+        return read_scope(self.repository, self.change)
+
+    @cached_property
+    def impact(self) -> list[str]:
+        return impact(self.change.paths, self.settings.policy.impact, self.project.root)
+
+
+def read_work(settings: Settings, base: str | None, target: str | None, own_files: Iterable[Path] = ()) -> Work:
+    """`own_files` are the command's inputs and output, which are no part of the change even if they lie in the tree."""
+    repository = settings.repository or Repository.around(settings.start)
+    base = base or find_base(repository, target or settings.policy.base)
+    inside = (path.resolve() for path in own_files if path.resolve().is_relative_to(repository.top))
+    change = read_change(repository, base, {path.relative_to(repository.top).as_posix() for path in inside})
+    project = read_project(repository.top, settings.start, repository.files(), settings.found)
+    return Work(settings, repository, change, project, target or branch_of(repository, base))

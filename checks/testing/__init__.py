@@ -1,0 +1,1 @@
+"""Selects tests and runs them on the project's own interpreter."""

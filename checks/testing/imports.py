@@ -1,0 +1,124 @@
+"""Which Python files import which.
+
+Imports are found by pattern, not by parsing: it is many times faster, works on any version's syntax, and errs
+only towards more edges, which costs a needless test and never a missed one.
+"""
+
+import posixpath
+import re
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Mapping
+
+from checks.model.paths import join, parents, within
+from checks.model.project import Project
+
+_FROM = re.compile(r"from[ \t]*([\w.]+)[ \t]+import\b[ \t]*(\((?:[^)#]|#.*){0,20000}+\)|.*)")
+_IMPORT = re.compile(r"(?:^|[:;])[ \t]*import[ \t]+([\w., \t]+)", re.MULTILINE)
+_COMMENT = re.compile("#.*")
+# Modules that are named in a string: `monkeypatch.setattr("a.b.c", ...)`, `"pkg.cli:main"`, `"-m", "pkg"`.
+_DOTTED_STRING = re.compile(r"""["']([A-Za-z_]\w*(?:\.\w+)+)["':]""")
+_LOADED = re.compile(r"""(?:import_module|__import__|importorskip|run_module)\(\s*(?:f?["']([\w.]*)(["']\s*[,)])?)?""")
+_RUN = re.compile(r"""-m["']?,?\s+["']?([A-Za-z_][\w.]*)""")
+_PLUGINS = re.compile(r"pytest_plugins\s*=\s*([\[(][^\])]{0,5000}|.*)")
+_SCANS = re.compile(r"iter_modules|walk_packages")
+_STARTS_PROGRAMS = re.compile(
+    r"\b(subprocess|pexpect|runpy|pytester|spec_from_file_location|os\.system|sys\.executable)\b"
+)
+
+
+class ImportGraph:
+    """`gone` are files that the change deleted or renamed: what still imports them is at risk too."""
+
+    def __init__(self, project: Project, gone: Iterable[str] = ()) -> None:
+        self._project = project
+        python = sorted(path for path in {*project.files, *gone} if path.endswith(".py"))
+        self._packages = {posixpath.dirname(path) for path in python if posixpath.basename(path) == "__init__.py"}
+        self._named: dict[str, list[str]] = defaultdict(list)
+        self._inside: dict[str, list[str]] = defaultdict(list)
+        self._conftests = {
+            posixpath.dirname(path): path for path in python if posixpath.basename(path) == "conftest.py"
+        }
+        for path in python:
+            for name in self._names(path):
+                self._named[name].append(path)
+                self._inside[name.rpartition(".")[0]].append(name)
+        self.imports: dict[str, set[str]] = {}
+        self.launchers: set[str] = set()  # test code that starts programs, which may run any file
+        # Only what the tests can reach is ever read.
+        tests = {path for files in project.suite_files.values() for path in files if path.endswith(".py")}
+        queue = deque(tests)
+        while queue:
+            if (path := queue.popleft()) not in self.imports:
+                source = project.source(path)
+                self.imports[path] = set(self._imported(path, source))
+                if path in tests:
+                    self.imports[path].update(filter(None, map(self._conftests.get, parents(path))))
+                if project.is_test(path) and _STARTS_PROGRAMS.search(source):
+                    self.launchers.add(path)
+                queue.extend(self.imports[path])
+
+    def importers(self, paths: Iterable[str]) -> Mapping[str, tuple[str, ...]]:
+        """Every file that reaches one of `paths`, with the first and last step of its shortest way there."""
+        users = defaultdict(list)
+        for user, imported in sorted(self.imports.items()):
+            for path in imported:
+                users[path].append(user)
+        ways: dict[str, tuple[str, ...]] = dict.fromkeys(paths, ())
+        queue = deque(ways)
+        while queue:
+            path = queue.popleft()
+            for user in users[path]:
+                if user not in ways:
+                    ways[user] = (path, *ways[path][-1:])
+                    queue.append(user)
+        return ways
+
+    def _names(self, path: str) -> set[str]:
+        """Each name under which the file can be imported. pytest adds the folder above its outermost package."""
+        own = next((folder for folder in parents(path) if folder not in self._packages), "")
+        roots = {"", own, self._project.root, *self._project.source_roots}
+        return {_dotted(path[len(root) :].lstrip("/")) for root in roots if within(path, root)}
+
+    def _imported(self, path: str, source: str) -> Iterator[str]:
+        names = {_dotted(path)}  # a module runs its packages' `__init__`
+        folder = posixpath.dirname(path)
+        source = source.replace("\\\r\n", " ").replace("\\\n", " ")
+
+        def absolute(module: str) -> str:
+            rest = module.lstrip(".")
+            if rest == module:
+                return module
+            return _dotted(join(folder, "../" * (len(module) - len(rest) - 1) + rest))
+
+        for module, members in _FROM.findall(source):
+            module = absolute(module)
+            names.add(module)
+            names.update(f"{module}.{member}".lstrip(".") for member in re.findall(r"\w+", _COMMENT.sub("", members)))
+            if members.startswith("*"):
+                names.update(self._inside.get(module, ()))
+        for listed in _IMPORT.findall(source):
+            names.update(part.split()[0] for part in listed.split(",") if part.strip())
+        names.update(_DOTTED_STRING.findall(source))
+        names.update(f"{module}.__main__" for module in _RUN.findall(source))
+        names.update(name for listed in _PLUGINS.findall(source) for name in re.findall(r"[\w.]+", listed))
+        for module, complete in _LOADED.findall(source):
+            if complete:
+                names.add(absolute(module))
+            else:  # the name is made at run time, so it may be any module of the package that it starts with
+                names.update(self._below(absolute(module[: module.rfind(".") + 1] or ".").rstrip(".")))
+        if _SCANS.search(source):
+            names.update(self._below(_dotted(folder)))
+        for name in names:
+            while name:
+                yield from self._named.get(name, ())
+                name = name.rpartition(".")[0]
+
+    def _below(self, package: str) -> Iterator[str]:
+        for name in self._inside.get(package, ()):
+            if name != package:
+                yield name
+                yield from self._below(name)
+
+
+def _dotted(path: str) -> str:
+    return ("/" + path).removesuffix(".py").removesuffix("/__init__")[1:].replace("/", ".")

@@ -1,0 +1,111 @@
+"""The project's own Python: which one it is, and the environment that its tests get."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from checks.model.errors import CannotCheck
+from checks.model.project import Project
+
+STANDALONE = Path(__file__).parent / "standalone"
+_INSPECT_SECONDS = 900
+
+# Left in place, these would aim the tests' own git commands at the user's repository (a git hook sets them), or
+# make the tests believe that they are part of an outer run.
+_NOT_INHERITED = (
+    *("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"),
+    *(
+        "COVERAGE_PROCESS_",
+        "COVERAGE_FILE",
+        "COV_CORE_",
+        "PYTEST_CURRENT_TEST",
+        "PYTEST_XDIST_WORKER",
+        "PYTEST_XDIST_TESTRUNUID",
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    path: Path
+    project: Project
+
+    @classmethod
+    def chosen(cls, project: Project, given: str | None) -> "Interpreter":
+        if given is None:
+            return cls(
+                next(filter(Path.is_file, map(_python_in, _environments(project))), Path(sys.executable)), project
+            )
+        found = shutil.which(_python_in(Path(given)) if Path(given).is_dir() else os.path.expanduser(given))  # noqa: PTH111
+        if found is None:
+            raise CannotCheck(
+                f"--python {given} is not a program.", "Give the path of a Python, or of a virtual environment."
+            )
+        return cls(Path(found).absolute(), project)  # not resolved: a virtual environment's Python is a link
+
+    def environment(self, extra: Mapping[str, str] | None = None) -> dict[str, str]:
+        env = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
+        env["PATH"] = os.pathsep.join([str(self.path.parent), env.get("PATH", os.defpath)])
+        env["PYTHONDONTWRITEBYTECODE"] = "1"  # the working tree stays as it is
+        env |= extra or {}
+        roots = [str(self.project.top / root) for root in self.project.source_roots]
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [*roots, env.get("PYTHONPATH")]))
+        return env
+
+    def inspect(self, question: str, **facts: object) -> Any:
+        """Asks standalone/inspect_project.py, which alone sees the project's Python and its coverage.py."""
+        command = [str(self.path), str(STANDALONE / "inspect_project.py"), question]
+        try:
+            done = subprocess.run(
+                command,
+                input=json.dumps(facts).encode(),
+                capture_output=True,
+                cwd=self.project.folder,
+                env=self.environment(),
+                timeout=_INSPECT_SECONDS,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise CannotCheck(f"Cannot run {self.path}: {error}.", "Name a working Python with --python.") from None
+        # Start-up files and plugins may print too.
+        _, mark, answer = done.stdout.rpartition(b"\n@@answer ")
+        if not mark:
+            said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or "it gave no answer"
+            raise CannotCheck(
+                f"{self.path} could not read this project's coverage settings: {said}",
+                "It must be Python 3.8 or later, and `python -m coverage debug config` must work on it.",
+            )
+        return json.JSONDecoder().raw_decode(answer.decode())[0]
+
+    def lacks(self, package: str, otherwise: str = "") -> CannotCheck:
+        return CannotCheck(
+            f"The project's Python, {self.path}, has no {package}.",
+            f"Run `{shlex.join([str(self.path), '-m', 'pip', 'install', 'pytest', 'coverage>=7'])}`, "
+            f"or name another with --python{otherwise}.",
+        )
+
+
+def _python_in(environment: Path) -> Path:
+    if sys.platform == "win32":
+        scripts = environment / "Scripts" / "python.exe"
+        return scripts if scripts.exists() else environment / "python.exe"
+    return environment / "bin" / "python"
+
+
+def _environments(project: Project) -> Iterator[Path]:
+    active = [os.environ.get("VIRTUAL_ENV")]
+    if "PRE_COMMIT" in os.environ:  # it activates our environment over the user's, which is then only on PATH
+        active += [
+            str(Path(folder).parent) for folder in os.get_exec_path() if Path(folder, "..", "pyvenv.cfg").is_file()
+        ]
+    if os.environ.get("CONDA_DEFAULT_ENV") != "base":
+        active.append(os.environ.get("CONDA_PREFIX"))
+    yield from (Path(folder) for folder in active if folder and Path(folder).resolve() != Path(sys.prefix).resolve())
+    yield project.folder / ".venv"
+    yield project.top / ".venv"

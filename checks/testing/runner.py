@@ -1,0 +1,107 @@
+"""Runs one suite under pytest, in a subprocess on the project's interpreter."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from checks.model.paths import relative
+from checks.model.policy import Suite
+from checks.model.suite_run import SuiteRun
+from checks.testing.events import Tally
+from checks.testing.interpreter import STANDALONE, Interpreter
+from checks.testing.process import contained, signal_group
+from checks.testing.tracing import Tracer
+
+_LOG_FILE = "output"
+_PLUGIN = "paddock_checks_plugin"
+_POLL_SECONDS = 0.1
+_LOG_TAIL_BYTES = 1 << 20
+_MOST_IDS = 10  # a command to rerun more tests than this names their functions, or their files
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """One suite as it is about to run. `env` is the suite's own, with the device that it gets."""
+
+    interpreter: Interpreter
+    name: str
+    suite: Suite
+    env: Mapping[str, str]
+    only: Sequence[str] | None = None  # some of its files
+
+    def run(self, folder: Path, tracer: Tracer | None, progress: Callable[[Tally], None]) -> SuiteRun:
+        """Everything that the run writes goes into the empty `folder`: its log, and the tracer's data."""
+        project = self.interpreter.project
+        targets = project.suite_targets[self.name]
+        left_out = set() if self.only is None else set(project.suite_files[self.name]).difference(self.only)
+        (folder / "left-out.json").write_text(json.dumps([str(project.top / path) for path in left_out]))
+        for name in ("events", "stacks"):
+            (folder / name).touch()
+        injected = folder / "path"
+        injected.mkdir()
+        shutil.copy(STANDALONE / f"{_PLUGIN}.py", injected)
+        env = self.interpreter.environment(self.env)
+        env["PYTHONPATH"] += f"{os.pathsep}{injected}"
+        if tracer:
+            env |= tracer.environment(folder)
+            if not tracer.starts_itself:
+                (first := folder / "startup").mkdir()
+                shutil.copy(STANDALONE / "sitecustomize.py", first)
+                env["PYTHONPATH"] = f"{first}{os.pathsep}{env['PYTHONPATH']}"
+        command = [
+            *(str(self.interpreter.path), "-m", "pytest", "-p", _PLUGIN, f"--paddock-checks={folder}"),
+            *("--continue-on-collection-errors", "--color=no", "-o", f"cache_dir={folder / 'cache'}", *self.suite.args),
+            *(self._local(target) for target in targets if target.partition("::")[0] not in left_out),
+        ]
+
+        tally, started, code = Tally(folder / "events", project), time.monotonic(), None
+        with contained(command, project.folder, env, folder / _LOG_FILE) as process:
+            while code is None and time.monotonic() - started < self.suite.timeout:
+                with suppress(subprocess.TimeoutExpired):
+                    code = process.wait(_POLL_SECONDS)
+                tally.catch_up()
+                progress(tally)
+            seconds = time.monotonic() - started
+            if code is None:
+                signal_group(process, "SIGUSR2")  # the plugin answers with every thread's stack
+                time.sleep(2 * _POLL_SECONDS)
+        return tally.outcome(code, seconds, _tail(folder / _LOG_FILE), _tail(folder / "stacks"))
+
+    def rerun_command(self, tests: Sequence[str]) -> str:
+        """For a POSIX shell at the top of the repository."""
+        project = self.interpreter.project
+        for separator in ("[", "::"):
+            if len(tests) > _MOST_IDS:
+                tests = list(dict.fromkeys(test.partition(separator)[0] for test in tests))
+        if any(test.endswith("conftest.py") for test in tests):
+            tests = project.suite_targets[self.name]
+        roots = [relative(root, project.root) for root in project.source_roots if root != project.root]
+        env = dict(self.env)
+        if roots:
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, [*roots, env.get("PYTHONPATH")]))
+        python = self.interpreter.path
+        program = (
+            python.relative_to(project.folder) if python.parent.is_relative_to(project.folder / ".venv") else python
+        )
+        words = [f"{name}={shlex.quote(value)}" for name, value in env.items()]
+        words.append(shlex.join([str(program), "-m", "pytest", *self.suite.args, *map(self._local, tests)]))
+        command = " ".join(words)
+        return f"(cd {shlex.quote(project.root)} && {command})" if project.root else command
+
+    def _local(self, test: str) -> str:
+        path, separator, name = test.partition("::")
+        path = relative(path, self.interpreter.project.root)
+        return ("./" if path.startswith(("-", "@")) else "") + path + separator + name
+
+
+def _tail(path: Path) -> str:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _LOG_TAIL_BYTES))
+        return file.read().decode(errors="replace")

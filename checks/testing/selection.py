@@ -1,0 +1,138 @@
+"""Decides which suites a change puts at risk, and says why. Whatever is in doubt runs."""
+
+import posixpath
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from checks.model.change import Change
+from checks.model.paths import PathSet, parents, within
+from checks.model.policy import Policy
+from checks.model.project import Project, is_named_like
+from checks.model.words import Words
+from checks.testing.imports import ImportGraph
+
+# These decide what is installed or how pytest behaves, for everything in and below their folder.
+_SETTINGS = (
+    *("pyproject.toml", "setup.py", "setup.cfg", "tox.ini", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml"),
+    *("checks.toml", ".coveragerc", ".python-version", "environment.y*ml", "Pipfile", "*.lock", "pylock*.toml"),
+    *("*requirements*.txt", "*requirements*.in", "constraints*.txt", "requirements/*"),
+)
+
+
+@dataclass(frozen=True)
+class Choice:
+    name: str
+    reason: str
+    files: tuple[str, ...] | None = None  # None for the whole suite
+
+
+@dataclass(frozen=True)
+class Plan:
+    chosen: list[Choice]
+    left_out: list[Choice]
+    unassigned: Sequence[str] = ()  # changed test files that no suite runs
+
+
+def plan_by_name(names: Sequence[str], policy: Policy, reason: str, say: Words) -> Plan:
+    return Plan(
+        [Choice(name, reason) for name in policy.suites if name in names],
+        [Choice(name, say("reason.not-asked")) for name in policy.suites if name not in names],
+    )
+
+
+def plan_for(change: Change, project: Project, policy: Policy, say: Words) -> Plan:
+    graph = ImportGraph(project, gone=[path for path in change.paths if path not in project.files])
+    accounted = {path for path in change.paths if path in graph.imports}
+    whole: dict[str, str] = {}
+    for name, suite in policy.suites.items():
+        for reason, paths in _triggers(change, project, name, PathSet(suite.paths, project.root)).items():
+            accounted.update(paths)
+            if paths:
+                whole.setdefault(name, say(f"reason.{reason}", paths=say.some(paths)))
+
+    docs = PathSet(policy.docs, project.root)
+    prose = {path for path in change.paths if path not in accounted and path in docs and not _packaged(path, project)}
+    removed_tests = {p for p in change.paths if p not in project.files and is_named_like(p, project.test_patterns)}
+    accounted |= removed_tests | {path for files in project.suite_files.values() for path in files}
+    homes = (project.root, *project.source_roots)
+    ours = [
+        path
+        for path in change.paths
+        if path not in prose and (path in accounted or any(within(path, h) for h in homes))
+    ]
+    unknown = [path for path in ours if path not in accounted]
+
+    reaching = graph.importers(ours)
+    source_changed = any(not project.is_test(path) for path in ours)
+    launching = graph.importers(graph.launchers) if source_changed else {}
+    plan = Plan([], [], [path for path in unknown if path in project.test_modules])
+    for name, suite in policy.suites.items():
+        files = project.suite_files[name]
+        importing = sorted((path for path in files if path in reaching), key=lambda path: len(reaching[path]))
+        # A suite that declares its paths has said what its programs depend on.
+        blind = [path for path in files if path in launching and path not in reaching and not suite.paths]
+        if name in whole or unknown:
+            plan.chosen.append(Choice(name, whole.get(name) or say("reason.unknown", paths=say.some(unknown))))
+        elif importing or blind:
+            reasons = [_import_reason(importing[0], reaching[importing[0]], say)] if importing else []
+            reasons += [say("reason.launches", paths=say.some(blind, 1))] if blind else []
+            selected = tuple(sorted(importing + blind))
+            plan.chosen.append(
+                Choice(name, say("list.clauses").join(reasons), selected if len(selected) < len(files) else None)
+            )
+        else:
+            why = (
+                "unaffected"
+                if ours
+                else "no-change"
+                if not change.paths
+                else "docs"
+                if prose >= set(change.paths)
+                else "outside"
+            )
+            plan.left_out.append(Choice(name, say(f"reason.{why}")))
+    return plan
+
+
+def _triggers(change: Change, project: Project, name: str, declared: PathSet) -> dict[str, list[str]]:
+    """The changed paths that make a suite run whole, by the key of their reason."""
+    files = set(project.suite_files[name])
+    folders = {folder for path in files for folder in parents(path)} | {project.root, *parents(project.root)}
+    test_folders = folders & project.test_folders | set(project.suite_targets[name]) - {project.root}
+    return {
+        "paths": [path for path in change.paths if path in declared],
+        "settings": [
+            path
+            for path in change.paths
+            if is_named_like(path, _SETTINGS)
+            and posixpath.dirname(path).removesuffix("requirements").rstrip("/") in folders
+        ],
+        "data": [
+            path
+            for path in change.paths
+            if not path.endswith(".py")
+            and path not in files
+            and _nearest_tests(path, project) in folders
+            and not test_folders.isdisjoint(parents(path))
+        ],
+    }
+
+
+def _nearest_tests(path: str, project: Project) -> str | None:
+    """Test data belongs to the nearest folder above it that has tests anywhere below."""
+    return next((folder for folder in parents(path) if folder in project.folders_with_tests), None)
+
+
+def _packaged(path: str, project: Project) -> bool:
+    """A Markdown file inside a package may be a template that the code reads."""
+    return not posixpath.basename(path).startswith("README") and any(
+        f"{folder}/__init__.py" in project.files for folder in parents(path) if folder != project.root
+    )
+
+
+def _import_reason(test: str, way: tuple[str, ...], say: Words) -> str:
+    if not way:
+        return say("reason.changed", test=test)
+    if posixpath.basename(way[-1]) == "conftest.py":
+        return say("reason.conftest", path=way[-1])
+    return say("reason.imports" if len(way) == 1 else "reason.imports-through", test=test, path=way[-1], through=way[0])

@@ -1,0 +1,88 @@
+"""Has coverage.py record a test run, child processes included, and turns its traces into statements."""
+
+import hashlib
+import re
+from collections.abc import Mapping, MutableMapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from checks.model.coverage import Trace
+from checks.testing.interpreter import Interpreter
+
+DATA_FILE = "coverage-data"
+
+
+@dataclass(frozen=True)
+class Tracer:
+    """The coverage.py of one interpreter, with the project's settings."""
+
+    interpreter: Interpreter
+    version: tuple[int, ...]
+    starts_itself: bool
+    concurrency: Sequence[str]
+    settings: str
+    measured: Sequence[str]  # the files that the project's own include and omit settings leave
+
+    def environment(self, folder: Path) -> dict[str, str]:
+        """Variables that make any Python process record into `folder`."""
+        project = self.interpreter.project
+        places = {project.top / path.partition("/")[0] for path in self.measured}
+        include = [_glob(place) + ("" if place.is_file() else "/*") for place in places] or [_glob(folder / "nothing")]
+        omit = [_glob(project.top / tests) + "/*" for tests in project.test_folders]
+        lines = [
+            "[run]",
+            f"data_file = {str(folder / DATA_FILE).replace('$', '$$')}",
+            "branch = true",
+            "parallel = true",
+            "sigterm = true",  # tests stop their servers that way
+            f"concurrency = {','.join(sorted({*(self.concurrency or ['thread']), 'multiprocessing'}))}",
+            f"include = {','.join(include)}",
+            f"omit = {','.join(omit)}",
+            "disable_warnings = no-data-collected,already-imported,no-sysmon",
+            "patch = _exit" if self.version >= (7, 10) else "",
+        ]
+        (folder / "coveragerc").write_text("\n".join(lines) + "\n", encoding="utf-8")
+        return {"COVERAGE_PROCESS_START": str(folder / "coveragerc")}
+
+    def analysed(self, traces: Mapping[str, Trace], memo: MutableMapping[str, Any]) -> dict[str, Any]:
+        """An entry as in `coverage json` for each file that parses.
+
+        Parsing is the slow part, so `memo` keeps each result under all that decides it, the latest use last.
+        """
+        project = self.interpreter.project
+        steps = {path: sorted(trace.steps) for path, trace in traces.items()}
+        keys = {
+            path: hashlib.sha256(
+                repr((self.settings, project.source(path), trace.branches, steps[path])).encode()
+            ).hexdigest()
+            for path, trace in traces.items()
+        }
+        if new := [path for path in traces if keys[path] not in memo]:
+            asked = [(str(project.top / path), traces[path].branches, steps[path]) for path in new]
+            memo.update(zip(map(keys.__getitem__, new), self.interpreter.inspect("analyse", traces=asked), strict=True))
+        for key in keys.values():
+            memo[key] = memo.pop(key)
+        return {path: memo[key] for path, key in keys.items() if memo[key] is not None}
+
+
+def probe(interpreter: Interpreter, sources: Sequence[str] | None) -> tuple[bool, Tracer | None]:
+    """Whether pytest is installed, and the tracer if coverage.py is. With None for `sources`, none is looked for."""
+    project = interpreter.project
+    answer = interpreter.inspect(
+        "probe",
+        files=[str(project.top / path) for path in sources or ()],
+        roots=[] if sources is None else [str(project.top / root) for root in project.source_roots],
+    )
+    if not (found := answer["coverage"]):
+        return answer["pytest"], None
+    measured = [path for path, wanted in zip(sources or (), found["measured"], strict=True) if wanted]
+    version = tuple(found["version"])
+    return answer["pytest"], Tracer(
+        interpreter, version, found["starts_itself"], found["concurrency"], found["settings"], measured
+    )
+
+
+def _glob(path: Path) -> str:
+    """coverage.py's patterns and lists have no escapes, so a special character stands as "any one"."""
+    return re.sub(r"[][*,$\n]", "?", path.as_posix())

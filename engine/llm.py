@@ -1,8 +1,7 @@
 """The Python API."""
 
 import os
-import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self, cast
 
@@ -12,6 +11,7 @@ from engine.runtime.intake import Prompt
 from engine.runtime.options import Options
 from engine.runtime.outputs import CompletionOutput, RequestMetrics, RequestOutput
 from engine.runtime.startup import start
+from engine.runtime.turns import Turns
 from engine.spec import EngineError, SamplingParams
 from engine.text.chat import Message
 
@@ -24,13 +24,14 @@ class LLM:
     def __init__(self, model: str | os.PathLike[str], **options: Any) -> None:
         """`model` is a hub name or a folder. docs/engine.md and `engine generate --help` list the options."""
         self._open: Engine | None = start(model, Options.of(options))
-        self._stepping = threading.RLock()
+        self._turns = Turns(self._engine)
 
     def generate(
         self, prompts: Prompt | Sequence[Prompt], sampling_params: ParamsArgument = None
     ) -> list[RequestOutput]:
         """Completes each prompt. Every prompt is checked before any runs."""
-        listed = [prompts] if isinstance(prompts, str | Mapping) else list(prompts)
+        several = isinstance(prompts, Iterable) and not isinstance(prompts, str | bytes | Mapping)
+        listed = list(cast(Iterable[Prompt], prompts if several else [prompts]))
         return self._complete(list(map(self._engine.intake.prompt, listed, _each(sampling_params, len(listed)))))
 
     def chat(
@@ -65,7 +66,7 @@ class LLM:
 
     def close(self) -> None:
         """Frees the weights, the cache and the threads."""
-        with self._stepping:
+        with self._turns.take():
             if self._open:
                 self._open.backend.close()
                 self._open = None
@@ -87,14 +88,15 @@ class LLM:
             for group in groups:
                 for completion in group:
                     while not completion.finish_reason:
-                        with self._stepping:
+                        with self._turns.take():
                             self._engine.step()
-        return [_output(group) for group in groups]
+            with self._turns.take():  # another thread may still be handing out the last step's tokens
+                return [_output(group) for group in groups]
 
     def _stream(self, request: Request) -> Iterator[CompletionOutput]:
         with self._submitted([request]) as (unfinished,):
             while unfinished:
-                with self._stepping:
+                with self._turns.take():
                     if not any(completion.has_news for completion in unfinished):
                         self._engine.step()
                     news = [completion.take() for completion in unfinished if completion.has_news]
@@ -104,16 +106,13 @@ class LLM:
     @contextmanager
     def _submitted(self, requests: list[Request]) -> Iterator[list[list[Completion]]]:
         """However the caller leaves, by Ctrl-C too, its requests give their pages back."""
-        engine = self._engine
-        with self._stepping:
-            groups = [engine.add(request) for request in requests]
+        groups: list[list[Completion]] = []
         try:
+            with self._turns.take():
+                groups.extend(map(self._engine.add, requests))
             yield groups
         finally:
-            with self._stepping:
-                for group in groups:
-                    for completion in group:
-                        engine.remove(completion)
+            self._turns.abort(completion for group in groups for completion in group)
 
 
 def _each(params: ParamsArgument, count: int) -> Sequence[SamplingParams | None]:

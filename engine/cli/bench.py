@@ -36,16 +36,16 @@ def run(arguments: Namespace) -> None:
     # With every prompt in the first step, all later steps are pure decode.
     whole = {"max_num_batched_tokens": max(load.sequences * load.prompt for load in WORKLOADS.values())}
     with LLM(arguments.model, **whole | llm_options(arguments) | {"enable_prefix_caching": False}) as llm:
-        backend = llm._engine.backend
+        engine = llm._engine
         speeds = {
-            name: _speed(llm._engine, load, min(_seconds(llm, load, prompts) for _ in range(rounds)))
+            name: _speed(engine, load, min(_seconds(llm, load, prompts) for _ in range(rounds)))
             for name, load in WORKLOADS.items()
         }
     if arguments.format == "json":
-        facts = {"backend": backend.name, "weight_bytes": backend.weight_bytes}
+        facts = {"backend": engine.backend.name, "weight_bytes": engine.weight_bytes}
         print(json.dumps(facts | {name: asdict(speed) for name, speed in speeds.items()}))
         return
-    print(f"{arguments.model} on {backend.name}, {backend.weight_bytes / 1e6:.1f} MB of weights")
+    print(f"{arguments.model} on {engine.backend.name}, {engine.weight_bytes / 1e6:.1f} MB of weights")
     print(f"{'':8}{'sequences':>10}{'prompt':>8}{'decode':>8}{'tokens/s':>10}{'GB/s':>8}{'GOP/s':>8}")
     for name, speed in speeds.items():
         load = WORKLOADS[name]
@@ -72,5 +72,5 @@ def _speed(engine: Engine, load: Workload, seconds: float) -> Speed:
     operations = sum(2 * rows[op.x.rows] * part.shape[0] * part.shape[1] for op in linears for part in op.matrix.parts)
     layout = engine.scheduler.layout
     kv_bytes = load.sequences * (load.prompt + load.decode / 2) * layout.page_bytes / layout.block_size
-    traffic = steps * (engine.backend.weight_bytes + kv_bytes)
+    traffic = steps * (engine.weight_bytes + kv_bytes)
     return Speed(tokens / seconds, traffic / seconds / 1e9, operations / seconds / 1e9)

@@ -18,9 +18,10 @@ class Decoder:
 
     def forward(self, net: Recorder) -> Value:
         x, angles = net.embed("model.embed_tokens"), net.angles()
-        for layer in range(len(net.model.layers)):
+        layers = range(len(net.model.layers))
+        for layer in layers:
             x = self.attention(net, layer, x, angles)
-            x = self.mlp(net, layer, x)
+            x = self.mlp(net, layer, net.select(x) if layer == layers[-1] else x)
         head = "model.embed_tokens" if net.model.tied_embeddings else "lm_head"
         return net.logits(x, head, norm=net.norm("model.norm", x.width))
 

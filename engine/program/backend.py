@@ -11,6 +11,8 @@ from engine.program.ops import Program, Tensor
 from engine.program.step import Chunk, Draw
 from engine.spec import CacheLayout, StepBudget
 
+StoredDtype = Callable[[Tensor], str]
+
 
 class Weights(Protocol):
     def dtype(self, tensor: Tensor) -> str: ...
@@ -22,7 +24,6 @@ class Weights(Protocol):
 @dataclass(frozen=True)
 class Setup:
     program: Program
-    weights: Weights
     budget: StepBudget
     dtype: str  # "auto" keeps each matrix as stored
     quantization: str | None
@@ -30,16 +31,18 @@ class Setup:
 
 
 class Backend(Protocol):
-    """Creating one reads no weights, so that a model that cannot fit is refused first."""
+    """Creating one needs no weights, so that a model that cannot fit is refused before they are downloaded."""
 
     name: str
-    weight_bytes: int
     buffer_bytes: int
+
+    def weight_bytes(self, stored: StoredDtype) -> int:
+        """What the weights will take once loaded."""
 
     def device_memory(self) -> int | None:
         """In bytes, or None for a backend that uses the host's."""
 
-    def load(self, layout: CacheLayout, pages: int, advance: Callable[[float], None]) -> None:
+    def load(self, weights: Weights, layout: CacheLayout, pages: int, advance: Callable[[float], None]) -> None:
         """Reads the weights and sets up the cache. Calls `advance` with each share of the work done."""
 
     def step(self, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> list[int]:

@@ -63,12 +63,12 @@ class Recorder:
         out = Value(len(kv_map) * spec.head_dim)
         return self._record(Attention(out, qkv, angles, layer, spec, kv_map, qk_norm, interleaved))
 
+    def select(self, x: Value) -> Value:
+        """The rows that need logits. After the last attention, nothing reads the others."""
+        return self._record(Select(Value(x.width, "logits"), x))
+
     def logits(self, x: Value, module: str, *, norm: Norm) -> Value:
-        """The head is a large share of a small model, so it sees only the rows that need it."""
-        rows = self._record(Select(Value(x.width, "logits"), x))
-        return self._record(
-            Linear(Value(self.model.vocab_size, "logits"), rows, self._vocabulary(module), (), norm, None)
-        )
+        return self._record(Linear(Value(self.model.vocab_size, x.rows), x, self._vocabulary(module), (), norm, None))
 
     def finish(self, logits: Value) -> Program:
         return Program((*self._ops, Sample(logits)), logits, tuple(self._tensors.values()))

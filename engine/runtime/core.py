@@ -11,8 +11,11 @@ from engine.scheduling.sequence import TokenSequence
 class Engine:
     """Not thread-safe: one caller at a time."""
 
-    def __init__(self, program: Program, backend: Backend, scheduler: Scheduler, intake: Intake) -> None:
-        self.program, self.backend, self.scheduler, self.intake = program, backend, scheduler, intake
+    def __init__(
+        self, program: Program, backend: Backend, weight_bytes: int, scheduler: Scheduler, intake: Intake
+    ) -> None:
+        self.program, self.backend, self.weight_bytes = program, backend, weight_bytes
+        self.scheduler, self.intake = scheduler, intake
         self._live: dict[TokenSequence, Completion] = {}
 
     def add(self, request: Request) -> list[Completion]:
@@ -29,6 +32,8 @@ class Engine:
 
     def step(self) -> None:
         chunks = self.scheduler.schedule()
+        if not chunks:
+            return
         scored: list[tuple[Completion, int]] = []
         drawing, draws, row = [], [], 0
         for sequence, chunk in chunks.items():

@@ -1,4 +1,4 @@
-"""From a model's name to a running Engine. Whatever can be refused is refused before the weights are read."""
+"""From a model's name to a running Engine. Whatever can be refused is refused before the weights are fetched."""
 
 import os
 import random
@@ -11,15 +11,15 @@ from rich.progress import Progress
 
 from engine.backends import create_backend
 from engine.models import family_of
-from engine.program.backend import Setup
+from engine.program.backend import Backend, Setup
 from engine.runtime.core import Engine
 from engine.runtime.host import usable_cores, usable_memory
 from engine.runtime.intake import Intake
 from engine.runtime.options import Options
-from engine.runtime.sizing import size_pool
+from engine.runtime.sizing import PoolSize, size_pool
 from engine.scheduling.pages import PagePool
 from engine.scheduling.scheduler import Scheduler
-from engine.spec import CacheLayout, Config, EngineError, SamplingParams, ShardPlan
+from engine.spec import CacheLayout, Config, EngineError, ModelSpec, SamplingParams, ShardPlan
 from engine.spec.errors import check_integer
 from engine.text.chat import ChatTemplate, special_tokens
 from engine.text.tokenizer import Tokenizer
@@ -44,27 +44,33 @@ def start(model: str | os.PathLike[str], options: Options) -> Engine:
         tokenizer, template, own_eos = _text(checkpoint)
         eos_tokens |= own_eos
 
-    weights = TensorFiles(checkpoint, program.tensors)
-    setup = Setup(program, weights, budget, options.dtype, options.quantization, options.threads or usable_cores())
+    setup = Setup(program, budget, options.dtype, options.quantization, options.threads or usable_cores())
     backend = create_backend(options.backend, options.device, setup)
-    device_memory = backend.device_memory()
-    size = size_pool(
-        options,
-        layout,
-        spec.max_positions,
-        model_bytes=backend.weight_bytes + backend.buffer_bytes,
-        memory=usable_memory() if device_memory is None else int(device_memory * options.gpu_memory_utilization),
-        on_host=device_memory is None,
-    )
+    _fit(options, backend, layout, spec, backend.weight_bytes(lambda _: "bfloat16"))  # no checkpoint is narrower
+    weights = TensorFiles(checkpoint, program.tensors)
+    weight_bytes = backend.weight_bytes(weights.dtype)
+    size = _fit(options, backend, layout, spec, weight_bytes)
     with _progress_bar("Loading weights") as advance:
-        backend.load(layout, size.pages, advance)
+        backend.load(weights, layout, size.pages, advance)
 
     pool = PagePool(size.pages, size.idle_limit)
     scheduler = Scheduler(budget, layout, pool, prefix_caching=options.enable_prefix_caching)
     eos = frozenset(token for token in eos_tokens if 0 <= token < spec.vocab_size)  # no other can ever be drawn
     seeds = random.Random(None if options.seed is None else int(options.seed))
     intake = Intake(tokenizer, template, spec.vocab_size, size.max_model_len, eos, defaults, seeds)
-    return Engine(program, backend, scheduler, intake)
+    return Engine(program, backend, weight_bytes, scheduler, intake)
+
+
+def _fit(options: Options, backend: Backend, layout: CacheLayout, spec: ModelSpec, weight_bytes: int) -> PoolSize:
+    device_memory = backend.device_memory()
+    return size_pool(
+        options,
+        layout,
+        spec.max_positions,
+        model_bytes=weight_bytes + backend.buffer_bytes,
+        memory=usable_memory() if device_memory is None else int(device_memory * options.gpu_memory_utilization),
+        on_host=device_memory is None,
+    )
 
 
 def _text(checkpoint: Checkpoint) -> tuple[Tokenizer, ChatTemplate, set[int]]:

@@ -35,7 +35,9 @@ class ChatTemplate:
         known = {"add_generation_prompt": True, "tools": None, "documents": None, **special_tokens(self._config)}
         try:
             return self._template.render({**known, **variables, "messages": messages})
-        except (TemplateError, TypeError, ArithmeticError, RecursionError) as error:
+        except EngineError:
+            raise
+        except (TemplateError, TypeError, ValueError, LookupError, ArithmeticError, RecursionError) as error:
             raise EngineError(f"the chat template failed on this conversation: {error}") from None
 
     @cached_property

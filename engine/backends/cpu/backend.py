@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from engine.backends.cpu.abi import STORAGE, structs
 from engine.backends.cpu.machine import Machine
-from engine.backends.cpu.packing import PackedWeights
+from engine.backends.cpu.packing import PackedWeights, lay_out
 from engine.program import ops
-from engine.program.backend import Setup
+from engine.program.backend import Setup, StoredDtype, Weights
 from engine.program.buffers import plan_buffers
 from engine.program.step import GREEDY_BELOW, Chunk, Draw
 from engine.spec import CacheLayout
@@ -23,17 +23,19 @@ class CpuBackend:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self._machine = Machine(setup.threads)
-        self._weights = PackedWeights(self._machine, setup)
         self._plan = plan_buffers(setup.program, setup.budget)
         self._buffers: list[NDArray[np.float32]] = []
-        self.name = f"cpu ({self._machine.instruction_set}, {setup.threads} threads)"
-        self.weight_bytes, self.buffer_bytes = self._weights.bytes, self._plan.bytes
+        self.name = f"cpu ({self._machine.instruction_set}, {setup.threads} thread{'s' * (setup.threads > 1)})"
+        self.buffer_bytes = self._plan.bytes
+
+    def weight_bytes(self, stored: StoredDtype) -> int:
+        return sum(size for _, size in lay_out(self._machine, self._setup, stored).values())
 
     def device_memory(self) -> None:
         return None
 
-    def load(self, layout: CacheLayout, pages: int, advance: Callable[[float], None]) -> None:
-        self._weights.load(advance)
+    def load(self, weights: Weights, layout: CacheLayout, pages: int, advance: Callable[[float], None]) -> None:
+        self._weights = PackedWeights(self._machine, self._setup, weights, advance)
         self._buffers = [self._machine.allocate(shape, np.float32) for shape in self._plan.shapes]
         for op in self._setup.program.ops:
             add = getattr(self._machine.library, f"engine_add_{type(op).__name__.lower()}")
@@ -73,14 +75,14 @@ class CpuBackend:
         assert_never(op)
 
     def _linear(self, op: ops.Linear) -> Any:
-        gains = [self._vector(op.norm.gain)] if op.norm else []
+        gains = [self._weights.vector(op.norm.gain)] if op.norm else []
         if op.matrix in self._weights.input_gains:
             gains.append(self._weights.input_gains[op.matrix])
         return structs.Linear(
             out=self._address(op.out),
             x=self._address(op.x),
             gain=self._machine.constant(np.prod(gains, axis=0)) if gains else None,
-            bias=self._machine.constant(self._vector(*op.bias)) if op.bias else None,
+            bias=self._machine.constant(self._weights.vector(*op.bias)) if op.bias else None,
             residual=self._address(op.residual) if op.residual else None,
             matrix=self._weights.packed[op.matrix],
             norm_eps=op.norm.eps if op.norm else 0,
@@ -106,15 +108,13 @@ class CpuBackend:
             window=op.spec.window or _INT_MAX,
         )
         if op.qk_norm:
-            native.q_gain, native.k_gain = (self._machine.constant(self._vector(norm.gain)) for norm in op.qk_norm)
+            gains = (self._weights.vector(norm.gain) for norm in op.qk_norm)
+            native.q_gain, native.k_gain = map(self._machine.constant, gains)
             native.norm_eps = op.qk_norm[0].eps
         return native
 
     def _address(self, value: ops.Value) -> int:
         return self._buffers[self._plan.index[value]].ctypes.data
-
-    def _vector(self, *parts: ops.Tensor) -> NDArray[np.float32]:
-        return np.concatenate([self._setup.weights.read(part).astype(np.float32) for part in parts])
 
 
 def _chunk(chunk: Chunk) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from engine.backends.cpu.abi import STORAGE, structs
 from engine.backends.cpu.machine import ALIGNMENT, Machine
-from engine.program.backend import Setup
+from engine.program.backend import Setup, StoredDtype, Weights
 from engine.program.ops import Matrix, Tensor
 
 _SLAB_VALUES = 1 << 21
@@ -16,42 +16,47 @@ _SLAB_ROWS = 64  # a slab holds a multiple of this many rows: whole strips on ev
 _BALANCE_ROWS = 256  # enough to know a column's size within a few per cent
 
 
+def lay_out(machine: Machine, setup: Setup, stored: StoredDtype) -> dict[Matrix, tuple[Any, int]]:
+    """Each matrix's native description, with no address yet, and its bytes."""
+    laid_out = {}
+    for matrix in setup.program.matrices:
+        storage = STORAGE[_storage(matrix, setup, stored)]
+        packed = structs.Packed(None, storage, matrix.outputs, matrix.columns, matrix.gated)
+        laid_out[matrix] = packed, -(-machine.library.engine_packed_bytes(packed) // ALIGNMENT) * ALIGNMENT
+    return laid_out
+
+
+def _storage(matrix: Matrix, setup: Setup, stored: StoredDtype) -> str:
+    if setup.quantization:
+        return "wint8" if matrix.vocabulary else setup.quantization  # four bits here cost too much accuracy
+    if setup.dtype != "auto":
+        return setup.dtype
+    dtypes = set(map(stored, matrix.parts))
+    return dtypes.pop() if len(dtypes) == 1 else "float32"
+
+
 class PackedWeights:
     """All matrices lie in one block of memory, in the order in which a step reads them."""
 
-    def __init__(self, machine: Machine, setup: Setup) -> None:
-        self._machine, self._setup = machine, setup
-        self.packed = {
-            matrix: structs.Packed(None, STORAGE[self._storage(matrix)], matrix.outputs, matrix.columns, matrix.gated)
-            for matrix in setup.program.matrices
-        }
+    def __init__(self, machine: Machine, setup: Setup, weights: Weights, advance: Callable[[float], None]) -> None:
+        self._machine, self._weights = machine, weights
+        self.packed: dict[Matrix, Any] = {}
         self.input_gains: dict[Matrix, NDArray[np.float32]] = {}  # what a balanced matrix's inputs are multiplied by
-        self._sizes = {
-            matrix: -(-machine.library.engine_packed_bytes(packed) // ALIGNMENT) * ALIGNMENT
-            for matrix, packed in self.packed.items()
-        }
-        self.bytes: int = sum(self._sizes.values())
-
-    def load(self, advance: Callable[[float], None]) -> None:
-        address = self._machine.allocate((self.bytes,), np.uint8).ctypes.data
-        for matrix, packed in self.packed.items():
-            packed.data = address
-            address += self._sizes[matrix]
+        laid_out = lay_out(machine, setup, weights.dtype)
+        total = sum(size for _, size in laid_out.values())
+        address = machine.allocate((total,), np.uint8).ctypes.data
+        for matrix, (packed, size) in laid_out.items():
+            self.packed[matrix], packed.data = packed, address
             self._pack(matrix)
-            advance(self._sizes[matrix] / self.bytes)
+            address += size
+            advance(size / total)
 
-    def _storage(self, matrix: Matrix) -> str:
-        setup = self._setup
-        if setup.quantization:
-            return "wint8" if matrix.vocabulary else setup.quantization  # four bits here cost too much accuracy
-        if setup.dtype != "auto":
-            return setup.dtype
-        stored = {setup.weights.dtype(part) for part in matrix.parts}
-        return stored.pop() if len(stored) == 1 else "float32"
+    def vector(self, *parts: Tensor) -> NDArray[np.float32]:
+        return np.concatenate([self._weights.read(part).astype(np.float32) for part in parts])
 
     def _pack(self, matrix: Matrix) -> None:
         gain = None
-        if self._storage(matrix) == "wint4":
+        if self.packed[matrix].storage == STORAGE["wint4"]:
             self.input_gains[matrix] = self._column_sizes(matrix)
             gain = 1 / self.input_gains[matrix]
         for is_up, parts in enumerate([(part,) for part in matrix.parts] if matrix.gated else [matrix.parts]):
@@ -80,7 +85,7 @@ class PackedWeights:
             pieces, start = [], first
             for part in parts:
                 if rows := range(max(start, 0), min(start + height, part.shape[0])):
-                    pieces.append(self._setup.weights.read(part, rows))
+                    pieces.append(self._weights.read(part, rows))
                 start -= part.shape[0]
             dtype = pieces[0].dtype if len({piece.dtype for piece in pieces}) == 1 else np.float32
             yield first, pieces[0] if len(pieces) == 1 else np.concatenate(pieces, dtype=dtype)

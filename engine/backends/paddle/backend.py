@@ -1,5 +1,6 @@
 """Interprets a Program, op by op."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import assert_never
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from engine.backends.paddle.attention import PagedCache, attend, rotate
 from engine.backends.paddle.sampling import choose
 from engine.program import ops
-from engine.program.backend import Setup
+from engine.program.backend import Setup, StoredDtype, Weights
 from engine.program.buffers import plan_buffers
 from engine.program.step import Chunk, Draw
 from engine.spec import CacheLayout, EngineError
@@ -34,20 +35,23 @@ class PaddleBackend:
         self._caches: list[PagedCache] = []
         self._buffers: dict[int, paddle.Tensor] = {}
         self.name = f"paddle ({self._device})"
-        self.weight_bytes = 4 * sum(int(np.prod(tensor.shape)) for tensor in setup.program.tensors)
         self.buffer_bytes = self._plan.bytes
+
+    def weight_bytes(self, stored: StoredDtype) -> int:
+        return 4 * sum(math.prod(tensor.shape) for tensor in self._setup.program.tensors)
 
     def device_memory(self) -> int | None:
         return None if self._device == "cpu" else int(paddle.device.get_device_properties(self._device).total_memory)
 
-    def load(self, layout: CacheLayout, pages: int, advance: Callable[[float], None]) -> None:
+    def load(self, weights: Weights, layout: CacheLayout, pages: int, advance: Callable[[float], None]) -> None:
+        total = self.weight_bytes(weights.dtype)
         with paddle.device.device_guard(self._device):
             for tensor in self._setup.program.tensors:
-                values = self._setup.weights.read(tensor)
+                values = weights.read(tensor)
                 if len(tensor.shape) == 2 and self._setup.dtype != "auto":
                     values = values.astype(self._setup.dtype, copy=False)
                 self._weights[tensor] = paddle.to_tensor(values.astype(np.float32, copy=False))
-                advance(4 * values.size / self.weight_bytes)
+                advance(4 * values.size / total)
             self._caches = [PagedCache(layout, layer, pages) for layer in range(len(layout.layers))]
 
     def step(self, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> list[int]:

@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: run test test-full lint oracle constraints
+.PHONY: generated run test test-full lint oracle constraints
 
 run: $(INSTALLED)
 	$(BIN)/checks run --all
@@ -24,6 +24,9 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[engine,dev]'
 	touch $@
+
+generated: $(INSTALLED)
+	$(BIN)/python -m tests.checks.generated
 
 # Pins the newest development set that resolves.
 constraints:

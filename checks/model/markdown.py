@@ -19,7 +19,6 @@ class Line:
 @dataclass(frozen=True)
 class Document:
     lines: tuple[Line, ...]
-    closer: str = ""  # ends the fence or comment that the text leaves open, which would swallow anything appended
 
 
 def fenced(text: str, shortest: int) -> str:

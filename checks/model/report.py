@@ -6,7 +6,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from checks.model.change import FileStatus, Hunk
 from checks.model.finding import Level
-from checks.model.words import Lang
+from checks.model.words import Lang, Words
 
 Verdict = Literal["pass", "fail", "incomplete"]
 Step = Literal["lint", "analyse", "tests", "coverage", "proof", "mutants", "assist"]
@@ -68,6 +68,11 @@ class FileScope(Part):
     symbols: list[Symbol] = []
     hunks: list[Hunk] | None = None
     """Null where the diff is too long to carry, or the file is untracked and not code."""
+
+    def symbols_in_words(self, file: File, say: Words, limit: int) -> str:
+        """In a file that came or went, it goes without saying that each symbol did."""
+        keys = [f"change.{'modified' if each.status == file.status else each.status}" for each in self.symbols]
+        return say.listed([say(key, name=f"`{s.name}`") for key, s in zip(keys, self.symbols, strict=True)], limit)
 
 
 class SuiteResult(Part):

@@ -22,5 +22,8 @@ class Words:
 
     def some(self, names: Sequence[str], limit: int = 3) -> str:
         """The first few names as code, and how many more there are."""
-        shown = self("list.separator").join(f"`{name}`" for name in names[:limit])
-        return self("list.more", names=shown, count=len(names) - limit) if len(names) > limit else shown
+        return self.listed([f"`{name}`" for name in names], limit)
+
+    def listed(self, items: Sequence[str], limit: int) -> str:
+        shown = self("list.separator").join(items[:limit])
+        return self("list.more", names=shown, count=len(items) - limit) if len(items) > limit else shown

@@ -108,20 +108,20 @@ class View:
     def outcome(self, suite: SuiteResult) -> str:
         say = self.say
         if suite.status == "planned":
-            return say("suite.whole" if suite.whole else "suite.files", count=len(suite.tests))
-        counts = {"failed": len(suite.failed), "passed": suite.passed, "skipped": suite.skipped}
-        parts = [say(f"suite.{name}", count=count) for name, count in counts.items() if count]
+            parts = [say("suite.whole" if suite.whole else "suite.files", count=len(suite.tests))]
+        else:
+            counts = {"failed": len(suite.failed), "passed": suite.passed, "skipped": suite.skipped}
+            parts = [say(f"suite.{name}", count=count) for name, count in counts.items() if count]
         if suite.status == "error" or not parts:
             parts.insert(0, say(f"status.{suite.status}"))
         if suite.device:
             parts.append(say("suite.ran", seconds=f"{suite.seconds:.1f}", device=suite.device.upper()))
+        if suite.absent_hardware and suite.status != "skipped":
+            parts.append(say("suite.absent", label=suite.absent_hardware.upper()))
         return say("list.separator").join(parts)
 
     def place(self, finding: Finding) -> str:
         return f"{finding.path}:{finding.line}" if finding.line else finding.path or ""
 
     def symbols(self, index: int, limit: int) -> str:
-        symbols = self.report.scope[index].symbols
-        names = [self.say(f"change.{symbol.status}", name=f"`{symbol.name}`") for symbol in symbols[:limit]]
-        listed = self.say("list.separator").join(names)
-        return self.say("list.more", names=listed, count=len(symbols) - limit) if len(symbols) > limit else listed
+        return self.report.scope[index].symbols_in_words(self.report.files[index], self.say, limit)

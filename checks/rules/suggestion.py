@@ -29,10 +29,7 @@ class Material:
 def change_list(files: Sequence[File], scope: Sequence[FileScope], say: Words) -> list[str]:
     items = []
     for file, touched in zip(files[:_MOST_FILES], scope, strict=False):
-        names = [say(f"change.{s.status}", name=code_span(s.name)) for s in touched.symbols[:_MOST_SYMBOLS]]
-        listed = say("list.separator").join(names)
-        if len(touched.symbols) > _MOST_SYMBOLS:
-            listed = say("list.more", names=listed, count=len(touched.symbols) - _MOST_SYMBOLS)
+        listed = touched.symbols_in_words(file, say, _MOST_SYMBOLS)
         name = say(f"change.{file.status}", name=code_span(file.path), old=code_span(file.old_path or ""))
         items.append(f"- {name}: {listed}" if listed else f"- {name}")
     if len(files) > _MOST_FILES:
@@ -42,8 +39,6 @@ def change_list(files: Sequence[File], scope: Sequence[FileScope], say: Words) -
 
 def suggest_description(form: Form, document: Document, material: Material, say: Words) -> str | None:
     """None when there is nothing to add."""
-    if document.closer:
-        document = Document((*document.lines, Line(document.closer, "blank")))
     blocks = form.blocks(document)
     before = _text(blocks)
     _add_headings(form, blocks)
@@ -79,9 +74,8 @@ def _add_headings(form: Form, blocks: list[Block]) -> None:
             block = Block(_heading(section, blocks), section)
             if section.role == "motivation" and any(map(form.is_content, blocks[0].lines)):
                 block.lines, blocks[0].lines = [_BLANK, *_trimmed(blocks[0].lines)], []
-            while (
-                at < len(blocks) and blocks[at].section is None
-            ):  # so that no heading of the author's nests under ours
+            # Past the author's own headings, so that none of them nests under ours.
+            while at < len(blocks) and blocks[at].section is None:
                 at += 1
             blocks.insert(at, block)
             at += 1

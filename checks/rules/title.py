@@ -13,12 +13,12 @@ from checks.rules.tags import inferred, meant
 ORIGINAL_PLACEHOLDER = "(#<original PR>)"
 
 _REVERT = re.compile(r'(Revert|Reapply) ["“].+["”]')
-_TAG = re.compile(r"[\s:：]*([\[【［]+)([^\[\]【】［］]*\w[^\[\]【】［］]*)([\]】］]+)")
-_AFTER_TAGS = re.compile(r"(?:\s|[:：](?!:)|[-–—]+(?=\s|$))*")
+_GAP = re.compile(r"(?:\s|[:：](?!:)|[-–—]+(?=\s|$))*+")
+_TAG = re.compile(_GAP.pattern + r"([\[【［]+)([^\[\]【】［］]*\w[^\[\]【】［］]*)([\]】］]+)")
 _CONVENTIONAL = re.compile(r"(\w+)\s*(\([^()]*\))?\s*(!?)\s*[:：]\s*(.*)")
 _CITATION = re.compile(r"[#＃]\d+")
 _ORIGINAL = re.compile(
-    r"(?:cherry.?pick(?:ed)?|backport|devPR|\bcp)\W{0,3}(?:of|from)?\W{0,3}(?:PR)?\W{0,3}(\d{1,9})(?![\w.])", re.I
+    r"(?:cherry.?pick(?:ed)?|backport|devPR|\bcp)\W{0,3}(?:of|from)?\W{0,3}(?:PR)?\W{0,3}(\d{1,9})(?!\w|\.\d)", re.I
 )
 
 
@@ -69,8 +69,7 @@ def _tagged(title: str, pr: PullRequest, policy: TitlePolicy, areas: Sequence[st
         tags.append(meant(match[2], policy) or match[2].strip())
         if meant(match[2], policy) and written != f"[{tags[-1]}]":
             seen.append(Observation("title-spelling", {"written": written, "tag": f"[{tags[-1]}]"}))
-    gap = _AFTER_TAGS.match(title, at) if tags else None
-    subject = title[gap.end() :] if gap else title
+    subject = _GAP.sub("", title[at:], count=1)
     tagged = bool(tags)
     if not tags:
         seen.append(Observation("title-tag", {"example": f"[{inferred(title, areas, policy)[0]}]"}))

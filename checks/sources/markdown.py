@@ -24,8 +24,11 @@ _TEMPLATE_FOLDERS = (".github", "", "docs")
 
 
 def parse(text: str) -> Document:
+    """A fence or comment that the text leaves open is closed, or it would swallow anything appended."""
     raw = re.sub(r"\r\n?", "\n", text).lstrip("\ufeff").replace("\0", "\ufffd").split("\n")
-    tokens = MarkdownIt("commonmark").disable("inline").parse("\n".join(raw) + _SENTINEL)
+    tokens = _tokens(raw)
+    if closer := _closer(tokens[-1]):
+        tokens = _tokens(raw := [*raw, closer])
     lines: list[Line | None] = [Line(line, "blank") for line in raw]
     quoted = 0
     for index, token in enumerate(tokens):
@@ -41,11 +44,12 @@ def parse(text: str) -> Document:
             # Empty fences show nothing, but they stay code, so that no one takes them for spare lines.
             lines[start:end] = [Line(line, "code", token.content.strip()[:80]) for line in raw[start:end]]
         elif token.type in ("paragraph_open", "heading_open", "html_block"):
-            shown = _visible("\n".join(raw[start:end]), token.type == "html_block").split("\n")
-            lines[start:end] = map(_line, raw[start:end], shown)
+            html_block = token.type == "html_block"
+            shown = _visible("\n".join(raw[start:end]), html_block).split("\n")
+            lines[start:end] = [_line(*pair, html_block) for pair in zip(raw[start:end], shown, strict=True)]
         elif token.type == "list_item_open" and raw[start].strip() == "-":
             lines[start] = Line(raw[start], "text", "-")
-    return Document(tuple(line for line in lines if line), _closer(tokens[-1]))
+    return Document(tuple(line for line in lines if line))
 
 
 def find_template(top: Path) -> str | None:
@@ -57,19 +61,23 @@ def find_template(top: Path) -> str | None:
     return None
 
 
+def _tokens(lines: list[str]) -> list[Token]:
+    return MarkdownIt("commonmark").disable("inline").parse("\n".join(lines) + _SENTINEL)
+
+
 def _visible(text: str, html_block: bool) -> str:
     """`text` without its comments, and with as many lines. Only in an HTML block may a comment stay open."""
     end = len(text) if html_block else text.rfind("-->") + 3 if "-->" in text else 0
     return _SPAN_OR_COMMENT.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text[:end]) + text[end:]
 
 
-def _line(raw: str, shown: str) -> Line:
-    if task := _TASK.fullmatch(shown):
+def _line(raw: str, shown: str, html_block: bool) -> Line:
+    if not html_block and (task := _TASK.fullmatch(shown)):
         return Line(raw, "task", task[2].strip(), ticked=task[1] != " ")
     shown = shown.strip()
     if heading := _HTML_HEADING.fullmatch(shown):
         return Line(raw, "heading", heading[2], int(heading[1]))
-    if bold := _BOLD.fullmatch(shown):
+    if not html_block and (bold := _BOLD.fullmatch(shown)):
         return Line(raw, "heading", bold[1], BOLD_LEVEL)
     shown = _EMPTY_MARKUP.sub("", shown).strip()
     return Line(raw, "text" if shown else "blank", shown)

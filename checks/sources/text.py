@@ -32,7 +32,7 @@ def read_text(path: Path, what: str, limit: int = MAX_BYTES) -> str:
         raise CannotCheck(
             f"Cannot read {what} {path}: line {line} is neither UTF-8 nor UTF-16.", "Save it as UTF-8."
         ) from None
-    return re.sub(r"\r+\n?", "\n", text).lstrip("\ufeff")
+    return re.sub(r"\r{0,2}\n|\r", "\n", text).lstrip("\ufeff")
 
 
 def read_source(path: Path) -> str:

@@ -62,19 +62,14 @@ def measure(
         work.cache.write(f"coverage/{work.change.head}-{origin}.json", head.model_dump_json())
     base = _stored(work, origin)
     comparable = base if base and whole and base.flags.keys() == head.flags.keys() else None
+    obstacle: Literal["other-suites", "no-base"] = "other-suites" if base else "no-base"
     draft.coverage = Coverage(
         patch=summed(patches),
         files=patches,
         threshold=work.settings.policy.coverage.threshold,
         project=head.project if measured.flags else None,
         base=comparable.project if comparable else None,
-        comparison="comparable"
-        if comparable
-        else "partial-run"
-        if not whole
-        else "other-suites"
-        if base
-        else "no-base",
+        comparison="comparable" if comparable else obstacle if whole else "partial-run",
         flags=[
             FlagCoverage(
                 name=flag,

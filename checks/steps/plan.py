@@ -47,11 +47,12 @@ def plan(draft: Draft, work: Work, everything: bool, names: Sequence[str]) -> li
             placed.append(Placed(choice, CPU))
         elif cards(hardware.label) >= hardware.cards:
             placed.append(Placed(choice, hardware.label, cards(hardware.label)))
-        else:
+        elif hardware.required:
             facts = {"label": hardware.label.upper(), "cards": hardware.cards, "found": cards(hardware.label)}
-            reason = say("reason.required" if hardware.required else "reason.preferred", reason=choice.reason, **facts)
-            device = None if hardware.required else CPU
-            placed.append(Placed(replace(choice, reason=reason), device, absent=hardware.label))
+            reason = say("reason.required", reason=choice.reason, **facts)
+            placed.append(Placed(replace(choice, reason=reason), None, absent=hardware.label))
+        else:
+            placed.append(Placed(choice, CPU, absent=hardware.label))
     return placed
 
 

@@ -48,7 +48,7 @@ def read_settings(start: Path, lang: Lang | None) -> Settings:
 
 def _words(lang: Lang, folder: Path) -> Words:
     name = f"words/{lang}.toml"
-    sentences = dict(_flat(read_toml(BUILT_IN / name)))
+    sentences = dict(pair for path in BUILT_IN.glob(f"words/*{lang}.toml") for pair in _flat(read_toml(path)))
     for key, sentence in _flat(read_toml(folder / name)) if (folder / name).is_file() else ():
         if key not in sentences:
             raise CannotCheck(f"{folder / name}: unknown key `{key}`.", nearest(key, sentences))

@@ -13,7 +13,7 @@ from checks.report.progress import suite_progress
 from checks.rules.suites import review_run, status
 from checks.sources.coverage.coverage_data import read_folder
 from checks.steps.draft import Draft
-from checks.steps.plan import CPU, Placed, planned
+from checks.steps.plan import Placed, planned
 from checks.steps.work import Work
 from checks.testing.interpreter import Interpreter
 from checks.testing.runner import Invocation
@@ -63,7 +63,7 @@ def _run(
     suite = work.settings.policy.suites[name]
     # Coverage made on a CPU must never be shown under the flag of the hardware that was absent.
     flag = suite.flag if suite.flag and not placed.absent else device.upper()
-    env = {**suite.env, "CHECKS_DEVICE": device, "CHECKS_CARDS": str(placed.cards)} if device != CPU else suite.env
+    env = {**suite.env, "CHECKS_DEVICE": device, "CHECKS_CARDS": str(placed.cards)} if suite.hardware else suite.env
     invocation = Invocation(interpreter, name, suite, env, placed.choice.files)
     run = _invoke(invocation, work, traced, flag)
     if invocation.only is not None and run.ending == "finished" and not (run.passed or run.failures):

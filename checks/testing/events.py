@@ -71,7 +71,7 @@ class Tally:
         failures = tuple(self.failures.values())
         output = "\n".join((stacks or log).strip().splitlines()[-_OUTPUT_LINES:])
         errors = [line.removeprefix("E ").strip() for line in log.splitlines() if line.startswith(("E ", "ERROR:"))]
-        errors += re.findall(r"^\S+: error: (.*)", log, re.MULTILINE)
+        errors += re.findall(r"^.{0,99}: error: (.*)", log, re.MULTILINE)
         complaint = errors[-1] if errors else output.rpartition("\n")[2]
         ending: Ending
         if code is None:

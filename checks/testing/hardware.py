@@ -21,12 +21,10 @@ def count_cards(label: str, devices: Mapping[str, Device]) -> int:
     if label != "gpu":
         return 0
     cards = _lines(("nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"))
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return (
-        cards
-        if visible is None
-        else min(cards, len(re.findall(r"[^,\s]+", visible.partition("-1,")[0].removesuffix("-1"))))
-    )
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return cards
+    named = re.findall(r"[^,\s]+", visible)
+    return min(cards, [*named, "-1"].index("-1"))  # CUDA reads no further than an invalid index
 
 
 def _declared(text: str) -> dict[str, int]:

@@ -42,7 +42,8 @@ def plan_by_name(names: Sequence[str], policy: Policy, reason: str, say: Words) 
 
 def plan_for(change: Change, project: Project, policy: Policy, say: Words) -> Plan:
     graph = ImportGraph(project, gone=[path for path in change.paths if path not in project.files])
-    accounted = {path for path in change.paths if path in graph.imports}
+    collected = {path for files in project.suite_files.values() for path in files}
+    accounted = {path for path in change.paths if path in graph.imports or path in collected}
     whole: dict[str, str] = {}
     for name, suite in policy.suites.items():
         for reason, paths in _triggers(change, project, name, PathSet(suite.paths, project.root)).items():
@@ -52,8 +53,7 @@ def plan_for(change: Change, project: Project, policy: Policy, say: Words) -> Pl
 
     docs = PathSet(policy.docs, project.root)
     prose = {path for path in change.paths if path not in accounted and path in docs and not _packaged(path, project)}
-    removed_tests = {p for p in change.paths if p not in project.files and is_named_like(p, project.test_patterns)}
-    accounted |= removed_tests | {path for files in project.suite_files.values() for path in files}
+    accounted |= {p for p in change.paths if p not in project.files and is_named_like(p, project.test_patterns)}
     homes = (project.root, *project.source_roots)
     ours = [
         path
@@ -80,16 +80,10 @@ def plan_for(change: Change, project: Project, policy: Policy, say: Words) -> Pl
             plan.chosen.append(
                 Choice(name, say("list.clauses").join(reasons), selected if len(selected) < len(files) else None)
             )
+        elif ours:
+            plan.left_out.append(Choice(name, say("reason.unaffected")))
         else:
-            why = (
-                "unaffected"
-                if ours
-                else "no-change"
-                if not change.paths
-                else "docs"
-                if prose >= set(change.paths)
-                else "outside"
-            )
+            why = "outside" if prose < set(change.paths) else "docs" if prose else "no-change"
             plan.left_out.append(Choice(name, say(f"reason.{why}")))
     return plan
 

@@ -1,0 +1,128 @@
+"""Reading a policy, and `checks init`."""
+
+import re
+import tomllib
+
+import pytest
+
+from checks.model.finding import RULES
+from checks.model.policy import Policy
+from checks.sources.policy_file import parse_policy
+from tests.checks.repo import CALC, ROOT
+
+
+def lint(repo, **options):
+    return repo.checks("lint", "--title", "no tag", **options)
+
+
+@pytest.mark.parametrize(
+    ("policy", "key", "advice"),
+    [
+        ("advisroy = true", "advisroy", "`advisory`"),
+        ("[coverage]\ntreshold = 80", "coverage.treshold", "`threshold`"),
+        ("threshold = 80", "threshold", "`coverage.threshold`"),
+        ("[coverage]\npreset = 'fastdeploy'", "coverage.preset", "at the top"),
+        ("[title]\nextra_tags = ['A']", "title.extra_tags", "`extra-tags`"),
+        ("[suites.a]\ntest = 'x'", "suites.a.test", "`tests`"),
+        ("[suite.a]\ntests = 'x'", "suite", "`suites`"),
+        ("[suites.a]\nhardware = { lable = 'gpu' }", "suites.a.hardware.lable", "`label`"),
+        ("[[description.sections]]\nnmae = 'A'", "description.sections.0.nmae", "`name`"),
+        ("[levels]\ntitle-tags = 'off'", "levels.title-tags", "`title-tag`"),
+        ("[levels]\ntitle-tag = 'fatal'", "levels.title-tag", "'error', 'warning' or 'note'"),
+        ("preset = 'FastDeply'", "preset", "`fastdeploy`"),
+        ("coverage.threshold = 0.8", "coverage.threshold", "write 80"),
+        ("coverage.threshold = 120", "coverage.threshold", "100"),
+        ("suites.a.timeout = 'long'", "suites.a.timeout", "number"),
+        ("suites.a.tests = 3", "suites.a.tests", "a list"),
+        ("suites.a.args = '-k \"x'", "suites.a.args", "quotation"),
+        ("description.hints = ['(']", "description.hints.0", "regular expression"),
+        ("title.style = 'tags'", "title", "needs `tags`"),
+    ],
+)
+def test_a_wrong_key_or_value_names_the_file_the_key_and_the_remedy(calc, policy, key, advice):
+    message = lint(calc.write({"checks.toml": policy})).refusal
+    assert re.search(rf"checks\.toml: .*`{key}`", message)
+    assert advice in message
+
+
+def test_a_policy_in_pyproject_is_named_with_its_table(calc):
+    calc.write({"pyproject.toml": "[tool.checks.coverage]\ntreshold = 1"})
+    assert "pyproject.toml: unknown key `tool.checks.coverage.treshold`" in lint(calc).refusal
+
+
+@pytest.mark.parametrize(
+    ("files", "said"),
+    [
+        ({"checks.toml": "\n\na = 1\nb = \n"}, "line 2"),
+        ({"checks.toml": "a = " + "[" * 100_000}, "nested too deeply"),
+        ({"checks.toml": "#" * 2_000_000}, "larger than"),
+        ({"checks.toml": "", "pyproject.toml": "[tool.checks]"}, "two policies"),
+        ({"checks.toml": "root = '../elsewhere'"}, "not a folder of this repository"),
+        ({"checks.toml": "tool = 3"}, "unknown key `tool`"),
+        ({"pyproject.toml": "tool.checks = 3"}, "must be a table"),
+    ],
+    ids=range(7),
+)
+def test_a_policy_that_cannot_be_used_is_refused(calc, files, said):
+    assert said in calc.write(files).checks("plan").refusal
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"pyproject.toml": '[tool.checks]\npreset = "fastdeploy"'},
+        {"checks.toml": '[tool.checks]\npreset = "fastdeploy"'},
+        {"checks.toml": '# 策略\r\npreset = "fastdeploy"\r\n'.encode("utf-8-sig")},
+        {"checks.toml": '# 策略\r\npreset = "fastdeploy"\r\n'.encode("utf-16")},
+    ],
+)
+def test_a_policy_is_found_from_any_folder_however_it_was_saved(calc, files):
+    assert lint(calc.write(files), folder="calc").rules() == [("title-tag", "error")]
+
+
+@pytest.mark.parametrize(("level", "found"), [("note", [("title-tag", "note")]), ("off", [])])
+def test_a_policy_sets_a_rules_level(tagged, level, found):
+    result = lint(tagged.append("checks.toml", f"levels.title-tag = '{level}'"))
+    assert (result.code, result.rules()) == (0, found)
+
+
+@pytest.mark.parametrize(("advisory", "code"), [("true", 0), ("2999-01-01", 0), ("'2999-01-01'", 0), ("2020-01-01", 1)])
+def test_nothing_blocks_during_a_trial(tagged, advisory, code):
+    result = lint(tagged.append("checks.toml", f"advisory = {advisory}"))
+    assert (result.code, result["waived_verdict"]) == (code, None if code else "fail")
+    assert result.rules() == [("title-tag", "error" if code else "warning")]
+
+
+def test_init_writes_a_commented_policy_from_what_it_finds(repo):
+    repo.commit({f"src/{path}": text for path, text in CALC.items() if path.startswith("calc/")}, "feat: add calc")
+    repo.commit(
+        {"tests/unit/test_add.py": CALC["tests/test_add.py"], "tests/e2e/test_mul.py": CALC["tests/test_mul.py"]},
+        "test: try it",
+    )
+    assert repo.cli("init").out == "Wrote checks.toml.\nWrote .github/pull_request_template.md.\n"
+    policy = tomllib.loads((repo.path / "checks.toml").read_text())
+    assert (policy["preset"], policy["sources"]) == ("conventional", ["src", "."])
+    assert policy["suites"] == {"e2e": {"tests": ["tests/e2e"]}, "unit": {"tests": ["tests/unit"]}}
+    result = repo.checks("run", "--title", "chore: adopt checks")
+    assert (result.code, [suite["passed"] for suite in result["suites"]]) == (0, [1, 1])
+
+
+def test_every_key_that_init_leaves_commented_is_valid(calc):
+    calc.cli("init")
+    text = re.sub(r"^# (\w+ = )", r"\1", (calc.path / "checks.toml").read_text(), flags=re.MULTILINE)
+    policy = parse_policy(tomllib.loads(text))
+    assert (policy.advisory, policy.suites["tests"].hardware.label) == (True, "gpu")
+
+
+def test_init_replaces_nothing(calc):
+    calc.commit({"checks.toml": "preset = 'fastdeploy'\n", "docs/PULL_REQUEST_TEMPLATE.md": "## Mine\n"})
+    assert calc.cli("init").out.count("Kept") == 2
+    assert calc.git("status", "--short") == ""
+
+
+def test_the_manual_has_every_key_and_every_rule():
+    manual, schema = (ROOT / "docs/policy.md").read_text(), Policy.model_json_schema()
+    keys = {key for table in (schema, *schema["$defs"].values()) for key in table.get("properties", ())}
+    assert [key for key in keys if not re.search(rf"[`.\[]{key}[`.\]]", manual)] == []
+    rows = re.findall(r"^\| `([a-z]+-[a-z-]+)` \| (error|warning|note) \|", (ROOT / "docs/rules.md").read_text(), re.M)
+    assert dict(rows) == RULES

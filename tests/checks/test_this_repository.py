@@ -1,0 +1,51 @@
+"""`checks` on Paddock itself."""
+
+import shutil
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+
+from checks.model.paths import PathSet
+from checks.steps.settings import read_settings
+from tests.checks.generated import generated
+from tests.checks.repo import ROOT
+from tests.regression.defects import DEFECTS
+
+SETTINGS = read_settings(ROOT, None)
+
+
+@pytest.mark.parametrize("command", ["checks", "engine"])
+def test_version(command):
+    printed = subprocess.check_output([Path(sys.executable).with_name(command), "--version"], text=True)
+    assert printed == f"{command} {version('paddock')}\n"
+
+
+@pytest.mark.parametrize(("name", "text"), generated().items(), ids=list(generated()))
+def test_a_generated_file_is_current(name, text):
+    assert (ROOT / name).read_text() == text, "run `make generated`"
+
+
+def test_every_trigger_path_of_the_policy_exists():
+    files = SETTINGS.repository.files()
+    patterns = [pattern.lstrip("!") for suite in SETTINGS.policy.suites.values() for pattern in suite.paths]
+    assert [pattern for pattern in patterns if not any(map(PathSet([pattern]).__contains__, files))] == []
+
+
+@pytest.mark.parametrize("defect", DEFECTS, ids=lambda defect: defect.name)
+def test_a_planted_defect_selects_its_suite_and_fails_by_name(repo, defect):
+    for name in ("engine", "tests/regression"):
+        shutil.copytree(ROOT / name, repo.path / name, ignore=shutil.ignore_patterns("__pycache__"))
+    repo.start({name: (ROOT / name).read_text() for name in ("checks.toml", "pyproject.toml", "tests/__init__.py")})
+    source = (repo.path / defect.path).read_text()
+    assert source.count(defect.correct) == 1
+    repo.commit({defect.path: source.replace(defect.correct, defect.planted)}, "[Optimization] Simplify")
+
+    assert repo.checks("plan").suites[defect.suite]["reason"] == f"its paths include `{defect.path}`"
+    result = repo.checks("run")
+    suite = result.suites[defect.suite]
+    assert (result.code, result["verdict"], suite["status"]) == (1, "fail", "failed")
+    assert suite["failed"][0].startswith(f"tests/regression/{defect.suite}/")
+    assert suite["failed"][0] in repo.cli("show").out

@@ -63,7 +63,8 @@ def main() -> bool:
         ):
             raise SystemExit("The two tools disagree, so their times cannot be compared.")
         print(
-            f"checks {ours.seconds:.2f} s, {ours.megabytes:.0f} MB; diff-cover {peer.seconds:.2f} s, {peer.megabytes:.0f} MB"
+            f"checks {ours.seconds:.2f} s, {ours.megabytes:.0f} MB;",
+            f"diff-cover {peer.seconds:.2f} s, {peer.megabytes:.0f} MB",
         )
         build(Path(large), 10 * FILES)
         tenfold = median(CHECKS, Path(large), 1)

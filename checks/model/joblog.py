@@ -4,12 +4,16 @@ from typing import Literal, NamedTuple
 
 Role = Literal[
     "output",  # what the job's own commands printed
-    "script",  # the runner's echo of commands and settings, which is no evidence
+    "flagged",  # output that the runner marks as an error
+    "aside",  # the runner's remarks and its echo of commands, which are no evidence
     "step",  # a step begins
-    "passed",  # the runner says that the step passed
-    "failed",  # the runner says that the step failed
-    "flagged",  # the runner, or a tool through it, marks the line as an error
+    "step-passed",
+    "step-failed",
     "cleanup",  # the job's own steps are over
+    "job-began",  # on a system that always says so when a job ends
+    "job-ended",  # on a system that flags every failure, so that a job without one passed
+    "job-passed",
+    "job-failed",
 ]
 
 

@@ -1,25 +1,60 @@
 """Says why a job failed, from its log."""
 
 import re
+from collections.abc import Callable
 from typing import BinaryIO
 
-from checks.model.explanation import EMPTY, EXCERPT_LINES, NO_FAILURE, Excerpt, Explanation
+from checks.model.explanation import EMPTY, Excerpt, Explanation
 from checks.model.words import Words
+from checks.rules.causes import Diagnosis, diagnose, weigh
+from checks.rules.causes.evidence import STEMS
 from checks.sources.joblog import read_log
+from checks.sources.joblog.secrets import Secrets
+
+_LINE_WIDTH, _SAID_WIDTH, _NAME_WIDTH = 500, 160, 100
+_LEADING_MARK = re.compile(r"^(?:E\s+|[#✗✖×❌]\s*)")
 
 
 def explain(log: BinaryIO, say: Words) -> Explanation:
-    """Reads the stream once, to its end, in bounded memory."""
-    lines = read_log(log)
-    signs = [at for at, line in enumerate(lines) if re.search(r"(?i)(?<!\[)(error|failed|fatal)\b", line.text)]
-    kind, at = ("error", signs[-1]) if signs else (NO_FAILURE if lines else EMPTY, len(lines) - 1)
-    shown = lines[max(0, at - EXCERPT_LINES // 2) :][:EXCERPT_LINES]
-    start, end, line = (shown[0].number, shown[-1].number, lines[at].number) if lines else (0, 0, 0)
+    """Reads the stream once, to its end, in bounded memory. Raises `CannotCheck` for a ZIP or a damaged gzip file."""
+    lines = read_log(log, STEMS, weigh)
+    if any(line.text for line in lines):
+        found = diagnose(lines)
+        quoted, line = lines[found.excerpt.start : found.excerpt.stop], lines[found.at].number
+    else:
+        found, quoted, line = Diagnosis(EMPTY, 0, range(0), rerun=True), [], 0
+    masked = Secrets.of(lines).masked
     return Explanation(
-        kind=kind,
-        cause=say(f"explain.{kind}.cause", said=lines[at].text.replace("`", "'")[:160] if lines else ""),
-        advice=say(f"explain.{kind}.advice"),
-        rerun=False,
+        kind=found.kind,
+        cause=_cause(found, masked, say),
+        advice=say(f"explain.{found.kind}.advice"),
+        rerun=found.rerun,
         line=line,
-        excerpt=Excerpt(start=start, end=end, text="\n".join(line.text for line in shown)),
+        excerpt=Excerpt(
+            start=quoted[0].number if quoted else 0,
+            end=quoted[-1].number if quoted else 0,
+            text="\n".join(_cut(masked(each.text), _LINE_WIDTH) for each in quoted),
+        ),
     )
+
+
+def _cause(found: Diagnosis, masked: Callable[[str], str], say: Words) -> str:
+    def quote(text: str | None, width: int) -> str:
+        """Masked before it is cut, and unable to end the code span that it goes into."""
+        return _cut(" ".join(_LEADING_MARK.sub("", masked(text or "").strip()).replace("`", "'").split()), width)
+
+    said, subject, where = (
+        quote(found.said, _SAID_WIDTH),
+        quote(found.subject, _NAME_WIDTH),
+        quote(found.where, _NAME_WIDTH),
+    )
+    named = f"explain.{found.kind}.named"
+    cause = say(named if subject and named in say.sentences else f"explain.{found.kind}.cause", subject=subject)
+    if where:
+        cause = say("explain.where", cause=cause, where=where)
+    return say("explain.quoting", cause=cause, said=said) if said else cause
+
+
+def _cut(text: str, width: int) -> str:
+    """The middle goes: a long line tends to begin with a place and to end with the reason."""
+    return text if len(text) <= width else f"{text[: width * 3 // 5]}…{text[-(width * 2 // 5 - 1) :]}"

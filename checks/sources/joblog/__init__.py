@@ -1,19 +1,14 @@
-"""Reads a CI job's log."""
+"""Reads a CI job's log, of any size and from any system."""
 
-import re
-from collections import deque
+from collections.abc import Callable, Sequence
 from typing import BinaryIO
 
 from checks.model.joblog import LogLine
+from checks.sources.joblog.runners import undressed
+from checks.sources.joblog.sieve import sift
+from checks.sources.joblog.stream import blocks
 
-_DRESS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|^\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z ")
 
-
-def read_log(log: BinaryIO) -> list[LogLine]:
-    tail: deque[tuple[int, bytes]] = deque(maxlen=5000)
-    number, whole = 0, True
-    while piece := log.readline(2000):
-        if whole:
-            tail.append((number := number + 1, piece))
-        whole = piece.endswith(b"\n")
-    return [LogLine(number, _DRESS.sub("", raw.decode(errors="replace")).rstrip()) for number, raw in tail]
+def read_log(log: BinaryIO, stems: Sequence[bytes], weigh: Callable[[LogLine], float]) -> list[LogLine]:
+    """Every line of a usual log. Of a large one, its end, and the passages that hold a stem and weigh most."""
+    return list(undressed(sift(blocks(log), stems, lambda raw: weigh(next(undressed([(0, raw)]))))))

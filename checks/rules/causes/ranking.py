@@ -1,0 +1,101 @@
+"""Picks the line that best shows why the job failed."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+from checks.rules.causes.evidence import COMPLAINT, LABELLED
+from checks.rules.causes.reading import Reading
+from checks.rules.causes.stretches import Stretch
+
+_FAR, _NEAR_LINES = 0.55, 40  # the share of its weight that a line keeps however far from the end; half of the rest
+_RECOVERED = 0.4
+_RUN_GAP = 150
+_SUCCESS = re.compile(
+    r"\W*(?:Successfully (?:installed|built)|BUILD SUCCESS|All tests passed|All checks passed|100% tests passed"
+    r"|\d+ passed(?!.*(?:failed|error)).* in [\d.]+s|Build files have been written|OK$|OK \(|Finished .* target\(s\))"
+)
+
+
+class Symptom(NamedTuple):
+    """What follows from another failure, if there is one within `reach` lines before it."""
+
+    pattern: re.Pattern[str]
+    roots: frozenset[str]
+    reach: int
+
+
+_DEATHS = frozenset({"port", "out-of-memory", "gpu-memory", "gpu-unavailable", "disk-full", "cuda", "crash"})
+_SYMPTOMS = (
+    Symptom(
+        re.compile(r"Could not (?:find a version|resolve|find artifact)|No matching|Unable to locate"),
+        frozenset({"network"}),
+        12,
+    ),
+    Symptom(
+        re.compile(
+            r"(?i)connection ?(?:refused|reset|error)|ECONNREFUSED|(?:not|failed to) (?:start|connect|ready|come up)"
+            r"|broken ?pipe|nccl|\b(?:died|crashed)\b|exited unexpectedly|exit code 137"
+        ),
+        _DEATHS,
+        5000,
+    ),
+)
+
+
+class Choice(NamedTuple):
+    score: float
+    at: int
+    stretch: Stretch
+
+
+def choose(reading: Reading, stretches: Sequence[Stretch]) -> Choice | None:
+    best = max(
+        (choice for stretch in stretches for choice in _scored(reading, stretch)), key=lambda x: x.score, default=None
+    )
+    return best and best._replace(at=_first_of_run(reading, best.at, best.stretch))
+
+
+def root_of(reading: Reading, at: int, stretch: Stretch) -> int | None:
+    """The earlier line that this one is only a symptom of."""
+    for symptom in _SYMPTOMS:
+        if symptom.pattern.search(reading.texts[at]) and reading.kind(at) not in symptom.roots - {"out-of-memory"}:
+            # A test's captured output is printed after its error.
+            for other in chain(reversed(range(stretch.lines.start, at)), range(at + 1, stretch.lines.stop)):
+                if reading.kind(other) in symptom.roots and abs(reading.distance(other, at)) <= symptom.reach:
+                    return other
+    return None
+
+
+def _scored(reading: Reading, stretch: Stretch) -> Iterator[Choice]:
+    """A cause tends to be near the end of its step, and to have no success after it."""
+    recovered = False
+    for at in reversed(stretch.lines):
+        if weight := reading.weights[at]:
+            distance = reading.distance(at, stretch.lines[-1])
+            score = weight * stretch.trust * (_FAR + (1 - _FAR) * _NEAR_LINES / (_NEAR_LINES + distance))
+            if reading.kind(at) == "test-failure":
+                score = max(score, weight * stretch.trust * 0.85)
+            elif recovered:
+                score *= _RECOVERED
+            if reading.lines[at].role.endswith("failed") and weight < 10:
+                score *= 0.8
+            yield Choice(score, at, stretch)
+        recovered = recovered or bool(_SUCCESS.match(reading.texts[at]))
+
+
+def _first_of_run(reading: Reading, at: int, stretch: Stretch) -> int:
+    known = reading.known.get(at)
+    if known and not known.cause.first:
+        return at
+    for other in range(at - 1, stretch.lines.start - 1, -1):
+        if reading.distance(other, at) > (_RUN_GAP if known else 3):
+            break
+        if known:
+            found = reading.known.get(other)
+            if found and found.cause.first and reading.weights[other] >= known.cause.weight:
+                at = other if found.cause.kind == known.cause.kind or known.cause.weight == 10 else at
+        elif reading.weights[other] >= max(COMPLAINT, min(LABELLED, reading.weights[at])):
+            at = other
+    return at

@@ -58,20 +58,25 @@ class Delivery:
                 description = saved.relative_to(settings.start) if saved.is_relative_to(settings.start) else saved
         if self.form == "text":
             content = text.render(report, settings.templates, description)
-            wanted = "NO_COLOR" not in os.environ and (sys.stdout.isatty() or "FORCE_COLOR" in os.environ)
-            content = content if wanted and not self.output else _COLOUR.sub("", content)
         else:
             content = RENDERERS[self.form](report, settings.templates)
+        verdict = settings.say(f"verdict.{report.verdict}")
+        self.send(content, settings.say("progress.wrote", verdict=verdict, path=self.output))
+        raise typer.Exit(_EXIT[report.verdict])
+
+    def send(self, content: str, receipt: str) -> None:
+        """`receipt` goes to standard error when the content goes to a file."""
+        if self.form == "text":
+            wanted = "NO_COLOR" not in os.environ and (sys.stdout.isatty() or "FORCE_COLOR" in os.environ)
+            content = content if wanted and not self.output else _COLOUR.sub("", content)
         if self.output:
             try:
                 self.output.write_text(content, encoding="utf-8", newline="\n")
             except OSError as error:
                 raise _unwritable(self.output, error) from None
-            verdict = settings.say(f"verdict.{report.verdict}")
-            print(settings.say("progress.wrote", verdict=verdict, path=self.output), file=sys.stderr)
+            print(receipt, file=sys.stderr)
         else:
             typer.echo(content, nl=False, color=True)
-        raise typer.Exit(_EXIT[report.verdict])
 
 
 def _unwritable(path: Path, error: OSError) -> CannotCheck:

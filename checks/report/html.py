@@ -46,7 +46,7 @@ def render(report: Report, templates: Templates) -> str:
         anchors[file.path] = f"f{index}"
         anchors |= {f"{file.path}:{row.new}": f"f{index}-{row.new}" for rows in hunks for row in rows if row.findings}
     return templates.render(
-        "report.html.j2", None, {"prose": _prose}, report=report, view=view, panels=panels, anchors=anchors
+        "report.html.j2", None, {"prose": prose}, report=report, view=view, panels=panels, anchors=anchors
     )
 
 
@@ -67,7 +67,7 @@ def _rows(hunk: Hunk, states: dict[int, str], unplaced: dict[int | None, list[Fi
     ]
 
 
-def _prose(text: str) -> Markup:
+def prose(text: str) -> Markup:
     parts = CODE_SPAN.split(UNPRINTABLE.sub("\ufffd", text))
     return Markup().join(
         Markup("<code>%s</code>") % part if index % 2 else escape(part) for index, part in enumerate(parts)

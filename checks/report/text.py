@@ -1,8 +1,10 @@
 """The report for a terminal. It always carries colour codes; whoever prints it drops them for a file or a pipe."""
 
 import re
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from markupsafe import Markup
 
@@ -17,11 +19,10 @@ _WORKFLOW_COMMAND = re.compile(r"(?<=^:)(?=:)|(?<=\s:)(?=:\S)|(?<=##)(?=\[)", re
 
 def render(report: Report, templates: Templates, description_file: Path | None = None) -> str:
     """With `description_file`, the suggested description is pointed to instead of printed."""
-    filters = {name: partial(_styled, name) for name in _STYLES}
     return templates.render(
         "report.txt.j2",
-        _escaped,
-        {**filters, "style": lambda value, name: _styled(name, value), "block": _block, "spans": spans},
+        escaped,
+        FILTERS,
         report=report,
         view=View(report, templates.say),
         description_file=description_file,
@@ -33,13 +34,21 @@ def plain(text: str) -> str:
     return _WORKFLOW_COMMAND.sub("\u200b", UNPRINTABLE.sub("\ufffd", text))
 
 
-def _escaped(value: object) -> str:
+def escaped(value: object) -> str:
     return value if isinstance(value, Markup) else plain(one_line(value))
 
 
 def _styled(style: str, value: object) -> Markup:
-    return Markup(f"\x1b[{_STYLES[style]}m{_escaped(value)}\x1b[0m")
+    return Markup(f"\x1b[{_STYLES[style]}m{escaped(value)}\x1b[0m")
 
 
 def _block(text: str) -> Markup:
     return Markup(plain(text.rstrip("\n")))
+
+
+FILTERS: Mapping[str, Callable[..., Any]] = {
+    **{name: partial(_styled, name) for name in _STYLES},
+    "style": lambda value, name: _styled(name, value),
+    "block": _block,
+    "spans": spans,
+}

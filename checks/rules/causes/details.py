@@ -9,6 +9,7 @@ _SECTION_LINES = 400
 _NEARBY = 12
 _PYTEST_SECTION_ENDS = re.compile(r"-+ Captured .* -+$|=+ .* =+$|_{3,} .* _{3,}$")
 _PYTHON_FRAME = re.compile(r'(?:E|\[rank\d+\]:)?\s+File "(.+)", line (\d+)')
+_NEXT_TEST = re.compile(r"\s*(?:ok \d|# (?:Subtest|Starting))")
 _ARROW = re.compile(r"\s*--> (\S+:\d+)")
 _NODE_ID = re.compile(r"(?:FAILED|ERROR) (\S+?\.py)::(.+?)(?: - .*)?$")
 
@@ -23,6 +24,8 @@ def error_under(reading: Reading, heading: int, within: range) -> int | None:
             return next((at for at in block if at in reading.known), block[0])
     if any(texts[at].startswith("Traceback (most") for at in section[:3]):
         return next((at for at in section[3:] if texts[at][:1].isalpha() and texts[at - 1][:1] == " "), None)
+    if texts[heading].lstrip().startswith("not ok"):  # TAP: only what is indented, or a comment, is this test's
+        section = range(section.start, next((at for at in section if texts[at][:1] not in " \t#" or _NEXT_TEST.match(texts[at])), section.stop))
     near = [at for at in section[:_NEARBY] if any(map(str.isalpha, texts[at])) and reading.lines[at].role == "output"]
     if reading.kind(heading) == "configure":
         return near[0] if near else None

@@ -35,7 +35,7 @@ _LABEL = re.compile(
     r"|[a-z](?:Error|Exception)(?::(?!:)|\) )|^\s*(?:[✗✘✖×❌⨯] ?|E {3}|E: |! |[Ee]rror )|错误[:：]"
 )
 _PLACE = re.compile(r"\s*(?:\S{1,3} +)?[\w./\\@+~-]+\.\w{1,6}(?:: ?\d+(?::\d+)?:|\(\d+(?:,\d+)?\):|:\d+:\d+) +\S")
-_FRAME = re.compile(r'\s+(?:at |from |File "|#\d+ +0x|\d+: +0x)')
+_FRAME = re.compile(r'\s+(?:at |from |File "|#\d+ +0x|\d+: +0x|\S+:\d+: ?in )|stack (?:back)?trace')
 _WARNING = re.compile(r"\bwarn(?:ing)?s?\b|[a-z]warning:|deprecat|\bnote:|^w: |^\W*(?:info|debug|hint|notice)\b")
 _PASSING = re.compile(
     r"\s*(?:[✓✔√✅]|ok\b|PASS|--- (?:PASS|SKIP)|=== RUN|\[ +(?:OK|RUN) +\]|\[\+\]"
@@ -45,7 +45,7 @@ _PASSING = re.compile(
 )
 _HARMLESS = re.compile(
     r"(?:\.\.\. ?|\s)(?:ok|passed|skipped|xfail)(?: +\[ *\d+%\]| \([\d.]+ ?\w*\)\.?)?$|::\S+ (?:passed|xfail|skipped)"
-    r"|\(ignored\)|ignoring|ignored error|non-?fatal|harmless|retrying|will retry|trying again|falling back"
+    r"|\bxfail\b|\(ignored\)|ignoring|ignored error|non-?fatal|harmless|retrying|will retry|trying again|falling back"
     r"|continuing|as expected|expected (?:error|fail)|safe(?:ly)? (?:to |be )?ignore|\(optional\)"
 )
 _NONE_FAILED = re.compile(
@@ -61,6 +61,8 @@ _CONSEQUENCE = re.compile(
     r"|command failed|error: failed to solve|subprocess-exited-with-error|did not (?:run|complete) successfully"
     r"|\[help \d\]|^\[error\] (?:re-run|to see the full|for more info|after correcting)|for more (?:info|details)"
     r"|configuring incomplete|calledprocesserror|invocationerror|childfailederror|see above|elifecycle"
+    r"|^(?:result|test suite \S+|test result|status): fail|^failed tests?\b.{0,10}$|the following .{1,30} failed"
+    r"|test suite failure|there (?:was|were|are) (?:\d+ |test |failing )|did not pass|had test failures"
     r"|another exception occurred|cause of the following exception"
 )
 _TIDYING = re.compile(
@@ -81,13 +83,17 @@ def weight(line: LogLine, text: str, known: float | None = None) -> float:
         return 0
     if known and known >= 8:
         return HINT if _HARMLESS.search(lower) and text.lstrip()[0] not in "✗_E" else known
-    if _HARMLESS.search(lower) or _TIDYING.search(lower) or _FRAME.match(text):
+    if _HARMLESS.search(lower) or _TIDYING.search(lower) or is_frame(text):
         return min(found, 1)
     if _WARNING.search(lower, 0, 200) and not _LABEL.search(text):
         return min(found, HINT)
     if _CONSEQUENCE.search(lower) and not (known and "calledprocess" not in lower):
         return CONSEQUENCE
     return known or max(found + line.red, HINT)
+
+
+def is_frame(text: str) -> bool:
+    return bool(_FRAME.match(text))
 
 
 def _generic(text: str, lower: str) -> float:

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from checks.rules.causes.evidence import COMPLAINT, LABELLED
+from checks.rules.causes.evidence import COMPLAINT, HINT, LABELLED, is_frame
 from checks.rules.causes.reading import Reading
 from checks.rules.causes.stretches import Stretch
 
-_FAR, _NEAR_LINES = 0.55, 40  # the share of its weight that a line keeps however far from the end; half of the rest
+_NEAR_LINES = 40  # this far from the end, a line has lost half of what distance can take from it
+_SUPPORT = 0.35  # for each of the next few lines that bears an unknown line out
 _RECOVERED = 0.4
 _RUN_GAP = 150
 _SUCCESS = re.compile(
@@ -74,10 +75,13 @@ def _scored(reading: Reading, stretch: Stretch) -> Iterator[Choice]:
     for at in reversed(stretch.lines):
         if weight := reading.weights[at]:
             distance = reading.distance(at, stretch.lines[-1])
-            score = weight * stretch.trust * (_FAR + (1 - _FAR) * _NEAR_LINES / (_NEAR_LINES + distance))
-            if reading.kind(at) == "test-failure":
-                score = max(score, weight * stretch.trust * 0.85)
-            elif recovered:
+            if at not in reading.known and weight >= COMPLAINT:
+                after = range(at + 1, min(at + 4, stretch.lines.stop))
+                weight += _SUPPORT * sum(reading.weights[each] >= HINT or is_frame(reading.texts[each]) for each in after)
+            # Weak evidence is everywhere, and counts only near the end. A failed test counts anywhere.
+            lasting = 0.85 if reading.kind(at) == "test-failure" else min(0.7, (weight / 8) ** 2)
+            score = weight * stretch.trust * (lasting + (1 - lasting) * _NEAR_LINES / (_NEAR_LINES + distance))
+            if recovered and reading.kind(at) != "test-failure":
                 score *= _RECOVERED
             if reading.lines[at].role.endswith("failed") and weight < 10:
                 score *= 0.8

@@ -20,6 +20,7 @@ _STAMP = re.compile(
 )
 _HIDDEN = re.compile(r"(?:travis_(?:fold|time):(?:start|end):|section_(?:start|end):\d+:)[^\r\x1b]*")
 _TAG = re.compile(r"##\[(?:error|group|endgroup|section|command)\]|::error(?: [^:]*)?::")
+_QUOTES_SCRIPT = re.compile(r'The command "(?!.*" (?:exited|failed))')
 
 # Marks that a terminal does not show.
 _RAW_ROLES: Sequence[tuple[Role, str]] = (
@@ -76,11 +77,11 @@ def undressed(lines: Iterable[tuple[int, bytes]]) -> Iterator[LogLine]:
             role = _RAW_ROLES[marked.lastindex - 1][0]
         elif (found := _ROLE.match(text)) and found.lastindex:
             role = _ROLES[found.lastindex - 1][0]
-        # GitHub opens a step with its script and its settings, folded.
+        # GitHub opens a step with its script and its settings, and Travis closes one with its script.
         echoing = echoing and number == previous + 1 and role in ("output", "aside") and text != "##[endgroup]"
-        if echoing:
-            role = "aside"
-        echoing, previous = echoing or (text.startswith("##[group]Run ") and role == "step"), number
+        if echoing or (role == "output" and _QUOTES_SCRIPT.match(text)):
+            echoing, role = True, "aside"
+        echoing, previous = echoing or text.startswith("##[group]Run "), number
         tag = _TAG.match(text)
         yield LogLine(number, text[tag.end() :] if tag else text, role, is_red(raw))
 

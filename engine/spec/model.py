@@ -7,6 +7,7 @@ from engine.spec.errors import EngineError, check_choice
 from engine.spec.rope import Rope
 
 MAX_LAYERS = 1024
+MAX_HEADS = 1024
 MAX_HEAD_DIM = 4096
 
 
@@ -22,7 +23,7 @@ class HeadAttention:
 
     def __post_init__(self) -> None:
         if self.heads % self.kv_heads:
-            divisors = [count for count in range(1, min(self.heads, 1024) + 1) if self.heads % count == 0]
+            divisors = [count for count in range(1, self.heads + 1) if self.heads % count == 0]
             raise EngineError(
                 f"{self.kv_heads} KV heads cannot be shared evenly by {self.heads} query heads; "
                 f"num_key_value_heads could be {', '.join(map(str, divisors))}"
@@ -62,7 +63,7 @@ class ModelSpec:
     @classmethod
     def from_config(cls, config: Config, *, gated: bool = False) -> "ModelSpec":
         """`gated` is the family's to say: configs do not record it."""
-        hidden, heads = config.integer("hidden_size"), config.integer("num_attention_heads")
+        hidden, heads = config.integer("hidden_size"), config.integer("num_attention_heads", most=MAX_HEADS)
         latent = "kv_lora_rank" in config
         if latent:
             head_dim = config.integer("qk_rope_head_dim", most=MAX_HEAD_DIM)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from engine.spec.config import Config
-from engine.spec.errors import EngineError, check_choice
+from engine.spec.errors import EngineError, check_choice, check_number
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Rope:
 
 
 def _theta(rope: Config) -> float:
-    return rope.number("rope_theta", 10_000.0)
+    return check_number(rope.name("rope_theta"), rope.number("rope_theta", 10_000.0), 1, above=True)
 
 
 def _trained_length(rope: Config) -> int:

@@ -1,10 +1,17 @@
 """The checkpoint's tokeniser."""
 
-from collections.abc import Sequence
+import re
 
 import tokenizers
 
 from engine.spec import EngineError
+
+_REPLACEMENT = "\N{REPLACEMENT CHARACTER}"  # how a part of a character decodes
+
+# A byte-level vocabulary spells each byte with a printable character: its own, or the next free one from 256 on.
+_PRINTABLE = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
+_BYTE_OF = {chr(byte): byte for byte in _PRINTABLE}
+_BYTE_OF |= {chr(256 + index): byte for index, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))}
 
 
 class Tokenizer:
@@ -32,12 +39,22 @@ class Tokenizer:
             raise EngineError(f"the prompt is not valid Unicode at character {error.start}") from None
         return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
 
-    def decode(self, tokens: Sequence[int]) -> str:
-        return str(self._tokenizer.decode(tokens, skip_special_tokens=True))
+    def token_bytes(self, token: int, *, opening: bool = False) -> bytes:
+        """What a token adds to a text, in UTF-8 that may begin or end within a character.
 
-    def has_text(self, token: int) -> bool:
-        """False for special tokens, and for the rows that pad a model's vocabulary."""
-        return token not in self._special and self._tokenizer.id_to_token(token) is not None
+        Empty for special tokens, and for the rows that pad a model's vocabulary. SentencePiece drops the space of
+        a text's `opening` token.
+        """
+        piece = self._tokenizer.id_to_token(token)
+        if piece is None or token in self._special:
+            return b""
+        alone: str = self._tokenizer.decode([token])
+        if _REPLACEMENT in alone:
+            if byte := re.fullmatch("<0x([0-9A-Fa-f]{2})>", piece):
+                return bytes.fromhex(byte[1])
+            if _BYTE_OF.keys() >= set(piece):
+                return bytes(map(_BYTE_OF.__getitem__, piece))
+        return (alone if opening else self._tokenizer.decode([token, token])[len(alone) :]).encode()
 
     def token_id(self, piece: str) -> int | None:
         token: int | None = self._tokenizer.token_to_id(piece)

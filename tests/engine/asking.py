@@ -1,0 +1,40 @@
+"""Short ways to ask an LLM for something, and to read its answer."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from engine import SamplingParams
+
+
+def ids(tokens):
+    return {"prompt_token_ids": list(tokens)}
+
+
+def greedy(max_tokens=8, **params):
+    return SamplingParams(**{"temperature": 0, "ignore_eos": True} | params, max_tokens=max_tokens)
+
+
+def complete(llm, tokens, params):
+    return llm.generate(ids(tokens), params)[0].outputs[0]
+
+
+def prompt_logprobs(llm, tokens):
+    """Row i is the whole distribution of token i + 1."""
+    (output,) = llm.generate(ids(tokens), greedy(1, prompt_logprobs=-1))
+    return np.stack([np.asarray(row) for row in output.prompt_logprobs[1:]])
+
+
+def oracle(name):
+    """What transformers gave, as `make oracle` keeps it."""
+    return json.loads((Path(__file__).with_name("oracle") / f"{name}.json").read_text())
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps((json.loads(path.read_text()) if path.exists() else {}) | changes))
+
+
+def all_pages_are_free(llm):
+    scheduler = llm._engine.scheduler
+    return scheduler.pool.available == scheduler.pool.size and not scheduler.running and not scheduler.waiting

@@ -1,0 +1,96 @@
+"""Asks transformers for what the engine's tests expect. `make oracle` runs it, in an environment of its own.
+
+Fails if an answer has drifted from the one that is kept. With --write, keeps the new answers instead.
+"""
+
+import json
+import math
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+import transformers
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from tests.engine.checkpoints import CASES, PROMPT, REAL_MODEL, probed_tokens
+
+TOLERANCE = 2e-4  # torch sums in another order on another CPU
+PROMPTS = ("The capital of France is", "def fibonacci(n):\n", "Émoji 🙂 and 中文 are")
+CONVERSATION = (
+    {"role": "user", "content": "Name a colour."},
+    {"role": "assistant", "content": "Blue."},
+    {"role": "user", "content": "What is the capital of Japan?"},
+)
+
+
+def random_case(case):
+    with tempfile.TemporaryDirectory() as folder:
+        model, loading = AutoModelForCausalLM.from_pretrained(
+            case.write(Path(folder)), dtype=torch.float32, attn_implementation="eager", output_loading_info=True
+        )
+        assert not any(loading.values()), loading
+        rows = logprobs(model, PROMPT)[:-1]
+        probed = [round(row[token].item(), 5) for i, row in enumerate(rows) for token in probed_tokens(i)]
+        return {"logprobs": probed, "greedy": greedy(model, PROMPT, 12, eos_token_id=None)}
+
+
+def real_model():
+    tokenizer = AutoTokenizer.from_pretrained(REAL_MODEL)
+    model = AutoModelForCausalLM.from_pretrained(REAL_MODEL, dtype=torch.float32)
+
+    def answer(prompt):
+        tokens = tokenizer.encode(prompt)
+        made = greedy(model, tokens, 24)
+        rows = logprobs(model, tokens + made)[len(tokens) - 1 :]
+        return {
+            "prompt": prompt,
+            "prompt_token_ids": tokens,
+            "token_ids": made,
+            "text": tokenizer.decode(made, skip_special_tokens=True, clean_up_tokenization_spaces=False),
+            "logprobs": [round(rows[i, token].item(), 5) for i, token in enumerate(made)],
+        }
+
+    chat = tokenizer.apply_chat_template(list(CONVERSATION), tokenize=False, add_generation_prompt=True)
+    answers = {f"prompt-{i}": answer(prompt) for i, prompt in enumerate(PROMPTS)}
+    return answers | {"chat": answer(chat) | {"messages": list(CONVERSATION)}}
+
+
+def logprobs(model, tokens):
+    return model(torch.tensor([tokens])).logits[0].log_softmax(-1)
+
+
+def greedy(model, tokens, count, **options):
+    """With no cache: transformers' cache obeys a `sliding_window` that its Llama, like ours, ignores."""
+    ids = torch.tensor([tokens])
+    options |= {"do_sample": False, "use_cache": False, "max_new_tokens": count}
+    made = model.generate(ids, attention_mask=torch.ones_like(ids), **options)
+    return made[0, len(tokens) :].tolist()
+
+
+def same(kept, new):
+    if isinstance(new, dict):
+        return isinstance(kept, dict) and kept.keys() == new.keys() and all(same(kept[key], new[key]) for key in new)
+    if isinstance(new, list):
+        return len(kept) == len(new) and all(map(same, kept, new))
+    return math.isclose(kept, new, abs_tol=TOLERANCE) if isinstance(new, float) else kept == new
+
+
+@torch.no_grad()
+def main():
+    transformers.logging.disable_progress_bar()
+    drifted = []
+    for name, answers in ("families", {name: random_case(CASES[name]) for name in CASES}), ("smollm2", real_model()):
+        path = Path(__file__).with_name(f"{name}.json")
+        if "--write" in sys.argv:
+            lines = (f"{json.dumps(key)}: {json.dumps(value, separators=(',', ':'))}" for key, value in answers.items())
+            path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+        kept = json.loads(path.read_text())
+        drifted += [f"{path.name}: {key}" for key in kept | answers if not same(kept.get(key), answers.get(key))]
+    if drifted:
+        sys.exit("transformers disagrees with what is kept; `make oracle WRITE=1` accepts:\n" + "\n".join(drifted))
+    print(f"transformers {transformers.__version__} agrees with what is kept.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,58 @@
+"""Every family, on every backend, against transformers."""
+
+import numpy as np
+import pytest
+
+from engine import LLM
+from engine.models import FAMILIES
+from tests.engine.asking import complete, greedy, oracle, prompt_logprobs
+from tests.engine.checkpoints import CASES, PROMPT, probed_tokens
+
+EXPECTED = oracle("families")
+
+
+def error(llm, name):
+    found = [row[token] for i, row in enumerate(prompt_logprobs(llm, PROMPT)) for token in probed_tokens(i)]
+    return np.abs(np.subtract(found, EXPECTED[name]["logprobs"]))
+
+
+def test_every_family_has_a_case():
+    assert {case.family for case in CASES.values()} == {family.model_type for family in FAMILIES}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_float32_matches_transformers(checkpoint, backend, name):
+    with LLM(checkpoint(name), backend=backend, dtype="float32", max_num_batched_tokens=32) as llm:
+        assert error(llm, name).max() < 1e-3
+        assert complete(llm, PROMPT, greedy(12)).token_ids == EXPECTED[name]["greedy"]
+
+
+@pytest.mark.parametrize("name", ["llama-tied-bf16-sharded", "llama-biases-fp16", "qwen3"])
+@pytest.mark.parametrize("kv_cache_dtype", ["auto", "bfloat16"])
+def test_sixteen_bit_weights_and_cache_stay_close(checkpoint, backend, name, kv_cache_dtype):
+    with LLM(checkpoint(name), backend=backend, kv_cache_dtype=kv_cache_dtype) as llm:
+        assert error(llm, name).mean() < 0.02
+
+
+@pytest.mark.parametrize(("dtype", "least", "most"), [("bfloat16", 1e-3, 0.03), ("float16", 1e-4, 4e-3)])
+def test_a_narrower_dtype_rounds_the_weights(checkpoint, backend, dtype, least, most):
+    with LLM(checkpoint(), backend=backend, dtype=dtype, kv_cache_dtype="float32") as llm:
+        assert least < error(llm, "llama").mean() < most
+
+
+@pytest.mark.parametrize("name", ["llama-biases-fp16", "qwen3", "ernie-biases"])
+@pytest.mark.parametrize(("quantization", "most"), [("wint8", 0.08), ("wint4", 0.6)])
+def test_quantised_weights_stay_close(checkpoint, kernels, name, quantization, most):
+    """Unrelated weights are 1.6 away."""
+    with LLM(checkpoint(name), quantization=quantization) as llm:
+        assert most / 20 < error(llm, name).mean() < most
+
+
+def test_a_matrix_whose_parts_differ_in_dtype_loses_nothing(tmp_path, backend):
+    case = CASES["llama-biases-fp16"]
+    tensors = {
+        name: values.astype("float32") if "k_proj" in name else values for name, values in case.tensors().items()
+    }
+    folder = case.write(tmp_path, tensors)
+    with LLM(folder, backend=backend, kv_cache_dtype="float32", skip_tokenizer_init=True) as llm:
+        assert error(llm, "llama-biases-fp16").max() < 1e-3

@@ -1,0 +1,61 @@
+"""SmolLM2-135M-Instruct, from the hub, against transformers."""
+
+import numpy as np
+import pytest
+
+from engine import LLM, SamplingParams
+from tests.engine.asking import ids, oracle, prompt_logprobs
+from tests.engine.checkpoints import REAL_MODEL
+
+EXPECTED = oracle("smollm2")
+PARAMS = SamplingParams(temperature=0, max_tokens=24, logprobs=0)
+
+
+def test_float32_text_and_logprobs_match_transformers(backend):
+    with LLM(REAL_MODEL, backend=backend, dtype="float32") as llm:
+        outputs = llm.generate([expected["prompt"] for expected in EXPECTED.values()], PARAMS)
+    for output, expected in zip(outputs, EXPECTED.values(), strict=True):
+        (made,) = output.outputs
+        assert output.prompt_token_ids == expected["prompt_token_ids"]
+        assert (made.token_ids, made.text) == (expected["token_ids"], expected["text"])
+        logprobs = [row[token].logprob for row, token in zip(made.logprobs, made.token_ids, strict=True)]
+        assert logprobs == pytest.approx(expected["logprobs"], abs=1e-3)
+
+
+@pytest.mark.parametrize("quantization", [None, "wint8"])
+def test_chat_uses_the_template_and_stops_by_itself(quantization):
+    expected = EXPECTED["chat"]
+    with LLM(REAL_MODEL, quantization=quantization) as llm:
+        (output,) = llm.chat(expected["messages"], PARAMS)
+        streamed = [piece.text for piece in llm.stream_chat(expected["messages"], PARAMS)]
+    assert (output.prompt, output.prompt_token_ids) == (expected["prompt"], expected["prompt_token_ids"])
+    assert output.outputs[0].text == "".join(streamed) == expected["text"] == "The capital of Japan is Tokyo."
+    assert output.outputs[0].finish_reason == "stop"
+
+
+@pytest.fixture(scope="module")
+def exact():
+    tokens = [token for case in EXPECTED.values() for token in case["prompt_token_ids"] + case["token_ids"]]
+    with LLM(REAL_MODEL, dtype="float32") as llm:
+        return tokens, prompt_logprobs(llm, tokens)
+
+
+@pytest.mark.parametrize(("quantization", "most"), [(None, 2e-4), ("wint8", 0.004), ("wint4", 0.205)])
+def test_divergence_from_float32_is_small(exact, quantization, most):
+    """The quantised bounds are Q8_0's and Q4_0's; benchmarks/engine/accuracy.py compares on one text."""
+    tokens, expected = exact
+    with LLM(REAL_MODEL, quantization=quantization) as llm:
+        found = prompt_logprobs(llm, tokens)
+    assert 0 < (np.exp(expected) * (expected - found)).sum(axis=1, dtype=np.float64).mean() < most
+
+
+@pytest.mark.parametrize("quantization", [None, "wint8", "wint4"])
+def test_results_do_not_depend_on_company(quantization):
+    prompts = [ids(case["prompt_token_ids"]) for case in EXPECTED.values()]
+    params = SamplingParams(seed=1, max_tokens=12, ignore_eos=True, logprobs=5)
+    with LLM(REAL_MODEL, quantization=quantization, threads=1, enable_prefix_caching=False) as llm:
+        alone = [llm.generate(prompt, params)[0].outputs for prompt in prompts]
+    crowded = {"max_num_batched_tokens": 23, "num_gpu_blocks_override": 6}
+    with LLM(REAL_MODEL, quantization=quantization, threads=2, **crowded) as llm:
+        assert [output.outputs for output in llm.generate(prompts * 2, params)] == alone * 2
+        assert llm._engine.scheduler.preemptions

@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from checks.model.explanation import EXCERPT_LINES, NO_FAILURE
 from checks.model.joblog import LogLine
 from checks.rules.causes import details
-from checks.rules.causes.evidence import weight
+from checks.rules.causes.evidence import CONSEQUENCE, weight
 from checks.rules.causes.excerpt import around
-from checks.rules.causes.known import Cause, unwrapped
+from checks.rules.causes.known import Cause, Recognised, unwrapped
 from checks.rules.causes.ranking import Choice, choose, root_of
 from checks.rules.causes.reading import Reading
 from checks.rules.causes.stretches import Stretch, stretches
 
-_UNKNOWN = Cause("error", 0)
+_UNKNOWN = Recognised(Cause("error", 0))
 _PLAIN = (None, "error", "exception", "compile", "test-failure")  # under a heading, these add nothing to its kind
+_ENDING = 5  # lines
 _LEAST_IF_FAILED, _LEAST_OTHERWISE = 1.6, 3.4
 
 
@@ -43,6 +44,8 @@ def diagnose(lines: Sequence[LogLine]) -> Diagnosis:
     failed = max((each for each in suspects if each.failed), key=lambda each: each.trust, default=None)
     if choice and choice.score >= (_LEAST_IF_FAILED if failed else _LEAST_OTHERWISE):
         return _describe(reading, choice)
+    if not failed and suspects and CONSEQUENCE in [reading.weights[at] for at in suspects[0].lines[-_ENDING:]]:
+        failed = suspects[0]  # no runner says that it failed, but a tool such as `make` does
     if failed:
         return _silent(reading, failed)
     roles = {line.role for line in lines}
@@ -54,31 +57,29 @@ def diagnose(lines: Sequence[LogLine]) -> Diagnosis:
 
 def _describe(reading: Reading, choice: Choice) -> Diagnosis:
     at, within = choice.at, choice.stretch.lines
-    heading = at if reading.is_heading(at) else details.heading_over(reading, at, within)
-    if heading is not None and reading.kind(at) in _PLAIN:
-        heading = choice.at if heading == at else heading
-        at = details.error_under(reading, heading, within) or at
-    elif heading == at:
-        at = details.error_under(reading, at, within) or at
-    test = _named(reading, heading)
+    heading, name = details.heading_of(reading, at, within), None
+    if heading is not None:
+        name = details.name_in(reading, heading)
+        if reading.is_heading(at) or reading.kind(at) in _PLAIN:
+            at = details.error_under(reading, heading, within) or (heading if reading.is_heading(at) else at)
     if (root := root_of(reading, at, choice.stretch)) is not None:
         at, heading = root, None
-    found = reading.known.get(at)
-    said = (found and found.said) or reading.texts[at]
-    opening = heading if heading is not None else details.traceback_over(reading, at)
-    excerpt = around(reading, at, within, opening)
-    if heading is not None and (at == heading or reading.kind(at) in _PLAIN or reading.kind(heading) == "collection"):
+    found = reading.known.get(at, _UNKNOWN)
+    said: str | None = found.said or reading.texts[at]
+    excerpt = around(reading, at, within, details.traceback_over(reading, at) if heading is None else heading)
+    if heading is not None and _outranks(reading, heading, at):
         cause = reading.known[heading].cause
-        return Diagnosis(cause.kind, at, excerpt, cause.rerun, None if at == heading and test else said, test)
-    cause, subject = (found.cause, found.subject) if found else (_UNKNOWN, None)
-    if found and cause.kind == "test-failure" and subject:
-        return Diagnosis(cause.kind, at, excerpt, cause.rerun, found.said, subject)
-    return Diagnosis(cause.kind, at, excerpt, cause.rerun, said, subject, details.place_of(reading, at) or test)
+        return Diagnosis(cause.kind, at, excerpt, cause.rerun, None if at == heading and name else said, name)
+    if found.cause.kind == "test-failure" and found.subject:
+        said = found.said
+    where = details.place_of(reading, at) or name
+    return Diagnosis(found.cause.kind, at, excerpt, found.cause.rerun, said, found.subject, where)
 
 
-def _named(reading: Reading, heading: int | None) -> str | None:
-    name = None if heading is None else reading.known[heading].subject
-    return details.full_name(reading, heading, name) if heading is not None and name else None
+def _outranks(reading: Reading, heading: int, error: int) -> bool:
+    """Whether the heading's kind says more than that of the error under it. A test that meets a full disk does not."""
+    kind = reading.kind(heading)
+    return error == heading or kind == "collection" or (kind != "error" and reading.kind(error) in _PLAIN)
 
 
 def _silent(reading: Reading, failed: Stretch) -> Diagnosis:

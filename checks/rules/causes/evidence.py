@@ -26,7 +26,8 @@ _HINTS = frozenset(
 )
 _PHRASE = re.compile(
     r" not (?:found|exist|defined|installed|supported|allowed|permitted|available|match|be |a valid|find|recognized)"
-    r"|could not |no such |timed out|n't (?:exist|match|find)|^no .{1,40} found|失败|错误|异常|无法|找不到"
+    r"|could not |no such |timed out|n't (?:exist|match|find)|^no .{1,40} found"
+    r"|exit(?:ed)?(?: with)? (?:code|status):? [1-9]|失败|错误|异常|无法|找不到"
 )
 _LABEL = re.compile(
     r"(?:^|[\s\[(:*])(?:(?:[Ee]rror|[Ff]atal|[Ff]ail(?:ed|ure)?|[Pp]anic|[Aa]bort)"
@@ -45,7 +46,7 @@ _PASSING = re.compile(
 )
 _HARMLESS = re.compile(
     r"(?:\.\.\. ?|\s)(?:ok|passed|skipped|xfail)(?: +\[ *\d+%\]| \([\d.]+ ?\w*\)\.?)?$|::\S+ (?:passed|xfail|skipped)"
-    r"|\bxfail\b|\(ignored\)|ignoring|ignored error|non-?fatal|harmless|retrying|will retry|trying again|falling back"
+    r"|\bxfail\b|\bskipped: |\(ignored\)|ignoring|ignored error|non-?fatal|harmless|retrying|will retry|trying again|falling back"
     r"|continuing|as expected|expected (?:error|fail)|safe(?:ly)? (?:to |be )?ignore|\(optional\)"
 )
 _NONE_FAILED = re.compile(
@@ -53,16 +54,19 @@ _NONE_FAILED = re.compile(
     r"|\b(?:errors?|fail\w*) ?[:=] *(?:0\b|none|null|false)"
 )
 _CONSEQUENCE = re.compile(
-    r"\*\*\* \[|recipe for target|waiting for unfinished jobs|^npm (?:err!|error)(?! \w*error)|ninja: build stopped"
+    r"\*\*\* \[|recipe for target|waiting for unfinished jobs"
+    r"|^npm (?:err!|error)(?! \w*error| missing| cannot| invalid| shasum| unexpected| enoent \w+:)"
+    r"|ninja: build stopped"
     r"|exit(?:ed)? (?:with )?(?:non-zero |error )?(?:code|status)|exited with|non-zero (?:exit|code)|build fail"
     r"|could not compile|aborting due to|ld returned|compilation (?:terminated|failed|failure|error)|errors? generated"
-    r"|^\W*(?:\w+:? ){0,3}\d+ (?:\w+ )?(?:failed|errors?|failures?|failing|passed|problems?|tests?|examples?)\b"
-    r"|\b(?:failures|errors|failed)[:=] ?\d|^\W*(?:fail(?:ed|ures?)?|errors?)\W*$|^fail\s+\S+\s+[\d.]+s$|tests? failed"
+    r"|^\W*(?:\w+:? +){0,3}\d+ (?:\w+ )?(?:failed|errors?|failures?|failing|passed|problems?|tests?|examples?)\b"
+    r"|\b(?:failures|errors|failed)[:=] ?\d|^\W*(?:fail(?:ed|ures?)?|errors?)\W*$|^fail\s+\S+\s+[\d.]+s$|tests? (?:run )?failed"
     r"|command failed|error: failed to solve|subprocess-exited-with-error|did not (?:run|complete) successfully"
     r"|\[help \d\]|^\[error\] (?:re-run|to see the full|for more info|after correcting)|for more (?:info|details)"
     r"|configuring incomplete|calledprocesserror|invocationerror|childfailederror|see above|elifecycle"
     r"|^(?:result|test suite \S+|test result|status): fail|^failed tests?\b.{0,10}$|the following .{1,30} failed"
     r"|test suite failure|there (?:was|were|are) (?:\d+ |test |failing )|did not pass|had test failures"
+    r"|cancell?ing due to|^nox > |(?:^found|has) \d+ errors?\b|could not read \d+ project|some problems were"
     r"|another exception occurred|cause of the following exception"
 )
 _TIDYING = re.compile(
@@ -79,7 +83,7 @@ def weight(line: LogLine, text: str, known: float | None = None) -> float:
     found = known or _generic(text, _NONE_FAILED.sub("", lower) if "0" in lower or "no" in lower else lower)
     if line.role == "flagged":
         return known or (COMPLAINT if _CONSEQUENCE.search(lower) else max(found, LABELLED) + 1)
-    if not (found or line.red) or not text or _PASSING.match(text):
+    if not (found or line.red) or not text or is_passing(text):
         return 0
     if known and known >= 8:
         return HINT if _HARMLESS.search(lower) and text.lstrip()[0] not in "✗_E" else known
@@ -94,6 +98,10 @@ def weight(line: LogLine, text: str, known: float | None = None) -> float:
 
 def is_frame(text: str) -> bool:
     return bool(_FRAME.match(text))
+
+
+def is_passing(text: str) -> bool:
+    return bool(_PASSING.match(text))
 
 
 def _generic(text: str, lower: str) -> float:

@@ -9,6 +9,8 @@ from functools import cache
 from importlib.resources import files
 from itertools import accumulate
 
+from checks.rules.causes.literals import literals
+
 # What wraps another program's output: BuildKit, Compose, a rank of a launcher, a worker of a server.
 _WRAPPER = re.compile(r"#\d+ \d+\.\d+ |[\w.-]+[-_]\d+ +\| |\(\w+ pid=\d+\) ")
 _REACH = 500  # characters of a line that a pattern sees at each end
@@ -47,7 +49,7 @@ def unwrapped(text: str) -> str:
 
 
 def recognise(texts: Sequence[str]) -> dict[int, Recognised]:
-    """By index. Each pattern costs one search for its literal, and is compiled only if that finds it."""
+    """By index. Each pattern costs a search for its literals, and is compiled only if that finds one."""
     whole, found = "\n".join(texts), dict[int, Recognised]()
     starts = [0, *accumulate(len(text) + 1 for text in texts)]
     for cause in causes():
@@ -57,7 +59,7 @@ def recognise(texts: Sequence[str]) -> dict[int, Recognised]:
             start = next((starts[at] for at, text in enumerate(texts) if opening.match(text)), len(whole))
         for pattern in cause.patterns:
             compiled = None
-            for at in _holding(literal(pattern), whole, starts, start):
+            for at in _holding(literals(pattern), whole, starts, start):
                 compiled = compiled or re.compile(pattern)
                 match = None if at in found else compiled.search(texts[at])
                 if match and not (cause.unless and re.search(cause.unless, texts[at])):
@@ -65,22 +67,9 @@ def recognise(texts: Sequence[str]) -> dict[int, Recognised]:
     return found
 
 
-@cache
-def literal(pattern: str) -> str:
-    """The longest text that every match of the pattern holds."""
-    runs, depth = [""], 0
-    for token in re.findall(r"\\.|\[(?:\\.|[^\]])+\]|\{[\d,]+\}|.", pattern):
-        depth += (token == "(") - (token == ")")
-        if depth or token in ")^$.+" or token[0] == "[" or (token[0] == "\\" and token[1].isalnum()):
-            runs.append("")
-        elif token in "?*" or token[0] == "{":
-            runs[-1:] = [runs[-1][:-1], ""]
-        else:
-            runs[-1] += token[-1]
-    return max(runs, key=lambda run: (len(run.strip()), len(run)))
-
-
-def _holding(text: str, whole: str, starts: Sequence[int], start: int) -> Iterator[int]:
-    while (start := whole.find(text, start)) >= 0:
-        yield (at := bisect_right(starts, start) - 1)
-        start = starts[at + 1]
+def _holding(texts: Sequence[str], whole: str, starts: Sequence[int], start: int) -> Iterator[int]:
+    for text in texts:
+        position = start
+        while (position := whole.find(text, position)) >= 0:
+            yield (at := bisect_right(starts, position) - 1)
+            position = starts[at + 1]

@@ -77,7 +77,9 @@ def _scored(reading: Reading, stretch: Stretch) -> Iterator[Choice]:
             distance = reading.distance(at, stretch.lines[-1])
             if at not in reading.known and weight >= COMPLAINT:
                 after = range(at + 1, min(at + 4, stretch.lines.stop))
-                weight += _SUPPORT * sum(reading.weights[each] >= HINT or is_frame(reading.texts[each]) for each in after)
+                weight += _SUPPORT * sum(
+                    reading.weights[each] >= HINT or is_frame(reading.texts[each]) for each in after
+                )
             # Weak evidence is everywhere, and counts only near the end. A failed test counts anywhere.
             lasting = 0.85 if reading.kind(at) == "test-failure" else min(0.7, (weight / 8) ** 2)
             score = weight * stretch.trust * (lasting + (1 - lasting) * _NEAR_LINES / (_NEAR_LINES + distance))

@@ -1,11 +1,15 @@
 """A log's lines with what is known of each."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from checks.model.joblog import LogLine
 from checks.rules.causes.evidence import weight
 from checks.rules.causes.known import Recognised, recognise, unwrapped
+
+ARROW = re.compile(r" +--> (\S+:\d+)")  # how rustc and ruff give the place of the line before
 
 
 @dataclass(frozen=True)
@@ -20,7 +24,7 @@ class Reading:
     @classmethod
     def of(cls, lines: Sequence[LogLine]) -> "Reading":
         texts = [unwrapped(line.text) for line in lines]
-        known = recognise(texts)
+        known = recognise([text + after if ARROW.match(after) else text for text, after in pairwise([*texts, ""])])
         weights = [
             weight(line, text, known[at].cause.weight if at in known else None) if text else 0
             for at, (line, text) in enumerate(zip(lines, texts, strict=True))

@@ -70,7 +70,9 @@ def _unmarked(lines: Sequence[LogLine], cleanup: int | None) -> list[Stretch]:
     step = next((at for at in reversed(range(end)) if lines[at].role == "step"), None)
     found = [Stretch(range(step or 0, end), 1, step, verdict is not None)]
     if step:
-        found.append(Stretch(range(step), _TIDYING))
+        # Jenkins names no failed step, and the last one may be a `finally` block's.
+        tidying = any(_AFTERMATH.search(line.text) for line in lines[step : step + 2] if line.role != "output")
+        found.append(Stretch(range(step), _LATER if tidying else _TIDYING))
     if verdict is not None and verdict >= end:
         found.append(Stretch(range(verdict, verdict + 1), 1, step, True))
     return found

@@ -50,7 +50,9 @@ _ROLES: Sequence[tuple[Role, str]] = (
     ("job-failed", r"ERROR: Job failed"),
     # Jenkins
     ("cleanup", r"\[Pipeline\] \{ \(Declarative: Post Actions\)"),
-    ("aside", r'\[Pipeline\] |Stage ".*" skipped due to'),
+    ("cleanup", r'Stage ".*" skipped due to earlier failure'),
+    ("step", r"\[Pipeline\] (?:sh|bat|powershell|pwsh)\b"),
+    ("aside", r"\[Pipeline\] "),
     ("step-failed", r"Build step '.*' marked build as failure"),
     ("job-passed", r"Finished: SUCCESS$"),
     ("job-failed", r"ERROR: script returned exit code|Finished: (?:FAILURE|ABORTED|UNSTABLE)$"),
@@ -68,7 +70,7 @@ _RAW_ROLE, _ROLE = (re.compile("|".join(f"({each})" for _, each in table)) for t
 def undressed(lines: Iterable[tuple[int, bytes]]) -> Iterator[LogLine]:
     echoing, previous = False, 0
     for number, data in lines:
-        raw = _unstamped(data.decode(errors="replace").rstrip("\r"))
+        raw = _unstamped(data.decode(errors="replace").rstrip("\r")).replace("^[[", "\x1b[")  # as `gh` spells it
         marked = _RAW_ROLE.search(raw) if "\x1b" in raw else None
         text = visible(_HIDDEN.sub("", raw) if "travis_" in raw or "section_" in raw else raw)
         text = text if text == raw else _unstamped(text)

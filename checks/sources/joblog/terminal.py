@@ -5,7 +5,6 @@ import re
 _ESCAPE = re.compile(
     r"\x1b(?:\[8mha:[^\x1b]*"  # Jenkins hides its notes in concealed text
     r"|\[[0-?]*[ -/]*[@-~]|[\]_P^][^\x07\x1b]*(?:\x07|\x1b\\)?|[ -/]*[0-~])"
-    r"|\^\[\[[0-9;]*[mK]"  # as `gh run view --log` spells it
 )
 _RED = re.compile(r"\x1b\[(?:\d\d?;)*(?:31|91|41)(?:;\d\d?)*m")
 _RESTART = re.compile(r"\r|\x1b\[[01]?G")

@@ -1,0 +1,120 @@
+"""Makes logs by running real tools, and dresses them as CI systems do."""
+
+import io
+import os
+import shutil
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from checks.steps.explain import explain
+from checks.steps.settings import read_settings
+from tests.checks.repo import ROOT, Repo
+
+STAMP = "2026-01-05T10:00:00.1234567Z "
+NOISE = "".join(f"building part {number} of the project\n" for number in range(60))
+
+
+@cache
+def words(lang="en"):
+    return read_settings(ROOT, lang).say
+
+
+def explained(log, lang="en"):
+    return explain(io.BytesIO(log if isinstance(log, bytes) else log.encode()), words(lang))
+
+
+def fail(folder, command, files=None, needs=()):
+    """What a shell command prints as it fails. `python` is the interpreter that runs the tests."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    for tool in ("bash", *needs):
+        if not shutil.which(tool, path=path):
+            pytest.skip(f"{tool} is not installed")
+    Repo(folder).write(files or {})
+    done = subprocess.run(
+        ["bash", "-ec", command],
+        cwd=folder,
+        env=os.environ | {"PATH": path, "LC_ALL": "C", "PYTHONUTF8": "1", "COLUMNS": "80"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        timeout=300,
+    )
+    assert done.returncode, done.stdout
+    return done.stdout.decode()
+
+
+def step(command, output="", code=0):
+    """A `run` step of GitHub Actions."""
+    ending = f"##[error]Process completed with exit code {code}.\n" if code else ""
+    return f"##[group]Run {command}\n\x1b[36;1m{command}\x1b[0m\nshell: /usr/bin/bash -e {{0}}\n##[endgroup]\n{output}{ending}"
+
+
+def job(*steps, ended=True):
+    ending = "Post job cleanup.\n[command]/usr/bin/git version\nCleaning up orphan processes\n" if ended else ""
+    text = "".join(["Current runner version: '2.330.0'\n", *steps, ending])
+    return "\ufeff" + "".join(f"{STAMP}{line}\n" for line in text.split("\n")[:-1])
+
+
+# Each system's log has a worse-looking error before the step that fails, and another in its clean-up.
+EARLY = "probe.c:1:10: fatal error: zstd.h: No such file or directory\nbuilding without zstd\n" + NOISE
+LATE = NOISE + "Error response from daemon: No such container: db\nERROR: the cache could not be saved\n"
+
+
+def github(output):
+    return job(step("./configure", EARLY), step("./ci", output, 1), step("docker rm db", LATE, 1))
+
+
+def gitlab(output):
+    def section(name, title, body):
+        return f"section_start:1767607200:{name}\r\x1b[0K\x1b[36;1m{title}\x1b[0;m\n{body}section_end:1767607201:{name}\r\x1b[0K"
+
+    script = f"\x1b[32;1m$ ./configure\x1b[0;m\n{EARLY}\x1b[32;1m$ ./ci\x1b[0;m\n{output}"
+    return (
+        section("step_script", 'Executing "step_script" stage of the job script', script)
+        + section("after_script", "Running after_script", LATE)
+        + "\x1b[31;1mERROR: Job failed: exit code 1\n\x1b[0;m\n"
+    )
+
+
+def jenkins(output):
+    text = (
+        f"[Pipeline] sh\n+ ./configure\n{EARLY}[Pipeline] sh\n+ ./ci\n{output}[Pipeline] }}\n[Pipeline] // stage\n"
+        f"[Pipeline] {{ (Declarative: Post Actions)\n[Pipeline] sh\n{LATE}[Pipeline] End of Pipeline\n"
+        "ERROR: script returned exit code 1\nFinished: FAILURE"
+    )
+    note = "\x1b[8mha:////4NtYw5J0AAAAph+LCAAAAAAAAP9=\x1b[0m"
+    stamp = "[2026-01-05T10:00:00.123Z] "
+    return "".join(f"{note if line.startswith('[Pipeline]') else stamp}{line}\n" for line in text.split("\n"))
+
+
+def travis(output):
+    def command(name, body, code):
+        ending = (
+            f'travis_time:end:0a1b:start=1,finish=2\r\x1b[0K\x1b[31;1mThe command "{name}" exited with {code}.\x1b[0m\n'
+        )
+        return f"travis_time:start:0a1b\r\x1b[0K$ {name}\n{body}{ending}"
+
+    after = f"travis_fold:start:after_failure\r\x1b[0K$ docker rm db\n{LATE}\nDone. Your build exited with 1.\n"
+    return (command("./configure", EARLY, 0) + command("./ci", output, 1) + after).replace("\n", "\r\n")
+
+
+def azure(output):
+    text = (
+        f"##[section]Starting: Configure\n{EARLY}##[section]Finishing: Configure\n##[section]Starting: CI\n{output}"
+        f"##[error]Bash exited with code '1'.\n##[section]Finishing: CI\n##[section]Starting: Finalize Job\n{LATE}"
+    )
+    return "".join(f"{STAMP}{line}\r\n" for line in text.split("\n")[:-1])
+
+
+def buildkite(output):
+    text = (
+        f"~~~ Running global pre-command hook\n{EARLY}~~~ Running commands\n{output}"
+        f"\x1b[31m🚨 Error: The command exited with status 1\x1b[0m\n~~~ Running global pre-exit hook\n{LATE}"
+    )
+    return "".join(f"\x1b_bk;t=1767607200000\x07{line}\r\n" for line in text.split("\n")[:-1])
+
+
+SYSTEMS = [github, gitlab, jenkins, travis, azure, buildkite]

@@ -8,8 +8,18 @@
 
 namespace {
 
-constexpr int kQueries = 6;                      // (token, head) pairs that share one read of a KV head
-constexpr int kSpan = kRegisters == 32 ? 4 : 2;  // vectors of positions, or of dimensions, for each of them
+constexpr int kQueries = 6;  // (token, head) pairs that share one read of a KV head
+constexpr int kMostSpan = 4;
+constexpr int kValuesAhead = 32;  // positions
+
+// Vectors of positions, or of dimensions, that each of a tile's queries sums at once: all that registers hold.
+constexpr int span_for(int queries) { return kRegisters == 32 || queries <= 3 ? kMostSpan : 2; }
+
+// Asks for the cache lines of `Bytes` from an address on.
+template <size_t Bytes>
+INLINE void prefetch(const void* from) {
+  UNROLL for (size_t at = 0; at < Bytes; at += 64) __builtin_prefetch(static_cast<const char*>(from) + at);
+}
 
 struct Query {
   int first, end;  // the positions that it sees
@@ -21,9 +31,9 @@ template <class Element>
 class Head {
  public:
   static int padded_dim(const Attention& op) { return round_up(op.head_dim, kLanes); }
-  static int score_stride(const Machine& machine) { return round_up(machine.longest, kLanes) + (kSpan + 1) * kLanes; }
+  static int score_stride(const Machine& machine) { return round_up(machine.longest, kLanes) + (kMostSpan + 1) * kLanes; }
   static size_t scratch_bytes(const Machine& machine, const Attention& op) {
-    return sizeof(float) * (kQueries * size_t(score_stride(machine)) + (kQueries + kSpan * kLanes) * padded_dim(op));
+    return sizeof(float) * (kQueries * size_t(score_stride(machine)) + (kQueries + kMostSpan * kLanes) * padded_dim(op));
   }
 
   Head(const Machine& machine, const Attention& op, int kv_head, Run run, int thread)
@@ -56,7 +66,9 @@ class Head {
         rotate(run_.row + t, head, op_.q_gain, 1 / std::sqrt(float(dim_)), queries_ + i * dim_);
         queries[i] = {std::max(end - op_.window, 0), end, op_.out + (size_t(run_.row + t) * heads_ + head) * dim_};
       }
-      with_constant<kQueries>(count, [&](auto size) { attend_tile<size.value>(queries, run_.count == 1 && !done); });
+      with_constant<kQueries>(count, [&](auto size) {
+        run_.count == 1 && !done ? attend_tile<size.value, true>(queries) : attend_tile<size.value, false>(queries);
+      });
     }
   }
 
@@ -85,19 +97,20 @@ class Head {
     else for (int i = 0; i < pairs; ++i) turn(out[i], out[pairs + i], i);
   }
 
-  template <int Count>
-  void attend_tile(const Query* queries, bool cold) const {
+  // A Cold head is not in the CPU's cache, so its keys and values are asked for ahead of their use.
+  template <int Count, bool Cold>
+  __attribute__((noinline)) void attend_tile(const Query* queries) const {
+    constexpr int kSpan = span_for(Count);
     int first = queries[0].first, end = queries[Count - 1].end, base = first / kLanes * kLanes;
     for (int position = base; position < end; position += kSpan * kLanes) {
-      if (cold) score<Count, true>(position, end, scores_ + (position - base));
-      else score<Count, false>(position, end, scores_ + (position - base));
+      score<Count, kSpan, Cold>(position, end, scores_ + (position - base));
     }
     float factors[Count];
     for (int i = 0; i < Count; ++i) factors[i] = 1 / exponentiate(scores_ + i * stride_, base, end, queries[i]);
     const float* weights = scores_ + (first - base);
     int d = 0;
-    for (; d + kSpan * kLanes <= dim_; d += kSpan * kLanes) mix<Count, kSpan>(queries, weights, factors, d);
-    for (; d < dim_; d += kLanes) mix<Count, 1>(queries, weights, factors, d);
+    for (; d + kSpan * kLanes <= dim_; d += kSpan * kLanes) mix<Count, kSpan, Cold>(queries, weights, factors, d);
+    for (; d < dim_; d += kLanes) mix<Count, 1, false>(queries, weights, factors, d);
   }
 
   // The keys of kLanes positions. They are copied together where pages do not hold whole vectors.
@@ -111,30 +124,35 @@ class Head {
     return spare;
   }
 
-  // Scores of kSpan vectors of positions. A Cold head is not in the CPU's cache: fetch its next pages meanwhile.
-  template <int Count, bool Cold>
-  void score(int position, int end, float* out) const {
-    const int last = (end - 1) / kLanes * kLanes, step = op_.block_size % kLanes ? kLanes : op_.block_size;
-    const Element* keys[kSpan];
-    [[maybe_unused]] uintptr_t later[kSpan];
-    for (int j = 0; j < kSpan; ++j) {
-      keys[j] = keys_at(std::min(position + j * kLanes, last), end, gathered_ + j * kLanes * dim_);
-      int next = std::min(position + (kSpan + j) * kLanes, last);
-      if constexpr (Cold) later[j] = reinterpret_cast<uintptr_t>(page(next) + next % op_.block_size * 2 * dim_);
+  // Scores of Span vectors of positions.
+  template <int Count, int Span, bool Cold>
+  __attribute__((noinline)) void score(int position, int end, float* out) const {
+    const int last = (end - 1) / kLanes * kLanes;
+    const size_t dim = dim_, step = op_.block_size % kLanes ? kLanes : op_.block_size;
+    const Element* keys[Span];
+    [[maybe_unused]] const Element* later[Span];
+    UNROLL for (int j = 0; j < Span; ++j) {
+      keys[j] = keys_at(std::min(position + j * kLanes, last), end, gathered_ + j * kLanes * dim);
+      int next = std::min(position + (Span + j) * kLanes, last);
+      if constexpr (Cold) later[j] = page(next) + next % op_.block_size * dim;
     }
-    Floats sums[Count][kSpan] = {};
-    for (int d = 0; d < dim_; ++d) {
-      Floats key[kSpan];
-      UNROLL for (int j = 0; j < kSpan; ++j) {
-        key[j] = load(keys[j] + d * step);
-        if constexpr (Cold) __builtin_prefetch(reinterpret_cast<void*>(later[j] + d * 2 * kLanes * sizeof(Element)), 0, 2);
-      }
-      UNROLL for (int i = 0; i < Count; ++i) {
-        UNROLL for (int j = 0; j < kSpan; ++j) sums[i][j] = fma(key[j], splat(queries_[i * dim_ + d]), sums[i][j]);
-      }
+    Floats sums[Count][Span] = {};
+    const float* query = queries_;
+    for (size_t d = 0; d < dim; ++d, ++query) {
+      if constexpr (Cold) prefetch<Span * kLanes * sizeof(Element)>(later[d % Span] + d / Span * Span * kLanes);
+      accumulate(sums, [&](int j) { return load(keys[j] + d * step); }, query, dim);
     }
     UNROLL for (int i = 0; i < Count; ++i) {
-      UNROLL for (int j = 0; j < kSpan; ++j) store(out + i * stride_ + j * kLanes, sums[i][j]);
+      UNROLL for (int j = 0; j < Span; ++j) store(out + i * stride_ + j * kLanes, sums[i][j]);
+    }
+  }
+
+  // sums[i][j] += scalars[i * stride] * vector(j), with whichever side has fewer values held in registers.
+  template <int Count, int Span, class Vector>
+  static INLINE void accumulate(Floats (&sums)[Count][Span], Vector vector, const float* scalars, size_t stride) {
+    UNROLL for (int n = 0; n < Count * Span; ++n) {
+      int i = Count < Span ? n % Count : n / Span, j = Count < Span ? n / Count : n % Span;
+      sums[i][j] = fma(vector(j), splat(scalars[i * stride]), sums[i][j]);
     }
   }
 
@@ -161,20 +179,20 @@ class Head {
   }
 
   // Span vectors of each output, from dimension d on.
-  template <int Count, int Span>
-  void mix(const Query* queries, const float* weights, const float* factors, int d) const {
-    const int end = queries[Count - 1].end, count = Span == 1 ? dim_ - d : kLanes;
+  template <int Count, int Span, bool Cold>
+  __attribute__((noinline)) void mix(const Query* queries, const float* weights, const float* factors, int d) const {
+    const int end = queries[Count - 1].end, count = Span == 1 ? dim_ - d : kLanes, size = op_.block_size;
+    const size_t dim = dim_, stride = stride_;
     Floats sums[Count][Span] = {};
-    for (int position = queries[0].first; position < end;) {
-      int slot = position % op_.block_size, page_end = std::min(end, position - slot + op_.block_size);
-      const Element* values = page(position) + (op_.block_size + slot) * dim_ + d;
-      for (; position < page_end; ++position, ++weights, values += dim_) {
-        Floats value[Span];
-        UNROLL for (int j = 0; j < Span; ++j) value[j] = load(values + j * kLanes, count);
-        UNROLL for (int i = 0; i < Count; ++i) {
-          UNROLL for (int j = 0; j < Span; ++j) sums[i][j] = fma(value[j], splat(weights[i * stride_]), sums[i][j]);
-        }
+    for (int position = queries[0].first, slot = position % size; position < end; slot = 0) {
+      const Element* values = page(position) + (size + slot) * dim + d;
+      [[maybe_unused]] const Element* later = Cold ? page(std::min(position + kValuesAhead, end - 1)) + size * dim + d : nullptr;
+      int length = std::min(end - position, size - slot);
+      for (const float* stop = weights + length; weights < stop; ++weights, values += dim) {
+        if constexpr (Cold) prefetch<Span * kLanes * sizeof(Element)>(std::exchange(later, later + dim));
+        accumulate(sums, [&](int j) { return load(values + j * kLanes, count); }, weights, stride);
       }
+      position += length;
     }
     UNROLL for (int i = 0; i < Count; ++i) {
       UNROLL for (int j = 0; j < Span; ++j) store(queries[i].out + d + j * kLanes, sums[i][j] * factors[i], count);

@@ -24,7 +24,7 @@ struct Prefetcher {
   template <size_t Bytes>
   INLINE void keep_up() {
     UNROLL for (size_t line = 0; line < (Bytes + 63) / 64; ++line) {
-      __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+      __builtin_prefetch(reinterpret_cast<const void*>(address));
       address += pace;
     }
   }
@@ -100,9 +100,9 @@ struct Paired {
 
   template <int Tokens>
   static INLINE void accumulate(const Weights& w, const Inputs* x, Floats (&sums)[Tokens][kPanels], Prefetcher& ahead) {
-    for (int k = 0; k < kDepth; k += 2) {
+    const Words* pairs = w.pairs[0];
+    _Pragma("GCC unroll 2") for (size_t k = 0; k < kDepth; k += 2, pairs += kPanels) {
       ahead.keep_up<sizeof w.pairs[0]>();
-      const Words* pairs = w.pairs[k / 2];
 #if defined(SIMD_DOT_BFLOAT16)
       UNROLL for (int t = 0; t < Tokens; ++t) {
         Words inputs = splat_word(x[t].values + k);
@@ -113,7 +113,7 @@ struct Paired {
         Floats weights[] = {column(pairs[0], which), column(pairs[1], which)};
         UNROLL for (int t = 0; t < Tokens; ++t) {
           Floats input = splat(x[t].values[k + which]);
-          UNROLL for (int p = 0; p < kPanels; ++p) sums[t][p] = fma(weights[p], input, sums[t][p]);
+          UNROLL for (int p = 0; p < kPanels; ++p) settle(sums[t][p] = fma(weights[p], input, sums[t][p]));
         }
       }
 #endif

@@ -4,7 +4,9 @@
 namespace {
 
 constexpr size_t kBandBytes = 256 << 10;  // inputs that stay in L2 while every strip passes over them
-constexpr size_t kStreamAhead = 4 << 10;  // enough bytes in flight to cover the memory's latency
+constexpr size_t kStreamAhead = 1 << 10;  // enough bytes in flight to cover the memory's latency
+constexpr size_t kLine = std::min<size_t>(64, kPanels * sizeof(Words));  // what a kernel reads for each prefetch
+constexpr int kStreams = 4;  // a core reads memory faster from several places at once
 
 template <class Format>
 class Product {
@@ -20,6 +22,10 @@ class Product {
 
   void run() const {
     machine_.threads.run(tiles_, [this](int tile, int) { encode(tile); });
+    if (tokens_ == 1 && matrix_.strips >= 4 * kStreams * machine_.threads.count()) {
+      int length = divide_up(matrix_.strips, kStreams);
+      return machine_.threads.run(length, [this, length](int strip, int) { multiply_streams(strip, length); });
+    }
     int band_tiles = std::max(int(kBandBytes / (kTile * matrix_.blocks * sizeof(Inputs))), 4);
     int bands = divide_up(tiles_, band_tiles);
     machine_.threads.run(bands * matrix_.strips, [this, bands](int task, int) {
@@ -29,16 +35,18 @@ class Product {
   }
 
  private:
-  int tile_size(int tile) const { return std::min(kTile, tokens_ - tile * kTile); }
+  // Tiles are as even as can be: a last one of a single token would take nearly as long as a full one.
+  int first_token(int tile) const { return tile * (tokens_ / tiles_) + std::min(tile, tokens_ % tiles_); }
+  int tile_size(int tile) const { return tokens_ / tiles_ + (tile < tokens_ % tiles_); }
 
   // A tile's inputs lie block by block, token by token: the order in which they are read.
-  Inputs* tile_inputs(int tile) const { return inputs_ + size_t(tile) * kTile * matrix_.blocks; }
+  Inputs* tile_inputs(int tile) const { return inputs_ + size_t(first_token(tile)) * matrix_.blocks; }
 
   void encode(int tile) const {
     const int columns = op_.matrix.columns, size = tile_size(tile);
     const float* gain = op_.gain;
     for (int t = 0; t < size; ++t) {
-      const float* x = op_.x + size_t(tile * kTile + t) * columns;
+      const float* x = op_.x + size_t(first_token(tile) + t) * columns;
       float factor = op_.norm_eps > 0 ? inverse_rms(x, columns, op_.norm_eps) : 1;
       Inputs* block = tile_inputs(tile) + t;
       for (int first = 0; first < columns; first += kDepth, block += size) {
@@ -57,8 +65,7 @@ class Product {
   void multiply(int strip, int first_tile, int end_tile) const {
     size_t passes = end_tile - first_tile;
     uintptr_t start = reinterpret_cast<uintptr_t>(matrix_.strip(strip));
-    size_t line = std::min<size_t>(64, kPanels * sizeof(Words));
-    Prefetcher ahead{start + (passes == 1 ? kStreamAhead : matrix_.strip_bytes()), (line + passes - 1) / passes};
+    Prefetcher ahead{start + (passes == 1 ? kStreamAhead : matrix_.strip_bytes()), (kLine + passes - 1) / passes};
     for (int tile = first_tile; tile < end_tile; ++tile) {
       with_constant<kTile>(tile_size(tile), [&](auto size) { ahead = multiply_tile<size.value>(strip, tile, ahead); });
     }
@@ -68,13 +75,35 @@ class Product {
   __attribute__((noinline)) Prefetcher multiply_tile(int strip, int tile, Prefetcher ahead) const {
     Floats sums[Tokens][kPanels] = {};
     const Inputs* x = tile_inputs(tile);
+    const int token = first_token(tile), row = strip * matrix_.strip_rows;
+    UNROLL for (int t = 0; t < Tokens; ++t) {
+      size_t at = size_t(token + t) * op_.matrix.rows + row;
+      __builtin_prefetch(op_.out + at, 1);
+      if (op_.residual) __builtin_prefetch(op_.residual + at);
+    }
     for (const auto *w = matrix_.strip(strip), *end = w + matrix_.blocks; w < end; ++w, x += Tokens) {
       Format::template accumulate<Tokens>(*w, x, sums, ahead);
     }
     Floats results[Tokens][kPanels];  // a copy, because sums stay in registers only while nothing points at them
     UNROLL for (int t = 0; t < Tokens; ++t) results[t][0] = sums[t][0], results[t][1] = sums[t][1];
-    finish(results, Tokens, tile * kTile, strip * matrix_.strip_rows);
+    finish(results, Tokens, token, row);
     return ahead;
+  }
+
+  // One token, and kStreams strips that lie `distance` apart. A stream that runs out repeats the last strip.
+  void multiply_streams(int first_strip, int distance) const {
+    Floats sums[kStreams][1][kPanels] = {};
+    for (int block = 0; block < matrix_.blocks; ++block) {
+      UNROLL for (int s = 0; s < kStreams; ++s) {
+        const auto* w = matrix_.strip(std::min(first_strip + s * distance, matrix_.strips - 1)) + block;
+        Prefetcher ahead{reinterpret_cast<uintptr_t>(w) + kStreamAhead, kLine};
+        Format::template accumulate<1>(*w, inputs_ + block, sums[s], ahead);
+      }
+    }
+    UNROLL for (int s = 0; s < kStreams; ++s) {
+      Floats results[1][kPanels] = {{sums[s][0][0], sums[s][0][1]}};
+      finish(results, 1, 0, (first_strip + s * distance) * matrix_.strip_rows);
+    }
   }
 
   __attribute__((noinline)) void finish(const Floats (*sums)[kPanels], int tokens, int token, int first_row) const {

@@ -1,4 +1,4 @@
-// wint8 and wint4: integer weights times 8-bit inputs, with a scale for each group of columns.
+// wint8 and wint4: integer weights times integer inputs, with a scale for each group of columns.
 //
 // Both sides of a group go through a Hadamard transform first. It leaves their dot product as it was, but spreads
 // an outlier over the group, which halves the error that rounding does.
@@ -41,13 +41,14 @@ struct Quantized {
   static constexpr int kLeast = Bits == 8 ? -127 : -8, kMost = Bits == 8 ? 127 : 7;
   static constexpr int kZero = Bits == 8 ? kByteZero : 8;  // added to every stored level
   static constexpr int kPerWord = 32 / Bits;
+  static constexpr int kMostInput = Bits == 8 ? kMostByteInput : 127, kGain = Bits == 8 ? kByteGain : 1;
 
   struct Weights {
     Words levels[kDepth / kPerWord][kPanels];
     Float16 scales[kPanels][kLanes];
   };
   struct Inputs {
-    int8_t levels[kDepth];
+    std::conditional_t<Bits == 8, ByteInput, int8_t> levels[kDepth];
     float scale;
     int32_t correction;  // takes kZero's share back out of a dot product
   };
@@ -108,13 +109,13 @@ struct Quantized {
     hadamard<kDepth>(x);
     Floats peaks = splat(1e-30f), total = {};
     UNROLL for (int i = 0; i < kDepth / kLanes; ++i) peaks = max(abs(x[i]), peaks);
-    float peak = max_of(peaks), factor = 127 / peak;
+    float peak = max_of(peaks), factor = kMostInput / peak;
     UNROLL for (int i = 0; i < kDepth / kLanes; ++i) {
       Floats q = round(x[i] * factor);
       store(block.levels + i * kLanes, to_ints(q));
       total += q;
     }
-    block.scale = peak * (1.f / (127 * kDepth));
+    block.scale = peak * (1.f / (kMostInput * kDepth * kGain));
     block.correction = to_ints(splat(sum_of(total) * -kZero))[0];
   }
 
@@ -128,10 +129,11 @@ struct Quantized {
         weights[p] = w.levels[k / kPerWord][p];
         if constexpr (Bits == 4) weights[p] = weights[p] >> shift(k) & 0x0f0f0f0fu;
       }
-      UNROLL for (int t = 0; t < Tokens; ++t) {
-        Words inputs = splat_word(x[t].levels + k);
+      UNROLL for (int n = 0; n < (Bits == 8 ? kByteSteps : 1) * Tokens; ++n) {
+        int t = n % Tokens;
         UNROLL for (int p = 0; p < kPanels; ++p) {
-          dots[t][p] = (Bits == 8 ? dot_bytes : dot_nibbles)(dots[t][p], weights[p], inputs);
+          if constexpr (Bits == 8) dots[t][p] = dot_bytes(dots[t][p], weights[p], x[t].levels + k, n / Tokens);
+          else dots[t][p] = dot_nibbles(dots[t][p], weights[p], x[t].levels + k);
           settle(dots[t][p]);
         }
       }

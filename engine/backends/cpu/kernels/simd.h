@@ -119,8 +119,13 @@ INLINE Floats fma(Floats a, Floats b, Floats c) {
 }
 
 // Both give b where either is NaN.
+#if defined(SIMD_AVX2)  // GCC would compare and blend
+INLINE Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
+INLINE Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
+#else
 INLINE Floats max(Floats a, Floats b) { return a > b ? a : b; }
 INLINE Floats min(Floats a, Floats b) { return a < b ? a : b; }
+#endif
 INLINE Floats clamp(Floats v, float least, float most) { return min(max(v, splat(least)), splat(most)); }
 INLINE Floats abs(Floats v) { return Floats(Words(v) & 0x7fffffffu); }
 INLINE Floats round(Floats v) { return (v + 0x1.8p23f) - 0x1.8p23f; }  // to even, for |v| < 2^22
@@ -241,42 +246,68 @@ INLINE void store(T* to, Floats v, int count) {
 INLINE Floats dot_bfloat16(Floats sum, Words w, Words x) { return _mm512_dpbf16_ps(sum, __m512bh(w), __m512bh(x)); }
 #endif
 
-// dot_bytes: sum + four weights . four signed bytes. A weight is a value in [-127, 127] plus kByteZero.
-// dot_nibbles: the same for weights in [0, 15], at most eight times over, and then finish_nibbles.
+// dot_nibbles: sum + four weights in [0, 15] . four signed bytes, at most eight times over; then finish_nibbles.
 #if defined(SIMD_AVX512) || (defined(SIMD_AVX2) && defined(__AVXVNNI__))
-constexpr int kByteZero = 128;
-INLINE Ints dot_bytes(Ints sum, Words w, Words x) {
+#define SIMD_VNNI
+INLINE Ints dot_nibbles(Ints sum, Words w, const int8_t* x) {
 #if defined(SIMD_AVX512)
-  return Ints(_mm512_dpbusd_epi32(__m512i(sum), __m512i(w), __m512i(x)));
+  return Ints(_mm512_dpbusd_epi32(__m512i(sum), __m512i(w), __m512i(splat_word(x))));
 #else
-  return Ints(_mm256_dpbusd_avx_epi32(__m256i(sum), __m256i(w), __m256i(x)));
+  return Ints(_mm256_dpbusd_avx_epi32(__m256i(sum), __m256i(w), __m256i(splat_word(x))));
 #endif
 }
-INLINE Ints dot_nibbles(Ints sum, Words w, Words x) { return dot_bytes(sum, w, x); }
 INLINE Ints finish_nibbles(Ints sum) { return sum; }
 #else
-constexpr int kByteZero = 0;
 #if defined(SIMD_AVX2)
 INLINE Shorts dot_pairs(Words w, Words x) { return Shorts(_mm256_maddubs_epi16(__m256i(w), __m256i(x))); }
-INLINE Ints add_pairs(Shorts v) { return Ints(_mm256_madd_epi16(__m256i(v), _mm256_set1_epi16(1))); }
-INLINE Ints dot_bytes(Ints sum, Words w, Words x) {  // the instruction wants w unsigned, so x takes its sign
-  return sum + add_pairs(dot_pairs(Words(_mm256_abs_epi8(__m256i(w))), Words(_mm256_sign_epi8(__m256i(x), __m256i(w)))));
-}
+INLINE Ints dot_shorts(Shorts w, Shorts x) { return Ints(_mm256_madd_epi16(__m256i(w), __m256i(x))); }
+INLINE Ints add_pairs(Shorts v) { return dot_shorts(v, Shorts{} + 1); }
 #else
 INLINE Shorts dot_pairs(Words w, Words x) {
   return (Shorts(w << 8) >> 8) * (Shorts(x << 8) >> 8) + (Shorts(w) >> 8) * (Shorts(x) >> 8);
 }
 INLINE Ints add_pairs(Shorts v) { return (Ints(Words(v) << 16) >> 16) + (Ints(v) >> 16); }
-INLINE Ints dot_bytes(Ints sum, Words w, Words x) { return sum + add_pairs(dot_pairs(w, x)); }
 #endif
-INLINE Ints dot_nibbles(Ints sum, Words w, Words x) { return Ints(Shorts(sum) + dot_pairs(w, x)); }
+INLINE Ints dot_nibbles(Ints sum, Words w, const int8_t* x) { return Ints(Shorts(sum) + dot_pairs(w, splat_word(x))); }
 INLINE Ints finish_nibbles(Ints sum) { return add_pairs(Shorts(sum)); }
 #endif
 
-// Makes the compiler finish a sum here. Left alone, it regroups unrolled integer sums and runs out of registers.
-INLINE void settle([[maybe_unused]] Ints& sum) {
+// dot_bytes: sum + kByteGain * four weights . four ByteInputs, at most sixteen times over.
+// It takes kByteSteps calls, one for each `step`. A weight is a value in [-127, 127] plus kByteZero,
+// and an input is at most kMostByteInput in size.
+#if defined(SIMD_VNNI)
+using ByteInput = int8_t;
+constexpr int kByteZero = 128, kByteGain = 1, kByteSteps = 1, kMostByteInput = 127;
+INLINE Ints dot_bytes(Ints sum, Words w, const ByteInput* x, int) { return dot_nibbles(sum, w, x); }
+#elif defined(SIMD_AVX2)
+// The byte multiplication saturates, and the cure costs as much as multiplying shorts does. A weight becomes a
+// short's high byte in one instruction, and the inputs gain three bits.
+using ByteInput = int16_t;
+constexpr int kByteZero = 0, kByteGain = 256, kByteSteps = 2, kMostByteInput = 1023;
+INLINE Ints dot_bytes(Ints sum, Words w, const ByteInput* x, int step) {
+  Shorts high = step ? Shorts(w & 0xff00ff00u) : Shorts(_mm256_slli_epi16(__m256i(w), 8));
+  return sum + dot_shorts(high, Shorts(splat_word(x + 2 * step)));
+}
+
+// Each four in the order 0, 2, 1, 3: as dot_bytes pairs them.
+INLINE void store(ByteInput* to, Ints v) {
+  __m256i paired = _mm256_shuffle_epi32(__m256i(v), _MM_SHUFFLE(3, 1, 2, 0));
+  __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128(paired), _mm256_extracti128_si256(paired, 1));
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(to), shorts);
+}
+#else
+using ByteInput = int8_t;
+constexpr int kByteZero = 0, kByteGain = 1, kByteSteps = 1, kMostByteInput = 127;
+INLINE Ints dot_bytes(Ints sum, Words w, const ByteInput* x, int) {
+  return sum + add_pairs(dot_pairs(w, splat_word(x)));
+}
+#endif
+
+// Makes the compiler finish a sum here. Left alone, it regroups unrolled sums and runs out of registers.
+template <class V>
+INLINE void settle([[maybe_unused]] V& sum) {
 #if defined(SIMD_AVX512) || defined(SIMD_AVX2)
-  asm("" : "+v"(sum));
+  asm volatile("" : "+v"(sum));
 #endif
 }
 

@@ -3,12 +3,12 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: generated run test test-full lint oracle constraints
+.PHONY: install install-gpu actionlint generated run test test-full lint oracle constraints
 
 run: $(INSTALLED)
 	$(BIN)/checks run --all
 
-test: lint
+test: lint actionlint
 	$(BIN)/pytest -n auto
 
 test-full: test
@@ -24,6 +24,22 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[engine,dev]'
 	touch $@
+
+install: $(INSTALLED)
+
+# For a GPU runner. PyPI has no paddlepaddle-gpu 3, so it comes from Paddle's own index, for the machine's CUDA.
+PADDLE_INDEX ?= https://www.paddlepaddle.org.cn/packages/stable/cu126/
+install-gpu:
+	$(PYTHON) -m venv --clear $(VENV)
+	$(BIN)/python -m pip install --quiet --index-url $(PADDLE_INDEX) 'paddlepaddle-gpu>=3.3'
+	$(BIN)/python -m pip install --quiet --editable '.[gpu,dev]'
+
+# actionlint is not a Python package. Without it, or a conda to fetch it with, its one test skips and says so.
+CONDA := $(firstword $(shell for name in micromamba mamba conda; do command -v $$name || true; done))
+actionlint: $(INSTALLED)
+	PATH="$(BIN):$$PATH" command -v actionlint || test -z "$(CONDA)" || { \
+		$(CONDA) create --yes --quiet --prefix $(abspath $(VENV))/tools --override-channels --channel conda-forge actionlint=1.7 \
+		&& ln -sf ../tools/bin/actionlint $(BIN)/actionlint; }
 
 generated: $(INSTALLED)
 	$(BIN)/python -m tests.checks.generated

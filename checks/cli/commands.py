@@ -1,11 +1,14 @@
 """The commands that check a change on this machine."""
 
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast, get_args
 
 from typer import Argument, Exit, Option, Typer
 
-from checks.cli.options import All, Base, BodyFile, Format, Language, Output, Python, Suites, Target
+from checks.cli import github
+from checks.cli.explain import explain
+from checks.cli.options import All, Base, BodyFile, Format, Language, Output, Pr, Python, Repo, Suites, Target
 from checks.model.change import PullRequest
 from checks.model.errors import CannotCheck
 
@@ -42,6 +45,12 @@ def run(
     suites: Suites = None,
     skip: Annotated[list[str] | None, Option(metavar="STEP...", help="Leave out lint, tests or coverage.")] = None,
     python: Python = None,
+    device: Annotated[
+        str | None, Option(metavar="LABEL", help="Run on this hardware or stop: cpu, or the suites' own label.")
+    ] = None,
+    for_post: Annotated[
+        bool, Option("--for-post", help="Keep every line's coverage, and leave the threshold to `checks post`.")
+    ] = False,
     form: Format = None,
     output: Output = None,
     lang: Language = None,
@@ -59,15 +68,18 @@ def run(
     delivery, selection = Delivery.prepare(form, output, lang, body_file), _selection(everything, suites)
     pr = _pull_request(title, body_file, target)
     work = read_work(delivery.settings, base, target, delivery.files)
-    delivery.finish(pipeline.run(work, pr, selection, cast(list[Step], skip or []), python), keep=True)
+    how = pipeline.Manner(cast(list[Step], skip or []), python, device.lower() if device else None, for_post)
+    delivery.finish(pipeline.run(work, pr, selection, how), keep=True)
 
 
 @app.command()
 def lint(
-    title: Annotated[str, Option(metavar="TEXT", help="The title.")],
+    title: Annotated[str | None, Option(metavar="TEXT", help="The title.")] = None,
     body_file: BodyFile = None,
     target: Target = None,
     base: Base = None,
+    number: Pr = None,
+    repository: Repo = None,
     form: Format = None,
     output: Output = None,
     lang: Language = None,
@@ -77,7 +89,10 @@ def lint(
     from checks.steps.lint import lint_only
 
     delivery = Delivery.prepare(form, output, lang, body_file)
-    delivery.finish(lint_only(delivery.settings, _pull_request(title, body_file, target), base, delivery.files))
+    if (title is None) == (number is None) or (number and body_file):
+        raise CannotCheck("There is no one title to check.", "Give --title TEXT and any --body-file, or --pr NUMBER.")
+    pr = github.live_text(number, repository, target) if number else _pull_request(title, body_file, target)
+    delivery.finish(lint_only(delivery.settings, pr, base, delivery.files))
 
 
 @app.command()
@@ -86,6 +101,7 @@ def plan(
     target: Target = None,
     everything: All = False,
     suites: Suites = None,
+    matrix: Annotated[bool, Option("--matrix", help="Print a job matrix for GitHub Actions instead.")] = False,
     form: Format = None,
     output: Output = None,
     lang: Language = None,
@@ -94,9 +110,13 @@ def plan(
     from checks import pipeline
     from checks.cli.delivery import Delivery
     from checks.steps.work import read_work
+    from checks.steps.workflows import job_matrix
 
     delivery, selection = Delivery.prepare(form, output, lang), _selection(everything, suites)
-    delivery.finish(pipeline.plan_only(read_work(delivery.settings, base, target, delivery.files), selection))
+    report = pipeline.plan_only(read_work(delivery.settings, base, target, delivery.files), selection)
+    if not matrix:
+        delivery.finish(report)
+    print(json.dumps(job_matrix(report, delivery.settings.policy)))
 
 
 @app.command()
@@ -125,6 +145,9 @@ def coverage(
     delivery.finish(pipeline.coverage_only(read_work(delivery.settings, base, target, delivery.files), flagged, python))
 
 
+app.command()(explain)
+
+
 @app.command()
 def show(
     report: Annotated[
@@ -146,14 +169,24 @@ def init(
     preset: Annotated[
         str | None, Option(metavar="NAME", help="fastdeploy or conventional. Default: by the history.")
     ] = None,
+    source: Annotated[
+        str | None, Option("--from", metavar="URL@COMMIT", help="Also write workflows, which take Paddock from here.")
+    ] = None,
+    install: Annotated[
+        str | None, Option(metavar="COMMAND", help="Installs the project into .venv in CI. Default: by its files.")
+    ] = None,
     lang: Language = None,
 ) -> None:
-    """Write a policy and a pull-request template for this repository."""
+    """Write a policy, a pull-request template and workflows for this repository."""
     from checks.steps.adopt import adopt
     from checks.steps.settings import read_settings
 
-    for line in adopt(read_settings(Path.cwd(), lang), preset):
+    for line in adopt(read_settings(Path.cwd(), lang), preset, source, install):
         print(line)
+
+
+for command in (github.post, github.status, github.serve):
+    app.command()(command)
 
 
 def _pull_request(title: str | None, body_file: Path | None, target: str | None) -> PullRequest:

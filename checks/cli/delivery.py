@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
@@ -19,7 +20,7 @@ from checks.sources.saved_report import LAST_REPORT
 from checks.sources.text import STDIN
 from checks.steps.settings import Settings, read_settings
 
-_EXIT = {"pass": 0, "fail": 1, "incomplete": 2}
+EXIT = {"pass": 0, "fail": 1, "incomplete": 2}
 _COLOUR = re.compile("\x1b\\[[0-9;]*m")
 
 
@@ -49,6 +50,10 @@ class Delivery:
         return cls(read_settings(Path.cwd(), lang), form, output, files)
 
     def finish(self, report: Report, keep: bool = False) -> NoReturn:
+        self.deliver(report, keep)
+        raise typer.Exit(EXIT[report.verdict])
+
+    def deliver(self, report: Report, keep: bool = False, annotate: bool = True) -> None:
         """`keep` saves the report for `checks show`, and its description as a file."""
         settings, description = self.settings, None
         if keep and settings.repository:
@@ -62,7 +67,17 @@ class Delivery:
             content = RENDERERS[self.form](report, settings.templates)
         verdict = settings.say(f"verdict.{report.verdict}")
         self.send(content, settings.say("progress.wrote", verdict=verdict, path=self.output))
-        raise typer.Exit(_EXIT[report.verdict])
+        if os.environ.get("GITHUB_ACTIONS") == "true":
+            self._tell_actions(report, annotate and report.lines is None)
+
+    def _tell_actions(self, report: Report, annotate: bool) -> None:
+        from checks.report import actions
+
+        if annotate:
+            print(actions.annotations(report, self.settings.templates), end="", file=sys.stderr)
+        if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+            with suppress(OSError), Path(path).open("a", encoding="utf-8") as file:  # it is only a copy
+                file.write(actions.summary(report, self.settings.templates, file.tell()))
 
     def send(self, content: str, receipt: str) -> None:
         """`receipt` goes to standard error when the content goes to a file."""

@@ -23,6 +23,11 @@ Suites = Annotated[list[str] | None, Option("--suite", metavar="NAME...", help="
 Format = Annotated[FormatName | None, Option("--format", help="Default: by the suffix of --output, or text.")]
 Output = Annotated[Path | None, Option(metavar="FILE", help="Write the report here instead of to standard output.")]
 Language = Annotated[Lang | None, Option("--lang", help="Default: the policy's, or English.")]
+Pr = Annotated[int | None, Option("--pr", metavar="NUMBER", min=1, help="A pull request on GitHub.")]
+Repo = Annotated[
+    str | None, Option("--repo", metavar="OWNER/NAME", envvar="GITHUB_REPOSITORY", help="The repository on GitHub.")
+]
+DryRun = Annotated[bool, Option("--dry-run", help="Print each write to GitHub instead of making it.")]
 
 
 def spread(args: list[str]) -> list[str]:

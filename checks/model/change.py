@@ -50,6 +50,8 @@ class ChangedFile:
 
 @dataclass(frozen=True)
 class Commit:
+    sha: str
+    email: str  # the author's
     subject: str
     body: str
 

@@ -10,6 +10,7 @@ RULES: Mapping[str, Level] = {
     "title-tag": "error",
     "title-subject": "error",
     "title-cherry-pick": "error",
+    "title-original": "error",
     "title-spelling": "warning",
     "title-unlisted": "warning",
     "title-format": "note",
@@ -24,6 +25,7 @@ RULES: Mapping[str, Level] = {
     "tests-timeout": "error",
     "tests-crash": "error",
     "tests-none": "error",
+    "tests-missing": "warning",
     "tests-skipped": "warning",
     "tests-hardware": "warning",
     "tests-unassigned": "warning",
@@ -33,6 +35,11 @@ RULES: Mapping[str, Level] = {
     "coverage-stale": "warning",
     "coverage-missed": "note",
     "coverage-unmeasured": "note",
+    "approval-required": "error",
+    "approval-guarded": "error",
+    "agreement-unsigned": "error",
+    "agreement-signoff": "error",
+    "run-stopped": "error",
 }
 
 
@@ -47,3 +54,4 @@ class Observation:
     line: int | None = None
     detail: str | None = None  # evidence of several lines, such as a traceback
     may_block: bool = True
+    message: str | None = None  # where another run has already put it into words

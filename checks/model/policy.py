@@ -35,6 +35,12 @@ def _regex(pattern: str) -> str:
     return pattern
 
 
+def _login(name: str) -> str:
+    if not re.fullmatch(r"@?[\w.-]+(\[bot\])?", name):
+        raise ValueError("it must be one person's GitHub login; teams are not supported")
+    return name.removeprefix("@")
+
+
 def _variable(value: object) -> object:
     return str(value).lower() if isinstance(value, bool | int | float) else value
 
@@ -54,6 +60,7 @@ Texts = Annotated[tuple[str, ...], _ONE_OR_MANY]
 Folders = Annotated[tuple[Folder, ...], _ONE_OR_MANY]
 Patterns = Annotated[tuple[Annotated[Folder, Field(min_length=1), AfterValidator(_pattern)], ...], _ONE_OR_MANY]
 Command = Annotated[tuple[str, ...], _from_text(shlex.split)]
+Login = Annotated[str, AfterValidator(_login)]
 Fact = Literal["cherry-pick", "title-tag", "formatted", "accuracy", "tests"]
 
 
@@ -115,9 +122,13 @@ class Hardware(Table):
 
 
 class Device(Table):
-    """How to find one kind of hardware."""
+    """How to find one kind of hardware, here and in CI."""
 
     probe: Command = ()
+    verify: Command = ()
+    flag: Name | None = None
+    runners: Texts = ()
+    install: str | None = None
 
 
 class Suite(Table):
@@ -133,6 +144,31 @@ class Suite(Table):
 class CoveragePolicy(Table):
     threshold: Annotated[float, Field(ge=0, le=100), AfterValidator(_threshold)] | None = None
     exclude: Patterns = ("/setup.py", "/noxfile.py")
+
+
+class Approval(Table):
+    name: Annotated[str, Field(pattern=r"\w")]
+    reviewers: Annotated[tuple[Login, ...], _ONE_OR_MANY, Field(min_length=1)]
+    paths: Patterns = ()
+    added: Regex | None = None
+
+    @model_validator(mode="after")
+    def _has_trigger(self) -> Self:
+        if not self.paths and not self.added:
+            raise ValueError("it needs `paths`, `added` or both")
+        return self
+
+
+class Agreement(Table):
+    signers: Folder | None = None
+    dco: bool = False
+
+
+class Bot(Table):
+    guarded: Patterns = ()
+    self_approval: bool = False
+    labels: bool = True
+    inline: bool = True
 
 
 class Policy(Table):
@@ -157,10 +193,16 @@ class Policy(Table):
     description: DescriptionPolicy = Field(default_factory=DescriptionPolicy)
     coverage: CoveragePolicy = Field(default_factory=CoveragePolicy)
     hardware: dict[Annotated[Name, AfterValidator(str.lower)], Device] = {}
+    approvals: tuple[Approval, ...] = ()
+    agreement: Agreement = Field(default_factory=Agreement)
+    bot: Bot = Field(default_factory=Bot)
     suites: Annotated[dict[Name, Suite], Field(min_length=1)] = Field(default_factory=lambda: {"tests": Suite()})
 
     def level(self, rule: str) -> Level | Literal["off"]:
         return self.levels.get(rule, RULES[rule])
+
+    def device(self, label: str) -> Device:
+        return self.hardware.get(label) or Device()
 
     def is_advisory(self, today: date) -> bool:
         return today <= self.advisory if isinstance(self.advisory, date) else self.advisory

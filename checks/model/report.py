@@ -142,6 +142,8 @@ class FlagCoverage(Part):
     patch: Counts
     project: Totals
     base: Totals | None = None
+    carried: bool = False
+    """Nothing ran under this flag, so its figures are the base's."""
 
 
 class Unmeasured(Part):
@@ -160,6 +162,26 @@ class Coverage(Part):
     """Whether `project` can be compared with `base`, or why not."""
     flags: list[FlagCoverage] = []
     not_measured: list[Unmeasured] = []
+    base_commit: str | None = None
+    """The commit that `base` was measured on: the merge base, or its nearest ancestor with a report."""
+    carried_suites: list[Text] = []
+    """Suites that did not run, whose coverage of unchanged files is taken from the base."""
+
+
+LineNumber = Annotated[int, Field(ge=0, lt=1 << 31)]
+
+
+class FileLines(Part):
+    ran: list[LineNumber]
+    missed: list[LineNumber]
+    branches: dict[LineNumber, tuple[int, list[Annotated[str, Field(min_length=1)]]]] = {}
+    """For a line, how many ways lead out of it, and the names of those never taken."""
+
+
+class Lines(Part):
+    flags: dict[str, dict[Text, FileLines]]
+    omitted: list[Text] = []
+    """Files that the project's own coverage settings leave out."""
 
 
 class Proof(Part):
@@ -189,3 +211,5 @@ class Report(Part):
     change: Comparison | None = None
     scope: list[FileScope] = []
     suites_left_out: list[LeftOut] = []
+    lines: Lines | None = None
+    """Every file's coverage by flag, from `checks run --for-post`."""

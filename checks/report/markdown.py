@@ -1,8 +1,12 @@
 """The report as GitHub's Markdown. Whatever a value holds, it stays text: no markup, no link and no mention."""
 
+import html
 import re
+import shlex
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
+from urllib.parse import quote
 
 from markupsafe import Markup
 
@@ -15,10 +19,22 @@ from checks.report.view import CODE_SPAN, UNPRINTABLE, View, one_line
 _SPECIAL = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[-+=#](?=[-+=#\s])")
 # GitHub finds mentions, references, links and emoji after rendering, where only an invisible character stops it.
 _LIVE = re.compile(r"@|#(?=\d)|:(?=\S)|\bwww(?=\.)|\bGH(?=-\d)", re.IGNORECASE)
+_ICONS = {
+    **dict.fromkeys(("pass", "passed"), "✅"),
+    **dict.fromkeys(("fail", "failed"), "❌"),
+    **dict.fromkeys(("pending", "planned", "running"), "⏳"),
+    **{"incomplete": "⚠️", "plan": "📋", "waiting": "⏸️", "skipped": "⏭️", "error": "🔴", "warning": "🟡", "note": "🔵"},
+}
 
 
 def render(report: Report, templates: Templates) -> str:
-    return templates.render("report.md.j2", escaped, FILTERS, report=report, view=View(report, templates.say))
+    return rendered(templates, "report.md.j2", report=report, view=View(report, templates.say))
+
+
+def rendered(templates: Templates, name: str, /, **context: object) -> str:
+    """`room` is the most rows that a table may have, and `url` gives the address of a line, where there is one."""
+    usual = {"icons": _ICONS, "room": sys.maxsize, "url": lambda path, line=None: None}
+    return templates.render(name, escaped, FILTERS, **(usual | context))
 
 
 def escaped(value: object) -> str:
@@ -43,4 +59,22 @@ def _fence(text: str, info: str = "text") -> Markup:
     return Markup(f"{fenced(text, 3)}{info}\n{text}\n{fenced(text, 3)}")
 
 
-FILTERS: Mapping[str, Callable[..., Any]] = {"code": _code, "fence": _fence, "spans": spans}
+def _html(text: object) -> Markup:
+    """For the inside of a tag such as <summary>, where Markdown is not read."""
+    return Markup(_LIVE.sub("\\g<0>\u200b", html.escape(one_line(text), quote=False)))
+
+
+def _link(text: object, url: str | None) -> Markup:
+    if not url or not url.startswith(("https://", "http://")):
+        return Markup(escaped(text))
+    return Markup(f"[{escaped(text)}]({quote(url, safe=':/?#&=%+,;@')})")
+
+
+FILTERS: Mapping[str, Callable[..., Any]] = {
+    "code": _code,
+    "fence": _fence,
+    "html": _html,
+    "link": _link,
+    "spans": spans,
+    "quoted": shlex.quote,
+}

@@ -28,6 +28,18 @@ class View:
         return not self.report.steps and bool(self.report.suites or self.report.suites_left_out)
 
     @property
+    def pending(self) -> bool:
+        """Whether suites have yet to report."""
+        return not self.planning and any(suite.status == "planned" for suite in self.report.suites)
+
+    @property
+    def verdict(self) -> str:
+        """The report's, or what stands for one where there is none yet."""
+        if self.planning:
+            return "plan"
+        return "pending" if self.pending and self.report.verdict == "incomplete" else self.report.verdict
+
+    @property
     def headline(self) -> str:
         say, report = self.say, self.report
         if self.planning:
@@ -40,6 +52,8 @@ class View:
             parts.append(say("count.tests", count=passed))
         if report.coverage and report.coverage.patch.lines:
             parts.append(say("headline.patch", percent=report.coverage.patch.shown))
+        if self.pending:
+            parts.append(say("headline.pending"))
         return say("list.separator").join(parts) or say("headline.clean")
 
     @property
@@ -61,6 +75,11 @@ class View:
         """Less those that only repeat the coverage table."""
         listed = ("coverage-missed", "coverage-unmeasured")
         return [finding for finding in self.report.findings if finding.rule not in listed or finding.level != "note"]
+
+    @property
+    def advice(self) -> list[tuple[Finding, str | None]]:
+        """Each finding with its fix, unless an earlier one has the same."""
+        return [(finding, None if at else finding.fix) for group in self.groups for at, finding in enumerate(group)]
 
     @property
     def groups(self) -> list[list[Finding]]:
@@ -93,7 +112,7 @@ class View:
     def project(self) -> str | None:
         if not (coverage := self.report.coverage) or not coverage.project or not coverage.project.lines:
             return None
-        base = ((self.report.change and self.report.change.merge_base) or "-")[:7]
+        base = (coverage.base_commit or (self.report.change and self.report.change.merge_base) or "-")[:7]
         facts = {**self._facts(coverage.project), "base": base, "delta": self.delta(coverage.project, coverage.base)}
         return self.say(f"coverage.{coverage.comparison}", **facts)
 
@@ -107,7 +126,9 @@ class View:
 
     def outcome(self, suite: SuiteResult) -> str:
         say = self.say
-        if suite.status == "planned":
+        if suite.status == "planned" and not self.planning:
+            parts = [say("status.pending")]
+        elif suite.status == "planned":
             parts = [say("suite.whole" if suite.whole else "suite.files", count=len(suite.tests))]
         else:
             counts = {"failed": len(suite.failed), "passed": suite.passed, "skipped": suite.skipped}

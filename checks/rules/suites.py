@@ -1,10 +1,10 @@
 """What a suite's run means: its status, and what the author has to know."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from checks.model.finding import Observation
-from checks.model.report import SuiteStatus
+from checks.model.report import SuiteResult, SuiteStatus
 from checks.model.suite_run import Failure, SuiteRun
 from checks.model.words import Words
 
@@ -19,6 +19,17 @@ def status(run: SuiteRun) -> SuiteStatus:
     if run.failures or not (run.passed or run.skipped):
         return "error"
     return "passed" if run.passed else "skipped"
+
+
+def review_hardware(suites: Sequence[SuiteResult], say: Words) -> Iterator[Observation]:
+    on_cpu = defaultdict(list)
+    for suite in suites:
+        if suite.absent_hardware and suite.device:
+            on_cpu[suite.absent_hardware.upper()].append(suite.name)
+        elif suite.absent_hardware:
+            yield Observation("tests-hardware", {"suite": suite.name, "label": suite.absent_hardware.upper()})
+    for label, names in on_cpu.items():
+        yield Observation("tests-fallback", {"suites": say.some(names), "label": label})
 
 
 def review_run(name: str, run: SuiteRun, timeout: float, say: Words) -> Iterator[Observation]:

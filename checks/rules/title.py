@@ -58,6 +58,17 @@ def title_from(commits: Sequence[Commit], policy: TitlePolicy) -> str | None:
     return next(passing, subjects[0] if subjects else None)
 
 
+def cited_originals(pr: PullRequest, policy: TitlePolicy) -> list[int]:
+    """The pull requests that a title for a release branch says it is a cherry-pick of."""
+    if not _to_release(pr, policy) or _REVERT.match((pr.title or "").strip()):
+        return []
+    return list(dict.fromkeys(int(citation[1:]) for citation in _CITATION.findall(pr.title or "")))
+
+
+def _to_release(pr: PullRequest, policy: TitlePolicy) -> bool:
+    return pr.target is not None and pr.target in PathSet("/" + branch for branch in policy.release_branches)
+
+
 def _says_something(subject: str) -> bool:
     return bool(re.search(r"\w", _CITATION.sub("", subject)))
 
@@ -87,7 +98,7 @@ def _tagged(title: str, pr: PullRequest, policy: TitlePolicy, areas: Sequence[st
 
     cherry_pick = policy.cherry_pick_tag
     cherry_picked = None
-    if pr.target and pr.target in PathSet("/" + branch for branch in policy.release_branches):
+    if _to_release(pr, policy):
         facts = {"target": pr.target, "tag": f"[{cherry_pick}]"}
         leads, cites = title.startswith(f"[{cherry_pick}]"), bool(_CITATION.search(subject))
         if not leads:

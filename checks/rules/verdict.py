@@ -17,7 +17,8 @@ def findings(observations: Iterable[Observation], policy: Policy, last_commit: b
             continue
         if level == "error" and (not seen.may_block or (last_commit and not seen.rule.startswith("tests-"))):
             level = "warning"
-        message, fix = say(f"{seen.rule}.{seen.case}", **seen.facts), say(f"{seen.rule}.fix", **seen.facts)
+        message = seen.message or say(f"{seen.rule}.{seen.case}", **seen.facts)
+        fix = say(f"{seen.rule}.fix", **seen.facts)
         found.append(
             Finding(
                 rule=seen.rule,
@@ -35,9 +36,10 @@ def findings(observations: Iterable[Observation], policy: Policy, last_commit: b
 
 
 def verdict(found: Sequence[Finding], suites: Sequence[SuiteResult]) -> Verdict:
+    """`suites` are those that were due to run."""
     if any(finding.level == "error" for finding in found):
         return "fail"
-    return "incomplete" if any(suite.status == "skipped" for suite in suites) else "pass"
+    return "incomplete" if any(suite.status in ("skipped", "planned") for suite in suites) else "pass"
 
 
 def waived(found: Sequence[Finding]) -> list[Finding]:

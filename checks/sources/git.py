@@ -63,6 +63,12 @@ class Repository:
         top, shared, index, shallow = os.fsdecode(done.stdout).splitlines()[-4:]
         return cls(Path(top), Path(shared), Path(index), shallow == "true")
 
+    @classmethod
+    def create(cls, folder: Path) -> "Repository":
+        folder.mkdir()
+        _git(folder, ("init", "--quiet", "--template="))
+        return cls.around(folder)
+
     def run(self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> bytes:
         done = _git(self.top, args, stdin, env)
         if done.returncode:
@@ -80,8 +86,8 @@ class Repository:
     def commit(self, revision: str) -> str | None:
         return self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
 
-    def names(self, *args: str) -> list[str]:
-        return os.fsdecode(self.run(*args, "-z")).split("\0")[:-1]
+    def names(self, command: str, *args: str) -> list[str]:
+        return os.fsdecode(self.run(command, "-z", *args)).split("\0")[:-1]
 
     def blobs(self, ids: list[str]) -> list[bytes]:
         output = self.run("cat-file", "--batch", stdin="".join(f"{blob}\n" for blob in ids).encode()) if ids else b""

@@ -83,7 +83,7 @@ def _merge_base(repository: Repository, base: str, head: str) -> str:
 def _commits(repository: Repository, since: str | None) -> tuple[Commit, ...]:
     log = repository.run(
         *("log", "--no-merges", "--reverse", "--topo-order", "--no-show-signature", "--encoding=UTF-8", "-z"),
-        *("--format=%s%x00%b", f"{since}..HEAD" if since else "HEAD", "--"),
+        *("--format=%H%x00%ae%x00%s%x00%b", f"{since}..HEAD" if since else "HEAD", "--"),
     )
     fields = log.decode(errors="replace").split("\0")[:-1]
-    return tuple(Commit(subject, body.strip()) for subject, body in zip(fields[::2], fields[1::2], strict=True))
+    return tuple(Commit(*map(str.strip, fields[at : at + 4])) for at in range(0, len(fields), 4))

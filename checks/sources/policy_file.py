@@ -32,14 +32,16 @@ def find_policy(start: Path, top: Path) -> FoundPolicy:
     """The policy nearest to the folder `start`, looking no higher than `top`."""
     for folder in (start, *start.parents):
         own, shared = folder / POLICY_FILE, folder / "pyproject.toml"
-        table = _in_tool(read_toml(shared)) if shared.is_file() else None
+        table = policy_in_pyproject(read_toml(shared)) if shared.is_file() else None
         if own.is_file() and table is not None:
             raise CannotCheck(f"There are two policies: {own} and [tool.checks] in {shared}.", "Keep one of them.")
         if table is not None:
             return FoundPolicy(parse_policy(table, str(shared), "tool.checks."), shared)
         if own.is_file():
             table = read_toml(own)
-            if list(table) == ["tool"] and (moved := _in_tool(table)) is not None:  # from pyproject.toml, as it was
+            if (
+                list(table) == ["tool"] and (moved := policy_in_pyproject(table)) is not None
+            ):  # from pyproject.toml, as it was
                 return FoundPolicy(parse_policy(moved, str(own), "tool.checks."), own)
             return FoundPolicy(parse_policy(table, str(own)), own)
         if folder == top:
@@ -47,7 +49,7 @@ def find_policy(start: Path, top: Path) -> FoundPolicy:
     return FoundPolicy(Policy(), None)
 
 
-def _in_tool(file: dict[str, Any]) -> Any:
+def policy_in_pyproject(file: dict[str, Any]) -> Any:
     return file["tool"].get("checks") if isinstance(file.get("tool"), dict) else None
 
 

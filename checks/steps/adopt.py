@@ -16,14 +16,16 @@ from checks.sources.markdown import find_template
 from checks.sources.policy_file import POLICY_FILE, parse_policy, preset_names
 from checks.steps.lint import pull_request_template
 from checks.steps.settings import Settings, read_settings
+from checks.steps.workflows import Origin, workflows
 
 _TEMPLATE_FILE = ".github/pull_request_template.md"
 _SUBJECTS_READ = 100
 
 
-def adopt(settings: Settings, preset: str | None) -> Iterator[str]:
-    """Says what it did, a line at a time."""
+def adopt(settings: Settings, preset: str | None, source: str | None, install: str | None) -> Iterator[str]:
+    """Says what it did, a line at a time. `source` is where the workflows get Paddock."""
     repository = settings.repository or Repository.around(settings.start)
+    origin = Origin.parse(source) if source else None
     if settings.found.file:
         yield f"Kept {settings.found.file.relative_to(repository.top)}: it already holds a policy."
     else:
@@ -34,6 +36,16 @@ def adopt(settings: Settings, preset: str | None) -> Iterator[str]:
         yield "Kept the pull-request template."
     elif settings.policy.description.sections:
         yield _write(repository, _TEMPLATE_FILE, pull_request_template(settings))
+    if origin is None:
+        yield "Wrote no workflows: `checks init --from URL@COMMIT` does, given where Paddock is."
+        return
+    if settings.found.file and settings.found.file.parent != repository.top:
+        raise CannotCheck(
+            f"The bot reads the policy at the top of the repository, and this one is {settings.found.file}.",
+            "Move it there, and name the project's folder with `root`.",
+        )
+    for name, text in workflows(settings, repository, origin, install).items():
+        yield f"Kept {name}." if (repository.top / name).exists() else _write(repository, name, text)
 
 
 def _write(repository: Repository, name: str, text: str) -> str:

@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import ValidationError
 
 from checks.model.change import ChangedFile
-from checks.model.coverage import FileCoverage, merge
+from checks.model.coverage import FileCoverage, Measurement, merge
 from checks.model.finding import Observation
 from checks.model.languages import HEADER_SUFFIXES, PYTHON, language
 from checks.model.report import Coverage, FilePatch, FlagCoverage, Part, Totals, Unmeasured
@@ -17,20 +17,36 @@ from checks.steps.draft import Draft
 from checks.steps.measure import Measured, source_files
 from checks.steps.work import Work
 
-Origin = Literal["run", "reports"]  # figures of one origin are never compared with those of the other
 _NOT_CODE = re.compile(r"\s*(?://|/\*|\*(?:\s|/|$)|#|[\s{}()\[\];,]*$)")
 
 
-class Stored(Part):
-    """A commit's project figures, as the cache keeps them."""
+class Figures(Part):
+    """A commit's project figures."""
 
+    commit: str
     project: Totals
     flags: dict[str, Totals]
 
+    @classmethod
+    def of(cls, commit: str, flags: Mapping[str, Measurement], merged: Measurement | None = None) -> "Figures":
+        merged = merge(each.items() for each in flags.values()) if merged is None else merged
+        by_flag = {flag: totals(each.values()) for flag, each in flags.items() if flag}
+        return cls(commit=commit, project=totals(merged.values()), flags=by_flag)
 
-def measure(
-    draft: Draft, work: Work, measured: Measured, origin: Origin, whole: bool = True, finished: bool = True
-) -> None:
+
+def measure_with_cache(draft: Draft, work: Work, measured: Measured, whole: bool = True, finished: bool = True) -> None:
+    """Takes the base's figures from the cache, and leaves the head's there."""
+    origin = "reports" if measured.elsewhere else "run"  # figures of one are never compared with those of the other
+    try:
+        base = Figures.model_validate(work.cache.read(f"coverage/{work.change.merge_base}-{origin}.json"))
+    except ValidationError:
+        base = None
+    head = measure(draft, work, measured, base, whole, finished)
+    if whole and not work.change.dirty and measured.flags:
+        work.cache.write(f"coverage/{head.commit}-{origin}.json", head.model_dump_json())
+
+
+def measure(draft: Draft, work: Work, measured: Measured, base: Figures | None, whole: bool, finished: bool) -> Figures:
     """`whole`: every test ran. `finished`: every test that the change puts at risk ran to its end."""
     merged = merge(each.items() for each in measured.flags.values())
     present = {file.path: file for file in work.change.files if file.status != "deleted" and file.added}
@@ -43,7 +59,7 @@ def measure(
         statements = first_lines(source) if name == PYTHON else None
         if not (changed := _changed_code(present[path], statements)):
             continue
-        if path in merged and _is_stale(merged[path], source, statements) and origin == "reports":
+        if measured.elsewhere and path in merged and _is_stale(merged[path], source, statements):
             draft.observations.append(Observation("coverage-stale", path=path))
         # A header that no report has may hold only declarations. Any other absent file never ran.
         if path not in merged and (name not in measured.languages or path.endswith(HEADER_SUFFIXES)):
@@ -55,12 +71,7 @@ def measure(
             if path in measured.flags[flag]:
                 flagged += filter(None, [file_patch(path, changed, measured.flags[flag][path])])
 
-    head = Stored(
-        project=totals(merged.values()), flags={flag: totals(measured.flags[flag].values()) for flag in by_flag}
-    )
-    if whole and not work.change.dirty and measured.flags:
-        work.cache.write(f"coverage/{work.change.head}-{origin}.json", head.model_dump_json())
-    base = _stored(work, origin)
+    head = Figures.of(work.change.head, measured.flags, merged)
     comparable = base if base and whole and base.flags.keys() == head.flags.keys() else None
     obstacle: Literal["other-suites", "no-base"] = "other-suites" if base else "no-base"
     draft.coverage = Coverage(
@@ -80,9 +91,11 @@ def measure(
             for flag, flagged in by_flag.items()
         ],
         not_measured=unmeasured,
+        base_commit=comparable.commit if comparable else None,
     )
     draft.steps.append("coverage")
     draft.observations += review_coverage(draft.coverage, finished)
+    return head
 
 
 def _changed_code(file: ChangedFile, statements: Mapping[int, int] | None) -> dict[int, int]:
@@ -96,10 +109,3 @@ def _is_stale(file: FileCoverage, source: str, statements: Mapping[int, int] | N
     """Whether the report counts a line where this tree has no code, and so was made from another tree."""
     lines = {line for line in (*file.ran, *file.missed) if line > 1}  # some tools mark an empty file's first line
     return max(lines, default=0) > source.count("\n") + 1 if statements is None else not lines <= statements.keys()
-
-
-def _stored(work: Work, origin: Origin) -> Stored | None:
-    try:
-        return Stored.model_validate(work.cache.read(f"coverage/{work.change.merge_base}-{origin}.json"))
-    except ValidationError:
-        return None

@@ -5,7 +5,7 @@ from datetime import date
 
 from checks.model.change import PullRequest
 from checks.model.finding import Observation
-from checks.model.report import Comparison, Coverage, LeftOut, Report, Step, SuiteResult
+from checks.model.report import Comparison, Coverage, LeftOut, Lines, Report, Step, SuiteResult
 from checks.rules.verdict import findings, verdict, waived
 from checks.steps.settings import Settings
 from checks.steps.work import Work
@@ -23,11 +23,12 @@ class Draft:
     suites: list[SuiteResult] = field(default_factory=list)
     left_out: list[LeftOut] = field(default_factory=list)
     coverage: Coverage | None = None
+    lines: Lines | None = None
 
     def report(self) -> Report:
         policy, work = self.settings.policy, self.work
         found = findings(self.observations, policy, bool(work and work.change.last_commit), self.settings.say)
-        reached = verdict(found, self.suites)
+        reached = verdict(found, self.suites if "tests" in self.steps else ())
         waive = reached != "pass" and policy.is_advisory(date.today())
         return Report(
             verdict="pass" if waive else reached,
@@ -46,4 +47,5 @@ class Draft:
             change=Comparison.model_validate(work.change, from_attributes=True) if work else None,
             scope=work.scope if work else [],
             suites_left_out=self.left_out,
+            lines=self.lines,
         )

@@ -2,15 +2,16 @@
 
 import json
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from checks.model.coverage import FileCoverage, Measurement, Trace, merge
+from checks.model.coverage import Branch, FileCoverage, Measurement, Trace, merge
 from checks.model.errors import CannotCheck
 from checks.model.finding import Observation
 from checks.model.languages import PYTHON, language
 from checks.model.paths import PathSet, within
+from checks.model.report import FileLines, Lines
 from checks.sources.coverage import read_report
 from checks.sources.coverage.coverage_json import from_entry
 from checks.sources.coverage.names import FileMatcher
@@ -29,6 +30,31 @@ class Measured:
     languages: frozenset[str]  # those that some report covers
     omitted: frozenset[str] = frozenset()  # by the project's own coverage settings
     absent: Measurement = field(default_factory=dict)  # changed Python files that no report has, with nothing run
+    elsewhere: bool = False  # made by another tool, and perhaps of another tree
+
+    def lines(self) -> Lines:
+        flags = {flag: {path: _lines(file) for path, file in each.items()} for flag, each in self.flags.items()}
+        return Lines(flags=flags, omitted=sorted(self.omitted))
+
+
+def _lines(file: FileCoverage) -> FileLines:
+    branches = {line: (branch.total, sorted(branch.missing)) for line, branch in file.branches.items()}
+    return FileLines(ran=sorted(file.ran), missed=sorted(file.missed), branches=branches)
+
+
+def from_lines(parts: Sequence[Lines], wanted: Callable[[str], bool] = lambda _: True) -> dict[str, Measurement]:
+    """The `wanted` files of several runs, merged by flag."""
+
+    def file(lines: FileLines) -> FileCoverage:
+        branches = {line: Branch(total, frozenset(missing)) for line, (total, missing) in lines.branches.items()}
+        return FileCoverage.of(lines.ran, lines.missed, branches)
+
+    return {
+        flag: merge(
+            [(path, file(lines)) for path, lines in part.flags.get(flag, {}).items() if wanted(path)] for part in parts
+        )
+        for flag in sorted({flag for part in parts for flag in part.flags})
+    }
 
 
 def source_files(work: Work, paths: Iterable[str]) -> list[str]:
@@ -105,7 +131,7 @@ def from_reports(
             ).items()
     is_test = work.project.is_test
     flags = {flag: merge([[(path, file) for path, file in each if not is_test(path)]]) for flag, each in files.items()}
-    return Measured(flags, languages, omitted - named, unrun), observations
+    return Measured(flags, languages, omitted - named, unrun, elsewhere=True), observations
 
 
 def _any_tracer(work: Work, python: str | None, paths: Sequence[str]) -> Tracer:

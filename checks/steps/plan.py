@@ -6,11 +6,13 @@ from functools import cache
 
 from checks.model.errors import CannotCheck
 from checks.model.finding import Observation
+from checks.model.policy import Hardware
 from checks.model.report import LeftOut, SuiteResult
 from checks.sources.policy_file import nearest
 from checks.steps.draft import Draft
 from checks.steps.work import Work
-from checks.testing.hardware import count_cards
+from checks.testing.hardware import count_cards, unusable
+from checks.testing.interpreter import Interpreter
 from checks.testing.selection import Choice, plan_by_name, plan_for
 
 CPU = "cpu"
@@ -26,31 +28,51 @@ class Placed:
     absent: str | None = None
 
 
-def plan(draft: Draft, work: Work, everything: bool, names: Sequence[str]) -> list[Placed]:
+def choose(draft: Draft, work: Work, everything: bool = False, names: Sequence[str] = ()) -> list[Choice]:
     policy, say = work.settings.policy, work.settings.say
     for name in names:
         if name not in policy.suites:
             raise CannotCheck(f"There is no suite `{name}`.", nearest(name, policy.suites))
     if everything or names:
-        chosen = plan_by_name(
-            names or list(policy.suites), policy, say("reason.all" if everything else "reason.asked"), say
-        )
+        reason = say("reason.all" if everything else "reason.asked")
+        chosen = plan_by_name(names or list(policy.suites), policy, reason, say)
     else:
         chosen = plan_for(work.change, work.project, policy, say)
     draft.left_out = [LeftOut(name=choice.name, reason=choice.reason) for choice in chosen.left_out]
     draft.observations += [Observation("tests-unassigned", path=path) for path in chosen.unassigned]
-    cards = cache(lambda label: count_cards(label, policy.hardware))
+    return chosen.chosen
+
+
+def place(
+    work: Work, choices: Sequence[Choice], interpreter: Interpreter | None = None, device: str | None = None
+) -> list[Placed]:
+    """With an `interpreter`, cards count only if it can use them. With a `device`, nothing else will do."""
+    policy, say = work.settings.policy, work.settings.say
+
+    @cache
+    def cards(label: str) -> tuple[int, str | None]:
+        found = 0 if device == CPU else count_cards(label, policy.device(label))
+        fault = unusable(policy.device(label), interpreter) if found and interpreter else None
+        return (0 if fault else found), fault
+
     placed = []
-    for choice in chosen.chosen:
-        hardware = policy.suites[choice.name].hardware
-        if hardware is None or hardware.label == CPU:
-            placed.append(Placed(choice, CPU))
-        elif cards(hardware.label) >= hardware.cards:
-            placed.append(Placed(choice, hardware.label, cards(hardware.label)))
-        elif hardware.required:
-            facts = {"label": hardware.label.upper(), "cards": hardware.cards, "found": cards(hardware.label)}
-            reason = say("reason.required", reason=choice.reason, **facts)
-            placed.append(Placed(replace(choice, reason=reason), None, absent=hardware.label))
+    for choice in choices:
+        hardware = policy.suites[choice.name].hardware or Hardware(label=CPU)
+        if device not in (None, CPU, hardware.label):
+            raise CannotCheck(f"The suite `{choice.name}` is not for `{device}`.", "Choose others with --suite.")
+        found, fault = (0, None) if hardware.label == CPU else cards(hardware.label)
+        lack = fault or say("reason.cards", cards=hardware.cards, found=found)
+        if hardware.label == CPU or found >= hardware.cards:
+            placed.append(Placed(choice, hardware.label, found))
+        elif device == hardware.label:
+            raise CannotCheck(
+                f"The suite `{choice.name}` cannot use the {device.upper()} of this machine: {lack}.",
+                f"Check the driver, the installed packages and `[hardware.{device}]` in the policy.",
+            )
+        elif hardware.required or fault:
+            key = "reason.required" if hardware.required else "reason.unusable"
+            reason = say(key, reason=choice.reason, label=hardware.label.upper(), lack=lack)
+            placed.append(Placed(replace(choice, reason=reason), None if hardware.required else CPU, 0, hardware.label))
         else:
             placed.append(Placed(choice, CPU, absent=hardware.label))
     return placed

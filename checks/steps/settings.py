@@ -46,9 +46,18 @@ def read_settings(start: Path, lang: Lang | None) -> Settings:
     return Settings(start, top, repository, found, Templates(_words(lang or found.policy.lang, folder), own))
 
 
+def default_settings(repository: Repository, lang: Lang | None) -> Settings:
+    """For saying why a repository's own cannot be used."""
+    templates = Templates(Words(lang or "en", _built_in(lang or "en")), lambda _: None)
+    return Settings(repository.top, repository.top, repository, FoundPolicy(Policy(), None), templates)
+
+
+def _built_in(lang: Lang) -> dict[str, str]:
+    return dict(pair for path in BUILT_IN.glob(f"words/*{lang}.toml") for pair in _flat(read_toml(path)))
+
+
 def _words(lang: Lang, folder: Path) -> Words:
-    name = f"words/{lang}.toml"
-    sentences = dict(pair for path in BUILT_IN.glob(f"words/*{lang}.toml") for pair in _flat(read_toml(path)))
+    name, sentences = f"words/{lang}.toml", _built_in(lang)
     for key, sentence in _flat(read_toml(folder / name)) if (folder / name).is_file() else ():
         if key not in sentences:
             raise CannotCheck(f"{folder / name}: unknown key `{key}`.", nearest(key, sentences))

@@ -6,11 +6,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from checks.model.coverage import Trace
-from checks.model.finding import Observation
 from checks.model.report import SuiteResult
 from checks.model.suite_run import SuiteRun
 from checks.report.progress import suite_progress
-from checks.rules.suites import review_run, status
+from checks.rules.suites import review_hardware, review_run, status
 from checks.sources.coverage.coverage_data import read_folder
 from checks.steps.draft import Draft
 from checks.steps.plan import Placed, planned
@@ -29,11 +28,11 @@ class Traced:
 
 
 def run_suites(
-    draft: Draft, work: Work, suites: Sequence[Placed], python: str | None, sources: Sequence[str] | None
+    draft: Draft, work: Work, suites: Sequence[Placed], interpreter: Interpreter, sources: Sequence[str] | None
 ) -> Traced | None:
     """Measures `sources`, unless that is None."""
     draft.steps.append("tests")
-    interpreter, traced = Interpreter.chosen(work.project, python), None
+    traced = None
     if any(placed.device for placed in suites):
         has_pytest, tracer = probe(interpreter, sources)
         if not has_pytest:
@@ -46,13 +45,7 @@ def run_suites(
             draft.suites.append(_run(draft, work, placed, placed.device, interpreter, traced))
         else:
             draft.suites.append(planned(work, placed).model_copy(update={"status": "skipped"}))
-            draft.observations.append(
-                Observation("tests-hardware", {"suite": placed.choice.name, "label": (placed.absent or "").upper()})
-            )
-    for label in dict.fromkeys(placed.absent for placed in suites if placed.absent and placed.device):
-        names = [placed.choice.name for placed in suites if placed.absent == label and placed.device]
-        facts = {"suites": work.settings.say.some(names), "label": label.upper()}
-        draft.observations.append(Observation("tests-fallback", facts))
+    draft.observations += review_hardware(draft.suites, work.settings.say)
     return traced
 
 
@@ -62,7 +55,7 @@ def _run(
     name, say = placed.choice.name, work.settings.say
     suite = work.settings.policy.suites[name]
     # Coverage made on a CPU must never be shown under the flag of the hardware that was absent.
-    flag = suite.flag if suite.flag and not placed.absent else device.upper()
+    flag = (None if placed.absent else suite.flag) or work.settings.policy.device(device).flag or device.upper()
     env = {**suite.env, "CHECKS_DEVICE": device, "CHECKS_CARDS": str(placed.cards)} if suite.hardware else suite.env
     invocation = Invocation(interpreter, name, suite, env, placed.choice.files)
     run = _invoke(invocation, work, traced, flag)

@@ -3,21 +3,22 @@
 import os
 import re
 import subprocess
-from collections.abc import Mapping
 
 from checks.model.errors import CannotCheck
 from checks.model.policy import Device
+from checks.testing.interpreter import Interpreter
 
 DECLARED = "CHECKS_HARDWARE"
 _PROBE_SECONDS = 30
+_VERIFY_SECONDS = 300  # importing a framework from a cold disk is slow
 
 
-def count_cards(label: str, devices: Mapping[str, Device]) -> int:
+def count_cards(label: str, device: Device) -> int:
     """What the machine declares, such as `gpu=4,xpu=8`, or else the lines that the label's probe prints."""
     if (declared := os.environ.get(DECLARED)) is not None:
         return _declared(declared).get(label, 0)
-    if label in devices and devices[label].probe:
-        return _lines(devices[label].probe)
+    if device.probe:
+        return _lines(device.probe)
     if label != "gpu":
         return 0
     cards = _lines(("nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"))
@@ -25,6 +26,25 @@ def count_cards(label: str, devices: Mapping[str, Device]) -> int:
         return cards
     named = re.findall(r"[^,\s]+", visible)
     return min(cards, [*named, "-1"].index("-1"))  # CUDA reads no further than an invalid index
+
+
+def unusable(device: Device, interpreter: Interpreter) -> str | None:
+    """Why the project's own software cannot use cards that are there: the last words of `verify`, if it fails."""
+    if not device.verify:
+        return None
+    try:
+        done = subprocess.run(
+            device.verify,
+            cwd=interpreter.project.folder,
+            env=interpreter.environment(),
+            capture_output=True,
+            stdin=subprocess.DEVNULL,
+            timeout=_VERIFY_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return str(error)
+    said = (done.stderr or done.stdout).decode(errors="replace").strip().rpartition("\n")[2]
+    return (said or f"exit {done.returncode}") if done.returncode else None
 
 
 def _declared(text: str) -> dict[str, int]:

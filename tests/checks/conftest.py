@@ -9,7 +9,9 @@ from tests.checks.repo import CALC, Repo
 def _isolated(monkeypatch):
     """Neither the user's settings nor those of an outer run reach a test."""
     for name in list(os.environ):
-        if name.startswith(("GIT_", "GITHUB_", "GH_", "CHECKS_HARDWARE", "CONDA_", "PRE_COMMIT")):
+        if name.startswith(
+            ("GIT_", "GITHUB_", "GH_", "CHECKS_HARDWARE", "CHECKS_APP_", "CHECKS_W", "CONDA_", "PRE_COMMIT")
+        ):
             monkeypatch.delenv(name)
     for name in ("VIRTUAL_ENV", "FORCE_COLOR", "NO_COLOR", "PYTEST_ADDOPTS", "PYTHONPATH", "CUDA_VISIBLE_DEVICES"):
         monkeypatch.delenv(name, raising=False)

@@ -16,6 +16,7 @@ import pytest
 from checks.cli import main
 
 ROOT = Path(__file__).parents[2]
+REFERENCE = ROOT.parent / "shared" / "data"
 COMMAND = [sys.executable, "-m", "checks"]
 
 CALC = {
@@ -30,7 +31,7 @@ CALC = {
 
 def reference(name):
     """A file of the reference data, which is no part of this repository."""
-    path = ROOT.parent / "shared" / "data" / name
+    path = REFERENCE / name
     if not path.exists():
         pytest.skip(f"the reference data {name} is not beside this checkout")
     return path

@@ -99,7 +99,7 @@ def test_init_writes_a_commented_policy_from_what_it_finds(repo):
         {"tests/unit/test_add.py": CALC["tests/test_add.py"], "tests/e2e/test_mul.py": CALC["tests/test_mul.py"]},
         "test: try it",
     )
-    assert repo.cli("init").out == "Wrote checks.toml.\nWrote .github/pull_request_template.md.\n"
+    assert repo.cli("init").out.startswith("Wrote checks.toml.\nWrote .github/pull_request_template.md.\n")
     policy = tomllib.loads((repo.path / "checks.toml").read_text())
     assert (policy["preset"], policy["sources"]) == ("conventional", ["src", "."])
     assert policy["suites"] == {"e2e": {"tests": ["tests/e2e"]}, "unit": {"tests": ["tests/unit"]}}

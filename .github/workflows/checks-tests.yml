@@ -1,0 +1,84 @@
+# Runs the change's code, so it holds no secret and can write nothing. Its reports go to the bot as artifacts.
+# On a push every suite runs, and the reports are the base that later pull requests are compared with.
+name: checks tests
+
+on:
+  pull_request:
+  push:
+    branches: ["main", "release/**"]
+
+permissions:
+  contents: read
+
+concurrency:
+  group: checks-tests-${{ github.event.pull_request.number || github.sha }}
+  cancel-in-progress: true
+
+env:
+  TARGET: ${{ github.base_ref || github.ref_name }}
+
+jobs:
+  plan:
+    name: plan
+    runs-on: ubuntu-latest
+    timeout-minutes: 10
+    outputs:
+      matrix: ${{ steps.plan.outputs.matrix }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          # The head itself and not the merge ref, so that every line number is one that the author sees.
+          ref: ${{ github.event.pull_request.head.sha || github.sha }}
+          fetch-depth: 0
+          persist-credentials: false
+      - uses: ./ # zizmor: ignore[self-repository] actionlint does not know `$/`
+      - id: plan
+        run: |
+          checks plan --target "$TARGET" ${ALL:+--all}
+          matrix=$(checks plan --target "$TARGET" ${ALL:+--all} --matrix)
+          echo "matrix=$matrix" >> "$GITHUB_OUTPUT"
+        env:
+          ALL: ${{ github.event_name == 'push' && 'yes' || '' }}
+
+  suite:
+    name: suite ${{ matrix.suite }}
+    needs: plan
+    if: needs.plan.outputs.matrix != '[]'
+    strategy:
+      fail-fast: false
+      matrix:
+        include: ${{ fromJSON(needs.plan.outputs.matrix) }}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: ${{ matrix.minutes }}
+    # Give this environment required reviewers, and a fork's code reaches your own runners only once one approves.
+    environment: ${{ matrix.device != 'cpu' && github.event_name == 'pull_request' && github.event.pull_request.head.repo.id != github.event.repository.id && 'checks-fork-hardware' || '' }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          # The head itself and not the merge ref, so that every line number is one that the author sees.
+          ref: ${{ github.event.pull_request.head.sha || github.sha }}
+          fetch-depth: 0
+          persist-credentials: false
+      - uses: ./ # zizmor: ignore[self-repository] actionlint does not know `$/`
+      - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
+        with:
+          python-version: "3.12"
+      - name: Install the project into .venv
+        run: bash -ec "${FOR_DEVICE:-$INSTALL}"
+        env:
+          INSTALL: "make install"
+          FOR_DEVICE: ${{ matrix.install }}
+      - name: Run the suite
+        run: |
+          checks run --target "$TARGET" --suite "$SUITE" --device "$DEVICE" --skip lint --for-post \
+            --output "$RUNNER_TEMP/report.json" || test -f "$RUNNER_TEMP/report.json"
+          GITHUB_STEP_SUMMARY='' checks show
+        env:
+          SUITE: ${{ matrix.suite }}
+          DEVICE: ${{ matrix.device }}
+      - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+        if: ${{ !cancelled() }}
+        with:
+          name: checks-report-${{ matrix.suite }}
+          path: ${{ runner.temp }}/report.json
+          overwrite: true

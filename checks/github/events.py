@@ -1,0 +1,73 @@
+"""Which pull requests an event is about. Nothing else of it is used: it may be late, repeated or out of order."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from checks.github.backport import backport_targets
+from checks.github.client import PAGE, Api
+from checks.github.commands import commands_in
+from checks.github.jobs import OURS
+from checks.github.payloads import Pull
+
+
+@dataclass(frozen=True)
+class Head:
+    """An event of a fork's run lists no pull requests, so they are found by their head."""
+
+    sha: str
+    label: str | None = None  # `owner:branch`
+
+
+@dataclass(frozen=True)
+class Everything:
+    pass
+
+
+Target = int | Head | Everything
+
+
+def target_of(event: Any) -> Target | None:
+    """None for an event that can change nothing, such as the echo of our own comment."""
+    match event:
+        case {"pull_request": {"number": int(number)}}:
+            return number
+        case {"issue": {"number": int(number), "pull_request": _}, "comment": {"body": str(body)}}:
+            before = json.dumps(event.get("changes"))  # an edit may have taken a `/skip-ci` away
+            return number if commands_in(body) or "/skip-ci" in before.lower() else None
+        case {"workflow_run": {"head_sha": str(sha)} as run}:
+            match run:
+                case {"head_repository": {"owner": {"login": str(owner)}}, "head_branch": str(branch)}:
+                    return Head(sha, f"{owner}:{branch}")
+            return Head(sha)
+        case {"check_run": {"external_id": str(mark)}, "action": "created" | "completed"} if mark.startswith(OURS):
+            return None
+        case (
+            {"workflow_job": {"head_sha": str(sha)}}
+            | {"check_run": {"head_sha": str(sha)}}
+            | {"check_suite": {"head_sha": str(sha)}}
+            | {"sha": str(sha), "context": _}
+        ):
+            return Head(sha)
+    return None
+
+
+def pulls_of(api: Api, targets: set[Target]) -> list[int]:
+    numbers = {target for target in targets if isinstance(target, int)}
+    heads = [target for target in targets if isinstance(target, Head)]
+    if Everything() in targets:
+        return sorted(numbers.union(_sweep(api)))
+    label = heads[0].label if len(heads) == 1 else None  # then one request will do, however many are open
+    if label and (found := {pull.number for pull in api.pages(Pull, "pulls", head=label)}):
+        return sorted(numbers | found)
+    if shas := {head.sha for head in heads}:
+        numbers.update(pull.number for pull in api.pages(Pull, "pulls") if pull.head.sha in shas)
+    return sorted(numbers)
+
+
+def _sweep(api: Api) -> Iterator[int]:
+    yield from (pull.number for pull in api.pages(Pull, "pulls"))
+    closed = islice(api.pages(Pull, "pulls", state="closed", sort="updated", direction="desc"), PAGE)
+    yield from (pull.number for pull in closed if backport_targets(pull))

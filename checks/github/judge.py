@@ -1,0 +1,54 @@
+"""The trusted verdict on a pull request. It runs none of its code."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from checks.github.artifacts import baseline, head_reports
+from checks.github.client import Refused, Unavailable
+from checks.github.commands import suite_named
+from checks.github.gates import review_gates
+from checks.github.jobs import Ci
+from checks.github.visit import Visit
+from checks.model.change import PullRequest
+from checks.model.conventions import TESTS_WORKFLOW, WORKFLOWS
+from checks.model.errors import CannotCheck
+from checks.model.finding import Observation
+from checks.model.report import Report
+from checks.steps.draft import Draft
+from checks.steps.handover import Handed, take_over
+from checks.steps.lint import lint
+
+
+def judge(visit: Visit, ci: Ci, skips: Mapping[str, str], given: Sequence[Report] | None) -> Report:
+    """`given` are reports from the caller, in place of the workflow's artifacts."""
+    settings = visit.settings
+    if visit.fault:
+        return stopped(visit, visit.fault)
+    try:
+        draft = Draft(settings, visit.work, _text(visit))
+        lint(draft, offer_description=False)
+        draft.observations += review_gates(visit, draft.pr)
+        if given is not None or (settings.top / WORKFLOWS / TESTS_WORKFLOW).is_file():
+            reports, pending = head_reports(visit, ci) if given is None else (given, False)
+            names = {*settings.policy.suites, *(suite.name for report in reports for suite in report.suites)}
+            waived = {name: user for name in names for job, user in skips.items() if suite_named(job) == name.lower()}
+            take_over(draft, visit.work, Handed(reports, pending, waived, partial(baseline, visit)))
+        return draft.report()
+    except (Unavailable, Refused):
+        raise
+    except CannotCheck as error:
+        return stopped(visit, error)
+
+
+def stopped(visit: Visit, error: CannotCheck) -> Report:
+    """What cannot be checked must not stay green from the commit before, nor wait for ever."""
+    cause = error.cause
+    for top in (visit.settings.top, visit.mirror.head.top):
+        cause = cause.replace(f"{top}/", "").replace(str(top), ".")
+    draft = Draft(visit.settings, None, _text(visit))
+    draft.observations.append(Observation("run-stopped", {"cause": cause, "remedy": error.remedy}))
+    return draft.report()
+
+
+def _text(visit: Visit) -> PullRequest:
+    return PullRequest(visit.pull.title, visit.pull.body or "", visit.pull.base.ref)

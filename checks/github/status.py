@@ -1,0 +1,77 @@
+"""The CI status of a pull request: its jobs, which are required, and why those that failed did."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import get_args
+
+from checks.github.commands import answers_to
+from checks.github.jobs import Ci, required_checks, with_required
+from checks.github.visit import Visit
+from checks.model.conventions import CHECK
+from checks.model.explanation import Explanation
+from checks.model.jobs import Job, JobCounts, JobState, Status
+from checks.steps.explain import explain
+
+MAX_LOG_BYTES = 200 << 20
+_MOST_LOGS = 10  # each costs a request and a download
+
+
+def read_status(visit: Visit, jobs: Sequence[Job], skips: Mapping[str, str]) -> Status:
+    """`skips` are the names that maintainers have skipped, and who did."""
+    pull = visit.pull
+    jobs = [
+        _skipped(job, skips) for job in with_required(jobs, required_checks(visit.api, pull.base.ref, visit.branch))
+    ]
+    jobs.sort(key=lambda job: (not job.required, get_args(JobState).index(job.state), job.label))
+    if failed := [job for job in jobs if job.state == "failed"]:
+        on_base = _on_base(visit, failed)
+        logged = [job for job in failed if job.id and job.run_id][:_MOST_LOGS]
+        jobs = [
+            job.model_copy(
+                update={
+                    "fails_on_base": on_base.get(job.label) == "failed",
+                    "explanation": _explanation(visit, job) if job in logged else None,
+                }
+            )
+            if job.state == "failed"
+            else job
+            for job in jobs
+        ]
+    totals, required = JobCounts.of(jobs), JobCounts.of([job for job in jobs if job.required])
+    return Status(
+        verdict=required.verdict if required.jobs else totals.verdict if jobs else "incomplete",
+        head=pull.head.sha,
+        merge_base=visit.merge_base,
+        target=pull.base.ref,
+        totals=totals,
+        required=required,
+        optional=JobCounts.of([job for job in jobs if not job.required]),
+        jobs=jobs,
+    )
+
+
+def _skipped(job: Job, skips: Mapping[str, str]) -> Job:
+    by = next((user for name, user in skips.items() if answers_to(job, name)), None)
+    return job.model_copy(update={"state": "skipped", "skipped_by": by}) if by and job.state != "passed" else job
+
+
+def _on_base(visit: Visit, failed: Sequence[Job]) -> dict[str, JobState]:
+    """How each job ended on the base branch's tip, or else on the merge base."""
+    ended: dict[str, JobState] = {}
+    for commit in dict.fromkeys(filter(None, (visit.branch.commit.sha, visit.merge_base))):
+        if any(job.label not in ended for job in failed):
+            jobs = Ci.read(visit.api, commit).jobs
+            # Our own check on a commit of the base is the verdict on some other pull request.
+            ended = {
+                job.label: job.state for job in jobs if job.state in ("passed", "failed") and job.label != CHECK
+            } | ended
+    return ended
+
+
+def _explanation(visit: Visit, job: Job) -> Explanation | None:
+    return visit.site.kept(("log", job.id, visit.settings.say.lang), partial(_explain, visit, job))
+
+
+def _explain(visit: Visit, job: Job) -> Explanation | None:
+    with visit.api.download(f"actions/jobs/{job.id}/logs", MAX_LOG_BYTES) as log:
+        return explain(log, visit.settings.say) if log else None

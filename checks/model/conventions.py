@@ -1,0 +1,10 @@
+"""The names by which the workflows and the bot find each other's work."""
+
+CHECK = "checks"  # the one check that a branch has to require
+WORKFLOWS = ".github/workflows"
+LINT_WORKFLOW, TESTS_WORKFLOW, BOT_WORKFLOW = "checks-lint.yml", "checks-tests.yml", "checks-bot.yml"
+SUITE_JOB = "suite "  # and the suite's name
+BOT_JOB = "post"
+ARTIFACT = "checks-report-"  # and the suite's name
+REPORT_FILE = "report.json"
+BACKPORT_LABEL = "cherry-pick:"  # and the branch

@@ -1,0 +1,66 @@
+"""What the bot has to know of its own past on a pull request. It is stored in the marker of the review comment."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+
+from pydantic import Field
+
+from checks.model.report import Finding, Part
+
+_MOST_FINDINGS = 25
+_MOST_CHARACTERS = 140
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
+
+
+class Remembered(Part):
+    rule: str
+    path: str | None
+    message: str
+
+
+class Memory(Part):
+    head: str = ""
+    since: int = 0
+    """The newest comment when `head` was first seen. Only a later one can have been about this commit."""
+    handled: int = 0
+    """The newest comment whose commands have been carried out."""
+    open: dict[str, Remembered] = Field(default_factory=dict)
+    resolved: dict[str, Remembered] = Field(default_factory=dict)
+    labels: list[str] = Field(default_factory=list)
+    """Those that we added, and so may remove."""
+
+    def at(self, head: str, newest_comment: int) -> "Memory":
+        if head == self.head:
+            return self
+        return self.model_copy(update={"head": head, "since": newest_comment, "resolved": {}})
+
+    def after(self, findings: Sequence[Finding], unknown: tuple[str, ...]) -> "Memory":
+        """Rules that start with one of `unknown` have not been checked this time, so their findings stay open."""
+        now = {_key(finding): _remembered(finding) for finding in findings if finding.level != "note"}
+        gone = {key: old for key, old in (self.resolved | self.open).items() if key not in now}
+        unchecked = {key: old for key, old in gone.items() if key in self.open and old.rule.startswith(unknown)}
+        resolved = {key: old for key, old in gone.items() if key not in unchecked}
+        return self.model_copy(update={"open": _first(now | unchecked), "resolved": _first(resolved)})
+
+
+def _key(finding: Finding) -> str:
+    """Lines move and figures change while a finding stays the same one. So does the error of a failing test."""
+    gist = finding.message if finding.rule.startswith("description-") else ""
+    named = re.search(r"`[^`]+`", finding.message) if finding.rule.startswith("tests-") else None
+    return digest(finding.rule, finding.path, named[0] if named else gist)
+
+
+def _remembered(finding: Finding) -> Remembered:
+    path, message = (
+        text if not text or len(text) <= _MOST_CHARACTERS else text[:_MOST_CHARACTERS] + "…"
+        for text in (finding.path, finding.message)
+    )
+    return Remembered(rule=finding.rule, path=path, message=message or "")
+
+
+def _first(findings: dict[str, Remembered]) -> dict[str, Remembered]:
+    return dict(list(findings.items())[:_MOST_FINDINGS])

@@ -1,0 +1,63 @@
+"""The repository on the local GitHub, and the bot's commands as its people would start them."""
+
+import json
+import os
+from unittest import mock
+
+from tests.checks.github.local import LocalGitHub
+from tests.checks.github.transport import PREFIX
+from tests.checks.repo import CALC, Repo
+
+POLICY = """\
+preset = "fastdeploy"
+description.sections = ["Motivation"]
+coverage.threshold = 80
+impact = { OP = "/calc/add.py", Models = "/calc/mul.py" }
+suites.add.tests = "tests/test_add.py"
+suites.mul.tests = "tests/test_mul.py"
+"""
+FILES = CALC | {"checks.toml": POLICY}
+TESTED = {".github/workflows/checks-tests.yml": "name: checks tests\n"}  # with it, the bot waits for tests
+TITLE, BODY = "[OP] Swap the terms", "## Motivation\n\nOrder.\n"
+GOOD = {"calc/add.py": "def add(a, b):\n    return b + a\n"}
+BROKEN = {"calc/add.py": "def add(a, b):\n    return a + b + missing\n"}
+UNCOVERED = {"calc/add.py": CALC["calc/add.py"] + "\n\ndef sub(a, b):\n    return a - b\n"}
+
+
+class Project(LocalGitHub):
+    def environment(self, token="actions"):
+        api = {"GITHUB_API_URL": self.url + PREFIX, "GITHUB_REPOSITORY": "acme/calc"}
+        return api | {"GITHUB_TOKEN": token, "CHECKS_WRITES_PER_MINUTE": "100000"}
+
+    def propose(self, files=GOOD, title=TITLE, body=BODY, **options):
+        return self.open(title, body, files, **options)
+
+    def cli(self, *args, token="actions", **env):
+        """Afterwards `requests` and `writes` are those of this command alone."""
+        self.requests.clear()
+        with mock.patch.dict(os.environ, self.environment(token) | env):
+            return Repo(self.folder).cli(*args)
+
+    def post(self, pull, *args, **options):
+        return self.cli("post", "--pr", pull["number"], "--format", "json", *args, **options)
+
+    def status(self, pull, *args):
+        return self.cli("status", "--pr", pull["number"], "--format", "json", *args)
+
+    def report(self, sha, *options):
+        """A real run on that commit, as the tests' workflow makes it."""
+        self.clone.git("checkout", "-qf", "--detach", sha)
+        return self.clone.checks("run", "--skip", "lint", "--for-post", *options).json
+
+    def test(self, head, *suites, event="pull_request", run=None, edit=lambda report: None):
+        """Runs the tests' workflow on a head. `edit` is what a dishonest fork does to each report."""
+        run = run or self.start_run(head, "checks-tests.yml", "checks tests", event)
+        for suite in suites:
+            edit(report := self.report(head["sha"], "--suite", suite))
+            self.upload(run, f"checks-report-{suite}", {"report.json": json.dumps(report)})
+            self.job(run, f"suite {suite}", "success" if report["verdict"] == "pass" else "failure")
+        return self.finish(run)
+
+    def test_main(self, *suites):
+        head = {"sha": self.tip("main"), "ref": "main", "repo": self.repo()}
+        return self.test(head, *suites or ("add", "mul"), event="push")

@@ -44,6 +44,15 @@ actionlint: $(INSTALLED)
 generated: $(INSTALLED)
 	$(BIN)/python -m tests.checks.generated
 
+# Asks transformers, installed apart, whether the engine tests' expected outputs still hold. WRITE=1 replaces them.
+oracle: $(VENV)-oracle/.installed
+	$(VENV)-oracle/bin/python -m tests.engine.oracle.regenerate $(if $(WRITE),--write)
+
+$(VENV)-oracle/.installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet torch==2.13.0 'transformers>=5.27' ml-dtypes
+	touch $@
+
 # Pins the newest development set that resolves.
 constraints:
 	$(PYTHON) -m venv --clear $(VENV)

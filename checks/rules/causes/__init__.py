@@ -15,8 +15,9 @@ from checks.rules.causes.stretches import Stretch, stretches
 
 _UNKNOWN = Recognised(Cause("error", 0))
 _PLAIN = (None, "error", "exception", "compile", "test-failure")  # under a heading, these add nothing to its kind
+_DEFERRED = ("test-failure", "collection", "baseline", "coverage")
 _ENDING = 5  # lines
-_LEAST_IF_FAILED, _LEAST_OTHERWISE = 1.6, 3.4
+_LEAST_IF_FAILED, _LEAST_OTHERWISE = 1.6, 2.5  # scores
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,12 @@ def diagnose(lines: Sequence[LogLine]) -> Diagnosis:
     reading, suspects = Reading.of(lines), stretches(lines)
     choice = choose(reading, suspects)
     failed = max((each for each in suspects if each.failed), key=lambda each: each.trust, default=None)
-    if choice and choice.score >= (_LEAST_IF_FAILED if failed else _LEAST_OTHERWISE):
-        return _describe(reading, choice)
     if not failed and suspects and CONSEQUENCE in [reading.weights[at] for at in suspects[0].lines[-_ENDING:]]:
         failed = suspects[0]  # no runner says that it failed, but a tool such as `make` does
+    if choice and choice.score >= (_LEAST_IF_FAILED if failed else _LEAST_OTHERWISE):
+        return _describe(reading, choice)
     if failed:
-        return _silent(reading, failed)
+        return _deferred(reading, failed) or _silent(reading, failed)
     roles = {line.role for line in lines}
     cut_off = bool(suspects) and "job-began" in roles and not roles & {"cleanup", "job-ended"}
     at = _last_words(reading, range(len(lines)))
@@ -66,7 +67,9 @@ def _describe(reading: Reading, choice: Choice) -> Diagnosis:
         at, heading = root, None
     found = reading.known.get(at, _UNKNOWN)
     said: str | None = found.said or reading.texts[at]
-    excerpt = around(reading, at, within, details.traceback_over(reading, at) if heading is None else heading)
+    # With no error under it, a heading may as well close a test's output as open it.
+    opening = details.traceback_over(reading, at) if heading in (None, at) else heading
+    excerpt = around(reading, at, within, opening)
     if heading is not None and _outranks(reading, heading, at):
         cause = reading.known[heading].cause
         return Diagnosis(cause.kind, at, excerpt, cause.rerun, None if at == heading and name else said, name)
@@ -80,6 +83,14 @@ def _outranks(reading: Reading, heading: int, error: int) -> bool:
     """Whether the heading's kind says more than that of the error under it. A test that meets a full disk does not."""
     kind = reading.kind(heading)
     return error == heading or kind == "collection" or (kind != "error" and reading.kind(error) in _PLAIN)
+
+
+def _deferred(reading: Reading, failed: Stretch) -> Diagnosis | None:
+    """Some jobs note that tests failed, upload their results, and only then fail, in a step that does nothing else."""
+    if sum(reading.lines[at].role == "output" for at in failed.lines) > _ENDING:
+        return None
+    choice = choose(reading, [Stretch(range(failed.lines.start))])
+    return _describe(reading, choice) if choice and reading.kind(choice.at) in _DEFERRED else None
 
 
 def _silent(reading: Reading, failed: Stretch) -> Diagnosis:

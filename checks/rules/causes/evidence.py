@@ -5,6 +5,7 @@ import re
 from checks.model.joblog import LogLine
 
 LABELLED, COMPLAINT, HINT, CONSEQUENCE = 6.0, 4.0, 2.0, 1.5
+_REACH = 150  # characters at each end of a long line
 
 # A line of a large log is weighed only if it holds one of these, in any case. The most telling come first.
 STEMS = (
@@ -27,6 +28,7 @@ _HINTS = frozenset(
 _PHRASE = re.compile(
     r" not (?:found|exist|defined|installed|supported|allowed|permitted|available|match|be |a valid|find|recognized)"
     r"|could not |no such |timed out|n't (?:exist|match|find)|^no .{1,40} found"
+    r"|already in use|out of memory|no space left|segmentation fault"
     r"|exit(?:ed)?(?: with)? (?:code|status):? [1-9]|失败|错误|异常|无法|找不到"
 )
 _LABEL = re.compile(
@@ -46,27 +48,30 @@ _PASSING = re.compile(
 )
 _HARMLESS = re.compile(
     r"(?:\.\.\. ?|\s)(?:ok|passed|skipped|xfail)(?: +\[ *\d+%\]| \([\d.]+ ?\w*\)\.?)?$|::\S+ (?:passed|xfail|skipped)"
-    r"|\bxfail\b|\bskipped: |\(ignored\)|ignoring|ignored error|non-?fatal|harmless|retrying|will retry|trying again|falling back"
+    r"|\bxfail\b|\bskipped: |\(ignored\)|ignoring|ignored error|non-?fatal|harmless"
+    r"|retrying|will retry|trying again|falling back"
     r"|continuing|as expected|expected (?:error|fail)|safe(?:ly)? (?:to |be )?ignore|\(optional\)"
 )
 _NONE_FAILED = re.compile(
     r"\b(?:0|no|without) (?:\w+ )?(?:errors?|fail\w*|problems?|issues)\b"
     r"|\b(?:errors?|fail\w*) ?[:=] *(?:0\b|none|null|false)"
 )
-_CONSEQUENCE = re.compile(
-    r"\*\*\* \[|recipe for target|waiting for unfinished jobs"
-    r"|^npm (?:err!|error)(?! \w*error| missing| cannot| invalid| shasum| unexpected| enoent \w+:)"
-    r"|ninja: build stopped"
-    r"|exit(?:ed)? (?:with )?(?:non-zero |error )?(?:code|status)|exited with|non-zero (?:exit|code)|build fail"
+# What a failure leaves behind it: counts, verdicts, exit codes and pointers to more.
+_SUMMARY = re.compile(
+    r"\W*(?:(?:\w+:? +){0,3}\d+ (?:\w+ )?(?:failed|errors?|failures?|failing|passed|problems?|tests?|examples?)\b"
+    r"|(?:fail(?:ed|ures?)?|errors?)\W*$|fail\s+\S+\s+[\d.]+s$|failed tests?\b.{0,10}$|nox > "
+    r"|(?:result|test suite \S+|test result|status): fail|error\] (?:re-run|to see the full|after correcting)"
+    r"|npm (?:err!|error)(?! \w*error| missing| cannot| invalid| shasum| unexpected| enoent \w+:))"
+)
+_AFTERWORD = re.compile(
+    r"\*\*\* \[|recipe for target|waiting for unfinished jobs|ninja: build stopped|build fail|command failed"
+    r"|exit(?:ed)? (?:with )?(?:non-zero |error )?(?:code|status)|exited with|non-zero (?:exit|code)|elifecycle"
     r"|could not compile|aborting due to|ld returned|compilation (?:terminated|failed|failure|error)|errors? generated"
-    r"|^\W*(?:\w+:? +){0,3}\d+ (?:\w+ )?(?:failed|errors?|failures?|failing|passed|problems?|tests?|examples?)\b"
-    r"|\b(?:failures|errors|failed)[:=] ?\d|^\W*(?:fail(?:ed|ures?)?|errors?)\W*$|^fail\s+\S+\s+[\d.]+s$|tests? (?:run )?failed"
-    r"|command failed|error: failed to solve|subprocess-exited-with-error|did not (?:run|complete) successfully"
-    r"|\[help \d\]|^\[error\] (?:re-run|to see the full|for more info|after correcting)|for more (?:info|details)"
-    r"|configuring incomplete|calledprocesserror|invocationerror|childfailederror|see above|elifecycle"
-    r"|^(?:result|test suite \S+|test result|status): fail|^failed tests?\b.{0,10}$|the following .{1,30} failed"
-    r"|test suite failure|there (?:was|were|are) (?:\d+ |test |failing )|did not pass|had test failures"
-    r"|cancell?ing due to|^nox > |(?:^found|has) \d+ errors?\b|could not read \d+ project|some problems were"
+    r"|failures[:=] ?\d|errors[:=] ?\d|failed[:=] ?\d|tests? (?:run )?failed|test suite failure|had test failures"
+    r"|there (?:was|were|are) (?:\d+ |test |failing )|the following .{1,30} failed|did not pass|cancell?ing due to"
+    r"|has \d+ errors?\b|could not read \d+ project|some problems were|configuring incomplete"
+    r"|error: failed to solve|subprocess-exited-with-error|did not (?:run|complete) successfully"
+    r"|calledprocesserror|invocationerror|childfailederror|\[help \d\]|for more (?:info|details)|see above"
     r"|another exception occurred|cause of the following exception"
 )
 _TIDYING = re.compile(
@@ -79,10 +84,11 @@ def weight(line: LogLine, text: str, known: float | None = None) -> float:
     """`text` is the line's own, unwrapped. `known` is the weight of the known cause that it is, if any."""
     if line.role not in ("output", "flagged"):
         return (known or 0) if line.role.endswith("failed") else 0
+    text = text if len(text) <= 2 * _REACH else f"{text[:_REACH]} {text[-_REACH:]}"
     lower = text.lower()
     found = known or _generic(text, _NONE_FAILED.sub("", lower) if "0" in lower or "no" in lower else lower)
     if line.role == "flagged":
-        return known or (COMPLAINT if _CONSEQUENCE.search(lower) else max(found, LABELLED) + 1)
+        return known or (COMPLAINT if _follows(lower) else max(found, LABELLED) + 1)
     if not (found or line.red) or not text or is_passing(text):
         return 0
     if known and known >= 8:
@@ -91,7 +97,7 @@ def weight(line: LogLine, text: str, known: float | None = None) -> float:
         return min(found, 1)
     if _WARNING.search(lower, 0, 200) and not _LABEL.search(text):
         return min(found, HINT)
-    if _CONSEQUENCE.search(lower) and not (known and "calledprocess" not in lower):
+    if _follows(lower) and not (known and "calledprocess" not in lower):
         return CONSEQUENCE
     return known or max(found + line.red, HINT)
 
@@ -101,7 +107,11 @@ def is_frame(text: str) -> bool:
 
 
 def is_passing(text: str) -> bool:
-    return bool(_PASSING.match(text))
+    return bool(_PASSING.match(text)) or ("::" in text and " PASSED" in text)
+
+
+def _follows(lower: str) -> bool:
+    return bool(_SUMMARY.match(lower) or _AFTERWORD.search(lower))
 
 
 def _generic(text: str, lower: str) -> float:

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 
 _TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]])+\]|\{[\d,]+\}|\(\?(?:P<\w+>|<?[=!]|:)|.")
 
 
+@cache
 def literals(pattern: str) -> list[str]:
     """Texts of which every match holds at least one: as long as can be found, and at worst the empty one."""
     return _branches(iter(_TOKEN.findall(pattern)))

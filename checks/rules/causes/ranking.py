@@ -81,7 +81,7 @@ def _scored(reading: Reading, stretch: Stretch) -> Iterator[Choice]:
                     reading.weights[each] >= HINT or is_frame(reading.texts[each]) for each in after
                 )
             # Weak evidence is everywhere, and counts only near the end. A failed test counts anywhere.
-            lasting = 0.85 if reading.kind(at) == "test-failure" else min(0.7, (weight / 8) ** 2)
+            lasting = 0.85 if reading.kind(at) == "test-failure" else min(0.6, (weight / 9) ** 2)
             score = weight * stretch.trust * (lasting + (1 - lasting) * _NEAR_LINES / (_NEAR_LINES + distance))
             if recovered and reading.kind(at) != "test-failure":
                 score *= _RECOVERED
@@ -96,7 +96,7 @@ def _first_of_run(reading: Reading, at: int, stretch: Stretch) -> int:
     if known and not known.cause.first:
         return at
     for other in range(at - 1, stretch.lines.start - 1, -1):
-        if reading.distance(other, at) > (_RUN_GAP if known else 3):
+        if reading.distance(other, at) > (_RUN_GAP if known else 3) or _SUCCESS.match(reading.texts[other]):
             break
         if known:
             found = reading.known.get(other)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from checks.model.joblog import LogLine
-from checks.rules.causes.evidence import weight
+from checks.rules.causes.evidence import is_passing, weight
 from checks.rules.causes.known import Recognised, recognise, unwrapped
 
 ARROW = re.compile(r" +--> (\S+:\d+)")  # how rustc and ruff give the place of the line before
@@ -24,7 +24,8 @@ class Reading:
     @classmethod
     def of(cls, lines: Sequence[LogLine]) -> "Reading":
         texts = [unwrapped(line.text) for line in lines]
-        known = recognise([text + after if ARROW.match(after) else text for text, after in pairwise([*texts, ""])])
+        placed = (text + after if ARROW.match(after) else text for text, after in pairwise([*texts, ""]))
+        known = recognise(["" if is_passing(text) else text for text in placed])
         weights = [
             weight(line, text, known[at].cause.weight if at in known else None) if text else 0
             for at, (line, text) in enumerate(zip(lines, texts, strict=True))

@@ -69,10 +69,16 @@ def _unmarked(lines: Sequence[LogLine], cleanup: int | None) -> list[Stretch]:
     end = cleanup or (len(lines) if verdict is None else verdict + 1)
     step = next((at for at in reversed(range(end)) if lines[at].role == "step"), None)
     found = [Stretch(range(step or 0, end), 1, step, verdict is not None)]
-    if step:
-        # Jenkins names no failed step, and the last one may be a `finally` block's.
-        tidying = any(_AFTERMATH.search(line.text) for line in lines[step : step + 2] if line.role != "output")
-        found.append(Stretch(range(step), _LATER if tidying else _TIDYING))
+    if step and _may_be_innocent(lines, step):
+        found.append(Stretch(range(step), _LATER))
     if verdict is not None and verdict >= end:
         found.append(Stretch(range(verdict, verdict + 1), 1, step, True))
     return found
+
+
+def _may_be_innocent(lines: Sequence[LogLine], last_step: int) -> bool:
+    """Jenkins names no failed step, and its last one may belong to a `finally` block or to a parallel branch."""
+    command = (line.text for line in lines[last_step : last_step + 2] if line.role != "output")
+    return lines[last_step].text.startswith("[Pipeline]") and (
+        any(map(_AFTERMATH.search, command)) or any(line.text == "[Pipeline] parallel" for line in lines)
+    )

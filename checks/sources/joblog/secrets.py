@@ -11,7 +11,7 @@ MASK = "***"
 _NAME = (
     r"(?:password|passwd|passphrase|[_-]pwd|[_-]pass|secret|token|credentials?|[_-]auth|[_-]pat|[_-]sk"
     r"|(?:api|access|secret|private|account|signing|encryption|license|deploy|transfer|master|app)[_-]?key)"
-    r"(?:[_-]?(?:id|base|value))?"
+    r"(?:[_-]?(?:base|value))?"
 )
 _VALUE = r"""(?:"[^"]+"|'[^']+'|["']?[^\s"'&]+)"""
 # In each, the first group stays and the rest of the match is masked.

@@ -10,7 +10,7 @@ from checks.sources.joblog.stream import Block, shortened
 
 Numbered = tuple[int, bytes]
 
-_TAIL_BYTES, _TAIL_LINES = 2 << 20, 30_000
+_TAIL_BYTES, _TAIL_LINES = 3 << 19, 20_000
 _LEAD_LINES = 3000  # before each of the first steps that fail
 _LEADS = 3
 _PASSAGES, _BEFORE, _AFTER = 60, 19, 19
@@ -28,7 +28,6 @@ def sift(blocks: Iterable[Block], stems: Sequence[bytes], weigh: Callable[[bytes
             earlier.take(tail.popleft())
     if tail and tail[0].lines > _TAIL_LINES:
         earlier.take(tail[0])
-    # The last block may be a sliver, so the lines before it are kept however short they are.
     kept = dict(earlier.lines()) | {number: line for block in tail for number, line in _last(block, _TAIL_LINES)}
     return sorted(kept.items())
 
@@ -65,6 +64,7 @@ class _Earlier:
     def lines(self) -> Iterator[Numbered]:
         for lines in (*(passage for *_, passage in self._passages), *self._leads, self._step):
             yield from lines
+        # After a block of very short lines, the tail may be a sliver.
         yield from _last(self._previous, _LEAD_LINES)
 
     def _suspects(self, block: Block) -> list[int]:

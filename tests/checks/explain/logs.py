@@ -49,7 +49,8 @@ def fail(folder, command, files=None, needs=()):
 def step(command, output="", code=0):
     """A `run` step of GitHub Actions."""
     ending = f"##[error]Process completed with exit code {code}.\n" if code else ""
-    return f"##[group]Run {command}\n\x1b[36;1m{command}\x1b[0m\nshell: /usr/bin/bash -e {{0}}\n##[endgroup]\n{output}{ending}"
+    echo = f"\x1b[36;1m{command}\x1b[0m\nshell: /usr/bin/bash -e {{0}}\n"
+    return f"##[group]Run {command}\n{echo}##[endgroup]\n{output}{ending}"
 
 
 def job(*steps, ended=True):
@@ -69,7 +70,7 @@ def github(output):
 
 def gitlab(output):
     def section(name, title, body):
-        return f"section_start:1767607200:{name}\r\x1b[0K\x1b[36;1m{title}\x1b[0;m\n{body}section_end:1767607201:{name}\r\x1b[0K"
+        return f"section_start:100:{name}\r\x1b[0K\x1b[36;1m{title}\x1b[0;m\n{body}section_end:101:{name}\r\x1b[0K"
 
     script = f"\x1b[32;1m$ ./configure\x1b[0;m\n{EARLY}\x1b[32;1m$ ./ci\x1b[0;m\n{output}"
     return (

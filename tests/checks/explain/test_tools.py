@@ -65,9 +65,7 @@ QUICK = {
     ),
     "unittest": Case(
         "python -m unittest",
-        {
-            "test_a.py": "import unittest\nclass T(unittest.TestCase):\n  def test_x(self):\n    self.assertEqual(1, 7)\n"
-        },
+        {"test_a.py": "from unittest import *\nclass T(TestCase):\n  def test_x(self):\n    self.assertEqual(1, 7)\n"},
         "test-failure",
         ["test_x", "1 != 7"],
     ),

@@ -7,8 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import jwt
 from github import Auth, Github
-from jwt import PyJWTError
 
 from checks.github.client import TIMEOUT_SECONDS, Api, Pace, Refused, Unavailable, retried
 from checks.github.payloads import App, Installation, Repo, User
@@ -93,12 +93,11 @@ def _credentials() -> Auth.Token | Auth.AppAuth:
     if app:
         # A key pasted into a one-line setting has `\n` for its line ends.
         pem = key.replace("\\n", "\n") if "\n" in key or "-----" in key else _key_file(key)
-        auth = Auth.AppAuth(app, pem)
         try:
-            auth.create_jwt()
-        except (PyJWTError, ValueError, TypeError):
+            jwt.encode({}, pem, "RS256")
+        except (jwt.PyJWTError, ValueError, TypeError, AttributeError):
             raise CannotCheck("CHECKS_APP_KEY is not a private key.", "Give the App's PEM file, or its text.") from None
-        return auth
+        return Auth.AppAuth(app, pem)
     token = (os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN", "")).strip()
     if not re.fullmatch(r"[!-~]+", token):
         raise CannotCheck("There is no GitHub token.", "Set GITHUB_TOKEN, or CHECKS_APP_ID and CHECKS_APP_KEY.")

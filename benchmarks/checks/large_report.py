@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from timing import BIN, git, median, row
+from timing import BIN, compile_checks, git, median, row
 
 FILES, CHANGED_SHARE, FUNCTIONS = 5000, 10, 35  # 140 statements a file, as in FastDeploy
 CHECKS = [BIN / "checks", "coverage", "--base", "main", ".git/coverage.xml", "--output", ".git/ours.json"]
@@ -52,6 +52,7 @@ def build(top: Path, files: int) -> None:
 
 
 def main() -> bool:
+    compile_checks()
     with tempfile.TemporaryDirectory() as small, tempfile.TemporaryDirectory() as large:
         build(Path(small), FILES)
         ours, peer = median(CHECKS, Path(small), 3), median(PEER, Path(small), 3)

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from timing import BIN, git, median, once, row
+from timing import BIN, compile_checks, git, median, once, row
 
 
 def overhead(clone: Path, cold: bool) -> float:
@@ -19,6 +19,7 @@ def overhead(clone: Path, cold: bool) -> float:
 
 
 def main() -> bool:
+    compile_checks()
     with tempfile.TemporaryDirectory() as folder:
         clone = Path(folder)
         git(clone, "clone", "-q", Path(__file__).parents[2], ".")

@@ -1,5 +1,6 @@
 """Times commands as a user meets them: a fresh process each, start-up included."""
 
+import compileall
 import os
 import statistics
 import subprocess
@@ -33,6 +34,11 @@ def once(command: Sequence[object], folder: Path) -> Cost:
 def median(command: Sequence[object], folder: Path, runs: int) -> Cost:
     costs = [once(command, folder) for _ in range(runs)]
     return Cost(statistics.median(cost.seconds for cost in costs), max(cost.megabytes for cost in costs))
+
+
+def compile_checks() -> None:
+    """As pip does on installing. An editable install may have no bytecode, and be forbidden to write any."""
+    compileall.compile_dir(Path(__file__).parents[2] / "checks", quiet=1)
 
 
 def git(folder: Path, *args: object) -> None:

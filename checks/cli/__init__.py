@@ -1,18 +1,25 @@
 """The `checks` command. Each command imports what it needs, so that none pays for the others' libraries."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
 import traceback
 
-from checks.cli.commands import app
-from checks.cli.options import spread
 from checks.model.errors import CannotCheck
 
 _CANNOT_CHECK = 2
 
 
 def main() -> None:
+    # Start-up makes many objects and almost no garbage. Collecting at Python's usual pace, and again at exit, is a
+    # sixth of a short command's time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    from checks.cli.commands import application
+    from checks.cli.options import spread
+
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace")
@@ -21,7 +28,7 @@ def main() -> None:
         if name in signal.Signals.__members__ and signal.getsignal(signal.Signals[name]) == signal.SIG_DFL:
             signal.signal(signal.Signals[name], lambda number, _: sys.exit(128 + number))
     try:
-        app(spread(sys.argv[1:]), prog_name="checks")
+        application(next(iter(sys.argv[1:]), None))(spread(sys.argv[1:]), prog_name="checks")
     except CannotCheck as error:
         from checks.report.text import plain
 

@@ -15,8 +15,6 @@ from checks.model.errors import CannotCheck
 if TYPE_CHECKING:
     from checks.pipeline import Selection
 
-app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-
 
 def _print_version(wanted: bool) -> None:
     if wanted:
@@ -26,7 +24,6 @@ def _print_version(wanted: bool) -> None:
         raise Exit
 
 
-@app.callback()
 def root(
     version: Annotated[
         bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
@@ -35,7 +32,6 @@ def root(
     """Verify a pull request, with evidence. Exit 0: passed. 1: something blocks. 2: could not check."""
 
 
-@app.command()
 def run(
     base: Base = None,
     title: Annotated[str | None, Option(metavar="TEXT", help="The title. Default: from the branch's commits.")] = None,
@@ -72,7 +68,6 @@ def run(
     delivery.finish(pipeline.run(work, pr, selection, how), keep=True)
 
 
-@app.command()
 def lint(
     title: Annotated[str | None, Option(metavar="TEXT", help="The title.")] = None,
     body_file: BodyFile = None,
@@ -95,7 +90,6 @@ def lint(
     delivery.finish(lint_only(delivery.settings, pr, base, delivery.files))
 
 
-@app.command()
 def plan(
     base: Base = None,
     target: Target = None,
@@ -119,7 +113,6 @@ def plan(
     print(json.dumps(job_matrix(report, delivery.settings.policy)))
 
 
-@app.command()
 def coverage(
     reports: Annotated[
         list[str],
@@ -145,10 +138,6 @@ def coverage(
     delivery.finish(pipeline.coverage_only(read_work(delivery.settings, base, target, delivery.files), flagged, python))
 
 
-app.command()(explain)
-
-
-@app.command()
 def show(
     report: Annotated[
         Path | None, Argument(help="A saved JSON report. Default: that of the last `checks run`.")
@@ -164,7 +153,6 @@ def show(
     Delivery.prepare(form, output, saved.lang, report).finish(saved)
 
 
-@app.command()
 def init(
     preset: Annotated[
         str | None, Option(metavar="NAME", help="fastdeploy or conventional. Default: by the history.")
@@ -185,8 +173,14 @@ def init(
         print(line)
 
 
-for command in (github.post, github.status, github.serve):
-    app.command()(command)
+def application(wanted: str | None) -> Typer:
+    """Typer takes its time over each option, so it is given only the `wanted` command, if that is one."""
+    app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback()(root)
+    commands = (run, lint, plan, coverage, show, explain, init, github.post, github.status, github.serve)
+    for command in [each for each in commands if each.__name__ == wanted] or commands:
+        app.command()(command)
+    return app
 
 
 def _pull_request(title: str | None, body_file: Path | None, target: str | None) -> PullRequest:

@@ -1,10 +1,11 @@
 """The Python project under test: where its code and its tests are."""
 
 import posixpath
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from functools import cached_property
+from fnmatch import translate
+from functools import cache, cached_property
 from pathlib import Path
 
 from checks.model.paths import parents
@@ -59,8 +60,12 @@ class Project:
 
 def is_named_like(path: str, patterns: tuple[str, ...]) -> bool:
     """As pytest matches: a pattern with a slash against the end of the path, any other against the name."""
-    name = posixpath.basename(path)
-    return any(
-        fnmatchcase("/" + path, "*/" + pattern) if "/" in pattern else fnmatchcase(name, pattern)
-        for pattern in patterns
-    )
+    by_name, by_path = _compiled(patterns)
+    return bool(by_name.match(path.rpartition("/")[2]) or by_path.match("/" + path))
+
+
+@cache
+def _compiled(patterns: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    names = [translate(pattern) for pattern in patterns if "/" not in pattern]
+    paths = [translate("*/" + pattern) for pattern in patterns if "/" in pattern]
+    return re.compile("|".join(names) or "(?!)"), re.compile("|".join(paths) or "(?!)")

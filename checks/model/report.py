@@ -22,7 +22,7 @@ Text = Annotated[str, BeforeValidator(_encodable)]
 
 
 class Part(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True, serialize_by_alias=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True, defer_build=True, serialize_by_alias=True)
 
 
 class Finding(Part):

@@ -1,11 +1,22 @@
 """Finds and runs the Jinja2 templates. A repository's own come before the built-in ones, and all are sandboxed."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from jinja2 import ChoiceLoader, FunctionLoader, PrefixLoader, StrictUndefined, TemplateError, TemplateSyntaxError
+from jinja2 import (
+    ChoiceLoader,
+    FileSystemBytecodeCache,
+    FunctionLoader,
+    PrefixLoader,
+    StrictUndefined,
+    TemplateError,
+    TemplateSyntaxError,
+)
+from jinja2.bccache import Bucket
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from checks.model.errors import CannotCheck
@@ -33,6 +44,7 @@ class Templates:
         built_in = FunctionLoader(_built_in)
         environment = ImmutableSandboxedEnvironment(
             loader=ChoiceLoader([PrefixLoader({"default": built_in}), FunctionLoader(self.own), built_in]),
+            bytecode_cache=_compiled(),
             autoescape=name.endswith(".html.j2"),
             finalize=escape,
             undefined=StrictUndefined,
@@ -49,6 +61,23 @@ class Templates:
                 f"The template {where} failed: {error}",
                 "If the repository overrides it, correct or delete that copy.",
             ) from None
+
+
+class _Compiled(FileSystemBytecodeCache):
+    """Compiling takes a quarter of `checks lint`. Jinja2 keeps the result in a private folder of the user's."""
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        with suppress(OSError):  # a full disk, or a cleaner of temporary files, only costs the time
+            super().dump_bytecode(bucket)
+
+
+@cache
+def _compiled() -> _Compiled | None:
+    # Jinja2 notices a changed template. Constants are escaped as it compiles, so a change to our code counts too.
+    stamp = max(path.stat().st_mtime_ns for path in Path(__file__).parent.glob("*.py"))
+    with suppress(OSError, RuntimeError):
+        return _Compiled(pattern=f"checks-{stamp}-%s")
+    return None
 
 
 def _built_in(name: str) -> str | None:

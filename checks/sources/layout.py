@@ -4,7 +4,6 @@ import configparser
 import posixpath
 import shlex
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Any
@@ -115,8 +114,9 @@ def _expanded(entries: tuple[str, ...] | list[str], root: str, files: list[str])
 
 
 def _collected(places: tuple[str, ...], files: list[str], wanted: tuple[str, ...], skipped: list[str]) -> Iterator[str]:
-    named = {place.partition("::")[0] for place in places}
-    for file in files:
+    named, shunned = {place.partition("::")[0] for place in places}, tuple(skipped)
+    starts = tuple(named)
+    for file in (file for file in files if file.startswith(starts)):
         if file in named:
             yield file
         elif is_named_like(file, wanted):
@@ -124,7 +124,7 @@ def _collected(places: tuple[str, ...], files: list[str], wanted: tuple[str, ...
                 if folder in named:
                     yield file
                     break
-                if any(fnmatchcase(posixpath.basename(folder), pattern) for pattern in skipped):
+                if is_named_like(folder, shunned):
                     break
 
 

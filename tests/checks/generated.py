@@ -1,8 +1,11 @@
 """Files that are made from the policy and the report model. `make generated` writes them; a test keeps them current."""
 
+import ast
+import inspect
 import json
+from itertools import pairwise
 
-from checks.model.report import Report
+from checks.model import report
 from checks.steps.lint import pull_request_template
 from checks.steps.settings import read_settings
 from checks.steps.workflows import Origin, workflows
@@ -10,7 +13,12 @@ from tests.checks.repo import ROOT
 
 
 def generated():
-    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **Report.model_json_schema()}
+    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **report.Report.model_json_schema()}
+    # Pydantic could read these itself, but only by parsing the source at every start.
+    for part in ast.parse(inspect.getsource(report)).body:
+        for field, below in pairwise(part.body if isinstance(part, ast.ClassDef) else ()):
+            if isinstance(field, ast.AnnAssign) and isinstance(below, ast.Expr):
+                schema["$defs"].get(part.name, schema)["properties"][field.target.id]["description"] = below.value.value
     settings = read_settings(ROOT, None)
     return {
         **workflows(settings, settings.repository, Origin(), "make install"),

@@ -1,6 +1,7 @@
 """The `engine` command. A subcommand's module is imported only when it runs, so `--version` needs no extra."""
 
 import importlib
+import io
 import os
 import sys
 
@@ -10,6 +11,8 @@ from engine.spec.errors import EngineError, missing_extra
 
 def main() -> None:
     arguments = parser().parse_args()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a model writes characters that the terminal's encoding may lack
     try:
         importlib.import_module(f"engine.cli.{arguments.command}").run(arguments)
     except (EngineError, MemoryError) as error:

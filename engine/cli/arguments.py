@@ -59,7 +59,7 @@ def llm_options(arguments: Namespace) -> dict[str, Any]:
 
 def sampling_params(arguments: Namespace, defaults: SamplingParams) -> SamplingParams:
     chosen: dict[str, Any] = {name: vars(arguments)[name] for name in _SAMPLING if name in arguments}
-    return replace(defaults, **{"max_tokens": None} | chosen)
+    return replace(defaults, max_tokens=chosen.pop("max_tokens", None), **chosen)
 
 
 def _add_options(command: ArgumentParser) -> None:

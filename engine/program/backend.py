@@ -2,23 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.program.ops import Program, Tensor
+from engine.program.ops import Program
 from engine.program.step import Chunk, Draw
+from engine.program.weights import StoredDtype, Weights
 from engine.spec import CacheLayout, StepBudget
-
-StoredDtype = Callable[[Tensor], str]
-
-
-class Weights(Protocol):
-    def dtype(self, tensor: Tensor) -> str: ...
-
-    def read(self, tensor: Tensor, rows: range | None = None) -> NDArray[Any]:
-        """In the stored dtype."""
 
 
 @dataclass(frozen=True)

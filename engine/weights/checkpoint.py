@@ -1,6 +1,7 @@
 """Finds a checkpoint's files, in a folder or on the Hugging Face hub."""
 
 import json
+import logging
 import os
 import re
 from pathlib import Path
@@ -53,13 +54,19 @@ class Checkpoint:
         return Config(values, name)
 
     def _fetch(self, name: str) -> Path | None:
-        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache  # slow, and a folder needs none
+        from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache  # slow to import
 
         try:
             cached = try_to_load_from_cache(self.name, name, revision=self._revision)
             if cached is not None:
                 return Path(cached) if isinstance(cached, str) else None  # the cache also knows what does not exist
             return Path(hf_hub_download(self.name, name, revision=self._revision))
+        except errors.LocalEntryNotFoundError as error:
+            cause = error.__cause__  # a mirror says "absent" with a bare 404
+            absent = isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code == 404
+            if not absent and not constants.HF_HUB_OFFLINE:  # an optional file that is left out can change results
+                logging.getLogger("engine").warning("The hub did not say whether %s has %s.", self.name, name)
+            return None
         except errors.EntryNotFoundError:
             return None
         except (OSError, ValueError) as error:

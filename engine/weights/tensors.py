@@ -1,17 +1,19 @@
 """Checks and reads the tensors of single or sharded safetensors files."""
 
+import json
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-import ml_dtypes  # noqa: F401 - gives NumPy its bfloat16
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from engine.program.ops import Tensor
+from engine.program.weights import ARRAY_TYPES
 from engine.spec import EngineError
 from engine.weights.checkpoint import Checkpoint
 
@@ -23,6 +25,7 @@ class _Stored(NamedTuple):
     path: Path
     shape: tuple[int, ...]
     dtype: str
+    offset: int
 
 
 class TensorFiles:
@@ -34,7 +37,7 @@ class TensorFiles:
             others = f" and {len(missing) - 1} more" if missing[1:] else ""
             raise EngineError(f"{checkpoint.name} lacks the tensor {missing[0]}{others}, which config.json calls for")
         for tensor in needed:
-            path, shape, dtype = self._stored[tensor.name]
+            path, shape, dtype, _ = self._stored[tensor.name]
             if shape != tensor.shape:
                 raise EngineError(f"{path}: {tensor.name} has shape {shape}, but config.json implies {tensor.shape}")
             if dtype not in _DTYPES:
@@ -47,9 +50,13 @@ class TensorFiles:
         return _DTYPES[self._stored[tensor.name].dtype]
 
     def read(self, tensor: Tensor, rows: range | None = None) -> NDArray[Any]:
-        rows = rows or range(tensor.shape[0])
-        with _opened(self._stored[tensor.name].path) as file:  # closed each time: mapped pages count as resident
-            return np.ascontiguousarray(file.get_slice(tensor.name)[rows.start : rows.stop])
+        stored, rows = self._stored[tensor.name], rows or range(tensor.shape[0])
+        values = np.empty((len(rows), *tensor.shape[1:]), ARRAY_TYPES[self.dtype(tensor)])
+        with _opened(stored.path) as file:
+            file.seek(stored.offset + rows.start * values.strides[0])
+            if file.readinto(values.data) < values.nbytes:
+                raise EOFError("it was cut short while it was being read")
+        return values
 
 
 def _files(checkpoint: Checkpoint) -> list[Path]:
@@ -69,17 +76,23 @@ def _files(checkpoint: Checkpoint) -> list[Path]:
 
 
 def _contents(path: Path) -> dict[str, _Stored]:
-    with _opened(path) as file:
-        views = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118 - not a dict
-        return {name: _Stored(path, tuple(view.get_shape()), view.get_dtype()) for name, view in views.items()}
+    """The library checks the file, but can only map it, and mapped pages would count as resident memory."""
+    with _opened(path) as file, safe_open(path, "numpy"):
+        length = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(length))
+    return {
+        name: _Stored(path, tuple(entry["shape"]), entry["dtype"], 8 + length + entry["data_offsets"][0])
+        for name, entry in header.items()
+        if name != "__metadata__"
+    }
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _opened(path: Path) -> Iterator[BufferedReader]:
     try:
-        with safe_open(path, "numpy") as file:
+        with path.open("rb") as file:
             yield file
-    except (SafetensorError, OSError) as error:
+    except (SafetensorError, OSError, EOFError) as error:
         raise EngineError(
             f"{path} is truncated, damaged or unreadable ({error}); delete it and download it again"
         ) from None

@@ -1,11 +1,15 @@
 """Short ways to ask an LLM for something, and to read its answer."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 
 from engine import SamplingParams
+
+ENGINE = Path(sys.executable).with_name("engine")
 
 
 def ids(tokens):
@@ -38,3 +42,8 @@ def edit_json(path, **changes):
 def all_pages_are_free(llm):
     scheduler = llm._engine.scheduler
     return scheduler.pool.available == scheduler.pool.size and not scheduler.running and not scheduler.waiting
+
+
+def run_engine(*arguments, stdin="", program=ENGINE, **options):
+    command = [program, *map(str, arguments)]
+    return subprocess.run(command, input=stdin, capture_output=True, encoding="utf-8", timeout=300, **options)

@@ -1,5 +1,4 @@
 import functools
-import os
 
 import pytest
 
@@ -46,9 +45,3 @@ def backend(request, monkeypatch):
 def llm(checkpoint):
     with LLM(checkpoint(), backend="cpu", dtype="float32", block_size=4) as llm:
         yield llm
-
-
-@pytest.fixture
-def clean_env():
-    """For a child process that should not inherit this run's choice of kernels."""
-    return {name: value for name, value in os.environ.items() if name not in ("ENGINE_CPU", "ENGINE_CXXFLAGS")}

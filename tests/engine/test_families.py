@@ -40,12 +40,22 @@ def test_a_narrower_dtype_rounds_the_weights(checkpoint, backend, dtype, least, 
         assert least < error(llm, "llama").mean() < most
 
 
+def rounded(matrix, bits):
+    """To the nearest of 2 ** bits levels, with a scale for each 32 columns."""
+    groups = np.split(matrix.astype(np.float32), range(32, matrix.shape[1], 32), axis=1)
+    steps = [np.abs(group).max(axis=1, keepdims=True) / (2 ** (bits - 1) - 0.5) for group in groups]
+    return np.hstack([np.round(group / step) * step for group, step in zip(groups, steps, strict=True)])
+
+
 @pytest.mark.parametrize("name", ["llama-biases-fp16", "qwen3", "ernie-biases"])
-@pytest.mark.parametrize(("quantization", "most"), [("wint8", 0.08), ("wint4", 0.6)])
-def test_quantised_weights_stay_close(checkpoint, kernels, name, quantization, most):
-    """Unrelated weights are 1.6 away."""
-    with LLM(checkpoint(name), quantization=quantization) as llm:
-        assert most / 20 < error(llm, name).mean() < most
+@pytest.mark.parametrize(("bits", "allowance"), [(8, 2), (4, 1.2)])
+def test_quantised_weights_are_about_as_good_as_rounded_ones(checkpoint, kernels, tmp_path, name, bits, allowance):
+    """Random weights have no outliers to tame. At 8 bits the inputs' rounding may add as much as the weights'."""
+    tensors = {key: rounded(x, bits) if x.ndim == 2 else x for key, x in CASES[name].tensors().items()}
+    with LLM(CASES[name].write(tmp_path, tensors), dtype="float32", skip_tokenizer_init=True) as llm:
+        plain = error(llm, name).mean()
+    with LLM(checkpoint(name), quantization=f"wint{bits}") as llm:
+        assert plain / 2 < error(llm, name).mean() < plain * allowance
 
 
 def test_a_matrix_whose_parts_differ_in_dtype_loses_nothing(tmp_path, backend):

@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 
 from engine import LLM, EngineError
+from engine.program.ops import Tensor
+from engine.weights.checkpoint import Checkpoint
+from engine.weights.tensors import TensorFiles
 from tests.engine.asking import complete, edit_json, greedy, oracle
 from tests.engine.checkpoints import CASES, PROMPT
 
@@ -96,6 +99,15 @@ def test_a_truncated_file_is_named(folder, keep):
     path = folder / "model.safetensors"
     path.write_bytes(path.read_bytes()[:keep])
     assert f"{path} is truncated" in refusal(folder)
+
+
+def test_a_file_that_is_cut_after_it_was_checked_is_named(folder):
+    tensor, path = Tensor(NAME, (107, 72)), folder / "model.safetensors"
+    files = TensorFiles(Checkpoint(folder), [tensor])
+    assert np.array_equal(files.read(tensor, range(5, 9)), CASE.tensors()[NAME][5:9])
+    path.write_bytes(path.read_bytes()[:5000])
+    with pytest.raises(EngineError, match="is truncated"):
+        files.read(tensor)
 
 
 @pytest.mark.parametrize(

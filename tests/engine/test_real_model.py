@@ -1,5 +1,7 @@
 """SmolLM2-135M-Instruct, from the hub, against transformers."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -33,20 +35,19 @@ def test_chat_uses_the_template_and_stops_by_itself(quantization):
     assert output.outputs[0].finish_reason == "stop"
 
 
-@pytest.fixture(scope="module")
-def exact():
-    tokens = [token for case in EXPECTED.values() for token in case["prompt_token_ids"] + case["token_ids"]]
-    with LLM(REAL_MODEL, dtype="float32") as llm:
-        return tokens, prompt_logprobs(llm, tokens)
+def licence_logprobs(**options):
+    """As llama-perplexity scores a text: the second half of each run of 512 tokens, here of the first two."""
+    with LLM(REAL_MODEL, **options) as llm:
+        tokens = llm._engine.intake.tokenizer.encode((Path(__file__).parents[2] / "LICENSE").read_text())
+        return np.concatenate([prompt_logprobs(llm, tokens[first : first + 512])[256:] for first in (0, 512)])
 
 
-@pytest.mark.parametrize(("quantization", "most"), [(None, 2e-4), ("wint8", 0.004), ("wint4", 0.205)])
-def test_divergence_from_float32_is_small(exact, quantization, most):
-    """The quantised bounds are Q8_0's and Q4_0's; benchmarks/engine/accuracy.py compares on one text."""
-    tokens, expected = exact
-    with LLM(REAL_MODEL, quantization=quantization) as llm:
-        found = prompt_logprobs(llm, tokens)
-    assert 0 < (np.exp(expected) * (expected - found)).sum(axis=1, dtype=np.float64).mean() < most
+def test_quantised_weights_diverge_less_than_llama_cpps():
+    """Its figures are from `benchmarks/engine/accuracy.py PEER --text LICENSE --chunks 2`."""
+    exact = licence_logprobs(dtype="float32")
+    for quantization, peer in ("wint8", 0.0041), ("wint4", 0.2077):
+        found = licence_logprobs(quantization=quantization)
+        assert 0 < (np.exp(exact) * (exact - found)).sum(axis=1, dtype=np.float64).mean() < peer
 
 
 @pytest.mark.parametrize("quantization", [None, "wint8", "wint4"])

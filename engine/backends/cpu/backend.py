@@ -11,9 +11,10 @@ from engine.backends.cpu.abi import STORAGE, structs
 from engine.backends.cpu.machine import Machine
 from engine.backends.cpu.packing import PackedWeights, lay_out
 from engine.program import ops
-from engine.program.backend import Setup, StoredDtype, Weights
+from engine.program.backend import Setup
 from engine.program.buffers import plan_buffers
 from engine.program.step import GREEDY_BELOW, Chunk, Draw
+from engine.program.weights import ARRAY_TYPES, StoredDtype, Weights
 from engine.spec import CacheLayout
 
 _INT_MAX = 2**31 - 1
@@ -91,7 +92,7 @@ class CpuBackend:
 
     def _attention(self, op: ops.Attention, layout: CacheLayout, pages: int) -> Any:
         dtype, kv_heads = layout.layers[op.layer].dtype, op.kv_map[-1] + 1
-        cache = self._machine.allocate(layout.shape(op.layer, pages), dtype)
+        cache = self._machine.allocate(layout.shape(op.layer, pages), ARRAY_TYPES[dtype])
         starts = [bisect_left(op.kv_map, head) for head in range(kv_heads + 1)]
         native = structs.Attention(
             out=self._address(op.out),

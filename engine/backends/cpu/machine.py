@@ -16,7 +16,10 @@ ALIGNMENT = 64  # a cache line, and the widest vector
 class Machine:
     def __init__(self, threads: int) -> None:
         path = build()
-        self.library = load_library(path)
+        try:
+            self.library = load_library(path)
+        except OSError as error:
+            raise EngineError(f"{path} cannot be loaded ({error}); delete it, or set ENGINE_CACHE") from None
         instruction_set = self.library.engine_instruction_set()
         if instruction_set is None:
             raise EngineError(f"{path} was built for instructions that this CPU lacks; unset ENGINE_CPU")

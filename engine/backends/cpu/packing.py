@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 
 from engine.backends.cpu.abi import STORAGE, structs
 from engine.backends.cpu.machine import ALIGNMENT, Machine
-from engine.program.backend import Setup, StoredDtype, Weights
+from engine.program.backend import Setup
 from engine.program.ops import Matrix, Tensor
+from engine.program.weights import ARRAY_TYPES, StoredDtype, Weights, widen
 
+_STORAGE_OF = {array_type: STORAGE[dtype] for dtype, array_type in ARRAY_TYPES.items()}
 _SLAB_VALUES = 1 << 21
 _SLAB_ROWS = 64  # a slab holds a multiple of this many rows: whole strips on every instruction set
 _BALANCE_ROWS = 256  # enough to know a column's size within a few per cent
@@ -52,7 +54,7 @@ class PackedWeights:
             advance(size / total)
 
     def vector(self, *parts: Tensor) -> NDArray[np.float32]:
-        return np.concatenate([self._weights.read(part).astype(np.float32) for part in parts])
+        return np.concatenate([widen(self._weights.read(part)) for part in parts])
 
     def _pack(self, matrix: Matrix) -> None:
         gain = None
@@ -62,7 +64,7 @@ class PackedWeights:
         for is_up, parts in enumerate([(part,) for part in matrix.parts] if matrix.gated else [matrix.parts]):
             for first, slab in self._slabs(parts):
                 pointers = slab.ctypes.data, None if gain is None else gain.ctypes.data
-                rows = structs.Rows(*pointers, STORAGE[slab.dtype.name], first, len(slab), is_up)
+                rows = structs.Rows(*pointers, _STORAGE_OF[slab.dtype], first, len(slab), is_up)
                 self._machine.library.engine_pack(self._machine.handle, self.packed[matrix], rows)
 
     def _column_sizes(self, matrix: Matrix) -> NDArray[np.float32]:
@@ -72,7 +74,7 @@ class PackedWeights:
         columns. Dividing columns by their size, and multiplying inputs by it, evens that out with no sample data.
         """
         step = max(sum(part.shape[0] for part in matrix.parts) // _BALANCE_ROWS, 1)
-        squares = np.concatenate([slab[::step].astype(np.float32) for _, slab in self._slabs(matrix.parts)]) ** 2
+        squares = np.concatenate([widen(slab[::step]) for _, slab in self._slabs(matrix.parts)]) ** 2
         shares = squares / (squares.mean(axis=1, keepdims=True) + 1e-30)
         sizes: NDArray[np.float32] = np.sqrt(shares.mean(axis=0)).clip(1 / 16, 16)
         return sizes
@@ -87,5 +89,6 @@ class PackedWeights:
                 if rows := range(max(start, 0), min(start + height, part.shape[0])):
                     pieces.append(self._weights.read(part, rows))
                 start -= part.shape[0]
-            dtype = pieces[0].dtype if len({piece.dtype for piece in pieces}) == 1 else np.float32
-            yield first, pieces[0] if len(pieces) == 1 else np.concatenate(pieces, dtype=dtype)
+            if len({piece.dtype for piece in pieces}) > 1:
+                pieces = list(map(widen, pieces))
+            yield first, pieces[0] if len(pieces) == 1 else np.concatenate(pieces)

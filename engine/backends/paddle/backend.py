@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import assert_never
 
+import ml_dtypes  # noqa: F401 - gives NumPy its bfloat16
 import numpy as np
 import paddle
 from numpy.typing import NDArray
@@ -11,9 +12,10 @@ from numpy.typing import NDArray
 from engine.backends.paddle.attention import PagedCache, attend, rotate
 from engine.backends.paddle.sampling import choose
 from engine.program import ops
-from engine.program.backend import Setup, StoredDtype, Weights
+from engine.program.backend import Setup
 from engine.program.buffers import plan_buffers
 from engine.program.step import Chunk, Draw
+from engine.program.weights import StoredDtype, Weights, widen
 from engine.spec import CacheLayout, EngineError
 
 
@@ -47,7 +49,7 @@ class PaddleBackend:
         total = self.weight_bytes(weights.dtype)
         with paddle.device.device_guard(self._device):
             for tensor in self._setup.program.tensors:
-                values = weights.read(tensor)
+                values = widen(weights.read(tensor))
                 if len(tensor.shape) == 2 and self._setup.dtype != "auto":
                     values = values.astype(self._setup.dtype, copy=False)
                 self._weights[tensor] = paddle.to_tensor(values.astype(np.float32, copy=False))

@@ -78,6 +78,7 @@ def same(kept, new):
 
 @torch.no_grad()
 def main():
+    torch.set_num_threads(1)
     transformers.logging.disable_progress_bar()
     drifted = []
     for name, answers in ("families", {name: random_case(CASES[name]) for name in CASES}), ("smollm2", real_model()):

@@ -306,7 +306,7 @@ INLINE Ints dot_bytes(Ints sum, Words w, const ByteInput* x, int) {
 // Makes the compiler finish a sum here. Left alone, it regroups unrolled sums and runs out of registers.
 template <class V>
 INLINE void settle([[maybe_unused]] V& sum) {
-#if defined(SIMD_AVX512) || defined(SIMD_AVX2)
+#if (defined(SIMD_AVX512) || defined(SIMD_AVX2)) && !defined(SIMD_EMULATED)
   asm volatile("" : "+v"(sum));
 #endif
 }

@@ -1,0 +1,79 @@
+// What this machine can do at best: memory reads, float multiply-adds and byte multiply-adds. Prints JSON.
+#include <sys/mman.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "threads.h"
+
+using namespace simd;
+
+constexpr size_t kBytes = size_t(1) << 29;
+constexpr int kSums = 12, kRepeats = 2'000'000;
+
+// The best rate of forty, in 1e9 a second, at which all threads get through `amount` each.
+template <class Work>
+double rate(Threads& threads, double amount, const Work& work) {
+  double best = 0;
+  for (int round = 0; round < 40; ++round) {
+    auto began = std::chrono::steady_clock::now();
+    threads.run(threads.count(), work);
+    std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - began;
+    best = std::max(best, amount * threads.count() / seconds.count() / 1e9);
+  }
+  return best;
+}
+
+template <class V>
+void keep(V value) {
+  [[maybe_unused]] volatile V kept = value;
+}
+
+// Independent chains of `step`, with no memory traffic.
+template <class V, class Step>
+void chains(const Step& step) {
+  volatile uint32_t unknown = 0;
+  V sums[kSums];
+  UNROLL for (int i = 0; i < kSums; ++i) sums[i] = V(Words{} + unknown);
+  Words operand = Words{} + unknown;
+  for (int repeat = 0; repeat < kRepeats; ++repeat) {
+    UNROLL for (int i = 0; i < kSums; ++i) sums[i] = step(sums[i], operand);
+  }
+  UNROLL for (int i = 0; i < kSums; ++i) keep(sums[i]);
+}
+
+int main(int, char** arguments) {
+  Threads threads(std::atoi(arguments[1]));
+  char* memory = static_cast<char*>(std::aligned_alloc(2 << 20, kBytes));
+#if defined(MADV_HUGEPAGE)
+  madvise(memory, kBytes, MADV_HUGEPAGE);
+#endif
+  std::memset(memory, 1, kBytes);
+  size_t share = kBytes / threads.count() / 256 * 256 - 4 * 4736;  // odd, so that streams use other cache sets
+  double reads = 0;
+  for (size_t streams : {1, 2, 4}) {  // how many a core needs to fill its queue of misses differs among CPUs
+    reads = std::max(reads, rate(threads, double(share), [&](int index, int) {
+      Words sum = {};
+      for (size_t at = 0, length = share / streams; at < length; at += 64) {
+        for (size_t stream = 0; stream < streams; ++stream) {
+          const char* line = memory + index * share + stream * length + at;
+          __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(line) + 1024));
+          sum ^= load_as<Words>(line);
+        }
+      }
+      keep(sum);
+    }));
+  }
+  double operations = 2.0 * kLanes * kSums * kRepeats;
+  double floats = rate(threads, operations, [](int, int) {
+    chains<Floats>([](Floats sum, Words x) { return fma(Floats(x), Floats(x), sum); });
+  });
+  double bytes = rate(threads, 4 * operations, [](int, int) {
+    chains<Ints>([](Ints sum, Words w) {
+      constexpr int8_t kInputs[] = {1, 2, 3, 4};
+      settle(w);  // or the product would be computed once
+      return dot_nibbles(sum, w, kInputs);
+    });
+  });
+  std::printf("{\"gb_per_s\": %.1f, \"float_gop_per_s\": %.0f, \"byte_gop_per_s\": %.0f}\n", reads, floats, bytes);
+}

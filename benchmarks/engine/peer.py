@@ -1,0 +1,79 @@
+"""llama.cpp, as installed by the user, and the arguments that every benchmark takes."""
+
+import json
+import re
+import shlex
+import subprocess
+import sys
+from argparse import ArgumentParser, Namespace
+from dataclasses import dataclass
+from pathlib import Path
+
+from engine.cli.bench import WORKLOADS
+
+MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct")
+GGUF_TYPES = {"bf16": "F16", "wint8": "Q8_0", "wint4": "Q4_0"}  # the peer's F16 is faster than its BF16
+ENGINE = str(Path(sys.executable).with_name("engine"))
+
+
+def parser(about: str | None, *, peer: bool = True) -> ArgumentParser:
+    arguments = ArgumentParser(description=about)
+    if peer:
+        arguments.add_argument("peer", type=Path, help="holds llama.cpp's bin/ and NAME-{F16,Q8_0,Q4_0}.gguf")
+    arguments.add_argument("--models", nargs="+", default=MODELS)
+    arguments.add_argument("--weights", nargs="+", choices=GGUF_TYPES, default=list(GGUF_TYPES))
+    arguments.add_argument("--threads", type=int, default=2)
+    arguments.add_argument("--prefix", type=shlex.split, default=[], help="runs each process, such as 'taskset -c 0,1'")
+    return arguments
+
+
+def output(arguments: Namespace, *command: object, env: dict[str, str] | None = None) -> str:
+    result = subprocess.run([*arguments.prefix, *map(str, command)], capture_output=True, text=True, env=env)
+    if result.returncode:
+        sys.exit(f"{shlex.join(result.args)} failed:\n{result.stderr[-2000:]}")
+    return result.stdout
+
+
+def quantization(weights: str) -> str | None:
+    return None if weights == "bf16" else weights
+
+
+def engine_flags(arguments: Namespace, weights: str) -> list[str]:
+    return ["--backend=cpu", f"--threads={arguments.threads}", *[f"--quantization={weights}"] * (weights != "bf16")]
+
+
+def print_row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def print_header(*titles: str) -> None:
+    print_row(*titles)
+    print("|" + "---|" * len(titles))
+
+
+@dataclass(frozen=True)
+class Peer:
+    arguments: Namespace
+    model: str
+    weights: str
+
+    @property
+    def gguf(self) -> Path:
+        return Path(self.arguments.peer, f"{Path(self.model).name}-{GGUF_TYPES[self.weights]}.gguf")
+
+    def speeds(self) -> dict[str, float]:
+        """Tokens a second on the workloads of `engine bench`."""
+        prefill, decode, batch = WORKLOADS["prefill"], WORKLOADS["decode"], WORKLOADS["batch"]
+        single = self._run("llama-bench", "-fa", 1, "-p", prefill.prompt, "-n", decode.decode, "-r", 1, "-o", "json")
+        speeds = {"prefill" if test["n_prompt"] else "decode": test["avg_ts"] for test in json.loads(single)}
+        shape = "-npp", batch.prompt, "-ntg", batch.decode, "-npl", batch.sequences
+        context = batch.sequences * (batch.prompt + batch.decode)
+        batched = self._run("llama-batched-bench", "-fa", "on", "-c", context, *shape, "--output-format", "jsonl")
+        return speeds | {"batch": json.loads(re.findall(r"\{.*\}", batched)[-1])["speed_tg"]}
+
+    def perplexity(self, *flags: object) -> str:
+        return self._run("llama-perplexity", *flags)
+
+    def _run(self, program: str, *flags: object) -> str:
+        binary = self.arguments.peer / "bin" / program
+        return output(self.arguments, binary, "-m", self.gguf, "-t", self.arguments.threads, *flags)

@@ -1,0 +1,70 @@
+"""Tokens a second beside llama.cpp's, and the memory traffic and arithmetic beside this machine's limits."""
+
+import json
+import sys
+import tempfile
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from peer import ENGINE, GGUF_TYPES, Peer, engine_flags, output, parser, print_header, print_row
+
+from engine.backends.cpu import build
+from engine.cli.bench import WORKLOADS
+
+GOALS = {
+    "bf16": {"prefill": 1.0, "decode": 1.0, "batch": 1.4},
+    "wint8": {"prefill": 1.5, "decode": 1.15, "batch": 1.8},
+    "wint4": {"prefill": 1.3, "decode": 1.1, "batch": 1.6},
+}
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("--rounds", type=int, default=3, help="the sides alternate, and each one's best counts")
+    arguments = options.parse_args()
+    limits = machine_limits(arguments)
+    print(
+        f"Limits on {arguments.threads} threads: {limits['gb_per_s']} GB/s of reads, "
+        f"{limits['float_gop_per_s']} GOP/s in float32, {limits['byte_gop_per_s']} GOP/s in bytes.\n"
+    )
+    print_header("Model", "Weights", "Workload", "Tokens/s", "llama.cpp", "Ratio", "Goal", "GB/s", "GOP/s")
+    results = [
+        compare(arguments, model, weights, limits) for model in arguments.models for weights in arguments.weights
+    ]
+    sys.exit(0 if all(results) else "Some ratios are below their goals.")
+
+
+def compare(arguments: Namespace, model: str, weights: str, limits: dict[str, float]) -> bool:
+    ours: list[Any] = []
+    theirs = []
+    for _ in range(arguments.rounds):
+        theirs.append(Peer(arguments, model, weights).speeds())
+        flags = *engine_flags(arguments, weights), "--rounds=1", "--format=json"
+        ours.append(json.loads(output(arguments, ENGINE, "bench", model, *flags)))
+    met = True
+    arithmetic = limits["float_gop_per_s" if weights == "bf16" else "byte_gop_per_s"]
+    for name in WORKLOADS:
+        best = max((run[name] for run in ours), key=lambda speed: speed["tokens_per_s"])
+        peer = max(run[name] for run in theirs)
+        ratio, goal = best["tokens_per_s"] / peer, GOALS[weights][name]
+        met &= ratio >= goal
+        print_row(
+            *(Path(model).name, f"{weights} / {GGUF_TYPES[weights]}", name),
+            *(f"{best['tokens_per_s']:.0f}", f"{peer:.0f}", f"{ratio:.2f}", f"{goal}{' missed' * (ratio < goal)}"),
+            f"{best['gb_per_s']:.1f} ({best['gb_per_s'] / limits['gb_per_s']:.0%})",
+            f"{best['gop_per_s']:.0f} ({best['gop_per_s'] / arithmetic:.0%})",
+        )
+    return met
+
+
+def machine_limits(arguments: Namespace) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        program, source = Path(folder, "limits"), Path(__file__).with_name("limits.cpp")
+        flags = *build.FLAGS, *build.cpu_flags("native"), f"-I{build.SOURCES}"
+        output(arguments, *build.compiler(), *flags, source, "-o", program)
+        return dict(json.loads(output(arguments, program, arguments.threads)))
+
+
+if __name__ == "__main__":
+    main()

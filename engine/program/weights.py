@@ -1,0 +1,31 @@
+"""How a backend is handed a checkpoint's tensors."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engine.program.ops import Tensor
+
+# NumPy has no bfloat16, and the package that adds it takes most of a second to import: so those are held as bits.
+ARRAY_TYPES: dict[str, np.dtype[Any]] = {
+    "float32": np.dtype("f4"),
+    "float16": np.dtype("f2"),
+    "bfloat16": np.dtype("u2"),
+}
+
+StoredDtype = Callable[[Tensor], str]
+
+
+class Weights(Protocol):
+    def dtype(self, tensor: Tensor) -> str: ...
+
+    def read(self, tensor: Tensor, rows: range | None = None) -> NDArray[Any]:
+        """As stored, in one of ARRAY_TYPES."""
+
+
+def widen(stored: NDArray[Any]) -> NDArray[np.float32]:
+    if stored.dtype == ARRAY_TYPES["bfloat16"]:
+        stored = np.left_shift(stored, 16, dtype=np.uint32).view(np.float32)
+    return stored.astype(np.float32, copy=False)

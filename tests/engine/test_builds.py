@@ -1,0 +1,159 @@
+"""Compiling the kernels: the cache, a missing compiler, every instruction set, sanitizers and coverage."""
+
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from engine import LLM, EngineError
+from engine.backends.cpu import build
+from tests.engine.asking import complete, greedy, oracle
+from tests.engine.checkpoints import PROMPT
+
+HERE = Path(__file__).parent
+ROOT = HERE.parents[1]
+KERNEL_TESTS = [HERE / f"test_{name}.py" for name in ("kernels", "families", "invariance", "sampling")]
+INSTRUCTION_SETS = {
+    "avx2": "-march=haswell",
+    "avx-vnni": "-march=haswell -mavxvnni",
+    "avx512-vnni": "-march=cascadelake",
+    "avx512-bf16": "-march=cooperlake",
+}
+x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 compiler")
+
+
+@pytest.fixture
+def tiny_sources(tmp_path, monkeypatch):
+    """The build's logic, without the wait for the real kernels."""
+    (tmp_path / "one.cpp").write_text("int one() { return 1; }")
+    monkeypatch.setattr(build, "SOURCES", tmp_path)
+    monkeypatch.setenv("ENGINE_CACHE", str(tmp_path / "cache"))
+    return tmp_path
+
+
+def test_a_build_is_reused_until_its_sources_flags_or_cpu_change(tiny_sources, monkeypatch):
+    first = build.build("native")
+    made = first.stat().st_mtime_ns
+    assert build.build("native") == first and first.stat().st_mtime_ns == made
+    libraries = {first, build.build("portable")}
+    (tiny_sources / "new.h").write_text("// changed")
+    libraries.add(build.build("native"))
+    monkeypatch.setenv("ENGINE_CXXFLAGS", "-DANOTHER")
+    libraries.add(build.build("native"))
+    monkeypatch.setattr(build, "_this_cpu", lambda: "another")
+    libraries.add(build.build("native"))
+    assert len(libraries) == 5 and all(library.is_file() for library in libraries)
+
+
+def test_a_build_made_ahead_of_time_needs_no_compiler(tiny_sources, monkeypatch):
+    library = build.build()
+    monkeypatch.setenv("CXX", "absent++")
+    assert build.build() == library
+
+
+def test_a_failed_build_shows_the_compilers_words(tiny_sources):
+    with pytest.raises(EngineError, match=r"(?s)did not compile.*abacus"):
+        build.build("abacus")
+
+
+def test_a_cache_that_cannot_be_written_is_named(tiny_sources, monkeypatch):
+    monkeypatch.setenv("ENGINE_CACHE", str(tiny_sources / "one.cpp"))
+    with pytest.raises(EngineError, match="ENGINE_CACHE can name another folder"):
+        build.build()
+
+
+def test_a_damaged_library_is_named(tiny_sources, checkpoint):
+    build.build().write_bytes(b"")
+    with pytest.raises(EngineError, match=r"kernels\.so cannot be loaded.*delete it"):
+        LLM(checkpoint())
+
+
+def test_without_a_compiler_the_engine_says_so_and_uses_paddle(checkpoint, tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("ENGINE_CACHE", str(tmp_path))
+    monkeypatch.setenv("CXX", "absent++")
+    with LLM(checkpoint(), dtype="float32") as llm:
+        assert llm._engine.backend.name.startswith("paddle") and "apt install g++" in caplog.text
+        assert complete(llm, PROMPT, greedy(12)).token_ids == oracle("families")["llama"]["greedy"]
+    for options in {"backend": "cpu"}, {"quantization": "wint8"}:
+        with pytest.raises(EngineError, match=r"needs a C\+\+ compiler"):
+            LLM(checkpoint(), **options)
+
+
+@x86_only
+@pytest.mark.parametrize("flags", INSTRUCTION_SETS.values(), ids=INSTRUCTION_SETS)
+def test_every_instruction_set_compiles_without_a_warning(tmp_path, flags):
+    """Unoptimised and as one unit, which is quick, and still fails on an instruction that the target lacks."""
+    whole = tmp_path / "whole.cpp"
+    whole.write_text("".join(f'#include "{source}"\n' for source in build.SOURCES.glob("*.cpp")))
+    command = [*build.compiler(), *build.FLAGS, *flags.split(), "-O0", "-Wall", "-Wextra", "-Werror", "-S", whole]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr[:3000]
+
+
+def run_kernel_tests(cache, flags, selection="not paddle and not portable", preload=(), **env):
+    env = os.environ | env | {"ENGINE_CACHE": str(cache), "ENGINE_CXXFLAGS": flags}
+    subprocess.run([sys.executable, "-c", f"import {build.__name__} as b; b.build()"], cwd=ROOT, env=env, check=True)
+    if preload:
+        found = (
+            subprocess.check_output([*build.compiler(), f"-print-file-name={name}"], text=True) for name in preload
+        )
+        env["LD_PRELOAD"] = " ".join(map(str.strip, found))
+    command = [sys.executable, "-m", "pytest", "-qx", "--capture=sys", "-k", selection, *KERNEL_TESTS]
+    result = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[:6000]
+
+
+@pytest.mark.full
+@x86_only
+@pytest.mark.parametrize("cpu", ["cascadelake", "cooperlake"])
+def test_the_avx512_builds_link_when_optimised(tmp_path, monkeypatch, cpu):
+    monkeypatch.setenv("ENGINE_CACHE", str(tmp_path))
+    assert b"avx512\0" in build.build(cpu).read_bytes()
+
+
+@pytest.mark.full
+@x86_only
+def test_the_avx512_kernels_pass_on_emulated_instructions(tmp_path):
+    run_kernel_tests(tmp_path, f"-O1 -Wno-psabi -I{HERE / 'emulated'}", ENGINE_CPU="haswell")
+    assert b"avx512\0" in next(tmp_path.rglob("kernels.so")).read_bytes()
+
+
+@pytest.mark.full
+@pytest.mark.skipif(not shutil.which("clang++"), reason="clang++ is not installed")
+def test_the_kernels_pass_when_clang_builds_them(tmp_path):
+    run_kernel_tests(tmp_path, "", "not paddle", CXX="clang++")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("cpu", ["native", "portable"])
+def test_the_kernels_pass_under_address_and_undefined_behaviour_sanitizers(tmp_path, cpu):
+    flags = "-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+    preload = "libasan.so", "libstdc++.so"  # the second, so that the first finds C++'s exceptions
+    run_kernel_tests(tmp_path, flags, preload=preload, ENGINE_CPU=cpu, ASAN_OPTIONS="detect_leaks=0")
+
+
+@pytest.mark.full
+def test_checks_reads_the_kernels_gcov_report(tmp_path):
+    """In a repository where the kernels are the change."""
+    run_kernel_tests(tmp_path / "cache", "-O1 --coverage -fprofile-update=single")
+    report, repository = tmp_path / "kernels.xml", tmp_path / "repository"
+    gcovr = [sys.executable, "-m", "gcovr", "--root", ROOT, "--filter", build.SOURCES, "--cobertura", report]
+    subprocess.run([*gcovr, "--merge-lines", "--gcov-ignore-parse-errors=all", tmp_path / "cache"], check=True)
+    report.write_text(report.read_text().replace(str(ROOT), str(repository)))
+
+    shutil.copytree(build.SOURCES, repository / build.SOURCES.relative_to(ROOT))
+    git = ["git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for arguments in ["init", "-q"], ["commit", "-q", "--allow-empty", "-m", "Start"], ["add", "."]:
+        subprocess.run([*git, *arguments], check=True)
+    checks = [Path(sys.executable).with_name("checks"), "coverage", "--base", "HEAD", "--format", "json", report]
+    result = subprocess.run(checks, cwd=repository, capture_output=True, text=True)
+    assert result.stdout, result.stderr
+    coverage = json.loads(result.stdout)["coverage"]
+    patch, measured = coverage["patch"], {Path(file["path"]).name for file in coverage["files"]}
+    assert measured >= {source.name for source in build.SOURCES.glob("*.cpp")}
+    assert patch["misses"] < 0.05 * (patch["hits"] + patch["partials"]), coverage

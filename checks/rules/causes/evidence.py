@@ -35,14 +35,15 @@ _LABEL = re.compile(
     r"(?:^|[\s\[(:*])(?:(?:[Ee]rror|[Ff]atal|[Ff]ail(?:ed|ure)?|[Pp]anic|[Aa]bort)"
     r"(?:\[[\w-]+\]| [A-Z]+\d+)?(?: ?:(?!:)|\])"
     r"|(?:ERROR|FATAL|FAIL|FAILED|FAILURE|CRITICAL|PANIC|ERR!)(?![\w/.=-]))"
-    r"|[a-z](?:Error|Exception)(?::(?!:)|\) )|^\s*(?:[✗✘✖×❌⨯] ?|E {3}|E: |! |[Ee]rror )|错误[:：]"
+    r"|[a-z](?:Error|Exception)(?::(?!:)|\) )|^\s*(?:[✗✘✖×❌⨯] ?|E {3}|E: |! |[Ee]rror )"
+    r"|\bError (?:at|in|on|while) |错误[:：]"
 )
 _PLACE = re.compile(r"\s*(?:\S{1,3} +)?[\w./\\@+~-]+\.\w{1,6}(?:: ?\d+(?::\d+)?:|\(\d+(?:,\d+)?\):|:\d+:\d+) +\S")
 _FRAME = re.compile(r'\s+(?:at |from |File "|#\d+ +0x|\d+: +0x|\S+:\d+: ?in )|stack (?:back)?trace')
 _WARNING = re.compile(r"\bwarn(?:ing)?s?\b|[a-z]warning:|deprecat|\bnote:|^w: |^\W*(?:info|debug|hint|notice)\b")
 _PASSING = re.compile(
     r"\s*(?:[✓✔√✅]|ok\b|PASS|--- (?:PASS|SKIP)|=== RUN|\[ +(?:OK|RUN) +\]|\[\+\]"
-    r"|[Cc]hecking |-- (?:Looking|Performing)"
+    r"|[Cc]hecking |-- (?:Looking|Performing|Could NOT|Check)"
     r"|(?:Compiling|Downloading|Downloaded|Installing|Collecting|Unpacking|Fetching|Requirement|Setting up) "
     r"|(?:SKIPPED|XFAIL|XPASS)\b|export |echo )"
 )

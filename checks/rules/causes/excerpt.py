@@ -13,6 +13,8 @@ def around(reading: Reading, at: int, within: range, opening: int | None = None)
         first -= 1
     while last < min(within.stop - 1, at + EXCERPT_LINES - 1) and reading.distance(last, last + 1) == 1:
         last += 1
+    while last > at and not reading.texts[last]:
+        last -= 1
     wanted = at - _LEAD if opening is None else max(opening, at - EXCERPT_LINES + _LEAD)
 
     def worth(start: int) -> float:

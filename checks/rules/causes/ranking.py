@@ -80,8 +80,7 @@ def _scored(reading: Reading, stretch: Stretch) -> Iterator[Choice]:
                 weight += _SUPPORT * sum(
                     reading.weights[each] >= HINT or is_frame(reading.texts[each]) for each in after
                 )
-            # Weak evidence is everywhere, and counts only near the end. A failed test counts anywhere.
-            lasting = 0.85 if reading.kind(at) == "test-failure" else min(0.6, (weight / 9) ** 2)
+            lasting = _lasting(weight, reading.kind(at))
             score = weight * stretch.trust * (lasting + (1 - lasting) * _NEAR_LINES / (_NEAR_LINES + distance))
             if recovered and reading.kind(at) != "test-failure":
                 score *= _RECOVERED
@@ -89,6 +88,13 @@ def _scored(reading: Reading, stretch: Stretch) -> Iterator[Choice]:
                 score *= 0.8
             yield Choice(score, at, stretch)
         recovered = recovered or bool(_SUCCESS.match(reading.texts[at]))
+
+
+def _lasting(weight: float, kind: str | None) -> float:
+    """The share of its weight that a line keeps far from the end. Weak evidence is everywhere, and keeps little."""
+    if kind == "test-failure":
+        return 0.85  # a run goes on after a failed test
+    return 0.7 if weight >= 8 else min(0.55, (weight / 8.5) ** 2)
 
 
 def _first_of_run(reading: Reading, at: int, stretch: Stretch) -> int:

@@ -12,7 +12,7 @@ from checks.model.paths import PathSet, join
 from checks.rules import gates
 from checks.rules.title import cited_originals
 from checks.sources.policy_file import POLICY_FILE, policy_in_pyproject
-from checks.sources.text import read_source
+from checks.sources.text import read_text
 
 _MOST_CITATIONS = 10
 _ALWAYS_GUARDED = ("/.github/workflows/", "/.github/actions/", "/action.y*ml", POLICY_FILE)
@@ -89,7 +89,7 @@ def _agreement(visit: Visit) -> Iterator[Observation]:
     if agreement.signers:
         # The head's copy counts too, so that one can sign in one's first pull request: changing it is guarded.
         trees = [work.settings.top, *([work.project.top] if join("", agreement.signers) in work.change.paths else [])]
-        signed = gates.signers("\n".join(read_source(top / agreement.signers) for top in trees))
+        signed = gates.signers("\n".join(read_text(top / agreement.signers, "the signers") for top in trees))
         logins = {
             each.commit.author.email: each.author.login
             for each in visit.api.pages(Commit, f"pulls/{pull.number}/commits")

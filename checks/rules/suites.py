@@ -38,7 +38,8 @@ def review_run(name: str, run: SuiteRun, timeout: float, say: Words) -> Iterator
     for failure in run.failures:
         places[failure.collecting, failure.path, failure.line].append(failure)
     for first, *others in list(places.values())[:_MOST_PLACES]:
-        facts = {"suite": name, "tests": say.some([f.test for f in (first, *others)], 1), "error": first.message}
+        tests = [failure.test.removeprefix(f"{first.path}::") for failure in (first, *others)]  # the place is shown
+        facts = {"suite": name, "tests": say.some(tests, 1), "error": first.message}
         rule = "tests-collection" if first.collecting else "tests-failed"
         yield Observation(rule, facts, path=first.path, line=first.line, detail=first.detail)
 

@@ -62,7 +62,9 @@ def find_template(top: Path) -> str | None:
 
 
 def _tokens(lines: list[str]) -> list[Token]:
-    return MarkdownIt("commonmark").disable("inline").parse("\n".join(lines) + _SENTINEL)
+    # On a Mac keyboard `#` is often typed with Option, which also turns the space after it into a no-break one.
+    text = "\n".join(lines).replace("#\xa0", "# ")
+    return MarkdownIt("commonmark").disable("inline").parse(text + _SENTINEL)
 
 
 def _visible(text: str, html_block: bool) -> str:

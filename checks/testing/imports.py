@@ -98,7 +98,7 @@ class ImportGraph:
                 names.update(self._inside.get(module, ()))
         for listed in _IMPORT.findall(source):
             names.update(part.split()[0] for part in listed.split(",") if part.strip())
-        names.update(_DOTTED_STRING.findall(source))
+        names.update(set(_DOTTED_STRING.findall(source)) - {"conftest.py"})  # any other file may be run by name
         names.update(f"{module}.__main__" for module in _RUN.findall(source))
         names.update(name for listed in _PLUGINS.findall(source) for name in re.findall(r"[\w.]+", listed))
         for module, complete in _LOADED.findall(source):

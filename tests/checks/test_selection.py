@@ -58,6 +58,11 @@ def test_every_way_of_importing_is_followed(repo, code):
     ]
 
 
+def test_a_mention_of_conftest_is_no_import_of_one(repo):
+    files = {"calc/mul.py": "NAME = 'conftest.py'\n", "tests/unit/conftest.py": "import calc.add\n"}
+    assert repo.start(CALC | files).append("calc/add.py", "X = 1\n").checks("plan").selected == [ADD]
+
+
 def test_a_packages_init_selects_the_importers_of_its_modules(calc):
     assert calc.write({"calc/__init__.py": "X = 1\n"}).checks("plan").selected == [ADD, MUL]
 

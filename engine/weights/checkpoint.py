@@ -11,6 +11,12 @@ from engine.spec import Config, EngineError
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
+class _UnreachableError(EngineError):
+    def __init__(self, message: str, *, unexpected: bool) -> None:
+        super().__init__(message)
+        self.unexpected = unexpected
+
+
 class Checkpoint:
     """A hub file is fetched when it is first asked for, so a model that cannot run is refused before its weights."""
 
@@ -25,15 +31,18 @@ class Checkpoint:
             self._revision = self.require("config.json").parent.name  # the commit: every file comes from the same one
 
     def find(self, name: str) -> Path | None:
-        if self._folder is None:
-            return self._fetch(name)
-        return self._folder / name if (self._folder / name).is_file() else None
+        """An optional file. A cached model works offline, so a hub that does not answer counts as lacking it."""
+        try:
+            return self._locate(name)
+        except _UnreachableError as error:
+            if error.unexpected:  # leaving a file out can change the results
+                logging.getLogger("engine").warning("The hub did not say whether %s has %s.", self.name, name)
+            return None
 
     def require(self, name: str) -> Path:
-        if path := self.find(name):
+        if path := self._locate(name):
             return path
-        where = "" if self._folder else ": it is not in the cache, and the hub lacks it or cannot be reached"
-        raise EngineError(f"{self.name} has no {name}{where}")
+        raise EngineError(f"{self.name} has no {name}")
 
     def text(self, name: str) -> str | None:
         path = self.find(name)
@@ -53,8 +62,19 @@ class Checkpoint:
             raise EngineError(f"{path} holds a JSON {type(values).__name__}; expected an object")
         return Config(values, name)
 
+    def _locate(self, name: str) -> Path | None:
+        if self._folder is None:
+            return self._fetch(name)
+        return self._folder / name if (self._folder / name).is_file() else None
+
     def _fetch(self, name: str) -> Path | None:
         from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache  # slow to import
+
+        def failure(cause: BaseException) -> str:
+            return (
+                f"{self.name} is not a folder, and its {name} could not be fetched from the Hugging Face hub. Check "
+                f"the name, the revision and the network; a gated or private model needs `hf auth login`.\n{cause}"
+            )
 
         try:
             cached = try_to_load_from_cache(self.name, name, revision=self._revision)
@@ -62,15 +82,10 @@ class Checkpoint:
                 return Path(cached) if isinstance(cached, str) else None  # the cache also knows what does not exist
             return Path(hf_hub_download(self.name, name, revision=self._revision))
         except errors.LocalEntryNotFoundError as error:
-            cause = error.__cause__  # a mirror says "absent" with a bare 404
-            absent = isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code == 404
-            if not absent and not constants.HF_HUB_OFFLINE:  # an optional file that is left out can change results
-                logging.getLogger("engine").warning("The hub did not say whether %s has %s.", self.name, name)
-            return None
+            cause = error.__cause__ or error
+            absent = isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code == 404  # a mirror's way
+            raise _UnreachableError(failure(cause), unexpected=not (absent or constants.HF_HUB_OFFLINE)) from None
         except errors.EntryNotFoundError:
             return None
         except (OSError, ValueError) as error:
-            raise EngineError(
-                f"{self.name} is not a folder, and its {name} could not be fetched from the Hugging Face hub. Check "
-                f"the name and revision; a gated or private model needs `hf auth login`. The hub said: {error}"
-            ) from None
+            raise EngineError(failure(error)) from None

@@ -76,8 +76,8 @@ def test_a_model_that_cannot_run_is_refused_before_its_weights_are_fetched(hub, 
     ("arguments", "settings", "message"),
     [
         (["org/absent"], {}, "org/absent is not a folder"),
-        (["org/tiny", "--revision=v9"], {}, "Check the name and revision"),
-        (["org/tiny"], {"HF_HUB_OFFLINE": "1"}, "cannot be reached"),
+        (["org/tiny", "--revision=v9"], {}, "Revision Not Found"),
+        (["org/tiny"], {"HF_HUB_OFFLINE": "1"}, "offline mode is enabled"),
     ],
 )
 def test_a_model_that_cannot_be_fetched_is_an_error(hub, arguments, settings, message):

@@ -75,7 +75,7 @@ def _describe(reading: Reading, choice: Choice) -> Diagnosis:
         return Diagnosis(cause.kind, at, excerpt, cause.rerun, None if at == heading and name else said, name)
     if found.cause.kind == "test-failure" and found.subject:
         said = found.said
-    where = details.place_of(reading, at) or name
+    where = found.where or details.place_of(reading, at) or name
     return Diagnosis(found.cause.kind, at, excerpt, found.cause.rerun, said, found.subject, where)
 
 

@@ -35,6 +35,7 @@ class Recognised:
     cause: Cause
     subject: str | None = None
     said: str | None = None
+    where: str | None = None
 
 
 @cache

@@ -95,7 +95,7 @@ def test_nccl_is_not_blamed_for_a_rank_that_died():
             {"calc/add.py": "def add(a, b):\n    return 0\n"},
             "[CI] x",
             "test-failure",
-            "`tests/test_add.py::test_add` failed",
+            "`test_add` failed in `tests/test_add.py:5`",
             "zh",
         ),
         ({"calc/add.py": "import absent\n"}, "[CI] x", "collection", "absent", "en"),

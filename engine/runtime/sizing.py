@@ -40,7 +40,8 @@ def size_pool(
     else:
         pages = layout.pages_in(spare)
         if on_host:  # leave half to other programs, unless a chosen max_model_len needs it
-            wanted = min(max(layout.pages_in(_HOST_POOL_BYTES), layout.pages_for(length)), -(-pages // 2))
+            usable = options.budget.max_num_seqs * layout.pages_for(length) + layout.pages_in(_IDLE_BYTES)
+            wanted = min(max(layout.pages_in(_HOST_POOL_BYTES), layout.pages_for(length)), usable, -(-pages // 2))
             pages = min(pages, max(wanted, layout.pages_for(options.max_model_len or 1)))
     capacity = pages * layout.block_size
     if options.max_model_len and length > capacity:

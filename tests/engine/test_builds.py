@@ -119,7 +119,7 @@ def test_the_avx512_builds_link_when_optimised(tmp_path, monkeypatch, cpu):
 @pytest.mark.full
 @x86_only
 def test_the_avx512_kernels_pass_on_emulated_instructions(tmp_path):
-    run_kernel_tests(tmp_path, f"-O1 -Wno-psabi -I{HERE / 'emulated'}", ENGINE_CPU="haswell")
+    run_kernel_tests(tmp_path, f"-O1 -Wno-psabi -include {HERE / 'emulated_avx512.h'}", ENGINE_CPU="haswell")
     assert b"avx512\0" in next(tmp_path.rglob("kernels.so")).read_bytes()
 
 

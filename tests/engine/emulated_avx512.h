@@ -1,11 +1,12 @@
 // Lets the AVX-512 kernels run on a CPU with only AVX2: the few instructions that simd.h uses, lane by lane, as
 // Intel's manual defines them. It checks the kernels' logic, and says nothing of a real CPU's speed.
 #pragma once
-#include_next <immintrin.h>
+#include <immintrin.h>
 
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <initializer_list>
 
 #define SIMD_EMULATED
 #define __AVX512F__

@@ -28,9 +28,10 @@ class Bias(NamedTuple):
 class Draw(NamedTuple):
     """One token to choose from a row of the step's logits, which the choice leaves as they were.
 
-    In order: the bias; the repetition penalty on prompt and output; the frequency and presence penalties on the
-    output; temperature; min-p, top-k and top-p, each keeping ties. Then `uniform` picks from the cumulative
-    distribution in token order. So the same draw gives the same token in any batch, on any backend.
+    In order: `allowed`; the bias; the repetition penalty on prompt and output; the frequency and presence penalties
+    on the output; temperature; min-p, top-k and top-p, each keeping ties. Then `uniform` picks from the cumulative
+    distribution in token order. So the same draw gives the same token in any batch, on any backend. If the bias
+    forbids every token that is allowed, the first allowed one is chosen.
     """
 
     row: int
@@ -39,3 +40,5 @@ class Draw(NamedTuple):
     prompt_length: int
     bias: Bias
     uniform: float  # in [0, 1)
+    # Token t is allowed if bit t % 32 of little-endian word t // 32 is set. Tokens past the end are not.
+    allowed: bytes | None = None

@@ -1,11 +1,13 @@
 """Each backend's choice of token, against the definition of every parameter in float64."""
 
+from array import array
 from collections import Counter
 
 import numpy as np
 import pytest
 
 from engine import LLM, EngineError, SamplingParams
+from engine.program.step import Bias, Chunk, Draw
 from tests.engine.asking import complete, greedy, ids
 from tests.engine.checkpoints import PROMPT, VOCAB
 
@@ -91,6 +93,33 @@ def test_penalties_count_the_right_tokens(sampler, settings):
         assert piece.token_ids == [adjusted(last_logits(sampler), params, PROMPT, output).argmax()]
         output += piece.token_ids
     assert output != complete(sampler, PROMPT, greedy(25)).token_ids
+
+
+def draw_among(llm, allowed, params, uniforms, words=-(-VOCAB // 32)):
+    mask, tokens = np.zeros(words, np.uint32), array("i", [5])
+    for token in allowed:
+        mask[token // 32] |= 1 << token % 32
+    bias = Bias(array("i", params.logit_bias), array("f", params.logit_bias.values()))
+    draws = [Draw(0, params, tokens, 1, bias, uniform, mask.tobytes()) for uniform in uniforms]
+    return llm._engine.backend.step([Chunk(tokens, array("i", [0]), 0, 1, 1)], draws)
+
+
+@pytest.mark.parametrize("settings", [{}, {"top_k": 3}, {"top_p": 0.5}, {"logit_bias": {1: 100, 31: 2}}], ids=str)
+def test_a_mask_of_allowed_tokens_applies_before_all_else(sampler, settings):
+    allowed, count, params = [0, 7, 8, 31, 32, 63, 140, VOCAB - 1], 100, SamplingParams(**settings)
+    tokens = draw_among(sampler, allowed, params, (np.arange(count) + 0.5) / count)
+    logits = np.where(np.isin(range(VOCAB), allowed), adjusted(last_logits(sampler), params, [], []), -np.inf)
+    assert set(tokens) <= set(allowed)
+    found = np.bincount(tokens, minlength=VOCAB) / count
+    assert np.abs(np.cumsum(found) - np.cumsum(distribution(logits, params))).max() < 0.51 / count
+    assert draw_among(sampler, allowed, greedy(**settings), [0]) == [logits.argmax()]
+
+
+def test_a_short_mask_forbids_the_rest_and_a_mask_outranks_the_bias(sampler):
+    assert draw_among(sampler, [30], SamplingParams(), [0, 0.999], words=1) == [30, 30]
+    params = SamplingParams()
+    vars(params)["logit_bias"] = {40: -np.inf, 77: -np.inf}  # as min_tokens does to end tokens
+    assert draw_among(sampler, [40, 77], params, [0.9]) == [40]
 
 
 def test_seeded_draws_are_uniform(llm):

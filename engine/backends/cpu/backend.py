@@ -128,6 +128,8 @@ def _draw(draw: Draw) -> Any:
         tokens=draw.tokens.buffer_info()[0],
         bias_tokens=draw.bias.tokens.buffer_info()[0],
         bias_values=draw.bias.values.buffer_info()[0],
+        allowed=draw.allowed,
+        allowed_bytes=len(draw.allowed or b""),
         uniform=draw.uniform,
         row=draw.row,
         prompt_length=draw.prompt_length,

@@ -1,5 +1,6 @@
 """Chooses a token, by the steps that program/step.py lists."""
 
+import numpy as np
 import paddle
 
 from engine.program.step import GREEDY_BELOW, Draw
@@ -8,10 +9,15 @@ from engine.program.step import GREEDY_BELOW, Draw
 def choose(logits: paddle.Tensor, draw: Draw) -> int:
     params = draw.params
     logits = _adjust(logits, draw)
+    if draw.allowed is not None:  # a forbidden token stays at -inf through all of _adjust, so the order is no matter
+        allowed = np.unpackbits(np.frombuffer(draw.allowed, np.uint8), count=len(logits), bitorder="little")
+        logits = paddle.where(paddle.to_tensor(allowed > 0), logits, paddle.full_like(logits, -np.inf))
+        if float(logits.max()) == -np.inf:
+            return int(allowed.argmax())
     if params.temperature < GREEDY_BELOW:
         return int(logits.argmax())
     weights = paddle.exp((logits - logits.max()) / params.temperature)
-    weights = _keep(weights, params.min_p)
+    weights = _keep(weights, max(params.min_p, 1e-35))  # Paddle's exp(-inf) is not quite 0
     if 0 < params.top_k < len(weights):
         weights = _keep(weights, weights.topk(params.top_k)[0][-1])
     if params.top_p < 1:

@@ -90,11 +90,13 @@ struct Draw {
   const int32_t* tokens;
   const int32_t* bias_tokens;
   const float* bias_values;
+  const char* allowed;  // a bit for each token, or null
   double uniform;
   int32_t row;
   int32_t prompt_length;
   int32_t length;
   int32_t bias_count;
+  int32_t allowed_bytes;
   int32_t top_k;
   float temperature;
   float top_p;

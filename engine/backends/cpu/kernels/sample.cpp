@@ -15,11 +15,13 @@ class Sampler {
   }
 
   int choose() {
+    if (draw_.allowed) forbid();
     for (int i = 0; i < draw_.bias_count; ++i) values_[draw_.bias_tokens[i]] += draw_.bias_values[i];
     if (draw_.repetition_penalty != 1 || draw_.presence_penalty != 0 || draw_.frequency_penalty != 0) penalise();
     Floats peaks = splat(-kInfinity);
     for (int i = 0; i < size_; i += kLanes) peaks = max(load(values_ + i), peaks);
     float peak = max_of(peaks);
+    if (draw_.allowed && peak == -kInfinity) return first_allowed();
     if (draw_.temperature == 0 || !std::isfinite(peak)) return find(peak);
 
     float coldness = 1 / draw_.temperature;
@@ -32,6 +34,25 @@ class Sampler {
   }
 
  private:
+  uint32_t allowed_from(int token) const {
+    return token / 8 < draw_.allowed_bytes ? uint8_t(draw_.allowed[token / 8]) >> token % 8 : 0;
+  }
+
+  void forbid() {
+    const Words bits = (Words{} + 1) << Words(lane_numbers());
+    for (int i = 0; i < size_; i += kLanes) {
+      uint32_t word = allowed_from(i) | allowed_from(i + 8) << 8;
+      store(values_ + i, (bits & word) != 0 ? load(values_ + i) : splat(-kInfinity));
+    }
+  }
+
+  int first_allowed() const {
+    for (int token = 0; token < size_; ++token) {
+      if (allowed_from(token) & 1) return token;
+    }
+    return 0;
+  }
+
   void penalise() {
     const int32_t *tokens = draw_.tokens, *end = tokens + draw_.length;
     for (auto token = tokens; token < end; ++token) counts_[*token] = 0;

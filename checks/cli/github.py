@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from checks.model.report import Report
 
 _MAX_EVENT_BYTES = 32 << 20
-ExitZero = Annotated[bool, Option("--exit-zero", help="Exit 0 whatever the verdict, once it has been worked out.")]
+ExitZero = Annotated[bool, Option("--exit-zero", help="Exit 0 whatever the verdict, once it has been published.")]
 
 
 def post(
@@ -44,12 +44,20 @@ def post(
 
     delivery = Delivery.prepare(form, output, lang, *reports or ())
     given = [_handed(path) for path in reports] if reports else None
-    verdicts = [report.verdict for report in given or ()]
+    verdicts, missed = [report.verdict for report in given or ()], False
     try:
         with _site(repository, dry_run, lang) as site:
             numbers = _numbers(site, number, everything)
             for each in numbers:
-                outcome = refresh(site, each, given)
+                try:
+                    outcome = refresh(site, each, given)
+                except Unavailable as error:
+                    if len(numbers) == 1 or error.wait:
+                        raise
+                    log.warning("Pull request %s: %s", each, error.cause)  # the others may fare better
+                    missed = True
+                    continue
+                missed = missed or (exit_zero and outcome.unpublished)
                 if report := outcome.report:
                     verdicts.append(report.verdict)
                     log.info("Pull request %s: %s", each, report.verdict)
@@ -59,6 +67,8 @@ def post(
         if not given:
             raise
         log.warning("%s The verdict is that of the reports alone.", error.cause)
+    if missed:
+        raise Exit(EXIT["incomplete"])
     raise Exit(0 if exit_zero else EXIT[min(verdicts, default="pass")])  # `fail` sorts first, and `pass` last
 
 
@@ -169,7 +179,7 @@ def _numbers(site: "Site", number: int | None, everything: bool) -> list[int]:
         raise CannotCheck("--pr and --all were both given.", "Give one of them.")
     if not (number or everything or "GITHUB_EVENT_PATH" in os.environ):
         raise CannotCheck("No pull request is named.", "Give --pr NUMBER. In GitHub Actions the event names it.")
-    target = number or (Everything() if everything else target_of(_event()))
+    target = number or (Everything() if everything else target_of(_event(), every_comment=True))
     if not (numbers := pulls_of(site.api, {target}) if target else []):
         log.info("There is no open pull request to look at.")
     return numbers

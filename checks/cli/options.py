@@ -1,5 +1,6 @@
 """The options that commands share."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -10,10 +11,18 @@ from checks.model.words import Lang
 
 _LISTS = ("--suite", "--skip")
 
+
+def _branch(name: str | None) -> str | None:
+    """A branch is often given as a ref, which must not slip past the rules for its name."""
+    return name and re.sub(r"^(refs/)?(heads/|remotes/[^/]+/|origin/|upstream/)", "", name.strip())
+
+
 Base = Annotated[
     str | None, Option(metavar="REF", help="Compare with the merge base of this. Default: the target branch.")
 ]
-Target = Annotated[str | None, Option(metavar="BRANCH", help="The branch that the pull request goes to.")]
+Target = Annotated[
+    str | None, Option(metavar="BRANCH", callback=_branch, help="The branch that the pull request goes to.")
+]
 BodyFile = Annotated[Path | None, Option(metavar="FILE", help="The description; - for standard input.")]
 Python = Annotated[
     str | None, Option(metavar="PATH", help="The project's Python. Default: the active environment, or .venv.")

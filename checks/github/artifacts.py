@@ -13,15 +13,15 @@ from checks.github.visit import Visit
 from checks.model.conventions import ARTIFACT, REPORT_FILE, SUITE_JOB, TESTS_WORKFLOW
 from checks.model.report import Report
 from checks.sources.saved_report import MAX_REPORT_BYTES
-from checks.steps.handover import Baseline
+from checks.steps.handover import Baseline, Waiting
 
 _MOST_ARTIFACTS = 256  # a matrix has no more jobs
 _MOST_ANCESTORS = 1000
 _MOST_BASES_TRIED = 3
 
 
-def head_reports(visit: Visit, ci: Ci) -> tuple[list[Report], bool]:
-    """The reports of the head's latest run, and whether more may come."""
+def head_reports(visit: Visit, ci: Ci) -> tuple[list[Report], Waiting | None]:
+    """The reports of the head's latest run, and why more may come."""
     head = visit.pull.head
     runs = [
         run
@@ -30,7 +30,7 @@ def head_reports(visit: Visit, ci: Ci) -> tuple[list[Report], bool]:
         if not head.repo or (run.head_repository and run.head_repository.id == head.repo.id)
     ]
     if not runs:
-        return [], True
+        return [], "conflicts" if visit.pull.mergeable is False else "no-run"
     run = runs[-1]
     states = {job.name: job.state for job in ci.jobs if job.run_id == run.id}
     reports = [
@@ -40,7 +40,7 @@ def head_reports(visit: Visit, ci: Ci) -> tuple[list[Report], bool]:
         if states.get(SUITE_JOB + name) == "passed"
         or (states.get(SUITE_JOB + name) == "failed" and report.suites[0].status != "passed")
     ]
-    return reports, run.status != "completed" or run.conclusion == "action_required"
+    return reports, "awaits-approval" if run.awaits_approval else "running" if run.status != "completed" else None
 
 
 def baseline(visit: Visit) -> Baseline | None:

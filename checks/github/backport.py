@@ -7,7 +7,7 @@ from urllib.parse import quote
 from checks.github.client import Refused, Unavailable, log
 from checks.github.payloads import Branch, Commit, Pull
 from checks.github.visit import Visit
-from checks.model.conventions import BACKPORT_LABEL
+from checks.model.conventions import ACTIONS_LOGIN, BACKPORT_LABEL
 from checks.model.memory import digest
 from checks.report import comments as render
 from checks.sources.markdown import parse
@@ -31,7 +31,8 @@ def backport(visit: Visit) -> None:
 
 def _attempt(visit: Visit, target: str, branch: str) -> Mapping[str, object]:
     api, mirror, pull = visit.api, visit.mirror, visit.pull
-    tag = f"[{visit.settings.policy.title.cherry_pick_tag}]"
+    style = visit.settings.policy.title
+    tag = "" if style.style == "conventional" else f"[{style.cherry_pick_tag}]"  # there the type has to come first
 
     def opened() -> Pull | None:
         return next(api.pages(Pull, "pulls", state="all", head=f"{api.repository.partition('/')[0]}:{branch}"), None)
@@ -48,9 +49,9 @@ def _attempt(visit: Visit, target: str, branch: str) -> Mapping[str, object]:
         return {"outcome": "conflict", "files": conflicts, **by_hand}
     if not mirror.git("diff-tree", tip.commit.sha, "HEAD"):
         return {"outcome": "present"}
-    if visit.login == "github-actions[bot]":  # its pushes start no workflow, so the backport could never be checked
+    if visit.login == ACTIONS_LOGIN:  # its pushes start no workflow, so the backport could never be checked
         return {"outcome": "no-app", **by_hand}
-    citation = f"(#{pull.number})"
+    citation = f"(#{pull.number})" if tag else f" (#{pull.number})"
     title = (tag + _unmentioned(pull.title.removeprefix(tag)))[: _LONGEST_TITLE - len(citation)] + citation
     origin = visit.settings.say("backport.origin", number=pull.number, author=pull.login, target=target)
     body = f"{origin}\n\n---\n\n{_unmentioned(pull.body or '')}"[:_LONGEST_BODY]

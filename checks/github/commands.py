@@ -132,6 +132,8 @@ def _rerun(visit: Visit, name: str, jobs: Sequence[Job]) -> list[str]:
 
 def _start(visit: Visit, run: str, path: str) -> str | None:
     before = visit.api.get(Run, run)
+    if before.awaits_approval:  # to run it again would be to approve it
+        return visit.settings.say("reason.awaits-approval")
     if before.status != "completed":
         return visit.settings.say("command.running")
     try:

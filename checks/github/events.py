@@ -29,14 +29,17 @@ class Everything:
 Target = int | Head | Everything
 
 
-def target_of(event: Any) -> Target | None:
-    """None for an event that can change nothing, such as the echo of our own comment."""
+def target_of(event: Any, every_comment: bool = False) -> Target | None:
+    """None for an event that can change nothing, such as the echo of our own comment.
+
+    In Actions `every_comment` counts, because its run may have taken the place of one that was waiting with a command.
+    """
     match event:
         case {"pull_request": {"number": int(number)}}:
             return number
         case {"issue": {"number": int(number), "pull_request": _}, "comment": {"body": str(body)}}:
             before = json.dumps(event.get("changes"))  # an edit may have taken a `/skip-ci` away
-            return number if commands_in(body) or "/skip-ci" in before.lower() else None
+            return number if every_comment or commands_in(body) or "/skip-ci" in before.lower() else None
         case {"workflow_run": {"head_sha": str(sha)} as run}:
             match run:
                 case {"head_repository": {"owner": {"login": str(owner)}}, "head_branch": str(branch)}:

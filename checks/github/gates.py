@@ -1,5 +1,6 @@
 """Asks GitHub what the gates need to know: who approved, who wrote the commits, and whether an original is merged."""
 
+import configparser
 import posixpath
 import tomllib
 from collections.abc import Iterator
@@ -11,11 +12,11 @@ from checks.model.finding import Observation
 from checks.model.paths import PathSet, join
 from checks.rules import gates
 from checks.rules.title import cited_originals
-from checks.sources.policy_file import POLICY_FILE, policy_in_pyproject
+from checks.sources.policy_file import POLICY_FILE
 from checks.sources.text import read_text
 
 _MOST_CITATIONS = 10
-_ALWAYS_GUARDED = ("/.github/workflows/", "/.github/actions/", "/action.y*ml", POLICY_FILE)
+_ALWAYS_GUARDED = ("/.github/workflows/", "/.github/actions/", "/action.y*ml", ".coveragerc*", POLICY_FILE)
 
 
 def review_gates(visit: Visit, pr: PullRequest) -> Iterator[Observation]:
@@ -61,20 +62,36 @@ def _guarded(visit: Visit) -> list[str]:
         file.path
         for file in work.change.files
         if any(path in fixed or path in chosen for path in (file.path, file.old_path) if path)
-        or _changes_policy_table(visit, file)
+        or _changes_settings(visit, file)
     ]
 
 
-def _changes_policy_table(visit: Visit, file: ChangedFile) -> bool:
-    if "pyproject.toml" not in map(posixpath.basename, (file.path, file.old_path or "")):
+def _changes_settings(visit: Visit, file: ChangedFile) -> bool:
+    """Ours or coverage.py's, in a file that many tools share."""
+    names = map(posixpath.basename, (file.path, file.old_path or ""))
+    if not (read := next(filter(None, map(_SHARED_FILES.get, names)), None)):
         return False
     work = visit.work
     old = work.repository.blobs([file.old_blob])[0].decode("utf-8-sig", "replace") if file.old_blob else ""
     try:
-        before, after = (policy_in_pyproject(tomllib.loads(text)) for text in (old, work.project.source(file.path)))
-    except (tomllib.TOMLDecodeError, RecursionError):
+        before, after = read(old), read(work.project.source(file.path))
+    except (tomllib.TOMLDecodeError, configparser.Error, RecursionError):
         return True
-    return bool(before != after or (file.old_path and before is not None))
+    return bool(before != after or (file.old_path and before))
+
+
+def _in_toml(text: str) -> dict[str, object]:
+    tools = tomllib.loads(text).get("tool")
+    return {name: tools[name] for name in ("checks", "coverage") if isinstance(tools, dict) and name in tools}
+
+
+def _in_ini(text: str) -> dict[str, object]:
+    parser = configparser.ConfigParser(interpolation=None, strict=False)
+    parser.read_string(text)
+    return {name: dict(section) for name, section in parser.items() if name.startswith("coverage:")}
+
+
+_SHARED_FILES = {"pyproject.toml": _in_toml, "setup.cfg": _in_ini, "tox.ini": _in_ini}
 
 
 def _agreement(visit: Visit) -> Iterator[Observation]:

@@ -1,7 +1,7 @@
 """Reads a commit's check runs and commit statuses as one list of jobs."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from checks.github.client import Api, Refused, absent_is_fine
 from checks.github.payloads import Branch, CheckRun, CommitStatus, Identified, RequiredCheck, Rule, Run
-from checks.model.conventions import BOT_JOB, BOT_WORKFLOW, CHECK
+from checks.model.conventions import BOT_JOB, BOT_WORKFLOW, CHECK, FINDINGS_CHECK
 from checks.model.jobs import Job, JobState
 
 _BY_ID = attrgetter("id")
@@ -29,9 +29,9 @@ def is_workflow(run: Run, file: str) -> bool:
     return run.path.partition("@")[0].rpartition("/")[2] == file
 
 
-def read_runs(api: Api, commit: str) -> list[Run]:
+def read_runs(api: Api, commit: str, **filters: str) -> list[Run]:
     with absent_is_fine():  # a server may have no Actions
-        return sorted(api.pages(Run, "actions/runs", "workflow_runs", head_sha=commit), key=_BY_ID)
+        return sorted(api.pages(Run, "actions/runs", "workflow_runs", head_sha=commit, **filters), key=_BY_ID)
     return []
 
 
@@ -50,6 +50,14 @@ class Ci:
         checks = sorted(api.pages(CheckRun, f"commits/{commit}/check-runs", "check_runs", filter="all"), key=_BY_ID)
         return cls(api, runs, checks, sorted(api.pages(CommitStatus, f"commits/{commit}/statuses"), key=_BY_ID))
 
+    @classmethod
+    def read_named(cls, api: Api, commit: str, names: Iterable[str]) -> "Ci":
+        """Just some jobs of a branch's commit. All of them would include every run of the bot since it landed."""
+        path = f"commits/{commit}/check-runs"
+        checks = (each for name in names for each in api.pages(CheckRun, path, "check_runs", check_name=name))
+        statuses = sorted(api.pages(CommitStatus, f"commits/{commit}/statuses"), key=_BY_ID)
+        return cls(api, read_runs(api, commit, event="push"), sorted(checks, key=_BY_ID), statuses)
+
     @cached_property
     def jobs(self) -> list[Job]:
         jobs = [*self._check_jobs(), *self._status_jobs()]
@@ -62,21 +70,21 @@ class Ci:
         return jobs
 
     @cached_property
-    def _newest(self) -> dict[tuple[str, bool], Run]:
+    def _newest(self) -> dict[tuple[object, ...], Run]:
         """A workflow's later run replaces its earlier one, as after an edit of the title."""
         return {_series(run): run for run in self.runs}
 
     def _check_jobs(self) -> Iterator[Job]:
         runs = {run.check_suite_id: run for run in self.runs}
         histories: dict[tuple[object, str], list[tuple[CheckRun, Run | None]]] = defaultdict(list)
-        for check in self.checks:
-            run = runs.get(check.check_suite.id) if check.check_suite and not _is_ours(check) else None
+        for check in (each for each in self.checks if not (each.name == FINDINGS_CHECK and is_ours(each))):
+            run = runs.get(check.check_suite.id) if check.check_suite and not is_ours(check) else None
             if not (run and check.name == BOT_JOB and is_workflow(run, BOT_WORKFLOW)):
                 histories[_series(run) if run else check.app, check.name].append((check, run))
         for history in histories.values():
             check, run = history[-1]
             # A rerun of failed jobs copies the others under new ids, with the times that they had.
-            tries = {each.started_at: each for each, its_run in history if its_run is run and not _is_ours(each)}
+            tries = {each.started_at: each for each, its_run in history if its_run is run and not is_ours(each)}
             state = _state(check.status, check.conclusion)
             if run and self._is_due_again(check, run):
                 run, state = self._newest[_series(run)], "waiting"
@@ -153,11 +161,12 @@ def with_required(jobs: Sequence[Job], required: Sequence[RequiredCheck]) -> lis
     return marked + [Job(name=name, state="waiting", required=True) for name in absent]
 
 
-def _series(run: Run) -> tuple[str, bool]:
-    return run.path, run.event == "push"
+def _series(run: Run) -> tuple[object, ...]:
+    """Another pull request may have the same commit, and its runs do not replace ours."""
+    return run.path, run.event == "push", run.head_repository, run.head_branch
 
 
-def _is_ours(check: CheckRun) -> bool:
+def is_ours(check: CheckRun) -> bool:
     return (check.external_id or "").startswith(OURS)
 
 

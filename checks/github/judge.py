@@ -29,7 +29,7 @@ def judge(visit: Visit, ci: Ci, skips: Mapping[str, str], given: Sequence[Report
         lint(draft, offer_description=False)
         draft.observations += review_gates(visit, draft.pr)
         if given is not None or (settings.top / WORKFLOWS / TESTS_WORKFLOW).is_file():
-            reports, pending = head_reports(visit, ci) if given is None else (given, False)
+            reports, pending = head_reports(visit, ci) if given is None else (given, None)
             names = {*settings.policy.suites, *(suite.name for report in reports for suite in report.suites)}
             waived = {name: user for name in names for job, user in skips.items() if suite_named(job) == name.lower()}
             take_over(draft, visit.work, Handed(reports, pending, waived, partial(baseline, visit)))

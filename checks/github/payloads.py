@@ -61,6 +61,7 @@ class Pull(Authored):
     base: BaseSide
     merged_at: datetime | None
     merge_commit_sha: Sha | None = None
+    mergeable: bool | None = None  # unknown in a list, and while GitHub works it out
 
     @property
     def checked(self) -> tuple[object, ...]:
@@ -173,6 +174,10 @@ class Run(Identified):
     head_repository: Identified | None
     check_suite_id: int | None = None
     run_attempt: int = 1
+
+    @property
+    def awaits_approval(self) -> bool:
+        return "action_required" in (self.status, self.conclusion)
 
 
 class Artifact(Identified):

@@ -40,6 +40,7 @@ class Outcome:
     report: Report | None = None
     status: Status | None = None
     unwritten: list[CannotCheck] = field(default_factory=list)
+    unpublished: bool = False  # the required check is among that, and may show an earlier verdict
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -129,8 +130,10 @@ def _publish(visit: Visit, ci: Ci, report: Report, memory: Memory, skips: dict[s
     memory = memory.after(report.findings, unknown)
 
     api.before_next_write, writes = lambda: _require_unmoved(visit), api.writes
+    outcome.unpublished = True
     with outcome.writing():
         publish_verdict(visit, ci, report, render.review(page, report, SUMMARY_LIMIT))
+        outcome.unpublished = False
     jobs = (Ci.read(api, pull.head.sha) if api.writes > writes else ci).jobs
     outcome.status = read_status(visit, jobs, skips)
 

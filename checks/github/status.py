@@ -8,6 +8,7 @@ from checks.github.commands import answers_to
 from checks.github.jobs import Ci, required_checks, with_required
 from checks.github.visit import Visit
 from checks.model.conventions import CHECK
+from checks.model.errors import CannotCheck
 from checks.model.explanation import Explanation
 from checks.model.jobs import Job, JobCounts, JobState, Status
 from checks.steps.explain import explain
@@ -59,8 +60,8 @@ def _on_base(visit: Visit, failed: Sequence[Job]) -> dict[str, JobState]:
     """How each job ended on the base branch's tip, or else on the merge base."""
     ended: dict[str, JobState] = {}
     for commit in dict.fromkeys(filter(None, (visit.branch.commit.sha, visit.merge_base))):
-        if any(job.label not in ended for job in failed):
-            jobs = Ci.read(visit.api, commit).jobs
+        if names := sorted({job.name for job in failed if job.label not in (*ended, CHECK)})[:_MOST_LOGS]:
+            jobs = Ci.read_named(visit.api, commit, names).jobs
             # Our own check on a commit of the base is the verdict on some other pull request.
             ended = {
                 job.label: job.state for job in jobs if job.state in ("passed", "failed") and job.label != CHECK
@@ -74,4 +75,7 @@ def _explanation(visit: Visit, job: Job) -> Explanation | None:
 
 def _explain(visit: Visit, job: Job) -> Explanation | None:
     with visit.api.download(f"actions/jobs/{job.id}/logs", MAX_LOG_BYTES) as log:
-        return explain(log, visit.settings.say) if log else None
+        try:
+            return explain(log, visit.settings.say) if log else None
+        except CannotCheck:  # a job can print anything, such as the first bytes of an archive
+            return None

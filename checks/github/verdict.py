@@ -1,13 +1,19 @@
-"""Publishes the required check: as a check run with annotations, or as a status where the token can make none."""
+"""Publishes the required check: as a check run of an App, and otherwise as a commit status.
 
+A check run made with the token of Actions lands in the suite of some workflow run on that commit, and stops counting
+when that workflow runs again. So that token makes one only to carry the annotations.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from checks.github.client import Refused
-from checks.github.jobs import OURS, Ci
+from checks.github.jobs import OURS, Ci, is_ours
 from checks.github.payloads import CheckRun, CommitStatus, Pull
 from checks.github.visit import Visit
-from checks.model.conventions import CHECK
+from checks.model.conventions import ACTIONS_LOGIN, CHECK, FINDINGS_CHECK
 from checks.model.memory import digest
 from checks.model.report import Finding, Report
 from checks.report.view import View, one_line
@@ -29,14 +35,29 @@ def publish_verdict(visit: Visit, ci: Ci, report: Report, summary: str) -> None:
     state = {"pass": "success", "pending": "pending"}.get(view.verdict, "failure")
     verdict = _Verdict(state, f"{view.say(f'verdict.{view.verdict}')}: {view.headline}")
     statuses = [status for status in ci.statuses if status.context == CHECK]
-    # Only an App or Actions may make check runs.
-    if visit.login.endswith("[bot]") and not any(_is_by_us(visit, status) for status in statuses):
-        try:
-            return _check_run(visit, ci, verdict, report, summary)
-        except Refused as error:
-            if error.status != 403:
-                raise
-    return _status(visit, statuses[-1] if statuses else None, verdict)
+    is_app = visit.login.endswith("[bot]") and visit.login != ACTIONS_LOGIN
+    if is_app and not any(_is_by_us(visit, status) for status in statuses):
+        with _unless_forbidden():
+            return _check_run(visit, ci, CHECK, verdict, report, summary)
+    _status(visit, statuses[-1] if statuses else None, verdict)
+    if visit.login == ACTIONS_LOGIN and (_placed(report) or any(each.name == FINDINGS_CHECK for each in ci.checks)):
+        with _unless_forbidden():
+            _check_run(visit, ci, FINDINGS_CHECK, _Verdict("neutral", verdict.title), report, summary)
+    return None
+
+
+@contextmanager
+def _unless_forbidden() -> Iterator[None]:
+    try:
+        yield
+    except Refused as error:
+        if error.status != 403:
+            raise
+
+
+def _placed(report: Report) -> list[Finding]:
+    files = {file.path for file in report.files if file.status != "deleted"}
+    return [finding for finding in report.findings if finding.path and (finding.line or finding.path in files)]
 
 
 def _yields_to(visit: Visit, other: str, other_passed: bool, verdict: _Verdict) -> bool:
@@ -47,20 +68,20 @@ def _yields_to(visit: Visit, other: str, other_passed: bool, verdict: _Verdict) 
     return bool(rival and rival.state == "open" and rival.head.sha == visit.pull.head.sha)
 
 
-def _check_run(visit: Visit, ci: Ci, verdict: _Verdict, report: Report, summary: str) -> None:
+def _check_run(visit: Visit, ci: Ci, name: str, verdict: _Verdict, report: Report, summary: str) -> None:
     pull, api, done = visit.pull, visit.api, verdict.state != "pending"
-    files = {file.path for file in report.files if file.status != "deleted"}
-    placed = [finding for finding in report.findings if finding.path and (finding.line or finding.path in files)]
-    annotations = [_annotation(finding) for finding in placed[:_MOST_ANNOTATIONS]] if done else []
+    annotations = [_annotation(finding) for finding in _placed(report)[:_MOST_ANNOTATIONS]] if done else []
     mark = f"{OURS}{pull.number}:{digest(verdict, summary, annotations)}"
     # GitHub goes by the newest of a name, so one that a pull request's own workflow made is simply outdone.
-    newest = next((check for check in reversed(ci.checks) if check.name == CHECK), None)
-    external = (newest.external_id or "") if newest else ""
-    owner = external.removeprefix(OURS).partition(":")[0] if external.startswith(OURS) else ""
-    if external == mark or (newest and _yields_to(visit, owner, newest.conclusion == "success", verdict)):
+    named = [check for check in ci.checks if check.name == name]
+    newest, ours = named[-1] if named else None, next(filter(is_ours, reversed(named)), None)
+    owner = (ours.external_id or "").split(":")[1] if ours else ""
+    if (newest and newest.external_id == mark) or (
+        ours and _yields_to(visit, owner, ours.conclusion == "success", verdict)
+    ):
         return
     body = {
-        "name": CHECK,
+        "name": name,
         "external_id": mark,
         "details_url": pull.html_url,
         **({"status": "completed", "conclusion": verdict.state} if done else {"status": "in_progress"}),
@@ -69,11 +90,11 @@ def _check_run(visit: Visit, ci: Ci, verdict: _Verdict, report: Report, summary:
 
     def landed() -> bool:
         path = f"commits/{pull.head.sha}/check-runs"
-        same = api.pages(CheckRun, path, "check_runs", check_name=CHECK, filter="all")
+        same = api.pages(CheckRun, path, "check_runs", check_name=name, filter="all")
         return any(check.external_id == mark and check.id >= (newest.id if newest else 0) for check in same)
 
     # A completed run can be neither reopened nor rid of its annotations, so a new one takes its place.
-    if newest and owner == str(pull.number) and newest.status != "completed":
+    if newest and newest is ours and owner == str(pull.number) and newest.status != "completed":
         api.write("PATCH", f"check-runs/{newest.id}", body, landed)
     else:
         api.write("POST", "check-runs", {**body, "head_sha": pull.head.sha}, landed)

@@ -25,6 +25,7 @@ RULES: Mapping[str, Level] = {
     "tests-timeout": "error",
     "tests-crash": "error",
     "tests-none": "error",
+    "tests-foreign": "error",
     "tests-missing": "warning",
     "tests-skipped": "warning",
     "tests-hardware": "warning",
@@ -39,6 +40,7 @@ RULES: Mapping[str, Level] = {
     "approval-guarded": "error",
     "agreement-unsigned": "error",
     "agreement-signoff": "error",
+    "run-policy": "warning",
     "run-stopped": "error",
 }
 

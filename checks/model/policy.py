@@ -45,6 +45,12 @@ def _variable(value: object) -> object:
     return str(value).lower() if isinstance(value, bool | int | float) else value
 
 
+def _number(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("it must be a number")
+    return value
+
+
 def _threshold(percent: float) -> float:
     if 0 < percent < 1:
         raise ValueError(f"it is a percentage, so write {percent * 100:g} for {percent * 100:g} %")
@@ -138,11 +144,11 @@ class Suite(Table):
     flag: Name | None = None
     args: Command = ()
     env: dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], Annotated[str, BeforeValidator(_variable)]] = {}
-    timeout: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1800
+    timeout: Annotated[float, BeforeValidator(_number), Field(gt=0, allow_inf_nan=False)] = 1800
 
 
 class CoveragePolicy(Table):
-    threshold: Annotated[float, Field(ge=0, le=100), AfterValidator(_threshold)] | None = None
+    threshold: Annotated[float, BeforeValidator(_number), Field(ge=0, le=100), AfterValidator(_threshold)] | None = None
     exclude: Patterns = ("/setup.py", "/noxfile.py")
 
 
@@ -187,7 +193,7 @@ class Policy(Table):
             for suffix in ("", ".txt")
         ),
     )
-    levels: dict[str, Level | Literal["off"]] = {}
+    levels: dict[str, Literal[Level, "off"]] = {}
     impact: dict[Tag, Patterns] = {}
     title: TitlePolicy = Field(default_factory=TitlePolicy)
     description: DescriptionPolicy = Field(default_factory=DescriptionPolicy)

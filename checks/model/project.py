@@ -6,11 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from fnmatch import translate
 from functools import cache, cached_property
+from itertools import takewhile
 from pathlib import Path
 
-from checks.model.paths import parents
+from checks.model.paths import parents, relative
 
 _TEST_FOLDER_NAMES = {"test", "tests", "testing"}
+_DEFINES_TESTS = re.compile(r"^\s*(?:(?:async )?def test|class Test)|\b(?:pytest|unittest)\b", re.MULTILINE)
 DEFAULT_TEST_PATTERNS = ("test_*.py", "*_test.py")
 
 
@@ -26,6 +28,7 @@ class Project:
     suite_files: dict[str, tuple[str, ...]]  # the files that pytest should collect from those
     test_patterns: tuple[str, ...]
     source: Callable[[str], str]  # a file's text, and nothing for one that is gone
+    plugins: tuple[str, ...] = ()  # the modules that pytest loads before any test
 
     @property
     def folder(self) -> Path:
@@ -33,12 +36,11 @@ class Project:
 
     @cached_property
     def test_modules(self) -> frozenset[str]:
-        """Files of tests, in a suite or not. Source files that only hold doctests are not among them."""
+        """Files of tests, in a suite or not. Source files that hold doctests, or are only named like tests, are not."""
         collected = (path for files in self.suite_files.values() for path in files)
-        return frozenset(
-            [path for path in collected if is_named_like(path, self.test_patterns)]
-            + [path for path in self.files if "test" in path and is_named_like(path, DEFAULT_TEST_PATTERNS)]
-        )
+        named = {path for path in collected if is_named_like(path, self.test_patterns)}
+        named.update(path for path in self.files if "test" in path and is_named_like(path, DEFAULT_TEST_PATTERNS))
+        return frozenset(path for path in named if _named_for_tests(path) or _DEFINES_TESTS.search(self.source(path)))
 
     @cached_property
     def folders_with_tests(self) -> frozenset[str]:
@@ -47,7 +49,19 @@ class Project:
     @cached_property
     def test_folders(self) -> frozenset[str]:
         """Folders that are named for tests and hold some. A `testing` package of source code is not one."""
-        return frozenset(f for f in self.folders_with_tests if posixpath.basename(f).lower() in _TEST_FOLDER_NAMES)
+        return frozenset(
+            folder
+            for path in self.test_modules
+            for depth, folder in enumerate(_named_for_tests(path))
+            if not (depth and folder.lower().endswith("testing"))
+        )
+
+    def in_package(self, path: str) -> str | None:
+        """The dotted name of a module that lies in a package."""
+        packages = list(takewhile(lambda folder: f"{folder}/__init__.py" in self.files, parents(path)))
+        if not packages or not path.endswith(".py"):
+            return None
+        return relative(path, posixpath.dirname(packages[-1]))[:-3].removesuffix("/__init__").replace("/", ".")
 
     def is_test(self, path: str) -> bool:
         """Whether `path` is a test, or the fixtures or data of one."""
@@ -56,6 +70,11 @@ class Project:
             or posixpath.basename(path) == "conftest.py"
             or not self.test_folders.isdisjoint(parents(path))
         )
+
+
+def _named_for_tests(path: str) -> list[str]:
+    """Those of the folders above `path`, nearest first."""
+    return [folder for folder in parents(path) if posixpath.basename(folder).lower() in _TEST_FOLDER_NAMES]
 
 
 def is_named_like(path: str, patterns: tuple[str, ...]) -> bool:

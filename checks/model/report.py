@@ -150,6 +150,8 @@ class Unmeasured(Part):
     path: Text
     language: str
     lines: int
+    omitted: bool = False
+    """By the project's own coverage settings."""
 
 
 class Coverage(Part):

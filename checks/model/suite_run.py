@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Ending = Literal["finished", "timeout", "crash", "refused"]  # refused: pytest rejected its arguments or settings
+# refused: pytest rejected its arguments or settings. stopped: it ended in order, but early or with an error of its own.
+Ending = Literal["finished", "timeout", "crash", "refused", "stopped"]
 
 
 @dataclass(frozen=True)
@@ -29,4 +30,5 @@ class SuiteRun:
     place: tuple[str, int] | None = None  # the project's innermost line at a hang or crash
     output: str = ""  # the end of what pytest printed
     complaint: str = ""  # why pytest refused
+    strangers: tuple[tuple[str, str], ...] = ()  # changed files, each with the other copy that was imported instead
     log: str = ""  # more of it, to keep

@@ -53,4 +53,5 @@ def unsigned(author: str, commits: Sequence[Commit], logins: Mapping[str, str], 
 
 
 def not_signed_off(commits: Sequence[Commit]) -> list[Commit]:
-    return [commit for commit in commits if commit.email.lower() not in _SIGN_OFF.findall(commit.body.lower())]
+    by_people = (commit for commit in commits if not commit.email.endswith("[bot]@users.noreply.github.com"))
+    return [commit for commit in by_people if commit.email.lower() not in _SIGN_OFF.findall(commit.body.lower())]

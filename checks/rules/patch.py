@@ -62,4 +62,5 @@ def review_coverage(coverage: Coverage, finished: bool) -> Iterator[Observation]
                     "coverage-missed", {"lines": spans(lines), "count": len(lines)}, case, file.path, lines[0]
                 )
     for other in coverage.not_measured:
-        yield Observation("coverage-unmeasured", {"language": other.language, "count": other.lines}, path=other.path)
+        facts = {"language": other.language, "count": other.lines}
+        yield Observation("coverage-unmeasured", facts, "omitted" if other.omitted else "message", other.path)

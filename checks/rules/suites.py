@@ -12,7 +12,7 @@ _MOST_PLACES = 20  # the suite's `failed` list has every test
 
 
 def status(run: SuiteRun) -> SuiteStatus:
-    if run.ending != "finished":
+    if run.ending != "finished" or run.strangers:
         return "error"
     if any(not failure.collecting for failure in run.failures):
         return "failed"
@@ -43,6 +43,9 @@ def review_run(name: str, run: SuiteRun, timeout: float, say: Words) -> Iterator
         rule = "tests-collection" if first.collecting else "tests-failed"
         yield Observation(rule, facts, path=first.path, line=first.line, detail=first.detail)
 
+    for changed, copy in run.strangers:
+        yield Observation("tests-foreign", {"suite": name, "copy": copy}, path=changed)
+
     path, line = run.place or (None, None)
     facts = {"suite": name, "tests": say.some(run.running), "seconds": f"{timeout:g}", "exit": run.exit}
     case = "in-test" if run.running else "message"
@@ -50,6 +53,8 @@ def review_run(name: str, run: SuiteRun, timeout: float, say: Words) -> Iterator
         yield Observation("tests-timeout", facts, case, path, line, run.output)
     elif run.ending == "crash":
         yield Observation("tests-crash", facts, case, path, line, run.output)
+    elif run.ending == "stopped":
+        yield Observation("tests-crash", facts, "in-test" if run.running else "stopped", path, line, run.output)
     elif run.ending == "refused":
         yield Observation("tests-crash", {**facts, "error": run.complaint}, "refused", detail=run.output)
     elif not (run.failures or run.passed):

@@ -2,7 +2,9 @@
 
 import configparser
 import posixpath
+import re
 import shlex
+import sys
 from collections.abc import Iterator
 from itertools import pairwise, takewhile
 from pathlib import Path
@@ -17,6 +19,8 @@ from checks.sources.text import read_source
 
 _PROJECT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg", "pytest.ini", "tox.ini")
 _USUAL_SOURCE_FOLDERS = ("src", "lib", "python")
+_MEMBER = re.compile(r"((?!(?:tests?|testing|docs?|examples?)/)[^/]+/){1,2}(pyproject\.toml|setup\.py)")
+_PACKAGE_DIR = re.compile(r"""package_dir\s*=\s*\{\s*(?:""|'')\s*:\s*["']([^"']+)""")
 _NOT_ENTERED = ["*.egg", ".*", "_darcs", "build", "CVS", "dist", "node_modules", "venv", "{arch}"]  # pytest's default
 
 
@@ -35,7 +39,17 @@ def read_project(top: Path, start: Path, files: frozenset[str], found: FoundPoli
         if not collected[name] and not targets[name]:  # pytest too falls back on the whole project
             collected[name] = tuple(_collected((root,), ordered, wanted, skipped))
     roots = _source_roots(top, root, files, found.policy, settings.get("pythonpath", []))
-    return Project(top, root, files, roots, targets, collected, patterns, lambda path: read_source(top / path))
+    options = [*settings.get("addopts", []), *(arg for suite in found.policy.suites.values() for arg in suite.args)]
+    plugins = tuple(_plugins(top / root, options))
+    return Project(top, root, files, roots, targets, collected, patterns, lambda name: read_source(top / name), plugins)
+
+
+def _plugins(folder: Path, options: list[str]) -> Iterator[str]:
+    """Those that `-p` names, and those that the project offers to pytest as entry points."""
+    yield from re.findall(r"(?:^| )-p[ =]?([\w.]+)(?= |$)", " ".join(options))
+    for name in ("pyproject.toml", "setup.cfg", "setup.py"):
+        for entries in re.findall(r"pytest11\W*((?:.+\n?){1,20})", read_source(folder / name)):
+            yield from re.findall(r"=\s*[\"']?([\w.]+)", entries)
 
 
 def _root(top: Path, start: Path, found: FoundPolicy) -> str:
@@ -140,8 +154,14 @@ def _source_roots(top: Path, root: str, files: frozenset[str], policy: Policy, e
         *(posixpath.dirname(path) for path in _table(tool, "tool", "hatch", "build", "targets", "wheel", "packages")),
         *(package.get("from") for package in _table(tool, "tool", "poetry", "packages")),
         _table(tool, "tool", "maturin", "python-source"),
+        *re.findall(r"^\s*=\s*(\S+)", _ini(top / root / "setup.cfg").get("options", "package_dir", fallback=""), re.M),
+        *_PACKAGE_DIR.findall(read_source(top / root / "setup.py")),
     ]
-    usual = [name for name in _USUAL_SOURCE_FOLDERS if join(root, f"{name}/__init__.py") not in files]
+    # A folder that is a package, or that would hide a module of the standard library, is not meant for the path.
+    unfit = ("__init__", *sys.stdlib_module_names)
+    usual = [name for name in _USUAL_SOURCE_FOLDERS if not any(join(root, f"{name}/{m}.py") in files for m in unfit)]
+    inside = (path.removeprefix(root).lstrip("/") for path in files if within(path, root))
+    usual += sorted(f"{posixpath.dirname(path)}/src" for path in inside if _MEMBER.fullmatch(path))
     folders = [join(root, folder) for folder in (*declared, *extra, *usual) if folder]
     holding = [folder for folder in folders if any(file.endswith(".py") and within(file, folder) for file in files)]
     return tuple(dict.fromkeys([*holding, root]))

@@ -26,6 +26,9 @@ def adopt(settings: Settings, preset: str | None, source: str | None, install: s
     """Says what it did, a line at a time. `source` is where the workflows get Paddock."""
     repository = settings.repository or Repository.around(settings.start)
     origin = Origin.parse(source) if source else None
+    if settings.found.file and preset not in (None, settings.policy.preset):
+        parse_policy({"preset": preset}, "--preset")
+        raise CannotCheck(f"{settings.found.file} already holds a policy.", f'Set `preset = "{preset}"` in it.')
     if settings.found.file:
         yield f"Kept {settings.found.file.relative_to(repository.top)}: it already holds a policy."
     else:

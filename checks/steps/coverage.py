@@ -50,14 +50,17 @@ def measure(draft: Draft, work: Work, measured: Measured, base: Figures | None, 
     """`whole`: every test ran. `finished`: every test that the change puts at risk ran to its end."""
     merged = merge(each.items() for each in measured.flags.values())
     present = {file.path: file for file in work.change.files if file.status != "deleted" and file.added}
-    counted = set(source_files(work, present)) - measured.omitted
+    counted = source_files(work, present)
     patches: list[FilePatch] = []
     by_flag: dict[str, list[FilePatch]] = {flag: [] for flag in measured.flags if flag}
     unmeasured = []
-    for path in sorted(counted):
+    for path in counted:
         name, source = language(path) or "", work.project.source(path)
         statements = first_lines(source) if name == PYTHON else None
         if not (changed := _changed_code(present[path], statements)):
+            continue
+        if path in measured.omitted:
+            unmeasured.append(Unmeasured(path=path, language=name, lines=len(changed), omitted=True))
             continue
         if measured.elsewhere and path in merged and _is_stale(merged[path], source, statements):
             draft.observations.append(Observation("coverage-stale", path=path))

@@ -7,10 +7,12 @@ the levels, the threshold, the diff and every command shown are worked out again
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from checks.model.coverage import merge
 from checks.model.finding import Observation
 from checks.model.languages import PYTHON
+from checks.model.paths import within
 from checks.model.report import LeftOut, Report, SuiteResult
 from checks.rules.suites import review_hardware
 from checks.steps.coverage import Figures, measure
@@ -21,8 +23,9 @@ from checks.steps.work import Work
 from checks.testing.interpreter import Interpreter
 from checks.testing.runner import Invocation
 
-_FAILURES = ("tests-failed", "tests-collection", "tests-timeout", "tests-crash", "tests-none")
+_FAILURES = ("tests-failed", "tests-collection", "tests-timeout", "tests-crash", "tests-none", "tests-foreign")
 _MOST_FINDINGS = 100  # of one report
+Waiting = Literal["running", "no-run", "conflicts", "awaits-approval"]
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Baseline:
 @dataclass(frozen=True)
 class Handed:
     reports: Sequence[Report]
-    pending: bool = False  # more may come
+    pending: Waiting | None = None  # why more may come
     waived: Mapping[str, str] = field(default_factory=dict)  # suites that a maintainer skipped, and who
     baseline: Callable[[], Baseline | None] = lambda: None
 
@@ -52,8 +55,11 @@ def take_over(draft: Draft, work: Work, handed: Handed) -> None:
     for name in dict.fromkeys([*due, *told]):
         if name in handed.waived:
             draft.left_out.append(LeftOut(name=name, reason=say("reason.waived", user=handed.waived[name])))
+        elif name not in told and _is_yet_to_come(work, name):
+            draft.left_out.append(LeftOut(name=name, reason=say("reason.not-yet")))
         elif name not in told and handed.pending:
-            draft.suites.append(due[name])
+            why = [due[name].reason, *([] if handed.pending == "running" else [say(f"reason.{handed.pending}")])]
+            draft.suites.append(due[name].model_copy(update={"reason": say("list.clauses").join(why)}))
         elif name in due and (flaw := _flaw(work, due[name], told.get(name))):
             draft.suites.append(due[name].model_copy(update={"status": "skipped"}))
             draft.observations.append(flaw)
@@ -64,6 +70,15 @@ def take_over(draft: Draft, work: Work, handed: Handed) -> None:
     if all(suite.status != "planned" for suite in draft.suites):
         ended = all(suite.status in ("passed", "failed") for suite in draft.suites)
         _cover(draft, work, reports, handed.baseline(), finished=ended and not due.keys() & handed.waived)
+
+
+def _is_yet_to_come(work: Work, suite: str) -> bool:
+    """Whether the base gained the suite after the branch began: it has no files, and the change took none away."""
+    places = [target.partition("::")[0] for target in work.project.suite_targets[suite]]
+    gone = [path for path in work.change.paths if path not in work.project.files]
+    wild = any("*" in place or "?" in place for place in places)
+    taken = any(wild or within(path, place) for path in gone for place in places)
+    return bool(places) and not work.project.suite_files[suite] and not taken
 
 
 def _flaw(work: Work, due: SuiteResult, told: SuiteResult | None) -> Observation | None:

@@ -8,6 +8,7 @@ from checks.model.errors import CannotCheck
 from checks.model.finding import Observation
 from checks.model.policy import Hardware
 from checks.model.report import LeftOut, SuiteResult
+from checks.rules.policy import review_policy
 from checks.sources.policy_file import nearest
 from checks.steps.draft import Draft
 from checks.steps.work import Work
@@ -40,6 +41,7 @@ def choose(draft: Draft, work: Work, everything: bool = False, names: Sequence[s
         chosen = plan_for(work.change, work.project, policy, say)
     draft.left_out = [LeftOut(name=choice.name, reason=choice.reason) for choice in chosen.left_out]
     draft.observations += [Observation("tests-unassigned", path=path) for path in chosen.unassigned]
+    draft.observations += review_policy(policy, work.project)
     return chosen.chosen
 
 

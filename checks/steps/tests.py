@@ -57,7 +57,7 @@ def _run(
     # Coverage made on a CPU must never be shown under the flag of the hardware that was absent.
     flag = (None if placed.absent else suite.flag) or work.settings.policy.device(device).flag or device.upper()
     env = {**suite.env, "CHECKS_DEVICE": device, "CHECKS_CARDS": str(placed.cards)} if suite.hardware else suite.env
-    invocation = Invocation(interpreter, name, suite, env, placed.choice.files)
+    invocation = Invocation(interpreter, name, suite, env, placed.choice.files, work.changed_modules)
     run = _invoke(invocation, work, traced, flag)
     if invocation.only is not None and run.ending == "finished" and not (run.passed or run.failures):
         # The chosen files held nothing that runs here, which says nothing about the change.

@@ -38,6 +38,12 @@ class Work:
         return read_scope(self.repository, self.change)
 
     @cached_property
+    def changed_modules(self) -> list[str]:
+        """The Python files, other than tests, that the change adds or edits."""
+        paths = (file.path for file in self.change.files if file.status != "deleted" and file.path.endswith(".py"))
+        return [path for path in paths if not self.project.is_test(path)]
+
+    @cached_property
     def impact(self) -> list[str]:
         return impact(self.change.paths, self.settings.policy.impact, self.project.root)
 

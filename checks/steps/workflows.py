@@ -102,7 +102,8 @@ def _pull_request_workflows(folder: Path) -> Iterator[str]:
             raise CannotCheck(f"{path} is not valid YAML: {error}", "Correct it, then run this again.") from None
         ours = path.name in (LINT_WORKFLOW, TESTS_WORKFLOW, BOT_WORKFLOW)
         if not ours and isinstance(workflow, dict) and "pull_request" in str(workflow.get("on")):
-            yield str(workflow.get("name") or f"{WORKFLOWS}/{path.name}")
+            name = str(workflow.get("name") or f"{WORKFLOWS}/{path.name}")
+            yield re.sub(r"[][\\*?+!]", r"\\\g<0>", name)  # GitHub reads each as a pattern
 
 
 def _install_command(project: Project) -> str:

@@ -30,6 +30,7 @@ class Tally:
         self._outcomes: dict[str, str] = {}
         self._skip_reason = ""
         self._ended = False
+        self._strangers: dict[str, str] = {}
         self.collected: int | None = None
         self.finished = 0
         self.failures: dict[str, Failure] = {}
@@ -56,6 +57,8 @@ class Tally:
                 self.finished += 1
             case "end":
                 self._ended = True
+            case "stranger":
+                self._strangers[self._path(event["path"])] = event["copy"]
             case "result" if event["outcome"] == "failed":
                 test = self._id(event["test"])
                 self.running.pop(test, None)  # a worker that died under it never says "finish"
@@ -88,7 +91,7 @@ class Tally:
             )
             # With `-x`, a failure is reason enough to stop early.
             stopped = bool(failures) and code in (_PYTEST_FAILED, _PYTEST_INTERRUPTED, _PYTEST_USAGE)
-            ending = "finished" if self._ended and (whole or stopped) else "crash"
+            ending = "crash" if not self._ended or code < 0 else "finished" if whole or stopped else "stopped"
         counts = Counter(outcome for test, outcome in self._outcomes.items() if test not in self.failures)
         return SuiteRun(
             ending,
@@ -102,6 +105,7 @@ class Tally:
             self._place(_STACK_FRAME.findall(stacks or log)),
             output,
             complaint,
+            tuple(self._strangers.items()),
             log,
         )
 

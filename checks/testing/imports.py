@@ -1,7 +1,8 @@
 """Which Python files import which.
 
-Imports are found by pattern, not by parsing: it is many times faster, works on any version's syntax, and errs
-only towards more edges, which costs a needless test and never a missed one.
+Imports are found by pattern, not by parsing: it is many times faster and works on any version's syntax. Whatever
+looks like the name of a module or a script counts, since a needless edge costs only a test. A name that is nowhere in
+the source cannot be seen.
 """
 
 import posixpath
@@ -17,7 +18,12 @@ _IMPORT = re.compile(r"(?:^|[:;])[ \t]*import[ \t]+([\w., \t]+)", re.MULTILINE)
 _COMMENT = re.compile("#.*")
 # Modules that are named in a string: `monkeypatch.setattr("a.b.c", ...)`, `"pkg.cli:main"`, `"-m", "pkg"`.
 _DOTTED_STRING = re.compile(r"""["']([A-Za-z_]\w*(?:\.\w+)+)["':]""")
-_LOADED = re.compile(r"""(?:import_module|__import__|importorskip|run_module)\(\s*(?:f?["']([\w.]*)(["']\s*[,)])?)?""")
+_PREFIX_STRING = re.compile(r"""["']([A-Za-z_][\w.]*)\.\w*(?:\{|%s|["']\s*\+)""")  # `f"pkg.backends.{name}"`
+_SCRIPT_STRING = re.compile(r"""["'/ ]([\w-]+\.py)["' ]""")
+_LOADED = re.compile(
+    r"""(?:import_module|__import__|importorskip|run_module)\(\s*"""
+    r"""(?:f?["']([\w.]*)(["']\s*[,)])?(?:\s*(?:package=)?["']([\w.]+))?)?"""
+)
 _RUN = re.compile(r"""-m["']?,?\s+["']?([A-Za-z_][\w.]*)""")
 _PLUGINS = re.compile(r"pytest_plugins\s*=\s*([\[(][^\])]{0,5000}|.*)")
 _SCANS = re.compile(r"iter_modules|walk_packages")
@@ -35,10 +41,13 @@ class ImportGraph:
         self._packages = {posixpath.dirname(path) for path in python if posixpath.basename(path) == "__init__.py"}
         self._named: dict[str, list[str]] = defaultdict(list)
         self._inside: dict[str, list[str]] = defaultdict(list)
+        self._scripts: dict[str, list[str]] = defaultdict(list)
         self._conftests = {
             posixpath.dirname(path): path for path in python if posixpath.basename(path) == "conftest.py"
         }
         for path in python:
+            if not project.is_test(path) and not path.endswith("__init__.py"):
+                self._scripts[posixpath.basename(path)].append(path)
             for name in self._names(path):
                 self._named[name].append(path)
                 self._inside[name.rpartition(".")[0]].append(name)
@@ -46,13 +55,14 @@ class ImportGraph:
         self.launchers: set[str] = set()  # test code that starts programs, which may run any file
         # Only what the tests can reach is ever read.
         tests = {path for files in project.suite_files.values() for path in files if path.endswith(".py")}
+        plugins = set(self._files(project.plugins))
         queue = deque(tests)
         while queue:
             if (path := queue.popleft()) not in self.imports:
                 source = project.source(path)
                 self.imports[path] = set(self._imported(path, source))
                 if path in tests:
-                    self.imports[path].update(filter(None, map(self._conftests.get, parents(path))))
+                    self.imports[path].update(filter(None, map(self._conftests.get, parents(path))), plugins)
                 if project.is_test(path) and _STARTS_PROGRAMS.search(source):
                     self.launchers.add(path)
                 queue.extend(self.imports[path])
@@ -84,11 +94,11 @@ class ImportGraph:
         folder = posixpath.dirname(path)
         source = source.replace("\\\r\n", " ").replace("\\\n", " ")
 
-        def absolute(module: str) -> str:
+        def absolute(module: str, start: str = folder) -> str:
             rest = module.lstrip(".")
             if rest == module:
                 return module
-            return _dotted(join(folder, "../" * (len(module) - len(rest) - 1) + rest))
+            return _dotted(join(start, "../" * (len(module) - len(rest) - 1) + rest))
 
         for module, members in _FROM.findall(source):
             module = absolute(module)
@@ -101,13 +111,19 @@ class ImportGraph:
         names.update(set(_DOTTED_STRING.findall(source)) - {"conftest.py"})  # any other file may be run by name
         names.update(f"{module}.__main__" for module in _RUN.findall(source))
         names.update(name for listed in _PLUGINS.findall(source) for name in re.findall(r"[\w.]+", listed))
-        for module, complete in _LOADED.findall(source):
+        names.update(name for package in set(_PREFIX_STRING.findall(source)) for name in self._below(package))
+        for module, complete, package in _LOADED.findall(source):
             if complete:
-                names.add(absolute(module))
+                names.add(absolute(module, package.replace(".", "/") or folder))
             else:  # the name is made at run time, so it may be any module of the package that it starts with
                 names.update(self._below(absolute(module[: module.rfind(".") + 1] or ".").rstrip(".")))
         if _SCANS.search(source):
             names.update(self._below(_dotted(folder)))
+        if _STARTS_PROGRAMS.search(source):
+            yield from (script for name in _SCRIPT_STRING.findall(source) for script in self._scripts.get(name, ()))
+        yield from self._files(names)
+
+    def _files(self, names: Iterable[str]) -> Iterator[str]:
         for name in names:
             while name:
                 yield from self._named.get(name, ())

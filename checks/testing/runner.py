@@ -35,13 +35,18 @@ class Invocation:
     suite: Suite
     env: Mapping[str, str]
     only: Sequence[str] | None = None  # some of its files
+    watched: Sequence[str] = ()  # source files of which no other version may be imported
 
     def run(self, folder: Path, tracer: Tracer | None, progress: Callable[[Tally], None]) -> SuiteRun:
         """Everything that the run writes goes into the empty `folder`: its log, and the tracer's data."""
         project = self.interpreter.project
         targets = project.suite_targets[self.name]
         left_out = set() if self.only is None else set(project.suite_files[self.name]).difference(self.only)
-        (folder / "left-out.json").write_text(json.dumps([str(project.top / path) for path in left_out]))
+        orders = {
+            "left_out": [str(project.top / path) for path in left_out],
+            "watched": [(name, str(project.top / path)) for path in self.watched if (name := project.in_package(path))],
+        }
+        (folder / "orders.json").write_text(json.dumps(orders))
         for name in ("events", "stacks"):
             (folder / name).touch()
         injected = folder / "path"

@@ -52,7 +52,8 @@ def plan_for(change: Change, project: Project, policy: Policy, say: Words) -> Pl
                 whole.setdefault(name, say(f"reason.{reason}", paths=say.some(paths)))
 
     docs = PathSet(policy.docs, project.root)
-    prose = {path for path in change.paths if path not in accounted and path in docs and not _packaged(path, project)}
+    readers = _readers(change, project, graph)
+    prose = {path for path in change.paths if path not in accounted and path in docs and path not in readers}
     accounted |= {p for p in change.paths if p not in project.files and is_named_like(p, project.test_patterns)}
     homes = (project.root, *project.source_roots)
     ours = [
@@ -62,7 +63,7 @@ def plan_for(change: Change, project: Project, policy: Policy, say: Words) -> Pl
     ]
     unknown = [path for path in ours if path not in accounted]
 
-    reaching = graph.importers(ours)
+    reaching = graph.importers([*ours, *(reader for path in ours for reader in readers.get(path, ()))])
     source_changed = any(not project.is_test(path) for path in ours)
     launching = graph.importers(graph.launchers) if source_changed else {}
     plan = Plan([], [], [path for path in unknown if path in project.test_modules])
@@ -117,11 +118,18 @@ def _nearest_tests(path: str, project: Project) -> str | None:
     return next((folder for folder in parents(path) if folder in project.folders_with_tests), None)
 
 
-def _packaged(path: str, project: Project) -> bool:
-    """A Markdown file inside a package may be a template that the code reads."""
-    return not posixpath.basename(path).startswith("README") and any(
-        f"{folder}/__init__.py" in project.files for folder in parents(path) if folder != project.root
-    )
+def _readers(change: Change, project: Project, graph: ImportGraph) -> dict[str, list[str]]:
+    """For each changed file that lies among code, such as a template or a C source, the nearest modules above it."""
+    modules: dict[str, list[str]] = {}
+    for path in sorted({*graph.imports, *(path for path in project.files if path.endswith("/__init__.py"))}):
+        if not project.is_test(path) and not within(project.root, folder := posixpath.dirname(path)):
+            modules.setdefault(folder, []).append(path)
+    return {
+        path: nearest
+        for path in change.paths
+        if not path.endswith(".py") and not posixpath.basename(path).startswith("README")
+        if (nearest := next(filter(None, map(modules.get, parents(path))), None))
+    }
 
 
 def _import_reason(test: str, way: tuple[str, ...], say: Words) -> str:

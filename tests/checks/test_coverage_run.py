@@ -104,11 +104,18 @@ def test_the_projects_own_exclusions_apply(repo):
     repo.start(CALC | {"pyproject.toml": settings}).write({"calc/gen_x.py": "x = 1\n"})
     result = repo.append(ADD, "def debug():\n    pass\ndef real():\n    pass\n").checks("run")
     assert result.lacking == {ADD: ([6], [])}
+    assert [(file["path"], file["omitted"]) for file in result["coverage"]["not_measured"]] == [("calc/gen_x.py", True)]
+
+
+@pytest.mark.parametrize("path", ["calc/t_test.py", "calc/testing/asserts.py"])
+def test_source_that_is_named_like_a_test_is_measured(repo, path):
+    repo.start(CALC | {"calc/testing/__init__.py": "", "calc/testing/tests/test_own.py": "def test_own():\n    pass\n"})
+    assert repo.write({path: "def f():\n    return 1\n"}).checks("run").lacking[path][0][-1] == 2
 
 
 def test_code_in_another_language_is_listed_as_not_measured(calc):
     coverage = calc.write({"calc/fast.cpp": "// fast\nint f() {\n  return 1;\n}\n"}).checks("run")["coverage"]
-    assert coverage["not_measured"] == [{"path": "calc/fast.cpp", "language": "C/C++", "lines": 2}]
+    assert coverage["not_measured"] == [{"path": "calc/fast.cpp", "language": "C/C++", "lines": 2, "omitted": False}]
     assert coverage["patch"]["percent"] is None
 
 

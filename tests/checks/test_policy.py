@@ -28,7 +28,7 @@ def lint(repo, **options):
         ("[suites.a]\nhardware = { lable = 'gpu' }", "suites.a.hardware.lable", "`label`"),
         ("[[description.sections]]\nnmae = 'A'", "description.sections.0.nmae", "`name`"),
         ("[levels]\ntitle-tags = 'off'", "levels.title-tags", "`title-tag`"),
-        ("[levels]\ntitle-tag = 'fatal'", "levels.title-tag", "'error', 'warning' or 'note'"),
+        ("[levels]\ntitle-tag = 'fatal'", "levels.title-tag", "'error', 'warning', 'note' or 'off'"),
         ("preset = 'FastDeply'", "preset", "`fastdeploy`"),
         ("coverage.threshold = 0.8", "coverage.threshold", "write 80"),
         ("coverage.threshold = 120", "coverage.threshold", "100"),

@@ -268,3 +268,35 @@ class TestInterpreter:
     def test_a_python_that_is_none_is_refused(self, calc):
         assert "is not a program" in calc.checks("run", "--all", "--python", "/absent/python").refusal
         assert "must be Python 3.8" in calc.checks("run", "--all", "--python", "true").refusal
+
+
+def in_folder(folder):
+    return {path.replace("calc/", f"{folder}/calc/"): text for path, text in CALC.items()}
+
+
+@pytest.mark.parametrize(
+    ("folder", "settings"),
+    [
+        ("code", {"setup.cfg": "[options]\npackage_dir =\n    = code\n"}),
+        ("code", {"setup.py": "setup(package_dir={'': 'code'})\n"}),
+        ("packages/calc/src", {"packages/calc/pyproject.toml": ""}),
+    ],
+)
+def test_a_declared_source_folder_is_on_the_import_path(repo, folder, settings):
+    assert repo.start(in_folder(folder) | settings).checks("run", "--all").suites["tests"]["passed"] == 2
+
+
+def test_a_folder_that_would_hide_the_standard_library_is_not_guessed_to_be_a_source_root(repo):
+    assert repo.start(CALC | {"lib/argparse.py": "raise SystemExit(9)\n"}).checks("run", "--all").code == 0
+
+
+def test_tests_of_a_stale_installed_copy_do_not_pass_for_tests_of_the_change(repo, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Repo(tmp_path / "site").write(CALC).path))
+    repo.start(in_folder("odd")).write({"odd/calc/add.py": "def add(a, b):\n    return 0\n"})
+    result = repo.checks("run")
+    assert (result.code, result.findings("tests-foreign")[0]["path"]) == (1, "odd/calc/add.py")
+
+
+def test_a_run_that_a_plugin_fails_is_not_called_a_crash(repo):
+    repo.start(CALC | {"conftest.py": "def pytest_sessionfinish(session):\n    session.exitstatus = 1\n"})
+    assert "pytest stopped the suite" in repo.checks("run", "--all").findings("tests-crash")[0]["message"]

@@ -36,6 +36,10 @@ def test_a_changed_constant_selects_every_importer_however_distant(repo):
         "try: import calc.deep.leaf\nexcept ImportError: pass",
         "importlib.import_module('calc.deep.leaf')",
         "importlib.import_module(f'calc.deep.{name}')",
+        "importlib.import_module('.leaf', package='calc.deep')",
+        "name = f'calc.deep.{kind}'\nload(name)",
+        "name = 'calc.deep.' + kind",
+        "import calc.launcher",
         "monkeypatch.setattr('calc.deep.leaf.X', 2)",
         "pytest_plugins = ['calc.deep.leaf']",
         "import calc.deep.relative",
@@ -50,6 +54,7 @@ def test_every_way_of_importing_is_followed(repo, code):
         "calc/deep/leaf.py": "X = 1\n",
         "calc/deep/relative.py": "from ..deep import leaf\n",
         "calc/deep/scanner.py": "pkgutil.iter_modules(__path__)\n",
+        "calc/launcher.py": "subprocess.run([sys.executable, HERE / 'deep' / 'leaf.py'])\n",
         "tests/sibling.py": "import calc.deep.leaf\n",
         "tests/test_way.py": code,
     }
@@ -140,3 +145,33 @@ def test_a_project_inside_a_monorepo(repo):
     result = repo.write({"svc/calc/add.py": "def add(a, b):\n    return 0\n"}).checks("run", folder="web")
     assert result.suites["tests"]["failed"] == [f"svc/{ADD}::test_add"]
     assert result.lacking == {"svc/calc/add.py": ([], [])}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"pytest.ini": "[pytest]\naddopts = -ra -p calc.add -p no:cacheprovider\n"},
+        {"checks.toml": "suites.tests.args = '-pcalc.add'\n"},
+        {"pyproject.toml": '[project.entry-points.pytest11]\nown = "calc.add"\n'},
+        {"setup.py": "setup(entry_points={'pytest11': ['own = calc.add']})\n"},
+    ],
+)
+def test_a_plugin_of_pytest_is_imported_by_every_test(repo, settings):
+    assert repo.start(CALC | settings).append("calc/add.py", "X = 1\n").checks("plan").selected == [ADD, MUL]
+
+
+def test_a_document_in_a_namespace_package_may_be_data(repo):
+    repo.start({"src/ns/pkg/load.py": "", "tests/test_load.py": "import ns.pkg.load\n"})
+    assert repo.write({"src/ns/pkg/prompts/a.md": "x\n"}).checks("plan").selected == ["tests/test_load.py"]
+
+
+def test_data_in_a_package_selects_its_importers_although_another_suite_claims_it(repo):
+    repo.start(CALC | {"checks.toml": SUITES}).write({"calc/query.sql": "x\n"})
+    assert repo.checks("plan").selected == [ADD, MUL]
+
+
+def test_what_a_policy_names_in_vain_is_pointed_out(repo):
+    policy = 'sources = [".", "scr"]\nhardware.gpus.runners = "big"\n' + SUITES.replace(MUL, "tests/mull")
+    result = repo.start(CALC | {"checks.toml": policy}).append("calc/add.py", "X = 1\n").checks("plan")
+    for finding, name in zip(result.findings("run-policy"), ("`tests/mull`", "`scr`", "`gpus`"), strict=True):
+        assert name in finding["message"]

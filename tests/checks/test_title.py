@@ -217,3 +217,8 @@ def test_with_no_policy_there_is_no_title_rule(calc):
 
 def test_a_title_past_the_limit_is_refused(tagged):
     assert "longer than 1,024" in tagged.checks("lint", "--title", "[" * 1025).refusal
+
+
+@pytest.mark.parametrize("prefix", ["origin/", "refs/heads/", "refs/remotes/fork/"])
+def test_a_release_branch_is_known_by_its_ref_too(tagged, prefix):
+    assert tagged.checks("lint", "--title", "[BugFix] Fix it", "--target", f"{prefix}release/2.6").code == 1

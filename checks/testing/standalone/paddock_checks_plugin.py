@@ -11,7 +11,9 @@ import json
 import os
 import re
 import signal
+import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +39,9 @@ def pytest_load_initial_conftests(early_config: Any) -> Iterator[None]:
 
 def pytest_configure(config: Any) -> None:
     folder = Path(config.option.paddock_checks)
-    config.pluginmanager.register(Narrower(folder))
+    orders = json.loads((folder / "orders.json").read_bytes())
+    config.pluginmanager.register(Narrower(orders))
+    config.pluginmanager.register(Watcher(folder, orders))
     if not hasattr(config, "workerinput"):  # pytest-xdist hands its workers' reports to the main process
         config.pluginmanager.register(Reporter(folder, config))
 
@@ -45,23 +49,47 @@ def pytest_configure(config: Any) -> None:
 class Narrower:
     """Leaves files out of a collection that is otherwise the project's own, with its own ignore rules."""
 
-    def __init__(self, folder: Path) -> None:
-        self._left_out = set(map(Path, json.loads((folder / "left-out.json").read_bytes())))
+    def __init__(self, orders: dict[str, Any]) -> None:
+        self._left_out = set(map(Path, orders["left_out"]))
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         return collection_path in self._left_out or None
 
 
-class Reporter:
-    def __init__(self, folder: Path, config: Any) -> None:
+class Emitter:
+    def __init__(self, folder: Path) -> None:
         self._events = os.open(folder / "events", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-        self._root = config.rootpath
-        self._start = config.invocation_params.dir
         self._pid = os.getpid()
 
     def _emit(self, event: str, **facts: object) -> None:
         if os.getpid() == self._pid:  # a test may fork and let its child run on
             os.write(self._events, json.dumps({"event": event, **facts}).encode() + b"\n")
+
+
+class Watcher(Emitter):
+    """Tells when the tests imported some other version of a module, such as an installed copy, in place of ours."""
+
+    def __init__(self, folder: Path, orders: dict[str, Any]) -> None:
+        super().__init__(folder)
+        self._watched: list[tuple[str, str]] = orders["watched"]
+
+    def pytest_sessionfinish(self) -> None:
+        modules = (module for module in list(sys.modules.values()) if isinstance(module, type(sys)))
+        # An ordinary look at a lazy module would load it.
+        spaces = [object.__getattribute__(module, "__dict__") for module in modules]
+        files = {space.get("__name__"): space["__file__"] for space in spaces if space.get("__file__")}
+        for name, path in self._watched:
+            if name in files and path not in files.values():
+                with suppress(OSError):
+                    if Path(files[name]).read_bytes() != Path(path).read_bytes() and files[name].endswith(".py"):
+                        self._emit("stranger", path=path, copy=files[name])
+
+
+class Reporter(Emitter):
+    def __init__(self, folder: Path, config: Any) -> None:
+        super().__init__(folder)
+        self._root = config.rootpath
+        self._start = config.invocation_params.dir
 
     def pytest_sessionstart(self) -> None:
         self._emit("session", root=str(self._root))

@@ -192,10 +192,11 @@ class LocalGitHub(Server):
         return comment["body"].partition("\n")[2]
 
     def verdict(self, pull):
-        """How the check that a branch requires stands."""
+        """How the check that a branch requires stands. A check run and a status of one name must both pass."""
         checks = [each for each in self.checks if (each["name"], each["head_sha"]) == ("checks", pull["head"]["sha"])]
         statuses = [each["state"] for each in self.statuses[pull["head"]["sha"]] if each["context"] == "checks"]
-        return checks[-1]["conclusion"] or "pending" if checks else next(iter(statuses), None)
+        states = [check["conclusion"] or "pending" for check in checks[-1:]] + statuses[:1]
+        return min(states, default=None)  # `failure` sorts first, and `success` last
 
     # The API.
 

@@ -23,7 +23,12 @@ class Context(dict):
 
 
 def evaluated(expression, context):
-    python = re.sub(r"!(?!=)", " not ", expression).replace("&&", " and ").replace("||", " or ")
+    python = (
+        re.sub(r"!(?!=)", " not ", expression)
+        .replace(".from", ".get('from', '')")
+        .replace("&&", " and ")
+        .replace("||", " or ")
+    )
     functions = {"fromJSON": json.loads, "contains": lambda a, b: b in a, "cancelled": lambda: False}
     functions["startsWith"] = lambda text, start: (text or "").startswith(start)
     return eval(f"({python})", functions | {name: Context(value) for name, value in context.items()})

@@ -80,3 +80,12 @@ def test_a_label_that_names_no_branch_is_answered(github, pull, target):
     github.merge(pull)
     github.post(pull, token="app")
     assert "There is no branch" in said(github)
+
+
+def test_a_backport_of_a_conventional_title_passes_its_rules(github, pull):
+    for branch in ("main", "release/2.6"):
+        github.land({"checks.toml": 'preset = "conventional"\n'}, branch)
+    pull["title"] = "fix: swap the terms"
+    github.merge(pull)
+    github.post(pull, token="app")
+    assert (github.pulls[2]["title"], github.post(github.pulls[2]).code) == ("fix: swap the terms (#1)", 0)

@@ -104,3 +104,14 @@ def test_a_push_that_slips_in_before_a_skip_is_seen_does_not_inherit_it(tested):
     tested.post(pull)
     assert tested.verdict(pull) == "pending"
     assert "Comment again" in tested.text(pull, f"reply-{comment['id']}")
+
+
+def test_an_author_cannot_release_a_run_that_awaits_approval_by_running_it_again(tested):
+    pull = tested.propose()
+    tested.start_run(pull["head"], "checks-tests.yml", "checks tests").update(
+        status="completed", conclusion="action_required"
+    )
+    reaction, reply = order(tested, pull, "contributor", "/re-run checks tests")
+    assert (reaction, attempts(tested)) == (["confused"], [1])
+    assert "has to approve" in reply
+    assert "has to approve" in tested.text(pull, "review")

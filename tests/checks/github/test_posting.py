@@ -93,12 +93,8 @@ def test_a_post_whose_reply_is_lost_is_not_sent_again(tested, pauses, ending):
     tested.interfere = once(posts_to(ending), raising(Lost()))
     tested.post(pull)
     assert len(pauses) == 1
-    assert sorted(path.rpartition("/")[2] for _, path in tested.writes) == [
-        "check-runs",
-        *["comments"] * 3,
-        "labels",
-        "reviews",
-    ]
+    written = [path.rpartition("/")[2] for _, path in tested.writes]
+    assert written == [pull["head"]["sha"], "check-runs", "labels", *["comments"] * 3, "reviews"]
 
 
 def test_our_own_extra_from_a_run_at_the_same_moment_is_deleted(github):
@@ -289,7 +285,8 @@ def test_a_dry_run_prints_every_write_and_makes_none(tested):
     tested.say(pull, "contributor", "/re-run all-failed")
     result = tested.post(pull, "--dry-run")
     said = re.findall(r"^Would POST (?:.*/)?(.*)", result.err, re.MULTILINE)
-    assert said == ["rerun-failed-jobs", "reactions", "check-runs", "labels", *["comments"] * 3, "reviews"]
+    status = pull["head"]["sha"]
+    assert said == ["rerun-failed-jobs", "reactions", status, "check-runs", "labels", *["comments"] * 3, "reviews"]
     assert tested.writes == []
 
 

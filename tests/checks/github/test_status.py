@@ -107,7 +107,7 @@ def test_a_later_run_of_a_workflow_replaces_the_earlier_one(github, pull):
 
 def test_a_job_that_fails_on_the_base_too_is_pointed_out(github, pull):
     for head, states in ((pull["head"], ("failure", "failure")), (pull["base"], ("failure", "success"))):
-        run = github.start_run(head)
+        run = github.start_run(head, event="push" if head is pull["base"] else "pull_request")
         for name, state in zip(("old", "new"), states, strict=True):
             github.job(run, name, state, None)
     github.land({"README.md": "a tip on which nothing has run"})

@@ -105,21 +105,26 @@ def test_a_suite_that_is_running_again_is_pending_and_its_old_artifact_does_not_
     assert (tested.post(pull)["verdict"], tested.verdict(pull)) == ("incomplete", "failure")
 
 
-def test_a_job_that_takes_our_checks_name_is_outdone(github):
+@pytest.mark.parametrize("token", ["actions", "app"])
+def test_a_job_that_takes_our_checks_name_is_outdone(github, token):
     pull = github.propose(title="no tag")
-    github.post(pull)
+    github.post(pull, token=token)
     github.job(github.start_run(pull["head"]), "checks", "success")
-    github.post(pull)
+    github.post(pull, token=token)
     assert github.verdict(pull) == "failure"
 
 
-@pytest.mark.parametrize("token", ["actions", "personal"])
+@pytest.mark.parametrize("token", ["actions", "app", "personal"])
 def test_the_same_commit_offered_to_a_lenient_branch_does_not_turn_the_check_green(github, token):
     github.land({"checks.toml": ""}, "old")
     strict = github.propose(title="no tag")
     lenient = github.propose(title="no tag", base="old", sha=strict["head"]["sha"])
     for pull in (lenient, strict, lenient):
         github.post(pull, token=token)
+    assert github.verdict(strict) == "failure"
+    github.job(github.start_run(lenient["head"]), "checks", "failure")
+    github.post(lenient, token=token)
+    github.checks[:] = [check for check in github.checks if check["id"] not in github.logs]
     assert github.verdict(strict) == "failure"
     strict["state"] = "closed"
     github.post(lenient, token=token)
@@ -151,3 +156,46 @@ def test_what_cannot_be_checked_blocks_and_says_why(github, base, head, said):
     assert (github.verdict(pull), said in github.text(pull, "review")) == ("failure", True)
     github.post(pull)
     assert github.writes == []
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "guarded"),
+    [
+        (".coveragerc", "[run]\nomit = *\n", True),
+        ("tox.ini", "[coverage:run]\nomit = *\n", True),
+        ("pyproject.toml", "tool.coverage.run.omit = ['*']\n", True),
+        ("setup.cfg", "[metadata]\nname = calc\n", False),
+    ],
+)
+def test_changing_what_coverage_measures_needs_a_maintainer(github, path, text, guarded):
+    assert bool(github.post(github.propose({path: text})).findings("approval-guarded")) == guarded
+
+
+def test_a_run_of_the_same_commit_from_another_fork_does_not_replace_ours(tested):
+    pull = tested.propose()
+    tested.test(pull["head"], "add")
+    other = tested.start_run(pull["head"] | {"ref": "other"}, "checks-tests.yml", "checks tests")
+    tested.job(other, "suite add", "cancelled")
+    assert tested.post(pull).code == 0
+
+
+def test_a_suite_that_the_base_gained_later_is_not_missing_but_one_that_the_change_deleted_is(tested):
+    pull = tested.propose()
+    tested.test(pull["head"], "add")
+    late = "suites.late = { tests = 'late', paths = '/calc/' }\n"
+    tested.land({"checks.toml": POLICY + late, "late/test_it.py": "def test_it():\n    pass\n"})
+    assert tested.post(pull).code == 0
+    deleting = tested.propose(GOOD | {"late/test_it.py": None})
+    tested.test(deleting["head"], "add")
+    assert tested.post(deleting).suites["late"]["status"] == "skipped"
+
+
+def test_a_pull_request_that_waits_is_told_why(tested):
+    pull = tested.propose()
+    assert "has not started" in tested.post(pull).suites["add"]["reason"]
+    pull["mergeable"] = False
+    assert "conflicts with its base" in tested.post(pull).suites["add"]["reason"]
+
+
+def test_a_job_that_could_not_publish_the_check_does_not_pass_for_one_that_did(github):
+    assert github.post(github.propose(), "--exit-zero", token="read-only").code == 2

@@ -149,11 +149,11 @@ def test_init_works_out_the_projects_own_install_command(calc, files, command):
 
 def test_the_bot_follows_the_repositorys_other_workflows(calc):
     calc.write(
-        {".github/workflows/a.yml": "name: 'Unit: \"x\"'\non: [pull_request]", ".github/workflows/b.yml": "on: push"}
+        {".github/workflows/a.yml": "name: 'C++: \"x\"'\non: [pull_request]", ".github/workflows/b.yml": "on: push"}
     )
     calc.cli("init", "--from", f"https://github.com/acme/paddock@{COMMIT}")
     triggers = yaml.safe_load((calc.path / ".github/workflows/checks-bot.yml").read_text())[True]
-    assert triggers["workflow_run"]["workflows"] == ["checks lint", "checks tests", 'Unit: "x"']
+    assert triggers["workflow_run"]["workflows"] == ["checks lint", "checks tests", 'C\\+\\+: "x"']
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,22 @@
+"""Finds the parts of a policy that are well formed, yet name nothing in the project."""
+
+from collections.abc import Iterator
+
+from checks.model.finding import Observation
+from checks.model.paths import join, within
+from checks.model.policy import Policy
+from checks.model.project import Project
+
+
+def review_policy(policy: Policy, project: Project) -> Iterator[Observation]:
+    for name, suite in policy.suites.items():
+        for target in project.suite_targets[name] if suite.tests else ():
+            if not any(within(path, target.partition("::")[0]) for path in project.suite_files[name]):
+                yield Observation("run-policy", {"suite": name, "path": target}, "suite")
+    for source in policy.sources:
+        if not (project.top / join(project.root, source)).is_dir():
+            yield Observation("run-policy", {"path": source}, "source")
+    used = {suite.hardware.label for suite in policy.suites.values() if suite.hardware}
+    for label, device in policy.hardware.items():
+        if device.runners and label not in used:
+            yield Observation("run-policy", {"label": label}, "hardware")

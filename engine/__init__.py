@@ -5,11 +5,20 @@ from typing import TYPE_CHECKING
 from engine.runtime.outputs import CompletionOutput, Logprob, RequestOutput
 from engine.spec import EngineError, SamplingParams
 from engine.spec.errors import missing_extra
+from engine.spec.sampling import StructuredOutputsParams
 
 if TYPE_CHECKING:
     from engine.llm import LLM
 
-__all__ = ["LLM", "CompletionOutput", "EngineError", "Logprob", "RequestOutput", "SamplingParams"]
+__all__ = [
+    "LLM",
+    "CompletionOutput",
+    "EngineError",
+    "Logprob",
+    "RequestOutput",
+    "SamplingParams",
+    "StructuredOutputsParams",
+]
 
 
 def __getattr__(name: str) -> object:

@@ -16,6 +16,7 @@ from engine.runtime.outputs import CompletionOutput, FinishReason, Logprobs
 from engine.scheduling.sequence import TokenSequence
 from engine.spec import SamplingParams
 from engine.text.detokenizer import Detokenizer
+from engine.text.guide import Guide
 from engine.text.stops import StopFilter
 from engine.text.tokenizer import Tokenizer
 
@@ -30,6 +31,7 @@ class Request:
     seed: int
     max_tokens: int
     end_tokens: frozenset[int]
+    guide: Guide | None  # at the start of the grammar
 
 
 class Completion:
@@ -41,7 +43,9 @@ class Completion:
         self.finish_reason: FinishReason | None = None
         self.arrival_time = self.first_token_time = self.last_token_time = time.perf_counter()
         self._stop_reason: str | int | None = None
-        self._detokenizer = Detokenizer(tokenizer, request.prompt) if tokenizer else None
+        special = not params.skip_special_tokens
+        self._detokenizer = Detokenizer(tokenizer, request.prompt, special=special) if tokenizer else None
+        self._guide: Guide | None = None  # copied at the first draw: one that waits in the queue needs none
         self._stops = StopFilter(params.stop or ())
         self._bias = _bias(params.logit_bias or {})
         self._early_bias = _bias({**(params.logit_bias or {}), **dict.fromkeys(request.end_tokens, -math.inf)})
@@ -58,7 +62,10 @@ class Completion:
         request, made = self.request, self._made()
         bias = self._early_bias if made < request.params.min_tokens else self._bias
         uniform = _uniform(request.seed, self.index, made) if request.params.temperature else 0.0
-        return Draw(row, request.params, self.sequence.tokens, len(request.prompt), bias, uniform)
+        if request.guide and not self._guide:
+            self._guide = request.guide.copy()
+        allowed = self._guide.allowed(request.end_tokens) if self._guide else None
+        return Draw(row, request.params, self.sequence.tokens, len(request.prompt), bias, uniform, allowed)
 
     def score_prompt(self, logits: NDArray[np.float32]) -> None:
         """Takes the logits that predict the next prompt token."""
@@ -79,8 +86,13 @@ class Completion:
             return self._finish("stop", token if token in (params.stop_token_ids or ()) else None)
         if self._detokenizer:
             self._text.append(self._stops.push(self._detokenizer.push(token), armed=made > params.min_tokens))
+        if self._guide:
+            self._guide.advance(token)
         if self._stops.matched:
+            self._text.append(self._stops.matched * params.include_stop_str_in_output)
             self._finish("stop", self._stops.matched)
+        elif self._guide and self._guide.is_over:
+            self._finish("error" if self._guide.error else "stop", self._guide.error or None)
         elif made == self.request.max_tokens:
             self._finish("length", None)
         return None
@@ -96,7 +108,7 @@ class Completion:
         return len(self.sequence.tokens) - len(self.request.prompt)
 
     def _finish(self, reason: FinishReason, stop_reason: str | int | None) -> None:
-        self.finish_reason, self._stop_reason = reason, stop_reason
+        self.finish_reason, self._stop_reason, self._guide = reason, stop_reason, None
         if self._detokenizer and not self._stops.matched:
             self._text += self._stops.flush(), self._detokenizer.flush()
 

@@ -30,10 +30,15 @@ class Engine:
         if self._live.pop(completion.sequence, None):
             self.scheduler.remove(completion.sequence)
 
-    def step(self) -> None:
+    @property
+    def has_work(self) -> bool:
+        return bool(self._live)
+
+    def step(self) -> list[Completion]:
+        """Gives the completions that have grown."""
         chunks = self.scheduler.schedule()
         if not chunks:
-            return
+            return []
         scored: list[tuple[Completion, int]] = []
         drawing, draws, row = [], [], 0
         for sequence, chunk in chunks.items():
@@ -56,3 +61,4 @@ class Engine:
             completion.append(token, None if draw.params.logprobs is None else self.backend.logits(draw.row))
             if completion.finish_reason:
                 self.remove(completion)
+        return drawing

@@ -3,12 +3,16 @@
 import random
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from engine.runtime.completion import Request
 from engine.spec import EngineError, SamplingParams
 from engine.spec.errors import check_integer
+from engine.spec.fields import FieldError, TooLongError, blaming
 from engine.text.chat import ChatTemplate, Message
+from engine.text.grammar import lark_of
+from engine.text.guide import Guide, Guides
 from engine.text.tokenizer import Tokenizer
 
 Prompt = str | Mapping[str, Sequence[int]]
@@ -28,24 +32,35 @@ class Intake:
 
     def prompt(self, prompt: Prompt, params: SamplingParams | None) -> Request:
         if isinstance(prompt, str):
-            return self._request(prompt, self._encode(prompt, add_special_tokens=True), params)
+            return self.text(prompt, params, add_special_tokens=True)
         tokens = prompt.get("prompt_token_ids") if isinstance(prompt, Mapping) else None
         if not isinstance(tokens, Iterable):
             raise EngineError(f'a prompt is {prompt!r:.80}; expected text or {{"prompt_token_ids": [...]}}')
         return self._request(None, list(tokens), params)
 
     def chat(self, messages: Sequence[Message], params: SamplingParams | None, variables: Mapping[str, Any]) -> Request:
+        text = self.chat_template.render(messages, variables)
+        return self.text(text, params, add_special_tokens=False)  # the template has them
+
+    def text(self, text: str, params: SamplingParams | None, *, add_special_tokens: bool) -> Request:
+        return self._request(text, self.encode(text, add_special_tokens=add_special_tokens), params)
+
+    @property
+    def chat_template(self) -> ChatTemplate:
         if self.template is None:
             raise _needs_tokenizer("chat")
-        text = self.template.render(messages, variables)
-        return self._request(text, self._encode(text, add_special_tokens=False), params)  # the template has them
+        return self.template
 
-    def _encode(self, text: str, *, add_special_tokens: bool) -> list[int]:
+    def tokenizer_for(self, what: str) -> Tokenizer:
         if self.tokenizer is None:
-            raise _needs_tokenizer("a text prompt")
+            raise _needs_tokenizer(what)
+        return self.tokenizer
+
+    def encode(self, text: str, *, add_special_tokens: bool) -> list[int]:
+        tokenizer = self.tokenizer_for("a text prompt")
         if len(text) > _CHARACTERS_A_TOKEN * self.max_model_len:
             raise self._too_long(f"{len(text)} characters")
-        return self.tokenizer.encode(text, add_special_tokens=add_special_tokens)
+        return tokenizer.encode(text, add_special_tokens=add_special_tokens)
 
     def _request(self, text: str | None, tokens: list[int], params: SamplingParams | None) -> Request:
         params = self.defaults if params is None else params
@@ -56,28 +71,40 @@ class Intake:
         room = self.max_model_len - len(tokens)
         if room < max(params.min_tokens, 1):
             raise self._too_long(f"{len(tokens)} tokens", max(params.min_tokens, 1))
-        if params.stop and self.tokenizer is None:
-            raise _needs_tokenizer("a stop string")
-        stops = frozenset(self._in_vocabulary("stop_token_ids", params.stop_token_ids or ()))
+        if params.stop:
+            with blaming("stop"):
+                self.tokenizer_for("a stop string")
+        with blaming("stop_token_ids"):
+            stops = frozenset(self.in_vocabulary("stop_token_ids", params.stop_token_ids or ()))
         end_tokens = stops if params.ignore_eos else stops | self.eos_tokens
         if params.min_tokens and len(end_tokens) == self.vocab_size:
-            raise EngineError("min_tokens cannot be met: every token of the vocabulary is a stop token")
-        self._in_vocabulary("logit_bias", params.logit_bias or ())
+            raise FieldError("min_tokens cannot be met: every token of the vocabulary is a stop token", "min_tokens")
+        with blaming("logit_bias"):
+            self.in_vocabulary("logit_bias", params.logit_bias or ())
         return Request(
             text=text,
-            prompt=self._in_vocabulary("the prompt", tokens),
+            prompt=self.in_vocabulary("the prompt", tokens),
             params=replace(params),
             seed=self.seeds.getrandbits(64) if params.seed is None else params.seed,
             max_tokens=min(params.max_tokens or room, room),
             end_tokens=end_tokens,
+            guide=self._guide(params),
         )
 
-    def _in_vocabulary(self, where: str, tokens: Iterable[int]) -> list[int]:
+    def _guide(self, params: SamplingParams) -> Guide | None:
+        with blaming("structured_outputs"):
+            return self._guides.start(lark_of(params.structured_outputs)) if params.structured_outputs else None
+
+    @cached_property
+    def _guides(self) -> Guides:
+        return Guides(self.tokenizer_for("structured output"), self.vocab_size, self.eos_tokens)
+
+    def in_vocabulary(self, where: str, tokens: Iterable[int]) -> list[int]:
         name, size = f"a token id in {where}", self.vocab_size
         return [t if type(t) is int and 0 <= t < size else check_integer(name, t, 0, size - 1) for t in tokens]
 
     def _too_long(self, length: str, output: int = 1) -> EngineError:
-        return EngineError(
+        return TooLongError(
             f"the prompt is too long: {length}, and at least {output} of output, "
             f"do not fit in max_model_len, which is {self.max_model_len} tokens"
         )

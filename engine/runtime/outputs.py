@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-FinishReason = Literal["stop", "length"]
+FinishReason = Literal["stop", "length", "error"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,7 @@ class CompletionOutput:
     token_ids: list[int]
     logprobs: list[Logprobs] | None
     finish_reason: FinishReason | None
-    stop_reason: str | int | None  # the entry of `stop` or `stop_token_ids` that ended it
+    stop_reason: str | int | None  # the entry of `stop` or `stop_token_ids` that ended it, or the error's text
 
 
 @dataclass(frozen=True)

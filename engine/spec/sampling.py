@@ -1,11 +1,42 @@
 """SamplingParams: how a request chooses its tokens and when it ends."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 from engine.spec.errors import EngineError, check_choice, check_integer, check_number
+from engine.spec.fields import FieldError
 
 MAX_COMPLETIONS = 4096
+
+
+@dataclass(frozen=True, kw_only=True)
+class StructuredOutputsParams:
+    """The form that an output must have. Give one of the first five."""
+
+    json: Mapping[str, Any] | str | None = None  # a JSON Schema
+    json_object: bool = False
+    regex: str | None = None
+    choice: Sequence[str] | None = None
+    grammar: str | None = None  # Lark or GBNF
+    whitespace_pattern: str | None = None  # what may stand between the tokens of JSON; by default nothing
+
+    def __post_init__(self) -> None:
+        forms = ("json", "json_object", "regex", "choice", "grammar")
+        given = [name for name in forms if vars(self)[name] is not None and vars(self)[name] is not False]
+        if len(given) != 1:
+            raise EngineError(f"structured outputs take one of {', '.join(forms)}; found {', '.join(given) or 'none'}")
+        for name in "regex", "grammar", "whitespace_pattern":
+            if not isinstance(vars(self)[name], str | None):
+                raise EngineError(f"{name} is {vars(self)[name]!r:.80}; expected a string")
+        if self.choice is not None:
+            vars(self)["choice"] = _strings("choice", self.choice)
+            if not self.choice:
+                raise EngineError("choice is empty; expected at least one string")
+        if self.json is not None:
+            vars(self)["json"] = _schema(self.json)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,43 +58,90 @@ class SamplingParams:
     logit_bias: Mapping[int, float] | None = None
     logprobs: int | None = None  # how many of the likeliest tokens to report; -1 is the whole vocabulary
     prompt_logprobs: int | None = None
+    include_stop_str_in_output: bool = False
+    skip_special_tokens: bool = True
+    structured_outputs: StructuredOutputsParams | None = None
 
     def __post_init__(self) -> None:
-        check_integer("n", self.n, 1, MAX_COMPLETIONS)
-        check_number("temperature", self.temperature, 0, 1e6)
-        check_number("top_p", self.top_p, 0, 1, above=True)
-        check_integer("top_k", self.top_k, -1)
-        check_number("min_p", self.min_p, 0, 1)
-        check_number("presence_penalty", self.presence_penalty, -2, 2)
-        check_number("frequency_penalty", self.frequency_penalty, -2, 2)
-        check_number("repetition_penalty", self.repetition_penalty, 1e-6, 1e6)
-        check_choice("ignore_eos", self.ignore_eos, (False, True))
-        check_integer("min_tokens", self.min_tokens, 0)
-        for name, least in ("seed", -(2**63)), ("max_tokens", 1), ("logprobs", -1), ("prompt_logprobs", -1):
-            if vars(self)[name] is not None:
-                check_integer(name, vars(self)[name], least)
+        for name, check in _CHECKS.items():
+            try:
+                vars(self)[name] = check(name, vars(self)[name])
+            except EngineError as error:
+                raise FieldError(str(error), name) from None
         if self.max_tokens is not None and self.min_tokens > self.max_tokens:
-            raise EngineError(f"min_tokens is {self.min_tokens}, but max_tokens is only {self.max_tokens}")
-        self._copy_collections()
-
-    def _copy_collections(self) -> None:
-        """Copies, so that a caller's later edit cannot reach a running request."""
-        stop = _items("stop", [self.stop] if isinstance(self.stop, str) else self.stop)
-        if not all(isinstance(string, str) and string for string in stop):
-            raise EngineError(f"stop is {self.stop!r}; expected strings that are not empty")
-        ids = [check_integer("a stop token id", token, 0) for token in _items("stop_token_ids", self.stop_token_ids)]
-        if not isinstance(self.logit_bias, Mapping | None):
-            raise EngineError(f"logit_bias is {self.logit_bias!r}; expected {{token id: bias}}")
-        bias = {
-            check_integer("a token id in logit_bias", token, 0): check_number(f"logit_bias[{token}]", value, -100, 100)
-            for token, value in (self.logit_bias or {}).items()
-        }
-        vars(self).update(stop=stop, stop_token_ids=tuple(ids), logit_bias=bias)
+            raise FieldError(f"min_tokens is {self.min_tokens}, but max_tokens is only {self.max_tokens}", "min_tokens")
 
 
-def _items(name: str, value: object) -> tuple[object, ...]:
+def _optional_integer(name: str, value: object, least: int) -> int | None:
+    return None if value is None else check_integer(name, value, least)
+
+
+def _flag(name: str, value: object) -> bool:
+    check_choice(name, value, (False, True))
+    return bool(value)
+
+
+def _items(name: str, value: object) -> tuple[Any, ...]:
     if value is None:
         return ()
-    if not isinstance(value, Iterable):
-        raise EngineError(f"{name} is {value!r}; expected a list")
+    if not isinstance(value, Iterable) or isinstance(value, str):
+        raise EngineError(f"{name} is {value!r:.80}; expected a list")
     return tuple(value)
+
+
+def _strings(name: str, value: object) -> tuple[str, ...]:
+    strings = _items(name, value)
+    if not all(isinstance(string, str) and string for string in strings):
+        raise EngineError(f"{name} is {value!r:.80}; expected strings that are not empty")
+    return strings
+
+
+def _bias(name: str, value: object) -> dict[int, float]:
+    if not isinstance(value, Mapping | None):
+        raise EngineError(f"{name} is {value!r:.80}; expected {{token id: bias}}")
+    return {
+        check_integer(f"a token id in {name}", token, 0): check_number(f"{name}[{token}]", bias, -100, 100)
+        for token, bias in (value or {}).items()
+    }
+
+
+def _structure(name: str, value: object) -> StructuredOutputsParams | None:
+    if not isinstance(value, StructuredOutputsParams | None):
+        raise EngineError(f"{name} is {value!r:.80}; expected a StructuredOutputsParams")
+    return value
+
+
+def _schema(value: object) -> dict[str, Any]:
+    try:
+        text = value if isinstance(value, str) else json.dumps(value, allow_nan=False)
+        schema = json.loads(text.removeprefix("\N{BYTE ORDER MARK}"))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise EngineError(f"the schema is not JSON: {error}") from None
+    if not isinstance(schema, dict):
+        raise EngineError(f"the schema is {schema!r:.80}; expected a JSON object")
+    return schema
+
+
+# Each gives the value to keep: a copy, so that a caller's later edit cannot reach a running request.
+_CHECKS: dict[str, Callable[[str, Any], object]] = {
+    "n": partial(check_integer, least=1, most=MAX_COMPLETIONS),
+    "temperature": partial(check_number, least=0, most=1e6),
+    "top_p": partial(check_number, least=0, most=1, above=True),
+    "top_k": partial(check_integer, least=-1),
+    "min_p": partial(check_number, least=0, most=1),
+    "seed": partial(_optional_integer, least=-(2**63)),
+    "max_tokens": partial(_optional_integer, least=1),
+    "min_tokens": partial(check_integer, least=0),
+    "stop": lambda name, value: _strings(name, [value] if isinstance(value, str) else value),
+    "stop_token_ids": lambda name, value: tuple(check_integer("a stop token id", t, 0) for t in _items(name, value)),
+    "ignore_eos": _flag,
+    "presence_penalty": partial(check_number, least=-2, most=2),
+    "frequency_penalty": partial(check_number, least=-2, most=2),
+    "repetition_penalty": partial(check_number, least=1e-6, most=1e6),
+    "logit_bias": _bias,
+    "logprobs": partial(_optional_integer, least=-1),
+    "prompt_logprobs": partial(_optional_integer, least=-1),
+    "include_stop_str_in_output": _flag,
+    "skip_special_tokens": _flag,
+    "structured_outputs": _structure,
+}

@@ -1,12 +1,12 @@
 """Renders a conversation with the checkpoint's chat template, in a sandbox."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime
-from functools import cached_property
 from typing import Any, NoReturn
 
-from jinja2 import Template, TemplateError, nodes
+from jinja2 import Template, TemplateError, meta, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -28,31 +28,54 @@ class ChatTemplate:
 
     def __init__(self, config: Config, source: str | None = None) -> None:
         """`source`, the text of chat_template.jinja, comes before the template in the tokeniser's config."""
-        self._config, self._source = config, source
+        self.settings: dict[str, Any] = {  # all that is read of the config
+            **special_tokens(config),
+            "chat_template": source or config.values.get("chat_template"),
+        }
+        self._compiled: dict[str, tuple[Template, set[str]]] = {}
 
     def render(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> str:
         _check(messages)
-        known = {"add_generation_prompt": True, "tools": None, "documents": None, **special_tokens(self._config)}
-        try:
-            return self._template.render({**known, **variables, "messages": messages})
-        except EngineError:
-            raise
-        except (TemplateError, TypeError, ValueError, LookupError, ArithmeticError, RecursionError) as error:
-            raise EngineError(f"the chat template failed on this conversation: {error}") from None
+        known = {"add_generation_prompt": True, "tools": None, "documents": None, **self.settings}
+        template, _ = self._compile(self.source(tools=bool(variables.get("tools"))))
+        with _failures():
+            return template.render({**known, **variables, "messages": messages})
 
-    @cached_property
-    def _template(self) -> Template:
-        source = self._source or self._config.values.get("chat_template")
-        if isinstance(source, list):  # several, by name
-            defaults = (entry for entry in source if isinstance(entry, dict) and entry.get("name") == "default")
-            source = next(defaults, {}).get("template")
-        if not isinstance(source, str):
+    def reads(self, variable: str) -> bool:
+        return variable in self._compile(self.source(tools=True))[1]
+
+    def source(self, *, tools: bool) -> str:
+        """A checkpoint may have several templates, by name."""
+        source = self.settings["chat_template"]
+        if isinstance(source, list):
+            named = {str(entry.get("name")): entry.get("template") for entry in source if isinstance(entry, dict)}
+            source = named.get("tool_use" if tools else "default", named.get("default"))
+        return source if isinstance(source, str) else ""
+
+    def _compile(self, source: str) -> tuple[Template, set[str]]:
+        if not source:
             raise EngineError("this checkpoint has no chat template; use its instruct version, or give a plain prompt")
-        extensions = [loopcontrols, _GenerationTag]
-        environment = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=extensions)
-        environment.filters["tojson"] = _to_json
-        environment.globals |= {"raise_exception": _refuse, "strftime_now": lambda form: datetime.now().strftime(form)}
-        return environment.from_string(source)
+        if source not in self._compiled:
+            extensions = [loopcontrols, _GenerationTag]
+            environment = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=extensions)
+            environment.filters["tojson"] = _to_json
+            environment.globals |= {"raise_exception": _refuse, "strftime_now": _now}
+            with _failures():
+                variables = meta.find_undeclared_variables(environment.parse(source))
+                self._compiled[source] = environment.from_string(source), variables
+        return self._compiled[source]
+
+
+@contextmanager
+def _failures() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # a template is a program, and its variables are the caller's
+        raise EngineError(f"the chat template failed: {error}") from None
+
+
+def _now(form: str) -> str:
+    return datetime.now().strftime(form)
 
 
 def _check(messages: object) -> None:

@@ -5,6 +5,7 @@ import re
 import tokenizers
 
 from engine.spec import EngineError
+from engine.text.markers import MARKERS
 
 _REPLACEMENT = "\N{REPLACEMENT CHARACTER}"  # how a part of a character decodes
 
@@ -29,6 +30,8 @@ class Tokenizer:
                 added = loaded.added_tokens
         except Exception as error:  # the library raises nothing narrower
             raise EngineError(f"tokenizer.json is not a tokeniser that can be loaded: {error}") from None
+        self.definition = definition
+        self._bytes: dict[tuple[int, bool], bytes] = {}
         self._tokenizer = loaded
         self._special = frozenset(token for token, entry in added.items() if entry.special)
 
@@ -39,15 +42,22 @@ class Tokenizer:
             raise EngineError(f"the prompt is not valid Unicode at character {error.start}") from None
         return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
 
-    def token_bytes(self, token: int, *, opening: bool = False) -> bytes:
+    def token_bytes(self, token: int, *, opening: bool = False, special: bool = False) -> bytes:
         """What a token adds to a text, in UTF-8 that may begin or end within a character.
 
-        Empty for special tokens, and for the rows that pad a model's vocabulary. SentencePiece drops the space of
-        a text's `opening` token.
+        Empty for the rows that pad a model's vocabulary, and for `special` tokens unless they are asked for.
+        SentencePiece drops the space of a text's `opening` token.
         """
-        piece = self._tokenizer.id_to_token(token)
-        if piece is None or token in self._special:
+        piece: str | None = self._tokenizer.id_to_token(token)
+        if piece is None:
             return b""
+        if token in self._special:
+            return piece.encode() if special or piece in MARKERS else b""
+        if (token, opening) not in self._bytes:
+            self._bytes[token, opening] = self._spell(token, piece, opening)
+        return self._bytes[token, opening]
+
+    def _spell(self, token: int, piece: str, opening: bool) -> bytes:
         alone: str = self._tokenizer.decode([token])
         if _REPLACEMENT in alone:
             if byte := re.fullmatch("<0x([0-9A-Fa-f]{2})>", piece):

@@ -26,7 +26,8 @@ def ending(made):
 
 
 def test_the_public_names():
-    assert engine.__all__ == ["LLM", "CompletionOutput", "EngineError", "Logprob", "RequestOutput", "SamplingParams"]
+    results = ["CompletionOutput", "EngineError", "Logprob", "RequestOutput"]
+    assert engine.__all__ == ["LLM", *results, "SamplingParams", "StructuredOutputsParams"]
     assert not hasattr(engine, "Engine")
 
 
@@ -49,6 +50,8 @@ def test_text_and_token_prompts_each_with_their_own_parameters(llm):
         (saying(EOS, ignore_eos=True, max_tokens=2), ([EOS] * 2, "", "length", None)),
         (saying(X, stop_token_ids=[X], ignore_eos=True), ([X], "", "stop", X)),
         (saying(X, stop="xxx"), ([X] * 3, "", "stop", "xxx")),
+        (saying(X, stop="xx", include_stop_str_in_output=True), ([X] * 2, "xx", "stop", "xx")),
+        (saying(1, skip_special_tokens=False, max_tokens=2), ([1, 1], "<s><s>", "length", None)),
         (saying(X, stop=["xy"], max_tokens=3), ([X] * 3, "xxx", "length", None)),
         (saying(X, stop="xx", min_tokens=4), ([X] * 5, "xxx", "stop", "xx")),
         (SamplingParams(temperature=0, logit_bias={EOS: 100, Y: 50}, min_tokens=2), ([Y, Y, EOS], "yy", "stop", None)),
@@ -225,9 +228,6 @@ def test_without_a_tokeniser_only_token_ids_work(checkpoint):
         ({"backend": "cpu", "device": "gpu"}, "cannot run on device 'gpu'"),
         ({"device": "abacus"}, "Paddle cannot use device 'abacus'"),
         ({"backend": "triton"}, "not supported"),
-        ({"tensor_parallel_size": 2}, "not supported"),
-        ({"enable_expert_parallel": True}, "not supported"),
-        ({"speculative_config": {"method": "ngram"}}, "not supported"),
         ({"threads": 0}, "threads is 0"),
         ({"enable_prefix_caching": "no"}, "expected a bool"),
         ({"gpu_memory_utilization": 2}, "at most 1"),

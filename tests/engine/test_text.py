@@ -101,6 +101,11 @@ def test_padding_and_truncation_meant_for_training_are_ignored():
     assert Tokenizer(definition).encode("xyzxyz") == [1, *byte_tokens(b"xyzxyz")]
 
 
+def test_a_marker_is_text_even_where_the_tokeniser_calls_it_special():
+    tokenizer = Tokenizer(DEFINITIONS["byte-level"].replace("<pad>", "<think>"))
+    assert pieces(tokenizer, [1], [0, 1]) == ["<think>", "", ""]
+
+
 def render(template, messages=HELLO, **variables):
     config = Config({"chat_template": template, "eos_token": {"content": "</s>"}})
     return ChatTemplate(config).render(messages, variables)
@@ -120,6 +125,11 @@ def render(template, messages=HELLO, **variables):
 )
 def test_templates_have_what_transformers_gives_them(template, expected):
     assert render(template, enable_thinking=False) == expected
+
+
+def test_tools_choose_the_template_that_is_named_for_them():
+    named = [{"name": "default", "template": "plain"}, {"name": "tool_use", "template": "{{ tools }}"}]
+    assert render(named, tools=[7]) == "[7]"
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,36 @@
+"""The ways in which models write tool calls."""
+
+import json
+from dataclasses import dataclass
+
+from engine.text.markers import RESPONSE, TOOL_CALL, Tags
+
+
+@dataclass(frozen=True)
+class Dialect:
+    tags: Tags | None  # around each call; without them, calls are bare JSON and open the reply
+    arguments_key: str
+    separator: str
+    wrapper: Tags | None = None  # around an answer in words
+
+    def head(self, name: str) -> str:
+        """A call's JSON, up to its arguments."""
+        return f'{{"name": {json.dumps(name, ensure_ascii=False)}, "{self.arguments_key}": '
+
+    def spell(self, name: str, arguments: str) -> str:
+        call = f"{self.head(name)}{arguments}}}"
+        return f"{self.tags.open}\n{call}\n{self.tags.close}" if self.tags else call
+
+
+HERMES = Dialect(TOOL_CALL, "arguments", "\n")
+LLAMA3_JSON = Dialect(None, "parameters", "; ")
+ERNIE = Dialect(TOOL_CALL, "arguments", "\n\n", RESPONSE)
+
+DIALECTS = {"hermes": HERMES, "llama3_json": LLAMA3_JSON, "ernie": ERNIE}
+
+
+def dialect_of(template: str) -> Dialect | None:
+    """What a chat template that writes tool calls itself expects of its model."""
+    if TOOL_CALL.open in template and '"arguments' in template.replace("\\", ""):
+        return ERNIE if RESPONSE.open in template else HERMES
+    return LLAMA3_JSON if "ipython" in template else None

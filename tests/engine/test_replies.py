@@ -1,0 +1,198 @@
+"""Reasoning and tool calls, read from a reply however it is cut, and the grammars that enforce them."""
+
+import json
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from engine import EngineError
+from engine.text.dialects import DIALECTS, ERNIE, HERMES, LLAMA3_JSON, dialect_of
+from engine.text.guide import Guides
+from engine.text.replies import ReplyForm, ReplyParser
+from engine.text.tokenizer import Tokenizer
+from engine.text.tools import Offer, reply_grammar, spell_out
+from tests.engine.checkpoints import VOCAB
+from tests.engine.vocabularies import DEFINITIONS
+from tests.regression.specs import seeded
+
+TOOLS = ("f", "g")
+QWEN = ReplyForm(HERMES, "possible", TOOLS)
+LLAMA = ReplyForm(LLAMA3_JSON, "none", TOOLS)
+THINKING_ERNIE = ReplyForm(ERNIE, "open", TOOLS)
+F = '<tool_call>\n{"name": "f", "arguments": {"a": [1, {"b": "}"}]}}\n</tool_call>'
+F_CALL = ("f", '{"a": [1, {"b": "}"}]}')
+
+
+def read(form, pieces):
+    parser, reasoning, content, calls = ReplyParser(form), [], [], []
+    for parts in [*map(parser.push, pieces), parser.push("", last=True)]:
+        reasoning += parts.reasoning
+        content += parts.content
+        for part in parts.calls:
+            if part.name is not None:
+                calls.append((part.name, ""))
+            assert part.index == len(calls) - 1
+            calls[-1] = calls[-1][0], calls[-1][1] + "".join(part.arguments)
+    return "".join(reasoning), "".join(content), calls
+
+
+@pytest.mark.parametrize(
+    ("form", "text", "expected"),
+    [
+        (QWEN, "", ("", "", [])),
+        (QWEN, " Plain <b>text</b> <tool_cal \n", ("", " Plain <b>text</b> <tool_cal \n", [])),
+        (QWEN, "<think>\nHm.\n\nSo.\n</think>\n\n  Yes.", ("Hm.\n\nSo.", "  Yes.", [])),
+        (QWEN, "<think>\n\n</think>\n\nYes.", ("", "Yes.", [])),
+        (QWEN, "<think>\nCut </thi", ("Cut </thi", "", [])),
+        (QWEN, "Write <think>x</think>", ("", "Write <think>x</think>", [])),
+        (QWEN, f"<think>Perhaps {F}</think>No.", (f"Perhaps {F}", "No.", [])),
+        (QWEN, F, ("", "", [F_CALL])),
+        (QWEN, f"<think>Hm.</think>\nSure.\n\n{F}\n{F}\n", ("Hm.", "Sure.", [F_CALL] * 2)),
+        (QWEN, '<tool_call>{"arguments": {"a": 1}, "name": "g"}</tool_call>', ("", "", [("g", '{"a": 1}')])),
+        (QWEN, '<tool_call>{"name": "g"}</tool_call>', ("", "", [("g", "{}")])),
+        (QWEN, '<tool_call>{"name": "g", "arguments": "{\\"a\\": 1}"}</tool_call>', ("", "", [("g", '{"a": 1}')])),
+        (QWEN, '<tool_call>[{"name": "f"}, {"name": "g"}]</tool_call>', ("", "", [("f", "{}"), ("g", "{}")])),
+        (
+            QWEN,
+            '<tool_call>{"name":"f","arguments":{"a":"\\"</tool_call>"}}',
+            ("", "", [("f", '{"a":"\\"</tool_call>"}')]),
+        ),
+        (QWEN, '<tool_call>{"name": "f", "arguments": {"a": 1}</tool_call>', ("", "", [("f", '{"a": 1}')])),
+        (QWEN, '<tool_call>{"name": "f", "arguments": {"a": "cu', ("", "", [("f", '{"a": "cu')])),
+        (QWEN, 'So <tool_call>{"name": "f", "argu', ("", 'So <tool_call>{"name": "f", "argu', [])),
+        (QWEN, F.replace('"f"', '"other"'), ("", F.replace('"f"', '"other"'), [])),
+        (QWEN, f"<tool_call>oops</tool_call>{F}", ("", "<tool_call>oops</tool_call>", [F_CALL])),
+        (replace(QWEN, tools=()), F, ("", F, [])),
+        (replace(QWEN, thought="none"), "<think>x</think>", ("", "<think>x</think>", [])),
+        (replace(QWEN, structured=True), f"[{F}]", ("", f"[{F}]", [])),
+        (replace(QWEN, structured=True), f"{F}\n{F}", ("", "", [F_CALL] * 2)),
+        (LLAMA, '{"name": "f", "parameters": {"a": 1}}', ("", "", [("f", '{"a": 1}')])),
+        (
+            LLAMA,
+            '{"name": "f", "parameters": {}}; {"name": "g", "parameters": {}}',
+            ("", "", [("f", "{}"), ("g", "{}")]),
+        ),
+        (LLAMA, '{"type": "function", "name": "f", "parameters": {"a": 1}}', ("", "", [("f", '{"a": 1}')])),
+        (LLAMA, '{"name": "f", "age": 3}', ("", '{"name": "f", "age": 3}', [])),
+        (LLAMA, ' [1] See {"name": "f"}', ("", ' [1] See {"name": "f"}', [])),
+        (THINKING_ERNIE, "Hm.\n</think>\n<response>\nYes.\nNo.\n</response>\n", ("Hm.", "Yes.\nNo.", [])),
+        (THINKING_ERNIE, f"Hm.\n</think>\n\n{F}\n\n{F}\n", ("Hm.", "", [F_CALL] * 2)),
+        (THINKING_ERNIE, f"Hm.</think><response>Wait.</response>\n{F}", ("Hm.", "Wait.", [F_CALL])),
+    ],
+)
+def test_a_reply_reads_the_same_whole_by_character_and_cut_anywhere(form, text, expected):
+    for pieces in [text], text, *([text[:cut], text[cut:]] for cut in range(len(text))):
+        assert read(form, pieces) == expected
+
+
+FRAGMENTS = [*'{}[]",;\\< \né', "<think>", "</think>", "<response>", "</response>", "<tool_call>", "</tool_call>"]
+FRAGMENTS += ['{"name": "f", "arguments": {', '{"name": "g"', '"parameters": ', F]
+
+
+@seeded
+@given(
+    form=st.sampled_from([QWEN, LLAMA, THINKING_ERNIE, replace(QWEN, structured=True)]),
+    text=st.lists(st.sampled_from(FRAGMENTS), max_size=14).map("".join),
+    size=st.integers(1, 20),
+)
+def test_any_text_reads_the_same_however_it_is_cut(form, text, size):
+    assert read(form, [text[start : start + size] for start in range(0, len(text), size)]) == read(form, [text])
+
+
+@seeded
+@given(
+    st.sampled_from(list(DIALECTS.values())), st.lists(st.dictionaries(st.text(), st.text()), min_size=1, max_size=3)
+)
+def test_calls_are_read_back_as_a_dialect_spells_them(dialect, arguments):
+    calls = [("f", json.dumps(values, ensure_ascii=False)) for values in arguments]
+    text = dialect.separator.join(dialect.spell(*call) for call in calls)
+    assert read(ReplyForm(dialect, tools=TOOLS), text) == ("", "", calls)
+
+
+def test_words_and_arguments_are_passed_on_as_they_come():
+    parser = ReplyParser(QWEN)
+    assert "".join(parser.push("Let me see. <tool").content) == "Let me see."
+    (call,) = parser.push('_call>{"name": "f", "arguments": {"a": "Pa').calls
+    assert (call.name, "".join(call.arguments)) == ("f", '{"a": "Pa')
+
+
+@pytest.mark.parametrize(
+    ("template", "dialect"),
+    [
+        ('{{ "<tool_call>\\n{\\"name\\": N, \\"arguments\\": A}" }}', HERMES),
+        ('<response></response><tool_call>{"name": "N", "arguments": A}', ERNIE),
+        ("<|start_header_id|>ipython<|end_header_id|>", LLAMA3_JSON),
+        ("<tool_call>{{ call.name }}<arg_key>{{ call.arguments }}", None),
+        ("[TOOL_CALLS]", None),
+    ],
+)
+def test_a_template_shows_its_dialect(template, dialect):
+    assert dialect_of(template) == dialect
+
+
+def test_a_template_that_knows_no_tools_gets_them_as_content():
+    call = {"function": {"name": "f", "arguments": {"a": [1, {"b": "}"}]}}}
+    history = [{"role": "assistant", "content": "So.", "tool_calls": [call]}, {"role": "tool", "content": "7"}]
+    system, called, result = spell_out([{"role": "system", "content": "Be brief."}, *history], [{"name": "f"}], HERMES)
+    assert system["content"].startswith("Be brief.\n\n") and '{"name": "f"}' in system["content"]
+    assert called == {"role": "assistant", "content": f"So.\n{F}"}
+    assert result == {"role": "user", "content": "<tool_response>\n7\n</tool_response>"}
+
+
+TOKENIZER = Tokenizer(DEFINITIONS["byte-level"])
+GUIDES = Guides(TOKENIZER, VOCAB, [2])
+NUMBER = {"name": "f", "parameters": {"properties": {"a": {"type": "integer"}}, "required": ["a"]}}
+AUTO, REQUIRED = Offer([NUMBER, {"name": "g"}]), Offer([NUMBER, {"name": "g"}], required=True)
+
+
+def allows(grammar, text):
+    guide = GUIDES.start(grammar)
+    for token in TOKENIZER.encode(text, add_special_tokens=False):
+        if guide.is_over or not int.from_bytes(guide.allowed([]), "little") >> token & 1:
+            return False
+        guide.advance(token)
+    return not guide.error and bool(guide.allowed([2])[0] & 4)
+
+
+@pytest.mark.parametrize("dialect", DIALECTS.values(), ids=DIALECTS)
+def test_a_grammar_allows_the_calls_that_were_offered_and_no_others(dialect):
+    def verdicts(offer, content=None):
+        grammar = reply_grammar(ReplyForm(dialect), offer, content)
+        return {name for name, text in texts.items() if allows(grammar, text)}
+
+    f, g = dialect.spell("f", '{"a": 1}'), dialect.spell("g", "{}")
+    texts = {"f": f, "both": f + dialect.separator + g, "words": "No.", "digits": "12"}
+    texts |= {"wrong type": dialect.spell("f", '{"a": "1"}'), "made up": dialect.spell("g", '{"a": 1}')}
+    texts |= {"unknown": dialect.spell("h", "{}"), "cut": f[:-1]}
+    assert verdicts(REQUIRED) == {"f", "both"}
+    assert verdicts(replace(REQUIRED, several=False)) == {"f"}
+    assert verdicts(AUTO) == {"f", "both", "words", "digits"}
+    assert verdicts(AUTO, "start: /[0-9]+/") == {"f", "both", "digits"}
+
+
+@pytest.mark.parametrize(
+    ("thought", "allowed"),
+    [
+        ("none", {"1"}),
+        ("possible", {"1", "<think>a<b</think>\n\n1"}),
+        ("open", {"<think>a<b</think>\n\n1", "x</think>1"}),
+    ],
+)
+def test_a_grammar_leaves_the_thought_free(thought, allowed):
+    grammar = reply_grammar(ReplyForm(HERMES, thought), Offer(), "start: /[0-9]/")
+    texts = "1", "<think>a<b</think>\n\n1", "x</think>1", "<think>1", "<think></think>x", "x</think></think>1"
+    assert {text for text in texts if allows(grammar, text)} == allowed
+
+
+def test_where_think_is_one_token_only_that_opens_a_thought():
+    grammar = reply_grammar(ReplyForm(HERMES, "possible"), Offer(), "start: /[0-9]/", TOKENIZER.token_id("aba"))
+    assert allows(grammar, "aba..</think>1") and not allows(grammar, "<think>..</think>1")
+
+
+def test_only_a_strict_function_is_refused_for_a_keyword_that_cannot_be_enforced():
+    function = {"name": "f", "parameters": {"properties": {"a": {"type": "array", "uniqueItems": True}}}}
+    assert allows(reply_grammar(LLAMA, Offer([function], True), None), LLAMA3_JSON.spell("f", '{"a": [1, 2]}'))
+    with pytest.raises(EngineError, match="uniqueItems"):
+        GUIDES.start(reply_grammar(LLAMA, Offer([function | {"strict": True}], True), None))

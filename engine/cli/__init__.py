@@ -6,11 +6,12 @@ import os
 import sys
 
 from engine.cli.arguments import parser
+from engine.cli.serving_flags import add_commands
 from engine.spec.errors import EngineError, missing_extra
 
 
 def main() -> None:
-    arguments = parser().parse_args()
+    arguments = parser(add_commands).parse_args()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a model writes characters that the terminal's encoding may lack
     try:

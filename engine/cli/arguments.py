@@ -25,7 +25,7 @@ _SAMPLING: dict[str, dict[str, Any]] = {
 }
 
 
-def parser() -> ArgumentParser:
+def parser(*extensions: Any) -> ArgumentParser:
     top = ArgumentParser(prog="engine", description="Run a language model.")
     top.add_argument("--version", action="version", version=f"engine {version('paddock')}")
     commands = top.add_subparsers(dest="command", required=True)
@@ -50,6 +50,8 @@ def parser() -> ArgumentParser:
 
     build = commands.add_parser("build", help="Compile the CPU kernels ahead of time.")
     build.add_argument("--cpu", help="native (the default), portable, or a compiler's name such as x86-64-v3")
+    for extend in extensions:
+        extend(commands, model_command)
     return top
 
 

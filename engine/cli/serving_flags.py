@@ -1,0 +1,70 @@
+"""The command lines of `engine serve` and `engine route`."""
+
+import os
+from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any
+
+from engine.server.settings import HttpSettings, ModelSettings
+from engine.spec import EngineError
+from engine.text.dialects import DIALECTS
+
+# What vLLM and FastDeploy call the same parsers.
+_ERNIE = ("ernie45", "ernie_x1", "ernie-x1")
+_TOOL_PARSERS = dict.fromkeys(_ERNIE, "ernie")
+_REASONING_PARSERS = dict.fromkeys(("deepseek_r1", "qwen3", "glm45", *_ERNIE), "think")
+
+
+def add_commands(commands: Any, model_command: Callable[[str, str], ArgumentParser]) -> None:
+    serve = model_command("serve", "Serve a model over OpenAI's API.")
+    _add_http(serve)
+    add = serve.add_argument_group("API", argument_default=SUPPRESS).add_argument
+    add("--served-model-name", nargs="+", metavar="NAME", help="what clients call the model; MODEL by default")
+    add("--chat-template", metavar="FILE", help="a Jinja file, in place of the checkpoint's")
+    by_template = "auto, the default, goes by the chat template"
+    add("--tool-call-parser", type=_or(_TOOL_PARSERS), choices=("auto", *DIALECTS), help=by_template)
+    add("--reasoning-parser", type=_or(_REASONING_PARSERS), choices=("auto", "think", "none"), help=by_template)
+    waiting = f"sequences that may wait beyond --max-num-seqs; {ModelSettings.max_queue_length} by default"
+    add("--max-queue-length", type=int, metavar="N", help=waiting)
+
+    about = "Spread requests over several servers."
+    route = commands.add_parser("route", help=about, description=about)
+    route.add_argument("--replica", nargs="+", action="extend", required=True, metavar="URL", help="may be repeated")
+    route.add_argument("--health-interval", type=float, default=2, metavar="S", help="between probes; 2 s by default")
+    _add_http(route)
+
+
+def http_settings(arguments: Namespace) -> HttpSettings:
+    chosen: dict[str, Any] = {"api_key": os.environ.get("ENGINE_API_KEY")} | given(arguments, HttpSettings)
+    if (key := chosen["api_key"]) is not None:
+        chosen["api_key"] = key = key.strip()
+        if not (key and key.isascii() and key.isprintable()):
+            raise EngineError("the API key, from --api-key or ENGINE_API_KEY, is empty or is not printable ASCII")
+    return HttpSettings(**chosen)
+
+
+def given(arguments: Namespace, settings: Any) -> dict[str, Any]:
+    return {field.name: vars(arguments)[field.name] for field in fields(settings) if field.name in arguments}
+
+
+def _add_http(command: ArgumentParser) -> None:
+    group = command.add_argument_group("HTTP", argument_default=SUPPRESS)
+
+    def add(name: str, kind: type, metavar: str, about: str) -> None:
+        default = getattr(HttpSettings, name.replace("-", "_"))
+        group.add_argument(f"--{name}", type=kind, metavar=metavar, help=f"{about}; {default} by default")
+
+    add("host", str, "ADDRESS", "0.0.0.0 opens it to the network")
+    add("port", int, "N", "0 takes a free one")
+    group.add_argument("--api-key", metavar="KEY", help="guards all but /health; $ENGINE_API_KEY by default")
+    group.add_argument("--allowed-origins", nargs="+", metavar="ORIGIN", help="web pages that may call it, or *")
+    add("max-body-bytes", int, "N", "of a request")
+    add("request-timeout", float, "S", "seconds from a request's arrival to its last byte")
+    add("shutdown-timeout", float, "S", "seconds that open requests have after SIGTERM")
+    group.add_argument("--access-log", action=BooleanOptionalAction, help="a line for each request; on by default")
+    group.add_argument("--enable-log-requests", action="store_true", help="log bodies too, prompts and all")
+
+
+def _or(aliases: dict[str, str]) -> Callable[[str], str]:
+    return lambda name: aliases.get(name, name)

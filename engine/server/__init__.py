@@ -1,0 +1,1 @@
+"""The OpenAI-compatible server and its router. Only `settings` is imported before a command runs."""

@@ -1,0 +1,1 @@
+"""OpenAI's wire format: request bodies in, responses and events out."""

@@ -1,0 +1,119 @@
+"""What the HTTP process and the step loop say to each other, and how it is framed."""
+
+import asyncio
+import socket
+from collections.abc import Callable
+from typing import Any, Self
+
+import msgspec
+
+from engine.runtime.outputs import CompletionOutput, Logprobs
+from engine.spec import SamplingParams
+
+
+class Submit(msgspec.Struct, tag=True):
+    job: int
+    prompts: list[list[int]]
+    params: SamplingParams
+
+
+class Abort(msgspec.Struct, tag=True):
+    job: int
+
+
+class Load(msgspec.Struct):
+    running: int
+    waiting: int
+    pages: int
+    held_pages: int
+    preemptions: int
+    steps: int
+
+
+class Ready(msgspec.Struct, tag=True):
+    """The model is loaded. With this, the HTTP process checks and tokenises requests itself."""
+
+    tokenizer: str | None
+    template: dict[str, Any] | None
+    vocab_size: int
+    max_model_len: int
+    eos_tokens: frozenset[int]
+    defaults: SamplingParams
+    max_num_seqs: int
+    backend: str
+    load: Load
+
+
+class Failed(msgspec.Struct, tag=True):
+    """The step loop's last word."""
+
+    message: str
+    bad_input: bool
+
+
+class Refused(msgspec.Struct, tag=True):
+    job: int
+    message: str
+    field: str | None
+
+
+class Opening(msgspec.Struct, array_like=True):
+    """What is known of a prompt once it has been computed."""
+
+    cached_tokens: int
+    logprobs: list[Logprobs | None] | None
+
+
+class News(msgspec.Struct, array_like=True):
+    """What one prompt's completions have gained: any number of tokens each."""
+
+    job: int
+    prompt: int
+    outputs: list[CompletionOutput]
+    opening: Opening | None  # with a prompt's first news
+
+
+class Report(msgspec.Struct, tag=True):
+    news: list[News]
+    load: Load
+
+
+Order = Submit | Abort
+Notice = Ready | Failed | Refused | Report
+
+_LENGTH_BYTES = 4
+
+
+class Channel(asyncio.Protocol):
+    """MessagePack, each message after its length. Sending never waits for the other side."""
+
+    _transport: asyncio.Transport
+
+    def __init__(self, kinds: object, receive: Callable[[Any], None]) -> None:
+        self.closed = asyncio.Event()
+        self._decoder: msgspec.msgpack.Decoder[Any] = msgspec.msgpack.Decoder(kinds)
+        self._receive = receive
+        self._buffer = bytearray()
+
+    async def open(self, connection: socket.socket) -> Self:
+        self._transport, _ = await asyncio.get_running_loop().create_connection(lambda: self, sock=connection)
+        return self
+
+    def send(self, message: Order | Notice) -> None:
+        if not self._transport.is_closing():
+            data = msgspec.msgpack.encode(message)
+            self._transport.write(len(data).to_bytes(_LENGTH_BYTES) + data)
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def data_received(self, data: bytes) -> None:
+        buffer = self._buffer
+        buffer += data
+        while len(buffer) >= (end := _LENGTH_BYTES + int.from_bytes(buffer[:_LENGTH_BYTES])):
+            frame = buffer[_LENGTH_BYTES:end]
+            del buffer[:end]
+            self._receive(self._decoder.decode(frame))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.closed.set()

@@ -1,0 +1,123 @@
+"""What a server and a router share: the socket, the app's frame, uvicorn, and draining."""
+
+import asyncio
+import contextlib
+import logging
+import resource
+import signal
+import socket
+from collections.abc import Iterator
+from importlib.metadata import version
+from typing import NoReturn
+
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.middleware.cors import CORSMiddleware
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
+from starlette.exceptions import HTTPException
+
+from engine.server.errors import ApiError
+from engine.server.gate import Gate, log
+from engine.server.settings import HttpSettings
+from engine.spec import EngineError
+
+_KEEP_ALIVE_SECONDS = 75  # longer than clients and load balancers keep theirs, so that they close first
+_CLOSING_SECONDS = 3  # after the last requests have been told of the shutdown
+
+
+class Host:
+    """The port is taken at once, so that one in use is refused before a model is loaded."""
+
+    def __init__(self, settings: HttpSettings) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self._settings = settings
+        self._gate = Gate(settings, self.registry)
+        self._socket = _listen(settings.host, settings.port)
+        address, port = self._socket.getsockname()[:2]
+        self.url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+        self.app = self._frame()
+        config = uvicorn.Config(
+            self.app,
+            http="h11",  # it bounds the size of headers
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            log_level="warning",
+            access_log=False,
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=int(settings.shutdown_timeout) + _CLOSING_SECONDS,
+        )
+        self._server = _Uvicorn(config)
+
+    async def serve(self) -> None:
+        """Until `drain` is called, or SIGTERM or SIGINT comes, and the open requests have ended."""
+        logging.basicConfig(format="%(asctime)s %(message)s")
+        log.setLevel(logging.INFO)
+        _allow_more_connections()
+        for number in signal.SIGTERM, signal.SIGINT:
+            asyncio.get_running_loop().add_signal_handler(number, self.drain)
+        log.info("Listening on %s", self.url)
+        await self._server.serve([self._socket])
+
+    def drain(self) -> None:
+        """Takes no more connections. Open requests have --shutdown-timeout to finish, or none if asked twice."""
+        seconds = 0 if self._server.should_exit else self._settings.shutdown_timeout
+        self._server.should_exit = True
+        log.info("Shutting down; open requests have %g s to finish", seconds)
+        error = ApiError(503, "the server is shutting down", code="shutting_down")
+        asyncio.get_running_loop().call_later(seconds, self._gate.interrupt_all, error)
+
+    def _frame(self) -> FastAPI:
+        app = FastAPI(
+            title="Paddock", version=version("paddock"), docs_url=None, redoc_url=None, redirect_slashes=False
+        )
+        app.add_middleware(self._gate.around)
+        if origins := self._settings.allowed_origins:
+            app.add_middleware(
+                CORSMiddleware,
+                allow_origins=origins,
+                allow_methods=["*"],
+                allow_headers=["*"],
+                expose_headers=["x-request-id", "retry-after"],
+            )
+        app.add_exception_handler(HTTPException, _no_such_route)
+
+        @app.get("/metrics")
+        async def metrics() -> Response:
+            return Response(generate_latest(self.registry), media_type=CONTENT_TYPE_LATEST)
+
+        return app
+
+
+class _Uvicorn(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """uvicorn's own handlers would end a drained process by the signal, which reads as a failure."""
+        yield
+
+
+async def _no_such_route(request: Request, cause: Exception) -> NoReturn:
+    assert isinstance(cause, HTTPException)
+    error = ApiError(cause.status_code, f"{request.method} {request.scope['path']:.200} is not a route of this server")
+    error.headers.update(cause.headers or {})
+    raise error
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
+        family, kind, protocol, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        # asyncio turns Nagle's delay off only on sockets that name their protocol.
+        return socket.socket(family, kind, protocol, socket.create_server(address[:2], family=family).detach())
+    except (OSError, UnicodeError) as error:
+        raise EngineError(f"cannot listen on {host} port {port}: {error}; choose another --host or --port") from None
+
+
+def _allow_more_connections() -> None:
+    """A full queue takes more file descriptors than the usual soft limit of 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 65536 if hard == resource.RLIM_INFINITY else min(hard, 65536)
+    with contextlib.suppress(ValueError, OSError):  # macOS has a lower ceiling than it reports
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

@@ -1,0 +1,43 @@
+"""What /metrics says of the engine."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+from engine.server.channel import Load
+
+_SECONDS = [round(step * 10.0**power, 6) for power in range(-3, 3) for step in (1, 1.5, 2.5, 4, 6)] + [1000, 4000]
+
+
+class Metrics:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        def gauge(name: str, about: str) -> Gauge:
+            return Gauge(f"engine_{name}", about, registry=registry)
+
+        def counter(name: str, about: str, *labels: str) -> Counter:
+            return Counter(f"engine_{name}", about, labels, registry=registry)
+
+        def seconds(name: str, about: str) -> Histogram:
+            return Histogram(f"engine_{name}_seconds", about, buckets=_SECONDS, registry=registry)
+
+        self._running = gauge("num_requests_running", "Sequences in the batch")
+        self._waiting = gauge("num_requests_waiting", "Sequences that wait for a slot or for pages")
+        self._pages = gauge("kv_cache_pages", "Pages in the pool")
+        self._usage = gauge("kv_cache_usage_ratio", "The share of the pages that sequences hold")
+        self._preemptions = counter("num_preemptions", "Sequences that had to give up their pages")
+        self._steps = counter("steps", "Runs of the model, each over one batch")
+        self._shown = Load(0, 0, 0, 0, 0, 0)
+        self.prompt_tokens = counter("prompt_tokens", "Prompt tokens, cached or not")
+        self.cached_tokens = counter("prefix_cache_hits", "Prompt tokens that the prefix cache gave")
+        self.generation_tokens = counter("generation_tokens", "Output tokens")
+        self.finished = counter("sequences_finished", "By reason: stop, length or abort", "reason")
+        self.time_to_first_token = seconds("time_to_first_token", "From a request's arrival, for each choice")
+        self.time_per_token = seconds("time_per_output_token", "For each token after a choice's first")
+        self.request_time = seconds("e2e_request_latency", "From a request's arrival to its last token")
+
+    def show(self, load: Load) -> None:
+        self._running.set(load.running)
+        self._waiting.set(load.waiting)
+        self._pages.set(load.pages)
+        self._usage.set(load.held_pages / load.pages)
+        self._preemptions.inc(load.preemptions - self._shown.preemptions)
+        self._steps.inc(load.steps - self._shown.steps)
+        self._shown = load

@@ -1,0 +1,1 @@
+"""`engine route`: one address in front of several servers."""

@@ -1,0 +1,129 @@
+"""The server's routes. Whatever takes time in proportion to a request runs off the event loop."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import msgspec
+from fastapi import FastAPI, Request, Response
+
+from engine.server.api import tokens
+from engine.server.api.bodies import ChatBody, CompletionBody, DetokenizeBody, TokenizeBody
+from engine.server.api.chat import ChatTask
+from engine.server.api.completions import CompletionTask
+from engine.server.api.openapi import describe
+from engine.server.api.reading import B, read_body
+from engine.server.api.task import Task
+from engine.server.errors import ApiError
+from engine.server.events import EventStream
+from engine.server.gate import Exchange
+from engine.server.jobs import Job
+from engine.server.model import ServedModel
+from engine.server.step_loop import StepLoop
+
+T = TypeVar("T")
+
+_THREADS = 8
+_LIGHT_ENTRIES = 500  # so few tokens and logprobs are written in less time than a thread takes to answer
+
+
+class Routes:
+    def __init__(self, app: FastAPI, step_loop: StepLoop) -> None:
+        self.model: ServedModel | None = None  # until it is loaded
+        self._step_loop = step_loop
+        self._threads = ThreadPoolExecutor(_THREADS)
+        app.get("/health")(self.health)
+        app.get("/v1/models")(self.models)
+        app.get("/v1/models/{name:path}")(self.one_model)
+        posts: dict[str, tuple[Callable[..., Any], Any]] = {
+            "/v1/chat/completions": (self.chat, ChatBody),
+            "/v1/completions": (self.completions, CompletionBody),
+            "/tokenize": (self.tokenize, TokenizeBody),
+            "/detokenize": (self.detokenize, DetokenizeBody),
+        }
+        for path, (handler, _) in posts.items():
+            app.post(path)(handler)
+        describe(app, {path: kind for path, (_, kind) in posts.items()})
+
+    async def health(self) -> Response:
+        self._loaded()
+        return _json({"status": "ok"})
+
+    async def models(self) -> Response:
+        model = self._loaded()
+        return _json({"object": "list", "data": [model.card(name) for name in model.names]})
+
+    async def one_model(self, name: str) -> Response:
+        model = self._loaded()
+        return _json(model.card(model.name_for(name)))
+
+    async def tokenize(self, request: Request) -> Response:
+        return _json(await self._prepare(Exchange.of(request), TokenizeBody, tokens.tokenize))
+
+    async def detokenize(self, request: Request) -> Response:
+        return _json(await self._prepare(Exchange.of(request), DetokenizeBody, tokens.detokenize))
+
+    async def chat(self, request: Request) -> Response:
+        return await self._generate(Exchange.of(request), ChatBody, ChatTask)
+
+    async def completions(self, request: Request) -> Response:
+        return await self._generate(Exchange.of(request), CompletionBody, CompletionTask)
+
+    def _loaded(self) -> ServedModel:
+        self._step_loop.check_alive()
+        if self.model is None:
+            raise ApiError(503, "the model is still loading", code="loading")
+        return self.model
+
+    async def _prepare(self, exchange: Exchange, kind: type[B], work: Callable[[B, ServedModel], T]) -> T:
+        model, body, exchange.body = self._loaded(), exchange.body, b""
+        with self._step_loop.place():
+            try:
+                return await self._aside(lambda: work(read_body(body, kind), model))
+            except RecursionError:
+                raise ApiError(400, "the body is nested too deeply", code="invalid_json") from None
+
+    async def _generate(
+        self, exchange: Exchange, kind: type[B], make: Callable[[B, ServedModel, str], Task]
+    ) -> Response:
+        task = await self._prepare(exchange, kind, lambda body, model: make(body, model, exchange.id))
+        prompts = [prompt.prompt for prompt in task.prompts]
+        job = exchange.exits.enter_context(self._step_loop.run(prompts, task.params, exchange.arrival))
+        exchange.exits.callback(_note, exchange, job)
+        first, last = await self._next(task, job)
+        if not task.stream:
+            return Response(first, media_type="application/json")
+        return EventStream(first, self._rest(task, job, last))
+
+    async def _rest(self, task: Task, job: Job, last: bool) -> AsyncIterator[bytes]:
+        while not last:
+            events, last = await self._next(task, job)
+            if events:
+                yield events
+
+    async def _next(self, task: Task, job: Job) -> tuple[bytes, bool]:
+        """The next part of the response, and whether it is the last."""
+        try:
+            await job.wait(to_the_end=not task.stream)
+        except ApiError as error:
+            if error.param == "structured_outputs" and task.grammar:
+                error.param = task.grammar.field
+            raise
+        heavy, news, last = job.entries > _LIGHT_ENTRIES, job.take(), not (job.unfinished or job.error)
+
+        def write() -> bytes:
+            return task.events(news, last=last) if task.stream else task.whole(news)
+
+        return await self._aside(write) if heavy else write(), last
+
+    async def _aside(self, work: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+
+
+def _json(value: object) -> Response:
+    return Response(msgspec.json.encode(value), media_type="application/json")
+
+
+def _note(exchange: Exchange, job: Job) -> None:
+    exchange.note = f" prompt={job.prompt_tokens} cached={job.cached_tokens} output={job.completion_tokens}"

@@ -1,0 +1,46 @@
+"""How a server or a router is set up, and its limits. Standard library only."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from engine.spec.errors import check_integer, check_number
+
+MAX_N = 128
+MAX_CHOICES = 1024  # prompts times n
+MAX_LOGPROBS = 20
+MAX_STOP_STRINGS = 32
+MAX_STOP_CHARACTERS = 256
+MAX_LISTED_TOKENS = 1024  # in logit_bias, and in stop_token_ids
+MAX_TOOLS = 512
+MAX_HELD_ENTRIES = 2_000_000  # tokens and logprobs of one request that its client has not been sent
+
+
+@dataclass(frozen=True, kw_only=True)
+class HttpSettings:
+    host: str = "127.0.0.1"
+    port: int = 8000
+    api_key: str | None = None
+    allowed_origins: Sequence[str] = ()
+    max_body_bytes: int = 8 << 20
+    request_timeout: float = 3600
+    shutdown_timeout: float = 30
+    access_log: bool = True
+    enable_log_requests: bool = False
+
+    def __post_init__(self) -> None:
+        check_integer("--port", self.port, 0, 65535)
+        check_integer("--max-body-bytes", self.max_body_bytes, 1)
+        check_number("--request-timeout", self.request_timeout, 0, above=True)
+        check_number("--shutdown-timeout", self.shutdown_timeout, 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings:
+    served_model_name: Sequence[str]
+    chat_template: str | None = None  # its text
+    tool_call_parser: str = "auto"
+    reasoning_parser: str = "auto"
+    max_queue_length: int = 1024
+
+    def __post_init__(self) -> None:
+        check_integer("--max-queue-length", self.max_queue_length, 0)

@@ -1,0 +1,138 @@
+"""The HTTP process's handle on the step loop: starts it, hands it jobs, bounds the queue, and notices its end."""
+
+import asyncio
+import itertools
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+from engine.server.channel import Abort, Channel, Failed, Notice, Ready, Refused, Report, Submit
+from engine.server.errors import ApiError
+from engine.server.jobs import Job
+from engine.server.metrics import Metrics
+from engine.spec import SamplingParams
+
+_EXIT_SECONDS = 5
+
+
+class StepLoop:
+    _process: subprocess.Popen[bytes]
+
+    def __init__(self, metrics: Metrics, max_queue_length: int) -> None:
+        self.failure: Failed | None = None
+        self._metrics, self._max_queue_length = metrics, max_queue_length
+        self._channel = Channel(Notice, self._receive)
+        self._ready: asyncio.Future[Ready] = asyncio.get_running_loop().create_future()
+        self._jobs: dict[int, Job] = {}
+        self._numbers = itertools.count()
+        self._open = 0  # unfinished sequences, and one for each request that is being prepared
+
+    async def start(self, model: str, options: Mapping[str, object]) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            arguments = str(theirs.fileno()), model, json.dumps(options)
+            command = sys.executable, "-P", "-m", "engine.server.worker", *arguments
+            self._process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], process_group=0
+            )
+        await self._channel.open(ours)
+
+    async def loaded(self) -> Ready:
+        return await asyncio.shield(self._ready)
+
+    async def broken(self) -> Failed:
+        """Waits for the step loop to die, and fails every job."""
+        await self._channel.closed.wait()
+        if not self.failure:
+            status = await self._exit_status()
+            cause = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with {status}"
+            hint = ", as happens when memory runs out" if status == -signal.SIGKILL else ""
+            self.failure = Failed(f"its process {cause}{hint}", bad_input=False)
+        for job in list(self._jobs.values()):
+            job.fail(self._unavailable())
+            self._forget(job)
+        return self.failure
+
+    async def stop(self) -> None:
+        self._channel.close()
+        if not self._ready.done():  # while it loads, it does not look at its channel
+            self._kill()
+        await self._exit_status()
+
+    def check_alive(self) -> None:
+        if self._channel.closed.is_set():
+            raise self._unavailable()
+
+    @contextmanager
+    def place(self) -> Iterator[None]:
+        """A place in the queue, for a request to be prepared in."""
+        if self._open >= self._ready.result().max_num_seqs + self._max_queue_length:
+            message = f"the queue is full, at a --max-queue-length of {self._max_queue_length}; try again shortly"
+            raise ApiError(429, message, code="queue_full")
+        self._open += 1
+        try:
+            yield
+        finally:
+            self._open -= 1
+
+    @contextmanager
+    def run(self, prompts: list[list[int]], params: SamplingParams, arrival: float) -> Iterator[Job]:
+        """Leaving aborts whatever is unfinished."""
+        self.check_alive()
+        with self.place():  # others may have filled the queue with many choices each
+            order = Submit(next(self._numbers), prompts, params)
+            self._channel.send(order)
+            job = self._jobs[order.job] = Job(order, arrival, self._metrics)
+            self._open += job.unfinished
+        try:
+            yield job
+        finally:
+            self._forget(job)
+
+    def _receive(self, notice: Notice) -> None:
+        match notice:
+            case Report():
+                self._report(notice)
+            case Refused() if job := self._jobs.get(notice.job):
+                job.fail(ApiError(400, notice.message, param=notice.field))
+                self._forget(job)
+            case Ready():
+                self._metrics.show(notice.load)
+                self._ready.set_result(notice)
+            case Failed():
+                self.failure = notice
+
+    def _report(self, report: Report) -> None:
+        self._metrics.show(report.load)
+        for news in report.news:
+            if job := self._jobs.get(news.job):
+                before = job.unfinished
+                job.hear(news)
+                self._open -= before - job.unfinished
+                if job.error or not job.unfinished:
+                    self._forget(job)
+
+    def _forget(self, job: Job) -> None:
+        if self._jobs.pop(job.number, None) and job.unfinished:
+            self._open -= job.unfinished
+            self._metrics.finished.labels("abort").inc(job.unfinished)
+            self._channel.send(Abort(job.number))
+
+    def _unavailable(self) -> ApiError:
+        cause = f": {self.failure.message}" if self.failure else ""
+        return ApiError(503, f"the step loop has stopped{cause}", code="engine_stopped")
+
+    async def _exit_status(self) -> int:
+        with suppress(subprocess.TimeoutExpired):
+            await asyncio.to_thread(self._process.wait, _EXIT_SECONDS)
+        self._kill()
+        return self._process.wait()
+
+    def _kill(self) -> None:
+        if self._process.poll() is None:
+            os.killpg(self._process.pid, signal.SIGKILL)  # its group holds its ranks, and any compiler

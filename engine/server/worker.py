@@ -1,0 +1,176 @@
+"""The step loop's process: `python -m engine.server.worker FD MODEL OPTIONS`. It lives as long as its channel."""
+
+import asyncio
+import gc
+import json
+import logging
+import signal
+import socket
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+
+from engine.runtime.completion import Completion, Request
+from engine.runtime.core import Engine
+from engine.runtime.options import Options
+from engine.runtime.startup import start
+from engine.server.channel import Abort, Channel, Failed, Load, News, Opening, Order, Ready, Refused, Report, Submit
+from engine.spec import EngineError
+from engine.spec.fields import FieldError
+
+_COMPILERS = 4
+_COMPILER_STACK_BYTES = 256 << 20  # llguidance recurses along a chain of rules, and an overflow would end the process
+
+
+@dataclass(eq=False)
+class _Group:
+    """The completions of one prompt."""
+
+    job: int
+    prompt: int
+    completions: list[Completion]
+    opened: bool = False
+
+    def news(self) -> News | None:
+        """Nothing is told before the first completion, which is the one that scores the prompt, has a token."""
+        first, opening = self.completions[0], None
+        if not self.opened:
+            if not first.has_news:
+                return None
+            scored = first.request.params.prompt_logprobs is not None
+            opening, self.opened = Opening(first.sequence.cached or 0, first.prompt_logprobs if scored else None), True
+        return News(self.job, self.prompt, [c.take() for c in self.completions if c.has_news], opening)
+
+
+class Worker:
+    _engine: Engine
+
+    def __init__(self) -> None:
+        self.channel = Channel(Order, self._receive)
+        self._jobs: dict[int, set[Completion]] = {}  # the unfinished ones
+        self._groups: dict[Completion, _Group] = {}
+        self._compiling: dict[int, asyncio.Task[None]] = {}
+        self._compilers = ThreadPoolExecutor(_COMPILERS)
+        self._changed = asyncio.Event()
+        self._steps = 0
+
+    async def run(self, engine: Engine) -> None:
+        self._engine = engine
+        self.channel.send(self._ready())
+        closed = asyncio.create_task(self.channel.closed.wait())
+        closed.add_done_callback(lambda _: self._changed.set())
+        while not closed.done():
+            self._changed.clear()
+            self._step()
+            if not engine.has_work:
+                await self._changed.wait()
+            # One turn of the event loop reads what came during the step, and only the next resumes after that.
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)
+
+    def _step(self) -> None:
+        self._steps += self._engine.has_work
+        grown = self._engine.step()
+        news = [group.news() for group in dict.fromkeys(map(self._groups.__getitem__, grown))]
+        for completion in grown:
+            if completion.finish_reason:
+                job = self._groups.pop(completion).job
+                self._jobs[job].remove(completion)
+                if not self._jobs[job]:
+                    del self._jobs[job]
+        self.channel.send(Report([item for item in news if item], self._load()))
+
+    def _receive(self, order: Order) -> None:
+        if isinstance(order, Abort):
+            self._abort(order.job)
+        elif order.params.structured_outputs:
+            self._compiling[order.job] = asyncio.create_task(self._compile(order))
+        else:
+            self._add(order.job, self._requests(order))
+
+    async def _compile(self, order: Submit) -> None:
+        """A grammar can take many steps' time to compile."""
+        requests = await asyncio.get_running_loop().run_in_executor(self._compilers, self._requests, order)
+        del self._compiling[order.job]
+        self._add(order.job, requests)
+
+    def _requests(self, order: Submit) -> list[Request] | Refused:
+        try:
+            return [self._engine.intake.prompt({"prompt_token_ids": ids}, order.params) for ids in order.prompts]
+        except Exception as error:
+            if not isinstance(error, EngineError):
+                logging.getLogger("engine").exception("A request could not be started")
+            return Refused(order.job, str(error), error.field if isinstance(error, FieldError) else None)
+
+    def _add(self, job: int, requests: list[Request] | Refused) -> None:
+        if isinstance(requests, Refused):
+            self.channel.send(requests)
+            return
+        groups = [_Group(job, index, self._engine.add(request)) for index, request in enumerate(requests)]
+        added = {completion: group for group in groups for completion in group.completions}
+        self._groups |= added
+        self._jobs[job] = set(added)
+        self._changed.set()
+
+    def _abort(self, job: int) -> None:
+        if compiling := self._compiling.pop(job, None):
+            compiling.cancel()
+        for completion in self._jobs.pop(job, ()):
+            self._engine.remove(completion)
+            del self._groups[completion]
+        self._changed.set()
+
+    def _load(self) -> Load:
+        scheduler, pool = self._engine.scheduler, self._engine.scheduler.pool
+        held = pool.size - pool.available
+        return Load(len(scheduler.running), len(scheduler.waiting), pool.size, held, scheduler.preemptions, self._steps)
+
+    def _ready(self) -> Ready:
+        intake = self._engine.intake
+        return Ready(
+            tokenizer=intake.tokenizer.definition if intake.tokenizer else None,
+            template=intake.template.settings if intake.template else None,
+            vocab_size=intake.vocab_size,
+            max_model_len=intake.max_model_len,
+            eos_tokens=intake.eos_tokens,
+            defaults=intake.defaults,
+            max_num_seqs=self._engine.scheduler.budget.max_num_seqs,
+            backend=self._engine.backend.name,
+            load=self._load(),
+        )
+
+
+async def _serve(connection: socket.socket, model: str, options: Options) -> int:
+    worker = Worker()
+    await worker.channel.open(connection)
+    try:
+        engine = start(model, options)
+        threading.stack_size(_COMPILER_STACK_BYTES)
+        gc.freeze()
+        with closing(engine.backend):
+            await worker.run(engine)
+    except Exception as error:
+        bad_input = isinstance(error, EngineError | MemoryError)
+        if not bad_input:
+            logging.getLogger("engine").exception("The step loop failed")
+        message = str(error) if bad_input else f"{type(error).__name__}: {error}"
+        worker.channel.send(Failed((message or "out of memory").encode(errors="replace").decode(), bad_input))
+        worker.channel.close()
+        await worker.channel.closed.wait()
+        return 1
+    return 0
+
+
+def main() -> None:
+    descriptor, model, options = sys.argv[1:]
+    for number in signal.SIGTERM, signal.SIGINT:  # a service manager signals every process; draining needs this one
+        signal.signal(number, lambda *_: None)
+    connection = socket.socket(fileno=int(descriptor))
+    connection.set_inheritable(False)
+    sys.exit(asyncio.run(_serve(connection, model, Options.of(json.loads(options)))))
+
+
+if __name__ == "__main__":
+    main()

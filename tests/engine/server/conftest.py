@@ -1,0 +1,15 @@
+import pytest
+
+from tests.engine.server.running import serve, write_tiny_model
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    return write_tiny_model(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def tiny(tiny_model):
+    """A server of a random model. Tests share it, so they leave it idle."""
+    with serve(tiny_model, "--max-body-bytes=1000000") as server:
+        yield server

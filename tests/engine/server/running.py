@@ -1,0 +1,164 @@
+"""Starts `engine serve` and `engine route` as a user would, and talks to them."""
+
+import http.client
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import openai
+import psutil
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.engine.asking import ENGINE, edit_json
+from tests.engine.checkpoints import CASES
+from tests.engine.vocabularies import byte_tokens, write_tokenizer
+
+CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
+HELLO = [{"role": "user", "content": "Hello"}]
+(X,) = byte_tokens(b"x")
+# Far longer than any test waits.
+ENDLESS = {"prompt": "x", "max_tokens": 30000, "ignore_eos": True, "logit_bias": {X: 100}}
+
+
+def write_tiny_model(folder):
+    write_tokenizer(CASES["llama"].write(folder))
+    edit_json(folder / "config.json", max_position_embeddings=32768)
+    return folder
+
+
+def eventually(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"{condition.__code__} never came true"
+        time.sleep(0.02)
+    return found
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+    @property
+    def error(self):
+        error = self.json["error"]
+        assert error.keys() == {"message", "type", "param", "code"} and error["message"]
+        return error
+
+    @property
+    def events(self):
+        *events, done, rest = self.body.split(b"\n\n")
+        assert (done, rest) == (b"data: [DONE]", b"") and self.headers.get_content_type() == "text/event-stream"
+        return [json.loads(event.removeprefix(b"data: ")) for event in events]
+
+
+def answer_of(response):
+    with response:
+        return Answer(response.status, response.headers, response.read())
+
+
+class Running:
+    def __init__(self, *arguments, key=None, env=None):
+        self.key = key
+        self._folder = tempfile.TemporaryDirectory()
+        self._log = Path(self._folder.name, "log")
+        command = [ENGINE, arguments[0], "--port=0", *map(str, arguments[1:]), *[f"--api-key={key}"] * bool(key)]
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | (env or {}))
+        self.port = int(self.logged(r"Listening on http://127\.0\.0\.1:(\d+)")[1])
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key=key or "none", max_retries=0, timeout=120)
+
+    def __enter__(self):
+        try:
+            eventually(lambda: self._alive() and self.ask("/health").status == 200)
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        assert "Traceback" not in self.log, self.log[-4000:]
+
+    def kill(self):
+        self.client.close()
+        with suppress(psutil.NoSuchProcess):
+            family = [psutil.Process(self.process.pid), *self.children] if self.process.poll() is None else []
+            for process in family:
+                process.kill()
+        self.process.wait()
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    @property
+    def children(self):
+        return psutil.Process(self.process.pid).children()
+
+    @contextmanager
+    def frozen(self):
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+
+    def logged(self, pattern):
+        return eventually(lambda: re.search(pattern, self.log) or not self._alive())
+
+    def send(self, path, body=None, *, method=None, **headers):
+        """The response is not waited for. Closing the connection disconnects."""
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)
+        headers = {name.replace("_", "-"): value for name, value in headers.items()}
+        keyed = {"authorization": f"Bearer {self.key}"} if self.key else {}
+        data = json.dumps(body) if isinstance(body, dict) else body
+        connection.request(method or ("GET" if body is None else "POST"), path, data, keyed | headers)
+        return connection
+
+    def ask(self, path, body=None, **options):
+        with closing(self.send(path, body, **options)) as connection:
+            return answer_of(connection.getresponse())
+
+    def stall(self, path, body):
+        """A client that sends a request and reads nothing."""
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)
+        connection.sock = socket.socket()
+        connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        connection.sock.connect(("127.0.0.1", self.port))
+        connection.request("POST", path, json.dumps(body))
+        return connection
+
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(self.ask("/metrics").body.decode())
+        samples = [sample for family in families for sample in family.samples if sample.name == f"engine_{name}"]
+        assert samples or labels, name
+        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+    def is_idle(self):
+        return not any(map(self.metric, ("num_requests_running", "num_requests_waiting", "kv_cache_usage_ratio")))
+
+    def _alive(self):
+        assert self.process.poll() is None, self.log
+        return True
+
+
+def serve(model, *flags, **options):
+    return Running("serve", model, "--threads=1", *flags, "--served-model-name=model", **options)
+
+
+def route(replicas, *flags, **options):
+    return Running("route", *(f"--replica={replica.url}" for replica in replicas), *flags, **options)

@@ -1,0 +1,158 @@
+"""`engine route`, in front of real servers."""
+
+import json
+from contextlib import ExitStack, closing
+
+import pytest
+
+from engine import EngineError
+from engine.server.router.affinity import prefix_keys
+from engine.server.router.pool import Pool
+from tests.engine.server.running import CHAT, COMPLETIONS, ENDLESS, HELLO, X, answer_of, eventually, route, serve
+
+SHORT = {"max_tokens": 3, "logit_bias": {X: 100}}
+
+
+def keys(text):
+    return prefix_keys(json.dumps({"prompt": text}).encode())
+
+
+def pool_of(count):
+    pool = Pool([f"127.0.0.1:{8001 + index}" for index in range(count)])
+    for replica in pool.replicas:
+        replica.healthy = True
+    return pool
+
+
+def send(pool, text, open_requests):
+    replica = pool.choose(keys(text), ())
+    open_requests.enter_context(pool.using(replica, keys(text)))
+    return pool.replicas.index(replica)
+
+
+def test_strangers_take_turns_and_a_conversation_stays_where_it_began():
+    pool, homes = pool_of(3), {}
+    for turn in 1, 2, 3:
+        for name in "abcabc"[turn : turn + 3]:
+            with ExitStack() as request:
+                found = send(pool, name * 300 * turn, request)
+            assert homes.setdefault(name, found) == found
+    assert sorted(homes.values()) == [0, 1, 2]
+
+
+def test_a_popular_prefix_spills_over_and_then_load_decides():
+    pool = pool_of(2)
+    with ExitStack() as requests:
+        chosen = [send(pool, "shared " * 100, requests) for _ in range(20)]
+    assert chosen[:5] == [0, 0, 0, 0, 1] and chosen.count(0) == 10
+
+
+@pytest.mark.parametrize("url", ["http://h:1", "h:1", " http://h:1/ ", "http://h:1/v1/"])
+def test_a_replica_may_be_spelled_as_a_client_would(url):
+    assert [replica.url for replica in Pool([url, "h:1"]).replicas] == ["http://h:1"]
+
+
+@pytest.mark.parametrize("url", ["", "ftp://h", "h:port", "http://user:key@h", "http://h?x=1"])
+def test_what_is_no_address_is_refused(url):
+    with pytest.raises(EngineError, match="not a server's address"):
+        Pool([url])
+
+
+@pytest.fixture(scope="module")
+def replicas(tiny_model):
+    flags = "--max-num-seqs=1", "--max-queue-length=0"
+    with ExitStack() as stack:
+        started = [serve(tiny_model, *flags, key="secret") for _ in range(2)]
+        for server in started:
+            stack.callback(server.kill)
+        yield [stack.enter_context(server) for server in started]
+
+
+@pytest.fixture(scope="module")
+def router(replicas):
+    with route(replicas, "--health-interval=0.5", key="secret") as router:
+        yield router
+
+
+@pytest.fixture
+def settled(router, replicas):
+    eventually(lambda: router.metric("router_replica_up") == 2 and all(replica.is_idle() for replica in replicas))
+
+
+def busy(replicas):
+    return eventually(lambda: [replica for replica in replicas if replica.metric("num_requests_running")])[0]
+
+
+@pytest.mark.usefixtures("settled")
+def test_a_client_sees_an_ordinary_server(router, replicas):
+    request = {"model": "model", "messages": HELLO, "seed": 1, "max_tokens": 20}
+    direct = replicas[0].client.chat.completions.create(**request).choices
+    assert router.client.chat.completions.create(**request).choices == direct
+    stream = router.client.chat.completions.create(**request, stream=True, extra_headers={"x-request-id": "via-1"})
+    chunks = list(stream)
+    assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == direct[0].message.content
+    assert chunks[0].id == "chatcmpl-via-1" and router.client.models.retrieve("model").id == "model"
+    assert router.ask("/tokenize", {"prompt": "x"}).json["tokens"] == [1, X]
+    assert router.ask(CHAT, {"messages": HELLO, "n": 0}).error["param"] == "n" and router.ask(CHAT, b"{").status == 400
+    assert router.ask("/v1/models", authorization="").status == 401
+    for path in "/v1/models/../../metrics", "/v1/models/a%3Fb", "/v1/models//x":
+        assert router.ask(path).error["code"] == "model_not_found"
+
+
+@pytest.mark.usefixtures("settled")
+def test_a_prefix_goes_back_to_the_replica_that_has_it(router):
+    def cached(text):
+        return router.ask(COMPLETIONS, SHORT | {"prompt": text}).json["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+    assert [cached(letter * 200) for letter in "pqr"] == [0, 0, 0]
+    assert [cached(letter * 200 + "more") for letter in "pqr"] == [192] * 3  # in turns, each would go to the other
+
+
+@pytest.mark.usefixtures("settled")
+def test_a_full_replica_is_passed_over_and_a_client_that_leaves_is_noticed(router, replicas):
+    body, retries = {"prompt": "full " * 50}, router.metric("router_retries_total")
+    with closing(router.send(COMPLETIONS, ENDLESS | body | {"stream": True})):
+        busy(replicas)
+        assert (
+            router.ask(COMPLETIONS, SHORT | body).status == 200 and router.metric("router_retries_total") == retries + 1
+        )
+        with closing(router.send(COMPLETIONS, ENDLESS | body)):
+            eventually(lambda: all(replica.metric("num_requests_running") for replica in replicas))
+            refused = router.ask(COMPLETIONS, SHORT | body)
+            assert (refused.status, refused.headers["retry-after"]) == (429, "1")
+    eventually(lambda: all(replica.is_idle() for replica in replicas) and not router.metric("router_open_requests"))
+
+
+@pytest.mark.usefixtures("settled")
+def test_a_replica_that_goes_silent_is_given_up_on_and_taken_back(router, replicas):
+    body = SHORT | {"prompt": "silent " * 50}
+    answer = router.ask(COMPLETIONS, body)
+    url = router.logged(answer.headers["x-request-id"] + r".* replica=(\S+)")[1]
+    (home,) = [replica for replica in replicas if replica.url == url]
+    with home.frozen():
+        assert router.ask(COMPLETIONS, body).json["choices"] == answer.json["choices"]
+        assert router.metric("router_replica_up", replica=url) == 0
+    eventually(lambda: router.metric("router_replica_up", replica=url))
+
+
+def test_a_dead_replicas_request_moves_on_unless_it_has_begun_to_stream(tiny_model):
+    with serve(tiny_model) as first, serve(tiny_model) as second, route([first, second]) as router:
+        eventually(lambda: router.metric("router_replica_up") == 2)
+        body = ENDLESS | {"prompt": "moving " * 50}
+        with (
+            closing(router.send(COMPLETIONS, body)) as whole,
+            closing(router.send(COMPLETIONS, body | {"stream": True})) as stream,
+        ):
+            begun = stream.getresponse()
+            eventually(lambda: first.metric("num_requests_running") == 2)
+            first.kill()
+            *chunks, last = answer_of(begun).events
+            assert last["error"]["code"] == "replica_lost" and {chunk["choices"][0]["text"] for chunk in chunks} == {
+                "x"
+            }
+            assert busy([second]) and router.ask("/health").status == 200
+            second.kill()
+            assert answer_of(whole.getresponse()).status == 503
+        eventually(lambda: router.ask("/health").status == 503)
+        router.process.terminate()
+        assert router.process.wait(60) == 0

@@ -1,28 +1,27 @@
 """The steps of each command, in order."""
 
 from collections.abc import Collection, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from checks.model.change import PullRequest
 from checks.model.report import Report, Step
 from checks.rules.title import title_from
-from checks.steps.coverage import measure_with_cache
+from checks.steps.coverage import cover_run, measure_with_cache
+from checks.steps.analyse import analyse
+from checks.steps.assist import assist
+from checks.steps.mutants import mutate
+from checks.steps.proof import prove
+from checks.steps.tools import Tools
+from checks.steps.trials import Trials
 from checks.steps.draft import Draft
 from checks.steps.lint import lint
 from checks.steps.measure import from_reports, from_run, python_sources
-from checks.steps.plan import choose, place, planned
+from checks.steps.plan import Selection, choose, place, planned
 from checks.steps.tests import run_suites
 from checks.steps.work import Work
 from checks.testing.interpreter import Interpreter
-
-
-@dataclass(frozen=True)
-class Selection:
-    """Which suites to run. By default, those that the change puts at risk."""
-
-    everything: bool = False
-    names: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -38,26 +37,30 @@ class Manner:
 def run(work: Work, pr: PullRequest, selection: Selection, how: Manner) -> Report:
     title = title_from(work.change.commits, work.settings.policy.title) if pr.title is None else pr.title
     draft = Draft(work.settings, work, replace(pr, title=title, target=work.target))
-    if "lint" not in how.skip:
-        lint(draft, offer_description=not work.change.last_commit)
-    if "tests" not in how.skip:
-        interpreter = Interpreter.chosen(work.project, how.python)
-        suites = place(work, choose(draft, work, selection.everything, selection.names), interpreter, how.device)
-        sources = None if "coverage" in how.skip else python_sources(work)
-        traced = run_suites(draft, work, suites, interpreter, sources)
-        if sources is not None and how.for_post:
-            draft.lines = from_run(work, traced, sources).lines()
-        elif sources is not None:
-            ended = all(suite.status in ("passed", "failed") for suite in draft.suites)
-            whole = ended and not draft.left_out and all(suite.whole for suite in draft.suites)
-            finished = ended and not (selection.names and draft.left_out)
-            measure_with_cache(draft, work, from_run(work, traced, sources), whole, finished)
+    interpreter = Interpreter.chosen(work.project, how.python)
+    with closing(Trials(work)) as trials:
+        if "lint" not in how.skip:
+            lint(draft, offer_description=not work.change.last_commit)
+        if "analyse" not in how.skip:
+            analyse(draft, work, Tools(work, interpreter, trials.scratch).review())
+        if "tests" not in how.skip:
+            suites = place(work, choose(draft, work, selection), interpreter, how.device)
+            sources = None if "coverage" in how.skip else python_sources(work)
+            tested = run_suites(draft, work, suites, interpreter, sources, None if "proof" in how.skip else trials)
+            if sources is not None:
+                cover_run(draft, work, from_run(work, tested.traced, sources), how.for_post, bool(selection.names))
+            if "proof" not in how.skip:
+                prove(draft, work, trials, tested, any_title=how.for_post, by_name=bool(selection.names))
+            if "mutants" not in how.skip:
+                mutate(draft, work, trials, tested)
+    if "assist" not in how.skip and not how.for_post:
+        assist(draft, work)
     return draft.report()
 
 
 def plan_only(work: Work, selection: Selection) -> Report:
     draft = Draft(work.settings, work, PullRequest(target=work.target))
-    suites = place(work, choose(draft, work, selection.everything, selection.names))
+    suites = place(work, choose(draft, work, selection))
     draft.suites = [planned(work, suite) for suite in suites]
     return draft.report()
 

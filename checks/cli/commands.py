@@ -13,7 +13,7 @@ from checks.model.change import PullRequest
 from checks.model.errors import CannotCheck
 
 if TYPE_CHECKING:
-    from checks.pipeline import Selection
+    from checks.steps.plan import Selection
 
 
 def _print_version(wanted: bool) -> None:
@@ -39,7 +39,11 @@ def run(
     target: Target = None,
     everything: All = False,
     suites: Suites = None,
-    skip: Annotated[list[str] | None, Option(metavar="STEP...", help="Leave out lint, tests or coverage.")] = None,
+    at_risk: Annotated[bool, Option("--at-risk", help="With --suite: only its tests that are at risk.")] = False,
+    skip: Annotated[
+        list[str] | None,
+        Option(metavar="STEP...", help="Leave out lint, analyse, tests, coverage, proof, mutants or assist."),
+    ] = None,
     python: Python = None,
     device: Annotated[
         str | None, Option(metavar="LABEL", help="Run on this hardware or stop: cpu, or the suites' own label.")
@@ -51,7 +55,7 @@ def run(
     output: Output = None,
     lang: Language = None,
 ) -> None:
-    """Lint, run the suites that the change puts at risk, and measure its coverage."""
+    """Lint and analyse the change, run the tests that it puts at risk, and see whether they notice it."""
     from checks import pipeline
     from checks.cli.delivery import Delivery
     from checks.model.report import Step
@@ -61,7 +65,7 @@ def run(
     for step in skip or ():
         if step not in get_args(Step):
             raise CannotCheck(f"There is no step `{step}` to skip.", nearest(step, get_args(Step)))
-    delivery, selection = Delivery.prepare(form, output, lang, body_file), _selection(everything, suites)
+    delivery, selection = Delivery.prepare(form, output, lang, body_file), _selection(everything, suites, at_risk)
     pr = _pull_request(title, body_file, target)
     work = read_work(delivery.settings, base, target, delivery.files)
     how = pipeline.Manner(cast(list[Step], skip or []), python, device.lower() if device else None, for_post)
@@ -189,9 +193,9 @@ def _pull_request(title: str | None, body_file: Path | None, target: str | None)
     return PullRequest(title, read_text(body_file, "the description") if body_file else None, target)
 
 
-def _selection(everything: bool, suites: list[str] | None) -> "Selection":
-    from checks.pipeline import Selection
+def _selection(everything: bool, suites: list[str] | None, at_risk: bool = False) -> "Selection":
+    from checks.steps.plan import Selection
 
     if everything and suites:
         raise CannotCheck("--all and --suite were both given.", "Give one of them.")
-    return Selection(everything, suites or ())
+    return Selection(everything, suites or (), at_risk)

@@ -38,7 +38,7 @@ def head_reports(visit: Visit, ci: Ci) -> tuple[list[Report], Waiting | None]:
         for name, report in _reports(visit, run)
         # An artifact outlives its attempt, so it counts only where the job as it now stands bears it out.
         if states.get(SUITE_JOB + name) == "passed"
-        or (states.get(SUITE_JOB + name) == "failed" and report.suites[0].status != "passed")
+        or (states.get(SUITE_JOB + name) == "failed" and report.verdict != "pass")
     ]
     return reports, "awaits-approval" if run.awaits_approval else "running" if run.status != "completed" else None
 

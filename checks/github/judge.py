@@ -14,12 +14,16 @@ from checks.model.conventions import TESTS_WORKFLOW, WORKFLOWS
 from checks.model.errors import CannotCheck
 from checks.model.finding import Observation
 from checks.model.report import Report
+from checks.model.memory import Memory
+from checks.steps.analyse import analyse
+from checks.steps.assist import assist
+from checks.steps.evidence import retold, told_by_tools
 from checks.steps.draft import Draft
 from checks.steps.handover import Handed, take_over
 from checks.steps.lint import lint
 
 
-def judge(visit: Visit, ci: Ci, skips: Mapping[str, str], given: Sequence[Report] | None) -> Report:
+def judge(visit: Visit, ci: Ci, memory: Memory, skips: Mapping[str, str], given: Sequence[Report] | None) -> Report:
     """`given` are reports from the caller, in place of the workflow's artifacts."""
     settings = visit.settings
     if visit.fault:
@@ -28,16 +32,31 @@ def judge(visit: Visit, ci: Ci, skips: Mapping[str, str], given: Sequence[Report
         draft = Draft(settings, visit.work, _text(visit))
         lint(draft, offer_description=False)
         draft.observations += review_gates(visit, draft.pr)
+        reports: Sequence[Report] = ()
         if given is not None or (settings.top / WORKFLOWS / TESTS_WORKFLOW).is_file():
             reports, pending = head_reports(visit, ci) if given is None else (given, None)
             names = {*settings.policy.suites, *(suite.name for report in reports for suite in report.suites)}
             waived = {name: user for name in names for job, user in skips.items() if suite_named(job) == name.lower()}
             take_over(draft, visit.work, Handed(reports, pending, waived, partial(baseline, visit)))
+        analyse(draft, visit.work, told_by_tools(visit.work, reports))
+        _assist(visit, draft, memory)
         return draft.report()
     except (Unavailable, Refused):
         raise
     except CannotCheck as error:
         return stopped(visit, error)
+
+
+def _assist(visit: Visit, draft: Draft, memory: Memory) -> None:
+    """A model is asked once for each commit: its answer costs, and would differ each time."""
+    if not visit.settings.policy.assist:
+        return
+    if memory.assisted:
+        draft.steps.append("assist")
+        draft.assist = memory.assisted.assist
+        draft.observations += [retold(visit.work, finding) for finding in memory.assisted.findings]
+    else:
+        assist(draft, visit.work)
 
 
 def stopped(visit: Visit, error: CannotCheck) -> Report:

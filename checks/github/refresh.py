@@ -20,12 +20,13 @@ from checks.github.visit import Site, Visit
 from checks.model.conventions import TESTS_WORKFLOW
 from checks.model.errors import CannotCheck
 from checks.model.jobs import Status
-from checks.model.memory import Memory
+from checks.model.memory import Assisted, Memory
 from checks.model.report import Report
 from checks.report import comments as render
 from checks.steps.settings import default_settings
 
 _MOST_ROUNDS = 4
+_FROM_TESTS = ("tests-", "coverage-", "proof-", "mutant-", "code-lint", "code-type", "code-undefined")
 _NEWCOMERS = ("FIRST_TIME_CONTRIBUTOR", "FIRST_TIMER")
 
 
@@ -109,7 +110,7 @@ def _everything(visit: Visit, given: Sequence[Report] | None, outcome: Outcome) 
     if api.writes > writes:  # a job may have been started again
         ci = Ci.read(api, visit.pull.head.sha)
     skips = commands.skips(visit, memory)
-    outcome.report, writes = judge(visit, ci, skips, given), api.writes
+    outcome.report, writes = judge(visit, ci, memory, skips, given), api.writes
     try:
         _publish(visit, ci, outcome.report, memory, skips, outcome)
     except (Refused, Unavailable):
@@ -126,8 +127,11 @@ def _everything(visit: Visit, given: Sequence[Report] | None, outcome: Outcome) 
 def _publish(visit: Visit, ci: Ci, report: Report, memory: Memory, skips: dict[str, str], outcome: Outcome) -> None:
     api, pull, templates, bot = visit.api, visit.pull, visit.settings.templates, visit.settings.policy.bot
     page = render.Page(templates, pull.base.repo.html_url, pull.head.sha)
-    unknown = ("",) if report.change is None else ("tests-", "coverage-") if report.coverage is None else ()
+    unknown = ("",) if report.change is None else _FROM_TESTS if report.coverage is None else ()
     memory = memory.after(report.findings, unknown)
+    if report.assist:
+        suspects = [each.model_copy(update={"fix": None}) for each in report.findings if each.rule == "assist-suspect"]
+        memory = memory.model_copy(update={"assisted": Assisted(assist=report.assist, findings=suspects)})
 
     api.before_next_write, writes = lambda: _require_unmoved(visit), api.writes
     outcome.unpublished = True

@@ -47,6 +47,16 @@ class ChangedFile:
         """The numbers of the removed lines in the old file."""
         return [old for hunk in self.hunks for old, new, _ in hunk.numbered() if old and new is None]
 
+    def line_for(self, old_line: int) -> int:
+        """Where a line of the old file, or the gap that it left, is in the new one."""
+        shift = 0
+        for hunk in self.hunks:
+            for old, new, _ in hunk.numbered():
+                if old and old >= old_line:
+                    return max(1, old_line + shift)
+                shift += (old is None) - (new is None) if hunk.old_start <= old_line else 0
+        return max(1, old_line + shift)
+
 
 @dataclass(frozen=True)
 class Commit:

@@ -18,6 +18,7 @@ RULES: Mapping[str, Level] = {
     "description-missing": "error",
     "description-empty": "error",
     "description-accuracy": "warning",
+    "description-symbol": "warning",
     "description-absent": "note",
     "checklist-untrue": "warning",
     "tests-failed": "error",
@@ -29,6 +30,7 @@ RULES: Mapping[str, Level] = {
     "tests-missing": "warning",
     "tests-skipped": "warning",
     "tests-hardware": "warning",
+    "tests-flaky": "warning",
     "tests-unassigned": "warning",
     "tests-fallback": "note",
     "coverage-threshold": "error",
@@ -36,6 +38,20 @@ RULES: Mapping[str, Level] = {
     "coverage-stale": "warning",
     "coverage-missed": "note",
     "coverage-unmeasured": "note",
+    "proof-unnoticed": "warning",
+    "proof-unknown": "warning",
+    "proof-weak": "note",
+    "mutant-survived": "warning",
+    "code-undefined": "error",
+    "code-lint": "warning",
+    "code-type": "warning",
+    "code-fallback": "warning",
+    "code-test-weakened": "warning",
+    "code-api": "warning",
+    "code-unanalysed": "note",
+    "code-silenced": "note",
+    "assist-suspect": "note",
+    "assist-unavailable": "note",
     "approval-required": "error",
     "approval-guarded": "error",
     "agreement-unsigned": "error",
@@ -56,4 +72,5 @@ class Observation:
     line: int | None = None
     detail: str | None = None  # evidence of several lines, such as a traceback
     may_block: bool = True
+    fix: str | None = None  # the key of a sentence other than the rule's own
     message: str | None = None  # where another run has already put it into words

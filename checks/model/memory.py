@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from checks.model.report import Finding, Part
+from checks.model.report import Assist, Finding, Part
 
 _MOST_FINDINGS = 25
 _MOST_CHARACTERS = 140
@@ -22,6 +22,11 @@ class Remembered(Part):
     message: str
 
 
+class Assisted(Part):
+    assist: Assist
+    findings: list[Finding]
+
+
 class Memory(Part):
     head: str = ""
     since: int = 0
@@ -32,11 +37,13 @@ class Memory(Part):
     resolved: dict[str, Remembered] = Field(default_factory=dict)
     labels: list[str] = Field(default_factory=list)
     """Those that we added, and so may remove."""
+    assisted: Assisted | None = None
+    """What the model said of `head`."""
 
     def at(self, head: str, newest_comment: int) -> "Memory":
         if head == self.head:
             return self
-        return self.model_copy(update={"head": head, "since": newest_comment, "resolved": {}})
+        return self.model_copy(update={"head": head, "since": newest_comment, "resolved": {}, "assisted": None})
 
     def after(self, findings: Sequence[Finding], unknown: tuple[str, ...]) -> "Memory":
         """Rules that start with one of `unknown` have not been checked this time, so their findings stay open."""
@@ -49,7 +56,7 @@ class Memory(Part):
 
 def _key(finding: Finding) -> str:
     """Lines move and figures change while a finding stays the same one. So does the error of a failing test."""
-    gist = finding.message if finding.rule.startswith("description-") else ""
+    gist = finding.message if finding.rule.startswith(("description-", "code-")) else ""
     named = re.search(r"`[^`]+`", finding.message) if finding.rule.startswith("tests-") else None
     return digest(finding.rule, finding.path, named[0] if named else gist)
 

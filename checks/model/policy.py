@@ -51,6 +51,12 @@ def _number(value: object) -> object:
     return value
 
 
+def _endpoint(url: str) -> str:
+    if not re.fullmatch(r"https?://[^\s/@?#]+(/[^\s?#]*)?", url):
+        raise ValueError("it must be an http or https address with no password or query, such as http://127.0.0.1:8000/v1")
+    return url.rstrip("/").removesuffix("/chat/completions")
+
+
 def _threshold(percent: float) -> float:
     if 0 < percent < 1:
         raise ValueError(f"it is a percentage, so write {percent * 100:g} for {percent * 100:g} %")
@@ -66,6 +72,7 @@ Texts = Annotated[tuple[str, ...], _ONE_OR_MANY]
 Folders = Annotated[tuple[Folder, ...], _ONE_OR_MANY]
 Patterns = Annotated[tuple[Annotated[Folder, Field(min_length=1), AfterValidator(_pattern)], ...], _ONE_OR_MANY]
 Command = Annotated[tuple[str, ...], _from_text(shlex.split)]
+Seconds = Annotated[float, BeforeValidator(_number), Field(gt=0, allow_inf_nan=False)]
 Login = Annotated[str, AfterValidator(_login)]
 Fact = Literal["cherry-pick", "title-tag", "formatted", "accuracy", "tests"]
 
@@ -144,12 +151,29 @@ class Suite(Table):
     flag: Name | None = None
     args: Command = ()
     env: dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], Annotated[str, BeforeValidator(_variable)]] = {}
-    timeout: Annotated[float, BeforeValidator(_number), Field(gt=0, allow_inf_nan=False)] = 1800
+    timeout: Seconds = 1800
 
 
 class CoveragePolicy(Table):
     threshold: Annotated[float, BeforeValidator(_number), Field(ge=0, le=100), AfterValidator(_threshold)] | None = None
     exclude: Patterns = ("/setup.py", "/noxfile.py")
+
+
+class AnalysePolicy(Table):
+    ruff: bool = True
+    types: bool = True
+    tools: dict[Name, Annotated[Command, Field(min_length=1)]] = {}
+
+
+class MutantsPolicy(Table):
+    seconds: Seconds = 60
+
+
+class AssistPolicy(Table):
+    url: Annotated[str, AfterValidator(_endpoint)]
+    model: Annotated[str, Field(min_length=1)]
+    characters: Annotated[int, Field(ge=500)] = 24_000
+    seconds: Seconds = 120
 
 
 class Approval(Table):
@@ -198,6 +222,9 @@ class Policy(Table):
     title: TitlePolicy = Field(default_factory=TitlePolicy)
     description: DescriptionPolicy = Field(default_factory=DescriptionPolicy)
     coverage: CoveragePolicy = Field(default_factory=CoveragePolicy)
+    analyse: AnalysePolicy = Field(default_factory=AnalysePolicy)
+    mutants: MutantsPolicy = Field(default_factory=MutantsPolicy)
+    assist: AssistPolicy | None = None
     hardware: dict[Annotated[Name, AfterValidator(str.lower)], Device] = {}
     approvals: tuple[Approval, ...] = ()
     agreement: Agreement = Field(default_factory=Agreement)

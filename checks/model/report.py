@@ -83,7 +83,11 @@ class SuiteResult(Part):
     tests: list[Text] = []
     failed: list[Text] = []
     whole: bool = True
-    """False where the import graph narrowed the suite to some of its files."""
+    """False where the import graph or the map narrowed the suite."""
+    excused: list[Text] = []
+    """Files that import the change, but of which the map shows that no test reaches it."""
+    flaky: list[Text] = []
+    """Tests that failed, and passed when they ran again. They count as passed."""
     passed: int = 0
     skipped: int = 0
     seconds: float = 0
@@ -186,10 +190,50 @@ class Lines(Part):
     """Files that the project's own coverage settings leave out."""
 
 
+Outcome = Literal["passed", "failed", "error"]
+Evidence = Literal["assertion", "exception", "hang", "absence"]  # the strongest first
+
+
 class Proof(Part):
+    """One test, with the change's source undone and with it in place."""
+
     test: Text
-    base: Literal["passed", "failed", "error"]
-    head: Literal["passed", "failed", "error"]
+    base: Outcome
+    head: Outcome
+    evidence: Evidence | None = None
+    """How it fails on the base, where it does so twice and passes on the head. `absence`: it uses something new."""
+    message: Text | None = None
+
+
+class Undoing(Part):
+    """What came of running, without the change's source, the tests that could notice."""
+
+    tests: int = 0
+    """How many of them passed all the same."""
+    covered: bool = False
+    """Whether any of the changed statements ran."""
+    files: list[Text] = []
+    """The files of those, the one with most first."""
+    suite: Text | None = None
+    """The suite of that file."""
+    obstacle: Text | None = None
+    """Why nothing can be concluded."""
+
+
+class Mutants(Part):
+    caught: int = 0
+    survived: int = 0
+    untried: int = 0
+    """For want of time, or because the tests could not be run on a copy."""
+
+
+class Assist(Part):
+    """What a language model wrote. Nothing depends on it."""
+
+    model: Text
+    overview: Text
+    motivation: Text
+    files_left_out: int = 0
 
 
 class Report(Part):
@@ -215,3 +259,7 @@ class Report(Part):
     suites_left_out: list[LeftOut] = []
     lines: Lines | None = None
     """Every file's coverage by flag, from `checks run --for-post`."""
+    undoing: Undoing | None = None
+    """Null where no test had to notice, or one did."""
+    mutants: Mutants | None = None
+    assist: Assist | None = None

@@ -1,6 +1,7 @@
 """What happened when pytest ran one suite. Paths and test ids start at the top of the repository."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 # refused: pytest rejected its arguments or settings. stopped: it ended in order, but early or with an error of its own.
@@ -15,6 +16,17 @@ class Failure:
     path: str | None
     line: int | None
     detail: str
+    in_call: bool = False  # in the test itself, and not in a fixture
+    on_base: bool = False  # it fails there too
+
+
+@dataclass(frozen=True)
+class Stranger:
+    """Another version of a changed file, which the tests imported in its place."""
+
+    path: str
+    module: str
+    copy: str  # an absolute path
 
 
 @dataclass(frozen=True)
@@ -30,5 +42,8 @@ class SuiteRun:
     place: tuple[str, int] | None = None  # the project's innermost line at a hang or crash
     output: str = ""  # the end of what pytest printed
     complaint: str = ""  # why pytest refused
-    strangers: tuple[tuple[str, str], ...] = ()  # changed files, each with the other copy that was imported instead
-    log: str = ""  # more of it, to keep
+    strangers: tuple[Stranger, ...] = ()
+    log: str = ""  # the end of pytest's output, to keep
+    outcomes: Mapping[str, str] = field(default_factory=dict)  # `passed` or `skipped`, for the tests that did not fail
+    complete: bool = False  # every test that was collected ran
+    flaky: tuple[Failure, ...] = ()  # they passed when they ran again, and count as passed

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import get_args
 
 from checks.model.finding import Level
-from checks.model.report import Counts, FilePatch, Finding, Report, SuiteResult
+from checks.model.report import Counts, Evidence, FilePatch, Finding, Report, SuiteResult
 from checks.model.words import Words
 
 CODE_SPAN = re.compile(r"`([^`]+)`")  # sentences mark code as Markdown does
@@ -96,6 +96,24 @@ class View:
         return self.report.suggested_body if any(f.rule in wanted for f in self.report.findings) else None
 
     @property
+    def evidence(self) -> list[str]:
+        """What the tests were shown to notice, a sentence each."""
+        say, proof, mutants, lines = self.say, self.report.proof, self.report.mutants, []
+        for kind in get_args(Evidence):
+            if found := [each for each in proof if each.evidence == kind]:
+                error = f": {found[0].message[:120]}" if found[0].message else ""
+                lines.append(f"{say.some([each.test for each in found], 1)} {say(f'evidence.{kind}')}{error}")
+        if not lines and (count := sum(each.base == each.head == "passed" for each in proof)):
+            lines.append(say("evidence.indifferent", count=count))
+        if mutants:
+            lines.append(say("evidence.mutants-untried" if mutants.untried else "evidence.mutants", **dict(mutants)))
+        return lines
+
+    @property
+    def reproduction(self) -> str | None:
+        return next((each.detail for each in self.report.findings if each.rule == "proof-unnoticed"), None)
+
+    @property
     def lacking(self) -> list[FilePatch]:
         """Files with changed statements that did not fully run, the worst first."""
         files = self.report.coverage.files if self.report.coverage else []
@@ -129,9 +147,10 @@ class View:
         if suite.status == "planned" and not self.planning:
             parts = [say("status.pending")]
         elif suite.status == "planned":
-            parts = [say("suite.whole" if suite.whole else "suite.files", count=len(suite.tests))]
+            part = "tests" if any("::" in test for test in suite.tests) else "files"
+            parts = [say(f"suite.{'whole' if suite.whole else part}", count=len(suite.tests))]
         else:
-            counts = {"failed": len(suite.failed), "passed": suite.passed, "skipped": suite.skipped}
+            counts = {"failed": len(suite.failed), "passed": suite.passed, "flaky": len(suite.flaky), "skipped": suite.skipped}
             parts = [say(f"suite.{name}", count=count) for name, count in counts.items() if count]
         if suite.status == "error" or not parts:
             parts.insert(0, say(f"status.{suite.status}"))
@@ -140,6 +159,10 @@ class View:
         if suite.absent_hardware and suite.status != "skipped":
             parts.append(say("suite.absent", label=suite.absent_hardware.upper()))
         return say("list.separator").join(parts)
+
+    def detail_heading(self, finding: Finding) -> str:
+        keys = {"proof-unnoticed": "evidence.reproduce", "mutant-survived": "heading.changes"}
+        return keys.get(finding.rule, "heading.output")
 
     def place(self, finding: Finding) -> str:
         return f"{finding.path}:{finding.line}" if finding.line else finding.path or ""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from checks.model.finding import Observation
+from checks.model.markdown import Line
 from checks.model.policy import Fact
 from checks.rules.outline import Block, Form, task_items
 from checks.rules.title import TitleReview
@@ -20,11 +21,20 @@ def truths(form: Form, blocks: Sequence[Block], title: TitleReview, tests_change
     }
 
 
+def no_test_reason(form: Form, blocks: Sequence[Block]) -> str | None:
+    """What the author wrote at the item about tests, ticked or not."""
+    return next(filter(None, (form.remark(item) for item in _items(blocks) if form.fact(item[0]) == "tests")), None)
+
+
+def _items(blocks: Sequence[Block]) -> list[list[Line]]:
+    lists = (block for block in blocks if block.section and block.section.role == "checklist")
+    return task_items([line for block in lists for line in block.lines])
+
+
 def review_checklist(form: Form, blocks: Sequence[Block], known: Truths) -> Iterator[Observation]:
-    lines = [line for block in blocks if block.section and block.section.role == "checklist" for line in block.lines]
     untrue = (
         fact
-        for item in task_items(lines)
+        for item in _items(blocks)
         if item[0].ticked and (fact := form.fact(item[0])) and known.get(fact) is False
         if not (fact == "tests" and form.remark(item))  # the box also stands for "or the reason why not"
     )

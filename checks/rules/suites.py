@@ -35,16 +35,16 @@ def review_hardware(suites: Sequence[SuiteResult], say: Words) -> Iterator[Obser
 def review_run(name: str, run: SuiteRun, timeout: float, say: Words) -> Iterator[Observation]:
     """Tests that fail at the same line, such as the rows of one parametrised test, make one observation."""
     places: dict[tuple[object, ...], list[Failure]] = defaultdict(list)
-    for failure in run.failures:
-        places[failure.collecting, failure.path, failure.line].append(failure)
+    for failure in (*run.failures, *run.flaky):
+        places[failure.collecting, failure.path, failure.line, failure.on_base, failure in run.flaky].append(failure)
     for first, *others in list(places.values())[:_MOST_PLACES]:
         tests = [failure.test.removeprefix(f"{first.path}::") for failure in (first, *others)]  # the place is shown
         facts = {"suite": name, "tests": say.some(tests, 1), "error": first.message}
-        rule = "tests-collection" if first.collecting else "tests-failed"
-        yield Observation(rule, facts, path=first.path, line=first.line, detail=first.detail)
+        rule = "tests-collection" if first.collecting else "tests-flaky" if first in run.flaky else "tests-failed"
+        yield Observation(rule, facts, "on-base" if first.on_base else "message", first.path, first.line, first.detail)
 
-    for changed, copy in run.strangers:
-        yield Observation("tests-foreign", {"suite": name, "copy": copy}, path=changed)
+    for stranger in run.strangers:
+        yield Observation("tests-foreign", {"suite": name, "copy": stranger.copy}, path=stranger.path)
 
     path, line = run.place or (None, None)
     facts = {"suite": name, "tests": say.some(run.running), "seconds": f"{timeout:g}", "exit": run.exit}

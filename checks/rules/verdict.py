@@ -9,16 +9,20 @@ from checks.model.report import Finding, SuiteResult, Verdict
 from checks.model.words import Words
 
 
-def findings(observations: Iterable[Observation], policy: Policy, last_commit: bool, say: Words) -> list[Finding]:
+def findings(
+    observations: Iterable[Observation], policy: Policy, has_policy: bool, last_commit: bool, say: Words
+) -> list[Finding]:
     """Errors first, and tests before all else. A commit that has already landed can only be faulted by its tests."""
+    advisory = ("assist-", "mutant-") if has_policy else ("assist-", "mutant-", "proof-", "code-")
     found = []
     for seen in observations:
         if (level := policy.level(seen.rule)) == "off":
             continue
-        if level == "error" and (not seen.may_block or (last_commit and not seen.rule.startswith("tests-"))):
+        landed = last_commit and not seen.rule.startswith("tests-")
+        if level == "error" and (not seen.may_block or landed or seen.rule.startswith(advisory)):
             level = "warning"
         message = seen.message or say(f"{seen.rule}.{seen.case}", **seen.facts)
-        fix = say(f"{seen.rule}.fix", **seen.facts)
+        fix = say(seen.fix or f"{seen.rule}.fix", **seen.facts)
         found.append(
             Finding(
                 rule=seen.rule,
@@ -31,7 +35,7 @@ def findings(observations: Iterable[Observation], policy: Policy, last_commit: b
             )
         )
     return sorted(
-        found, key=lambda finding: (get_args(Level).index(finding.level), not finding.rule.startswith("tests-"))
+        dict.fromkeys(found), key=lambda finding: (get_args(Level).index(finding.level), not finding.rule.startswith("tests-"))
     )
 
 

@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -98,6 +98,24 @@ class Repository:
             contents.append(output[start : start + size])
             at = start + size + 1
         return contents
+
+    def files_at(self, commit: str | None, paths: Collection[str]) -> dict[str, bytes]:
+        """Those of `paths` that the commit has."""
+        wanted = set(paths)
+        entries = (entry.split("\t", 1) for entry in (self.names("ls-tree", "-r", commit) if commit and wanted else ()))
+        ids = {path: facts.split()[2] for facts, path in entries if path in wanted and " blob " in facts}
+        return dict(zip(ids, self.blobs(list(ids.values())), strict=True))
+
+    def holding(self, word: str) -> list[str]:
+        """The text files of the working tree in which a word occurs."""
+        options = ("-z", "-l", "-w", "-F", "-I", "--untracked", "--no-color", "--no-recurse-submodules")
+        return (self.ask("grep", *options, "-e", word) or "").split("\0")[:-1]
+
+    def ignored(self) -> list[str]:
+        """What git ignores, such as generated code, less litter. A folder stands for all in it."""
+        litter = PathSet(set(_LITTER) - {"*.egg-info/"})  # an editable install keeps its metadata there
+        found = self.names("ls-files", "--others", "--ignored", "--exclude-standard", "--directory")
+        return [path.rstrip("/") for path in found if path not in litter]
 
     @cached_property
     def untracked(self) -> list[str]:

@@ -15,6 +15,7 @@ _STRING_OR_COMMENT = re.compile(
     r"|#[^\n]*",
     re.DOTALL,
 )
+_ONLY_STRING = re.compile(r'\s*[rRuU]?"\\?')
 _DEFINITION = re.compile(r"(?:async\s+)?(def|class)\s+(\w+)")
 
 
@@ -57,6 +58,13 @@ def statements(source: str) -> Iterator[Statement]:
 def first_lines(source: str) -> dict[int, int]:
     """For each line of code, the line on which its statement starts."""
     return {line: lines[0] for lines, _ in statements(source) for line in lines}
+
+
+def without_prose(source: str) -> list[str]:
+    """The lines of code, less comments, docstrings and blank lines."""
+    rows = _STRING_OR_COMMENT.sub(lambda match: "" if match[0][0] == "#" else match[0], source).split("\n")
+    code = (lines for lines, head in statements(source) if not _ONLY_STRING.fullmatch(head))
+    return [rows[line - 1].rstrip() for lines in code for line in lines]
 
 
 def owners(source: str) -> dict[int, Definition]:

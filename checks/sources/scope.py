@@ -1,11 +1,11 @@
 """What a change touches: lines, functions and classes, file by file."""
 
+from collections.abc import Callable
+
 from checks.model.change import Change, ChangedFile
 from checks.model.languages import PYTHON, language
 from checks.model.report import FileScope, Symbol
-from checks.sources.git import Repository
 from checks.sources.python_text import owners
-from checks.sources.text import read_source
 
 # Nobody reads further than this, and a report has to stay small enough to open and to upload.
 MAX_DIFF_LINES = 20_000
@@ -14,18 +14,9 @@ MAX_FILE_DIFF_CHARACTERS = 300_000
 MAX_FILES_WITH_SYMBOLS = 200
 
 
-def read_scope(repository: Repository, change: Change) -> list[FileScope]:
+def read_scope(change: Change, old: Callable[[ChangedFile], str], new: Callable[[str], str]) -> list[FileScope]:
     python = [file for file in change.files if language(file.path) == PYTHON and file.hunks][:MAX_FILES_WITH_SYMBOLS]
-    blobs = [file.old_blob for file in python if file.old_blob]
-    old = {blob: data.decode("utf-8-sig", "replace") for blob, data in zip(blobs, repository.blobs(blobs), strict=True)}
-    symbols = {
-        file.path: _symbols(
-            file,
-            old[file.old_blob] if file.old_blob else "",
-            read_source(repository.top / file.path) if file.status != "deleted" else "",
-        )
-        for file in python
-    }
+    symbols = {file.path: _symbols(file, old(file), "" if file.status == "deleted" else new(file.path)) for file in python}
     room, scope = MAX_DIFF_LINES, {}
     for file in sorted(change.files, key=lambda file: language(file.path) is None):  # code gets the room first
         lines = [line for hunk in file.hunks for line in hunk.lines]

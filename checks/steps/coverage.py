@@ -34,6 +34,16 @@ class Figures(Part):
         return cls(commit=commit, project=totals(merged.values()), flags=by_flag)
 
 
+def cover_run(draft: Draft, work: Work, measured: Measured, for_post: bool, by_name: bool) -> None:
+    """Of our own run. `by_name`: suites were asked for, so others may have been at risk."""
+    if for_post:
+        draft.lines = measured.lines()
+        return
+    ended = all(suite.status in ("passed", "failed") for suite in draft.suites)
+    whole = ended and not draft.left_out and all(suite.whole for suite in draft.suites)
+    measure_with_cache(draft, work, measured, whole, finished=ended and not (by_name and draft.left_out))
+
+
 def measure_with_cache(draft: Draft, work: Work, measured: Measured, whole: bool = True, finished: bool = True) -> None:
     """Takes the base's figures from the cache, and leaves the head's there."""
     origin = "reports" if measured.elsewhere else "run"  # figures of one are never compared with those of the other

@@ -5,7 +5,8 @@ from datetime import date
 
 from checks.model.change import PullRequest
 from checks.model.finding import Observation
-from checks.model.report import Comparison, Coverage, LeftOut, Lines, Report, Step, SuiteResult
+from checks.model.report import Assist, Comparison, Coverage, LeftOut, Lines, Mutants, Proof, Report, Step, SuiteResult, Undoing
+from checks.rules.silence import silenced
 from checks.rules.verdict import findings, verdict, waived
 from checks.steps.settings import Settings
 from checks.steps.work import Work
@@ -24,10 +25,17 @@ class Draft:
     left_out: list[LeftOut] = field(default_factory=list)
     coverage: Coverage | None = None
     lines: Lines | None = None
+    proof: list[Proof] = field(default_factory=list)
+    undoing: Undoing | None = None
+    mutants: Mutants | None = None
+    assist: Assist | None = None
+    no_test_reason: str | None = None  # from the description's checklist
 
     def report(self) -> Report:
         policy, work = self.settings.policy, self.work
-        found = findings(self.observations, policy, bool(work and work.change.last_commit), self.settings.say)
+        has_policy, last_commit = self.settings.found.file is not None, bool(work and work.change.last_commit)
+        seen = silenced(self.observations, work.project.source) if work else self.observations
+        found = findings(seen, policy, has_policy, last_commit, self.settings.say)
         reached = verdict(found, self.suites if "tests" in self.steps else ())
         waive = reached != "pass" and policy.is_advisory(date.today())
         return Report(
@@ -48,4 +56,8 @@ class Draft:
             scope=work.scope if work else [],
             suites_left_out=self.left_out,
             lines=self.lines,
+            proof=self.proof,
+            undoing=self.undoing,
+            mutants=self.mutants,
+            assist=self.assist,
         )

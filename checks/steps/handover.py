@@ -13,17 +13,20 @@ from checks.model.coverage import merge
 from checks.model.finding import Observation
 from checks.model.languages import PYTHON
 from checks.model.paths import within
+from checks.model.reach import file_of
 from checks.model.report import LeftOut, Report, SuiteResult
 from checks.rules.suites import review_hardware
 from checks.steps.coverage import Figures, measure
 from checks.steps.draft import Draft
+from checks.steps.evidence import retold, take_evidence
 from checks.steps.measure import Measured, from_lines
-from checks.steps.plan import Placed, choose, planned
+from checks.steps.plan import Placed, Selection, choose, planned
 from checks.steps.work import Work
 from checks.testing.interpreter import Interpreter
 from checks.testing.runner import Invocation
 
 _FAILURES = ("tests-failed", "tests-collection", "tests-timeout", "tests-crash", "tests-none", "tests-foreign")
+_REMARKS = ("tests-skipped", "tests-flaky")
 _MOST_FINDINGS = 100  # of one report
 Waiting = Literal["running", "no-run", "conflicts", "awaits-approval"]
 
@@ -47,7 +50,7 @@ class Handed:
 
 def take_over(draft: Draft, work: Work, handed: Handed) -> None:
     say = work.settings.say
-    due = {choice.name: planned(work, Placed(choice, None)) for choice in choose(draft, work)}
+    due = {choice.name: planned(work, Placed(choice, None)) for choice in choose(draft, work, Selection())}
     reports = [report for report in handed.reports if not any(suite.name in handed.waived for suite in report.suites)]
     told = {suite.name: suite for report in reports for suite in report.suites}
     draft.steps.append("tests")
@@ -69,7 +72,9 @@ def take_over(draft: Draft, work: Work, handed: Handed) -> None:
     draft.observations += review_hardware(draft.suites, say)
     if all(suite.status != "planned" for suite in draft.suites):
         ended = all(suite.status in ("passed", "failed") for suite in draft.suites)
-        _cover(draft, work, reports, handed.baseline(), finished=ended and not due.keys() & handed.waived)
+        finished = ended and not due.keys() & handed.waived
+        _cover(draft, work, reports, handed.baseline(), finished)
+        take_evidence(draft, work, reports, finished)
 
 
 def _is_yet_to_come(work: Work, suite: str) -> bool:
@@ -88,7 +93,7 @@ def _flaw(work: Work, due: SuiteResult, told: SuiteResult | None) -> Observation
         return Observation("tests-missing", facts)
     if told.status != "passed":
         return None
-    if lacking := sorted(set(due.tests) - set(told.tests)):
+    if lacking := sorted({*map(file_of, due.tests)} - {*map(file_of, told.tests), *told.excused}):
         return Observation("tests-missing", {**facts, "tests": work.settings.say.some(lacking)}, "narrowed")
     hardware = policy.suites[due.name].hardware
     if hardware and told.device != hardware.label and (hardware.required or policy.device(hardware.label).runners):
@@ -107,13 +112,10 @@ def _believed(work: Work, told: SuiteResult, reason: str) -> SuiteResult:
 
 
 def _observations(work: Work, report: Report) -> Iterator[Observation]:
-    found = [finding for finding in report.findings if finding.rule in (*_FAILURES, "tests-skipped")][:_MOST_FINDINGS]
+    found = [finding for finding in report.findings if finding.rule in (*_FAILURES, *_REMARKS)][:_MOST_FINDINGS]
     bad = [suite for suite in report.suites if suite.failed or suite.status in ("failed", "error")]
-    for finding in found:
-        path = finding.path if finding.path in work.project.files else None
-        line = finding.line if path and 0 < (finding.line or 0) < 1 << 31 else None
-        facts = {"suite": next((suite.name for suite in (*bad, *report.suites)), "")}
-        yield Observation(finding.rule, facts, path=path, line=line, detail=finding.detail, message=finding.message)
+    name = next((suite.name for suite in (*bad, *report.suites)), "")
+    yield from (retold(work, finding, suite=name) for finding in found)
     if not any(finding.rule in _FAILURES for finding in found):  # the change's own policy may have turned them off
         yield from (Observation("tests-failed", {"suite": suite.name}, "suite") for suite in bad)
 

@@ -10,7 +10,7 @@ from checks.model.errors import CannotCheck
 from checks.model.finding import Observation
 from checks.model.paths import PathSet
 from checks.model.report import Report
-from checks.rules.checklist import review_checklist, truths
+from checks.rules.checklist import no_test_reason, review_checklist, truths
 from checks.rules.description import review_description
 from checks.rules.outline import Form
 from checks.rules.suggestion import Material, change_list, suggest_description
@@ -78,6 +78,7 @@ def _describe(draft: Draft, title: TitleReview) -> None:
     reasons = [commit.body for commit in work.change.commits if commit.body] if work else []
     document = parse("\n\n".join(reasons)[:MAX_BODY_CHARACTERS] if body is None else body)
     blocks = form.blocks(document)
+    draft.no_test_reason = no_test_reason(form, blocks)
     known = truths(form, blocks, title, tests_changed)
     if body is None:
         draft.observations.append(Observation("description-absent"))

@@ -3,18 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import groupby
 
 from checks.model.errors import CannotCheck
 from checks.model.finding import Observation
 from checks.model.policy import Hardware
+from checks.model.reach import file_of
 from checks.model.report import LeftOut, SuiteResult
 from checks.rules.policy import review_policy
 from checks.sources.policy_file import nearest
 from checks.steps.draft import Draft
+from checks.steps.testmap import Maps
 from checks.steps.work import Work
 from checks.testing.hardware import count_cards, unusable
 from checks.testing.interpreter import Interpreter
-from checks.testing.selection import Choice, plan_by_name, plan_for
+from checks.testing.selection import Choice, Plan, plan_by_name, plan_for
 
 CPU = "cpu"
 
@@ -29,20 +32,36 @@ class Placed:
     absent: str | None = None
 
 
-def choose(draft: Draft, work: Work, everything: bool = False, names: Sequence[str] = ()) -> list[Choice]:
-    policy, say = work.settings.policy, work.settings.say
+@dataclass(frozen=True)
+class Selection:
+    """Which suites to run. By default, those that the change puts at risk."""
+
+    everything: bool = False
+    names: Sequence[str] = ()
+    at_risk: bool = False  # of the named suites too, only the tests that the change puts at risk
+
+
+def choose(draft: Draft, work: Work, selection: Selection) -> list[Choice]:
+    policy, say, everything, names = work.settings.policy, work.settings.say, selection.everything, selection.names
     for name in names:
         if name not in policy.suites:
             raise CannotCheck(f"There is no suite `{name}`.", nearest(name, policy.suites))
     if everything or names:
         reason = say("reason.all" if everything else "reason.asked")
         chosen = plan_by_name(names or list(policy.suites), policy, reason, say)
+        if selection.at_risk:
+            fewer = {choice.name: choice for choice in _at_risk(work).chosen}
+            chosen = replace(chosen, chosen=[fewer.get(choice.name, choice) for choice in chosen.chosen])
     else:
-        chosen = plan_for(work.change, work.project, policy, say)
+        chosen = _at_risk(work)
     draft.left_out = [LeftOut(name=choice.name, reason=choice.reason) for choice in chosen.left_out]
     draft.observations += [Observation("tests-unassigned", path=path) for path in chosen.unassigned]
     draft.observations += review_policy(policy, work.project)
     return chosen.chosen
+
+
+def _at_risk(work: Work) -> Plan:
+    return Maps(work).narrowed(plan_for(work.change, work.project, work.settings.policy, work.settings.say))
 
 
 def place(
@@ -85,6 +104,8 @@ def planned(work: Work, placed: Placed) -> SuiteResult:
     nodes: dict[str, list[str]] = {}
     for target in project.suite_targets[choice.name]:
         nodes.setdefault(target.partition("::")[0], []).append(target)
+    for path, tests in groupby(choice.kept, file_of):
+        nodes[path] = list(tests)
     files = project.suite_files[choice.name] if choice.files is None else choice.files
     return SuiteResult(
         name=choice.name,
@@ -92,5 +113,6 @@ def planned(work: Work, placed: Placed) -> SuiteResult:
         reason=choice.reason,
         tests=[test for path in files for test in nodes.get(path, [path])],
         whole=choice.files is None,
+        excused=list(choice.excused),
         absent_hardware=placed.absent,
     )

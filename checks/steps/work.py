@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from checks.model.change import Change
+from checks.model.change import Change, ChangedFile
 from checks.model.project import Project
 from checks.model.report import File, FileScope
 from checks.rules.tags import impact
@@ -35,13 +35,23 @@ class Work:
 
     @cached_property
     def scope(self) -> list[FileScope]:
-        return read_scope(self.repository, self.change)
+        return read_scope(self.change, self.old_source, self.project.source)
 
     @cached_property
     def changed_modules(self) -> list[str]:
         """The Python files, other than tests, that the change adds or edits."""
         paths = (file.path for file in self.change.files if file.status != "deleted" and file.path.endswith(".py"))
         return [path for path in paths if not self.project.is_test(path)]
+
+    def old_source(self, file: ChangedFile) -> str:
+        """Of a Python file, at the merge base."""
+        return self._old_python.get(file.old_blob or "", "")
+
+    @cached_property
+    def _old_python(self) -> dict[str, str]:
+        ids = [file.old_blob for file in self.change.files if file.old_blob and file.path.endswith(".py")]
+        blobs = zip(ids, self.repository.blobs(ids), strict=True)
+        return {blob: data.decode("utf-8-sig", "replace") for blob, data in blobs}
 
     @cached_property
     def impact(self) -> list[str]:

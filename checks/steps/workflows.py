@@ -25,6 +25,7 @@ from checks.steps.settings import Settings
 
 _HOSTED = ("ubuntu-latest",)
 _SETUP_MINUTES = 30  # of a job, besides its suite's own limit
+_RUNS = 2  # on the head, and for the proof on the base
 _TEST_GROUPS = ("test", "tests", "testing", "dev")
 _REQUIREMENTS = re.compile(r"(requirements([-_/](test|tests|dev))?|(test|dev)[-_]requirements)\.txt")
 
@@ -64,8 +65,9 @@ def job_matrix(report: Report, policy: Policy) -> list[dict[str, object]]:
         if suite.hardware and (device := policy.device(suite.hardware.label)).runners:
             label, install = suite.hardware.label, device.install
             runner = [name.replace("{cards}", str(suite.hardware.cards)) for name in device.runners]
-        minutes = math.ceil(suite.timeout / 60) + _SETUP_MINUTES
+        minutes = math.ceil((_RUNS * suite.timeout + policy.mutants.seconds) / 60) + _SETUP_MINUTES
         jobs.append({"suite": result.name, "device": label, "runner": runner, "install": install, "minutes": minutes})
+        jobs[-1]["analyse"] = len(jobs) == 1  # the tools need the project installed, and once is enough
     return jobs
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from checks.model.project import Project
-from checks.model.suite_run import Ending, Failure, SuiteRun
+from checks.model.suite_run import Ending, Failure, Stranger, SuiteRun
 
 _PYTEST_OK, _PYTEST_FAILED, _PYTEST_INTERRUPTED, _PYTEST_USAGE, _PYTEST_NOTHING = 0, 1, 2, 4, 5
 _STACK_FRAME = re.compile(r'^ +File "(.+)", line (\d+) in ', re.MULTILINE)
@@ -30,7 +30,7 @@ class Tally:
         self._outcomes: dict[str, str] = {}
         self._skip_reason = ""
         self._ended = False
-        self._strangers: dict[str, str] = {}
+        self._strangers: dict[str, Stranger] = {}
         self.collected: int | None = None
         self.finished = 0
         self.failures: dict[str, Failure] = {}
@@ -58,12 +58,13 @@ class Tally:
             case "end":
                 self._ended = True
             case "stranger":
-                self._strangers[self._path(event["path"])] = event["copy"]
+                self._strangers[event["path"]] = Stranger(self._path(event["path"]), event["name"], event["copy"])
             case "result" if event["outcome"] == "failed":
                 test = self._id(event["test"])
                 self.running.pop(test, None)  # a worker that died under it never says "finish"
                 path, line = self._place(reversed(event["places"])) or (test.partition("::")[0], None)
-                failure = Failure(test, event["when"] == "collect", event["message"], path, line, event["detail"])
+                collecting, in_call = event["when"] == "collect", event["when"] == "call"
+                failure = Failure(test, collecting, event["message"], path, line, event["detail"], in_call)
                 self.failures.setdefault(test, failure)
             case "result" if event["outcome"] in ("passed", "skipped"):
                 self._outcomes[self._id(event["test"])] = event["outcome"]
@@ -92,7 +93,8 @@ class Tally:
             # With `-x`, a failure is reason enough to stop early.
             stopped = bool(failures) and code in (_PYTEST_FAILED, _PYTEST_INTERRUPTED, _PYTEST_USAGE)
             ending = "crash" if not self._ended or code < 0 else "finished" if whole or stopped else "stopped"
-        counts = Counter(outcome for test, outcome in self._outcomes.items() if test not in self.failures)
+        outcomes = {test: outcome for test, outcome in self._outcomes.items() if test not in self.failures}
+        counts = Counter(outcomes.values())
         return SuiteRun(
             ending,
             _exit(code),
@@ -105,8 +107,10 @@ class Tally:
             self._place(_STACK_FRAME.findall(stacks or log)),
             output,
             complaint,
-            tuple(self._strangers.items()),
+            tuple(self._strangers.values()),
             log,
+            outcomes,
+            complete=ending == "finished" and self.finished >= (self.collected or 0),
         )
 
     def _path(self, path: str | Path) -> str:

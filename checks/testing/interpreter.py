@@ -15,6 +15,7 @@ from checks.model.errors import CannotCheck
 from checks.model.project import Project
 
 STANDALONE = Path(__file__).parent / "standalone"
+CONTEXT_VARIABLE = "PADDOCK_CHECKS_CONTEXT"  # tells a child process which test it belongs to
 _INSPECT_SECONDS = 900
 
 # Left in place, these would aim the tests' own git commands at the user's repository (a git hook sets them), or
@@ -29,6 +30,7 @@ _NOT_INHERITED = (
         "PYTEST_XDIST_WORKER",
         "PYTEST_XDIST_TESTRUNUID",
     ),
+    *(CONTEXT_VARIABLE, "CHECKS_ASSIST_"),
 )
 
 

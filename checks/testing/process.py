@@ -16,18 +16,19 @@ _GRACE_SECONDS = 2  # for fixtures to tear down and for coverage to be saved
 
 @contextmanager
 def contained(
-    command: Sequence[str], folder: Path, env: Mapping[str, str], log: Path
+    command: Sequence[str], folder: Path, env: Mapping[str, str], log: Path, printed: Path | None = None
 ) -> Iterator[subprocess.Popen[bytes]]:
+    """Its output goes to `log`, or its standard output to `printed`."""
     # A daemon leaves both the process group and its parent, but it keeps its environment.
     mark = f"CHECKS_RUN_{uuid.uuid4().hex.upper()}"
-    with log.open("wb") as output:
+    with log.open("ab") as errors, (printed or log).open("ab") as output:
         process = subprocess.Popen(
             command,
             cwd=folder,
             env={**env, mark: "1"},
             stdin=subprocess.DEVNULL,
             stdout=output,
-            stderr=subprocess.STDOUT,
+            stderr=errors,
             start_new_session=True,
         )
     try:

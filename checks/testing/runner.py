@@ -6,16 +6,17 @@ import shlex
 import shutil
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from checks.model.paths import relative
 from checks.model.policy import Suite
+from checks.model.reach import file_of
 from checks.model.suite_run import SuiteRun
 from checks.testing.events import Tally
-from checks.testing.interpreter import STANDALONE, Interpreter
+from checks.testing.interpreter import CONTEXT_VARIABLE, STANDALONE, Interpreter
 from checks.testing.process import contained, signal_group
 from checks.testing.tracing import Tracer
 
@@ -23,7 +24,23 @@ _LOG_FILE = "output"
 _PLUGIN = "paddock_checks_plugin"
 _POLL_SECONDS = 0.1
 _LOG_TAIL_BYTES = 1 << 20
+_MOST_SERIAL = 20  # starting workers for so few tests would take longer than running them
 _MOST_IDS = 10  # a command to rerun more tests than this names their functions, or their files
+
+
+@dataclass(frozen=True)
+class Pick:
+    """Which of a suite's tests run. A test is named with its parameters, or without for all of them."""
+
+    files: Collection[str] | None = None
+    only: Sequence[str] | None = None  # tests or whole files
+    spared: Collection[str] = ()
+    first: Sequence[str] = ()  # their files run first, in this order
+    hasty: bool = False  # run `only` in the order given, and stop at the first failure
+
+    @classmethod
+    def of(cls, tests: Sequence[str], hasty: bool = False) -> "Pick":
+        return cls({file_of(test) for test in tests}, tests, hasty=hasty)
 
 
 @dataclass(frozen=True)
@@ -34,17 +51,23 @@ class Invocation:
     name: str
     suite: Suite
     env: Mapping[str, str]
-    only: Sequence[str] | None = None  # some of its files
+    pick: Pick = field(default_factory=Pick)
     watched: Sequence[str] = ()  # source files of which no other version may be imported
+    original: Path | None = None  # the working tree, where this run is in a copy of it
 
-    def run(self, folder: Path, tracer: Tracer | None, progress: Callable[[Tally], None]) -> SuiteRun:
+    def run(self, folder: Path, tracer: Tracer | None, progress: Callable[[Tally], None] = lambda _: None) -> SuiteRun:
         """Everything that the run writes goes into the empty `folder`: its log, and the tracer's data."""
         project = self.interpreter.project
         targets = project.suite_targets[self.name]
-        left_out = set() if self.only is None else set(project.suite_files[self.name]).difference(self.only)
+        pick = self.pick
+        left_out = set() if pick.files is None else set(project.suite_files[self.name]).difference(pick.files)
         orders = {
             "left_out": [str(project.top / path) for path in left_out],
-            "watched": [(name, str(project.top / path)) for path in self.watched if (name := project.in_package(path))],
+            "watched": [(path, project.in_package(path)) for path in self.watched],
+            **{"top": str(project.top), "original": self.original and str(self.original)},
+            **{"only": pick.only, "spared": list(pick.spared), "first": pick.first, "hasty": pick.hasty},
+            "serial": pick.hasty or (pick.only is not None and len(pick.only) <= _MOST_SERIAL),
+            "context": tracer and tracer.by_test and CONTEXT_VARIABLE,
         }
         (folder / "orders.json").write_text(json.dumps(orders))
         for name in ("events", "stacks"):
@@ -63,6 +86,7 @@ class Invocation:
         command = [
             *(str(self.interpreter.path), "-m", "pytest", "-p", _PLUGIN, f"--paddock-checks={folder}"),
             *("--continue-on-collection-errors", "--color=no", "-o", f"cache_dir={folder / 'cache'}", *self.suite.args),
+            *(["--maxfail=1"] if pick.hasty else ["--maxfail=0"] if pick.only else []),
             *(self._local(target) for target in targets if target.partition("::")[0] not in left_out),
         ]
 

@@ -1,7 +1,7 @@
 """Decides which suites a change puts at risk, and says why. Whatever is in doubt runs."""
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from checks.model.change import Change
@@ -12,7 +12,7 @@ from checks.model.words import Words
 from checks.testing.imports import ImportGraph
 
 # These decide what is installed or how pytest behaves, for everything in and below their folder.
-_SETTINGS = (
+SETTINGS = (
     *("pyproject.toml", "setup.py", "setup.cfg", "tox.ini", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml"),
     *("checks.toml", ".coveragerc", ".python-version", "environment.y*ml", "Pipfile", "*.lock", "pylock*.toml"),
     *("*requirements*.txt", "*requirements*.in", "constraints*.txt", "requirements/*"),
@@ -24,6 +24,11 @@ class Choice:
     name: str
     reason: str
     files: tuple[str, ...] | None = None  # None for the whole suite
+    first: tuple[str, ...] = ()  # the tests or files that are likeliest to fail
+    # From the map: the tests of `files` that need not run, the others of their files, and the files that need not.
+    spared: frozenset[str] = frozenset()
+    kept: tuple[str, ...] = ()
+    excused: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,8 @@ class Plan:
     chosen: list[Choice]
     left_out: list[Choice]
     unassigned: Sequence[str] = ()  # changed test files that no suite runs
+    triggered: Collection[str] = ()  # the suites that have to run whole
+    graph: ImportGraph | None = None
 
 
 def plan_by_name(names: Sequence[str], policy: Policy, reason: str, say: Words) -> Plan:
@@ -45,11 +52,13 @@ def plan_for(change: Change, project: Project, policy: Policy, say: Words) -> Pl
     collected = {path for files in project.suite_files.values() for path in files}
     accounted = {path for path in change.paths if path in graph.imports or path in collected}
     whole: dict[str, str] = {}
+    triggered = set()
     for name, suite in policy.suites.items():
         for reason, paths in _triggers(change, project, name, PathSet(suite.paths, project.root)).items():
             accounted.update(paths)
             if paths:
                 whole.setdefault(name, say(f"reason.{reason}", paths=say.some(paths)))
+                triggered |= {name} if reason != "data" else set()
 
     docs = PathSet(policy.docs, project.root)
     readers = _readers(change, project, graph)
@@ -66,21 +75,22 @@ def plan_for(change: Change, project: Project, policy: Policy, say: Words) -> Pl
     reaching = graph.importers([*ours, *(reader for path in ours for reader in readers.get(path, ()))])
     source_changed = any(not project.is_test(path) for path in ours)
     launching = graph.importers(graph.launchers) if source_changed else {}
-    plan = Plan([], [], [path for path in unknown if path in project.test_modules])
+    plan = Plan([], [], [path for path in unknown if path in project.test_modules], triggered, graph)
     for name, suite in policy.suites.items():
         files = project.suite_files[name]
         importing = sorted((path for path in files if path in reaching), key=lambda path: len(reaching[path]))
         # A suite that declares its paths has said what its programs depend on.
         blind = [path for path in files if path in launching and path not in reaching and not suite.paths]
+        first = tuple(path for path in importing if not reaching[path])  # the tests that changed
         if name in whole or unknown:
-            plan.chosen.append(Choice(name, whole.get(name) or say("reason.unknown", paths=say.some(unknown))))
+            reason = whole.get(name) or say("reason.unknown", paths=say.some(unknown))
+            plan.chosen.append(Choice(name, reason, first=first))
         elif importing or blind:
             reasons = [_import_reason(importing[0], reaching[importing[0]], say)] if importing else []
             reasons += [say("reason.launches", paths=say.some(blind, 1))] if blind else []
             selected = tuple(sorted(importing + blind))
-            plan.chosen.append(
-                Choice(name, say("list.clauses").join(reasons), selected if len(selected) < len(files) else None)
-            )
+            reason = say("list.clauses").join(reasons)
+            plan.chosen.append(Choice(name, reason, selected if len(selected) < len(files) else None, first))
         elif ours:
             plan.left_out.append(Choice(name, say("reason.unaffected")))
         else:
@@ -99,7 +109,7 @@ def _triggers(change: Change, project: Project, name: str, declared: PathSet) ->
         "settings": [
             path
             for path in change.paths
-            if is_named_like(path, _SETTINGS)
+            if is_named_like(path, SETTINGS)
             and posixpath.dirname(path).removesuffix("requirements").rstrip("/") in folders
         ],
         "data": [

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from checks.model.coverage import Trace
-from checks.testing.interpreter import Interpreter
+from checks.testing.interpreter import CONTEXT_VARIABLE, Interpreter
 
 DATA_FILE = "coverage-data"
 
@@ -23,11 +23,13 @@ class Tracer:
     concurrency: Sequence[str]
     settings: str
     measured: Sequence[str]  # the files that the project's own include and omit settings leave
+    by_test: bool = True
+    only: Sequence[Path] = ()  # files to record, in place of those
 
     def environment(self, folder: Path) -> dict[str, str]:
         """Variables that make any Python process record into `folder`."""
         project = self.interpreter.project
-        places = {project.top / path.partition("/")[0] for path in self.measured}
+        places = self.only or {project.top / path.partition("/")[0] for path in self.measured}
         include = [_glob(place) + ("" if place.is_file() else "/*") for place in places] or [_glob(folder / "nothing")]
         omit = [_glob(project.top / tests) + "/*" for tests in project.test_folders]
         lines = [
@@ -39,7 +41,9 @@ class Tracer:
             f"concurrency = {','.join(sorted({*(self.concurrency or ['thread']), 'multiprocessing'}))}",
             f"include = {','.join(include)}",
             f"omit = {','.join(omit)}",
-            "disable_warnings = no-data-collected,already-imported,no-sysmon",
+            "disable_warnings = no-data-collected,already-imported,no-sysmon,no-ctracer",
+            f"context = ${{{CONTEXT_VARIABLE}-}}",
+            "core = ctrace" if self.version >= (7, 9) else "",  # sys.monitoring sees a line for the first test alone
             "patch = _exit" if self.version >= (7, 10) else "",
         ]
         (folder / "coveragerc").write_text("\n".join(lines) + "\n", encoding="utf-8")

@@ -7,10 +7,14 @@ from tests.checks.repo import CALC, Repo
 
 @pytest.fixture(autouse=True)
 def _isolated(monkeypatch):
+    isolate(monkeypatch)
+
+
+def isolate(monkeypatch):
     """Neither the user's settings nor those of an outer run reach a test."""
     for name in list(os.environ):
         if name.startswith(
-            ("GIT_", "GITHUB_", "GH_", "CHECKS_HARDWARE", "CHECKS_APP_", "CHECKS_W", "CONDA_", "PRE_COMMIT")
+            ("GIT_", "GITHUB_", "GH_", "CHECKS_HARDWARE", "CHECKS_A", "CHECKS_W", "CONDA_", "PRE_COMMIT")
         ):
             monkeypatch.delenv(name)
     for name in ("VIRTUAL_ENV", "FORCE_COLOR", "NO_COLOR", "PYTEST_ADDOPTS", "PYTHONPATH", "CUDA_VISIBLE_DEVICES"):

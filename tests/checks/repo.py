@@ -140,7 +140,17 @@ class Repo:
         return Result(ended.value.code, out.getvalue(), err.getvalue())
 
     def checks(self, *args, **options):
-        return self.cli(*args, "--format", "json", **options)
+        """A run leaves out the steps of `review`, which most tests have no use for."""
+        skip = ("--skip", "analyse,proof,mutants") if args[0] == "run" else ()
+        return self.cli(*args, *skip, "--format", "json", **options)
+
+    def review(self, steps, *args):
+        """A run with its tests and these of the later steps."""
+        skipped = [f"--skip={step}" for step in ("analyse", "proof", "mutants") if step not in steps]
+        return self.cli("run", *args, *skipped, "--format", "json")
+
+    def analyse(self, *args):
+        return self.review(["analyse"], "--skip", "tests", *args)
 
     def spawn(self, *args, command=COMMAND, **options):
         """The command, as a process of its own."""

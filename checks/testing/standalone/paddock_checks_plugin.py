@@ -12,15 +12,20 @@ import os
 import re
 import signal
 import sys
+import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from threading import get_ident
 from typing import Any
 
 import pytest
 
 _PLACE = re.compile(r'^(?:E +File "(.+)", line (\d+)|(\S.*?):(\d+): )', re.MULTILINE)
 _DETAIL_CHARACTERS = 3000
+_AUDITED = {"open", "exec", "subprocess.Popen", "os.system", "os.exec", "os.fork", "os.forkpty", "os.posix_spawn"}
+_READS_CODE = re.compile(r"importlib\._boot|_frozen_importlib|tokenize|linecache|_pytest|coverage")
 
 
 def pytest_addoption(parser: Any) -> None:
@@ -28,32 +33,170 @@ def pytest_addoption(parser: Any) -> None:
 
 
 @pytest.hookimpl(hookwrapper=True)
-def pytest_load_initial_conftests(early_config: Any) -> Iterator[None]:
+def pytest_load_initial_conftests(early_config: Any, args: list[str]) -> Iterator[None]:
     folder = Path(early_config.known_args_namespace.paddock_checks)
     # With `--cov` among the project's options, pytest-cov would take the tracer from us and write into the tree.
     early_config.known_args_namespace.cov_source = []
     if hasattr(signal, "SIGUSR2"):
         faulthandler.register(signal.SIGUSR2, os.open(folder / "stacks", os.O_WRONLY | os.O_CREAT | os.O_APPEND))
+    orders = json.loads((folder / "orders.json").read_bytes())
+    if orders["serial"] and vars(early_config.known_args_namespace).get("numprocesses"):
+        args.append("--numprocesses=0")
+    names = Names(orders["top"], early_config.rootpath)
+    early_config.pluginmanager.register(Narrower(orders, names))
+    early_config.pluginmanager.register(Watcher(folder, orders))
+    if orders["context"] and "coverage" in sys.modules and sys.modules["coverage"].Coverage.current():
+        early_config.pluginmanager.register(Recorder(folder, orders["context"], names))
     yield
 
 
 def pytest_configure(config: Any) -> None:
-    folder = Path(config.option.paddock_checks)
-    orders = json.loads((folder / "orders.json").read_bytes())
-    config.pluginmanager.register(Narrower(orders))
-    config.pluginmanager.register(Watcher(folder, orders))
     if not hasattr(config, "workerinput"):  # pytest-xdist hands its workers' reports to the main process
-        config.pluginmanager.register(Reporter(folder, config))
+        config.pluginmanager.register(Reporter(Path(config.option.paddock_checks), config))
+
+
+class Names:
+    """Files and tests as `checks` names them: from the top of the repository."""
+
+    def __init__(self, top: str, root: Path) -> None:
+        self._top, self._root = top + os.sep, str(root) + os.sep
+        self._absolute = os.path.abspath  # kept, since tests replace such functions
+
+    def file(self, path: str) -> str | None:
+        path = self._absolute(path)
+        return path[len(self._top) :].replace(os.sep, "/") if path.startswith(self._top) else None
+
+    def test(self, node: str) -> tuple[str, str, str]:
+        """With its parameters, without them, and just its file."""
+        path, separator, name = node.partition("::")
+        path = self.file(self._root + path) or path
+        return path + separator + name, path + separator + name.partition("[")[0], path
 
 
 class Narrower:
-    """Leaves files out of a collection that is otherwise the project's own, with its own ignore rules."""
+    """Leaves files and tests out of a collection that is otherwise the project's own, with its own ignore rules."""
 
-    def __init__(self, orders: dict[str, Any]) -> None:
+    def __init__(self, orders: dict[str, Any], names: Names) -> None:
+        self._orders, self._names = orders, names
         self._left_out = set(map(Path, orders["left_out"]))
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         return collection_path in self._left_out or None
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_collection_modifyitems(self, items: list[Any]) -> Iterator[None]:
+        yield
+        orders, names = self._orders, {item: self._names.test(item.nodeid) for item in items}
+        spared, wanted = set(orders["spared"]), {test: at for at, test in enumerate(orders["only"] or ())}
+        items[:] = [item for item in items if names[item][1] not in spared]
+        if orders["only"] is not None:
+            items[:] = [item for item in items if any(name in wanted for name in names[item])]
+        if orders["hasty"]:
+            items.sort(key=lambda item: min(wanted.get(name, len(wanted)) for name in names[item]))
+        elif orders["first"]:  # within a file, one test may rely on another
+            files = {path: at for at, path in enumerate(dict.fromkeys(t.partition("::")[0] for t in orders["first"]))}
+            items.sort(key=lambda item: files.get(names[item][2], len(files)))
+
+
+class Recorder:
+    """Has coverage.py keep the lines of each test apart, and notes what else each does. See checks/model/reach.py."""
+
+    def __init__(self, folder: Path, variable: str, names: Names) -> None:
+        self._folder, self._variable, self._names = folder, variable, names
+        self._coverage = sys.modules["coverage"].Coverage.current()
+        self._environment, self._clock, self._pid = os.environ, time.perf_counter, os.getpid
+        self._home = (os.getpid(), get_ident())
+        self._context, self._testing, self._switching = "", False, False
+        self._collected: set[str] = set()
+        self._seconds: dict[str, float] = defaultdict(float)
+        self._fixtures: dict[str, set[str]] = defaultdict(set)
+        self._opened: dict[str, set[str]] = defaultdict(set)
+        self._opaque: set[str] = set()
+        sys.addaudithook(self._audit)
+
+    def _switch(self, context: str) -> str:
+        """Returns the context until now."""
+        before = self._context
+        if context != before and not self._switching and (self._pid(), get_ident()) == self._home:
+            self._context, self._switching = context, True
+            try:
+                self._environment[self._variable] = context
+                self._coverage.switch_context(context)
+            except Exception:  # a test has stopped coverage.py, or replaced something that it needs
+                self._opaque.update((before, context))
+            finally:
+                self._switching = False
+        return before
+
+    def _audit(self, event: str, args: tuple[Any, ...]) -> None:
+        if event not in _AUDITED or self._switching:
+            return
+        try:
+            if event == "open":
+                self._open(args[0], sys._getframe(1))
+            elif event == "exec":
+                self._execute(args[0])
+            else:
+                self._opaque.add(self._context)
+        except Exception:  # an error here would become the test's own
+            self._opaque.add(self._context)
+
+    def _open(self, target: Any, caller: Any) -> None:
+        path = None if isinstance(target, int) else self._names.file(os.fsdecode(target))
+        if path and not (path.endswith(".py") and _READS_CODE.match(caller.f_globals.get("__name__", ""))):
+            self._opened[self._context].add(path)
+
+    def _execute(self, code: Any) -> None:
+        """An import happens once, so what it runs belongs to no one test."""
+        path = self._names.file(code.co_filename) if code.co_filename.endswith(".py") else None
+        if not path or self._context in ("", path) or "site-packages/" in path:
+            return
+        before = self._switch("")
+
+        def until_it_ends(frame: Any, event: str, _: object) -> None:
+            if event == "return" and frame.f_code is code:
+                sys.setprofile(None)
+                self._switch(before)
+
+        if self._testing and not self._context and sys.getprofile() is None:
+            sys.setprofile(until_it_ends)
+
+    def pytest_collectstart(self, collector: Any) -> None:
+        if "::" not in collector.nodeid:
+            self._switch(self._names.test(collector.nodeid)[2] if isinstance(collector, pytest.File) else "")
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_collection_modifyitems(self, items: list[Any]) -> Iterator[None]:
+        self._switch("")
+        yield
+        self._collected = {self._names.test(item.nodeid)[1] for item in items}
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Iterator[None]:
+        before = self._switch(self._context if fixturedef.scope == "function" else f"fixture {fixturedef.argname}")
+        yield
+        self._switch(before)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_protocol(self, item: Any) -> Iterator[None]:
+        self._testing, test = True, self._names.test(item.nodeid)[1]
+        self._switch(test)
+        started = self._clock()
+        yield
+        self._seconds[test] += self._clock() - started
+        if sys.gettrace() is None:
+            self._opaque.add(test)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_teardown(self, item: Any) -> None:
+        request = vars(item).get("_request")  # it also knows the fixtures that were asked for by name
+        self._fixtures[self._names.test(item.nodeid)[1]].update(request.fixturenames if request else ())
+
+    def pytest_sessionfinish(self) -> None:
+        self._switch("")
+        facts = {"collected": self._collected, "seconds": self._seconds, "fixtures": self._fixtures}
+        text = json.dumps({**facts, "opened": self._opened, "opaque": self._opaque}, default=list)
+        (self._folder / f"reach.{os.getpid()}").write_text(text)
 
 
 class Emitter:
@@ -71,18 +214,23 @@ class Watcher(Emitter):
 
     def __init__(self, folder: Path, orders: dict[str, Any]) -> None:
         super().__init__(folder)
-        self._watched: list[tuple[str, str]] = orders["watched"]
+        self._watched: list[tuple[str, str | None]] = orders["watched"]
+        self._top, self._original = orders["top"], orders["original"]
 
     def pytest_sessionfinish(self) -> None:
         modules = (module for module in list(sys.modules.values()) if isinstance(module, type(sys)))
         # An ordinary look at a lazy module would load it.
         spaces = [object.__getattribute__(module, "__dict__") for module in modules]
         files = {space.get("__name__"): space["__file__"] for space in spaces if space.get("__file__")}
-        for name, path in self._watched:
-            if name in files and path not in files.values():
+        names = {os.path.realpath(file): name for name, file in files.items() if self._watched and str(file).endswith(".py")}
+        for path, name in self._watched:
+            ours, original = (os.path.realpath(Path(top or self._top, path)) for top in (self._top, self._original))
+            if self._original and original in names:
+                self._emit("stranger", path=ours, copy=original, name=names[original])
+            elif name in names.values() and ours not in names:
                 with suppress(OSError):
-                    if Path(files[name]).read_bytes() != Path(path).read_bytes() and files[name].endswith(".py"):
-                        self._emit("stranger", path=path, copy=files[name])
+                    if Path(files[name]).read_bytes() != Path(ours).read_bytes():
+                        self._emit("stranger", path=ours, copy=files[name], name=name)
 
 
 class Reporter(Emitter):

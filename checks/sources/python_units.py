@@ -1,0 +1,61 @@
+"""Cuts Python source into units: each function's body, and the rest, which runs on import."""
+
+import builtins
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+from checks.model.memory import digest
+from checks.model.reach import MODULE, Outline
+from checks.sources.python_text import owners, statements
+
+_PLAIN_FUNCTION = re.compile(r"(?:async\s+)?def\s+(?!__)(\w+)")
+_SIGNATURE = "def "  # and the name: a unit that may appear without harm, but runs on import once it is there
+
+
+@dataclass(frozen=True)
+class Units:
+    bodies: dict[str, str]
+    headers: dict[str, str]  # each function's decorators and signature
+    of_line: dict[int, str]  # as coverage.py numbers them: a function is entered at its first line, negated
+
+    @cached_property
+    def outline(self) -> dict[str, str]:
+        return {name: digest(text) for name, text in self.bodies.items()}
+
+
+def read_units(source: str) -> Units:
+    rows, owner = source.split("\n"), owners(source)
+    bodies: dict[str, str] = defaultdict(str, {MODULE: ""})
+    headers: dict[str, str] = defaultdict(str)
+    of_line: dict[int, str] = {}
+    plain: dict[str, str] = {}
+    inside, depth, decorated = None, 0, False  # the function whose header has passed, and that header's indentation
+    for lines, head in statements(source):
+        text, indent = "".join(rows[line - 1].rstrip() + "\n" for line in lines), len(head) - len(head.lstrip())
+        name = definition.name if (definition := owner.get(lines[0])) and definition.kind == "function" else None
+        if name and name == inside and indent > depth:
+            bodies[name] += text
+            of_line.update(dict.fromkeys(lines, name))
+            continue
+        is_decorator = head.lstrip().startswith("@")
+        if name:
+            headers[name] += text
+            bodies[name] += "\0"  # one name may have several definitions
+            of_line.update((-line, name) for line in lines if line > 1)  # the module too is entered at its first line
+        if name and not decorated and _PLAIN_FUNCTION.match(head):
+            plain[name] = plain.get(name, "") + text
+        else:
+            bodies[MODULE] += text
+        inside, depth, decorated = None if is_decorator else name, indent, is_decorator
+    taken = {*re.findall(r"\w+", bodies[MODULE]), *dir(builtins)}  # a new function of such a name may hide something
+    for name, text in plain.items():
+        bodies[MODULE if name in taken else _SIGNATURE + name] += text
+    return Units(dict(bodies), dict(headers), of_line)
+
+
+def differing(old: Outline, new: Outline) -> set[str]:
+    """The units of `old` that are not the same in `new`. A file that came or went has an empty outline."""
+    changed = {name for name in {*old, MODULE} if old.get(name) != new.get(name)}
+    return {MODULE if name.startswith(_SIGNATURE) else name for name in changed}

@@ -1,0 +1,90 @@
+"""The `mutants` step: makes one mistake on each changed line that ran, and sees whether a test notices."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from checks.model.finding import Observation
+from checks.model.report import Mutants
+from checks.rules.mutations import Mutation, mutations
+from checks.sources.python_text import first_lines
+from checks.steps.draft import Draft
+from checks.steps.measure import source_files
+from checks.steps.tests import Tested
+from checks.steps.trials import Ran, Trials
+from checks.steps.work import Work
+from checks.testing.runner import Pick
+
+MOST_SURVIVORS = 5
+Fate = Literal["caught", "survived", "untried"]
+
+
+@dataclass(frozen=True)
+class _Mutant:
+    path: str
+    mutation: Mutation
+    tests: Sequence[tuple[Ran, Sequence[str], float]]  # in each suite, fastest first, with the seconds that they take
+
+
+def mutate(draft: Draft, work: Work, trials: Trials, tested: Tested) -> None:
+    """Tests that fail as it is, or that were not traced, can tell nothing."""
+    if not tested.traced or any(suite.status != "passed" for suite in draft.suites):
+        return
+    draft.steps.append("mutants")
+    deadline = time.monotonic() + work.settings.policy.mutants.seconds
+    mutants = sorted(_mutants(work, tested.suites), key=lambda each: sum(seconds for *_, seconds in each.tests))
+    sound: dict[str, bool] = {}
+    fates: Counter[Fate] = Counter()
+    for mutant in mutants:
+        fate = _fate(mutant, work, trials, deadline, sound) if fates["survived"] < MOST_SURVIVORS else "untried"
+        fates[fate] += 1
+        if fate == "survived":
+            draft.observations.append(_survivor(mutant))
+    draft.mutants = Mutants(caught=fates["caught"], survived=fates["survived"], untried=fates["untried"]) if fates else None
+
+
+def _mutants(work: Work, suites: Sequence[Ran]) -> Iterator[_Mutant]:
+    ours = set(source_files(work, work.changed_modules))
+    for file in (file for file in work.change.files if file.path in ours):
+        source = work.project.source(file.path)
+        starts = first_lines(source)
+        for mutation in mutations(source, file.added):
+            lines = {mutation.line, starts.get(mutation.line, mutation.line)}
+            tests = []
+            for ran in suites:
+                if reach := ran.reach:
+                    covering = reach.fastest if reach.on_import(file.path, lines) else reach.running(file.path, lines)
+                    tests += [(ran, covering, sum(reach.seconds[test] for test in covering))] if covering else []
+            if tests:
+                yield _Mutant(file.path, mutation, tests)
+
+
+def _fate(mutant: _Mutant, work: Work, trials: Trials, deadline: float, sound: dict[str, bool]) -> Fate:
+    """`sound` says of each suite whether a test of it passes in the copy, without which every mutant would seem caught."""
+    rows = (work.project.top / mutant.path).read_bytes().split(b"\n")
+    line, before, after = mutant.mutation.line, mutant.mutation.before.encode(), mutant.mutation.after.encode()
+    if before not in rows[line - 1]:  # it is not UTF-8
+        return "untried"
+    rows[line - 1] = rows[line - 1].replace(before, after)
+    for ran, tests, seconds in mutant.tests:
+        name, idle = ran.invocation.name, ran.run.seconds - sum(ran.reach.seconds.values() if ran.reach else ())
+        patience = 3 * (seconds + max(idle, 1)) + 2
+        if name not in sound and (left := deadline - time.monotonic()) > 0:
+            control = trials.run(ran, {}, Pick.of(tests[:1], hasty=True), min(left, patience))
+            sound[name] = control.complete and not control.failures and not control.strangers
+        if (left := deadline - time.monotonic()) <= 0 or not sound[name]:
+            return "untried"
+        run = trials.run(ran, {mutant.path: b"\n".join(rows)}, Pick.of(tests, hasty=True), min(left, patience))
+        if run.strangers or (run.ending == "timeout" and left < patience) or (run.complete and not run.passed and not run.failures):
+            return "untried"
+        if run.failures or not run.complete:
+            return "caught"
+    return "survived"
+
+
+def _survivor(mutant: _Mutant) -> Observation:
+    before, after = mutant.mutation.before.strip(), mutant.mutation.after.strip()
+    facts = {"before": before, "after": after, "count": sum(len(tests) for _, tests, _ in mutant.tests)}
+    return Observation("mutant-survived", facts, path=mutant.path, line=mutant.mutation.line, detail=f"- {before}\n+ {after}")

@@ -1,0 +1,176 @@
+"""The `proof` step: undoes the change's source, and sees whether a test notices."""
+
+import posixpath
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from pathlib import Path
+from typing import get_args
+
+from checks.model.languages import PYTHON, language
+from checks.model.reach import file_of, function_of
+from checks.model.report import Evidence, Outcome, Proof, Undoing
+from checks.model.suite_run import Failure, SuiteRun
+from checks.rules.proof import Claim, evidence_of, is_fix, review_proof, trailer_reason
+from checks.steps.draft import Draft
+from checks.steps.subject import Subject
+from checks.steps.tests import Tested
+from checks.steps.trials import Edits, Ran, Trials
+from checks.steps.work import Work
+from checks.testing.interpreter import Interpreter
+from checks.testing.runner import Invocation, Pick
+from checks.testing.tracing import Tracer
+
+_MOST_CONFIRMED = 100
+_MOST_SHOWN = 500
+_MOST_PLACES = 3
+_MOST_FILES = 5
+_BINARIES = (".so", ".pyd", ".dylib", ".dll")
+
+
+@dataclass
+class _Inquiry:
+    work: Work
+    trials: Trials
+    edits: Edits
+    tracer: Tracer | None
+    proof: list[Proof] = field(default_factory=list)
+    indifferent: Counter[tuple[str, str]] = field(default_factory=Counter)  # tests that passed, by suite and file
+    obstacle: str | None = None
+
+    @property
+    def noticed(self) -> bool:
+        return any(each.evidence for each in self.proof)
+
+    def compare(self, ran: Ran, functions: Sequence[str], list_all: bool) -> None:
+        """A failure counts once the same test has passed on the head in that very copy, and then failed again."""
+        if not functions:
+            return
+        wanted = set(functions)
+        tests = [test for test in (*ran.run.outcomes, *(f.test for f in ran.run.failures)) if function_of(test) in wanted]
+        base = self.trials.run(ran, self.edits, Pick.of(functions), ran.patience, self.tracer)
+        if base.strangers:
+            return self._hindered("foreign", copy=base.strangers[0].copy)
+        head_of, base_of = _Results(ran.run), _Results(base)
+        suspects = [test for test in tests if head_of(test) == "passed" and base_of(test) in ("failed", "error")]
+        confirmed = self._confirmed(ran, suspects[:_MOST_CONFIRMED]) if suspects else set()
+        if not suspects and not base.complete:
+            self._hindered("stopped", error=base.complaint)
+        for test in tests:
+            head, before = head_of(test), base_of(test)
+            if head == before == "passed":
+                self.indifferent[ran.invocation.name, file_of(test)] += 1
+            if head and before and (list_all or test in confirmed):
+                failure = base_of.failure(test)
+                evidence = (evidence_of(failure) if failure else "hang") if test in confirmed else None
+                message = failure.message if failure else None
+                self.proof.append(Proof(test=test, base=before, head=head, evidence=evidence, message=message))
+
+    def _confirmed(self, ran: Ran, tests: Sequence[str]) -> set[str]:
+        control = self.trials.run(ran, {}, Pick.of(tests), ran.patience)
+        if not (sound := [test for test in tests if control.outcomes.get(test) == "passed"]):
+            self._hindered("copy", test=tests[0])
+            return set()
+        again = _Results(self.trials.run(ran, self.edits, Pick.of(sound), min(ran.patience, 3 * control.seconds + 5)))
+        if not (confirmed := {test for test in sound if again(test) in ("failed", "error")}):
+            self._hindered("flaky", test=sound[0])
+        return confirmed
+
+    def _hindered(self, key: str, **facts: object) -> None:
+        self.obstacle = self.obstacle or self.work.settings.say(f"obstacle.{key}", **facts)
+
+
+class _Results:
+    """How each test of a run ended. None for one that did not run."""
+
+    def __init__(self, run: SuiteRun) -> None:
+        self._run, self._failures = run, {failure.test: failure for failure in run.failures}
+        self._conftest = next((each for each in run.failures if each.test.endswith("conftest.py")), None)
+
+    def failure(self, test: str) -> Failure | None:
+        return self._failures.get(test) or self._failures.get(file_of(test)) or self._conftest
+
+    def __call__(self, test: str) -> Outcome | None:
+        if self._run.outcomes.get(test) == "passed":
+            return "passed"
+        if failure := self.failure(test):
+            return "failed" if failure.in_call else "error"
+        return "failed" if test in self._run.running else None
+
+
+def prove(draft: Draft, work: Work, trials: Trials, tested: Tested, any_title: bool, by_name: bool) -> None:
+    """With `any_title` the evidence is gathered as for a fix, and judged by whoever knows the title."""
+    draft.steps.append("proof")
+    subject = Subject(work)
+    if not subject.files or not work.change.merge_base:
+        return
+    tracer = tested.traced.tracer if tested.traced else None
+    inquiry = _Inquiry(work, trials, trials.scratch.undone(subject.files), tracer)
+    changed = [subject.changed_tests(ran) for ran in tested.suites]
+    for ran, tests in zip(tested.suites, changed, strict=True):
+        inquiry.compare(ran, tests, list_all=True)
+    if subject.behavioural and (any_title or is_fix(draft.pr.title)):
+        for ran, tried in zip(tested.suites, map(set, changed), strict=True):
+            if not inquiry.noticed:
+                inquiry.compare(ran, [test for test in subject.covering(ran) if test not in tried], list_all=False)
+        if not inquiry.noticed:
+            places = [place for place, _ in inquiry.indifferent.most_common()]
+            draft.undoing = Undoing(
+                tests=inquiry.indifferent.total(),
+                covered=any(subject.was_run(ran) for ran in tested.suites),
+                files=[path for suite, path in places if suite == places[0][0]][:_MOST_FILES],
+                suite=places[0][0] if places else None,
+                obstacle=inquiry.obstacle or _unseen(draft, subject, trials, by_name and not any_title),
+            )
+    draft.proof = strongest_first(inquiry.proof)
+    if not any_title:
+        judge_proof(draft, work, next((ran.invocation.interpreter for ran in tested.suites), None))
+
+
+def strongest_first(proof: Sequence[Proof]) -> list[Proof]:
+    return sorted(proof, key=lambda each: (*get_args(Evidence), None).index(each.evidence))[:_MOST_SHOWN]
+
+
+def judge_proof(draft: Draft, work: Work, interpreter: Interpreter | None = None) -> None:
+    subject = Subject(work)
+    if not is_fix(draft.pr.title) or not subject.behavioural:
+        draft.undoing = None
+        return
+    places = [(file.path, subject.first_line(file)) for file in subject.behavioural[:_MOST_PLACES]]
+    covering = [path for path in draft.undoing.files if path in work.project.files] if draft.undoing else []
+    command = _command(draft, subject, covering, interpreter or Interpreter(Path("python"), work.project))
+    excuse = draft.no_test_reason or trailer_reason(work.change.commits)
+    claim = Claim(places, _nearest(places[0][0], covering or sorted(work.project.test_modules)), command, excuse)
+    draft.observations += review_proof(draft.proof, draft.undoing, claim)
+
+
+def _unseen(draft: Draft, subject: Subject, trials: Trials, by_name: bool) -> str | None:
+    """Why tests that all passed may not have been tests of the base."""
+    say = draft.settings.say
+    if by_name and draft.left_out:
+        return say("obstacle.suite", suite=draft.left_out[0].name)
+    if broken := [suite.name for suite in draft.suites if suite.status in ("error", "skipped")]:
+        return say("obstacle.suite", suite=broken[0])
+    native = [file.path for file in subject.behavioural if language(file.path) not in (None, PYTHON, "Shell")]
+    built = any(path.endswith(_BINARIES) or posixpath.basename(path) == "build" for path in trials.scratch.ignored)
+    return say("obstacle.compiled", path=native[0]) if native and built else None
+
+
+def _nearest(source: str, tests: Sequence[str]) -> str | None:
+    """The one that is named after the module, or else the first."""
+    names = {posixpath.basename(path): path for path in reversed(tests)}
+    named = get_close_matches(f"test_{Path(source).stem.lstrip('_')}.py", names, 1, cutoff=0.85)
+    return names[named[0]] if named else next(iter(tests), None)
+
+
+def _command(draft: Draft, subject: Subject, tests: Sequence[str], interpreter: Interpreter) -> str | None:
+    """It takes the change out of the working tree and puts it back, and the patch stays on disk meanwhile."""
+    name = draft.undoing.suite if draft.undoing else None
+    if not name or not tests or not (suite := draft.settings.policy.suites.get(name)):
+        return None
+    paths = shlex.join(path for file in subject.files for path in (file.path, file.old_path) if path)
+    diff = f"git diff-index -p --binary {subject.work.change.merge_base:.10}"
+    pytest = Invocation(interpreter, name, suite, suite.env).rerun_command(tests)
+    return f'p=$(mktemp); {diff} -- {paths} > "$p" && git apply -R "$p" && {{ {pytest}; git apply "$p"; }}'

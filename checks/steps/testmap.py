@@ -1,0 +1,169 @@
+"""Keeps each suite's map from its tests to what they touch, and narrows a plan by it."""
+
+import hashlib
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from functools import cache
+
+from pydantic import ValidationError
+
+from checks.model.memory import digest
+from checks.model.paths import PathSet, within
+from checks.model.reach import MODULE, OPENED, SHARED, Entry, Reach, Snapshot, SuiteMap, Unit, file_of, function_of
+from checks.model.suite_run import SuiteRun
+from checks.sources.python_units import Units, differing, read_units
+from checks.steps.work import Work
+from checks.testing.narrowing import Edits, Narrowed, Sight, narrow
+from checks.testing.selection import Choice, Plan
+
+_FORMAT = 1
+_MOST_SNAPSHOTS = 8  # the tests of an older one are unknown again
+_MOST_DRIFTED_FILES = 2000
+
+
+class Maps:
+    def __init__(self, work: Work) -> None:
+        self._work = work
+        self._units = cache(lambda path: read_units(work.project.source(path)))
+        self._docs = PathSet(work.settings.policy.docs, work.project.root)
+
+    def narrowed(self, plan: Plan) -> Plan:
+        """A suite that the change triggers by name runs whole, and so does one whose hardware hides what it runs."""
+        chosen, left_out = {choice.name: choice for choice in plan.chosen}, {each.name: each for each in plan.left_out}
+        for name, suite in self._work.settings.policy.suites.items():
+            known = self._read(name)
+            if name in plan.triggered or suite.hardware or not known.snapshots or plan.graph is None:
+                continue
+            drifts = [self._drift(snapshot) for snapshot in known.snapshots]
+            found = narrow(known, self._change(), drifts, Sight(plan.graph, self._is_inert, self._text))
+            # If no test reaches the change, the files that import it still show that it can be imported.
+            if found and (choice := self._choice(chosen.get(name) or Choice(name, "", ()), known, found)):
+                chosen[name] = choice
+                left_out.pop(name, None)
+        order = self._work.settings.policy.suites
+        return replace(plan, chosen=[chosen[name] for name in order if name in chosen], left_out=[*left_out.values()])
+
+    def record(self, name: str, run: SuiteRun, reach: Reach) -> None:
+        known, index = self._read(name), dict[Unit, int]()
+
+        @cache
+        def places(context: str) -> frozenset[int]:
+            return frozenset(index.setdefault(unit, len(index)) for unit in self._reached(reach, context))
+
+        failed = {function_of(failure.test) for failure in run.failures}
+        skipped = {function_of(test) for test, outcome in run.outcomes.items() if outcome == "skipped"}
+        tests = {
+            test: Entry(
+                units=sorted(frozenset().union(*map(places, reach.contexts(test)))),
+                seconds=round(seconds, 4),
+                failed=test in failed,
+                opaque=test in skipped or not reach.opaque.isdisjoint([file_of(test), *reach.contexts(test)]),
+            )
+            for test, seconds in reach.seconds.items()
+        }
+        files = {file_of(test) for test in reach.collected}
+        collecting, shared = {path: sorted(places(path)) for path in files}, sorted(places(SHARED))
+        head = self._work.change.head
+        edited = {path: self._outline(path) for path in self._differing_from(head)}
+        snapshot = Snapshot(
+            commit=head, edited=edited, units=list(index), shared=shared, collecting=collecting, tests=tests
+        )
+        kept = set(self._work.project.suite_files[name]) - files
+        collected = reach.collected.union(test for test in known.collected if file_of(test) in kept)
+        older = [
+            old.model_copy(update={"tests": left})
+            for old in known.snapshots
+            if (left := {test: its for test, its in old.tests.items() if test in collected and test not in tests})
+        ]
+        # The oldest is as a rule the one whole run, so it is the middle that gives way.
+        snapshots = [*older[:1], *older[1:][2 - _MOST_SNAPSHOTS :], snapshot]
+        updated = SuiteMap(key=known.key, collected=sorted(collected), snapshots=snapshots)
+        self._work.cache.write(f"map/{name}.json", updated.model_dump_json(exclude_defaults=True))
+
+    def _read(self, name: str) -> SuiteMap:
+        suite = self._work.settings.policy.suites[name]
+        key = digest(_FORMAT, suite.tests, suite.args, suite.env, self._work.project.root)
+        try:
+            known = SuiteMap.model_validate(self._work.cache.read(f"map/{name}.json"))
+        except ValidationError:
+            return SuiteMap(key=key)
+        return known if known.key == key else SuiteMap(key=key)
+
+    def _choice(self, planned: Choice, known: SuiteMap, found: Narrowed) -> Choice | None:
+        everything = set(self._work.project.suite_files[planned.name])
+        touching = [test for test in found.touching if file_of(test) in everything]
+        if not touching:
+            return None
+        due = set(everything if planned.files is None else planned.files)
+        changed = set(self._work.change.paths)  # such a file may hold new tests, or doctests
+        listed = {file_of(test) for test in known.collected} - changed
+        unneeded = {test for test in found.spared if file_of(test) not in changed}
+        needed = {*touching, *(test for test in known.collected if file_of(test) in due and test not in unneeded)}
+        files = {file_of(test) for test in needed} | (due - listed)
+        spared = frozenset(test for test in known.collected if file_of(test) in files and test not in needed)
+        if files == due and not spared:
+            return replace(planned, first=tuple(touching))
+        partly = {file_of(test) for test in spared}
+        return Choice(
+            planned.name,
+            self._work.settings.say("reason.map", count=len(touching), total=len(known.collected)),
+            tuple(sorted(files)),
+            spared=spared,
+            kept=tuple(sorted(test for test in needed if file_of(test) in partly)),
+            excused=tuple(sorted(due - files)),
+            first=tuple(touching),
+        )
+
+    def _reached(self, reach: Reach, context: str) -> Iterator[Unit]:
+        for path, lines in reach.lines.get(context, {}).items():
+            of_line = self._units(path).of_line
+            yield from ((path, name) for name in {of_line.get(line, MODULE) for line in lines})
+        yield from ((path, OPENED) for path in reach.opened.get(context, ()))
+
+    def _change(self) -> Edits:
+        change = self._work.change
+        return self._edits(change.merge_base, change.paths, {})
+
+    def _drift(self, snapshot: Snapshot) -> Edits | None:
+        if not self._work.repository.commit(snapshot.commit):
+            return None
+        paths = {*self._differing_from(snapshot.commit), *snapshot.edited}
+        return self._edits(snapshot.commit, paths, snapshot.edited) if len(paths) <= _MOST_DRIFTED_FILES else None
+
+    def _differing_from(self, commit: str) -> list[str]:
+        repository, change = self._work.repository, self._work.change
+        tracked = repository.names("diff-index", "--name-only", "--no-renames", "--ignore-submodules=dirty", commit)
+        return [*tracked, *(file.path for file in change.files if file.untracked)]
+
+    def _edits(self, commit: str | None, paths: Collection[str], outlines: dict[str, dict[str, str]]) -> Edits:
+        contents = self._work.repository.files_at(commit, [path for path in paths if path not in outlines])
+        edits = {}
+        for path in paths:
+            old = outlines.get(path) or self._outline_of(path, contents.get(path))
+            if old != (new := self._outline(path)):
+                edits[path] = differing(old, new)
+        return edits
+
+    def _outline(self, path: str) -> dict[str, str]:
+        file = self._work.project.top / path
+        if file.is_dir() or file.is_symlink():  # there is no telling what it holds, so it never looks the same
+            return {MODULE: self._work.change.head}
+        return self._outline_of(path, file.read_bytes() if file.is_file() else None)
+
+    def _outline_of(self, path: str, content: bytes | None) -> dict[str, str]:
+        """Tests are not traced, so each of their files is one unit."""
+        if content is None:
+            return {}
+        whole = hashlib.sha256(content).hexdigest()[:16]
+        if not path.endswith(".py") or self._work.project.is_test(path):
+            return {MODULE: whole}
+        return read_units(content.decode("utf-8-sig", "replace")).outline | {OPENED: whole}
+
+    def _text(self, unit: Unit) -> str:
+        units: Units = self._units(unit[0])
+        return units.headers.get(unit[1], "") + units.bodies.get(unit[1], "")
+
+    def _is_inert(self, path: str) -> bool:
+        project = self._work.project
+        homes = (project.root, *project.source_roots)
+        return path in self._docs or not any(within(path, home) for home in homes)

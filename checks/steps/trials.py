@@ -1,0 +1,93 @@
+"""Runs a few of a suite's tests on another version of the source, in the copy of the working tree."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from checks.model.paths import join
+from checks.model.reach import Reach, function_of
+from checks.model.suite_run import Stranger, SuiteRun
+from checks.sources.coverage.coverage_data import read_folder
+from checks.sources.scratch import Scratch
+from checks.steps.work import Work
+from checks.testing.runner import Invocation, Pick
+from checks.testing.tracing import DATA_FILE, Tracer
+
+Edits = Mapping[str, bytes | None]
+
+
+@dataclass(frozen=True)
+class Ran:
+    """A suite as it ran on the working tree. `reach` is None where coverage was not measured."""
+
+    invocation: Invocation
+    run: SuiteRun
+    reach: Reach | None = None
+
+    @cached_property
+    def functions(self) -> list[str]:
+        """The test functions that ran."""
+        ended = (test for test, outcome in self.run.outcomes.items() if outcome == "passed")
+        failed = (failure.test for failure in self.run.failures if not failure.collecting)
+        return list(dict.fromkeys(map(function_of, (*ended, *failed))))
+
+    @property
+    def patience(self) -> float:
+        """How long some of its tests may take elsewhere before they count as hung."""
+        return min(self.invocation.suite.timeout, 3 * self.run.seconds + 10)
+
+
+class Trials:
+    def __init__(self, work: Work) -> None:
+        self._work = work
+        self.scratch = Scratch(work.repository, work.project.files)
+        self._roots = work.project.source_roots
+        self._verified = False
+
+    def run(self, ran: Ran, edits: Edits, pick: Pick, seconds: float, tracer: Tracer | None = None) -> SuiteRun:
+        """With a `tracer`, child processes too are watched for imports from the working tree."""
+        run = self._run(ran, edits, pick, seconds, tracer)
+        # An editable install leads back to the working tree. Its folder in the copy then has to come first.
+        if found := [root for root in map(self._root_of, run.strangers) if root not in (None, *self._roots)]:
+            self._roots = tuple(dict.fromkeys([*(root or "" for root in found), *self._roots]))
+            run = self._run(ran, edits, pick, seconds, tracer)
+        self._verified = not run.strangers
+        return run
+
+    def close(self) -> None:
+        self.scratch.close()
+
+    def _run(self, ran: Ran, edits: Edits, pick: Pick, seconds: float, tracer: Tracer | None) -> SuiteRun:
+        original, invocation = self._work.project, ran.invocation
+        project = replace(original, top=self.scratch.show(edits), source_roots=self._roots)
+        watched = sorted({*self._work.changed_modules, *(path for path in edits if path.endswith(".py"))})
+        env = {name: self._moved(value) for name, value in invocation.env.items()}
+        if self._verified:  # it saves compiling the tests each time, and none of it can land in the working tree
+            env["PYTHONDONTWRITEBYTECODE"] = ""
+        trial = replace(
+            invocation,
+            interpreter=replace(invocation.interpreter, project=project),
+            suite=invocation.suite.model_copy(update={"timeout": seconds}),
+            env=env,
+            pick=pick,
+            watched=watched,
+            original=original.top,
+        )
+        spied: Sequence[Path] = [original.top / path for path in watched if path in original.files]
+        with tempfile.TemporaryDirectory(prefix="checks-") as folder:
+            run = trial.run(Path(folder), replace(tracer, by_test=False, only=spied) if tracer and spied else None)
+            for file, _ in read_folder(Path(folder), DATA_FILE):
+                path = Path(file).relative_to(original.top).as_posix()
+                stranger = Stranger(path, original.in_package(path) or Path(path).stem, file)
+                run = replace(run, strangers=(*run.strangers, stranger))
+        return run
+
+    def _moved(self, value: str) -> str:
+        return value.replace(str(self._work.project.top), str(self.scratch.top))
+
+    def _root_of(self, stranger: Stranger) -> str | None:
+        """The folder of the repository that would give the module its name."""
+        stem, name = stranger.path.removesuffix(".py").removesuffix("/__init__"), stranger.module.replace(".", "/")
+        return join("", stem.removesuffix(name)) if f"/{stem}".endswith(f"/{name}") else None

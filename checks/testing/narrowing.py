@@ -1,0 +1,83 @@
+"""Narrows a suite to single tests, by what each ran and opened before. Where the map cannot know, the plan stands."""
+
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from checks.model.reach import MODULE, OPENED, Snapshot, SuiteMap, Unit, file_of
+from checks.testing.imports import ImportGraph
+
+Edits = Mapping[str, Collection[str]]  # the units that differ, by path
+
+_CACHED = re.compile(r"@.*(?:cache|memoi[sz]e)|^\s*global\s", re.MULTILINE | re.IGNORECASE)
+_KEEPS_RESULTS = re.compile(r"(?<![.\w])\w*(?:cache|memo)\w*(?:\[|\.get|\.setdefault)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Sight:
+    """What is known of the project as it is now."""
+
+    graph: ImportGraph
+    is_inert: Callable[[str], bool]  # a document, or a file outside the project
+    text: Callable[[Unit], str]  # of a function, with its header
+
+
+@dataclass(frozen=True)
+class Narrowed:
+    touching: list[str]  # the tests that reach the change, the likeliest to fail first
+    spared: frozenset[str]  # those that cannot
+
+
+def narrow(known: SuiteMap, change: Edits, drifts: Sequence[Edits | None], sight: Sight) -> Narrowed | None:
+    """`drifts` say how the tree differs from each snapshot's. An entry that they touch may no longer be true."""
+    ever = {unit for snapshot in known.snapshots for unit in snapshot.units}
+    # A function that no test was seen in may be compiled, as a kernel is, and a file that none opened read natively.
+    unseen = {path for path, names in change.items() if any((path, n) not in ever for n in {*names} - {OPENED})}
+    for path in change:
+        by_tracing = path.endswith(".py") and path not in unseen and MODULE not in change[path]
+        if not (by_tracing or path in sight.graph.imports or (path, OPENED) in ever or sight.is_inert(path)):
+            return None
+    change = {path: {*names, MODULE} if path in unseen else names for path, names in change.items()}
+
+    touching: dict[str, tuple[bool, float]] = {}
+    spared: set[str] = set()
+    for snapshot, drift in zip(known.snapshots, drifts, strict=True):
+        touched = _touched(snapshot, change, sight)
+        touching |= {test: (not snapshot.tests[test].failed, snapshot.tests[test].seconds) for test in touched}
+        if drift is not None and all(p.endswith(".py") or (p, OPENED) in ever or sight.is_inert(p) for p in drift):
+            clear = (test for test, entry in snapshot.tests.items() if not (entry.opaque or entry.failed))
+            spared |= set(clear) - touched - _touched(snapshot, drift, sight)
+    return Narrowed(sorted(touching, key=touching.__getitem__), frozenset(spared))
+
+
+def _touched(snapshot: Snapshot, edits: Edits, sight: Sight) -> set[str]:
+    units = snapshot.units
+    edited = {at for at, (path, name) in enumerate(units) if path in edits and (name == OPENED or name in edits[path])}
+    # What an import or a cache computed once may be used by any test that imports it.
+    once = {units[at][0] for at in (*edited.intersection(snapshot.shared), *_caches_over(edited, snapshot, sight))}
+    if any(not path.endswith(".py") for path in once):
+        return set(snapshot.tests)
+    once |= {path for path, names in edits.items() if MODULE in names}
+    edited |= {at for at, (path, _) in enumerate(units) if path in once}
+    once |= {path for path, used in snapshot.collecting.items() if not edited.isdisjoint(used)}
+    importing = sight.graph.importers(once)
+    return {
+        test for test, its in snapshot.tests.items() if file_of(test) in importing or not edited.isdisjoint(its.units)
+    }
+
+
+def _caches_over(edited: Collection[int], snapshot: Snapshot, sight: Sight) -> set[int]:
+    """Functions that keep their results and may call an edited one: only the first test to ask was seen to run it."""
+    runs = [*(entry.units for entry in snapshot.tests.values()), *snapshot.collecting.values()]
+    together = {at for run in runs if not set(edited).isdisjoint(run) for at in run}
+    texts = {at: sight.text(snapshot.units[at]) for at in together if snapshot.units[at][1] not in (MODULE, OPENED)}
+    words = {at: set(re.findall(r"\w+", text)) for at, text in texts.items()}
+    callers: set[int] = set()
+    queue = [at for at in edited if at in texts]
+    while queue:
+        *owner, name = snapshot.units[queue.pop()][1].split(".")
+        called = owner[-1] if owner and name.startswith("__") else name  # a special method comes with its class
+        queue += (found := {at for at in words.keys() - callers - set(edited) if called in words[at]})
+        callers |= found
+    keeping = {at for at in callers if _KEEPS_RESULTS.search(texts[at])}
+    return keeping | {at for at in (*callers, *edited) if at in texts and _CACHED.search(texts[at])}

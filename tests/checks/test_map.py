@@ -1,0 +1,181 @@
+"""Selection down to single tests, by what each ran and opened before."""
+
+import shutil
+
+import pytest
+
+from tests.checks.conftest import isolate
+from tests.checks.repo import Repo
+
+LIB = """\
+from functools import cache
+from pathlib import Path
+
+LIMIT = 1
+
+def plain():
+    return 1
+
+def other():
+    return 1
+
+def by_fixture():
+    return 1
+
+def by_import():
+    return 1
+
+def by_rows():
+    return 1
+
+def by_cache():
+    return 1
+
+@cache
+def cached():
+    return by_cache()
+
+def by_child():
+    return 1
+
+def hook():
+    '''Does nothing yet.'''
+
+def table():
+    return int(Path(__file__).with_name("table.txt").read_text())
+
+def compiled():
+    return 1
+
+def maybe():
+    return plain() if LIMIT == 2 else 1
+"""
+TESTS = """\
+import subprocess, sys
+import pytest
+from pkg import lib
+
+@pytest.fixture(scope="session")
+def shared():
+    return lib.by_fixture()
+
+def test_plain(): assert lib.plain() == 1
+def test_other(): assert lib.other() == 1
+def test_fixture_1(shared): pass
+def test_fixture_2(request): assert request.getfixturevalue("shared") == 1
+def test_import_1(): import pkg.lazy
+def test_import_2(): import pkg.lazy; assert pkg.lazy.VALUE == 1
+def test_cache_1(): lib.cached()
+def test_cache_2(): assert lib.cached() == 1
+def test_hook(): assert lib.hook() is None
+def test_table(): assert lib.table() == 1
+def test_limit(): assert lib.LIMIT == 1
+def test_maybe(): assert lib.maybe() == 1
+def test_readme(): assert open("README.md").read() == "1"
+def test_hidden(): assert eval("__imp" + "ort__")("hid" + "den").f() == 1
+"""
+FILES = {
+    "pkg/__init__.py": "",
+    "pkg/lib.py": LIB,
+    "pkg/lazy.py": "from pkg.lib import by_import\nVALUE = by_import()\n",
+    "pkg/table.txt": "1",
+    "hidden.py": "def f():\n    return 1\n",
+    "README.md": "1",
+    "tests/test_lib.py": TESTS.replace("subprocess, ", ""),
+    "tests/test_rows.py": "import pytest\nfrom pkg import lib\n@pytest.mark.parametrize('x', [lib.by_rows()])\n"
+    "def test_rows(x): assert x == 1\n",
+    "tests/test_child.py": "import subprocess, sys\ndef test_child():\n"
+    "    subprocess.run([sys.executable, '-c', 'from pkg.lib import *; assert by_child() == 1'], check=True)\n",
+}
+ALL = ["tests/test_child.py", "tests/test_lib.py", "tests/test_rows.py"]
+CHILD = ALL[0]  # what starts a program may do more than can be seen
+
+
+@pytest.fixture(scope="module")
+def first_run(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        isolate(patch)
+        repo = Repo.create(tmp_path_factory.mktemp("mapped"), FILES)
+        assert repo.checks("run", "--all").suites["tests"]["passed"] == 16
+    return repo
+
+
+@pytest.fixture
+def mapped(first_run, tmp_path):
+    return Repo(shutil.copytree(first_run.path, tmp_path / "repo"))
+
+
+def broken(name, source=LIB):
+    return {"pkg/lib.py": source.replace(f"def {name}():\n    return 1", f"def {name}():\n    return 2")}
+
+
+def named(*names):
+    return [f"tests/test_lib.py::test_{name}" for name in names]
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        (broken("plain"), [CHILD, *named("plain")]),
+        (broken("by_fixture"), [CHILD, *named("fixture_1", "fixture_2")]),
+        (broken("by_rows"), [CHILD, "tests/test_rows.py"]),
+        (broken("by_child"), [CHILD]),
+        ({"pkg/lib.py": LIB.replace("yet.'''", "yet.'''\n    return 2")}, [CHILD, *named("hook")]),
+        ({"pkg/lib.py": broken("plain")["pkg/lib.py"] + "\ndef new():\n    pass\n"}, [CHILD, *named("plain")]),
+        ({"pkg/table.txt": "2"}, [CHILD, *named("table")]),
+        ({"README.md": "2"}, named("readme")),
+        ({"hidden.py": "def f():\n    return 2\n"}, [CHILD, *named("hidden")]),
+        (broken("by_import"), ALL),
+        (broken("by_cache"), ALL),
+        (broken("compiled"), ALL),
+        ({"pkg/lib.py": LIB.replace("LIMIT = 1", "LIMIT = 3")}, ALL),
+        ({"pkg/lib.py": LIB + "\ndef int(x):\n    return 2\n"}, ALL),
+        (broken("plain") | {"pkg/native.c": "int x;"}, ALL),
+        (broken("plain") | {"pytest.ini": "[pytest]\n"}, ALL),
+        (broken("plain") | {"tests/test_lib.py": FILES["tests/test_lib.py"] + "def test_new(): pass\n"}, ALL[:2]),
+    ],
+    ids=lambda value: value[-1].rpartition("/")[2] if isinstance(value, list) else "+".join(value),
+)
+def test_a_change_selects_the_tests_that_reach_it_and_more_where_the_map_cannot_know(mapped, files, expected):
+    assert mapped.write(files).checks("plan").selected == expected
+
+
+def test_only_those_tests_run_and_the_run_refreshes_the_map(mapped):
+    mapped.write({"pkg/lib.py": LIB.replace("def other():\n    return 1", "def other():\n    return plain()")})
+    suite = mapped.checks("run").suites["tests"]
+    assert (suite["passed"], suite["whole"], suite["excused"]) == (2, False, ["tests/test_rows.py"])
+    mapped.commit()
+    mapped.git("branch", "-f", "main")
+    mapped.write(broken("plain", (mapped.path / "pkg/lib.py").read_text()))
+    assert mapped.checks("run").suites["tests"]["failed"] == named("plain", "other")
+
+
+def test_an_entry_that_the_base_has_outgrown_is_not_trusted(mapped):
+    source = LIB.replace("LIMIT = 1", "LIMIT = 2")
+    mapped.commit({"pkg/lib.py": source})
+    mapped.git("branch", "-f", "main")
+    assert named("maybe")[0] in mapped.write(broken("plain", source)).checks("run").suites["tests"]["failed"]
+
+
+def test_a_suite_that_is_triggered_by_its_paths_or_asked_for_runs_whole(mapped):
+    mapped.write(broken("plain"))
+    assert mapped.checks("plan", "--suite", "tests").selected == ALL
+    assert mapped.checks("run", "--suite", "tests", "--at-risk").selected == [CHILD, *named("plain")]
+    (mapped.path / ".git/info/exclude").write_text("checks.toml")
+    assert mapped.write({"checks.toml": 'suites.tests.paths = "/pkg/"'}).checks("plan").selected == ALL
+
+
+def test_a_damaged_map_is_no_map(mapped):
+    (mapped.path / ".git/checks/map/tests.json").write_text('{"key": 1')
+    assert mapped.write(broken("plain")).checks("plan").selected == ALL
+
+
+def test_the_likeliest_failure_runs_first(mapped):
+    mapped.write(broken("by_rows") | {"tests/test_rows.py": FILES["tests/test_rows.py"] + "\n"}).checks("run")
+    log = (mapped.path / ".git/checks/logs/tests.log").read_text()
+    assert log.index("tests/test_rows.py F") < log.index("tests/test_child.py .")
+
+
+def test_workers_of_xdist_make_the_same_map(repo):
+    repo.start(FILES | {"checks.toml": 'suites.tests.args = "-p xdist -n 2"'}).checks("run", "--all")
+    assert repo.write(broken("plain")).checks("run").selected == [CHILD, *named("plain")]

@@ -8,18 +8,18 @@ from pathlib import Path
 from checks.model.change import PullRequest
 from checks.model.report import Report, Step
 from checks.rules.title import title_from
-from checks.steps.coverage import cover_run, measure_with_cache
 from checks.steps.analyse import analyse
 from checks.steps.assist import assist
-from checks.steps.mutants import mutate
-from checks.steps.proof import prove
-from checks.steps.tools import Tools
-from checks.steps.trials import Trials
+from checks.steps.coverage import cover_run, measure_with_cache
 from checks.steps.draft import Draft
 from checks.steps.lint import lint
 from checks.steps.measure import from_reports, from_run, python_sources
+from checks.steps.mutants import mutate
 from checks.steps.plan import Selection, choose, place, planned
+from checks.steps.proof import prove
 from checks.steps.tests import run_suites
+from checks.steps.tools import Tools
+from checks.steps.trials import Trials
 from checks.steps.work import Work
 from checks.testing.interpreter import Interpreter
 

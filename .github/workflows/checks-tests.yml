@@ -68,14 +68,28 @@ jobs:
         env:
           INSTALL: "make install"
           FOR_DEVICE: ${{ matrix.install }}
+      # What each test touched on the base branch, by which a pull request runs only the tests that can fail.
+      - uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        if: github.event_name != 'push'
+        with:
+          path: .git/checks/map
+          key: checks-map:${{ matrix.suite }}:${{ github.event.pull_request.base.sha || github.sha }}
+          restore-keys: "checks-map:${{ matrix.suite }}:"
       - name: Run the suite
         run: |
-          checks run --target "$TARGET" --suite "$SUITE" --device "$DEVICE" --skip lint --for-post \
+          checks run --target "$TARGET" --suite "$SUITE" --device "$DEVICE" --skip "$SKIP" --for-post ${FEWER:+--at-risk} \
             --output "$RUNNER_TEMP/report.json" || test -f "$RUNNER_TEMP/report.json"
           GITHUB_STEP_SUMMARY='' checks show
         env:
           SUITE: ${{ matrix.suite }}
           DEVICE: ${{ matrix.device }}
+          FEWER: ${{ github.event_name != 'push' && 'yes' || '' }}
+          SKIP: ${{ github.event_name == 'push' && 'lint,analyse,proof,mutants' || matrix.analyse && 'lint' || 'lint,analyse' }}
+      - uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        if: github.event_name == 'push'
+        with:
+          path: .git/checks/map
+          key: checks-map:${{ matrix.suite }}:${{ github.event.pull_request.base.sha || github.sha }}
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         if: ${{ !cancelled() }}
         with:

@@ -13,12 +13,12 @@ from checks.model.change import PullRequest
 from checks.model.conventions import TESTS_WORKFLOW, WORKFLOWS
 from checks.model.errors import CannotCheck
 from checks.model.finding import Observation
-from checks.model.report import Report
 from checks.model.memory import Memory
+from checks.model.report import Report
 from checks.steps.analyse import analyse
 from checks.steps.assist import assist
-from checks.steps.evidence import retold, told_by_tools
 from checks.steps.draft import Draft
+from checks.steps.evidence import retold, told_by_tools
 from checks.steps.handover import Handed, take_over
 from checks.steps.lint import lint
 

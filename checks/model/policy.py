@@ -53,7 +53,9 @@ def _number(value: object) -> object:
 
 def _endpoint(url: str) -> str:
     if not re.fullmatch(r"https?://[^\s/@?#]+(/[^\s?#]*)?", url):
-        raise ValueError("it must be an http or https address with no password or query, such as http://127.0.0.1:8000/v1")
+        raise ValueError(
+            "it must be an http or https address with no password or query, such as http://127.0.0.1:8000/v1"
+        )
     return url.rstrip("/").removesuffix("/chat/completions")
 
 

@@ -80,5 +80,5 @@ class Snapshot(Part):
 class SuiteMap(Part):
     key: str
     """Changes with the format, and with how the suite is run."""
-    collected: list[str] = []
-    snapshots: list[Snapshot] = []
+    collected: Sequence[str] = ()
+    snapshots: Sequence[Snapshot] = ()

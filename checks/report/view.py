@@ -150,7 +150,12 @@ class View:
             part = "tests" if any("::" in test for test in suite.tests) else "files"
             parts = [say(f"suite.{'whole' if suite.whole else part}", count=len(suite.tests))]
         else:
-            counts = {"failed": len(suite.failed), "passed": suite.passed, "flaky": len(suite.flaky), "skipped": suite.skipped}
+            counts = {
+                "failed": len(suite.failed),
+                "passed": suite.passed,
+                "flaky": len(suite.flaky),
+                "skipped": suite.skipped,
+            }
             parts = [say(f"suite.{name}", count=count) for name, count in counts.items() if count]
         if suite.status == "error" or not parts:
             parts.insert(0, say(f"status.{suite.status}"))

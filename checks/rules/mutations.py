@@ -49,7 +49,7 @@ class _Edit:
 def mutations(source: str, lines: Collection[int]) -> list[Mutation]:
     if (tree := parsed(source)) is None:
         return []
-    rows, found = source.encode().split(b"\n"), {}
+    rows, found = source.encode().split(b"\n"), dict[int, Mutation]()
     for edit in sorted(edit for node in _fertile(tree) for edit in _edits(node, rows) if edit.line in lines):
         row = rows[edit.line - 1]
         after = row[: edit.start] + edit.text + row[edit.end :]
@@ -79,7 +79,9 @@ def _is_arid(node: ast.AST) -> bool:
             ast.Assign(targets=[ast.Name(id=name)])
             | ast.FunctionDef(name=name)
             | ast.keyword(arg=str(name))
-            | ast.If(test=ast.Name(id=name) | ast.Attribute(attr=name) | ast.Compare(left=ast.Name(id="__name__" as name)))
+            | ast.If(
+                test=ast.Name(id=name) | ast.Attribute(attr=name) | ast.Compare(left=ast.Name(id="__name__" as name))
+            )
         ):
             return bool(_ARID_NAMES.fullmatch(name))
     return False

@@ -35,7 +35,8 @@ def findings(
             )
         )
     return sorted(
-        dict.fromkeys(found), key=lambda finding: (get_args(Level).index(finding.level), not finding.rule.startswith("tests-"))
+        dict.fromkeys(found),
+        key=lambda finding: (get_args(Level).index(finding.level), not finding.rule.startswith("tests-")),
     )
 
 

@@ -34,9 +34,13 @@ def _diagnostics(log: Any, tool: str, folder: Path, top: Path) -> Iterator[Diagn
             file = Path(os.path.normpath(folder / _path(base) / _path(artifact["uri"])))
             if file.is_relative_to(top):
                 line = max(1, int(place.get("region", {}).get("startLine", 1)))
-                message = str(result["message"].get("text", "")).strip().partition("\n")[0].replace(f"{top}{os.sep}", "")
+                message = (
+                    str(result["message"].get("text", "")).strip().partition("\n")[0].replace(f"{top}{os.sep}", "")
+                )
                 code, text = result.get("ruleId") or tool, "".join(rows(file)[line - 1 : line]).strip()
-                yield Diagnostic(tool, str(code), message[:_MOST_CHARACTERS], file.relative_to(top).as_posix(), line, text)
+                yield Diagnostic(
+                    tool, str(code), message[:_MOST_CHARACTERS], file.relative_to(top).as_posix(), line, text
+                )
 
 
 def _path(uri: str) -> str:

@@ -16,7 +16,9 @@ MAX_FILES_WITH_SYMBOLS = 200
 
 def read_scope(change: Change, old: Callable[[ChangedFile], str], new: Callable[[str], str]) -> list[FileScope]:
     python = [file for file in change.files if language(file.path) == PYTHON and file.hunks][:MAX_FILES_WITH_SYMBOLS]
-    symbols = {file.path: _symbols(file, old(file), "" if file.status == "deleted" else new(file.path)) for file in python}
+    symbols = {
+        file.path: _symbols(file, old(file), "" if file.status == "deleted" else new(file.path)) for file in python
+    }
     room, scope = MAX_DIFF_LINES, {}
     for file in sorted(change.files, key=lambda file: language(file.path) is None):  # code gets the room first
         lines = [line for hunk in file.hunks for line in hunk.lines]

@@ -39,7 +39,9 @@ def analyse(draft: Draft, work: Work, by_tools: Iterable[Observation]) -> None:
 def _own_rules(work: Work) -> Iterator[Observation]:
     project = work.project
     docs = PathSet(work.settings.policy.docs, project.root)
-    python = [f for f in work.change.files if f.path.endswith(".py") and within(f.path, project.root) and f.path not in docs]
+    python = [
+        f for f in work.change.files if f.path.endswith(".py") and within(f.path, project.root) and f.path not in docs
+    ]
     changed = []
     for file in python[:_MOST_FILES]:
         old, new = parsed(work.old_source(file)), parsed("" if file.status == "deleted" else project.source(file.path))

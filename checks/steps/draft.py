@@ -5,7 +5,19 @@ from datetime import date
 
 from checks.model.change import PullRequest
 from checks.model.finding import Observation
-from checks.model.report import Assist, Comparison, Coverage, LeftOut, Lines, Mutants, Proof, Report, Step, SuiteResult, Undoing
+from checks.model.report import (
+    Assist,
+    Comparison,
+    Coverage,
+    LeftOut,
+    Lines,
+    Mutants,
+    Proof,
+    Report,
+    Step,
+    SuiteResult,
+    Undoing,
+)
 from checks.rules.silence import silenced
 from checks.rules.verdict import findings, verdict, waived
 from checks.steps.settings import Settings

@@ -17,7 +17,9 @@ def retold(work: Work, finding: Finding, **facts: object) -> Observation:
     path = finding.path if finding.path in work.project.files else None
     line = finding.line if path and 0 < (finding.line or 0) < 1 << 31 else None
     may_block = finding.rule != "code-undefined" or finding.level == "error"
-    return Observation(finding.rule, facts, path=path, line=line, detail=finding.detail, may_block=may_block, message=finding.message)
+    return Observation(
+        finding.rule, facts, path=path, line=line, detail=finding.detail, may_block=may_block, message=finding.message
+    )
 
 
 def told_by_tools(work: Work, reports: Sequence[Report]) -> Iterator[Observation]:

@@ -42,7 +42,9 @@ def mutate(draft: Draft, work: Work, trials: Trials, tested: Tested) -> None:
         fates[fate] += 1
         if fate == "survived":
             draft.observations.append(_survivor(mutant))
-    draft.mutants = Mutants(caught=fates["caught"], survived=fates["survived"], untried=fates["untried"]) if fates else None
+    draft.mutants = (
+        Mutants(caught=fates["caught"], survived=fates["survived"], untried=fates["untried"]) if fates else None
+    )
 
 
 def _mutants(work: Work, suites: Sequence[Ran]) -> Iterator[_Mutant]:
@@ -62,7 +64,7 @@ def _mutants(work: Work, suites: Sequence[Ran]) -> Iterator[_Mutant]:
 
 
 def _fate(mutant: _Mutant, work: Work, trials: Trials, deadline: float, sound: dict[str, bool]) -> Fate:
-    """`sound` says of each suite whether a test of it passes in the copy, without which every mutant would seem caught."""
+    """`sound` says of each suite whether a test of it passes in the copy. If not, every mutant would seem caught."""
     rows = (work.project.top / mutant.path).read_bytes().split(b"\n")
     line, before, after = mutant.mutation.line, mutant.mutation.before.encode(), mutant.mutation.after.encode()
     if before not in rows[line - 1]:  # it is not UTF-8
@@ -77,7 +79,11 @@ def _fate(mutant: _Mutant, work: Work, trials: Trials, deadline: float, sound: d
         if (left := deadline - time.monotonic()) <= 0 or not sound[name]:
             return "untried"
         run = trials.run(ran, {mutant.path: b"\n".join(rows)}, Pick.of(tests, hasty=True), min(left, patience))
-        if run.strangers or (run.ending == "timeout" and left < patience) or (run.complete and not run.passed and not run.failures):
+        if (
+            run.strangers
+            or (run.ending == "timeout" and left < patience)
+            or (run.complete and not run.passed and not run.failures)
+        ):
             return "untried"
         if run.failures or not run.complete:
             return "caught"
@@ -87,4 +93,6 @@ def _fate(mutant: _Mutant, work: Work, trials: Trials, deadline: float, sound: d
 def _survivor(mutant: _Mutant) -> Observation:
     before, after = mutant.mutation.before.strip(), mutant.mutation.after.strip()
     facts = {"before": before, "after": after, "count": sum(len(tests) for _, tests, _ in mutant.tests)}
-    return Observation("mutant-survived", facts, path=mutant.path, line=mutant.mutation.line, detail=f"- {before}\n+ {after}")
+    return Observation(
+        "mutant-survived", facts, path=mutant.path, line=mutant.mutation.line, detail=f"- {before}\n+ {after}"
+    )

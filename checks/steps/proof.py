@@ -49,10 +49,13 @@ class _Inquiry:
         if not functions:
             return
         wanted = set(functions)
-        tests = [test for test in (*ran.run.outcomes, *(f.test for f in ran.run.failures)) if function_of(test) in wanted]
+        tests = [
+            test for test in (*ran.run.outcomes, *(f.test for f in ran.run.failures)) if function_of(test) in wanted
+        ]
         base = self.trials.run(ran, self.edits, Pick.of(functions), ran.patience, self.tracer)
         if base.strangers:
-            return self._hindered("foreign", copy=base.strangers[0].copy)
+            self._hindered("foreign", copy=base.strangers[0].copy)
+            return
         head_of, base_of = _Results(ran.run), _Results(base)
         suspects = [test for test in tests if head_of(test) == "passed" and base_of(test) in ("failed", "error")]
         confirmed = self._confirmed(ran, suspects[:_MOST_CONFIRMED]) if suspects else set()

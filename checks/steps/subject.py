@@ -45,7 +45,8 @@ class Subject:
         return [
             file
             for file in self.files
-            if file.path in code or (not language(file.path) and self._is_packaged(file.path) and file.path[-4:] != ".pyi")
+            if file.path in code
+            or (not language(file.path) and self._is_packaged(file.path) and file.path[-4:] != ".pyi")
             if language(file.path) != PYTHON
             or file.old_path
             or without_prose(work.old_source(file)) != without_prose(work.project.source(file.path))
@@ -99,7 +100,10 @@ class Subject:
 
     def _touched(self, file: ChangedFile) -> Iterator[str]:
         """The functions in which lines came or went, and an empty name for any other statement."""
-        for source, lines in ((self.work.project.source(file.path), file.added), (self.work.old_source(file), file.removed)):
+        for source, lines in (
+            (self.work.project.source(file.path), file.added),
+            (self.work.old_source(file), file.removed),
+        ):
             owner, code = owners(source), first_lines(source)
             yield from (owner[line].name if line in owner else "" for line in lines if line in code)
 

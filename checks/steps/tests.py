@@ -12,17 +12,16 @@ from checks.model.suite_run import Failure
 from checks.report.progress import suite_progress
 from checks.rules.suites import review_hardware, review_run, status
 from checks.sources.coverage.coverage_data import read_folder
+from checks.sources.reach import read_reach
 from checks.steps.draft import Draft
 from checks.steps.plan import Placed, planned
-from checks.sources.reach import read_reach
 from checks.steps.testmap import Maps
 from checks.steps.trials import Ran, Trials
-from checks.testing.selection import Choice
 from checks.steps.work import Work
 from checks.testing.interpreter import Interpreter
 from checks.testing.runner import Invocation, Pick
+from checks.testing.selection import Choice
 from checks.testing.tracing import DATA_FILE, Tracer, probe
-
 
 _MOST_RETRIED = 50  # so many failures are no accident
 
@@ -42,7 +41,11 @@ class Tested:
 
 
 def run_suites(
-    draft: Draft, work: Work, suites: Sequence[Placed], interpreter: Interpreter, sources: Sequence[str] | None,
+    draft: Draft,
+    work: Work,
+    suites: Sequence[Placed],
+    interpreter: Interpreter,
+    sources: Sequence[str] | None,
     trials: Trials | None,
 ) -> Tested:
     """Measures `sources`, unless that is None. With `trials`, a test that fails is also tried on the base."""
@@ -61,7 +64,11 @@ def run_suites(
             continue
         flag = _flag(work, placed, placed.device)
         ran = _invoke(invocation_of(work, placed, interpreter), work, tested.traced, flag)
-        if placed.choice.files is not None and ran.run.ending == "finished" and not (ran.run.passed or ran.run.failures):
+        if (
+            placed.choice.files is not None
+            and ran.run.ending == "finished"
+            and not (ran.run.passed or ran.run.failures)
+        ):
             # The chosen files held nothing that runs here, which says nothing about the change.
             placed = replace(placed, choice=Choice(placed.choice.name, placed.choice.reason))
             ran = _invoke(invocation_of(work, placed, interpreter), work, tested.traced, flag)

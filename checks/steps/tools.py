@@ -63,12 +63,18 @@ class Tools:
 
     def _introduced(self, tool: Tool, paths: Sequence[str], may_write: bool) -> list[Diagnostic]:
         change, project = self.work.change, self.work.project
-        head = [each for each in tool(self.scratch.show({}) if may_write else project.top, paths) if each.path in project.files]
+        head = [
+            each
+            for each in tool(self.scratch.show({}) if may_write else project.top, paths)
+            if each.path in project.files
+        ]
         if not head:
             return []
         # The base is checked under the head's settings of ruff and ty, so that a new rule does not blame old code.
         top = self.scratch.show(self.scratch.undone(f for f in change.files if may_write or f.path.endswith(_PYTHON)))
-        wanted = {each.path for each in head}.union(change.paths if may_write else (p for p in change.paths if p.endswith(_PYTHON)))
+        wanted = {each.path for each in head}.union(
+            change.paths if may_write else (p for p in change.paths if p.endswith(_PYTHON))
+        )
         there = sorted(path for path in wanted if (top / path).is_file() and within(path, project.root))
         return introduced(head, tool(top, there) if there else [], change)
 
@@ -107,7 +113,9 @@ class Tools:
         tables = (f"[tool.{tool}]", f"[tool.{tool}.")
         return own_file or any(t in project.source(f"{folder}pyproject.toml") for folder in folders for t in tables)
 
-    def _run(self, name: str, words: Sequence[str], top: Path, env: Mapping[str, str] | None = None) -> list[Diagnostic]:
+    def _run(
+        self, name: str, words: Sequence[str], top: Path, env: Mapping[str, str] | None = None
+    ) -> list[Diagnostic]:
         folder = top / self.work.project.root
         with tempfile.TemporaryDirectory(prefix="checks-") as temporary:
             output, printed, log = (Path(temporary, file) for file in ("output.sarif", "printed", "log"))

@@ -54,7 +54,9 @@ def test_any_tool_that_writes_sarif_is_compared_and_cannot_touch_the_tree(repo, 
         "sys.exit(1)\n"
     )
     command = json.dumps([sys.executable, str(tool), output, "{files}"])
-    repo.start({"a b.txt": "TODO one\n", "checks.toml": f"analyse.tools = {{ todo = {command}, gone = 'no-such-tool' }}"})
+    repo.start(
+        {"a b.txt": "TODO one\n", "checks.toml": f"analyse.tools = {{ todo = {command}, gone = 'no-such-tool' }}"}
+    )
     result = repo.write({"a b.txt": "TODO two\nTODO one\n"}).analyse()
     assert placed(result) == [("code-lint", "a b.txt", 1), ("code-unanalysed", None, None)]
     assert not (repo.path / "litter").exists()
@@ -80,10 +82,13 @@ def test_a_new_silent_fallback(repo, code, found):
 
 def test_a_fallback_that_only_moved_is_not_new(repo):
     code = "    if getattr(x, 'a', None):\n        pass\n"
-    assert messages(repo, "pkg/a.py", "def _f(x):\n" + code, "def _g(x):\n    if x:\n" + code.replace("  ", "   ")) == []
+    assert (
+        messages(repo, "pkg/a.py", "def _f(x):\n" + code, "def _g(x):\n    if x:\n" + code.replace("  ", "   ")) == []
+    )
 
 
-TEST = "def test_a():\n    assert f(1) == 2\n    assert f(2) == approx(3, rel=1e-6)\n    with raises(KeyError):\n        f(0)\n"
+TEST = "def test_a():\n    assert f(1) == 2\n    assert f(2) == approx(3, rel=1e-6)\n"
+TEST += "    with raises(KeyError):\n        f(0)\n"
 
 
 @pytest.mark.parametrize(
@@ -123,7 +128,9 @@ API = "LIMIT = 1\ndef f(a, b=1, *, c=2): pass\nclass K:\n    def m(self): pass\n
     ],
 )
 def test_a_broken_public_interface(repo, old, new, said):
-    assert [said in message for message in messages(repo, "pkg/a.py", API, API.replace(old, new))] == [True] * bool(said)
+    assert [said in message for message in messages(repo, "pkg/a.py", API, API.replace(old, new))] == [True] * bool(
+        said
+    )
 
 
 CLASSES = "class Base: pass\nclass A(Base):\n    def _shard(self): pass\nclass B(Base):\n    def load(self): pass\n"
@@ -131,10 +138,17 @@ CLASSES = "class Base: pass\nclass A(Base):\n    def _shard(self): pass\nclass B
 
 @pytest.mark.parametrize(
     ("more", "found"),
-    [("", True), ("class C(B, A): pass\n", False), ("B._shard = None\n", False), ("    def __getattr__(self, x): pass\n", False)],
+    [
+        ("", True),
+        ("class C(B, A): pass\n", False),
+        ("B._shard = None\n", False),
+        ("    def __getattr__(self, x): pass\n", False),
+    ],
 )
 def test_a_call_of_a_method_that_only_a_sibling_has(repo, more, found):
-    said = messages(repo, "pkg/a.py", CLASSES + more, CLASSES.replace("load(self): pass", "load(self): self._shard()") + more)
+    said = messages(
+        repo, "pkg/a.py", CLASSES + more, CLASSES.replace("load(self): pass", "load(self): self._shard()") + more
+    )
     assert said == ["Missing method: `B` calls `self._shard()`, which only `A` has."] * found
 
 

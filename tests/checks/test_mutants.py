@@ -17,7 +17,8 @@ def fee(age, days):
 def never(x):
     return x + 1
 """
-TESTS = "from fees import fee\ndef test_child():\n    assert fee(5, 2) == 0\ndef test_adult():\n    assert fee(30, 2) == 10\n"
+TESTS = "from fees import fee\ndef test_child():\n    assert fee(5, 2) == 0\n"
+TESTS += "def test_adult():\n    assert fee(30, 2) == 10\n"
 
 
 @pytest.fixture

@@ -39,7 +39,9 @@ def test_unrelated():
 """
 NEW_TEST = "\ndef test_new():\n    assert clamp(99) == 10\n"
 FILES = {"calc/__init__.py": "", SOURCE: BROKEN, TESTS: OLD_TESTS, "tests/x.txt": "1"}
-BLOCKING = {"checks.toml": 'levels.proof-unnoticed = "error"\ndescription.sections = [{ name = "List", role = "checklist" }]'}
+BLOCKING = {
+    "checks.toml": 'levels.proof-unnoticed = "error"\ndescription.sections = [{ name = "List", role = "checklist" }]'
+}
 
 
 def prove(repo, *args, title="Fix the limit"):
@@ -47,7 +49,11 @@ def prove(repo, *args, title="Fix the limit"):
 
 
 def noticing(result):
-    return {each["test"].partition("::")[2]: (each["base"], each["evidence"]) for each in result["proof"] if each["evidence"]}
+    return {
+        each["test"].partition("::")[2]: (each["base"], each["evidence"])
+        for each in result["proof"]
+        if each["evidence"]
+    }
 
 
 @pytest.mark.parametrize(
@@ -80,8 +86,12 @@ def test_an_unnoticed_fix_blocks_by_policy_at_its_line_with_a_command_that_shows
 
 @pytest.mark.parametrize("where", ["checklist", "trailer"])
 def test_a_reason_lifts_the_block_and_is_shown(repo, where, tmp_path):
-    (body := tmp_path / "body.md").write_text("## List\n- [ ] Add unit tests." + " It needs a card." * (where == "checklist"))
-    repo.start(FILES | BLOCKING).commit({SOURCE: FIXED}, "Limit" + "\n\nNo-Test: It needs\n  a card" * (where == "trailer"))
+    (body := tmp_path / "body.md").write_text(
+        "## List\n- [ ] Add unit tests." + " It needs a card." * (where == "checklist")
+    )
+    repo.start(FILES | BLOCKING).commit(
+        {SOURCE: FIXED}, "Limit" + "\n\nNo-Test: It needs\n  a card" * (where == "trailer")
+    )
     result = prove(repo, "--body-file", body)
     assert (result.code, result.rules("proof-")) == (0, [("proof-unnoticed", "warning")])
     assert result.findings("proof-")[0]["message"].endswith("given: It needs a card")

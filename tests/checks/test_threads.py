@@ -72,7 +72,9 @@ def test_the_shard_defect_is_a_missing_method_and_its_fix_has_no_regression_test
     assert said(repo.analyse()) == [("code-undefined", 14, "Missing method")]
 
     repo.git("branch", "-f", "main")
-    repo.append("serving/part.py", "\n    def _get_kv_shard_id(self):\n        return self.rank * self.kv_heads // self.ranks\n")
+    repo.append(
+        "serving/part.py", "\n    def _get_kv_shard_id(self):\n        return self.rank * self.kv_heads // self.ranks\n"
+    )
     repo.commit(message="[BugFix]fix missing kv shard helper in QKVGate")
     result = repo.review(STEPS)
     assert said(result) == [("proof-unnoticed", 18, "No test notices this fix")]

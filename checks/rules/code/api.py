@@ -15,13 +15,20 @@ def removed_names(changed: Sequence[Versions]) -> set[str]:
     def defined(tree: ast.Module) -> set[str]:
         return {node.name for node in ast.walk(tree) if isinstance(node, Function | ast.ClassDef)}
 
-    before, after = (set[str]().union(*map(defined, trees)) for trees in ([e.old for e in changed], [e.new for e in changed]))
+    before, after = (
+        set[str]().union(*map(defined, trees)) for trees in ([e.old for e in changed], [e.new for e in changed])
+    )
     return before - after
 
 
 def review_api(changed: Sequence[Versions], module_of: Callable[[str], str | None]) -> Iterator[Observation]:
     """`module_of` gives a dotted name for the files that others could import."""
-    methods = {n.name for each in changed for n in ast.walk(each.new) if isinstance(n, Function) and n.lineno in each.file.added}
+    methods = {
+        n.name
+        for each in changed
+        for n in ast.walk(each.new)
+        if isinstance(n, Function) and n.lineno in each.file.added
+    }
     for each in changed:
         module = module_of(each.file.old_path or each.file.path)
         if not module or any(part.startswith("_") for part in module.split(".")):
@@ -57,7 +64,9 @@ def _compare(versions: Versions, old: Scope, new: Scope, prefix: str, new_method
         after, facts = now.get(name), {"name": prefix + name}
         if after is None:
             # A class with a base may now inherit it, or have overridden it all along.
-            inherited = isinstance(new, ast.ClassDef) and (name in stored | {"__init__"} or (new.bases and (name in new_methods or _calls_super(before))))
+            inherited = isinstance(new, ast.ClassDef) and (
+                name in stored | {"__init__"} or (new.bases and (name in new_methods or _calls_super(before)))
+            )
             if not inherited and not now.keys() & {"*", "__getattr__"}:
                 yield Observation("code-api", facts, "removed", *versions.place_of_old(before))
         elif isinstance(before, ast.ClassDef) and isinstance(after, ast.ClassDef):

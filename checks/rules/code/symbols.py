@@ -28,4 +28,6 @@ def review_symbols(absent: dict[str, bool], nearby: Collection[str]) -> Iterator
     for name, sure in absent.items():
         near = get_close_matches(name, nearby, 1, cutoff=0.75 if sure else 0.85)
         if near or sure:
-            yield Observation("description-symbol", {"name": name, "near": "".join(near)}, "near" if near else "message")
+            yield Observation(
+                "description-symbol", {"name": name, "near": "".join(near)}, "near" if near else "message"
+            )

@@ -222,7 +222,9 @@ class Watcher(Emitter):
         # An ordinary look at a lazy module would load it.
         spaces = [object.__getattribute__(module, "__dict__") for module in modules]
         files = {space.get("__name__"): space["__file__"] for space in spaces if space.get("__file__")}
-        names = {os.path.realpath(file): name for name, file in files.items() if self._watched and str(file).endswith(".py")}
+        names = {
+            os.path.realpath(file): name for name, file in files.items() if self._watched and str(file).endswith(".py")
+        }
         for path, name in self._watched:
             ours, original = (os.path.realpath(Path(top or self._top, path)) for top in (self._top, self._original))
             if self._original and original in names:

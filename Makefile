@@ -9,7 +9,7 @@ run: $(INSTALLED)
 	$(BIN)/checks run --all
 
 test: lint actionlint
-	$(BIN)/pytest -n auto
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n auto
 
 test-full: test
 	$(BIN)/pytest -m full

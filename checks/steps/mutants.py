@@ -35,10 +35,9 @@ def mutate(draft: Draft, work: Work, trials: Trials, tested: Tested) -> None:
     draft.steps.append("mutants")
     deadline = time.monotonic() + work.settings.policy.mutants.seconds
     mutants = sorted(_mutants(work, tested.suites), key=lambda each: sum(seconds for *_, seconds in each.tests))
-    sound: dict[str, bool] = {}
     fates: Counter[Fate] = Counter()
     for mutant in mutants:
-        fate = _fate(mutant, work, trials, deadline, sound) if fates["survived"] < MOST_SURVIVORS else "untried"
+        fate = _fate(mutant, work, trials, deadline) if fates["survived"] < MOST_SURVIVORS else "untried"
         fates[fate] += 1
         if fate == "survived":
             draft.observations.append(_survivor(mutant))
@@ -63,8 +62,7 @@ def _mutants(work: Work, suites: Sequence[Ran]) -> Iterator[_Mutant]:
                 yield _Mutant(file.path, mutation, tests)
 
 
-def _fate(mutant: _Mutant, work: Work, trials: Trials, deadline: float, sound: dict[str, bool]) -> Fate:
-    """`sound` says of each suite whether a test of it passes in the copy. If not, every mutant would seem caught."""
+def _fate(mutant: _Mutant, work: Work, trials: Trials, deadline: float) -> Fate:
     rows = (work.project.top / mutant.path).read_bytes().split(b"\n")
     line, before, after = mutant.mutation.line, mutant.mutation.before.encode(), mutant.mutation.after.encode()
     if before not in rows[line - 1]:  # it is not UTF-8
@@ -73,10 +71,10 @@ def _fate(mutant: _Mutant, work: Work, trials: Trials, deadline: float, sound: d
     for ran, tests, seconds in mutant.tests:
         name, idle = ran.invocation.name, ran.run.seconds - sum(ran.reach.seconds.values() if ran.reach else ())
         patience = 3 * (seconds + max(idle, 1)) + 2
-        if name not in sound and (left := deadline - time.monotonic()) > 0:
-            control = trials.run(ran, {}, Pick.of(tests[:1], hasty=True), min(left, patience))
-            sound[name] = control.complete and not control.failures and not control.strangers
-        if (left := deadline - time.monotonic()) <= 0 or not sound[name]:
+        # Where tests fail in the copy as it is, every mutant would seem caught.
+        if name not in trials.sound and (left := deadline - time.monotonic()) > 0:
+            trials.run(ran, {}, Pick.of(tests[:1], hasty=True), min(left, patience))
+        if (left := deadline - time.monotonic()) <= 0 or not trials.sound[name]:
             return "untried"
         run = trials.run(ran, {mutant.path: b"\n".join(rows)}, Pick.of(tests, hasty=True), min(left, patience))
         if (

@@ -45,6 +45,7 @@ class Trials:
         self.scratch = Scratch(work.repository, work.project.files)
         self._roots = work.project.source_roots
         self._verified = False
+        self.sound: dict[str, bool] = {}  # of each suite tried on the unchanged copy, whether its tests passed there
 
     def run(self, ran: Ran, edits: Edits, pick: Pick, seconds: float, tracer: Tracer | None = None) -> SuiteRun:
         """With a `tracer`, child processes too are watched for imports from the working tree."""
@@ -54,6 +55,8 @@ class Trials:
             self._roots = tuple(dict.fromkeys([*(root or "" for root in found), *self._roots]))
             run = self._run(ran, edits, pick, seconds, tracer)
         self._verified = not run.strangers
+        if not edits:
+            self.sound[ran.invocation.name] = run.complete and not run.failures and not run.strangers
         return run
 
     def close(self) -> None:

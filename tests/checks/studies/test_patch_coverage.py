@@ -1,34 +1,22 @@
-"""Public bug fixes, with no policy, against diff-cover. `PADDOCK_PROJECTS` names a folder of their clones."""
+"""Public bug fixes, with no policy, against diff-cover."""
 
 import json
 import os
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from checks.sources.python_text import first_lines
-from tests.checks.repo import Repo, reference
 
 pytestmark = pytest.mark.full
 
 
-@pytest.mark.parametrize("project", ["click", "more-itertools"])
-def test_patch_coverage_agrees_with_diff_cover(project, tmp_path, subtests):
-    fixes = [json.loads(line) for line in reference("fix-commits.jsonl").read_text().splitlines()]
-    origin = Path(os.environ.get("PADDOCK_PROJECTS", "-"), project)
-    if not origin.exists():
-        pytest.skip(f"PADDOCK_PROJECTS names no folder with a clone of {project}")
-    Repo(tmp_path).git("clone", "-q", origin, "clone")
-    repo, python = Repo(tmp_path / "clone"), tmp_path / "env/bin/python"
-    subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
-    subprocess.run([python, "-m", "pip", "install", "-q", "pytest<9", "coverage", "-e", repo.path], check=True)
-    for fix in [fix for fix in fixes if fix["repo"].endswith(project)]:
+@pytest.mark.parametrize("public", ["click", "more-itertools"], indirect=True)
+def test_patch_coverage_agrees_with_diff_cover(public, subtests):
+    for fix in public.fixes:
         with subtests.test(fix["sha"][:7]):
-            repo.git("checkout", "-qf", fix["sha"])
-            repo.git("clean", "-qfdx")
-            compare(repo, python, fix)
+            public.check_out(fix["sha"])
+            compare(public, public.python, fix)
 
 
 def compare(repo, python, fix):

@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from tests.checks.endpoint import Endpoint
 from tests.checks.repo import CALC, Repo
 
 
@@ -42,3 +43,10 @@ def calc(repo):
 def tagged(tmp_path):
     """A folder, outside any repository, whose policy is the `fastdeploy` preset."""
     return Repo(tmp_path).write({"checks.toml": 'preset = "fastdeploy"\n'})
+
+
+@pytest.fixture
+def endpoint(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    yield (server := Endpoint())
+    server.close()

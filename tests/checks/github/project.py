@@ -44,16 +44,16 @@ class Project(LocalGitHub):
     def status(self, pull, *args):
         return self.cli("status", "--pr", pull["number"], "--format", "json", *args)
 
-    def report(self, sha, *options):
+    def report(self, sha, *options, steps=()):
         """A real run on that commit, as the tests' workflow makes it."""
         self.clone.git("checkout", "-qf", "--detach", sha)
-        return self.clone.checks("run", "--skip", "lint", "--for-post", *options).json
+        return self.clone.review(steps, "--skip", "lint", "--for-post", *options).json
 
-    def test(self, head, *suites, event="pull_request", run=None, edit=lambda report: None):
+    def test(self, head, *suites, event="pull_request", run=None, edit=lambda report: None, steps=(), options=()):
         """Runs the tests' workflow on a head. `edit` is what a dishonest fork does to each report."""
         run = run or self.start_run(head, "checks-tests.yml", "checks tests", event)
         for suite in suites:
-            edit(report := self.report(head["sha"], "--suite", suite))
+            edit(report := self.report(head["sha"], "--suite", suite, *options, steps=steps))
             self.upload(run, f"checks-report-{suite}", {"report.json": json.dumps(report)})
             self.job(run, f"suite {suite}", "success" if report["verdict"] == "pass" else "failure")
         return self.finish(run)

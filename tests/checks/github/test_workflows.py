@@ -48,7 +48,8 @@ def test_a_fork_opens_with_a_bad_title_is_fixed_and_the_same_three_comments_turn
     assert "Carried forward from the base, for unchanged files: `mul`" in coverage
     for part in ("## ❌ CI", "checks lint / lint", "`/re-run suite add`", "name 'missing' is not defined"):
         assert part in status
-    assert [(comment["path"], comment["line"]) for comment in github.inline[1]] == [("calc/add.py", 2)]
+    assert [(comment["path"], comment["line"]) for comment in github.inline[1]] == [("calc/add.py", 2)] * 2
+    assert "Undefined name `missing`" in review
 
     pull["title"] = TITLE
     head = github.push(pull, GOOD)
@@ -89,7 +90,8 @@ def test_a_forks_gpu_job_awaits_approval_and_cannot_pass_on_cpu(github, actions,
 def test_without_runners_the_matrix_has_the_selected_suites_on_hosted_machines(repo):
     repo.start(CALC | {"checks.toml": POLICY + "suites.add.hardware = 'gpu'\nsuites.add.timeout = 61"})
     assert repo.write({"README.md": "x"}).cli("plan", "--matrix").out == "[]\n"
-    job = {"suite": "add", "device": "cpu", "runner": ["ubuntu-latest"], "install": None, "minutes": 32}
+    job = {"suite": "add", "device": "cpu", "runner": ["ubuntu-latest"], "install": None, "minutes": 34}
+    job["analyse"] = True
     assert json.loads(repo.write(GOOD).cli("plan", "--matrix").out) == [job]
 
 

@@ -50,3 +50,4 @@ jobs:
           # With these two the bot acts as that App, and can open backports.
           CHECKS_APP_ID: ${{ secrets.CHECKS_APP_ID }}
           CHECKS_APP_KEY: ${{ secrets.CHECKS_APP_KEY }}
+          CHECKS_ASSIST_KEY: ${{ secrets.CHECKS_ASSIST_KEY }} # for `[assist]` in the policy

@@ -65,7 +65,7 @@ class _Inquiry:
             head, before = head_of(test), base_of(test)
             if head == before == "passed":
                 self.indifferent[ran.invocation.name, file_of(test)] += 1
-            if head and before and (list_all or test in confirmed):
+            if head and before and (list_all or test in confirmed or head != "passed"):
                 failure = base_of.failure(test)
                 evidence = (evidence_of(failure) if failure else "hang") if test in confirmed else None
                 message = failure.message if failure else None

@@ -1,6 +1,7 @@
 """Runs ruff, the type checker and the policy's own tools on the head and on the base."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -81,7 +82,7 @@ class Tools:
     def _ruff(self, top: Path, paths: Sequence[str]) -> list[Diagnostic]:
         command = [*_module(RUFF), "check", "--no-cache", "--no-fix", "--no-fix-only", "--force-exclude", "--exit-zero"]
         command += ["--output-format=sarif", *self._named(paths)]
-        if self._is_configured(RUFF, (".ruff.toml",)):
+        if re.search(r"select\s*=|extend\s*=", self._settings(RUFF)):  # ruff's own choice varies with its version
             with suppress(_Failed):  # its settings may be for another version
                 return self._run(RUFF, command, top)
         return self._run(RUFF, [*command, *_RUFF_DEFAULTS], top)
@@ -94,7 +95,7 @@ class Tools:
         found = self._run(TYPES, command, top)
         # Tests make wrong calls on purpose, so there only a line that the change did not write says anything.
         added = {f.path: f.added for f in self.work.change.files if project.is_test(f.path) and top == project.top}
-        chosen = self._is_configured(TYPES)
+        chosen = bool(self._settings(TYPES))
         return [each for each in found if chosen or (is_fault(each) and each.line not in added.get(each.path, ()))]
 
     def _own(self, name: str, top: Path, paths: Sequence[str]) -> list[Diagnostic]:
@@ -106,12 +107,13 @@ class Tools:
     def _named(self, paths: Sequence[str]) -> list[str]:
         return [f"./{relative(path, self.work.project.root)}" for path in paths] if len(paths) <= _MOST_NAMED else ["."]
 
-    def _is_configured(self, tool: str, other_names: Sequence[str] = ()) -> bool:
-        project = self.work.project
+    def _settings(self, tool: str) -> str:
+        """The text of the project's settings for a tool."""
+        project, table = self.work.project, re.compile(rf"^\[tool\.{tool}[].].*?(?=^\[|\Z)", re.MULTILINE | re.DOTALL)
         folders = [f"{folder}/".lstrip("/") for folder in (project.root, *parents(project.root))]
-        own_file = any(folder + name in project.files for folder in folders for name in (f"{tool}.toml", *other_names))
-        tables = (f"[tool.{tool}]", f"[tool.{tool}.")
-        return own_file or any(t in project.source(f"{folder}pyproject.toml") for folder in folders for t in tables)
+        own = [project.source(f"{folder}{dot}{tool}.toml") for folder in folders for dot in ("", ".")]
+        shared = [text for folder in folders for text in table.findall(project.source(f"{folder}pyproject.toml"))]
+        return "".join(own + shared)
 
     def _run(
         self, name: str, words: Sequence[str], top: Path, env: Mapping[str, str] | None = None

@@ -49,7 +49,9 @@ def test_the_model_gets_a_budgeted_diff_and_no_secret(repo, endpoint, monkeypatc
     question = json.loads(body)["messages"][1]["content"]
     assert (path, headers["Authorization"]) == ("/v1/chat/completions", "Bearer own-key")
     assert ("return b - a" in question, len(question) < 1100, result["assist"]["files_left_out"]) == (True, True, 1)
-    assert [secret for secret in (token, "hunter2", "own-key") if secret in body or secret in str(result["assist"])] == []
+    assert [
+        secret for secret in (token, "hunter2", "own-key") if secret in body or secret in str(result["assist"])
+    ] == []
 
 
 @pytest.mark.parametrize("fault", ["down", 500, 307, "off-schema"])

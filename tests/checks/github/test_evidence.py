@@ -19,14 +19,18 @@ def test_the_live_title_and_description_decide_what_the_evidence_means(tested):
     assert "Covered, but no test notices this fix" in tested.text(pull, "review")
     assert [(each["path"], each["line"]) for each in tested.inline[1]] == [("calc/add.py", 2)] * 2
 
-    tested.push(pull, {"tests/test_add.py": "from calc.add import add\n\ndef test_add():\n    assert add(-1, 5) == 0\n"})
+    tested.push(
+        pull, {"tests/test_add.py": "from calc.add import add\n\ndef test_add():\n    assert add(-1, 5) == 0\n"}
+    )
     tested.test(pull["head"], "add", steps=["proof"])
     assert (tested.post(pull).rules(), tested.verdict(pull)) == ([], "success")
     assert "failed on the base, on an assertion" in tested.text(pull, "review")
 
 
 def test_our_own_rules_are_applied_by_the_trusted_job_and_the_tools_are_believed(tested):
-    pull = tested.propose({"calc/add.py": "import os\ndef add(a, b):\n    return a + b if getattr(a, 'real', 0) else b\n"})
+    pull = tested.propose(
+        {"calc/add.py": "import os\ndef add(a, b):\n    return a + b if getattr(a, 'real', 0) else b\n"}
+    )
     assert tested.post(pull).rules() == [("code-fallback", "warning")]
     tested.test(pull["head"], "add", steps=["analyse"])
     assert tested.post(pull).rules() == [("code-fallback", "warning"), ("code-lint", "warning")]

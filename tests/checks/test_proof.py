@@ -1,5 +1,6 @@
 """Whether the tests notice a fix."""
 
+import os
 import subprocess
 import sys
 import venv
@@ -185,3 +186,16 @@ def test_a_failure_is_tried_again_and_on_the_base(repo, tmp_path):
 )
 def test_which_titles_say_fix(title, expected):
     assert is_fix(title) == expected
+
+
+def test_the_working_tree_is_untouched_although_checks_is_killed_while_the_base_runs(repo, tmp_path):
+    killer = "\ndef test_new():\n    import os\n    clamp(99) == 10 or os.kill(os.getppid(), 9)\n"
+    repo.start(FILES).write({SOURCE: FIXED, TESTS: OLD_TESTS + killer})
+
+    def tree():
+        files = (path for path in repo.path.rglob("*") if path.is_file() and ".git/checks" not in str(path))
+        return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
+
+    before = tree()
+    assert repo.spawn("run", "--skip", "analyse", env=os.environ | {"TMPDIR": str(tmp_path)}).code == -9
+    assert tree() == before

@@ -24,7 +24,7 @@ from engine.server.step_loop import StepLoop
 
 T = TypeVar("T")
 
-_THREADS = 8
+_THREADS = 4
 _LIGHT_ENTRIES = 500  # so few tokens and logprobs are written in less time than a thread takes to answer
 
 

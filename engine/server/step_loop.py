@@ -37,8 +37,10 @@ class StepLoop:
         with theirs:
             arguments = str(theirs.fileno()), model, json.dumps(options)
             command = sys.executable, "-P", "-m", "engine.server.worker", *arguments
+            # glibc would otherwise keep, for each compiling thread, the memory of the largest grammar that it met.
+            env = {"MALLOC_ARENA_MAX": "1", **os.environ}
             self._process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], process_group=0
+                command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], process_group=0, env=env
             )
         await self._channel.open(ours)
 

@@ -31,6 +31,9 @@ DIALECTS = {"hermes": HERMES, "llama3_json": LLAMA3_JSON, "ernie": ERNIE}
 
 def dialect_of(template: str) -> Dialect | None:
     """What a chat template that writes tool calls itself expects of its model."""
-    if TOOL_CALL.open in template and '"arguments' in template.replace("\\", ""):
-        return ERNIE if RESPONSE.open in template else HERMES
-    return LLAMA3_JSON if "ipython" in template else None
+    text = template.replace("\\", "")
+    if "<tool_calls>" in text or "<function=" in text:  # other forms, which borrow some of the words below
+        return None
+    if TOOL_CALL.open in text and '"arguments' in text:
+        return ERNIE if RESPONSE.open in text else HERMES
+    return LLAMA3_JSON if "ipython" in text else None

@@ -23,6 +23,7 @@ class ReplyForm:
     thought: Thought = "none"
     tools: Collection[str] = ()
     structured: bool = False  # the content follows a grammar, so a tag within it is only text
+    calls_only: bool = False  # a grammar sees to that, so any other text is a call that was cut short
 
 
 @dataclass
@@ -84,7 +85,7 @@ class ReplyParser:
             if start is None:
                 return
             if (yield from self._calls(start)):
-                yield from text.accept(tags.close)
+                yield from text.accept(tags.close, or_cut=True)
                 yield from text.skip(SPACE)
 
     def _calls(self, start: int) -> Reading[bool]:
@@ -127,7 +128,8 @@ class ReplyParser:
         self._new.calls[-1].arguments.append(piece)
 
     def _say(self, piece: str) -> None:
-        self._new.content.append(piece)
+        if not self._form.calls_only:
+            self._new.content.append(piece)
 
     def _reason(self, piece: str) -> None:
         self._new.reasoning.append(piece)

@@ -42,12 +42,12 @@ class Scanner:
         while (character := (yield from self.peek())) and character in characters:
             self.at += 1
 
-    def accept(self, marker: str, *, after: str = "") -> Reading[bool]:
-        """Passes any run of `after` and then `marker`, or nothing at all."""
+    def accept(self, marker: str, *, after: str = "", or_cut: bool = False) -> Reading[bool]:
+        """Passes any run of `after` and then `marker`, or nothing at all. With `or_cut`, the text may end within it."""
         start = self.at
         yield from self.skip(after)
         for expected in marker:
-            if (yield from self.take()) != expected:
+            if (found := (yield from self.take())) != expected and (found or not or_cut):
                 self.at = start
                 return False
         return True

@@ -1,6 +1,7 @@
 """The checkpoint's tokeniser."""
 
 import re
+from functools import lru_cache, partial
 
 import tokenizers
 
@@ -31,7 +32,7 @@ class Tokenizer:
         except Exception as error:  # the library raises nothing narrower
             raise EngineError(f"tokenizer.json is not a tokeniser that can be loaded: {error}") from None
         self.definition = definition
-        self._bytes: dict[tuple[int, bool], bytes] = {}
+        self._spell = lru_cache(8192)(partial(_spell, loaded))
         self._tokenizer = loaded
         self._special = frozenset(token for token, entry in added.items() if entry.special)
 
@@ -53,19 +54,18 @@ class Tokenizer:
             return b""
         if token in self._special:
             return piece.encode() if special or piece in MARKERS else b""
-        if (token, opening) not in self._bytes:
-            self._bytes[token, opening] = self._spell(token, piece, opening)
-        return self._bytes[token, opening]
-
-    def _spell(self, token: int, piece: str, opening: bool) -> bytes:
-        alone: str = self._tokenizer.decode([token])
-        if _REPLACEMENT in alone:
-            if byte := re.fullmatch("<0x([0-9A-Fa-f]{2})>", piece):
-                return bytes.fromhex(byte[1])
-            if _BYTE_OF.keys() >= set(piece):
-                return bytes(map(_BYTE_OF.__getitem__, piece))
-        return (alone if opening else self._tokenizer.decode([token, token])[len(alone) :]).encode()
+        return self._spell(token, piece, opening)
 
     def token_id(self, piece: str) -> int | None:
         token: int | None = self._tokenizer.token_to_id(piece)
         return token
+
+
+def _spell(tokenizer: tokenizers.Tokenizer, token: int, piece: str, opening: bool) -> bytes:
+    alone: str = tokenizer.decode([token])
+    if _REPLACEMENT in alone:
+        if byte := re.fullmatch("<0x([0-9A-Fa-f]{2})>", piece):
+            return bytes.fromhex(byte[1])
+        if _BYTE_OF.keys() >= set(piece):
+            return bytes(map(_BYTE_OF.__getitem__, piece))
+    return (alone if opening else tokenizer.decode([token, token])[len(alone) :]).encode()

@@ -64,6 +64,8 @@ def read(form, pieces):
         (QWEN, 'So <tool_call>{"name": "f", "argu', ("", 'So <tool_call>{"name": "f", "argu', [])),
         (QWEN, F.replace('"f"', '"other"'), ("", F.replace('"f"', '"other"'), [])),
         (QWEN, f"<tool_call>oops</tool_call>{F}", ("", "<tool_call>oops</tool_call>", [F_CALL])),
+        (QWEN, F[:-4], ("", "", [F_CALL])),
+        (replace(QWEN, calls_only=True), f"{F}\n{F[:20]}", ("", "", [F_CALL])),
         (replace(QWEN, tools=()), F, ("", F, [])),
         (replace(QWEN, thought="none"), "<think>x</think>", ("", "<think>x</think>", [])),
         (replace(QWEN, structured=True), f"[{F}]", ("", f"[{F}]", [])),
@@ -125,6 +127,7 @@ def test_words_and_arguments_are_passed_on_as_they_come():
         ('<response></response><tool_call>{"name": "N", "arguments": A}', ERNIE),
         ("<|start_header_id|>ipython<|end_header_id|>", LLAMA3_JSON),
         ("<tool_call>{{ call.name }}<arg_key>{{ call.arguments }}", None),
+        ("ipython <function={{ call.name }}>", None),
         ("[TOOL_CALLS]", None),
     ],
 )

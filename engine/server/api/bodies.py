@@ -192,6 +192,7 @@ IGNORED = frozenset(
 NEUTRAL: dict[str, object] = {
     "bad_words": [],
     "functions": [],
+    "include_reasoning": True,
     "length_penalty": 1,
     "modalities": ["text"],
     "priority": 0,

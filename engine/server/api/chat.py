@@ -36,8 +36,10 @@ class ChatTask(Task):
         text = render(body, body.tools if offer.functions else [], model, **_effort(body, model))
         with blaming("messages"):
             self.prompts = [model.intake.text(text, params, add_special_tokens=body.add_special_tokens)]
+        self.check_scoring(copies=1, field="prompt_logprobs")
         names = frozenset(function["name"] for function in offer.functions)
-        self._form = ReplyForm(_dialect(model, offer), _thought(body, model, text), names, content is not None)
+        dialect, thought = _dialect(model, offer), _thought(body, model, text)
+        self._form = ReplyForm(dialect, thought, names, structured=content is not None, calls_only=offer.required)
         self.grammar = None
         if content or offer.needs_grammar:
             field = content.field if content and not offer.required else "tools"
@@ -97,7 +99,7 @@ def _thought(body: ChatBody, model: ServedModel, prompt: str) -> Thought:
 
 
 def _effort(body: ChatBody, model: ServedModel) -> dict[str, str]:
-    if body.reasoning_effort is None:
+    if body.reasoning_effort is None or (body.reasoning_effort == "none" and not model.thinks):
         return {}
     with blaming("reasoning_effort"):
         if not model.intake.chat_template.reads("reasoning_effort"):

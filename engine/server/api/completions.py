@@ -35,6 +35,7 @@ class CompletionTask(Task):
         self.grammar = content_grammar(body)
         with blaming("prompt"):
             self.prompts = [self._request(prompt, model.intake, params) for prompt in _prompts(body)]
+        self.check_scoring(copies=body.n, field="logprobs" if body.prompt_logprobs is None else "prompt_logprobs")
 
     def choice(self, prompt: Request, opening: Opening) -> "_Choice":
         return _Choice(self._body, self._tokenizer, prompt, opening)

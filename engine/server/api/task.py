@@ -14,8 +14,10 @@ from engine.runtime.outputs import CompletionOutput
 from engine.server.api.bodies import Generation, StreamOptions
 from engine.server.api.sampling import Grammar
 from engine.server.channel import News, Opening
+from engine.server.errors import ApiError
 from engine.server.events import DONE, event
 from engine.server.model import ServedModel
+from engine.server.settings import MAX_HELD_ENTRIES
 from engine.spec import SamplingParams
 from engine.spec.sampling import StructuredOutputsParams
 
@@ -56,6 +58,14 @@ class Task(ABC):
     def about_prompt(self, opening: Opening) -> Json:
         """Fields for the top of the response, or of its first chunk."""
         return {}
+
+    def check_scoring(self, *, copies: int, field: str) -> None:
+        """A prompt's logprobs come all at once, so their number is bounded before any is computed."""
+        if (top := self.prompts[0].params.prompt_logprobs) is not None:
+            count = copies * (top + 1) * sum(len(prompt.prompt) for prompt in self.prompts)
+            if count > MAX_HELD_ENTRIES:
+                message = f"the prompts would have {count} logprobs, and the limit is {MAX_HELD_ENTRIES}"
+                raise ApiError(400, message, param=field, code="response_too_large")
 
     @property
     def params(self) -> SamplingParams:

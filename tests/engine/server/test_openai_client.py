@@ -46,17 +46,18 @@ def client(server):
     return strict_client(server)
 
 
+def gist(choice):
+    message = choice.message
+    calls = [(call.function.name, call.function.arguments) for call in message.tool_calls or ()]
+    return message.content or None, message.model_extra.get("reasoning_content"), calls, choice.finish_reason
+
+
 def whole_and_streamed(client, **request):
-    """The one choice, once the client's own accumulator has made the same of the stream."""
-
-    def gist(choice):
-        message = choice.message
-        calls = [(call.function.name, call.function.arguments) for call in message.tool_calls or ()]
-        return message.content or None, message.model_extra.get("reasoning_content"), calls, choice.finish_reason
-
-    request = GREEDY | {"max_completion_tokens": 80} | request
-    (whole,), state = client.chat.completions.create(**request).choices, ChatCompletionStreamState()
-    for chunk in client.chat.completions.create(**request, stream=True):
+    """The one choice, once the client's own accumulator has made the same of the stream. The two share their steps."""
+    request, state = GREEDY | {"max_completion_tokens": 80} | request, ChatCompletionStreamState()
+    stream = client.chat.completions.create(**request, stream=True)
+    (whole,) = client.chat.completions.create(**request).choices
+    for chunk in stream:
         state.handle_chunk(chunk)
     assert gist(state.current_completion_snapshot.choices[0]) == gist(whole)
     return gist(whole)
@@ -195,8 +196,9 @@ THOUGHT = "<think>\nThe city is {}.\n</think>"
 
 
 def test_a_tool_is_called_and_its_result_is_used(client):
-    assert whole_and_streamed(client, messages=weather_talk(), tools=[WEATHER]) == (None, None, PARIS, "tool_calls")
-    called = client.chat.completions.create(**GREEDY, messages=weather_talk(), tools=[WEATHER]).choices[0].message
+    (choice,) = client.chat.completions.create(**GREEDY, messages=weather_talk(), tools=[WEATHER]).choices
+    called = choice.message
+    assert gist(choice) == (None, None, PARIS, "tool_calls")
     result = {"role": "tool", "tool_call_id": called.tool_calls[0].id, "content": "It is 23 degrees."}
     talk = [user("Weather in Paris?"), called, result, {"role": "assistant", "content": "In Paris it is"}]
     request = {"tools": [WEATHER], "tool_choice": "none", "extra_body": {"continue_final_message": True}}

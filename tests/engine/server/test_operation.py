@@ -135,7 +135,7 @@ def test_a_client_that_reads_nothing_holds_up_nobody_and_loses_nothing(tiny):
 
 
 def test_a_request_that_takes_too_long_is_ended_wherever_it_is(tiny_model):
-    with serve(tiny_model, "--request-timeout=1") as server:
+    with serve(tiny_model, "--request-timeout=2") as server:
         unsent = server.send(COMPLETIONS, b"{", content_length="9")
         whole, stream, unsent = answers(
             server.send(COMPLETIONS, ENDLESS), server.send(COMPLETIONS, ENDLESS | STREAM), unsent

@@ -4,7 +4,12 @@ import json
 from contextlib import closing
 
 import pytest
+from prometheus_client import CollectorRegistry
 
+from engine import CompletionOutput, SamplingParams
+from engine.server import jobs
+from engine.server.channel import News, Submit
+from engine.server.metrics import Metrics
 from tests.engine.server.running import CHAT, COMPLETIONS, HELLO, answer_of
 from tests.engine.test_structured_outputs import WIDE
 
@@ -82,6 +87,7 @@ COMPLETIONS_ONLY = [
     ({"prompt": [[1.5]]}, "prompt[0][0]"),
     ({"prompt": ["x"] * 9, "n": 128}, "prompt"),
     ({"logprobs": -1}, "logprobs"),
+    ({"prompt": [5] * 800, "echo": True, "logprobs": 20, "n": 128}, "logprobs"),
 ]
 BAD = [
     *((CHAT, {"messages": HELLO} | change, param) for change, param in EITHER + CHAT_ONLY),
@@ -119,6 +125,18 @@ def test_a_schema_is_refused_at_any_depth_that_is_too_great(tiny, depth):
 def test_a_long_chain_of_rules_does_not_overflow_the_step_loops_stack(tiny):
     grammar = "start: r0\n" + "".join(f"r{i}:r{i + 1}\n" for i in range(9000)) + 'r9000:"a"'
     assert tiny.ask(COMPLETIONS, {"prompt": "x", "guided_grammar": grammar}).json["choices"][0]["text"] == "a"
+
+
+def test_a_response_that_outgrows_the_limit_fails_unless_it_is_taken_as_it_comes(monkeypatch):
+    monkeypatch.setattr(jobs, "MAX_HELD_ENTRIES", 10)
+    job = jobs.Job(Submit(0, [[1]], SamplingParams()), 0, Metrics(CollectorRegistry()))
+    news = News(0, 0, [CompletionOutput(0, "", [5] * 6, None, None, None)], None)
+    for _ in range(3):
+        job.take()
+        job.hear(news)
+    assert job.error is None
+    job.hear(news)
+    assert job.error.code == "response_too_large" and job.take() == [news]
 
 
 def test_a_body_past_the_limit_is_refused_declared_or_not(tiny):

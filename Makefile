@@ -11,8 +11,14 @@ run: $(INSTALLED)
 test: lint actionlint
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n auto
 
-test-full: test
-	$(BIN)/pytest -m full
+test-full: test $(VENV)-outside/.installed
+	PATH="$$PATH:$(abspath $(VENV))-outside/bin" $(BIN)/pytest -m full
+
+# Other people's tools for the server's tests. They are large, so they stay out of the development set.
+$(VENV)-outside/.installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet torch==2.13.0 guidellm==0.8.1 schemathesis==4.32.5
+	touch $@
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

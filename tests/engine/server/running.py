@@ -70,11 +70,11 @@ def answer_of(response):
 
 
 class Running:
-    def __init__(self, *arguments, key=None, env=None):
+    def __init__(self, *arguments, key=None, env=None, program=ENGINE):
         self.key = key
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name, "log")
-        command = [ENGINE, arguments[0], "--port=0", *map(str, arguments[1:]), *[f"--api-key={key}"] * bool(key)]
+        command = [program, arguments[0], "--port=0", *map(str, arguments[1:]), *[f"--api-key={key}"] * bool(key)]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | (env or {}))
         self.port = int(self.logged(r"Listening on http://127\.0\.0\.1:(\d+)")[1])

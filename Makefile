@@ -56,7 +56,7 @@ oracle: $(VENV)-oracle/.installed
 
 $(VENV)-oracle/.installed:
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet torch==2.13.0 'transformers>=5.27' ml-dtypes
+	$(@D)/bin/python -m pip install --quiet torch==2.13.0 'transformers>=5.27' accelerate ml-dtypes
 	touch $@
 
 # Pins the newest development set that resolves.

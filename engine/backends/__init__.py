@@ -5,13 +5,13 @@ import warnings
 from importlib import metadata
 
 from engine.backends.cpu.build import NoCompilerError
-from engine.program.backend import Backend, Setup
+from engine.program.backend import RankBackend, Setup
 from engine.spec import EngineError
 
 warnings.filterwarnings("ignore", "No ccache found")  # Paddle's advice on import; nothing here builds with Paddle
 
 
-def create_backend(name: str, device: str | None, setup: Setup) -> Backend:
+def create_backend(name: str, device: str | None, setup: Setup) -> RankBackend:
     if name == "paddle" or (name == "auto" and _wants_paddle(device, setup)):
         return _paddle(device, setup)
     if device not in (None, "cpu"):
@@ -38,7 +38,7 @@ def _wants_paddle(device: str | None, setup: Setup) -> bool:
     return has_accelerator()
 
 
-def _paddle(device: str | None, setup: Setup) -> Backend:
+def _paddle(device: str | None, setup: Setup) -> RankBackend:
     if setup.quantization:
         raise EngineError(f'the paddle backend has no {setup.quantization}; use backend="cpu", or no quantization')
     from engine.backends.paddle.backend import PaddleBackend

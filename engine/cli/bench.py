@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 
 from engine.cli.arguments import llm_options
 from engine.llm import LLM
-from engine.program.ops import Linear
+from engine.program.ops import Embed, Experts, Sample, banks_of
 from engine.runtime.core import Engine
 from engine.spec import EngineError, SamplingParams
 from engine.spec.errors import check_integer
@@ -27,7 +27,7 @@ WORKLOADS = {"prefill": Workload(1, 512, 0), "decode": Workload(1, 1, 64), "batc
 @dataclass(frozen=True)
 class Speed:
     tokens_per_s: float
-    gb_per_s: float  # weights and KV, each read once a step
+    gb_per_s: float  # the weights and KV that a step uses, each read once
     gop_per_s: float  # multiplications and additions by weights
 
 
@@ -68,9 +68,15 @@ def _seconds(llm: LLM, load: Workload, prompts: random.Random) -> float:
 def _speed(engine: Engine, load: Workload, seconds: float) -> Speed:
     steps, tokens = load.decode or 1, load.sequences * (load.decode or load.prompt)
     rows = {"tokens": tokens, "logits": steps * load.sequences}
-    linears = [op for op in engine.program.ops if isinstance(op, Linear)]
-    operations = sum(2 * rows[op.x.rows] * part.shape[0] * part.shape[1] for op in linears for part in op.matrix.parts)
+    operations = read = 0.0
+    for op in engine.program.ops:
+        if not isinstance(op, Embed | Sample):
+            size, count = sum(matrix.size for bank in banks_of(op) for matrix in bank), rows[op.out.rows]
+            chance = op.mixture.active / op.mixture.experts if isinstance(op, Experts) else 1  # if routing is even
+            operations += 2 * count * size * chance
+            read += size * (1 - (1 - chance) ** (count / steps))
+    share = read / sum(matrix.size for bank in engine.program.banks for matrix in bank)
     layout = engine.scheduler.layout
     kv_bytes = load.sequences * (load.prompt + load.decode / 2) * layout.page_bytes / layout.block_size
-    traffic = steps * (engine.weight_bytes + kv_bytes)
+    traffic = steps * (engine.weight_bytes * share + kv_bytes)
     return Speed(tokens / seconds, traffic / seconds / 1e9, operations / seconds / 1e9)

@@ -1,10 +1,21 @@
 """The model families, one file each."""
 
-from engine.models import ernie4_5, llama, mistral, qwen2, qwen3
+from engine.models import afmoe, deepseek_v3, ernie4_5, ernie4_5_moe, glm4_moe, llama, mistral, qwen2, qwen3, qwen3_moe
 from engine.models.family import Family
 from engine.spec import Config, EngineError
 
-FAMILIES = (llama.FAMILY, mistral.FAMILY, qwen2.FAMILY, qwen3.FAMILY, ernie4_5.FAMILY)
+FAMILIES = (
+    llama.FAMILY,
+    mistral.FAMILY,
+    qwen2.FAMILY,
+    qwen3.FAMILY,
+    qwen3_moe.FAMILY,
+    ernie4_5.FAMILY,
+    ernie4_5_moe.FAMILY,
+    glm4_moe.FAMILY,
+    deepseek_v3.FAMILY,
+    afmoe.FAMILY,
+)
 
 
 def family_of(config: Config) -> Family:

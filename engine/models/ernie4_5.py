@@ -2,14 +2,13 @@
 
 from engine.models.decoder import WINDOW_KEYS, Decoder
 from engine.models.family import Family
-from engine.program.ops import Value
-from engine.program.recorder import Recorder
+from engine.models.layers import Heads, Mlp
 from engine.spec import Config
 
 
-def forward(net: Recorder, config: Config) -> Value:
+def decoder(config: Config) -> Decoder:
     bias = config.flag("use_bias")
-    return Decoder(qkv_bias=bias, output_bias=bias, mlp_bias=bias, interleaved_rope=True).forward(net)
+    return Decoder(Heads(qkv_bias=bias, output_bias=bias, interleaved_rope=True), Mlp(bias=bias))
 
 
 DEFAULTS = {
@@ -20,4 +19,4 @@ DEFAULTS = {
     "rope_theta": 500_000,
     "tie_word_embeddings": True,
 }
-FAMILY = Family("ernie4_5", ("Ernie4_5ForCausalLM", "Ernie4_5_ForCausalLM"), forward, DEFAULTS, WINDOW_KEYS)
+FAMILY = Family("ernie4_5", ("Ernie4_5ForCausalLM", "Ernie4_5_ForCausalLM"), decoder, DEFAULTS, WINDOW_KEYS)

@@ -2,14 +2,13 @@
 
 from engine.models.decoder import WINDOW_KEYS, Decoder
 from engine.models.family import Family
-from engine.program.ops import Value
-from engine.program.recorder import Recorder
+from engine.models.layers import Heads, Mlp
 from engine.spec import Config
 
 
-def forward(net: Recorder, config: Config) -> Value:
+def decoder(config: Config) -> Decoder:
     bias = config.flag("attention_bias")
-    return Decoder(qkv_bias=bias, output_bias=bias, mlp_bias=config.flag("mlp_bias")).forward(net)
+    return Decoder(Heads(qkv_bias=bias, output_bias=bias), Mlp(bias=config.flag("mlp_bias")))
 
 
-FAMILY = Family("llama", ("LlamaForCausalLM",), forward, {"max_position_embeddings": 2048}, WINDOW_KEYS)
+FAMILY = Family("llama", ("LlamaForCausalLM",), decoder, {"max_position_embeddings": 2048}, WINDOW_KEYS)

@@ -2,14 +2,12 @@
 
 from engine.models.decoder import Decoder
 from engine.models.family import Family
-from engine.program.ops import Value
-from engine.program.recorder import Recorder
 from engine.spec import Config
 
 
-def forward(net: Recorder, config: Config) -> Value:
-    return Decoder().forward(net)
+def decoder(config: Config) -> Decoder:
+    return Decoder()
 
 
 DEFAULTS = {"sliding_window": 4096, "num_key_value_heads": 8, "max_position_embeddings": 131072}
-FAMILY = Family("mistral", ("MistralForCausalLM",), forward, DEFAULTS)
+FAMILY = Family("mistral", ("MistralForCausalLM",), decoder, DEFAULTS)

@@ -2,13 +2,12 @@
 
 from engine.models.decoder import Decoder
 from engine.models.family import Family
-from engine.program.ops import Value
-from engine.program.recorder import Recorder
+from engine.models.layers import Heads
 from engine.spec import Config
 
 
-def forward(net: Recorder, config: Config) -> Value:
-    return Decoder(qkv_bias=True).forward(net)
+def decoder(config: Config) -> Decoder:
+    return Decoder(Heads(qkv_bias=True))
 
 
 DEFAULTS = {
@@ -17,4 +16,4 @@ DEFAULTS = {
     "max_window_layers": 28,
     "max_position_embeddings": 32768,
 }
-FAMILY = Family("qwen2", ("Qwen2ForCausalLM",), forward, DEFAULTS)
+FAMILY = Family("qwen2", ("Qwen2ForCausalLM",), decoder, DEFAULTS)

@@ -3,14 +3,13 @@
 from engine.models import qwen2
 from engine.models.decoder import Decoder
 from engine.models.family import Family
-from engine.program.ops import Value
-from engine.program.recorder import Recorder
+from engine.models.layers import Heads
 from engine.spec import Config
 
 
-def forward(net: Recorder, config: Config) -> Value:
+def decoder(config: Config) -> Decoder:
     bias = config.flag("attention_bias")
-    return Decoder(qkv_bias=bias, output_bias=bias, qk_norm=True).forward(net)
+    return Decoder(Heads(qkv_bias=bias, output_bias=bias, qk_norm=True))
 
 
-FAMILY = Family("qwen3", ("Qwen3ForCausalLM",), forward, {**qwen2.DEFAULTS, "head_dim": 128})
+FAMILY = Family("qwen3", ("Qwen3ForCausalLM",), decoder, {**qwen2.DEFAULTS, "head_dim": 128})

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from socket import socket
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.program.ops import Program
+from engine.program.ops import Matrix, Program
 from engine.program.step import Chunk, Draw
 from engine.program.weights import StoredDtype, Weights
 from engine.spec import CacheLayout, StepBudget
@@ -20,22 +21,25 @@ class Setup:
     dtype: str  # "auto" keeps each matrix as stored
     quantization: str | None
     threads: int
+    card: int = 0  # how many cards past the device's own this rank's lies
+
+
+@dataclass(frozen=True)
+class Meeting:
+    """How a rank finds the others."""
+
+    rank: int
+    ranks: int
+    host: str  # the first rank listens here,
+    port: int
+    key: bytes  # for those who know this
+    shared_file: int | None  # the descriptor of an empty file that all have open, if they share a host
 
 
 class Backend(Protocol):
-    """Creating one needs no weights, so that a model that cannot fit is refused before they are downloaded."""
+    """What the step loop runs a model on: one rank's backend, or all ranks' together."""
 
     name: str
-    buffer_bytes: int
-
-    def weight_bytes(self, stored: StoredDtype) -> int:
-        """What the weights will take once loaded."""
-
-    def device_memory(self) -> int | None:
-        """In bytes, or None for a backend that uses the host's."""
-
-    def load(self, weights: Weights, layout: CacheLayout, pages: int, advance: Callable[[float], None]) -> None:
-        """Reads the weights and sets up the cache. Calls `advance` with each share of the work done."""
 
     def step(self, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> list[int]:
         """Runs the program, and returns each draw's token."""
@@ -44,3 +48,28 @@ class Backend(Protocol):
         """A row of the last step's logits, valid until the next step."""
 
     def close(self) -> None: ...
+
+
+class RankBackend(Backend, Protocol):
+    """Creating one needs no weights, so that a model that cannot fit is refused before they are downloaded."""
+
+    device: str
+    buffer_bytes: int
+
+    def weight_bytes(self, stored: StoredDtype) -> int:
+        """What the weights will take once loaded."""
+
+    def device_memory(self) -> int | None:
+        """In bytes, or None for a backend that uses the host's."""
+
+    def join(self, meeting: Meeting, listener: socket | None) -> None:
+        """All ranks call this together. The first is given the socket that listens at the meeting's address."""
+
+    def load(self, weights: Weights, layout: CacheLayout, pages: int, advance: Callable[[float], None]) -> None:
+        """Reads the weights and sets up the cache. Calls `advance` with each share of the work done."""
+
+    def matrix(self, matrix: Matrix) -> NDArray[np.float32]:
+        """The loaded values of one of the program's matrices, which must not be gated."""
+
+    def page(self, layer: int, index: int) -> bytes:
+        """A full page of one layer's cache. MLA's rows lie in order; other layouts are the backend's own."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from engine.spec import HeadAttention, Rope
+from engine.spec import Cut, HeadAttention, LatentAttention, Mixture, Rope
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,10 +16,19 @@ class Value:
 
 @dataclass(frozen=True)
 class Tensor:
-    """A tensor that the checkpoint must hold."""
+    """What a rank holds of a tensor that the checkpoint must have."""
 
     name: str
-    shape: tuple[int, ...]
+    cuts: tuple[Cut, ...]  # one for each of its dimensions, as stored
+    transposed: bool = False
+
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        return tuple(cut.whole for cut in self.cuts)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(cut.held) for cut in self.cuts)[:: -1 if self.transposed else 1]
 
 
 @dataclass(frozen=True)
@@ -28,7 +37,7 @@ class Matrix:
 
     parts: tuple[Tensor, ...]
     gated: bool = False  # a gate and an up projection, which give silu(gate) * up
-    vocabulary: bool = False  # a row for each token
+    least_bits: Literal[4, 8, 32] = 4  # no dtype or quantization takes it below this
 
     @property
     def columns(self) -> int:
@@ -37,6 +46,14 @@ class Matrix:
     @property
     def outputs(self) -> int:
         return sum(part.shape[0] for part in self.parts) // (2 if self.gated else 1)
+
+    @property
+    def size(self) -> int:
+        return sum(part.shape[0] for part in self.parts) * self.columns
+
+
+class Bank(tuple[Matrix, ...]):
+    """Matrices of one shape that are multiplied in one go, and so are kept in one format."""
 
 
 @dataclass(frozen=True)
@@ -49,8 +66,12 @@ class Norm:
 
 @dataclass(frozen=True)
 class Embed:
+    """The table's rows start at token `first`. A token outside them gives zeros."""
+
     out: Value
     table: Matrix
+    first: int
+    scale: float
 
 
 @dataclass(frozen=True)
@@ -68,23 +89,95 @@ class Linear:
     out: Value
     x: Value
     matrix: Matrix
-    bias: tuple[Tensor, ...]  # one for each of the matrix's parts, or none
+    bias: tuple[Tensor | None, ...]  # for each of the matrix's parts
     norm: Norm | None
     residual: Value | None
 
 
 @dataclass(frozen=True)
+class HeadLinear:
+    """Each head's own matrix times the first columns of that head's equal share of x."""
+
+    out: Value
+    x: Value
+    heads: Bank
+
+
+@dataclass(frozen=True)
+class Normalise:
+    """out = residual + norm(x)"""
+
+    out: Value
+    x: Value
+    norm: Norm
+    residual: Value | None
+
+
+@dataclass(frozen=True)
 class Attention:
-    """Turns [Q | K | V] to each token's position, writes K and V to the layer's cache, and attends over it."""
+    """Turns [Q | K | V] to each token's position, writes K and V to the layer's cache, and attends over it.
+
+    Gated attention takes [Q | K | V | gate], and multiplies its output by the gate's sigmoid.
+    """
 
     out: Value
     qkv: Value
-    angles: Value
+    angles: Value | None  # None in a layer without RoPE
     layer: int
     spec: HeadAttention
     kv_map: tuple[int, ...]  # ShardPlan.kv_map
     qk_norm: tuple[Norm, Norm] | None  # of each query head and each key head, before RoPE
     interleaved: bool  # RoPE pairs neighbouring dimensions, not the two halves
+
+
+@dataclass(frozen=True)
+class Latent:
+    """MLA in its absorbed form. Caches each token's [norm(latent) | RoPE(key)], and attends over those rows.
+
+    A head's query is [absorbed | RoPE(the end of its part of `queries`)]. Its output is a mix of latents.
+    """
+
+    out: Value
+    absorbed: Value
+    queries: Value
+    row: Value  # [latent | key]
+    angles: Value
+    layer: int
+    spec: LatentAttention
+    norm: Norm
+    scale: float  # of the scores
+    interleaved: bool
+
+    @property
+    def heads(self) -> int:
+        return self.out.width // self.spec.kv_lora_rank
+
+
+@dataclass(frozen=True)
+class Route:
+    """From a router's logits to each token's experts: their numbers, and then their weights."""
+
+    out: Value
+    x: Value
+    mixture: Mixture
+    bias: Tensor | None  # corrects the scores for the choice alone
+
+
+@dataclass(frozen=True)
+class Experts:
+    """out = residual + the weighted sum of down(up(norm(x))), over those of a token's experts that are held here."""
+
+    out: Value
+    x: Value
+    routes: Value
+    mixture: Mixture
+    first: int  # the number of the first expert that is held
+    ups: Bank
+    downs: Bank
+    norm: Norm
+    residual: Value | None
+    hidden: Value  # working space for each of a token's experts: its up projection's output,
+    parts: Value  # and its down projection's
 
 
 @dataclass(frozen=True)
@@ -96,13 +189,44 @@ class Select:
 
 
 @dataclass(frozen=True)
+class AllReduce:
+    """Gives every rank the sum of all ranks' x."""
+
+    out: Value
+    x: Value
+
+
+@dataclass(frozen=True)
+class Gather:
+    """Gives the first rank all ranks' logits side by side."""
+
+    out: Value
+    x: Value
+    widths: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Sample:
-    """Makes the step's draws."""
+    """Makes the step's draws. Only the first rank is given any."""
 
     logits: Value
 
 
-Op = Embed | Angles | Linear | Attention | Select | Sample
+Compute = (
+    Embed
+    | Angles
+    | Linear
+    | HeadLinear
+    | Normalise
+    | Attention
+    | Latent
+    | Route
+    | Experts
+    | Select
+    | AllReduce
+    | Gather
+)
+Op = Compute | Sample
 
 
 def values_of(op: Op) -> list[Value]:
@@ -110,14 +234,21 @@ def values_of(op: Op) -> list[Value]:
     return [field for field in vars(op).values() if isinstance(field, Value)]
 
 
+def banks_of(op: Op) -> list[Bank]:
+    """An op's matrices. A lone one is a bank of one."""
+    fields = (Bank([field]) if isinstance(field, Matrix) else field for field in vars(op).values())
+    return [field for field in fields if isinstance(field, Bank) and field]
+
+
 @dataclass(frozen=True)
 class Program:
+    """One rank's."""
+
     ops: tuple[Op, ...]
     logits: Value
     tensors: tuple[Tensor, ...]
 
     @property
-    def matrices(self) -> list[Matrix]:
+    def banks(self) -> list[Bank]:
         """Each once, though tied embeddings use one twice."""
-        used = (field for op in self.ops for field in vars(op).values() if isinstance(field, Matrix))
-        return list(dict.fromkeys(used))
+        return list(dict.fromkeys(bank for op in self.ops for bank in banks_of(op)))

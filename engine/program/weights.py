@@ -19,10 +19,21 @@ StoredDtype = Callable[[Tensor], str]
 
 
 class Weights(Protocol):
-    def dtype(self, tensor: Tensor) -> str: ...
+    def dtype(self, tensor: Tensor) -> str:
+        """The one of ARRAY_TYPES to keep it in, unless the user chose another."""
 
     def read(self, tensor: Tensor, rows: range | None = None) -> NDArray[Any]:
-        """As stored, in one of ARRAY_TYPES."""
+        """The rank's share, or `rows` of that, in whichever of ARRAY_TYPES loses nothing."""
+
+
+def _fp8_values() -> NDArray[np.float32]:
+    exponent, fraction = np.divmod(np.arange(128), 8)
+    sizes = np.where(exponent > 0, (8 + fraction) * 2.0 ** (exponent - 10), fraction * 2.0**-9)
+    sizes[-1] = np.nan
+    return np.concatenate([sizes, -sizes], dtype=np.float32)
+
+
+FP8_VALUES = _fp8_values()  # of each float8 e4m3fn byte
 
 
 def widen(stored: NDArray[Any]) -> NDArray[np.float32]:

@@ -6,11 +6,10 @@ from difflib import get_close_matches
 from typing import Any
 
 from engine.spec import EngineError, StepBudget
-from engine.spec.cache import KV_DTYPES
+from engine.spec.cache import FLOAT_DTYPES, KV_DTYPES
 from engine.spec.errors import check_choice, check_integer, check_number
 
 _SEQS, _BATCHED_TOKENS = 64, 512
-_DTYPES = ("auto", *KV_DTYPES)
 
 
 def _option(default: Any, kind: type, about: str, **limits: Any) -> Any:
@@ -25,9 +24,11 @@ def _count(default: int | None, about: str, most: int = 2**31 - 1) -> Any:
 class Options:
     backend: str = _option("auto", str, "what runs the model", choices=("auto", "cpu", "paddle", "triton"))
     device: str | None = _option(None, str, "a Paddle device, such as cpu, gpu:0 or xpu")
-    dtype: str = _option("auto", str, "of the weights; auto keeps them as stored", choices=_DTYPES)
+    dtype: str = _option("auto", str, "of the weights; auto keeps them as stored", choices=("auto", *FLOAT_DTYPES))
     quantization: str | None = _option(None, str, "quantise the weights at load", choices=("wint8", "wint4"))
-    kv_cache_dtype: str = _option("auto", str, "auto is float16, or float32 with that dtype", choices=_DTYPES)
+    kv_cache_dtype: str = _option(
+        "auto", str, "auto is float16, or float32 with that dtype", choices=("auto", *KV_DTYPES)
+    )
     max_model_len: int | None = _count(None, "tokens of prompt and output together; by default all that fit")
     max_num_seqs: int | None = _count(None, f"sequences in one step; {_SEQS} by default", 2**16)
     max_num_batched_tokens: int | None = _count(None, f"tokens in one step; {_BATCHED_TOKENS} by default", 2**20)
@@ -36,10 +37,11 @@ class Options:
     kv_cache_memory_bytes: int | None = _count(None, "bytes in the KV pool", 2**63 - 1)
     gpu_memory_utilization: float = _option(0.9, float, "the share of an accelerator's memory to use")
     enable_prefix_caching: bool = _option(True, bool, "reuse the KV of prompts that begin alike")
-    tensor_parallel_size: int = _count(1, "ranks that share the model; only 1 is supported")
-    enable_expert_parallel: bool = _option(False, bool, "not supported")
+    tensor_parallel_size: int = _count(1, "ranks that share the model, each in a process; at most its query heads")
+    enable_expert_parallel: bool = _option(False, bool, "give each rank whole experts, and not a part of each")
+    distributed_executor_backend: str = _option("mp", str, "mp keeps the ranks on this host", choices=("mp", "ray"))
     speculative_config: Mapping[str, Any] | None = _option(None, Mapping, "not supported")
-    threads: int | None = _count(None, "of the cpu backend; by default the cores that this process may use", 1024)
+    threads: int | None = _count(None, "of each rank of the cpu backend; by default its share of the cores", 1024)
     skip_tokenizer_init: bool = _option(False, bool, "take and give token ids only")
     seed: int | None = _option(None, int, "seeds the requests that have no seed", least=0, most=2**64 - 1)
     revision: str | None = _option(None, str, "the branch, tag or commit of a hub model")
@@ -58,8 +60,6 @@ class Options:
                 _check(option.name, vars(self)[option.name], option.metadata)
         for name, asked in {
             'backend="triton"': self.backend == "triton",
-            "tensor_parallel_size above 1": self.tensor_parallel_size > 1,
-            "enable_expert_parallel": self.enable_expert_parallel,
             "speculative_config": self.speculative_config is not None,
         }.items():
             if asked:

@@ -1,5 +1,6 @@
 """How large the KV pool is, and how long a sequence may grow."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from engine.runtime.options import Options
@@ -14,6 +15,30 @@ class PoolSize:
     pages: int
     idle_limit: int
     max_model_len: int
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What one rank asks of the memory that it lives in."""
+
+    home: str  # names that memory: the ranks on a host share one
+    on_host: bool
+    memory: int
+    weight_bytes: int
+    buffer_bytes: int
+    layout: CacheLayout
+
+
+def fit(options: Options, needs: Sequence[Needs], max_positions: int) -> PoolSize:
+    """Every rank has the same pages, so the fullest memory decides."""
+    sizes = []
+    for home in {own.home for own in needs}:
+        sharing = [own for own in needs if own.home == home]
+        layout = CacheLayout(tuple(layer for own in sharing for layer in own.layout.layers), options.block_size)
+        model_bytes = sum(own.weight_bytes + own.buffer_bytes for own in sharing)
+        memory, on_host = min(own.memory for own in sharing), sharing[0].on_host
+        sizes.append(size_pool(options, layout, max_positions, model_bytes=model_bytes, memory=memory, on_host=on_host))
+    return min(sizes, key=lambda size: size.pages)
 
 
 def size_pool(

@@ -2,40 +2,31 @@
 
 import os
 import random
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
-from rich.console import Console
-from rich.progress import Progress
-
-from engine.backends import create_backend
-from engine.models import family_of
-from engine.program.backend import Backend, Setup
 from engine.runtime.core import Engine
-from engine.runtime.host import usable_cores, usable_memory
 from engine.runtime.intake import Intake
 from engine.runtime.options import Options
-from engine.runtime.sizing import PoolSize, size_pool
+from engine.runtime.progress import progress_bar
+from engine.runtime.rank import Blueprint, Rank, Seat
+from engine.runtime.ranks.group import RankGroup
+from engine.runtime.sizing import fit
 from engine.scheduling.pages import PagePool
 from engine.scheduling.scheduler import Scheduler
-from engine.spec import CacheLayout, Config, EngineError, ModelSpec, SamplingParams, ShardPlan
+from engine.spec import Config, EngineError, SamplingParams
 from engine.spec.errors import check_integer
 from engine.text.chat import ChatTemplate, special_tokens
 from engine.text.tokenizer import Tokenizer
 from engine.weights.checkpoint import Checkpoint
-from engine.weights.tensors import TensorFiles
 
 
 def start(model: str | os.PathLike[str], options: Options) -> Engine:
     budget = options.budget
     checkpoint = Checkpoint(model, options.revision)
     config, generation = checkpoint.config("config.json", required=True), checkpoint.config("generation_config.json")
-    family = family_of(config)
-    spec = family.spec(config)
-    plan = ShardPlan(spec)
-    layout = CacheLayout.of(plan, options.kv_dtype, options.block_size)
-    program = family.record(plan, config)
+    blueprint = Blueprint(checkpoint, config, options)
+    whole = blueprint.plan()
+    spec, layout, program = whole.model, blueprint.layout(whole), blueprint.program(whole)
 
     defaults = _default_params(generation)
     eos_tokens = _eos_tokens(generation if "eos_token_id" in generation else config)
@@ -44,33 +35,24 @@ def start(model: str | os.PathLike[str], options: Options) -> Engine:
         tokenizer, template, own_eos = _text(checkpoint)
         eos_tokens |= own_eos
 
-    setup = Setup(program, budget, options.dtype, options.quantization, options.threads or usable_cores())
-    backend = create_backend(options.backend, options.device, setup)
-    _fit(options, backend, layout, spec, backend.weight_bytes(lambda _: "bfloat16"))  # no checkpoint is narrower
-    weights = TensorFiles(checkpoint, program.tensors)
-    weight_bytes = backend.weight_bytes(weights.dtype)
-    size = _fit(options, backend, layout, spec, weight_bytes)
-    with _progress_bar("Loading weights") as advance:
-        backend.load(weights, layout, size.pages, advance)
+    alone = options.tensor_parallel_size == 1 and options.distributed_executor_backend == "mp"
+    ranks = Rank(blueprint, Seat()) if alone else RankGroup(blueprint)
+    try:
+        fit(options, ranks.needs(), spec.max_positions)
+        needs = ranks.fetch()
+        size = fit(options, needs, spec.max_positions)
+        with progress_bar("Loading weights") as advance:
+            backend = ranks.load(size.pages, advance)
+    except BaseException:
+        ranks.close()
+        raise
 
     pool = PagePool(size.pages, size.idle_limit)
     scheduler = Scheduler(budget, layout, pool, prefix_caching=options.enable_prefix_caching)
     eos = frozenset(token for token in eos_tokens if 0 <= token < spec.vocab_size)  # no other can ever be drawn
     seeds = random.Random(None if options.seed is None else int(options.seed))
     intake = Intake(tokenizer, template, spec.vocab_size, size.max_model_len, eos, defaults, seeds)
-    return Engine(program, backend, weight_bytes, scheduler, intake)
-
-
-def _fit(options: Options, backend: Backend, layout: CacheLayout, spec: ModelSpec, weight_bytes: int) -> PoolSize:
-    device_memory = backend.device_memory()
-    return size_pool(
-        options,
-        layout,
-        spec.max_positions,
-        model_bytes=weight_bytes + backend.buffer_bytes,
-        memory=usable_memory() if device_memory is None else int(device_memory * options.gpu_memory_utilization),
-        on_host=device_memory is None,
-    )
+    return Engine(program, backend, sum(own.weight_bytes for own in needs), scheduler, intake)
 
 
 def _text(checkpoint: Checkpoint) -> tuple[Tokenizer, ChatTemplate, set[int]]:
@@ -106,12 +88,3 @@ def _default_params(generation: Config) -> SamplingParams:
         return SamplingParams(**advice)
     except EngineError as error:
         raise EngineError(f"{generation.source}: {error}") from None
-
-
-@contextmanager
-def _progress_bar(title: str) -> Iterator[Callable[[float], None]]:
-    """Shown only on a terminal, and gone when done."""
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False) as bar:
-        task = bar.add_task(title, total=1)
-        yield lambda share: bar.advance(task, share)

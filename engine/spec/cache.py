@@ -6,9 +6,13 @@ from engine.spec.errors import EngineError, check_choice, check_integer
 from engine.spec.model import HeadAttention, LatentAttention
 from engine.spec.shard import ShardPlan
 
-KV_DTYPES = ("float32", "bfloat16", "float16")
-ITEM_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2, "uint8": 1}
+FLOAT_DTYPES = ("float32", "bfloat16", "float16")
+KV_DTYPES = (*FLOAT_DTYPES, "fp8")  # fp8 is float8 e4m3fn, with no scale
+PACKED = "uint8"  # the dtype of an MLA window row
+ITEM_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2, "fp8": 1, PACKED: 1}
+FP8_MAX = 448.0
 FP8_GROUP = 128  # latent values that share one scale in a window row
+FP8_PEAK_FLOOR = 1e-4  # a group's scale is its largest magnitude, or this if it is more, over FP8_MAX
 
 
 @dataclass(frozen=True)
@@ -51,11 +55,14 @@ class CacheLayout:
         """Of a layer's buffer. The order of the elements within one page is the backend's choice."""
         return pages, self.block_size, self.layers[layer].width
 
-    def check_buffer(self, layer: int, pages: int, shape: tuple[int, ...], dtype: str) -> None:
-        """Refuses a buffer that a kernel would overrun or misread."""
-        expected = self.shape(layer, pages), self.layers[layer].dtype
-        if (shape, dtype) != expected:
-            raise EngineError(f"layer {layer}'s cache is {shape} of {dtype}; expected {expected[0]} of {expected[1]}")
+    def check_row(self, layer: int, width: int, dtype: str | None = None) -> None:
+        """Refuses a buffer that a kernel would overrun or misread. With no `dtype`, the kernel reads any KV dtype."""
+        row = self.layers[layer]
+        if row.width != width or row.dtype not in ([dtype] if dtype else KV_DTYPES):
+            raise EngineError(
+                f"layer {layer}'s cache has rows of {row.width} x {row.dtype}, "
+                f"but its attention needs {width} x {dtype or 'a KV dtype'}"
+            )
 
 
 def _layer_cache(plan: ShardPlan, layer: int, kv_dtype: str) -> LayerCache:
@@ -77,4 +84,4 @@ def _window_row(attention: LatentAttention, layer: int) -> LayerCache:
             f"such as {nearest}; it is {attention.kv_lora_rank}"
         )
     scales, rope = groups * ITEM_BYTES["float32"], attention.qk_rope_head_dim * ITEM_BYTES["bfloat16"]
-    return LayerCache(attention.kv_lora_rank + scales + rope, "uint8")
+    return LayerCache(attention.kv_lora_rank + scales + rope, PACKED)

@@ -1,4 +1,4 @@
-"""The one error for input that the engine refuses, and the checks that raise it."""
+"""The one error for input that the engine refuses, the checks that raise it, and the error for a lost rank."""
 
 import math
 from collections.abc import Collection
@@ -7,6 +7,10 @@ from numbers import Integral, Real
 
 class EngineError(ValueError):
     """Bad input: the message says what was found and what would work."""
+
+
+class BackendFailure(RuntimeError):
+    """A rank has failed or died. All ranks have been ended, and the engine cannot go on."""
 
 
 def missing_extra(error: ModuleNotFoundError) -> str:

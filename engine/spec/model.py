@@ -1,14 +1,17 @@
 """ModelSpec: each layer's kind and dimensions, read from a checkpoint's config."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from engine.spec.config import Config
 from engine.spec.errors import EngineError, check_choice
+from engine.spec.mixture import Mixture
 from engine.spec.rope import Rope
 
 MAX_LAYERS = 1024
 MAX_HEADS = 1024
 MAX_HEAD_DIM = 4096
+MAX_MODEL_EXPERTS = 2**16
 
 
 @dataclass(frozen=True)
@@ -40,14 +43,32 @@ class LatentAttention:
     heads: int
     kv_lora_rank: int
     qk_rope_head_dim: int
+    qk_nope_head_dim: int
+    v_head_dim: int
+    q_lora_rank: int | None = None
     window: int | None = None
+
+    @classmethod
+    def from_config(cls, config: Config, heads: int, window: int | None) -> "LatentAttention":
+        keys = "kv_lora_rank", "qk_rope_head_dim", "qk_nope_head_dim", "v_head_dim"
+        latent, rope, plain, value = (config.integer(key, most=MAX_HEAD_DIM) for key in keys)
+        query = config.integer("q_lora_rank") if "q_lora_rank" in config else None
+        return cls(heads, latent, rope, plain, value, query, window)
+
+    @property
+    def qk_head_dim(self) -> int:
+        return self.qk_nope_head_dim + self.qk_rope_head_dim
 
 
 @dataclass(frozen=True)
 class LayerSpec:
     attention: HeadAttention | LatentAttention
-    mlp_size: int
-    experts: int = 0
+    mlp_size: int  # of the MLP that every token passes: beside a mixture, its shared experts as one, or 0
+    mixture: Mixture | None = None
+
+
+# From a config and a layer's number: its mixture and how many shared experts lie beside it, or None if it is dense.
+ReadMixture = Callable[[Config, int], tuple[Mixture, int] | None]
 
 
 @dataclass(frozen=True)
@@ -60,9 +81,19 @@ class ModelSpec:
     norm_eps: float
     tied_embeddings: bool
 
+    def __post_init__(self) -> None:
+        if (experts := sum(layer.mixture.experts for layer in self.layers if layer.mixture)) > MAX_MODEL_EXPERTS:
+            raise EngineError(f"the model has {experts} experts in all; expected at most {MAX_MODEL_EXPERTS}")
+        attention, turned = self.layers[0].attention, 2 * len(self.rope.frequencies)
+        if isinstance(attention, LatentAttention) and turned != attention.qk_rope_head_dim:
+            raise EngineError(
+                f"RoPE would turn {turned} dimensions, but MLA turns all {attention.qk_rope_head_dim} of "
+                "qk_rope_head_dim; leave out partial_rotary_factor"
+            )
+
     @classmethod
-    def from_config(cls, config: Config, *, gated: bool = False) -> "ModelSpec":
-        """`gated` is the family's to say: configs do not record it."""
+    def from_config(cls, config: Config, *, gated: bool = False, mixture: ReadMixture | None = None) -> "ModelSpec":
+        """`gated` is the family's to say, since configs do not record it. So is `mixture`: each has its own keys."""
         hidden, heads = config.integer("hidden_size"), config.integer("num_attention_heads", most=MAX_HEADS)
         latent = "kv_lora_rank" in config
         if latent:
@@ -72,14 +103,20 @@ class ModelSpec:
 
         def attention(window: int | None) -> HeadAttention | LatentAttention:
             if latent:
-                return LatentAttention(heads, config.integer("kv_lora_rank"), head_dim, window)
+                return LatentAttention.from_config(config, heads, window)
             return HeadAttention(heads, config.integer("num_key_value_heads", heads), head_dim, window, gated)
+
+        def layer(number: int, window: int | None) -> LayerSpec:
+            if mixture and (found := mixture(config, number)):
+                routed, shared = found
+                return LayerSpec(attention(window), shared * routed.size, routed)
+            return LayerSpec(attention(window), config.integer("intermediate_size"))
 
         windows = (config.integer("sliding_window") if slides else None for slides in _sliding_layers(config))
         return cls(
             vocab_size=config.integer("vocab_size"),
             hidden_size=hidden,
-            layers=tuple(LayerSpec(attention(window), config.integer("intermediate_size")) for window in windows),
+            layers=tuple(layer(number, window) for number, window in enumerate(windows)),
             max_positions=config.integer("max_position_embeddings"),
             rope=Rope.from_config(config, head_dim),
             norm_eps=config.number("rms_norm_eps", 1e-6),

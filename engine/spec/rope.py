@@ -12,6 +12,7 @@ from engine.spec.errors import EngineError, check_choice, check_number
 class Rope:
     frequencies: tuple[float, ...]  # radians a position, one for each rotated pair
     magnitude: float = 1.0  # multiplies both cosine and sine
+    latent_gain: float = 1.0  # multiplies MLA's whole scores, the part that is not turned too
 
     @classmethod
     def from_config(cls, config: Config, head_dim: int) -> "Rope":
@@ -75,7 +76,8 @@ def _yarn(rope: Config, base: list[float]) -> Rope:
     if rope.values.get("mscale") and rope.values.get("mscale_all_dim"):
         magnitude = gain(rope.number("mscale")) / gain(rope.number("mscale_all_dim"))
     frequencies = (_stretch(f, factor, (i - first) / (last - first or 1e-3)) for i, f in enumerate(base))
-    return Rope(tuple(frequencies), rope.number("attention_factor", magnitude))
+    latent_gain = gain(rope.number("mscale_all_dim")) ** 2 if rope.values.get("mscale_all_dim") else 1.0
+    return Rope(tuple(frequencies), rope.number("attention_factor", magnitude), latent_gain)
 
 
 _KINDS: dict[str, Callable[[Config, list[float]], Rope]] = {

@@ -1,10 +1,11 @@
 """ShardPlan: each rank's query heads, KV heads, MLP columns, experts and vocabulary rows."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 from engine.spec.errors import EngineError, check_integer
-from engine.spec.model import HeadAttention, ModelSpec
+from engine.spec.mixture import Mixture
+from engine.spec.model import HeadAttention, LatentAttention, ModelSpec
 
 # MLP columns are dealt in runs of this many where there are enough, so that no quantisation group spans two ranks.
 COLUMN_RUN = 64
@@ -12,13 +13,19 @@ COLUMN_RUN = 64
 Projection = Literal["q", "k", "v", "gate"]
 
 
-@dataclass(frozen=True)
-class Segment:
-    """Rows `source` of one checkpoint projection, which lie from row `offset` on in a rank's fused one."""
+class Cut(NamedTuple):
+    """What a rank holds of one of a tensor's dimensions."""
 
-    projection: Projection
-    source: range
-    offset: int
+    held: range
+    whole: int
+
+    @classmethod
+    def all_of(cls, size: int) -> "Cut":
+        return cls(range(size), size)
+
+    def times(self, width: int) -> "Cut":
+        """From heads to their dimensions."""
+        return Cut(range(self.held.start * width, self.held.stop * width), self.whole * width)
 
 
 @dataclass(frozen=True)
@@ -28,19 +35,33 @@ class ShardPlan:
     model: ModelSpec
     ranks: int = 1
     rank: int = 0
+    expert_parallel: bool = False  # a rank holds some experts whole, and not some columns of each
 
     def __post_init__(self) -> None:
         check_integer("tensor_parallel_size", self.ranks, 1)
-        heads = min(layer.attention.heads for layer in self.model.layers)
-        if self.ranks > heads:
+        mixtures = [layer.mixture for layer in self.model.layers if layer.mixture]
+        if self.expert_parallel and not mixtures:
+            raise EngineError("enable_expert_parallel places experts, and this model has none; leave it out")
+        dealt = [(layer.attention.heads, "query heads") for layer in self.model.layers]
+        dealt += [(layer.mlp_size, "MLP columns") for layer in self.model.layers if layer.mlp_size]
+        dealt += [(mixture.size, "columns of an expert") for mixture in mixtures if not self.expert_parallel]
+        most, what = min([*dealt, (self.model.vocab_size, "tokens")])
+        if self.ranks > most:
             raise EngineError(
-                f"tensor_parallel_size is {self.ranks}, but each rank needs one of the model's {heads} query heads; "
-                f"use 1 to {heads}"
+                f"tensor_parallel_size is {self.ranks}, but each rank needs one of the model's {most} {what}; "
+                f"use 1 to {most}"
             )
         check_integer("rank", self.rank, 0, self.ranks - 1)
 
+    def everyone(self) -> list["ShardPlan"]:
+        return [replace(self, rank=rank) for rank in range(self.ranks)]
+
     def query_heads(self, layer: int) -> range:
         return self._share(self.model.layers[layer].attention.heads)
+
+    def head_rows(self, layer: int, width: int) -> Cut:
+        """Of a projection that gives each query head `width` values."""
+        return Cut(self.query_heads(layer), self.model.layers[layer].attention.heads).times(width)
 
     def kv_heads(self, layer: int) -> range:
         """Exactly the KV heads that this rank's query heads read. Neighbouring ranks may both hold one."""
@@ -52,35 +73,33 @@ class ShardPlan:
         attention, first = self.head_attention(layer), self.kv_heads(layer).start
         return tuple(attention.kv_head_of(head) - first for head in self.query_heads(layer))
 
-    def fused_qkv(self, layer: int) -> tuple[Segment, ...]:
-        """This rank's [Q | K | V], or [Q | K | V | gate]: one layout for plain and gated attention."""
+    def fused_qkv(self, layer: int) -> dict[Projection, Cut]:
+        """The rows of this rank's [Q | K | V], or [Q | K | V | gate]: one layout for plain and gated attention."""
         attention = self.head_attention(layer)
-        queries, shared = self.query_heads(layer), self.kv_heads(layer)
-        heads: dict[Projection, range] = {"q": queries, "k": shared, "v": shared}
+        queries, shared = Cut(self.query_heads(layer), attention.heads), Cut(self.kv_heads(layer), attention.kv_heads)
+        heads: dict[Projection, Cut] = {"q": queries, "k": shared, "v": shared}
         if attention.gated:
             heads["gate"] = queries
-        segments, offset = [], 0
-        for projection, held in heads.items():
-            rows = range(held.start * attention.head_dim, held.stop * attention.head_dim)
-            segments.append(Segment(projection, rows, offset))
-            offset += len(rows)
-        return tuple(segments)
+        return {projection: cut.times(attention.head_dim) for projection, cut in heads.items()}
 
-    def mlp_columns(self, layer: int) -> range:
-        size = self.model.layers[layer].mlp_size
-        run = COLUMN_RUN if size >= COLUMN_RUN * self.ranks else 1
-        runs = self._share(-(-size // run))
-        return range(runs.start * run, min(runs.stop * run, size))
+    def mlp_columns(self, layer: int) -> Cut:
+        return self._columns(self.model.layers[layer].mlp_size)
 
     def experts(self, layer: int) -> range:
-        return self._share(self.model.layers[layer].experts)
+        """Those of which this rank holds `expert_columns`. With more ranks than experts, that may be none."""
+        count = self.mixture(layer).experts
+        return self._share(count) if self.expert_parallel else range(count)
 
-    def vocab_rows(self) -> range:
-        return self._share(self.model.vocab_size)
+    def expert_columns(self, layer: int) -> Cut:
+        size = self.mixture(layer).size
+        return Cut.all_of(size) if self.expert_parallel else self._columns(size)
+
+    def vocab_rows(self) -> Cut:
+        return Cut(self._share(self.model.vocab_size), self.model.vocab_size)
 
     @property
     def adds_row_bias(self) -> bool:
-        """The ranks' outputs of a row-parallel layer are summed, so only one of them adds its bias."""
+        """The ranks' outputs of a row-parallel layer are summed, so only one of them adds its bias and residual."""
         return self.rank == 0
 
     def head_attention(self, layer: int) -> HeadAttention:
@@ -88,6 +107,23 @@ class ShardPlan:
         if not isinstance(attention, HeadAttention):
             raise EngineError(f"layer {layer} uses MLA, which has no KV heads: every rank holds its whole latent row")
         return attention
+
+    def latent_attention(self, layer: int) -> LatentAttention:
+        attention = self.model.layers[layer].attention
+        if not isinstance(attention, LatentAttention):
+            raise EngineError(f"layer {layer} should use MLA, but the config has no kv_lora_rank")
+        return attention
+
+    def mixture(self, layer: int) -> Mixture:
+        mixture = self.model.layers[layer].mixture
+        if mixture is None:
+            raise EngineError(f"layer {layer} has no experts")
+        return mixture
+
+    def _columns(self, size: int) -> Cut:
+        run = COLUMN_RUN if size >= COLUMN_RUN * self.ranks else 1
+        runs = self._share(-(-size // run))
+        return Cut(range(runs.start * run, min(runs.stop * run, size)), size)
 
     def _share(self, count: int) -> range:
         """Consecutive shares whose sizes differ by at most one, the larger ones first."""

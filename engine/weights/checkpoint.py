@@ -24,7 +24,7 @@ class Checkpoint:
         self.name = os.fspath(model)
         self._revision = revision
         path = Path(os.path.expanduser(model))  # noqa: PTH111 - Path.expanduser raises on an unknown user
-        self._folder = path if self.name and os.path.isdir(path) else None  # noqa: PTH112 - and is_dir on a long name
+        self._folder = path.absolute() if self.name and os.path.isdir(path) else None  # noqa: PTH112 - and is_dir on a long name
         if self._folder is None and (not _HUB_NAME.fullmatch(self.name) or os.path.lexists(path)):
             raise EngineError(f"{self.name!r} is neither a folder that holds config.json nor a hub name like org/model")
         if self._folder is None:

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from io import BufferedReader
 from pathlib import Path, PurePosixPath
@@ -13,12 +13,16 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from engine.program.ops import Tensor
-from engine.program.weights import ARRAY_TYPES
-from engine.spec import EngineError
+from engine.program.weights import ARRAY_TYPES, FP8_VALUES, widen
+from engine.spec import Config, EngineError
+from engine.spec.errors import check_integer
 from engine.weights.checkpoint import Checkpoint
 
 _DTYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
+_FP8, _SCALES = "F8_E4M3", "_scale_inv"  # a block-FP8 matrix has a multiplier for each block, under this suffix
 _REDUNDANT = ("lm_head.weight", "rotary_emb.inv_freq")  # a tied head's copy; a buffer that the config implies
+
+Block = tuple[int, int]
 
 
 class _Stored(NamedTuple):
@@ -28,35 +32,86 @@ class _Stored(NamedTuple):
     offset: int
 
 
+def fp8_block(config: Config) -> Block | None:
+    """The rows and columns that share a scale, if the checkpoint is block-FP8. Any other quantised one is refused."""
+    if "quantization_config" not in config:
+        return None
+    section = config.section("quantization_config")
+    sizes = section.items("weight_block_size")
+    if section.values.get("quant_method") != "fp8" or section.text("fmt", "e4m3") != "e4m3" or len(sizes) != 2:
+        raise EngineError(
+            f"{section.source} marks a checkpoint that is already quantised, and not as block-FP8; "
+            'use its bf16, fp16 or fp32 original, with quantization="wint8" or "wint4"'
+        )
+    rows, columns = (check_integer(section.name("weight_block_size"), size, 1, 2**31 - 1) for size in sizes)
+    return rows, columns
+
+
 class TensorFiles:
     """Every tensor that a program needs is checked on opening, before any is read."""
 
-    def __init__(self, checkpoint: Checkpoint, needed: Sequence[Tensor]) -> None:
+    def __init__(self, checkpoint: Checkpoint, needed: Sequence[Tensor], block: Block | None = None) -> None:
         self._stored = {name: stored for path in _files(checkpoint) for name, stored in _contents(path).items()}
-        if missing := [tensor.name for tensor in needed if tensor.name not in self._stored]:
+        self._block = block
+        shapes = {tensor.name: tensor.stored_shape for tensor in needed}
+        scaled = {name for name, stored in self._stored.items() if block and stored.dtype == _FP8}
+        scaled = {name for name in scaled & shapes.keys() if len(shapes[name]) == 2}
+        for name in sorted(scaled):
+            sizes = zip(shapes[name], block or (), strict=True)
+            shapes[name + _SCALES] = tuple(-(-size // step) for size, step in sizes)
+        if missing := [name for name in shapes if name not in self._stored]:
             others = f" and {len(missing) - 1} more" if missing[1:] else ""
             raise EngineError(f"{checkpoint.name} lacks the tensor {missing[0]}{others}, which config.json calls for")
-        for tensor in needed:
-            path, shape, dtype, _ = self._stored[tensor.name]
-            if shape != tensor.shape:
-                raise EngineError(f"{path}: {tensor.name} has shape {shape}, but config.json implies {tensor.shape}")
-            if dtype not in _DTYPES:
-                raise EngineError(f"{path}: {tensor.name} is {dtype}; expected one of {', '.join(_DTYPES)}")
-        spare = self._stored.keys() - {tensor.name for tensor in needed}
-        if unused := sorted(name for name in spare if not name.endswith(_REDUNDANT)):
+        for name, expected in shapes.items():
+            path, shape, dtype, _ = self._stored[name]
+            if shape != expected:
+                raise EngineError(f"{path}: {name} has shape {shape}, but config.json implies {expected}")
+            if dtype not in _DTYPES and name not in scaled:
+                raise EngineError(
+                    f"{path}: {name} is {dtype}; expected one of {', '.join(_DTYPES)}, "
+                    f"or a matrix of {_FP8} with a quantization_config that gives its weight_block_size"
+                )
+
+    def report_unused(self, used: Collection[str], ignored_prefixes: tuple[str, ...]) -> None:
+        spare = (name for name in self._stored if name.removesuffix(_SCALES) not in used)
+        if unused := sorted(n for n in spare if not n.endswith(_REDUNDANT) and not n.startswith(ignored_prefixes)):
             logging.getLogger("engine").warning("config.json leaves %d tensor(s) unused: %s", len(unused), unused[:3])
 
     def dtype(self, tensor: Tensor) -> str:
-        return _DTYPES[self._stored[tensor.name].dtype]
+        stored = self._stored[tensor.name].dtype
+        return "bfloat16" if stored == _FP8 else _DTYPES[stored]
 
     def read(self, tensor: Tensor, rows: range | None = None) -> NDArray[Any]:
-        stored, rows = self._stored[tensor.name], rows or range(tensor.shape[0])
-        values = np.empty((len(rows), *tensor.shape[1:]), ARRAY_TYPES[self.dtype(tensor)])
-        with _opened(stored.path) as file:
-            file.seek(stored.offset + rows.start * values.strides[0])
-            if file.readinto(values.data) < values.nbytes:
-                raise EOFError("it was cut short while it was being read")
-        return values
+        window = [cut.held for cut in tensor.cuts]
+        if rows is not None:
+            window[tensor.transposed] = window[tensor.transposed][rows.start : rows.stop]
+        values = _read(self._stored[tensor.name], window)
+        if self._block and self._stored[tensor.name].dtype == _FP8:
+            values = FP8_VALUES[values] * self._scales(tensor.name, window, self._block)
+        return np.ascontiguousarray(values.T) if tensor.transposed else values
+
+    def _scales(self, name: str, window: list[range], block: Block) -> NDArray[np.float32]:
+        """One for each value in the window."""
+        stored = self._stored[name + _SCALES]
+        rows, columns = (np.arange(held.start, held.stop) // step for held, step in zip(window, block, strict=True))
+        scales = widen(_read(stored, [range(rows[0], rows[-1] + 1), range(stored.shape[1])]))
+        return np.asarray(scales.take(columns, axis=1).take(rows - rows[0], axis=0))
+
+
+def _read(stored: _Stored, window: list[range]) -> NDArray[Any]:
+    """Touches only the window's bytes. Whole rows are read; parts of rows are copied from a passing map."""
+    dtype = np.dtype(np.uint8) if stored.dtype == _FP8 else ARRAY_TYPES[_DTYPES[stored.dtype]]
+    rows, *columns = window
+    shape = len(rows), *stored.shape[1:]
+    start = stored.offset + rows.start * dtype.itemsize * int(np.prod(shape[1:]))
+    with _opened(stored.path) as file:
+        if tuple(map(len, window)) != shape:
+            return np.array(np.memmap(file, dtype, "r", start, shape)[:, columns[0].start : columns[0].stop])
+        values = np.empty(shape, dtype)
+        file.seek(start)
+        if file.readinto(values.data) < values.nbytes:
+            raise EOFError("it was cut short while it was being read")
+    return values
 
 
 def _files(checkpoint: Checkpoint) -> list[Path]:
@@ -92,7 +147,7 @@ def _opened(path: Path) -> Iterator[BufferedReader]:
     try:
         with path.open("rb") as file:
             yield file
-    except (SafetensorError, OSError, EOFError) as error:
+    except (SafetensorError, OSError, EOFError, ValueError) as error:
         raise EngineError(
             f"{path} is truncated, damaged or unreadable ({error}); delete it and download it again"
         ) from None

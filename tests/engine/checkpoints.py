@@ -1,94 +1,13 @@
-"""Small random checkpoints as Hugging Face lays them out, with awkward sizes and no neutral weight.
+"""The random checkpoints that are compared with transformers. The oracle reads this file too."""
 
-The oracle reads this file too, so it uses nothing of the engine's.
-"""
+from dataclasses import replace
 
-import json
-import zlib
-from dataclasses import dataclass, field
+from tests.regression.checkpoints import AFMOE, DEEPSEEK, GLM, PROMPT, VOCAB, Case
 
-import ml_dtypes  # noqa: F401 - gives NumPy its bfloat16
-import numpy as np
-from safetensors.numpy import save_file
+__all__ = ["CASES", "PROMPT", "REAL_MODEL", "VOCAB", "Case", "probed_tokens"]
 
-VOCAB = 263
-PROMPT = [(7 * i * i + 3 * i + 1) % VOCAB for i in range(45)]
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-BASE = {
-    "vocab_size": VOCAB,
-    "hidden_size": 72,
-    "intermediate_size": 107,
-    "num_hidden_layers": 3,
-    "num_attention_heads": 6,
-    "num_key_value_heads": 2,
-    "max_position_embeddings": 256,
-    "rms_norm_eps": 1e-3,
-    "tie_word_embeddings": False,
-    "bos_token_id": 1,
-    "eos_token_id": 2,
-    "pad_token_id": 0,
-}
-_FAMILIES = {"llama": "Llama", "mistral": "Mistral", "qwen2": "Qwen2", "qwen3": "Qwen3", "ernie4_5": "Ernie4_5"}
 _ATTENTION, _MLP = ("q", "k", "v", "o"), ("gate", "up", "down")
-
-
-@dataclass(frozen=True)
-class Case:
-    family: str = "llama"
-    settings: dict = field(default_factory=dict)
-    biased: tuple = ()
-    dtype: str = "float32"
-    shards: int = 1
-
-    @property
-    def config(self):
-        named = {"model_type": self.family, "architectures": [f"{_FAMILIES[self.family]}ForCausalLM"]}
-        return named | BASE | self.settings
-
-    def shapes(self):
-        config = self.config
-        hidden, inner, heads = config["hidden_size"], config["intermediate_size"], config["num_attention_heads"]
-        dim = config.get("head_dim") or hidden // heads
-        q, kv, table = heads * dim, config["num_key_value_heads"] * dim, (config["vocab_size"], hidden)
-        sizes = dict(zip(_ATTENTION, [(q, hidden), (kv, hidden), (kv, hidden), (hidden, q)], strict=True))
-        sizes |= dict(zip(_MLP, [(inner, hidden), (inner, hidden), (hidden, inner)], strict=True))
-        shapes = {"model.embed_tokens.weight": table, "model.norm.weight": (hidden,)}
-        if not config["tie_word_embeddings"]:
-            shapes["lm_head.weight"] = table
-        for layer in range(config["num_hidden_layers"]):
-            block = f"model.layers.{layer}"
-            shapes |= {f"{block}.{name}_layernorm.weight": (hidden,) for name in ("input", "post_attention")}
-            for name, shape in sizes.items():
-                module = f"{block}.{'mlp' if name in _MLP else 'self_attn'}.{name}_proj"
-                shapes[f"{module}.weight"] = shape
-                if name in self.biased:
-                    shapes[f"{module}.bias"] = shape[:1]
-            if self.family == "qwen3":
-                shapes |= {f"{block}.self_attn.{name}_norm.weight": (dim,) for name in "qk"}
-        return shapes
-
-    def tensors(self):
-        return {name: _random(name, shape).astype(self.dtype) for name, shape in self.shapes().items()}
-
-    def write(self, folder, tensors=None):
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "config.json").write_text(json.dumps(self.config, indent=2))
-        tensors = self.tensors() if tensors is None else tensors
-        files = [f"model-{i + 1:05}-of-{self.shards:05}.safetensors" for i in range(self.shards)]
-        homes = {name: files[i % self.shards] if files[1:] else "model.safetensors" for i, name in enumerate(tensors)}
-        for file in set(homes.values()):
-            save_file({name: tensors[name] for name in homes if homes[name] == file}, folder / file, {"format": "pt"})
-        if files[1:]:
-            (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": homes}))
-        return folder
-
-
-def _random(name, shape):
-    noise = np.random.RandomState(zlib.crc32(name.encode())).standard_normal(shape)  # the stream that NumPy froze
-    if len(shape) == 2:
-        return noise * 1.5 / shape[1] ** 0.5
-    return 0.3 * noise + name.endswith("norm.weight")
 
 
 def probed_tokens(position):
@@ -105,6 +24,12 @@ def _both_spellings(name, **rope):
 
 _SHORT = {"factor": 8.0, "original_max_position_embeddings": 32}
 _WINDOW = {"use_sliding_window": True, "sliding_window": 9}
+_QWEN_MOE = {"num_experts_per_tok": 3, "moe_intermediate_size": 23, "head_dim": 16}
+_ERNIE_MOE = {"moe_num_experts": 9, "moe_k": 2, "moe_intermediate_size": 17, "moe_num_shared_experts": 2}
+_FP8 = {"quant_method": "fp8", "fmt": "e4m3", "activation_scheme": "dynamic", "weight_block_size": [8, 12]}
+# transformers cannot read a matrix that ends within a block.
+_WHOLE_BLOCKS = {"intermediate_size": 96, "moe_intermediate_size": 24, "q_lora_rank": 48, "kv_lora_rank": 36}
+_WHOLE_BLOCKS |= {"qk_rope_head_dim": 4, "qk_nope_head_dim": 12, "v_head_dim": 8}
 
 CASES = {
     "llama": Case(),
@@ -139,5 +64,44 @@ CASES = {
     ),
     "yarn-attention-factor": Case(
         settings={"rope_parameters": {"rope_type": "yarn", "attention_factor": 0.8, "truncate": False, **_SHORT}}
+    ),
+    "qwen3-moe": Case("qwen3_moe", _QWEN_MOE | {"num_experts": 11, "norm_topk_prob": True}, sparse=(0, 1, 2)),
+    "qwen3-moe-unnormalised-window": Case(
+        "qwen3_moe",
+        _QWEN_MOE
+        | _WINDOW
+        | {"num_local_experts": 5, "max_window_layers": 2, "attention_bias": True}
+        | {"num_hidden_layers": 4, "decoder_sparse_step": 2, "mlp_only_layers": [3]},
+        _ATTENTION,
+        "bfloat16",
+        sparse=(1,),
+    ),
+    "ernie-moe": Case("ernie4_5_moe", _ERNIE_MOE | {"tie_word_embeddings": True}, sparse=(1, 2)),
+    "ernie-moe-biases": Case(
+        "ernie4_5_moe",
+        _ERNIE_MOE | {"use_bias": True, "moe_layer_start_index": 0, "moe_layer_end_index": 1, "moe_norm_min": 0.6},
+        (*_ATTENTION, *_MLP, "lm_head"),
+        sparse=(0, 1),
+    ),
+    "ernie-moe-unshared": Case(
+        "ernie4_5_moe", _ERNIE_MOE | {"moe_num_shared_experts": 0, "moe_layer_interval": 3}, sparse=(2,)
+    ),
+    "glm": replace(GLM.but(attention_bias=True, use_qk_norm=True, n_group=1, topk_group=1), biased=("q", "k", "v")),
+    "glm-groups-unnormalised": GLM.but(norm_topk_prob=False, partial_rotary_factor=0.4),
+    "deepseek": DEEPSEEK,
+    "deepseek-yarn-no-q-lora": replace(
+        DEEPSEEK.but(q_lora_rank=None, rope_scaling={"type": "yarn", "mscale": 1.0, "mscale_all_dim": 1.0, **_SHORT}),
+        dtype="bfloat16",
+        shards=2,
+    ),
+    "deepseek-biases-halves": replace(
+        DEEPSEEK.but(attention_bias=True, rope_interleave=False), biased=("q_a", "kv_a", "o")
+    ),
+    "deepseek-block-fp8": DEEPSEEK.but(quantization_config=_FP8, **_WHOLE_BLOCKS),
+    "afmoe": AFMOE.but(mup_enabled=True),
+    "afmoe-biases": replace(
+        AFMOE.but(attention_bias=True, num_dense_layers=2, layer_types=["full_attention", *["sliding_attention"] * 2]),
+        biased=_ATTENTION,
+        sparse=(2,),
     ),
 }

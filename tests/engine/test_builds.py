@@ -17,7 +17,9 @@ from tests.engine.checkpoints import PROMPT
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
-KERNEL_TESTS = [HERE / f"test_{name}.py" for name in ("kernels", "families", "invariance", "sampling")]
+KERNEL_TESTS = [HERE / f"test_{name}.py" for name in ("families", "invariance", "sampling")] + sorted(
+    HERE.glob("test_*kernel*.py")
+)
 INSTRUCTION_SETS = {
     "avx2": "-march=haswell",
     "avx-vnni": "-march=haswell -mavxvnni",

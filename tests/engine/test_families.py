@@ -47,15 +47,41 @@ def rounded(matrix, bits):
     return np.hstack([np.round(group / step) * step for group, step in zip(groups, steps, strict=True)])
 
 
-@pytest.mark.parametrize("name", ["llama-biases-fp16", "qwen3", "ernie-biases"])
+@pytest.mark.parametrize("name", ["llama-biases-fp16", "qwen3", "ernie-biases", "qwen3-moe", "deepseek"])
 @pytest.mark.parametrize(("bits", "allowance"), [(8, 2), (4, 1.2)])
 def test_quantised_weights_are_about_as_good_as_rounded_ones(checkpoint, kernels, tmp_path, name, bits, allowance):
     """Random weights have no outliers to tame. At 8 bits the inputs' rounding may add as much as the weights'."""
     tensors = {key: rounded(x, bits) if x.ndim == 2 else x for key, x in CASES[name].tensors().items()}
+    tensors |= {key: x for key, x in CASES[name].tensors().items() if key.endswith("mlp.gate.weight")}  # routers stay
     with LLM(CASES[name].write(tmp_path, tensors), dtype="float32", skip_tokenizer_init=True) as llm:
         plain = error(llm, name).mean()
     with LLM(checkpoint(name), quantization=f"wint{bits}") as llm:
         assert plain / 2 < error(llm, name).mean() < plain * allowance
+
+
+@pytest.mark.parametrize(("quantization", "bits"), [("wint8", 8.25), ("wint4", 4.5)])
+def test_quantisation_shrinks_the_experts(tmp_path, quantization, bits):
+    def weight_bytes(size):
+        case = CASES["qwen3-moe"].but(hidden_size=64, moe_intermediate_size=size)
+        with LLM(case.write(tmp_path), quantization=quantization, skip_tokenizer_init=True) as llm:
+            return llm._engine.weight_bytes
+
+    assert weight_bytes(128) - weight_bytes(64) == 3 * 11 * 3 * 64 * 64 * bits / 8
+
+
+@pytest.mark.parametrize("name", ["qwen3", "mistral-window", "afmoe", "deepseek"])
+def test_an_fp8_cache_takes_a_byte_a_value_and_both_backends_round_it_alike(checkpoint, name):
+    def run(backend, kv_cache_dtype):
+        with LLM(checkpoint(name), backend=backend, dtype="float32", kv_cache_dtype=kv_cache_dtype) as llm:
+            return prompt_logprobs(llm, PROMPT), len(llm._engine.backend.page(0, 0))
+
+    (exact, full_page), (native, page), (reference, paddle_page) = (
+        run("cpu", "auto"),
+        run("cpu", "fp8"),
+        run("paddle", "fp8"),
+    )
+    assert page == paddle_page == full_page / 4
+    assert np.median(np.abs(native - reference)) < 1e-4 < np.median(np.abs(native - exact)) < 0.25
 
 
 def test_a_matrix_whose_parts_differ_in_dtype_loses_nothing(tmp_path, backend):

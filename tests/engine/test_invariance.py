@@ -11,7 +11,7 @@ PROMPTS = [ids(tokens) for tokens in (PROMPT, PROMPT[:33] + PROMPT[::-1], PROMPT
 PARAMS = SamplingParams(seed=7, top_p=0.9, repetition_penalty=1.1, max_tokens=20, ignore_eos=True, logprobs=-1)
 UNCACHED = {"enable_prefix_caching": False}
 WEIGHTS = [{"dtype": dtype} for dtype in ("float32", "bfloat16", "float16")]
-WEIGHTS += [{"quantization": "wint8"}, {"quantization": "wint4", "kv_cache_dtype": "bfloat16"}]
+WEIGHTS += [{"quantization": "wint8", "kv_cache_dtype": "fp8"}, {"quantization": "wint4", "kv_cache_dtype": "bfloat16"}]
 
 
 def bits(rows):
@@ -23,7 +23,7 @@ def results(outputs):
 
 
 @pytest.mark.parametrize("weights", WEIGHTS, ids=lambda weights: next(iter(weights.values())))
-@pytest.mark.parametrize("name", ["qwen3", "mistral-window", "ernie-biases"])
+@pytest.mark.parametrize("name", ["qwen3", "mistral-window", "ernie-biases", "deepseek", "afmoe"])
 def test_logprobs_do_not_depend_on_company(checkpoint, kernels, name, weights):
     def load(**options):
         return LLM(checkpoint(name), backend="cpu", **{"threads": 1} | weights | options)

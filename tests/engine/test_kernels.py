@@ -23,6 +23,8 @@ FLOATS = ("float32", "float16", "bfloat16")
 WEIGHT_ERROR = {"float32": 0, "float16": 2**-11, "bfloat16": 2**-8, "wint8": 0.007, "wint4": 0.09}
 INPUT_ERROR = {"float32": 2e-6, "float16": 2e-6, "bfloat16": 2**-8, "wint8": 0.01, "wint4": 0.01}
 
+NUMPY_NAMES = {"fp8": "float8_e4m3fn"}
+
 libc = ctypes.CDLL(None)
 
 
@@ -76,7 +78,7 @@ def as_stored(storage, weights):
     """Packed, and read back by the embedding lookup."""
     out = np.full(weights.shape, np.nan, np.float32)
     with closing(Bench()) as bench:
-        bench.add(structs.Embed(address(out), bench.pack(storage, weights)))
+        bench.add(structs.Embed(address(out), bench.pack(storage, weights), 0, 1))
         bench.step((0, len(weights)))
     return out
 
@@ -90,7 +92,7 @@ def linear(storage, x, halves, gain=None, bias=None, residual=None, eps=0, threa
 
 
 @pytest.mark.parametrize("source", FLOATS)
-@pytest.mark.parametrize("storage", STORAGE)
+@pytest.mark.parametrize("storage", WEIGHT_ERROR)
 def test_packing_keeps_each_weight_to_its_formats_precision(kernels, storage, source):
     weights = normal(np.random.default_rng(0), 77, 203).astype(source)
     stored, exact = as_stored(storage, weights), weights.astype(np.float32)
@@ -106,7 +108,7 @@ def test_every_finite_sixteen_bit_value_survives_packing(kernels, storage):
     assert np.array_equal(as_stored(storage, values.astype(storage)), values)
 
 
-@pytest.mark.parametrize("storage", STORAGE)
+@pytest.mark.parametrize("storage", WEIGHT_ERROR)
 @quick
 @given(
     tokens=st.integers(1, 20),
@@ -132,7 +134,7 @@ def test_linear(kernels, storage, tokens, rows, columns, extras):
     assert np.abs((found - expected) / scale).max() < 4 * INPUT_ERROR[storage]
 
 
-@pytest.mark.parametrize("storage", STORAGE)
+@pytest.mark.parametrize("storage", WEIGHT_ERROR)
 @pytest.mark.parametrize("gated", [False, True])
 def test_a_token_alone_gets_the_bits_that_it_gets_in_a_crowd(kernels, storage, gated):
     """Wide enough for one token's several streams, and for a crowd's several bands."""
@@ -173,7 +175,9 @@ def attention(qkv, groups, gains, frequencies, interleaved, window):
     return np.einsum("hqk,khd->qhd", weights / weights.sum(axis=2, keepdims=True), v.repeat(groups, axis=1))
 
 
-@pytest.mark.parametrize(("storage", "tolerance"), [("float32", 2e-5), ("float16", 5e-3), ("bfloat16", 4e-2)])
+@pytest.mark.parametrize(
+    ("storage", "tolerance"), [("float32", 2e-5), ("float16", 5e-3), ("bfloat16", 4e-2), ("fp8", 0.6)]
+)
 @quick
 @given(
     groups=st.lists(st.integers(1, 7), min_size=1, max_size=3),
@@ -181,7 +185,7 @@ def attention(qkv, groups, gains, frequencies, interleaved, window):
     block_size=st.sampled_from([1, 3, 8, 16, 32]),
     window=st.sampled_from([1, 5, 23, 2**31 - 1]),
     steps=st.lists(st.tuples(*[st.sampled_from([1, 1, 2, 13, 37])] * 2), min_size=1, max_size=4),
-    extras=st.sets(st.sampled_from(["interleaved", "norm", "partial"])),
+    extras=st.sets(st.sampled_from(["interleaved", "norm", "partial", "gated"])),
 )
 def test_attention(kernels, storage, tolerance, groups, dim, block_size, window, steps, extras):
     """Two sequences, in shuffled pages of a cache that starts as NaN. KV heads may serve unequal groups."""
@@ -190,10 +194,14 @@ def test_attention(kernels, storage, tolerance, groups, dim, block_size, window,
     gains = 1 + normal(random, 2, dim) / 4 if "norm" in extras else None
     sequences = [normal(random, length, heads + 2 * len(groups), dim) for length in lengths]
     expected = [attention(qkv, groups, gains, frequencies, "interleaved" in extras, window) for qkv in sequences]
+    if "gated" in extras:
+        gates = [normal(random, length, heads, dim) for length in lengths]
+        sequences = [np.hstack(pair) for pair in zip(sequences, gates, strict=True)]
+        expected = [out / (1 + np.exp(-gate)) for out, gate in zip(expected, gates, strict=True)]
 
     counts = -(-lengths // block_size)
     pages = [own.copy() for own in np.split(random.permutation(sum(counts)).astype(np.int32), counts[:1])]
-    cache = np.full((sum(counts), block_size, 2 * len(groups) * dim), np.nan, storage)
+    cache = np.full((sum(counts), block_size, 2 * len(groups) * dim), np.nan, NUMPY_NAMES.get(storage, storage))
     starts, done = np.cumsum([0, *groups], dtype=np.int32), np.zeros(2, int)
     for sizes in steps:
         spans = list(zip(done, done := done + sizes, strict=True))
@@ -203,7 +211,7 @@ def test_attention(kernels, storage, tolerance, groups, dim, block_size, window,
         shape = block_size, len(groups), dim, len(frequencies), "interleaved" in extras, window
         with closing(Bench()) as bench:
             bench.add(structs.Angles(address(angles), address(frequencies), len(frequencies), 1))
-            bench.add(structs.Attention(*pointers, STORAGE[storage], *shape, 0.1))
+            bench.add(structs.Attention(*pointers, STORAGE[storage], *shape, 0.1, "gated" in extras))
             bench.step(*spans, pages=pages)
         assert np.abs(out - wanted).max() < tolerance
 

@@ -9,9 +9,10 @@ import pytest
 
 from engine import LLM, EngineError
 from engine.program.ops import Tensor
+from engine.spec import Cut
 from engine.weights.checkpoint import Checkpoint
 from engine.weights.tensors import TensorFiles
-from tests.engine.asking import complete, edit_json, greedy, oracle
+from tests.engine.asking import complete, edit_json, greedy, oracle, prompt_logprobs
 from tests.engine.checkpoints import CASES, PROMPT
 
 CASE, NAME = CASES["llama"], "model.layers.1.mlp.up_proj.weight"
@@ -49,13 +50,57 @@ def runs_as_usual(folder):
         ({"rope_scaling": {"rope_type": "linear"}}, "rope_scaling: factor is missing"),
         ({"rope_theta": 1, "rope_scaling": {"rope_type": "yarn", "factor": 2}}, "rope_theta is 1"),
         ({"eos_token_id": "</s>"}, "eos_token_id is '</s>'"),
-        ({"kv_lora_rank": 16, "qk_rope_head_dim": 4}, "MLA"),
+        ({"kv_lora_rank": 16, "qk_rope_head_dim": 4, "qk_nope_head_dim": 4, "v_head_dim": 4}, "MLA"),
     ],
     ids=lambda value: str(value)[:40],
 )
 def test_a_bad_config_names_its_cause(folder, changes, message):
     edit_json(folder / "config.json", **changes)
     assert message in refusal(folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "message"),
+    [
+        ("deepseek", {"n_group": 5}, "n_group could be 1, 2, 3, 4, 6"),
+        ("deepseek", {"topk_group": 5}, "expected 1 to n_group, which is 4"),
+        ("deepseek", {"num_experts_per_tok": 7}, "can choose from 6; use 1 to 6"),
+        ("deepseek", {"n_routed_experts": 10**6}, "at most 4096"),
+        ("deepseek", {"scoring_func": "softmax"}, "scoring_func is 'softmax'; expected one of 'sigmoid'"),
+        ("deepseek", {"kv_lora_rank": None}, "no kv_lora_rank"),
+        ("deepseek", {"window_attn_skip_freq": [0, 1, 0], "sliding_window": 4}, "such as 128; it is 26"),
+        ("deepseek", {"partial_rotary_factor": 0.7}, "MLA turns all 6"),
+        ("qwen3-moe", {"num_hidden_layers": 1024, "num_experts": 4096}, "experts in all"),
+        ("deepseek-block-fp8", {"quantization_config": None}, "is F8_E4M3"),
+        ("deepseek-block-fp8", {"quantization_config": {"quant_method": "fp8"}}, "not as block-FP8"),
+        (
+            "deepseek-block-fp8",
+            {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}},
+            "weight_scale_inv has shape",
+        ),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_an_impossible_mixture_or_latent_names_what_would_work(tmp_path, name, changes, message):
+    edit_json(CASES[name].write(tmp_path) / "config.json", **changes)
+    assert message in refusal(tmp_path, skip_tokenizer_init=True)
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_fp8_matrices_may_end_within_a_block_and_be_cut_within_one(tmp_path, ranks):
+    case = CASES["deepseek"].but(quantization_config={"quant_method": "fp8", "weight_block_size": [16, 32]})
+    plain = CASES["deepseek"].write(tmp_path / "plain", case.tensors())
+    for dtype in "float32", "auto":  # auto keeps them as bfloat16
+        options = {"tensor_parallel_size": ranks, "skip_tokenizer_init": True, "kv_cache_dtype": "float32"}
+        with LLM(case.write(tmp_path), dtype=dtype, **options) as fp8, LLM(plain, **options) as exact:
+            error = np.abs(prompt_logprobs(fp8, PROMPT) - prompt_logprobs(exact, PROMPT))
+        assert error.max() == 0 if dtype == "float32" else 0 < np.median(error) < 0.02
+
+
+def test_a_checkpoints_mtp_layers_are_not_reported_as_unused(tmp_path, caplog):
+    edit_json(CASES["glm"].write(tmp_path) / "config.json", num_hidden_layers=2, num_nextn_predict_layers=1)
+    LLM(tmp_path, skip_tokenizer_init=True).close()
+    assert "unused" not in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -101,10 +146,11 @@ def test_a_truncated_file_is_named(folder, keep):
     assert f"{path} is truncated" in refusal(folder)
 
 
-def test_a_file_that_is_cut_after_it_was_checked_is_named(folder):
-    tensor, path = Tensor(NAME, (107, 72)), folder / "model.safetensors"
+@pytest.mark.parametrize("columns", [72, 30])
+def test_a_file_that_is_cut_after_it_was_checked_is_named(folder, columns):
+    tensor, path = Tensor(NAME, (Cut.all_of(107), Cut(range(columns), 72))), folder / "model.safetensors"
     files = TensorFiles(Checkpoint(folder), [tensor])
-    assert np.array_equal(files.read(tensor, range(5, 9)), CASE.tensors()[NAME][5:9])
+    assert np.array_equal(files.read(tensor, range(5, 9)), CASE.tensors()[NAME][5:9, :columns])
     path.write_bytes(path.read_bytes()[:5000])
     with pytest.raises(EngineError, match="is truncated"):
         files.read(tensor)

@@ -36,9 +36,13 @@ for _name, _body in re.findall(r"struct (\w+) \{(.*?)\};", _HEADER, re.DOTALL):
     _members = {"_fields_": _declarations(_body, ";"), "__slots__": ()}  # no slots: a misspelt field is an error
     _TYPES[_name] = vars(structs)[_name] = type(_name, (ctypes.Structure,), _members)
 
-STORAGE = {
-    name.lower(): code for code, name in enumerate(re.findall(r"enum Storage.*\{ (.*) \}", _HEADER)[0].split(", "))
-}
+
+def _enum(name: str) -> dict[str, int]:
+    (members,) = re.findall(rf"enum {name}.*\{{ (.*) \}}", _HEADER)
+    return {member.lower(): code for code, member in enumerate(members.split(", "))}
+
+
+STORAGE, OUTCOME = _enum("Storage"), _enum("Outcome")
 
 
 def load_library(path: Path) -> ctypes.CDLL:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from engine.backends.cpu.abi import STORAGE, structs
 from engine.backends.cpu.machine import ALIGNMENT, Machine
 from engine.program.backend import Setup
-from engine.program.ops import Matrix, Tensor
+from engine.program.ops import Bank, Matrix, Tensor
 from engine.program.weights import ARRAY_TYPES, StoredDtype, Weights, widen
 
 _STORAGE_OF = {array_type: STORAGE[dtype] for dtype, array_type in ARRAY_TYPES.items()}
@@ -21,19 +21,22 @@ _BALANCE_ROWS = 256  # enough to know a column's size within a few per cent
 def lay_out(machine: Machine, setup: Setup, stored: StoredDtype) -> dict[Matrix, tuple[Any, int]]:
     """Each matrix's native description, with no address yet, and its bytes."""
     laid_out = {}
-    for matrix in setup.program.matrices:
-        storage = STORAGE[_storage(matrix, setup, stored)]
-        packed = structs.Packed(None, storage, matrix.outputs, matrix.columns, matrix.gated)
-        laid_out[matrix] = packed, -(-machine.library.engine_packed_bytes(packed) // ALIGNMENT) * ALIGNMENT
+    for bank in setup.program.banks:
+        storage = STORAGE[_storage(bank, setup, stored)]
+        for matrix in bank:
+            packed = structs.Packed(None, storage, matrix.outputs, matrix.columns, matrix.gated)
+            laid_out[matrix] = packed, -(-machine.library.engine_packed_bytes(packed) // ALIGNMENT) * ALIGNMENT
     return laid_out
 
 
-def _storage(matrix: Matrix, setup: Setup, stored: StoredDtype) -> str:
+def _storage(bank: Bank, setup: Setup, stored: StoredDtype) -> str:
+    if bank[0].least_bits == 32:
+        return "float32"
     if setup.quantization:
-        return "wint8" if matrix.vocabulary else setup.quantization  # four bits here cost too much accuracy
+        return "wint8" if bank[0].least_bits == 8 else setup.quantization
     if setup.dtype != "auto":
         return setup.dtype
-    dtypes = set(map(stored, matrix.parts))
+    dtypes = {stored(part) for matrix in bank for part in matrix.parts}
     return dtypes.pop() if len(dtypes) == 1 else "float32"
 
 
@@ -53,8 +56,13 @@ class PackedWeights:
             address += size
             advance(size / total)
 
-    def vector(self, *parts: Tensor) -> NDArray[np.float32]:
-        return np.concatenate([widen(self._weights.read(part)) for part in parts])
+    def vector(self, tensor: Tensor) -> NDArray[np.float32]:
+        return widen(self._weights.read(tensor)).ravel()
+
+    def unpack(self, matrix: Matrix) -> NDArray[np.float32]:
+        values = np.empty((matrix.outputs, matrix.columns), np.float32)
+        self._machine.library.engine_unpack(self.packed[matrix], values.ctypes.data)
+        return values * self.input_gains.get(matrix, np.float32(1))
 
     def _pack(self, matrix: Matrix) -> None:
         gain = None

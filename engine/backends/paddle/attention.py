@@ -1,32 +1,13 @@
 """RoPE, and causal attention over a paged cache, one sequence at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import paddle
 
-from engine.program.ops import Attention
+from engine.backends.paddle.cache import PagedCache
+from engine.program.ops import Attention, Latent
 from engine.program.step import Chunk
-from engine.spec import CacheLayout
-
-
-class PagedCache:
-    """One layer's pages, each a tensor of its own that is made when it is first written."""
-
-    def __init__(self, layout: CacheLayout, layer: int, pages: int) -> None:
-        _, self._block_size, self._width = layout.shape(layer, pages)
-        self._dtype = layout.layers[layer].dtype
-        self._pages: dict[int, paddle.Tensor] = {}
-
-    def extend(self, chunk: Chunk, rows: paddle.Tensor) -> paddle.Tensor:
-        """Stores a chunk's rows, and returns those of the whole sequence so far, as stored."""
-        size, rows = self._block_size, rows.reshape([-1, self._width]).astype(self._dtype)
-        for first in range(chunk.start // size * size, chunk.stop, size):
-            page, new = chunk.pages[first // size], rows[max(first - chunk.start, 0) : first + size - chunk.start]
-            kept = [self._pages[page][: chunk.start - first]] if first < chunk.start else []
-            self._pages[page] = paddle.concat([*kept, new])
-        used = chunk.pages[: (chunk.stop - 1) // size + 1]
-        return paddle.concat([self._pages[page] for page in used]).astype("float32")
 
 
 def rotate(x: paddle.Tensor, angles: paddle.Tensor, interleaved: bool) -> paddle.Tensor:
@@ -43,14 +24,38 @@ def attend(
     op: Attention, queries: paddle.Tensor, kv: paddle.Tensor, cache: PagedCache, chunks: Sequence[Chunk]
 ) -> paddle.Tensor:
     """queries is [tokens, heads, head_dim]; kv is [tokens, the key heads and then the value heads, head_dim]."""
-    kv_map, outputs, row = paddle.to_tensor(op.kv_map), [], 0
-    for chunk in chunks:
-        rows = slice(row, row := row + chunk.stop - chunk.start)
-        history = cache.extend(chunk, kv[rows]).reshape([chunk.stop, *kv.shape[1:]]).transpose([1, 0, 2])
+    kv_map, outputs = paddle.to_tensor(op.kv_map), []
+    for chunk, rows in _rows_of(chunks):
+        history = cache.extend(chunk, kv[rows].flatten(1)).reshape([chunk.stop, *kv.shape[1:]]).transpose([1, 0, 2])
         keys, values = (paddle.gather(half, kv_map) for half in paddle.split(history, 2))
-        scores = paddle.matmul(queries[rows].transpose([1, 0, 2]), keys, transpose_y=True) * op.spec.head_dim**-0.5
-        age = np.arange(chunk.start, chunk.stop)[:, None] - np.arange(chunk.stop)
-        mask = np.where((age >= 0) & (age < (op.spec.window or chunk.stop)), np.float32(0), np.float32("-inf"))
-        weights = paddle.nn.functional.softmax(scores + paddle.to_tensor(mask))
-        outputs.append(paddle.matmul(weights, values).transpose([1, 0, 2]).flatten(1))
+        outputs.append(_mix(queries[rows] * op.spec.head_dim**-0.5, keys, values, chunk, op.spec.window))
     return paddle.concat(outputs)
+
+
+def attend_latents(
+    op: Latent, queries: paddle.Tensor, new_rows: paddle.Tensor, cache: PagedCache, chunks: Sequence[Chunk]
+) -> paddle.Tensor:
+    """Every head takes a cached row as its key, and the row's latent as its value."""
+    outputs = []
+    for chunk, rows in _rows_of(chunks):
+        history = cache.extend(chunk, new_rows[rows])
+        outputs.append(
+            _mix(queries[rows] * op.scale, history, history[:, : op.spec.kv_lora_rank], chunk, op.spec.window)
+        )
+    return paddle.concat(outputs)
+
+
+def _rows_of(chunks: Sequence[Chunk]) -> Iterator[tuple[Chunk, slice]]:
+    row = 0
+    for chunk in chunks:
+        yield chunk, slice(row, row := row + chunk.stop - chunk.start)
+
+
+def _mix(
+    queries: paddle.Tensor, keys: paddle.Tensor, values: paddle.Tensor, chunk: Chunk, window: int | None
+) -> paddle.Tensor:
+    scores = paddle.matmul(queries.transpose([1, 0, 2]), keys, transpose_y=True)
+    age = np.arange(chunk.start, chunk.stop)[:, None] - np.arange(chunk.stop)
+    mask = np.where((age >= 0) & (age < (window or chunk.stop)), np.float32(0), np.float32("-inf"))
+    weights = paddle.nn.functional.softmax(scores + paddle.to_tensor(mask))
+    return paddle.matmul(weights, values).transpose([1, 0, 2]).flatten(1)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from socket import socket
 from typing import assert_never
 
 import ml_dtypes  # noqa: F401 - gives NumPy its bfloat16
@@ -9,10 +10,13 @@ import numpy as np
 import paddle
 from numpy.typing import NDArray
 
-from engine.backends.paddle.attention import PagedCache, attend, rotate
+from engine.backends.paddle import peers
+from engine.backends.paddle.attention import attend, attend_latents, rotate
+from engine.backends.paddle.cache import PagedCache
+from engine.backends.paddle.experts import mix_experts, route
 from engine.backends.paddle.sampling import choose
 from engine.program import ops
-from engine.program.backend import Setup
+from engine.program.backend import Meeting, Setup
 from engine.program.buffers import plan_buffers
 from engine.program.step import Chunk, Draw
 from engine.program.weights import StoredDtype, Weights, widen
@@ -26,38 +30,51 @@ def has_accelerator() -> bool:
 class PaddleBackend:
     def __init__(self, setup: Setup, device: str | None) -> None:
         self._setup = setup
-        self._device = device or paddle.device.get_device()
+        self.device: str = device or paddle.device.get_device()
         try:
-            with paddle.device.device_guard(self._device):
+            kind, _, card = self.device.partition(":")
+            if kind != "cpu":
+                self.device = f"{kind}:{int(card or 0) + setup.card}"
+            with paddle.device.device_guard(self.device):
                 paddle.zeros([1])
         except (ValueError, RuntimeError, OSError) as error:
-            raise EngineError(f"Paddle cannot use device {self._device!r}: {error}") from None
+            raise EngineError(f"Paddle cannot use device {self.device!r}: {error}") from None
         self._plan = plan_buffers(setup.program, setup.budget)
         self._weights: dict[ops.Tensor, paddle.Tensor] = {}
-        self._caches: list[PagedCache] = []
+        self._caches: dict[int, PagedCache] = {}
         self._buffers: dict[int, paddle.Tensor] = {}
-        self.name = f"paddle ({self._device})"
+        self.name = f"paddle ({self.device})"
         self.buffer_bytes = self._plan.bytes
 
     def weight_bytes(self, stored: StoredDtype) -> int:
         return 4 * sum(math.prod(tensor.shape) for tensor in self._setup.program.tensors)
 
     def device_memory(self) -> int | None:
-        return None if self._device == "cpu" else int(paddle.device.get_device_properties(self._device).total_memory)
+        return None if self.device == "cpu" else int(paddle.device.get_device_properties(self.device).total_memory)
+
+    def join(self, meeting: Meeting, listener: socket | None) -> None:
+        peers.join(meeting, listener, self.device)
 
     def load(self, weights: Weights, layout: CacheLayout, pages: int, advance: Callable[[float], None]) -> None:
-        total = self.weight_bytes(weights.dtype)
-        with paddle.device.device_guard(self._device):
-            for tensor in self._setup.program.tensors:
+        program, total = self._setup.program, self.weight_bytes(weights.dtype)
+        narrowed = {part for bank in program.banks for one in bank if one.least_bits < 32 for part in one.parts}
+        with paddle.device.device_guard(self.device):
+            for tensor in program.tensors:
                 values = widen(weights.read(tensor))
-                if len(tensor.shape) == 2 and self._setup.dtype != "auto":
-                    values = values.astype(self._setup.dtype, copy=False)
+                if tensor in narrowed:
+                    dtype = weights.dtype(tensor) if self._setup.dtype == "auto" else self._setup.dtype
+                    values = values.astype(dtype, copy=False)
                 self._weights[tensor] = paddle.to_tensor(values.astype(np.float32, copy=False))
                 advance(4 * values.size / total)
-            self._caches = [PagedCache(layout, layer, pages) for layer in range(len(layout.layers))]
+            for op in program.ops:
+                if isinstance(op, ops.Attention):
+                    self._caches[op.layer] = PagedCache(layout, op.layer, 2 * (op.kv_map[-1] + 1) * op.spec.head_dim)
+                elif isinstance(op, ops.Latent):
+                    packed = op.spec.kv_lora_rank if op.spec.window else None
+                    self._caches[op.layer] = PagedCache(layout, op.layer, op.row.width, packed)
 
     def step(self, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> list[int]:
-        with paddle.device.device_guard(self._device), paddle.no_grad():
+        with paddle.device.device_guard(self.device), paddle.no_grad():
             for op in self._setup.program.ops:
                 if isinstance(op, ops.Sample):
                     return [choose(self._value(op.logits)[draw.row], draw) for draw in draws]
@@ -69,50 +86,85 @@ class PaddleBackend:
     def logits(self, row: int) -> NDArray[np.float32]:
         return np.asarray(self._value(self._setup.program.logits)[row].numpy())
 
-    def close(self) -> None:
-        self._weights, self._caches, self._buffers = {}, [], {}
+    def matrix(self, matrix: ops.Matrix) -> NDArray[np.float32]:
+        return np.concatenate([self._weights[part].numpy() for part in matrix.parts])
 
-    def _run(
-        self, op: ops.Embed | ops.Angles | ops.Linear | ops.Attention | ops.Select, chunks: Sequence[Chunk]
-    ) -> paddle.Tensor:
+    def page(self, layer: int, index: int) -> bytes:
+        return self._caches[layer].page(index)
+
+    def close(self) -> None:
+        self._weights, self._caches, self._buffers = {}, {}, {}
+
+    def _run(self, op: ops.Compute, chunks: Sequence[Chunk]) -> paddle.Tensor:
         match op:
             case ops.Embed():
-                tokens = [token for chunk in chunks for token in chunk.tokens[chunk.start : chunk.stop]]
-                return paddle.gather(self._weights[op.table.parts[0]], paddle.to_tensor(tokens))
+                rows = np.concatenate([chunk.tokens[chunk.start : chunk.stop] for chunk in chunks]) - op.first
+                held = rows.clip(0, op.table.outputs - 1)
+                scales = paddle.to_tensor((rows == held)[:, None] * op.scale, "float32")
+                return paddle.gather(self._weights[op.table.parts[0]], paddle.to_tensor(held)) * scales
             case ops.Angles():  # on the host: not every device has float64, and long contexts need it
                 positions = [position for chunk in chunks for position in range(chunk.start, chunk.stop)]
                 angles = np.outer(positions, op.rope.frequencies)
                 return paddle.to_tensor(np.hstack([np.cos(angles), np.sin(angles)]) * op.rope.magnitude, "float32")
             case ops.Linear():
-                return self._linear(op)
+                x = self._normalise(self._value(op.x), op.norm) if op.norm else self._value(op.x)
+                return self._add(self._multiply(x, op.matrix, op.bias), op.residual)
+            case ops.HeadLinear():
+                shares = zip(paddle.split(self._value(op.x), len(op.heads), axis=1), op.heads, strict=True)
+                return paddle.concat([self._multiply(x[:, : matrix.columns], matrix) for x, matrix in shares], axis=1)
+            case ops.Normalise():
+                return self._add(self._normalise(self._value(op.x), op.norm), op.residual)
             case ops.Attention():
                 return self._attention(op, chunks)
+            case ops.Latent():
+                return self._latent(op, chunks)
+            case ops.Route():
+                return route(op.mixture, self._value(op.x), self._weights[op.bias] if op.bias else None)
+            case ops.Experts():
+                x = self._normalise(self._value(op.x), op.norm)
+                return self._add(mix_experts(op, x, self._value(op.routes), self._multiply), op.residual)
             case ops.Select():
                 wanted = [
                     p >= chunk.stop - chunk.logit_rows for chunk in chunks for p in range(chunk.start, chunk.stop)
                 ]
                 return paddle.gather(self._value(op.x), paddle.to_tensor(np.flatnonzero(wanted)))
+            case ops.AllReduce():
+                return peers.all_reduce(self._value(op.x))
+            case ops.Gather():
+                return peers.gather(self._value(op.x), op.widths)
         assert_never(op)
 
-    def _linear(self, op: ops.Linear) -> paddle.Tensor:
-        x = self._normalise(self._value(op.x), op.norm) if op.norm else self._value(op.x)
-        parts = [paddle.matmul(x, self._weights[part], transpose_y=True) for part in op.matrix.parts]
-        if op.bias:
-            parts = [part + self._weights[bias] for part, bias in zip(parts, op.bias, strict=True)]
-        y = paddle.nn.functional.silu(parts[0]) * parts[1] if op.matrix.gated else paddle.concat(parts, axis=1)
-        return y + self._value(op.residual) if op.residual else y
+    def _multiply(self, x: paddle.Tensor, matrix: ops.Matrix, bias: Sequence[ops.Tensor | None] = ()) -> paddle.Tensor:
+        parts = [paddle.matmul(x, self._weights[part], transpose_y=True) for part in matrix.parts]
+        for index, added in enumerate(bias):
+            if added:
+                parts[index] = parts[index] + self._weights[added]
+        return paddle.nn.functional.silu(parts[0]) * parts[1] if matrix.gated else paddle.concat(parts, axis=1)
 
     def _attention(self, op: ops.Attention, chunks: Sequence[Chunk]) -> paddle.Tensor:
-        heads, kv_heads, dim = len(op.kv_map), op.kv_map[-1] + 1, op.spec.head_dim
-        fused = self._value(op.qkv).reshape([-1, heads + 2 * kv_heads, dim])
-        q, k, v = paddle.split(fused, [heads, kv_heads, kv_heads], axis=1)
+        heads, kv_heads, fused = len(op.kv_map), op.kv_map[-1] + 1, self._value(op.qkv)
+        counts = [heads, kv_heads, kv_heads, *[heads] * op.spec.gated]
+        q, k, v, *gate = paddle.split(fused.reshape([len(fused), -1, op.spec.head_dim]), counts, axis=1)
         if op.qk_norm:
             q, k = self._normalise(q, op.qk_norm[0]), self._normalise(k, op.qk_norm[1])
-        q, k = (rotate(x, self._value(op.angles), op.interleaved) for x in (q, k))
-        return attend(op, q, paddle.concat([k, v], axis=1), self._caches[op.layer], chunks)
+        if op.angles:
+            q, k = (rotate(x, self._value(op.angles), op.interleaved) for x in (q, k))
+        out = attend(op, q, paddle.concat([k, v], axis=1), self._caches[op.layer], chunks)
+        return out * paddle.nn.functional.sigmoid(gate[0].flatten(1)) if gate else out
+
+    def _latent(self, op: ops.Latent, chunks: Sequence[Chunk]) -> paddle.Tensor:
+        latent, key = paddle.split(self._value(op.row), [op.spec.kv_lora_rank, -1], axis=1)
+        absorbed, queries = (self._value(x).reshape([len(latent), op.heads, -1]) for x in (op.absorbed, op.queries))
+        turning = queries[:, :, op.spec.qk_nope_head_dim :], key.unsqueeze(1)
+        queries, key = (rotate(x, self._value(op.angles), op.interleaved) for x in turning)
+        rows = paddle.concat([self._normalise(latent, op.norm), key.squeeze(1)], axis=1)
+        return attend_latents(op, paddle.concat([absorbed, queries], axis=2), rows, self._caches[op.layer], chunks)
 
     def _normalise(self, x: paddle.Tensor, norm: ops.Norm) -> paddle.Tensor:
         return x * paddle.rsqrt(x.square().mean(axis=-1, keepdim=True) + norm.eps) * self._weights[norm.gain]
+
+    def _add(self, x: paddle.Tensor, residual: ops.Value | None) -> paddle.Tensor:
+        return x + self._value(residual) if residual else x
 
     def _value(self, value: ops.Value) -> paddle.Tensor:
         return self._buffers[self._plan.index[value]]

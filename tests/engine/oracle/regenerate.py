@@ -16,6 +16,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from tests.engine.checkpoints import CASES, PROMPT, REAL_MODEL, probed_tokens
 
 TOLERANCE = 2e-4  # torch sums in another order on another CPU
+PLAIN = {"attn_implementation": "eager", "experts_implementation": "eager"}  # the others need round sizes
 PROMPTS = ("The capital of France is", "def fibonacci(n):\n", "Émoji 🙂 and 中文 are")
 CONVERSATION = (
     {"role": "user", "content": "Name a colour."},
@@ -27,7 +28,7 @@ CONVERSATION = (
 def random_case(case):
     with tempfile.TemporaryDirectory() as folder:
         model, loading = AutoModelForCausalLM.from_pretrained(
-            case.write(Path(folder)), dtype=torch.float32, attn_implementation="eager", output_loading_info=True
+            case.write(Path(folder)), dtype=torch.float32, output_loading_info=True, **PLAIN
         )
         assert not any(loading.values()), loading
         rows = logprobs(model, PROMPT)[:-1]

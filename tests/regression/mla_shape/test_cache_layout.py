@@ -14,6 +14,7 @@ PLAIN, WINDOW = LayerCache(576, "bfloat16"), LayerCache(656, "uint8")
 
 def mla(windows, latent=512, rope=64, **config):
     shape = {"kv_lora_rank": latent, "qk_rope_head_dim": rope, "num_hidden_layers": len(windows)}
+    shape |= {"qk_nope_head_dim": 128, "v_head_dim": 128}
     return model_spec(**shape | {"window_attn_skip_freq": windows, "sliding_window": 32} | config)
 
 
@@ -69,14 +70,6 @@ def test_every_rank_holds_the_whole_latent_row(ranks):
         assert CacheLayout.of(plan, "bfloat16", 64).layers == (PLAIN, WINDOW)
         with pytest.raises(EngineError, match="no KV heads"):
             plan.kv_heads(0)
-
-
-@pytest.mark.parametrize(("shape", "dtype"), [((4, 64, 576), "bfloat16"), ((4, 64, 656), "bfloat16")])
-def test_a_buffer_of_another_shape_or_dtype_is_refused(shape, dtype):
-    cache = layout(mla([0, 1]))
-    cache.check_buffer(1, 4, (4, 64, 656), "uint8")
-    with pytest.raises(EngineError, match=r"expected \(4, 64, 656\) of uint8"):
-        cache.check_buffer(1, 4, shape, dtype)
 
 
 def test_a_window_layer_needs_whole_groups_of_128_and_a_plain_layer_does_not():

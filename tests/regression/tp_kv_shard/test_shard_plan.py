@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine.spec import CacheLayout, EngineError, ShardPlan
+from engine.spec import CacheLayout, EngineError, Mixture, ShardPlan
 from tests.regression.specs import model_spec, seeded
 
 HEAD_DIM = 2
@@ -33,11 +33,8 @@ def load(plan):
     """A rank's fused projection, filled as a weight loader would fill it."""
     attention = plan.model.layers[0].attention
     counts = {"q": attention.heads, "k": attention.kv_heads, "v": attention.kv_heads, "gate": attention.heads}
-    fused = {}
-    for segment in plan.fused_qkv(0):
-        stored = rows_of(segment.projection, range(counts[segment.projection]))
-        fused |= {segment.offset + i: stored[row] for i, row in enumerate(segment.source)}
-    return [fused[row] for row in range(len(fused))]
+    stored = {name: rows_of(name, range(count)) for name, count in counts.items()}
+    return [stored[name][row] for name, rows in plan.fused_qkv(0).items() for row in rows.held]
 
 
 @both_kinds
@@ -72,24 +69,25 @@ def test_a_rank_loads_what_its_query_heads_read_and_nothing_else(gated, shape):
 
 
 @seeded
-@given(shapes(), st.integers(1, 5000), st.integers(1, 5000), st.integers(0, 70))
+@given(shapes(), st.integers(48, 5000), st.integers(48, 5000), st.integers(1, 70))
 def test_every_head_column_expert_and_vocabulary_row_has_one_owner(shape, mlp_size, vocab_size, experts):
     heads, _, ranks = shape
     model = plans(*shape, intermediate_size=mlp_size, vocab_size=vocab_size)[0].model
-    model = replace(model, layers=(replace(model.layers[0], experts=experts),))
+    model = replace(model, layers=(replace(model.layers[0], mixture=Mixture(experts, 1, mlp_size, "softmax")),))
     everyone = [ShardPlan(model, ranks, rank) for rank in range(ranks)]
     for shares, total, spread in (
         ([plan.query_heads(0) for plan in everyone], heads, 1),
-        ([plan.experts(0) for plan in everyone], experts, 1),
-        ([plan.vocab_rows() for plan in everyone], vocab_size, 1),
-        ([plan.mlp_columns(0) for plan in everyone], mlp_size, 127),
+        ([replace(plan, expert_parallel=True).experts(0) for plan in everyone], experts, 1),
+        ([plan.vocab_rows().held for plan in everyone], vocab_size, 1),
+        ([plan.mlp_columns(0).held for plan in everyone], mlp_size, 127),
+        ([plan.expert_columns(0).held for plan in everyone], mlp_size, 127),
     ):
         assert [item for share in shares for item in share] == list(range(total))
         assert max(map(len, shares)) - min(map(len, shares)) <= spread
 
 
 def test_mlp_columns_split_between_quantisation_groups():
-    assert [plan.mlp_columns(0) for plan in plans(9, 3, 2, intermediate_size=320)] == [range(192), range(192, 320)]
+    assert [plan.mlp_columns(0).held for plan in plans(9, 3, 2, intermediate_size=320)] == [range(192), range(192, 320)]
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 5])
@@ -100,6 +98,11 @@ def test_a_row_parallel_bias_is_added_once(ranks):
 def test_more_ranks_than_query_heads_is_refused_with_the_counts_that_work():
     with pytest.raises(EngineError, match=r"tensor_parallel_size is 10.*use 1 to 9"):
         plans(9, 3, 10)
+
+
+def test_more_ranks_than_anything_else_that_is_dealt_out_is_refused_too():
+    with pytest.raises(EngineError, match="5 MLP columns; use 1 to 5"):
+        plans(9, 3, 6, intermediate_size=5)
 
 
 def test_kv_heads_that_do_not_divide_the_query_heads_are_refused_with_those_that_do():

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-enum Storage : int32_t { FLOAT32, FLOAT16, BFLOAT16, WINT8, WINT4 };
+enum Storage : int32_t { FLOAT32, FLOAT16, BFLOAT16, WINT8, WINT4, FP8, UINT8 };
 
 // A matrix in the layout of formats.h. A gated one is a gate and an up projection of `rows` rows each.
 struct Packed {
@@ -28,6 +28,8 @@ struct Rows {
 struct Embed {
   float* out;
   Packed table;
+  int32_t first;  // the token of the table's first row
+  float scale;
 };
 
 struct Angles {
@@ -48,6 +50,30 @@ struct Linear {
   int32_t on_logit_rows;
 };
 
+// One matrix of a bank. They all have one shape and one storage.
+struct Member {
+  const float* gain;  // multiplies each column of its input, or null
+  Packed matrix;
+};
+
+struct HeadLinear {
+  float* out;
+  const float* x;
+  const Member* heads;
+  int32_t count;
+  int32_t x_width;  // of one head's share of x
+};
+
+struct Normalise {
+  float* out;
+  const float* x;
+  const float* gain;
+  const float* residual;  // or null
+  int32_t width;
+  float norm_eps;
+  int32_t on_logit_rows;
+};
+
 struct Attention {
   float* out;
   const float* qkv;
@@ -64,6 +90,81 @@ struct Attention {
   int32_t interleaved;
   int32_t window;
   float norm_eps;
+  int32_t gated;
+};
+
+struct Latent {
+  float* out;
+  const float* absorbed;
+  const float* queries;
+  const float* row;
+  const float* angles;
+  const float* gain;  // of the latent's RMSNorm
+  void* cache;
+  int32_t storage;  // UINT8 is the packed row of a window layer
+  int32_t block_size;
+  int32_t heads;
+  int32_t latent_dim;
+  int32_t query_dim;
+  int32_t pairs;
+  int32_t interleaved;
+  int32_t window;
+  int32_t group;  // of a packed row: the values that share a scale,
+  float peak_floor;  // and the least magnitude that it is made for
+  float norm_eps;
+  float scale;
+};
+
+struct Route {
+  float* out;
+  const float* x;
+  const float* bias;  // or null
+  int32_t experts;
+  int32_t active;
+  int32_t groups;
+  int32_t active_groups;
+  int32_t softmax;
+  float norm_floor;  // 0 leaves the weights unnormalised
+  float scale;
+  int32_t on_logit_rows;
+};
+
+struct Experts {
+  float* out;
+  const float* x;
+  const float* routes;
+  const float* residual;  // or null
+  float* hidden;
+  float* parts;
+  const Member* ups;
+  const Member* downs;
+  int32_t first;  // the number of the first expert that is held
+  int32_t count;
+  int32_t active;
+  int32_t width;
+  float norm_eps;
+  int32_t on_logit_rows;
+};
+
+struct AllReduce {
+  float* out;
+  const float* x;
+  int32_t width;
+  int32_t on_logit_rows;
+};
+
+struct Gather {
+  float* out;
+  const float* x;
+  const int32_t* starts;  // rank r has columns starts[r] to starts[r + 1]
+};
+
+// The other ranks are reached through zeroed memory that they all map, or else through connected sockets.
+struct Peers {
+  void* memory;
+  const int32_t* sockets;  // by rank: the first rank has one to each other, and they have one to it
+  int32_t rank;
+  int32_t ranks;
 };
 
 struct Select {
@@ -107,6 +208,8 @@ struct Draw {
   int32_t token;  // the result
 };
 
+enum Outcome : int32_t { NO_MEMORY, DONE, PEER_LOST };
+
 struct Machine;
 
 #pragma GCC visibility push(default)
@@ -116,10 +219,21 @@ Machine* engine_open(int32_t threads);  // null if the threads cannot start
 void engine_close(Machine* machine);
 int64_t engine_packed_bytes(const Packed* matrix);
 void engine_pack(Machine* machine, const Packed* matrix, const Rows* rows);
+void engine_unpack(const Packed* matrix, float* out);  // of a matrix that is not gated
+int64_t engine_shared_bytes(int32_t ranks);
+void engine_join(Machine* machine, const Peers* peers);
+int32_t engine_latent_width(const Latent* op);  // the elements that the kernel takes a cache row to have
 void engine_add_embed(Machine* machine, const Embed* op);
 void engine_add_angles(Machine* machine, const Angles* op);
 void engine_add_linear(Machine* machine, const Linear* op);
 void engine_add_attention(Machine* machine, const Attention* op);
+void engine_add_headlinear(Machine* machine, const HeadLinear* op);
+void engine_add_normalise(Machine* machine, const Normalise* op);
+void engine_add_latent(Machine* machine, const Latent* op);
+void engine_add_route(Machine* machine, const Route* op);
+void engine_add_experts(Machine* machine, const Experts* op);
+void engine_add_allreduce(Machine* machine, const AllReduce* op);
+void engine_add_gather(Machine* machine, const Gather* op);
 void engine_add_select(Machine* machine, const Select* op);
 void engine_add_sample(Machine* machine, const Sample* op);
 int32_t engine_step(Machine* machine, const Chunk* chunks, int32_t chunk_count, Draw* draws, int32_t draw_count);

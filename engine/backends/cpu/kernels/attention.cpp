@@ -70,6 +70,7 @@ class Head {
         run_.count == 1 && !done ? attend_tile<size.value, true>(queries) : attend_tile<size.value, false>(queries);
       });
     }
+    for (int i = 0; op_.gated && i < run_.count * group; ++i) apply_gate(run_.row + i / group, first_head + i % group);
   }
 
  private:
@@ -79,22 +80,21 @@ class Head {
   }
 
   const float* projection(int row, int head) const {
-    return op_.qkv + (size_t(row) * (heads_ + 2 * op_.kv_heads) + head) * dim_;
+    return op_.qkv + (size_t(row) * ((1 + op_.gated) * heads_ + 2 * op_.kv_heads) + head) * dim_;
+  }
+
+  void apply_gate(int row, int head) const {
+    const float* gate = projection(row, heads_ + 2 * op_.kv_heads + head);
+    float* out = op_.out + (size_t(row) * heads_ + head) * dim_;
+    for (int d = 0; d < dim_; d += kLanes) store(out + d, load(out + d, dim_ - d) * sigmoid(load(gate + d, dim_ - d)), dim_ - d);
   }
 
   // One head of the fused projection: normalised, scaled, and turned to its position.
   void rotate(int row, int head, const float* gain, float scale, float* __restrict out) const {
-    const int pairs = op_.pairs;
-    const float *x = projection(row, head), *cos = op_.angles + size_t(row) * 2 * pairs, *sin = cos + pairs;
+    const float* x = projection(row, head);
     if (gain) scale *= inverse_rms(x, dim_, op_.norm_eps);
     for (int d = 0; d < dim_; ++d) out[d] = gain ? x[d] * scale * gain[d] : x[d] * scale;
-    auto turn = [&](float& a, float& b, int i) {
-      float real = a * cos[i] - b * sin[i];
-      b = b * cos[i] + a * sin[i];
-      a = real;
-    };
-    if (op_.interleaved) for (int i = 0; i < pairs; ++i) turn(out[2 * i], out[2 * i + 1], i);
-    else for (int i = 0; i < pairs; ++i) turn(out[i], out[pairs + i], i);
+    turn(out, op_.angles + size_t(row) * 2 * op_.pairs, op_.pairs, op_.interleaved);
   }
 
   // A Cold head is not in the CPU's cache, so its keys and values are asked for ahead of their use.
@@ -222,7 +222,7 @@ void run(Machine& machine, const Angles& op) {
 }
 
 void run(Machine& machine, const Attention& op) {
-  with_element(op.storage, [&](auto element) {
+  with_cache_element(op.storage, [&](auto element) {
     using Head = ::Head<decltype(element)>;
     machine.reserve_scratch(Head::scratch_bytes(machine, op));
     int runs = int(machine.runs.size());

@@ -8,33 +8,57 @@ constexpr size_t kStreamAhead = 1 << 10;  // enough bytes in flight to cover the
 constexpr size_t kLine = std::min<size_t>(64, kPanels * sizeof(Words));  // what a kernel reads for each prefetch
 constexpr int kStreams = 4;  // a core reads memory faster from several places at once
 
+// One job, as tasks that encode its tiles of tokens and tasks that multiply them.
 template <class Format>
 class Product {
   using Inputs = typename Format::Inputs;
   static constexpr int kDepth = Format::kDepth, kTile = Format::kTile;
 
  public:
-  Product(Machine& machine, const Linear& op, Matrix<Format> matrix, int tokens)
-      : machine_(machine), op_(op), matrix_(matrix), tokens_(tokens), tiles_(divide_up(tokens, kTile)) {
-    machine.shared.reserve(size_t(tokens) * matrix.blocks * sizeof(Inputs));
-    inputs_ = machine.shared.as<Inputs>();
-  }
-
-  void run() const {
-    machine_.threads.run(tiles_, [this](int tile, int) { encode(tile); });
-    if (tokens_ == 1 && matrix_.strips >= 4 * kStreams * machine_.threads.count()) {
-      int length = divide_up(matrix_.strips, kStreams);
-      return machine_.threads.run(length, [this, length](int strip, int) { multiply_streams(strip, length); });
+  // The jobs' tasks are dealt to the threads together, so that many small matrices cost no more waits than one.
+  static void run(Machine& machine, const Job* jobs, int count) {
+    const Matrix<Format> shape(jobs->op.matrix);
+    size_t tokens = 0;
+    for (int i = 0; i < count; ++i) tokens += jobs[i].tokens;
+    machine.shared.reserve(tokens * shape.blocks * sizeof(Inputs));
+    Inputs* inputs = machine.shared.as<Inputs>();
+    bool can_stream = shape.strips >= kStreams && count * shape.strips >= 4 * kStreams * machine.threads.count();
+    std::vector<Product> products;
+    products.reserve(count);
+    int tiles = 0, tasks = 0;
+    for (const Job* job = jobs; job < jobs + count; inputs += size_t(job++->tokens) * shape.blocks) {
+      products.push_back(Product(*job, inputs, can_stream, tiles, tasks));
+      tiles += products.back().tiles_;
+      tasks += products.back().tasks();
     }
-    int band_tiles = std::max(int(kBandBytes / (kTile * matrix_.blocks * sizeof(Inputs))), 4);
-    int bands = divide_up(tiles_, band_tiles);
-    machine_.threads.run(bands * matrix_.strips, [this, bands](int task, int) {
-      int band = task / matrix_.strips;
-      multiply(task % matrix_.strips, int(int64_t(band) * tiles_ / bands), int(int64_t(band + 1) * tiles_ / bands));
+    auto owner = [&](int Product::*first, int index) -> const Product& {
+      return std::partition_point(products.begin() + 1, products.end(), [&](auto& p) { return p.*first <= index; })[-1];
+    };
+    machine.threads.run(tiles, [&](int tile, int) {
+      const Product& product = owner(&Product::tiles_before_, tile);
+      product.encode(tile - product.tiles_before_);
+    });
+    machine.threads.run(tasks, [&](int task, int) {
+      const Product& product = owner(&Product::tasks_before_, task);
+      product.run_task(task - product.tasks_before_);
     });
   }
 
  private:
+  Product(const Job& job, Inputs* inputs, bool can_stream, int tiles_before, int tasks_before)
+      : job_(job), op_(job.op), matrix_(op_.matrix), inputs_(inputs), tokens_(job.tokens),
+        tiles_(divide_up(tokens_, kTile)),
+        bands_(divide_up(tiles_, std::max(int(kBandBytes / (kTile * matrix_.blocks * sizeof(Inputs))), 4))),
+        streams_(can_stream && tokens_ == 1), tiles_before_(tiles_before), tasks_before_(tasks_before) {}
+
+  int tasks() const { return streams_ ? divide_up(matrix_.strips, kStreams) : bands_ * matrix_.strips; }
+
+  void run_task(int task) const {
+    if (streams_) return multiply_streams(task, tasks());
+    int band = task / matrix_.strips;
+    multiply(task % matrix_.strips, int(int64_t(band) * tiles_ / bands_), int(int64_t(band + 1) * tiles_ / bands_));
+  }
+
   // Tiles are as even as can be: a last one of a single token would take nearly as long as a full one.
   int first_token(int tile) const { return tile * (tokens_ / tiles_) + std::min(tile, tokens_ % tiles_); }
   int tile_size(int tile) const { return tokens_ / tiles_ + (tile < tokens_ % tiles_); }
@@ -46,7 +70,8 @@ class Product {
     const int columns = op_.matrix.columns, size = tile_size(tile);
     const float* gain = op_.gain;
     for (int t = 0; t < size; ++t) {
-      const float* x = op_.x + size_t(first_token(tile) + t) * columns;
+      int token = first_token(tile) + t;
+      const float* x = op_.x + (job_.rows ? job_.rows[token] : token) * job_.x_stride;
       float factor = op_.norm_eps > 0 ? inverse_rms(x, columns, op_.norm_eps) : 1;
       Inputs* block = tile_inputs(tile) + t;
       for (int first = 0; first < columns; first += kDepth, block += size) {
@@ -77,7 +102,7 @@ class Product {
     const Inputs* x = tile_inputs(tile);
     const int token = first_token(tile), row = strip * matrix_.strip_rows;
     UNROLL for (int t = 0; t < Tokens; ++t) {
-      size_t at = size_t(token + t) * op_.matrix.rows + row;
+      size_t at = (token + t) * job_.out_stride + row;
       __builtin_prefetch(op_.out + at, 1);
       if (op_.residual) __builtin_prefetch(op_.residual + at);
     }
@@ -109,12 +134,13 @@ class Product {
   __attribute__((noinline)) void finish(const Floats (*sums)[kPanels], int tokens, int token, int first_row) const {
     const Linear op = op_;
     const int rows = op.matrix.rows;
+    const size_t stride = job_.out_stride;
     for (int p = 0, row = first_row; row < std::min(rows, first_row + matrix_.strip_rows); ++p, row += kLanes) {
       int count = rows - row;
       Floats bias = op.bias ? load(op.bias + row, count) : Floats{};
       Floats up_bias = op.bias && op.matrix.gated ? load(op.bias + rows + row, count) : Floats{};
       for (int t = 0; t < tokens; ++t) {
-        size_t at = size_t(token + t) * rows + row;
+        size_t at = (token + t) * stride + row;
         Floats y = sums[t][p] + bias;
         if (op.matrix.gated) y = y / (1 + exp(-y)) * (sums[t][1] + up_bias);
         if (op.residual) y += load(op.residual + at, count);
@@ -123,16 +149,34 @@ class Product {
     }
   }
 
-  Machine& machine_;
+  const Job& job_;
   const Linear& op_;
   Matrix<Format> matrix_;
-  int tokens_, tiles_;
   Inputs* inputs_;
+  int tokens_, tiles_, bands_;
+  bool streams_;
+  int tiles_before_, tasks_before_;  // those of earlier jobs
 };
 
 }  // namespace
 
+void multiply(Machine& machine, const Job* jobs, int count) {
+  if (!count) return;
+  with_matrix(jobs->op.matrix, [&](auto matrix) { Product<typename decltype(matrix)::Format>::run(machine, jobs, count); });
+}
+
 void run(Machine& machine, const Linear& op) {
-  int tokens = int(op.on_logit_rows ? machine.logit_rows.size() : machine.tokens.size());
-  with_matrix(op.matrix, [&](auto matrix) { Product(machine, op, matrix, tokens).run(); });
+  Job job{op, machine.rows(op.on_logit_rows), size_t(op.matrix.columns), size_t(op.matrix.rows)};
+  multiply(machine, &job, 1);
+}
+
+void run(Machine& machine, const HeadLinear& op) {
+  std::vector<Job> jobs;
+  const size_t count = op.count, rows = op.heads->matrix.rows;
+  for (size_t head = 0; head < count; ++head) {
+    auto [gain, matrix] = op.heads[head];
+    Linear linear{op.out + head * rows, op.x + head * op.x_width, gain, nullptr, nullptr, matrix, 0, 0};
+    jobs.push_back({linear, machine.rows(false), count * op.x_width, count * rows});
+  }
+  multiply(machine, jobs.data(), op.count);
 }

@@ -34,6 +34,14 @@ void run(Machine& machine, const Select& op) {
   for (int row : machine.logit_rows) out = std::copy_n(op.x + size_t(row) * op.width, op.width, out);
 }
 
+void run(Machine& machine, const Normalise& op) {
+  machine.threads.run(machine.rows(op.on_logit_rows), [&](int row, int) {
+    size_t at = size_t(row) * op.width;
+    float factor = inverse_rms(op.x + at, op.width, op.norm_eps);
+    for (int i = 0; i < op.width; ++i, ++at) op.out[at] = op.x[at] * factor * op.gain[i] + (op.residual ? op.residual[at] : 0);
+  });
+}
+
 const char* engine_instruction_set() { return runs_here() ? kName : nullptr; }
 
 Machine* engine_open(int32_t threads) try {
@@ -48,16 +56,25 @@ void engine_add_embed(Machine* machine, const Embed* op) { add(machine, op); }
 void engine_add_angles(Machine* machine, const Angles* op) { add(machine, op); }
 void engine_add_linear(Machine* machine, const Linear* op) { add(machine, op); }
 void engine_add_attention(Machine* machine, const Attention* op) { add(machine, op); }
+void engine_add_headlinear(Machine* machine, const HeadLinear* op) { add(machine, op); }
+void engine_add_normalise(Machine* machine, const Normalise* op) { add(machine, op); }
+void engine_add_latent(Machine* machine, const Latent* op) { add(machine, op); }
+void engine_add_route(Machine* machine, const Route* op) { add(machine, op); }
+void engine_add_experts(Machine* machine, const Experts* op) { add(machine, op); }
+void engine_add_allreduce(Machine* machine, const AllReduce* op) { add(machine, op); }
+void engine_add_gather(Machine* machine, const Gather* op) { add(machine, op); }
 void engine_add_select(Machine* machine, const Select* op) { add(machine, op); }
 void engine_add_sample(Machine* machine, const Sample* op) { add(machine, op); }
 
-// Returns 0 if memory ran out.
+// Returns an Outcome.
 int32_t engine_step(Machine* machine, const Chunk* chunks, int32_t chunk_count, Draw* draws, int32_t draw_count) try {
   describe_step(*machine, chunks, chunk_count);
   machine->draws = draws;
   machine->draw_count = draw_count;
   for (const auto& op : machine->program) op();
-  return 1;
+  return DONE;
 } catch (const std::bad_alloc&) {
-  return 0;
+  return NO_MEMORY;
+} catch (const PeerLost&) {
+  return PEER_LOST;
 }

@@ -50,6 +50,16 @@ struct Run {
   int row, count;
 };
 
+// A Linear over `tokens` rows of x: those that `rows` lists, or with no list the first ones.
+struct Job {
+  Linear op;
+  int tokens;
+  size_t x_stride, out_stride;
+  const int* rows = nullptr;
+};
+
+struct PeerLost {};
+
 struct Machine {
   explicit Machine(int thread_count) : threads(thread_count), scratch(thread_count) {}
 
@@ -58,10 +68,13 @@ struct Machine {
     for (Scratch& own : scratch) own.reserve(bytes);
   }
 
+  int rows(bool on_logit_rows) const { return int(on_logit_rows ? logit_rows.size() : tokens.size()); }
+
   Threads threads;
   std::vector<Scratch> scratch;  // one for each thread
   Scratch shared;
   std::vector<std::function<void()>> program;
+  Peers peers = {nullptr, nullptr, 0, 1};
 
   std::vector<Token> tokens;
   std::vector<Run> runs;        // all rows, in attention's units of work
@@ -76,8 +89,18 @@ void run(Machine&, const Embed&);
 void run(Machine&, const Angles&);
 void run(Machine&, const Linear&);
 void run(Machine&, const Attention&);
+void run(Machine&, const HeadLinear&);
+void run(Machine&, const Normalise&);
+void run(Machine&, const Latent&);
+void run(Machine&, const Route&);
+void run(Machine&, const Experts&);
+void run(Machine&, const AllReduce&);
+void run(Machine&, const Gather&);
 void run(Machine&, const Select&);
 void run(Machine&, const Sample&);
+
+// Runs jobs whose matrices have one shape and storage, as one.
+void multiply(Machine&, const Job* jobs, int count);
 
 // Calls visit(count), with a count from 1 to Most as a compile-time constant.
 template <int Most, class Visit>
@@ -93,6 +116,26 @@ void with_element(int storage, const Visit& visit) {
   else if (storage == FLOAT16) visit(Float16());
   else visit(BFloat16());
 }
+
+// The same for a cache, which may also be FP8.
+template <class Visit>
+void with_cache_element(int storage, const Visit& visit) {
+  if (storage == FP8) visit(Float8());
+  else with_element(storage, visit);
+}
+
+// RoPE, in place. `angles` holds a token's cosines, then its sines.
+inline void turn(float* __restrict x, const float* angles, int pairs, bool interleaved) {
+  auto turn_pair = [&](float& a, float& b, int i) {
+    float cos = angles[i], sin = angles[pairs + i], real = a * cos - b * sin;
+    b = b * cos + a * sin;
+    a = real;
+  };
+  if (interleaved) for (int i = 0; i < pairs; ++i) turn_pair(x[2 * i], x[2 * i + 1], i);
+  else for (int i = 0; i < pairs; ++i) turn_pair(x[i], x[pairs + i], i);
+}
+
+INLINE Floats sigmoid(Floats x) { return 1 / (1 + exp(-x)); }
 
 // RMSNorm's factor.
 inline float inverse_rms(const float* x, int count, float eps) {

@@ -49,11 +49,21 @@ void engine_pack(Machine* machine, const Packed* packed, const Rows* rows) {
   });
 }
 
+void engine_unpack(const Packed* packed, float* out) {
+  with_matrix(*packed, [&](auto matrix) {
+    for (int row = 0; row < packed->rows; ++row) unpack_row(matrix, row, packed->columns, out + size_t(row) * packed->columns);
+  });
+}
+
 void run(Machine& machine, const Embed& op) {
   with_matrix(op.table, [&](auto matrix) {
     machine.threads.run(int(machine.tokens.size()), [&](int row, int) {
       auto [chunk, position] = machine.tokens[row];
-      unpack_row(matrix, chunk->tokens[position], op.table.columns, op.out + size_t(row) * op.table.columns);
+      int index = chunk->tokens[position] - op.first, width = op.table.columns;
+      float* out = op.out + size_t(row) * width;
+      if (index < 0 || index >= op.table.rows) return void(std::fill_n(out, width, 0.f));
+      unpack_row(matrix, index, width, out);
+      for (int i = 0; i < width; ++i) out[i] *= op.scale;
     });
   });
 }

@@ -161,6 +161,10 @@ struct Float16 {
 struct BFloat16 {
   uint16_t bits;
 };
+struct Float8 {  // e4m3fn
+  int8_t bits;
+};
+constexpr float kMostFloat8 = 448;
 
 INLINE Floats load(const float* from) { return load_as<Floats>(from); }
 INLINE void store(float* to, Floats v) { std::memcpy(to, &v, sizeof v); }
@@ -219,6 +223,28 @@ INLINE void store(int8_t* to, Ints v) {
 #else
   UNROLL for (int i = 0; i < kLanes; ++i) to[i] = int8_t(v[i]);
 #endif
+}
+
+// Its bits are those of a Float16 that is 256 times smaller, less the top one of the exponent and the last seven.
+INLINE Floats load(const Float8* from) {
+#if defined(SIMD_AVX512)
+  Halves bits = Halves(_mm256_cvtepi8_epi16(load_as<__m128i>(from)));
+#elif defined(SIMD_AVX2)
+  Halves bits = Halves(_mm_cvtepi8_epi16(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
+#else
+  Halves bits = {};
+  UNROLL for (int i = 0; i < kLanes; ++i) bits[i] = uint16_t(from[i].bits);
+#endif
+  bits = bits << 7 & 0xbfff;
+  return load(reinterpret_cast<const Float16*>(&bits)) * 256;
+}
+
+// Saturates too.
+INLINE void store(Float8* to, Floats v) {
+  Floats size = min(abs(v), splat(kMostFloat8));
+  Ints normal = Ints((Words(size) + 0x7ffffu + (Words(size) >> 20 & 1u)) >> 20) - ((127 - 7) << 3);
+  Ints bits = size < 0x1p-6f ? to_ints(round(size * 0x1p9f)) : normal;
+  store(&to->bits, bits | (Ints(v) >> 31 & -128));
 }
 
 // The end of a row: only the first `count` lanes touch memory, and the others load as zero.

@@ -1,0 +1,61 @@
+"""Connects a native machine to the other ranks: by shared memory on one host, and otherwise by TCP."""
+
+import hmac
+import mmap
+import os
+import socket
+from contextlib import ExitStack
+
+import numpy as np
+
+from engine.backends.cpu.abi import structs
+from engine.backends.cpu.machine import Machine
+from engine.program.backend import Meeting
+
+_CONNECT_SECONDS = 60
+_GREETING_SECONDS = 5
+_RANK_BYTES = 4
+
+
+def join(machine: Machine, meeting: Meeting, listener: socket.socket | None) -> ExitStack:
+    """Returns what must stay open while the machine runs."""
+    with ExitStack() as held:
+        peers = structs.Peers(rank=meeting.rank, ranks=meeting.ranks)
+        if meeting.shared_file is None:
+            links = _accept(meeting, listener, held) if listener else {0: _connect(meeting, held)}
+            for link in links.values():
+                link.setblocking(True)
+                link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            descriptors = [links[rank].fileno() if rank in links else -1 for rank in range(meeting.ranks)]
+            peers.sockets = machine.constant(descriptors, np.int32)
+        else:
+            size = machine.library.engine_shared_bytes(meeting.ranks)
+            os.ftruncate(meeting.shared_file, size)
+            memory = held.enter_context(mmap.mmap(meeting.shared_file, size))
+            peers.memory = np.frombuffer(memory, np.uint8).ctypes.data
+        machine.library.engine_join(machine.handle, peers)
+        return held.pop_all()
+
+
+def _connect(meeting: Meeting, held: ExitStack) -> socket.socket:
+    link = held.enter_context(socket.create_connection((meeting.host, meeting.port), _CONNECT_SECONDS))
+    link.sendall(meeting.key + meeting.rank.to_bytes(_RANK_BYTES))
+    return link
+
+
+def _accept(meeting: Meeting, listener: socket.socket, held: ExitStack) -> dict[int, socket.socket]:
+    """A caller that does not know the key is dropped."""
+    links: dict[int, socket.socket] = {}
+    listener.settimeout(_CONNECT_SECONDS)
+    while len(links) < meeting.ranks - 1:
+        link, _ = listener.accept()
+        link.settimeout(_GREETING_SECONDS)
+        try:
+            greeting = link.recv(len(meeting.key) + _RANK_BYTES, socket.MSG_WAITALL)
+        except OSError:
+            greeting = b""
+        if hmac.compare_digest(greeting[:-_RANK_BYTES], meeting.key):
+            links[int.from_bytes(greeting[-_RANK_BYTES:])] = held.enter_context(link)
+        else:
+            link.close()
+    return links

@@ -1,0 +1,96 @@
+"""Ranks as actors on a Ray cluster, which may span hosts. Ray ends them when the engine's process ends."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from engine.runtime.options import Options
+from engine.runtime.rank import Seat
+from engine.runtime.ranks.crew import BLAME_SECONDS, Failure, answer
+from engine.runtime.ranks.worker import Worker
+from engine.spec.errors import BackendFailure, EngineError
+
+try:
+    import ray
+except ModuleNotFoundError:
+    raise EngineError(
+        "distributed_executor_backend is ray, which comes with Paddock's `cluster` extra: "
+        "in a clone of Paddock, run `pip install '.[engine,cluster]'`"
+    ) from None
+
+PLACEMENT_SECONDS = 30
+
+
+class _Actor:
+    def __init__(self) -> None:
+        self._worker = Worker()
+
+    def host(self) -> str:
+        return str(ray.util.get_node_ip_address())
+
+    def answer(self, request: bytes) -> Any:
+        return answer(self._worker, request)
+
+
+class RayCrew:
+    shared_file: int | None = None
+
+    def __init__(self, options: Options) -> None:
+        _connect()
+        count, on_gpus = options.tensor_parallel_size, (options.device or "cpu").startswith("gpu")
+        cores, cards = options.threads or 1, int(on_gpus)
+        bundle = {"CPU": cores} | ({"GPU": cards} if cards else {})
+        # Cards talk fastest within a host. Ranks on CPUs gain from each host's own memory bandwidth.
+        self._placement = ray.util.placement_group([bundle] * count, "PACK" if on_gpus else "SPREAD")
+        self._actors: list[Any] = []
+        try:
+            if not self._placement.wait(PLACEMENT_SECONDS):
+                free = {name: ray.available_resources().get(name, 0) for name in bundle}
+                raise EngineError(
+                    f"Ray found no room for {count} ranks of {bundle} within {PLACEMENT_SECONDS} s; {free} is free. "
+                    "Add nodes, or lower tensor_parallel_size or threads"
+                )
+            actor = ray.remote(num_cpus=cores, num_gpus=cards)(_Actor)
+            for rank in range(count):
+                strategy = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(self._placement, rank)
+                self._actors.append(actor.options(scheduling_strategy=strategy).remote())
+            hosts = self._collect({actor.host.remote(): rank for rank, actor in enumerate(self._actors)})
+        except BaseException:
+            self.close()
+            raise
+        self.seats = [Seat(rank, host, hosts.count(host)) for rank, host in enumerate(hosts)]
+
+    def ask(self, requests: Mapping[int, bytes]) -> list[Any]:
+        return self._collect({self._actors[rank].answer.remote(request): rank for rank, request in requests.items()})
+
+    def close(self) -> None:
+        if ray.is_initialized():
+            ray.util.remove_placement_group(self._placement)  # which ends its actors
+
+    def _collect(self, ranks: dict[Any, int]) -> list[Any]:
+        answers, waiting = {}, list(ranks)
+        while waiting:
+            (done,), waiting = ray.wait(waiting)
+            found = answers[done] = _result(done, ranks[done])
+            if isinstance(found, Failure):
+                if waiting and not found.refused:
+                    for other in ray.wait(waiting, num_returns=len(waiting), timeout=BLAME_SECONDS)[0]:
+                        _result(other, ranks[other])
+                raise found.error(ranks[done])
+        return [answers[reference] for reference in ranks]
+
+
+def _result(reference: Any, rank: int) -> Any:
+    try:
+        return ray.get(reference)
+    except ray.exceptions.RayError as error:
+        raise BackendFailure(f"rank {rank} was lost: {error}") from None
+
+
+def _connect() -> None:
+    """To the cluster that the caller has joined, that RAY_ADDRESS names, or that runs on this host."""
+    if not ray.is_initialized():
+        try:
+            ray.init("auto", logging_level=logging.WARNING)
+        except ConnectionError as error:
+            raise EngineError(f"no Ray cluster answers; run `ray start --head`, or set RAY_ADDRESS ({error})") from None

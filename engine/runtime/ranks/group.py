@@ -1,0 +1,91 @@
+"""Drives all ranks as one. The first failure ends them all, and is the answer to every later call."""
+
+import secrets
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engine.program.backend import Backend, Meeting
+from engine.program.step import Chunk, Draw
+from engine.runtime.rank import Blueprint
+from engine.runtime.ranks.crew import Crew, request
+from engine.runtime.sizing import Needs
+from engine.spec import EngineError
+
+
+def _crew(blueprint: Blueprint) -> Crew:
+    if blueprint.options.distributed_executor_backend == "ray":
+        from engine.runtime.ranks.cluster import RayCrew
+
+        return RayCrew(blueprint.options)
+    from engine.runtime.ranks.processes import ProcessCrew
+
+    return ProcessCrew(blueprint.options.tensor_parallel_size)
+
+
+class RankGroup:
+    """Starts as a Rank does, and is then the Backend."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self._blueprint, self._crew = blueprint, _crew(blueprint)
+        self._end = weakref.finalize(self, self._crew.close)
+        # Ctrl-C lands in the main thread. There it could fall between two ranks' requests, and leave them out of step.
+        self._courier = ThreadPoolExecutor(1, "ranks")
+        self._failures: list[Exception] = []
+        self.name = ""
+
+    def needs(self) -> list[Needs]:
+        seats = self._crew.seats
+        names = self._ask({seat.rank: request("open", self._blueprint, seat) for seat in seats})
+        if len({name.split()[0] for name in names}) > 1:
+            raise EngineError(f"the ranks chose different backends ({', '.join(names)}); name one in `backend`")
+        self.name = f"{names[0]} x {len(seats)} ranks"
+        return [needs for own in self._ask_all("needs") for needs in own]
+
+    def fetch(self) -> list[Needs]:
+        return [needs for own in self._ask_all("fetch") for needs in own]
+
+    def load(self, pages: int, advance: Callable[[float], None]) -> Backend:
+        seats, key = self._crew.seats, secrets.token_bytes()
+        (port,) = self._ask({0: request("listen", seats[0].host)})
+        meetings = (Meeting(seat.rank, len(seats), seats[0].host, port, key, self._crew.shared_file) for seat in seats)
+        self._ask({meeting.rank: request("join", meeting) for meeting in meetings})
+        self._ask_all("load", pages)
+        return self
+
+    def step(self, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> list[int]:
+        others = dict.fromkeys(range(1, len(self._crew.seats)), request("step", chunks, ()))
+        tokens: list[int] = self._ask({0: request("step", chunks, draws)} | others)[0]
+        return tokens
+
+    def logits(self, row: int) -> NDArray[np.float32]:
+        logits: NDArray[np.float32] = self._ask({0: request("logits", row)})[0]
+        return logits
+
+    def pages(self, layer: int, index: int) -> list[bytes]:
+        """Each rank's RankBackend.page."""
+        return self._ask_all("page", layer, index)
+
+    def close(self) -> None:
+        self._end()
+        self._courier.shutdown()
+
+    def _ask_all(self, method: str, *arguments: object) -> list[Any]:
+        return self._ask(dict.fromkeys(range(len(self._crew.seats)), request(method, *arguments)))
+
+    def _ask(self, requests: Mapping[int, bytes]) -> list[Any]:
+        return self._courier.submit(_deliver, self._crew, requests, self._failures).result()
+
+
+def _deliver(crew: Crew, requests: Mapping[int, bytes], failures: list[Exception]) -> list[Any]:
+    if not failures:
+        try:
+            return crew.ask(requests)
+        except Exception as error:
+            failures.append(error)
+            crew.close()
+    raise failures[0].with_traceback(None)

@@ -1,0 +1,48 @@
+"""What a rank's process does when it is called, whoever started it."""
+
+import socket
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engine.program.backend import Meeting
+from engine.program.step import Chunk, Draw
+from engine.runtime.rank import Blueprint, Rank, Seat
+from engine.runtime.sizing import Needs
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._listener: socket.socket | None = None
+
+    def open(self, blueprint: Blueprint, seat: Seat) -> str:
+        self._rank = Rank(blueprint, seat)
+        return self._rank.backend.name
+
+    def needs(self) -> list[Needs]:
+        return self._rank.needs()
+
+    def fetch(self) -> list[Needs]:
+        return self._rank.fetch()
+
+    def listen(self, host: str) -> int:
+        self._listener = socket.create_server((host, 0), backlog=socket.SOMAXCONN)
+        return int(self._listener.getsockname()[1])
+
+    def join(self, meeting: Meeting) -> None:
+        self._rank.backend.join(meeting, self._listener)
+        if self._listener:
+            self._listener.close()
+
+    def load(self, pages: int) -> None:
+        self._rank.load(pages, lambda _: None)
+
+    def step(self, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> list[int]:
+        return self._rank.backend.step(chunks, draws)
+
+    def logits(self, row: int) -> NDArray[np.float32]:
+        return self._rank.backend.logits(row)
+
+    def page(self, layer: int, index: int) -> bytes:
+        return self._rank.backend.page(layer, index)

@@ -1,0 +1,53 @@
+"""Where the suites run models: on the cards that `checks` names, or else on both backends on the CPU."""
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from engine import LLM, SamplingParams
+from tests.regression.checkpoints import PROMPT
+
+
+@dataclass(frozen=True)
+class Device:
+    backend: str
+    name: str = "cpu"
+    cards: float = float("inf")
+
+    def options(self, ranks=1, **options):
+        if ranks > self.cards:
+            pytest.skip(f"needs {ranks} {self.name} cards, and this runner has {self.cards}")
+        chosen = {"backend": self.backend, "device": self.name, "tensor_parallel_size": ranks}
+        return chosen | {"dtype": "float32", "threads": 1, "skip_tokenizer_init": True} | options
+
+    def load(self, folder, ranks=1, **options):
+        return LLM(folder, **self.options(ranks, **options))
+
+    def __str__(self):
+        return self.backend if self.name == "cpu" else self.name
+
+
+_LABEL = os.environ.get("CHECKS_DEVICE", "cpu")
+_CARDS = int(os.environ.get("CHECKS_CARDS") or 1)
+DEVICES = [Device("cpu"), Device("paddle")] if _LABEL == "cpu" else [Device("auto", _LABEL, _CARDS)]
+every_device = pytest.mark.parametrize("device", DEVICES, ids=str)
+
+
+def cases(*values, quick_on_paddle=()):
+    """For `device` and more arguments. Each rank takes seconds to import Paddle, so most such CPU cases are `full`."""
+    return [
+        pytest.param(device, *value, marks=[pytest.mark.full] * (slow and value not in quick_on_paddle))
+        for device, slow in ((device, device.backend == "paddle") for device in DEVICES)
+        for value in values
+    ]
+
+
+def trace(llm, prompt=PROMPT, *, score_prompt=True, max_tokens=6):
+    """The greedy tokens, and the whole distribution at each position: of the prompt too, with `score_prompt`."""
+    scored = -1 if score_prompt else None
+    params = SamplingParams(temperature=0, max_tokens=max_tokens, ignore_eos=True, logprobs=-1, prompt_logprobs=scored)
+    (output,) = llm.generate({"prompt_token_ids": prompt}, params)
+    (made,) = output.outputs
+    return made.token_ids, np.stack([np.asarray(row) for row in [*(output.prompt_logprobs or [])[1:], *made.logprobs]])

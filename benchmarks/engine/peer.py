@@ -1,14 +1,16 @@
-"""llama.cpp, as installed by the user, and the arguments that every benchmark takes."""
+"""llama.cpp, as installed by the user, this machine's limits, and the arguments that every benchmark takes."""
 
 import json
 import re
 import shlex
 import subprocess
 import sys
+import tempfile
 from argparse import ArgumentParser, Namespace
 from dataclasses import dataclass
 from pathlib import Path
 
+from engine.backends.cpu import build
 from engine.cli.bench import WORKLOADS
 
 MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct")
@@ -32,6 +34,14 @@ def output(arguments: Namespace, *command: object, env: dict[str, str] | None = 
     if result.returncode:
         sys.exit(f"{shlex.join(result.args)} failed:\n{result.stderr[-2000:]}")
     return result.stdout
+
+
+def machine_limits(arguments: Namespace) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        program, source = Path(folder, "limits"), Path(__file__).with_name("limits.cpp")
+        flags = *build.FLAGS, *build.cpu_flags("native"), f"-I{build.SOURCES}"
+        output(arguments, *build.compiler(), *flags, source, "-o", program)
+        return dict(json.loads(output(arguments, program, arguments.threads)))
 
 
 def quantization(weights: str) -> str | None:

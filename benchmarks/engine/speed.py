@@ -2,14 +2,12 @@
 
 import json
 import sys
-import tempfile
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from peer import ENGINE, GGUF_TYPES, Peer, engine_flags, output, parser, print_header, print_row
+from peer import ENGINE, GGUF_TYPES, Peer, engine_flags, machine_limits, output, parser, print_header, print_row
 
-from engine.backends.cpu import build
 from engine.cli.bench import WORKLOADS
 
 GOALS = {
@@ -56,14 +54,6 @@ def compare(arguments: Namespace, model: str, weights: str, limits: dict[str, fl
             f"{best['gop_per_s']:.0f} ({best['gop_per_s'] / arithmetic:.0%})",
         )
     return met
-
-
-def machine_limits(arguments: Namespace) -> dict[str, float]:
-    with tempfile.TemporaryDirectory() as folder:
-        program, source = Path(folder, "limits"), Path(__file__).with_name("limits.cpp")
-        flags = *build.FLAGS, *build.cpu_flags("native"), f"-I{build.SOURCES}"
-        output(arguments, *build.compiler(), *flags, source, "-o", program)
-        return dict(json.loads(output(arguments, program, arguments.threads)))
 
 
 if __name__ == "__main__":

@@ -32,15 +32,12 @@ class Speed:
 
 
 def run(arguments: Namespace) -> None:
-    rounds, prompts = check_integer("--rounds", arguments.rounds, 1), random.Random(0)
+    rounds = check_integer("--rounds", arguments.rounds, 1)
     # With every prompt in the first step, all later steps are pure decode.
     whole = {"max_num_batched_tokens": max(load.sequences * load.prompt for load in WORKLOADS.values())}
     with LLM(arguments.model, **whole | llm_options(arguments) | {"enable_prefix_caching": False}) as llm:
         engine = llm._engine
-        speeds = {
-            name: _speed(engine, load, min(_seconds(llm, load, prompts) for _ in range(rounds)))
-            for name, load in WORKLOADS.items()
-        }
+        speeds = {name: measure(llm, load, rounds) for name, load in WORKLOADS.items()}
     if arguments.format == "json":
         facts = {"backend": engine.backend.name, "weight_bytes": engine.weight_bytes}
         print(json.dumps(facts | {name: asdict(speed) for name, speed in speeds.items()}))
@@ -51,6 +48,12 @@ def run(arguments: Namespace) -> None:
         load = WORKLOADS[name]
         shape = f"{name:8}{load.sequences:10}{load.prompt:8}{load.decode:8}"
         print(f"{shape}{speed.tokens_per_s:10.1f}{speed.gb_per_s:8.1f}{speed.gop_per_s:8.0f}")
+
+
+def measure(llm: LLM, load: Workload, rounds: int = 1) -> Speed:
+    """The best of `rounds`."""
+    prompts = random.Random(0)
+    return _speed(llm._engine, load, min(_seconds(llm, load, prompts) for _ in range(rounds)))
 
 
 def _seconds(llm: LLM, load: Workload, prompts: random.Random) -> float:

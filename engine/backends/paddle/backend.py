@@ -33,7 +33,7 @@ class PaddleBackend:
         self.device: str = device or paddle.device.get_device()
         try:
             kind, _, card = self.device.partition(":")
-            if kind != "cpu":
+            if kind != "cpu" and setup.card:
                 self.device = f"{kind}:{int(card or 0) + setup.card}"
             with paddle.device.device_guard(self.device):
                 paddle.zeros([1])

@@ -14,7 +14,7 @@ def join(meeting: Meeting, listener: socket.socket | None, device: str) -> None:
     kind, _, card = device.partition(":")
     address = f"{meeting.host}:{meeting.port}"
     os.environ.update(
-        {f"FLAGS_selected_{kind}s": card} if card else {},
+        {} if kind == "cpu" else {f"FLAGS_selected_{kind}s": card or "0"},
         MASTER_ADDR=meeting.host,
         MASTER_PORT=str(meeting.port),
         PADDLE_MASTER=address,

@@ -9,7 +9,7 @@
 
 namespace {
 
-constexpr int kVectors = 2, kQueries = kVectors * kLanes;
+constexpr int kVectors = 2, kTileQueries = kVectors * kLanes;
 constexpr int kRows = kRegisters == 32 ? 12 : 6;  // positions, or dimensions, that are summed at once
 constexpr int kSegment = 96;                      // positions whose widened rows stay in L2
 constexpr int kSpan = 4 * kSegment;
@@ -115,7 +115,7 @@ class Partial {
   const Latent& op_;
 };
 
-// Up to kQueries consecutive queries of one sequence. Query q is head q % heads of the step's row q / heads.
+// Up to kTileQueries consecutive queries of one sequence. Query q is head q % heads of the step's row q / heads.
 struct Tile {
   const Chunk* chunk;
   size_t query;
@@ -144,13 +144,13 @@ class Attender {
 
   // Spare lanes repeat the last query.
   void load_queries() {
-    for (int lane = 0; lane < kQueries; ++lane) {
+    for (int lane = 0; lane < kTileQueries; ++lane) {
       size_t query = tile_.query + std::min(lane, tile_.count - 1), row = query / op_.heads;
       float* key = std::copy_n(op_.absorbed + query * op_.latent_dim, op_.latent_dim, rows_);
       std::copy_n(op_.queries + (query + 1) * op_.query_dim - rope_dim(op_), rope_dim(op_), key);
       turn(key, op_.angles + row * rope_dim(op_), op_.pairs, op_.interleaved);
       float* column = reinterpret_cast<float*>(queries_) + lane;
-      for (int d = 0, dim = row_dim(op_); d < dim; ++d) column[d * kQueries] = rows_[d] * op_.scale;
+      for (int d = 0, dim = row_dim(op_); d < dim; ++d) column[d * kTileQueries] = rows_[d] * op_.scale;
       last_[lane / kLanes][lane % kLanes] = machine_.tokens[row].position;
     }
   }
@@ -168,7 +168,7 @@ class Attender {
     for (int lane = 0; lane < tile_.count; ++lane) {
       const float* column = reinterpret_cast<const float*>(whole.sums) + lane;
       float factor = 1 / whole.total[lane / kLanes][lane % kLanes], *out = op_.out + (tile_.query + lane) * op_.latent_dim;
-      for (int d = 0; d < op_.latent_dim; ++d) out[d] = column[d * kQueries] * factor;
+      for (int d = 0; d < op_.latent_dim; ++d) out[d] = column[d * kTileQueries] * factor;
     }
   }
 
@@ -250,7 +250,7 @@ std::pair<std::vector<Tile>, int64_t> cut_into_tiles(const Machine& machine, con
   int64_t spans = 0;
   for (size_t query = 0; query < machine.tokens.size() * op.heads; query += tiles.back().count) {
     auto [chunk, position] = machine.tokens[query / op.heads];
-    int count = int(std::min<size_t>(kQueries, size_t(chunk->stop - position) * op.heads - query % op.heads));
+    int count = int(std::min<size_t>(kTileQueries, size_t(chunk->stop - position) * op.heads - query % op.heads));
     int end = machine.tokens[(query + count - 1) / op.heads].position + 1;
     tiles.push_back({chunk, query, count, std::max(position + 1 - op.window, 0), end, int(spans)});
     spans += tiles.back().spans();

@@ -86,7 +86,9 @@ class Head {
   void apply_gate(int row, int head) const {
     const float* gate = projection(row, heads_ + 2 * op_.kv_heads + head);
     float* out = op_.out + (size_t(row) * heads_ + head) * dim_;
-    for (int d = 0; d < dim_; d += kLanes) store(out + d, load(out + d, dim_ - d) * sigmoid(load(gate + d, dim_ - d)), dim_ - d);
+    for (int d = 0, left = dim_; left > 0; d += kLanes, left -= kLanes) {
+      store(out + d, load(out + d, left) * sigmoid(load(gate + d, left)), left);
+    }
   }
 
   // One head of the fused projection: normalised, scaled, and turned to its position.

@@ -101,7 +101,8 @@ void run(Machine& machine, const Experts& op) {
     const Member &up = op.ups[expert], &down = op.downs[expert];
     const size_t size = up.matrix.rows;
     float *hidden = op.hidden + first * size, *parts = op.parts + first * width;
-    ups.push_back({{hidden, op.x, up.gain, nullptr, nullptr, up.matrix, op.norm_eps, 0}, count, width, size, &slots.token[first]});
+    const int* rows = &slots.token[first];
+    ups.push_back({{hidden, op.x, up.gain, nullptr, nullptr, up.matrix, op.norm_eps, 0}, count, width, size, rows});
     downs.push_back({{parts, hidden, down.gain, nullptr, nullptr, down.matrix, 0, 0}, count, size, width});
   }
   multiply(machine, ups.data(), int(ups.size()));

@@ -63,13 +63,17 @@ class Cache {
   void write(const Chunk& chunk, int position, float* values) const {
     char* row = at(chunk, position);
     if (op_.storage == UINT8) return PackedRow::write(op_, row, values);
-    with_cache_element(op_.storage, [&](auto e) { convert(reinterpret_cast<decltype(e)*>(row), values, row_dim(op_)); });
+    with_cache_element(op_.storage, [&](auto element) {
+      convert(reinterpret_cast<decltype(element)*>(row), values, row_dim(op_));
+    });
   }
 
   void read(const Chunk& chunk, int position, float* values) const {
     const char* row = at(chunk, position);
     if (op_.storage == UINT8) return PackedRow::read(op_, row, values);
-    with_cache_element(op_.storage, [&](auto e) { convert(values, reinterpret_cast<const decltype(e)*>(row), row_dim(op_)); });
+    with_cache_element(op_.storage, [&](auto element) {
+      convert(values, reinterpret_cast<const decltype(element)*>(row), row_dim(op_));
+    });
   }
 
   void prefetch(const Chunk& chunk, int position) const {
@@ -137,7 +141,8 @@ class Attender {
   }
 
   Attender(const Machine& machine, const Latent& op, const Tile& tile, int thread)
-      : whole(op, machine.scratch[thread].as<Lanes>()), part(op, machine.scratch[thread].as<Lanes>() + Partial::size(op)),
+      : whole(op, machine.scratch[thread].as<Lanes>()),
+        part(op, machine.scratch[thread].as<Lanes>() + Partial::size(op)),
         machine_(machine), op_(op), cache_(op), tile_(tile), stride_(row_stride(op)),
         queries_(machine.scratch[thread].as<Lanes>() + 2 * Partial::size(op)), weights_(queries_ + row_dim(op)),
         rows_(reinterpret_cast<float*>(weights_ + kSegment)) {}
@@ -167,7 +172,8 @@ class Attender {
   void finish() const {
     for (int lane = 0; lane < tile_.count; ++lane) {
       const float* column = reinterpret_cast<const float*>(whole.sums) + lane;
-      float factor = 1 / whole.total[lane / kLanes][lane % kLanes], *out = op_.out + (tile_.query + lane) * op_.latent_dim;
+      float factor = 1 / whole.total[lane / kLanes][lane % kLanes];
+      float* out = op_.out + (tile_.query + lane) * op_.latent_dim;
       for (int d = 0; d < op_.latent_dim; ++d) out[d] = column[d * kTileQueries] * factor;
     }
   }
@@ -276,7 +282,8 @@ void run(Machine& machine, const Latent& op) {
   if (split) {
     machine.shared.reserve(cut.second * Partial::size(op) * sizeof(Lanes));
     machine.threads.run(int(cut.second), [&](int task, int thread) {
-      const Tile& tile = std::partition_point(tiles.begin(), tiles.end(), [&](auto& t) { return t.tasks_before <= task; })[-1];
+      auto begun = [&](const Tile& tile) { return tile.tasks_before <= task; };
+      const Tile& tile = std::partition_point(tiles.begin(), tiles.end(), begun)[-1];
       Attender attender(machine, op, tile, thread);
       attender.load_queries();
       attender.attend(tile.first_span() + task - tile.tasks_before, of_task(task));

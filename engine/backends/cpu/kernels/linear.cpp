@@ -162,7 +162,9 @@ class Product {
 
 void multiply(Machine& machine, const Job* jobs, int count) {
   if (!count) return;
-  with_matrix(jobs->op.matrix, [&](auto matrix) { Product<typename decltype(matrix)::Format>::run(machine, jobs, count); });
+  with_matrix(jobs->op.matrix, [&](auto matrix) {
+    Product<typename decltype(matrix)::Format>::run(machine, jobs, count);
+  });
 }
 
 void run(Machine& machine, const Linear& op) {

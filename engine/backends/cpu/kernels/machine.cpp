@@ -38,7 +38,9 @@ void run(Machine& machine, const Normalise& op) {
   machine.threads.run(machine.rows(op.on_logit_rows), [&](int row, int) {
     size_t at = size_t(row) * op.width;
     float factor = inverse_rms(op.x + at, op.width, op.norm_eps);
-    for (int i = 0; i < op.width; ++i, ++at) op.out[at] = op.x[at] * factor * op.gain[i] + (op.residual ? op.residual[at] : 0);
+    for (int i = 0; i < op.width; ++i, ++at) {
+      op.out[at] = op.x[at] * factor * op.gain[i] + (op.residual ? op.residual[at] : 0);
+    }
   });
 }
 

@@ -51,7 +51,7 @@ void engine_pack(Machine* machine, const Packed* packed, const Rows* rows) {
 
 void engine_unpack(const Packed* packed, float* out) {
   with_matrix(*packed, [&](auto matrix) {
-    for (int row = 0; row < packed->rows; ++row) unpack_row(matrix, row, packed->columns, out + size_t(row) * packed->columns);
+    for (int row = 0; row < packed->rows; ++row, out += packed->columns) unpack_row(matrix, row, packed->columns, out);
   });
 }
 

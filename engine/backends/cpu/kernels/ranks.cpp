@@ -77,7 +77,7 @@ void run(Machine& machine, const AllReduce& op) {
   if (peers.memory) {
     for (size_t first = 0; first < count; first += kPiece) {
       size_t size = std::min(kPiece, count - first);
-      share(peers, op.x + first, size, [&](int rank, const float* term) { add_term(rank, op.out + first, term, size); });
+      share(peers, op.x + first, size, [&](int rank, auto term) { add_term(rank, op.out + first, term, size); });
     }
   } else if (peers.rank > 0) {
     send_to(peers, 0, op.x, count);

@@ -68,7 +68,7 @@ class LLM:
         """Frees the weights, the cache and the threads."""
         with self._turns.take():
             if self._open:
-                self._open.backend.close()
+                self._open.close()
                 self._open = None
 
     def __enter__(self) -> Self:

@@ -30,7 +30,7 @@ with torch.inference_mode():
     out = model(tokens, logits_to_keep=1)
     for _ in range(8):
         began = time.perf_counter()
-        out = model(out.logits.argmax(-1), past_key_values=out.past_key_values)
+        out = model(out.logits.argmax(-1), cache=out.cache)
         seconds.append(time.perf_counter() - began)
 print(transformers.__version__, 1 / min(seconds))"""
 

@@ -4,7 +4,7 @@ import json
 import random
 import time
 from argparse import Namespace
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 
 from engine.cli.arguments import llm_options
 from engine.llm import LLM
@@ -39,7 +39,8 @@ def run(arguments: Namespace) -> None:
         engine = llm._engine
         speeds = {name: measure(llm, load, rounds) for name, load in WORKLOADS.items()}
     if arguments.format == "json":
-        facts = {"backend": engine.backend.name, "weight_bytes": engine.weight_bytes}
+        facts: dict[str, object] = {"backend": engine.backend.name, "weight_bytes": engine.weight_bytes}
+        facts["acceptance"] = asdict(engine.speculator.acceptance) if engine.speculator else None
         print(json.dumps(facts | {name: asdict(speed) for name, speed in speeds.items()}))
         return
     print(f"{arguments.model} on {engine.backend.name}, {engine.weight_bytes / 1e6:.1f} MB of weights")
@@ -48,6 +49,9 @@ def run(arguments: Namespace) -> None:
         load = WORKLOADS[name]
         shape = f"{name:8}{load.sequences:10}{load.prompt:8}{load.decode:8}"
         print(f"{shape}{speed.tokens_per_s:10.1f}{speed.gb_per_s:8.1f}{speed.gop_per_s:8.0f}")
+    if engine.speculator:
+        rounds, drafted, accepted = astuple(engine.speculator.acceptance)
+        print(f"{accepted} of {drafted} drafts were accepted ({accepted / max(drafted, 1):.0%}), in {rounds} rounds.")
 
 
 def measure(llm: LLM, load: Workload, rounds: int = 1) -> Speed:
@@ -72,7 +76,7 @@ def _speed(engine: Engine, load: Workload, seconds: float) -> Speed:
     steps, tokens = load.decode or 1, load.sequences * (load.decode or load.prompt)
     rows = {"tokens": tokens, "logits": steps * load.sequences}
     operations = read = 0.0
-    for op in engine.program.ops:
+    for op in engine.program.ops[: engine.program.parts[0].stop]:
         if not isinstance(op, Embed | Sample):
             size, count = sum(matrix.size for bank in banks_of(op) for matrix in bank), rows[op.out.rows]
             chance = op.mixture.active / op.mixture.experts if isinstance(op, Experts) else 1  # if routing is even

@@ -1,12 +1,24 @@
 """The pre-norm decoder that the families share. A dense layer on one rank is five ops."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from engine.models.layers import Heads, Latents, Mlp
-from engine.program.ops import Value
+from engine.program.ops import Norm, Value
 from engine.program.recorder import Recorder
 
 WINDOW_KEYS = ("sliding_window", "layer_types")
+_EMBEDDING = "model.embed_tokens"
+
+
+class MtpNames(NamedTuple):
+    """The modules of a family's MTP layer, in which `{}` stands for the number of the model's own layers."""
+
+    embedding_norm: str
+    hidden_norm: str
+    projection: str
+    block: str
+    final_norm: str
 
 
 @dataclass(frozen=True)
@@ -16,17 +28,36 @@ class Decoder:
     embedding_scale: float = 1.0
     head_bias: bool = False
 
-    def forward(self, net: Recorder) -> Value:
-        x, angles = net.embed("model.embed_tokens", self.embedding_scale), net.angles()
-        layers = range(len(net.model.layers))
+    def forward(self, net: Recorder, mtp: MtpNames | None) -> None:
+        x, angles = net.embed(_EMBEDDING, self.embedding_scale), net.angles()
+        layers = range(len(net.model.layers) - net.model.has_mtp)
         for layer in layers:
             block = f"model.layers.{layer}"
             x = self.attend(net, layer, block, x, angles)
-            x = self.feed_forward(net, layer, block, net.select(x) if layer == layers[-1] else x)
-        head = "model.embed_tokens" if net.model.tied_embeddings else "lm_head"
-        return net.logits(
-            x, head, norm=net.norm("model.norm", x.width), bias="lm_head.bias" if self.head_bias else None
+            x = self.feed_forward(net, layer, block, net.select(x) if layer == layers[-1] and not mtp else x)
+        norm = net.norm("model.norm", x.width)
+        if mtp:  # which reads the hidden state of every token
+            net.keep(x, norm)
+            x = net.select(x)
+        self._choose(net, x, norm)
+        if mtp:
+            self._draft(net, len(layers), MtpNames(*(name.format(len(layers)) for name in mtp)))
+
+    def _draft(self, net: Recorder, layer: int, names: MtpNames) -> None:
+        """From a hidden state and the token after it to the token after that. It shares the embedding and the head."""
+        width = net.model.hidden_size
+        embedding = net.embed(_EMBEDDING, self.embedding_scale), net.norm(names.embedding_norm, width)
+        x = net.blend(names.projection, embedding, (net.recall(), net.norm(names.hidden_norm, width)))
+        x = self.feed_forward(
+            net, layer, names.block, net.select(self.attend(net, layer, names.block, x, net.angles()))
         )
+        norm = net.norm(names.final_norm, width)
+        net.keep(x, norm)
+        self._choose(net, x, norm)
+
+    def _choose(self, net: Recorder, x: Value, norm: Norm) -> None:
+        head = _EMBEDDING if net.model.tied_embeddings else "lm_head"
+        net.sample(net.logits(x, head, norm=norm, bias="lm_head.bias" if self.head_bias else None))
 
     def attend(self, net: Recorder, layer: int, block: str, x: Value, angles: Value) -> Value:
         norm = net.norm(f"{block}.input_layernorm", x.width)

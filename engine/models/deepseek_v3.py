@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
-from engine.models.decoder import Decoder
+from engine.models.decoder import Decoder, MtpNames
 from engine.models.family import Family
 from engine.models.layers import Latents, Mlp
 from engine.spec import Config, Mixture
 
 MLP = Mlp(correction="gate.e_score_correction_bias")
+MTP = MtpNames(*(f"model.layers.{{}}{name}" for name in (".enorm", ".hnorm", ".eh_proj", "", ".shared_head.norm")))
 
 
 def decoder(config: Config) -> Decoder:
@@ -56,4 +57,5 @@ FAMILY = Family(
     ignores=("layer_types",),  # only window_attn_skip_freq makes a window layer
     fixed={"scoring_func": "sigmoid", "topk_method": "noaux_tc", "moe_layer_freq": 1},
     mixture=mixture,
+    mtp=MTP,
 )

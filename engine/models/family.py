@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from engine.models.decoder import Decoder
+from engine.models.decoder import Decoder, MtpNames
 from engine.program.ops import Program
 from engine.program.recorder import Recorder
-from engine.spec import Config, ModelSpec, ShardPlan
+from engine.spec import Config, EngineError, ModelSpec, ShardPlan
 from engine.spec.errors import check_choice
 from engine.spec.model import ReadMixture
 
@@ -22,17 +22,24 @@ class Family:
     implied: Callable[[Config], Mapping[str, object]] = lambda config: {}  # defaults that follow from other keys
     mixture: ReadMixture | None = None
     gated: bool = False
+    mtp: MtpNames | None = None
 
-    def spec(self, config: Config) -> ModelSpec:
+    def spec(self, config: Config, *, mtp: bool = False) -> ModelSpec:
+        if mtp and not (self.mtp and config.integer("num_nextn_predict_layers", 0, least=0)):
+            raise EngineError(
+                "the method mtp needs a DeepSeek-V3, GLM-4.5 or ERNIE-4.5-MoE checkpoint with num_nextn_predict_layers "
+                f"of 1 or more, and this {self.model_type} has none; use ngram or draft_model"
+            )
         check_choice(config.name("hidden_act"), config.text("hidden_act", "silu"), ("silu", "swish"))
         for key, value in self.fixed.items():
             if key in config:
                 check_choice(config.name(key), config.values[key], (value,))
-        return ModelSpec.from_config(self._complete(config), gated=self.gated, mixture=self.mixture)
+        return ModelSpec.from_config(self._complete(config), gated=self.gated, mixture=self.mixture, mtp=mtp)
 
     def record(self, plan: ShardPlan, config: Config) -> Program:
         net = Recorder(plan)
-        return net.finish(self.decoder(self._complete(config)).forward(net))
+        self.decoder(self._complete(config)).forward(net, self.mtp if plan.model.has_mtp else None)
+        return net.finish()
 
     def _complete(self, config: Config) -> Config:
         values = {key: value for key, value in config.values.items() if key not in self.ignores}

@@ -26,4 +26,12 @@ DEFAULTS = {
     "norm_topk_prob": True,
     "routed_scaling_factor": 1.0,
 }
-FAMILY = Family("glm4_moe", ("Glm4MoeForCausalLM",), decoder, DEFAULTS, WINDOW_KEYS, mixture=deepseek_v3.mixture)
+FAMILY = Family(
+    "glm4_moe",
+    ("Glm4MoeForCausalLM",),
+    decoder,
+    DEFAULTS,
+    WINDOW_KEYS,
+    mixture=deepseek_v3.mixture,
+    mtp=deepseek_v3.MTP,
+)

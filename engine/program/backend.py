@@ -42,7 +42,16 @@ class Backend(Protocol):
     name: str
 
     def step(self, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> list[int]:
-        """Runs the program, and returns each draw's token."""
+        """Runs the model, and returns each draw's token."""
+
+    def draft(self, chunks: Sequence[Chunk], rows: Sequence[int], draws: Sequence[Draw]) -> list[int]:
+        """Runs the MTP layer as `step` runs the model. `rows` names a hidden state for each of its tokens.
+
+        A step leaves a state for each of its tokens, and a draft one for each of its logit rows.
+        """
+
+    def sample(self, draws: Sequence[Draw]) -> list[int]:
+        """More draws from the last step's logits."""
 
     def logits(self, row: int) -> NDArray[np.float32]:
         """A row of the last step's logits, valid until the next step."""

@@ -1,6 +1,7 @@
 """The ops that every backend runs. The number of tokens is left open."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 from engine.spec import Cut, HeadAttention, LatentAttention, Mixture, Rope
@@ -105,7 +106,7 @@ class HeadLinear:
 
 @dataclass(frozen=True)
 class Normalise:
-    """out = residual + norm(x)"""
+    """out = residual + norm(x). `out` may be a value that outlasts the step, of which this fills the first rows."""
 
     out: Value
     x: Value
@@ -189,6 +190,14 @@ class Select:
 
 
 @dataclass(frozen=True)
+class Recall:
+    """For each token, the row of x that the caller names. An earlier run of either part of the program wrote x."""
+
+    out: Value
+    x: Value
+
+
+@dataclass(frozen=True)
 class AllReduce:
     """Gives every rank the sum of all ranks' x."""
 
@@ -223,6 +232,7 @@ Compute = (
     | Route
     | Experts
     | Select
+    | Recall
     | AllReduce
     | Gather
 )
@@ -242,11 +252,15 @@ def banks_of(op: Op) -> list[Bank]:
 
 @dataclass(frozen=True)
 class Program:
-    """One rank's."""
+    """One rank's. Each of its parts ends in a Sample: the model, and then its MTP layer if that drafts."""
 
     ops: tuple[Op, ...]
-    logits: Value
     tensors: tuple[Tensor, ...]
+
+    @property
+    def parts(self) -> list[range]:
+        ends = [position + 1 for position, op in enumerate(self.ops) if isinstance(op, Sample)]
+        return [range(start, stop) for start, stop in pairwise([0, *ends])]
 
     @property
     def banks(self) -> list[Bank]:

@@ -18,6 +18,7 @@ class Recorder:
         self.model = plan.model
         self._ops: list[ops.Op] = []
         self._tensors: dict[Tensor, None] = {}
+        self._kept = Value(self.model.hidden_size)
 
     def tensor(self, name: str, *shape: int | Cut, transposed: bool = False) -> Tensor:
         tensor = Tensor(name, tuple(Cut.all_of(size) if isinstance(size, int) else size for size in shape), transposed)
@@ -127,8 +128,29 @@ class Recorder:
         widths = tuple(len(plan.vocab_rows().held) for plan in self.plan.everyone())
         return self._record(ops.Gather(Value(sum(widths), x.rows), own, widths))
 
-    def finish(self, logits: Value) -> Program:
-        return Program((*self._ops, ops.Sample(logits)), logits, tuple(self._tensors))
+    def sample(self, logits: Value) -> None:
+        """Ends a part of the program."""
+        self._ops.append(ops.Sample(logits))
+
+    def keep(self, x: Value, norm: Norm) -> None:
+        """Leaves norm(x) for a later `recall`, in place of what was kept before."""
+        self._record(ops.Normalise(self._kept, x, norm, None))
+
+    def recall(self) -> Value:
+        return self._record(ops.Recall(Value(self._kept.width), self._kept))
+
+    def blend(self, module: str, *inputs: tuple[Value, Norm]) -> Value:
+        """A projection of normalised inputs that lie side by side, as a sum of its columns' products with each."""
+        total, first, width = None, 0, sum(x.width for x, _ in inputs)
+        for x, norm in inputs:
+            columns = Cut(range(first, first := first + x.width), width)
+            matrix = Matrix((self.tensor(f"{module}.weight", self.model.hidden_size, columns),))
+            total = self._linear(x, matrix, (None,), norm=norm, residual=total)
+        assert total
+        return total
+
+    def finish(self) -> Program:
+        return Program(tuple(self._ops), tuple(self._tensors))
 
     def _linear(
         self,

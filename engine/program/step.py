@@ -42,3 +42,11 @@ class Draw(NamedTuple):
     uniform: float  # in [0, 1)
     # Token t is allowed if bit t % 32 of little-endian word t // 32 is set. Tokens past the end are not.
     allowed: bytes | None = None
+
+
+_GREEDY, _NONE = SamplingParams(temperature=0), Bias(array("i"), array("f"))
+
+
+def likeliest(rows: int) -> list[Draw]:
+    """Draws that take each row's highest logit."""
+    return [Draw(row, _GREEDY, _NONE.tokens, 0, _NONE, 0.0) for row in range(rows)]

@@ -2,8 +2,10 @@
 
 from engine.program.backend import Backend
 from engine.program.ops import Program
+from engine.program.step import Chunk, Draw
 from engine.runtime.completion import Completion, Request
 from engine.runtime.intake import Intake
+from engine.runtime.speculation.speculator import Speculator
 from engine.scheduling.scheduler import Scheduler
 from engine.scheduling.sequence import TokenSequence
 
@@ -12,15 +14,22 @@ class Engine:
     """Not thread-safe: one caller at a time."""
 
     def __init__(
-        self, program: Program, backend: Backend, weight_bytes: int, scheduler: Scheduler, intake: Intake
+        self,
+        program: Program,
+        backend: Backend,
+        weight_bytes: int,
+        scheduler: Scheduler,
+        intake: Intake,
+        speculator: Speculator | None = None,
     ) -> None:
         self.program, self.backend, self.weight_bytes = program, backend, weight_bytes
-        self.scheduler, self.intake = scheduler, intake
+        self.scheduler, self.intake, self.speculator = scheduler, intake, speculator
         self._live: dict[TokenSequence, Completion] = {}
 
     def add(self, request: Request) -> list[Completion]:
         completions = [Completion(request, index, self.intake.tokenizer) for index in range(request.params.n)]
         for completion in completions:
+            completion.sequence.final_length = len(request.prompt) + request.max_tokens
             self._live[completion.sequence] = completion
             self.scheduler.add(completion.sequence)
         return completions
@@ -36,29 +45,62 @@ class Engine:
 
     def step(self) -> list[Completion]:
         """Gives the completions that have grown."""
-        chunks = self.scheduler.schedule()
+        speculator = self.speculator
+        chunks = self.scheduler.schedule(speculator.count if speculator else 0)
         if not chunks:
             return []
+        if speculator:
+            chunks = speculator.add_drafts(chunks)
         scored: list[tuple[Completion, int]] = []
-        drawing, draws, row = [], [], 0
+        draws: dict[Completion, Draw] = {}
+        end = 0
         for sequence, chunk in chunks.items():
-            completion = self._live[sequence]
-            for position in range(chunk.stop - chunk.logit_rows, chunk.stop):
+            completion, end = self._live[sequence], end + chunk.logit_rows
+            for position in range(chunk.stop - chunk.logit_rows, min(chunk.stop, len(sequence.tokens))):
+                row = end - chunk.stop + position
                 if position + 1 < len(sequence.tokens):
                     scored.append((completion, row))
                 else:
-                    drawing.append(completion)
-                    draws.append(completion.draw(row))
-                row += 1
+                    draws[completion] = completion.draw(row)
 
-        tokens = self.backend.step(list(chunks.values()), draws)
+        tokens = self.backend.step(list(chunks.values()), list(draws.values()))
 
         for completion, row in scored:
             completion.score_prompt(self.backend.logits(row))
+        try:
+            self._verify(chunks, draws, tokens)
+        finally:  # after Ctrl-C, other callers' requests go on
+            self._settle(chunks)
+        return list(draws)
+
+    def close(self) -> None:
+        self.backend.close()
+        if self.speculator:
+            self.speculator.proposer.close()
+
+    def _verify(self, chunks: dict[TokenSequence, Chunk], draws: dict[Completion, Draw], tokens: list[int]) -> None:
+        """Every token is drawn from the model's own logits, just as it is without drafts.
+
+        Where it turns out to be the draft, the next row of logits is valid too, and gives one more.
+        """
+        while draws:
+            further = {}
+            for (completion, draw), token in zip(draws.items(), tokens, strict=True):
+                chunk, position = chunks[completion.sequence], len(completion.sequence.tokens)
+                completion.append(token, None if draw.params.logprobs is None else self.backend.logits(draw.row))
+                if position < chunk.stop and chunk.tokens[position] == token and not completion.finish_reason:
+                    further[completion] = completion.draw(draw.row + 1)
+            draws, tokens = further, self.backend.sample(list(further.values())) if further else []
+
+    def _settle(self, chunks: dict[TokenSequence, Chunk]) -> None:
         for sequence, chunk in chunks.items():
             self.scheduler.advance(sequence, chunk)
-        for completion, draw, token in zip(drawing, draws, tokens, strict=True):
-            completion.append(token, None if draw.params.logprobs is None else self.backend.logits(draw.row))
-            if completion.finish_reason:
-                self.remove(completion)
-        return drawing
+        try:
+            if self.speculator:
+                self.speculator.settle(chunks)
+            for sequence, chunk in chunks.items():
+                self.scheduler.share(sequence, chunk)
+        finally:
+            for completion in map(self._live.__getitem__, chunks):
+                if completion.finish_reason:
+                    self.remove(completion)

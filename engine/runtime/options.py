@@ -5,11 +5,10 @@ from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
 from typing import Any
 
-from engine.spec import EngineError, StepBudget
+from engine.spec import EngineError, Speculation, StepBudget
+from engine.spec.budget import DEFAULT_SEQS, DEFAULT_TOKENS
 from engine.spec.cache import FLOAT_DTYPES, KV_DTYPES
 from engine.spec.errors import check_choice, check_integer, check_number
-
-_SEQS, _BATCHED_TOKENS = 64, 512
 
 
 def _option(default: Any, kind: type, about: str, **limits: Any) -> Any:
@@ -30,8 +29,8 @@ class Options:
         "auto", str, "auto is float16, or float32 with that dtype", choices=("auto", *KV_DTYPES)
     )
     max_model_len: int | None = _count(None, "tokens of prompt and output together; by default all that fit")
-    max_num_seqs: int | None = _count(None, f"sequences in one step; {_SEQS} by default", 2**16)
-    max_num_batched_tokens: int | None = _count(None, f"tokens in one step; {_BATCHED_TOKENS} by default", 2**20)
+    max_num_seqs: int | None = _count(None, f"sequences in one step; {DEFAULT_SEQS} by default", 2**16)
+    max_num_batched_tokens: int | None = _count(None, f"tokens in one step; {DEFAULT_TOKENS} by default", 2**20)
     block_size: int = _count(16, "tokens in a KV page", 2**12)
     num_gpu_blocks_override: int | None = _count(None, "pages in the KV pool, on any device")
     kv_cache_memory_bytes: int | None = _count(None, "bytes in the KV pool", 2**63 - 1)
@@ -40,7 +39,7 @@ class Options:
     tensor_parallel_size: int = _count(1, "ranks that share the model, each in a process; at most its query heads")
     enable_expert_parallel: bool = _option(False, bool, "give each rank whole experts, and not a part of each")
     distributed_executor_backend: str = _option("mp", str, "mp keeps the ranks on this host", choices=("mp", "ray"))
-    speculative_config: Mapping[str, Any] | None = _option(None, Mapping, "not supported")
+    speculative_config: Mapping[str, Any] | None = _option(None, Mapping, 'how to draft, such as {"method": "ngram"}')
     threads: int | None = _count(None, "of each rank of the cpu backend; by default its share of the cores", 1024)
     skip_tokenizer_init: bool = _option(False, bool, "take and give token ids only")
     seed: int | None = _option(None, int, "seeds the requests that have no seed", least=0, most=2**64 - 1)
@@ -58,12 +57,10 @@ class Options:
         for option in fields(self):
             if vars(self)[option.name] is not option.default:
                 _check(option.name, vars(self)[option.name], option.metadata)
-        for name, asked in {
-            'backend="triton"': self.backend == "triton",
-            "speculative_config": self.speculative_config is not None,
-        }.items():
-            if asked:
-                raise EngineError(f"{name} is not supported by this version of the engine; leave it out")
+        if self.backend == "triton":
+            raise EngineError('backend="triton" is not supported by this version of the engine; leave it out')
+        if self.speculative_config is not None:
+            Speculation.of(self.speculative_config)
         if self.quantization and self.dtype == "float32":
             raise EngineError(f'dtype="float32" keeps the weights in fp32, so it excludes {self.quantization}')
         if self.num_gpu_blocks_override and self.kv_cache_memory_bytes:
@@ -76,10 +73,17 @@ class Options:
         return "float32" if self.dtype == "float32" else "float16"
 
     @property
+    def speculation(self) -> Speculation | None:
+        return None if self.speculative_config is None else Speculation.of(self.speculative_config)
+
+    @property
+    def drafts_by_mtp(self) -> bool:
+        return self.speculation is not None and self.speculation.method == "mtp"
+
+    @property
     def budget(self) -> StepBudget:
-        """A default gives way to whichever of the two limits was chosen."""
-        seqs = self.max_num_seqs or min(_SEQS, self.max_num_batched_tokens or _SEQS)
-        return StepBudget(seqs, self.max_num_batched_tokens or max(_BATCHED_TOKENS, seqs))
+        drafts = self.speculation.num_speculative_tokens if self.speculation else 0
+        return StepBudget.filling(self.max_num_seqs, self.max_num_batched_tokens, drafts)
 
 
 def _check(name: str, value: object, about: Mapping[str, Any]) -> None:

@@ -31,7 +31,7 @@ class Blueprint:
 
     def plan(self, rank: int | None = None) -> ShardPlan:
         """With no rank, of the whole model."""
-        spec = family_of(self.config).spec(self.config)
+        spec = family_of(self.config).spec(self.config, mtp=self.options.drafts_by_mtp)
         if rank is None:
             return ShardPlan(spec)
         return ShardPlan(spec, self.options.tensor_parallel_size, rank, self.options.enable_expert_parallel)
@@ -96,6 +96,6 @@ class Rank:
 
     def _draft_prefixes(self) -> tuple[str, ...]:
         """Of the tensors of a checkpoint's MTP layers."""
-        first = len(self._plan.model.layers)
+        first = len(self._plan.model.layers) - self._plan.model.has_mtp
         count = self._blueprint.config.integer("num_nextn_predict_layers", 0, least=0, most=MAX_LAYERS)
         return "model.mtp_", *(f"model.layers.{layer}." for layer in range(first, first + count))

@@ -11,6 +11,7 @@ from engine.runtime.progress import progress_bar
 from engine.runtime.rank import Blueprint, Rank, Seat
 from engine.runtime.ranks.group import RankGroup
 from engine.runtime.sizing import fit
+from engine.runtime.speculation.startup import create_speculator, draft_rank
 from engine.scheduling.pages import PagePool
 from engine.scheduling.scheduler import Scheduler
 from engine.spec import Config, EngineError, SamplingParams
@@ -36,23 +37,27 @@ def start(model: str | os.PathLike[str], options: Options) -> Engine:
         eos_tokens |= own_eos
 
     alone = options.tensor_parallel_size == 1 and options.distributed_executor_backend == "mp"
+    draft = draft_rank(blueprint)
     ranks = Rank(blueprint, Seat()) if alone else RankGroup(blueprint)
     try:
-        fit(options, ranks.needs(), spec.max_positions)
+        fit(options, ranks.needs() + (draft.needs() if draft else []), spec.max_positions)
         needs = ranks.fetch()
-        size = fit(options, needs, spec.max_positions)
+        size = fit(options, needs + (draft.fetch() if draft else []), spec.max_positions)
         with progress_bar("Loading weights") as advance:
             backend = ranks.load(size.pages, advance)
+        speculator = create_speculator(blueprint, backend, draft, size.pages)
     except BaseException:
         ranks.close()
         raise
 
     pool = PagePool(size.pages, size.idle_limit)
-    scheduler = Scheduler(budget, layout, pool, prefix_caching=options.enable_prefix_caching)
+    scheduler = Scheduler(
+        budget, layout, pool, prefix_caching=options.enable_prefix_caching, lookahead=int(spec.has_mtp)
+    )
     eos = frozenset(token for token in eos_tokens if 0 <= token < spec.vocab_size)  # no other can ever be drawn
     seeds = random.Random(None if options.seed is None else int(options.seed))
     intake = Intake(tokenizer, template, spec.vocab_size, size.max_model_len, eos, defaults, seeds)
-    return Engine(program, backend, sum(own.weight_bytes for own in needs), scheduler, intake)
+    return Engine(program, backend, sum(own.weight_bytes for own in needs), scheduler, intake, speculator)
 
 
 def _text(checkpoint: Checkpoint) -> tuple[Tokenizer, ChatTemplate, set[int]]:

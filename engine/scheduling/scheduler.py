@@ -12,11 +12,16 @@ from engine.spec import CacheLayout, StepBudget
 
 
 class Scheduler:
-    """First come, first served. The caller sees to it that no sequence outgrows the whole pool."""
+    """First come, first served. The caller sees to it that no sequence outgrows the whole pool.
 
-    def __init__(self, budget: StepBudget, layout: CacheLayout, pool: PagePool, *, prefix_caching: bool) -> None:
+    `lookahead` is 1 if a position's KV also depends on the next token, as an MTP layer's does.
+    """
+
+    def __init__(
+        self, budget: StepBudget, layout: CacheLayout, pool: PagePool, *, prefix_caching: bool, lookahead: int = 0
+    ) -> None:
         self.budget, self.layout, self.pool = budget, layout, pool
-        self.prefix_caching = prefix_caching
+        self.prefix_caching, self._lookahead = prefix_caching, lookahead
         self.waiting: OrderedDict[TokenSequence, None] = OrderedDict()
         self.running: list[TokenSequence] = []  # oldest first
         self.preemptions = 0
@@ -32,7 +37,8 @@ class Scheduler:
             self.running.remove(sequence)
             self._release(sequence)
 
-    def schedule(self) -> dict[TokenSequence, Chunk]:
+    def schedule(self, drafts: int = 0) -> dict[TokenSequence, Chunk]:
+        """Also gives each decoding sequence a `draft_room` of up to `drafts`, by which its chunk may be extended."""
         for sequence in self.running:  # preemption shortens the list, but only at or after this sequence
             self._grow(sequence)
         chunks: dict[TokenSequence, Chunk] = {}
@@ -44,18 +50,28 @@ class Scheduler:
             stop = min(len(sequence.tokens), sequence.computed + tokens - reserved, sequence.logits_from + scored + 1)
             rows = max(stop - sequence.logits_from, 0)
             chunks[sequence] = Chunk(sequence.tokens, sequence.pages, sequence.computed, stop, rows)
-            tokens -= stop - sequence.computed
+            decodes = sequence.computed == len(sequence.tokens) - 1
+            sequence.draft_room = (
+                self._make_room(sequence, min(drafts, tokens - reserved - 1)) if drafts and decodes else 0
+            )
+            tokens -= stop - sequence.computed + sequence.draft_room
             scored -= max(rows - 1, 0)
         return chunks
 
     def advance(self, sequence: TokenSequence, chunk: Chunk) -> None:
-        """Records that a chunk has been computed. Only then may other sequences share its pages."""
-        sequence.computed = chunk.stop
-        sequence.logits_from = max(sequence.logits_from, chunk.stop)
+        """Records that a chunk has been computed, once the sequence has the tokens that came of it.
+
+        Drafts that it did not take do not count: their slots will be overwritten.
+        """
+        sequence.computed = min(chunk.stop, len(sequence.tokens) - 1)
+        sequence.logits_from = max(sequence.logits_from, sequence.computed)
+
+    def share(self, sequence: TokenSequence, chunk: Chunk) -> None:
+        """Offers other sequences the pages that a chunk filled. Every layer must have computed them by now."""
         if self.prefix_caching:
             size = self.layout.block_size
-            for index in range(chunk.start // size, chunk.stop // size):
-                self.pool.publish(sequence.pages[index], sequence.page_key(index, size))
+            for index in range(chunk.start // size, sequence.computed // size):
+                self.pool.publish(sequence.pages[index], sequence.page_key(index, size, self._lookahead))
 
     def _admit(self) -> bool:
         """Starts the oldest waiting sequence, if there is a slot for it and pages for all that is known of it."""
@@ -63,7 +79,7 @@ class Scheduler:
             return False
         sequence, size = next(iter(self.waiting)), self.layout.block_size
         reusable = sequence.logits_from // size if self.prefix_caching else 0  # the cache holds KV, not logits
-        hits = self.pool.match(sequence.page_key(index, size) for index in range(reusable))
+        hits = self.pool.match(sequence.page_key(index, size, self._lookahead) for index in range(reusable))
         if self._missing_pages(sequence) - sum(map(self.pool.is_held, hits)) > self.pool.available:
             return False
         del self.waiting[sequence]
@@ -71,7 +87,7 @@ class Scheduler:
         for page in hits:
             self.pool.hold(page)
         sequence.pages.extend(hits)
-        sequence.computed = len(hits) * size
+        sequence.computed = sequence.drafted = len(hits) * size
         if sequence.cached is None:
             sequence.cached = sequence.computed
         self._grow(sequence)
@@ -84,6 +100,14 @@ class Scheduler:
                 if self._preempt() is sequence:
                     return
             sequence.pages.append(self.pool.allocate())
+
+    def _make_room(self, sequence: TokenSequence, drafts: int) -> int:
+        """For as many as pages can be found for. No sequence is preempted for a guess."""
+        known = len(sequence.tokens)
+        wanted = min(known + drafts, sequence.final_length - 1)
+        for _ in range(min(self.layout.pages_for(wanted) - len(sequence.pages), self.pool.available)):
+            sequence.pages.append(self.pool.allocate())
+        return min(wanted, len(sequence.pages) * self.layout.block_size) - known
 
     def _preempt(self) -> TokenSequence:
         victim = self.running.pop()
@@ -99,4 +123,4 @@ class Scheduler:
     def _release(self, sequence: TokenSequence) -> None:
         while sequence.pages:  # last first, so that a prefix outlives its continuation in the cache
             self.pool.release(sequence.pages.pop())
-        sequence.computed = 0
+        sequence.computed = sequence.drafted = 0

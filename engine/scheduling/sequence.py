@@ -12,11 +12,15 @@ class TokenSequence:
         self.computed = 0  # leading tokens whose KV is in `pages`
         self.logits_from = 0 if score_prompt else len(self.tokens) - 1  # the first position whose logits are awaited
         self.cached: int | None = None  # tokens that the prefix cache gave at first admission
+        self.final_length = 2**31  # it ends there at the latest, so no draft goes beyond
+        self.draft_room = 0  # drafts for which the step in hand has tokens and pages
+        self.drafted = 0  # leading tokens whose KV a draft model has in `pages`
         self._keys: list[bytes] = []
 
-    def page_key(self, index: int, block_size: int) -> bytes:
-        """Names a full page by every token up to its end."""
+    def page_key(self, index: int, block_size: int, lookahead: int = 0) -> bytes:
+        """Names a full page by every token up to its end, and `lookahead` more."""
         while len(self._keys) <= index:
             start, parent = len(self._keys) * block_size, self._keys[-1] if self._keys else b""
-            self._keys.append(hashlib.sha256(parent + self.tokens[start : start + block_size].tobytes()).digest())
+            own = self.tokens[start : start + block_size + lookahead]
+            self._keys.append(hashlib.sha256(parent + own.tobytes()).digest())
         return self._keys[index]

@@ -9,6 +9,7 @@ from engine.spec.model import HeadAttention, LatentAttention, LayerSpec, ModelSp
 from engine.spec.rope import Rope
 from engine.spec.sampling import SamplingParams
 from engine.spec.shard import Cut, ShardPlan
+from engine.spec.speculation import Speculation
 
 __all__ = [
     "CacheLayout",
@@ -24,5 +25,6 @@ __all__ = [
     "Rope",
     "SamplingParams",
     "ShardPlan",
+    "Speculation",
     "StepBudget",
 ]

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 from engine.spec.errors import EngineError, check_choice, check_integer
 
 Role = Literal["mixed", "prefill", "decode"]
+DEFAULT_SEQS, DEFAULT_TOKENS = 64, 512
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,14 @@ class StepBudget:
                 f"{self.max_decode_tokens} tokens, but max_num_batched_tokens is {self.max_num_batched_tokens}; "
                 f"set {' or '.join(self._remedies())}"
             )
+
+    @classmethod
+    def filling(cls, seqs: int | None, tokens: int | None, drafts: int, role: Role = "mixed") -> "StepBudget":
+        """A default gives way to whichever of the two limits was chosen."""
+        wanted = cls(seqs or DEFAULT_SEQS, 1, drafts, "decode")
+        if tokens and not seqs:
+            seqs = max(min(DEFAULT_SEQS, tokens // wanted.tokens_per_seq), 1)
+        return cls(seqs or DEFAULT_SEQS, tokens or max(DEFAULT_TOKENS, wanted.max_decode_tokens), drafts, role)
 
     @property
     def tokens_per_seq(self) -> int:

@@ -80,6 +80,7 @@ class ModelSpec:
     rope: Rope
     norm_eps: float
     tied_embeddings: bool
+    has_mtp: bool = False  # the last of `layers` is then the MTP layer, which only drafts
 
     def __post_init__(self) -> None:
         if (experts := sum(layer.mixture.experts for layer in self.layers if layer.mixture)) > MAX_MODEL_EXPERTS:
@@ -92,7 +93,9 @@ class ModelSpec:
             )
 
     @classmethod
-    def from_config(cls, config: Config, *, gated: bool = False, mixture: ReadMixture | None = None) -> "ModelSpec":
+    def from_config(
+        cls, config: Config, *, gated: bool = False, mixture: ReadMixture | None = None, mtp: bool = False
+    ) -> "ModelSpec":
         """`gated` is the family's to say, since configs do not record it. So is `mixture`: each has its own keys."""
         hidden, heads = config.integer("hidden_size"), config.integer("num_attention_heads", most=MAX_HEADS)
         latent = "kv_lora_rank" in config
@@ -112,7 +115,7 @@ class ModelSpec:
                 return LayerSpec(attention(window), shared * routed.size, routed)
             return LayerSpec(attention(window), config.integer("intermediate_size"))
 
-        windows = (config.integer("sliding_window") if slides else None for slides in _sliding_layers(config))
+        windows = (config.integer("sliding_window") if slides else None for slides in _sliding_layers(config, mtp))
         return cls(
             vocab_size=config.integer("vocab_size"),
             hidden_size=hidden,
@@ -121,22 +124,23 @@ class ModelSpec:
             rope=Rope.from_config(config, head_dim),
             norm_eps=config.number("rms_norm_eps", 1e-6),
             tied_embeddings=config.flag("tie_word_embeddings"),
+            has_mtp=mtp,
         )
 
 
-def _sliding_layers(config: Config) -> list[bool]:
+def _sliding_layers(config: Config, mtp: bool) -> list[bool]:
     """Whether each layer has a window, from whichever spelling the config uses."""
     count = config.integer("num_hidden_layers", most=MAX_LAYERS)
     for key, full, sliding in ("window_attn_skip_freq", 0, 1), ("layer_types", "full_attention", "sliding_attention"):
         if key in config:
-            kinds = config.items(key)[:count]  # entries past the last layer belong to MTP layers
+            kinds = config.items(key)[: count + mtp]  # entries past the last layer belong to MTP layers
             if len(kinds) < count:
                 raise EngineError(
                     f"{config.name(key)} has {len(kinds)} entries; expected one for each of {count} layers"
                 )
             for kind in kinds:
                 check_choice(f"an entry of {config.name(key)}", kind, (full, sliding))
-            return [kind == sliding for kind in kinds]
+            return [kind == sliding for kind in kinds] + [False] * (count + mtp - len(kinds))
     if "kv_lora_rank" in config or "sliding_window" not in config or not config.flag("use_sliding_window", True):
-        return [False] * count
-    return [layer >= config.integer("max_window_layers", 0, least=0) for layer in range(count)]
+        return [False] * (count + mtp)
+    return [layer >= config.integer("max_window_layers", 0, least=0) for layer in range(count + mtp)]

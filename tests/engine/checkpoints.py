@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tests.regression.checkpoints import AFMOE, DEEPSEEK, GLM, PROMPT, VOCAB, Case
 
-__all__ = ["CASES", "PROMPT", "REAL_MODEL", "VOCAB", "Case", "probed_tokens"]
+__all__ = ["CASES", "MTP_CASES", "PROMPT", "REAL_MODEL", "VOCAB", "Case", "probed_tokens"]
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _ATTENTION, _MLP = ("q", "k", "v", "o"), ("gate", "up", "down")
@@ -105,3 +105,4 @@ CASES = {
         sparse=(2,),
     ),
 }
+MTP_CASES = {name: CASES[name].but(num_nextn_predict_layers=1) for name in ("deepseek", "glm", "ernie-moe")}

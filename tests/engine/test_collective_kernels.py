@@ -24,7 +24,7 @@ def one_rank(meeting, listener, steps):
     with closing(Bench(1)) as bench, peers.join(bench, meeting, None if meeting.rank else listener):
         bench.add(structs.AllReduce(address(total), address(TERMS[meeting.rank]), total.shape[1], 0))
         bench.add(structs.Gather(address(gathered), address(SHARES[meeting.rank]), address(starts)))
-        outcomes = {bench.library.engine_step(bench.handle, chunk, 1, None, 0) for _ in range(steps)}
+        outcomes = {bench.run([chunk])[0] for _ in range(steps)}
     return outcomes, total, gathered
 
 

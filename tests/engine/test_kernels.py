@@ -13,7 +13,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from engine.backends.cpu.abi import STORAGE, structs
+from engine.backends.cpu.abi import OUTCOME, STORAGE, structs
 from engine.backends.cpu.machine import ALIGNMENT, Machine
 from tests.regression.specs import seeded
 
@@ -33,7 +33,7 @@ class Bench(Machine):
 
     def __init__(self, threads=2):
         super().__init__(threads)
-        self.blocks = []
+        self.blocks, self.ops = [], 0
 
     def pack(self, storage, *halves):
         rows, columns = halves[0].shape
@@ -49,12 +49,20 @@ class Bench(Machine):
 
     def add(self, op):
         getattr(self.library, f"engine_add_{type(op).__name__.lower()}")(self.handle, op)
+        self.ops += 1
+
+    def run(self, chunks=(), draws=()):
+        native = (structs.Chunk * len(chunks))(*chunks), (structs.Draw * len(draws))(*draws)
+        outcome = self.library.engine_step(
+            self.handle, structs.Step(*native, None, len(chunks), len(draws), 0, self.ops)
+        )
+        return outcome, [draw.token for draw in native[1]]
 
     def step(self, *spans, pages=(None,)):
         """Each span is one sequence's start and stop. Token ids are the positions."""
         tokens = np.arange(max(stop for _, stop in spans), dtype=np.int32)
         chunks = [(address(tokens), address(own), *span, 0) for span, own in zip(spans, pages, strict=True)]
-        assert self.library.engine_step(self.handle, (structs.Chunk * len(chunks))(*chunks), len(chunks), None, 0)
+        assert self.run(chunks)[0] == OUTCOME["done"]
 
     def close(self):
         super().close()
@@ -224,8 +232,8 @@ def test_logits_that_are_not_finite_still_give_a_token_of_the_vocabulary(kernels
     draw.temperature, draw.uniform = temperature, 0.5
     with closing(Bench()) as bench:
         bench.add(structs.Sample(address(logits), len(logits)))
-        assert bench.library.engine_step(bench.handle, None, 0, draw, 1)
-    assert 0 <= draw.token < len(logits)
+        _, (token,) = bench.run(draws=[draw])
+    assert 0 <= token < len(logits)
 
 
 def test_more_threads_than_cores_finish_every_task_of_thousands_of_jobs(kernels):

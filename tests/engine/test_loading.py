@@ -13,7 +13,7 @@ from engine.spec import Cut
 from engine.weights.checkpoint import Checkpoint
 from engine.weights.tensors import TensorFiles
 from tests.engine.asking import complete, edit_json, greedy, oracle, prompt_logprobs
-from tests.engine.checkpoints import CASES, PROMPT
+from tests.engine.checkpoints import CASES, MTP_CASES, PROMPT
 
 CASE, NAME = CASES["llama"], "model.layers.1.mlp.up_proj.weight"
 
@@ -98,8 +98,8 @@ def test_fp8_matrices_may_end_within_a_block_and_be_cut_within_one(tmp_path, ran
 
 
 def test_a_checkpoints_mtp_layers_are_not_reported_as_unused(tmp_path, caplog):
-    edit_json(CASES["glm"].write(tmp_path) / "config.json", num_hidden_layers=2, num_nextn_predict_layers=1)
-    LLM(tmp_path, skip_tokenizer_init=True).close()
+    for name, case in MTP_CASES.items():
+        LLM(case.write(tmp_path / name), skip_tokenizer_init=True).close()
     assert "unused" not in caplog.text
 
 

@@ -1,5 +1,7 @@
 """The scheduler and the page pool, under random arrivals and aborts, in a tiny pool."""
 
+import random
+from array import array
 from collections import Counter
 
 from hypothesis import settings
@@ -12,10 +14,12 @@ from engine.scheduling.sequence import TokenSequence
 from engine.spec import CacheLayout, LayerCache, StepBudget
 
 
-def make_scheduler(*, seqs=4, tokens=16, scored=64, block_size=4, pages=8, idle_limit=None, caching=True):
-    budget = StepBudget(seqs, tokens, max_scored_tokens=scored)
+def make_scheduler(
+    *, seqs=4, tokens=16, scored=64, block_size=4, pages=8, idle_limit=None, caching=True, drafts=0, lookahead=0
+):
+    budget = StepBudget(seqs, tokens, drafts, max_scored_tokens=scored)
     layout = CacheLayout((LayerCache(1, "float32"),), block_size)
-    return Scheduler(budget, layout, PagePool(pages, idle_limit), prefix_caching=caching)
+    return Scheduler(budget, layout, PagePool(pages, idle_limit), prefix_caching=caching, lookahead=lookahead)
 
 
 class Traffic(RuleBasedStateMachine):
@@ -29,9 +33,12 @@ class Traffic(RuleBasedStateMachine):
         pages=st.integers(2, 8),
         idle_limit=st.none() | st.integers(0, 2),
         caching=st.booleans(),
+        drafts=st.integers(0, 3),
+        lookahead=st.integers(0, 1),
     )
     def start(self, seqs, spare_tokens, **options):
-        self.scheduler = make_scheduler(seqs=seqs, tokens=seqs + spare_tokens, **options)
+        self.scheduler = make_scheduler(seqs=seqs, tokens=seqs * (options["drafts"] + 1) + spare_tokens, **options)
+        self.lookahead, self.guesses = options["lookahead"], random.Random(0)
         self.size, self.pool = options["block_size"], self.scheduler.pool
         self.slots, self.final_length, self.next_logits = {}, {}, {}
 
@@ -41,7 +48,7 @@ class Traffic(RuleBasedStateMachine):
         prompt = data.draw(st.lists(st.integers(0, 1), min_size=1, max_size=capacity - 1))
         for _ in range(copies):
             sequence = TokenSequence(prompt, score_prompt=score)
-            self.final_length[sequence] = data.draw(st.integers(len(prompt) + 1, capacity))
+            self.final_length[sequence] = sequence.final_length = data.draw(st.integers(len(prompt) + 1, capacity))
             self.next_logits[sequence] = 0 if score else len(prompt) - 1
             self.scheduler.add(sequence)
 
@@ -56,7 +63,12 @@ class Traffic(RuleBasedStateMachine):
             self.step()
 
     def step(self):
-        chunks, budget = self.scheduler.schedule(), self.scheduler.budget
+        budget = self.scheduler.budget
+        chunks = self.scheduler.schedule(budget.num_speculative_tokens)
+        for sequence, chunk in chunks.items():
+            if drafts := self.guesses.choices([0, 1], k=sequence.draft_room):
+                tokens = sequence.tokens + array("i", drafts)
+                chunks[sequence] = chunk._replace(tokens=tokens, stop=len(tokens), logit_rows=len(drafts) + 1)
         assert bool(chunks) == bool(self.final_length)
         assert list(chunks) == self.scheduler.running, "a running sequence is starved"
         assert len(chunks) <= budget.max_num_seqs
@@ -66,22 +78,29 @@ class Traffic(RuleBasedStateMachine):
         for chunk in chunks.values():
             assert chunk.logit_rows <= chunk.stop - chunk.start > 0
             for position in range(chunk.stop):
-                slot, kv = (chunk.pages[position // self.size], position % self.size), chunk.tokens[: position + 1]
+                slot = self.slot(chunk, position)
                 if position < chunk.start:
-                    assert self.slots[slot] == kv
+                    assert self.slots[slot] == chunk.tokens[: position + 1 + self.lookahead]
                 else:
                     assert holders[slot[0]] == 1, "a shared page is written"
-                    self.slots[slot] = kv
+                    self.slots[slot] = chunk.tokens[: position + 1]
         for sequence, chunk in chunks.items():
+            tokens = sequence.tokens
+            while len(tokens) <= chunk.stop and chunk.tokens[: len(tokens)] == tokens:
+                assert chunk.logit_rows and len(tokens) < self.final_length[sequence]
+                tokens.append(sum(tokens) % 2)
             self.scheduler.advance(sequence, chunk)
+            for position in range(chunk.start, sequence.computed * self.lookahead):
+                self.slots[self.slot(chunk, position)].append(tokens[position + 1])
+            self.scheduler.share(sequence, chunk)
             if chunk.logit_rows:
                 assert chunk.stop - chunk.logit_rows == self.next_logits[sequence], "logits are skipped or repeated"
-                self.next_logits[sequence] = chunk.stop
-            if chunk.stop == len(sequence.tokens):
-                assert chunk.logit_rows
-                sequence.tokens.append(sum(sequence.tokens) % 2)
-                if len(sequence.tokens) == self.final_length[sequence]:
-                    self.leave(sequence)
+                self.next_logits[sequence] = sequence.computed
+            if len(tokens) == self.final_length[sequence]:
+                self.leave(sequence)
+
+    def slot(self, chunk, position):
+        return chunk.pages[position // self.size], position % self.size
 
     def leave(self, sequence):
         self.scheduler.remove(sequence)
@@ -116,7 +135,9 @@ def prefill(scheduler, prompt):
     sequence = TokenSequence(prompt)
     scheduler.add(sequence)
     chunk = scheduler.schedule()[sequence]
+    sequence.tokens.append(0)
     scheduler.advance(sequence, chunk)
+    scheduler.share(sequence, chunk)
     scheduler.remove(sequence)
     return chunk.start, chunk.stop
 
@@ -141,9 +162,9 @@ def test_a_long_prompt_does_not_stall_a_decoding_sequence():
     for step in range(3):
         chunks = scheduler.schedule()
         assert [(chunk.start, chunk.stop) for chunk in chunks.values()] == [(step, step + 1), (5 * step, 5 * step + 5)]
+        short.tokens.append(0)
         for sequence, chunk in chunks.items():
             scheduler.advance(sequence, chunk)
-        short.tokens.append(0)
 
 
 def test_the_end_of_a_cached_prompt_is_evicted_before_its_beginning():

@@ -64,7 +64,7 @@ class Case:
             shapes["lm_head.bias"] = table[:1]
         for layer in range(config["num_hidden_layers"]):
             shapes |= _within(f"model.layers.{layer}", self._block(layer in self.sparse))
-        return shapes
+        return shapes | (self._mtp() if config.get("num_nextn_predict_layers") else {})
 
     def tensors(self):
         """With a quantization_config, the values that the FP8 checkpoint stands for."""
@@ -87,6 +87,16 @@ class Case:
         if files[1:]:
             (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": homes}))
         return folder
+
+    def _mtp(self):
+        hidden, table = self.config["hidden_size"], (self.config["vocab_size"], self.config["hidden_size"])
+        parts = [(hidden,), (hidden,), (hidden, 2 * hidden)]
+        if self.family == "ernie4_5_moe":
+            names = (f"model.mtp_{name}.0.weight" for name in ("emb_norm", "hidden_norm", "linear_proj"))
+            return dict(zip(names, parts, strict=True)) | _within("model.mtp_block.0", self._block(False))
+        names = "enorm", "hnorm", "eh_proj", "shared_head.norm", "embed_tokens", "shared_head.head"
+        own = {f"{name}.weight": shape for name, shape in zip(names, [*parts, (hidden,), table, table], strict=True)}
+        return _within(f"model.layers.{self.config['num_hidden_layers']}", own | self._block(True))
 
     def _block(self, sparse):
         config = self.config
@@ -154,7 +164,7 @@ def _random(name, shape):
     noise = np.random.RandomState(zlib.crc32(name.encode())).standard_normal(shape)  # the stream that NumPy froze
     if len(shape) == 2:
         return noise * 1.5 / shape[1] ** 0.5 * (0.2 if name.endswith("bias") else 1)
-    return 0.3 * noise + name.endswith("norm.weight")
+    return 0.3 * noise + name.endswith(("norm.weight", "norm.0.weight"))
 
 
 def _block_fp8(matrix, height, width):
@@ -177,3 +187,20 @@ AFMOE = Case(
     | {"route_scale": 1.3, "sliding_window": 8, "global_attn_every_n_layers": 2},
     sparse=(1, 2),
 )
+
+
+def write_drafting(folder, case=GLM, noise=0.01):
+    """A model whose MTP layer is right often, but not always.
+
+    Its layers add little to a token's embedding, and so does the MTP layer, which passes the embedding on.
+    """
+    case = case.but(num_nextn_predict_layers=int(bool(case.sparse)))
+    tensors, hidden = case.tensors(), case.config["hidden_size"]
+    for name, values in tensors.items():
+        if name.endswith(("o_proj.weight", "down_proj.weight")):
+            values *= noise
+        elif name.endswith(("eh_proj.weight", "mtp_linear_proj.0.weight")):
+            tensors[name] = (np.eye(hidden, 2 * hidden) + noise * values).astype(values.dtype)
+        elif name.endswith(("enorm.weight", "emb_norm.0.weight", "shared_head.norm.weight", "model.norm.weight")):
+            values[:] = 1
+    return case.write(folder, tensors)

@@ -15,7 +15,7 @@ from engine.backends.cpu.machine import Machine
 from engine.backends.cpu.packing import PackedWeights, lay_out
 from engine.program.backend import Meeting, Setup
 from engine.program.buffers import plan_buffers
-from engine.program.ops import Matrix
+from engine.program.ops import Matrix, Sample
 from engine.program.step import GREEDY_BELOW, Chunk, Draw
 from engine.program.weights import StoredDtype, Weights
 from engine.spec import CacheLayout
@@ -28,6 +28,7 @@ class CpuBackend:
         self._setup = setup
         self._machine = Machine(setup.threads)
         self._plan = plan_buffers(setup.program, setup.budget)
+        self._parts = setup.program.parts
         self._peers = ExitStack()
         self._caches: dict[int, NDArray[Any]] = {}
         self._logits = np.empty((0, 0), np.float32)
@@ -49,18 +50,18 @@ class CpuBackend:
         lowering = Lowering(machine, self._weights, self._plan, layout, pages)
         for op in program.ops:
             getattr(machine.library, f"engine_add_{type(op).__name__.lower()}")(machine.handle, lowering.lower(op))
-        self._caches, self._logits = lowering.caches, lowering.buffers[program.logits]
+        self._caches = lowering.caches
+        self._logits = lowering.buffers[next(op.logits for op in program.ops if isinstance(op, Sample))]
 
     def step(self, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> list[int]:
-        native_chunks = (structs.Chunk * len(chunks))(*map(_chunk, chunks))
-        native_draws = (structs.Draw * len(draws))(*map(_draw, draws))
-        machine = self._machine
-        outcome = machine.library.engine_step(machine.handle, native_chunks, len(chunks), native_draws, len(draws))
-        if outcome == OUTCOME["no_memory"]:
-            raise MemoryError("no memory for a step's scratch space; lower max_num_batched_tokens")
-        if outcome == OUTCOME["peer_lost"]:
-            raise ConnectionError("the connection to another rank broke")
-        return [draw.token for draw in native_draws]
+        return self._run(self._parts[0], chunks, draws)
+
+    def draft(self, chunks: Sequence[Chunk], rows: Sequence[int], draws: Sequence[Draw]) -> list[int]:
+        recalled = np.array(rows, np.int32)
+        return self._run(self._parts[1], chunks, draws, recalled.ctypes.data)
+
+    def sample(self, draws: Sequence[Draw]) -> list[int]:
+        return self._run(self._parts[0][-1:], (), draws)
 
     def logits(self, row: int) -> NDArray[np.float32]:
         logits: NDArray[np.float32] = self._logits[row]
@@ -76,6 +77,17 @@ class CpuBackend:
         self._machine.close()
         self._peers.close()
         self._caches, self._logits = {}, np.empty((0, 0), np.float32)
+
+    def _run(self, part: range, chunks: Sequence[Chunk], draws: Sequence[Draw], recalled: int = 0) -> list[int]:
+        native_chunks = (structs.Chunk * len(chunks))(*map(_chunk, chunks))
+        native_draws = (structs.Draw * len(draws))(*map(_draw, draws))
+        step = structs.Step(native_chunks, native_draws, recalled, len(chunks), len(draws), part.start, part.stop)
+        outcome = self._machine.library.engine_step(self._machine.handle, step)
+        if outcome == OUTCOME["no_memory"]:
+            raise MemoryError("no memory for a step's scratch space; lower max_num_batched_tokens")
+        if outcome == OUTCOME["peer_lost"]:
+            raise ConnectionError("the connection to another rank broke")
+        return [draw.token for draw in native_draws]
 
 
 def _chunk(chunk: Chunk) -> tuple[int, ...]:

@@ -55,6 +55,8 @@ class Lowering:
                 return self._experts(op)
             case ops.Select():
                 return structs.Select(at(op.out), at(op.x), op.x.width)
+            case ops.Recall():
+                return structs.Recall(at(op.out), at(op.x), op.x.width)
             case ops.AllReduce():
                 return structs.AllReduce(at(op.out), at(op.x), op.x.width, op.x.rows == "logits")
             case ops.Gather():

@@ -40,6 +40,8 @@ class PaddleBackend:
         except (ValueError, RuntimeError, OSError) as error:
             raise EngineError(f"Paddle cannot use device {self.device!r}: {error}") from None
         self._plan = plan_buffers(setup.program, setup.budget)
+        self._parts = setup.program.parts
+        self._recalled: Sequence[int] = ()
         self._weights: dict[ops.Tensor, paddle.Tensor] = {}
         self._caches: dict[int, PagedCache] = {}
         self._buffers: dict[int, paddle.Tensor] = {}
@@ -74,17 +76,18 @@ class PaddleBackend:
                     self._caches[op.layer] = PagedCache(layout, op.layer, op.row.width, packed)
 
     def step(self, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> list[int]:
-        with paddle.device.device_guard(self.device), paddle.no_grad():
-            for op in self._setup.program.ops:
-                if isinstance(op, ops.Sample):
-                    return [choose(self._value(op.logits)[draw.row], draw) for draw in draws]
-                if op.out.rows == "logits" and not any(chunk.logit_rows for chunk in chunks):
-                    break
-                self._buffers[self._plan.index[op.out]] = self._run(op, chunks)
-        return []
+        return self._run_part(0, chunks, draws)
+
+    def draft(self, chunks: Sequence[Chunk], rows: Sequence[int], draws: Sequence[Draw]) -> list[int]:
+        self._recalled = rows
+        return self._run_part(1, chunks, draws)
+
+    def sample(self, draws: Sequence[Draw]) -> list[int]:
+        with paddle.device.device_guard(self.device):
+            return [choose(self._value(self._logits)[draw.row], draw) for draw in draws]
 
     def logits(self, row: int) -> NDArray[np.float32]:
-        return np.asarray(self._value(self._setup.program.logits)[row].numpy())
+        return np.asarray(self._value(self._logits)[row].numpy())
 
     def matrix(self, matrix: ops.Matrix) -> NDArray[np.float32]:
         return np.concatenate([self._weights[part].numpy() for part in matrix.parts])
@@ -94,6 +97,18 @@ class PaddleBackend:
 
     def close(self) -> None:
         self._weights, self._caches, self._buffers = {}, {}, {}
+
+    def _run_part(self, part: int, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> list[int]:
+        with paddle.device.device_guard(self.device), paddle.no_grad():
+            for position in self._parts[part]:
+                op = self._setup.program.ops[position]
+                if isinstance(op, ops.Sample):
+                    self._logits = op.logits
+                elif isinstance(op, ops.Select) and not any(chunk.logit_rows for chunk in chunks):
+                    break
+                else:
+                    self._buffers[self._plan.index[op.out]] = self._run(op, chunks)
+        return self.sample(draws)
 
     def _run(self, op: ops.Compute, chunks: Sequence[Chunk]) -> paddle.Tensor:
         match op:
@@ -128,6 +143,8 @@ class PaddleBackend:
                     p >= chunk.stop - chunk.logit_rows for chunk in chunks for p in range(chunk.start, chunk.stop)
                 ]
                 return paddle.gather(self._value(op.x), paddle.to_tensor(np.flatnonzero(wanted)))
+            case ops.Recall():
+                return paddle.gather(self._value(op.x), paddle.to_tensor(self._recalled))
             case ops.AllReduce():
                 return peers.all_reduce(self._value(op.x))
             case ops.Gather():

@@ -58,8 +58,13 @@ class RankGroup:
         return self
 
     def step(self, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> list[int]:
-        others = dict.fromkeys(range(1, len(self._crew.seats)), request("step", chunks, ()))
-        tokens: list[int] = self._ask({0: request("step", chunks, draws)} | others)[0]
+        return self._run("step", draws, chunks)
+
+    def draft(self, chunks: Sequence[Chunk], rows: Sequence[int], draws: Sequence[Draw]) -> list[int]:
+        return self._run("draft", draws, chunks, rows)
+
+    def sample(self, draws: Sequence[Draw]) -> list[int]:
+        tokens: list[int] = self._ask({0: request("sample", draws)})[0]
         return tokens
 
     def logits(self, row: int) -> NDArray[np.float32]:
@@ -73,6 +78,11 @@ class RankGroup:
     def close(self) -> None:
         self._end()
         self._courier.shutdown()
+
+    def _run(self, method: str, draws: Sequence[Draw], *arguments: object) -> list[int]:
+        others = dict.fromkeys(range(1, len(self._crew.seats)), request(method, *arguments, ()))
+        tokens: list[int] = self._ask({0: request(method, *arguments, draws)} | others)[0]
+        return tokens
 
     def _ask_all(self, method: str, *arguments: object) -> list[Any]:
         return self._ask(dict.fromkeys(range(len(self._crew.seats)), request(method, *arguments)))

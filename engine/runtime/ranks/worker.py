@@ -41,6 +41,12 @@ class Worker:
     def step(self, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> list[int]:
         return self._rank.backend.step(chunks, draws)
 
+    def draft(self, chunks: Sequence[Chunk], rows: Sequence[int], draws: Sequence[Draw]) -> list[int]:
+        return self._rank.backend.draft(chunks, rows, draws)
+
+    def sample(self, draws: Sequence[Draw]) -> list[int]:
+        return self._rank.backend.sample(draws)
+
     def logits(self, row: int) -> NDArray[np.float32]:
         return self._rank.backend.logits(row)
 

@@ -12,8 +12,9 @@ from pathlib import Path
 import torch
 import transformers
 from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.modeling_layers import MtpModel
 
-from tests.engine.checkpoints import CASES, PROMPT, REAL_MODEL, probed_tokens
+from tests.engine.checkpoints import CASES, MTP_CASES, PROMPT, REAL_MODEL, probed_tokens
 
 TOLERANCE = 2e-4  # torch sums in another order on another CPU
 PLAIN = {"attn_implementation": "eager", "experts_implementation": "eager"}  # the others need round sizes
@@ -34,6 +35,25 @@ def random_case(case):
         rows = logprobs(model, PROMPT)[:-1]
         probed = [round(row[token].item(), 5) for i, row in enumerate(rows) for token in probed_tokens(i)]
         return {"logprobs": probed, "greedy": greedy(model, PROMPT, 12, eos_token_id=None)}
+
+
+def mtp_case(case):
+    """What the MTP layer drafts after each length of the prompt's greedy continuation, applied three times over."""
+    with tempfile.TemporaryDirectory() as folder:
+        model = AutoModelForCausalLM.from_pretrained(case.write(Path(folder)), dtype=torch.float32, **PLAIN)
+        if case.family != "ernie4_5_moe":  # transformers knows only the numbers that published checkpoints give it
+            model._keys_to_ignore_on_load_unexpected = [rf"model\.layers\.{case.config['num_hidden_layers']}\..*"]
+        mtp, drafts = MtpModel.from_pretrained(model), []
+    made = greedy(model, PROMPT, 16, eos_token_id=None)
+    for length in range(1, 13):
+        tokens = PROMPT + made[:length]
+        hidden = model.model(torch.tensor([tokens[:-1]])).last_hidden_state
+        for _ in range(3):
+            positions = torch.arange(1, len(tokens))[None]
+            state = mtp.forward_layer(0, hidden, positions, None, input_ids=torch.tensor([tokens[1:]]))[:, -1:]
+            tokens, hidden = [*tokens, mtp.shared_head(state).argmax().item()], torch.cat([hidden, state], dim=1)
+        drafts.append(tokens[-3:])
+    return drafts
 
 
 def real_model():
@@ -82,7 +102,9 @@ def main():
     torch.set_num_threads(1)
     transformers.logging.disable_progress_bar()
     drifted = []
-    for name, answers in ("families", {name: random_case(CASES[name]) for name in CASES}), ("smollm2", real_model()):
+    families = {name: random_case(case) for name, case in CASES.items()}
+    mtp = {name: mtp_case(case) for name, case in MTP_CASES.items()}
+    for name, answers in ("families", families), ("mtp", mtp), ("smollm2", real_model()):
         path = Path(__file__).with_name(f"{name}.json")
         if "--write" in sys.argv:
             lines = (f"{json.dumps(key)}: {json.dumps(value, separators=(',', ':'))}" for key, value in answers.items())

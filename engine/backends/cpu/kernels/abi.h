@@ -173,6 +173,12 @@ struct Select {
   int32_t width;
 };
 
+struct Recall {
+  float* out;
+  const float* x;
+  int32_t width;
+};
+
 struct Sample {
   const float* logits;
   int32_t vocab_size;
@@ -208,6 +214,16 @@ struct Draw {
   int32_t token;  // the result
 };
 
+struct Step {
+  const Chunk* chunks;
+  Draw* draws;
+  const int32_t* recalled;  // for each token, if the ops have a Recall
+  int32_t chunk_count;
+  int32_t draw_count;
+  int32_t first_op;
+  int32_t end_op;
+};
+
 enum Outcome : int32_t { NO_MEMORY, DONE, PEER_LOST };
 
 struct Machine;
@@ -235,7 +251,8 @@ void engine_add_experts(Machine* machine, const Experts* op);
 void engine_add_allreduce(Machine* machine, const AllReduce* op);
 void engine_add_gather(Machine* machine, const Gather* op);
 void engine_add_select(Machine* machine, const Select* op);
+void engine_add_recall(Machine* machine, const Recall* op);
 void engine_add_sample(Machine* machine, const Sample* op);
-int32_t engine_step(Machine* machine, const Chunk* chunks, int32_t chunk_count, Draw* draws, int32_t draw_count);
+int32_t engine_step(Machine* machine, const Step* step);
 }
 #pragma GCC visibility pop

@@ -233,7 +233,7 @@ void run(Machine& machine, const Attention& op) {
         visit(Head(machine, op, task / runs, machine.runs[task % runs], thread));
       });
     };
-    if (machine.runs.size() == machine.chunk_count) {  // no run reads what another writes
+    if (runs == machine.step.chunk_count) {  // no run reads what another writes
       for_each_head([](const Head& head) { head.remember(), head.attend(); });
     } else {
       for_each_head([](const Head& head) { head.remember(); });

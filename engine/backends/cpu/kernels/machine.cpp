@@ -9,7 +9,6 @@ void describe_step(Machine& machine, const Chunk* chunks, int count) {
   machine.tokens.clear();
   machine.runs.clear();
   machine.logit_rows.clear();
-  machine.chunk_count = count;
   machine.longest = 0;
   for (const Chunk* chunk = chunks; chunk < chunks + count; ++chunk) {
     machine.longest = std::max(machine.longest, chunk->stop);
@@ -32,6 +31,12 @@ void add(Machine* machine, const Op* op) {
 void run(Machine& machine, const Select& op) {
   float* out = op.out;
   for (int row : machine.logit_rows) out = std::copy_n(op.x + size_t(row) * op.width, op.width, out);
+}
+
+void run(Machine& machine, const Recall& op) {
+  for (size_t row = 0, width = op.width; row < machine.tokens.size(); ++row) {
+    std::copy_n(op.x + machine.step.recalled[row] * width, width, op.out + row * width);
+  }
 }
 
 void run(Machine& machine, const Normalise& op) {
@@ -66,14 +71,14 @@ void engine_add_experts(Machine* machine, const Experts* op) { add(machine, op);
 void engine_add_allreduce(Machine* machine, const AllReduce* op) { add(machine, op); }
 void engine_add_gather(Machine* machine, const Gather* op) { add(machine, op); }
 void engine_add_select(Machine* machine, const Select* op) { add(machine, op); }
+void engine_add_recall(Machine* machine, const Recall* op) { add(machine, op); }
 void engine_add_sample(Machine* machine, const Sample* op) { add(machine, op); }
 
 // Returns an Outcome.
-int32_t engine_step(Machine* machine, const Chunk* chunks, int32_t chunk_count, Draw* draws, int32_t draw_count) try {
-  describe_step(*machine, chunks, chunk_count);
-  machine->draws = draws;
-  machine->draw_count = draw_count;
-  for (const auto& op : machine->program) op();
+int32_t engine_step(Machine* machine, const Step* step) try {
+  machine->step = *step;
+  describe_step(*machine, step->chunks, step->chunk_count);
+  for (int op = step->first_op; op < step->end_op; ++op) machine->program[op]();
   return DONE;
 } catch (const std::bad_alloc&) {
   return NO_MEMORY;

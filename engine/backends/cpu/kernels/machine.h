@@ -79,10 +79,8 @@ struct Machine {
   std::vector<Token> tokens;
   std::vector<Run> runs;        // all rows, in attention's units of work
   std::vector<int> logit_rows;  // indices into tokens
-  size_t chunk_count = 0;
   int longest = 0;              // the most tokens that a sequence has by the end of the step
-  Draw* draws = nullptr;
-  int draw_count = 0;
+  Step step = {};
 };
 
 void run(Machine&, const Embed&);
@@ -97,6 +95,7 @@ void run(Machine&, const Experts&);
 void run(Machine&, const AllReduce&);
 void run(Machine&, const Gather&);
 void run(Machine&, const Select&);
+void run(Machine&, const Recall&);
 void run(Machine&, const Sample&);
 
 // Runs jobs whose matrices have one shape and storage, as one.

@@ -131,8 +131,8 @@ class Sampler {
 
 void run(Machine& machine, const Sample& op) {
   machine.reserve_scratch(Sampler::scratch_bytes(op.vocab_size));
-  machine.threads.run(machine.draw_count, [&](int index, int thread) {
-    Draw& draw = machine.draws[index];
+  machine.threads.run(machine.step.draw_count, [&](int index, int thread) {
+    Draw& draw = machine.step.draws[index];
     const float* logits = op.logits + size_t(draw.row) * op.vocab_size;
     draw.token = std::min(Sampler(draw, logits, op.vocab_size, machine.scratch[thread]).choose(), op.vocab_size - 1);
   });

@@ -1,0 +1,59 @@
+"""Puts a proposer's drafts into each step, and keeps count of what became of them."""
+
+import time
+from array import array
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from engine.program.step import Chunk
+from engine.runtime.speculation.governor import Governor
+from engine.runtime.speculation.proposer import Proposer
+from engine.scheduling.sequence import TokenSequence
+from engine.spec import Speculation
+
+
+@dataclass
+class Acceptance:
+    """Since the engine started."""
+
+    rounds: int = 0  # times that a sequence went into a step with drafts
+    drafted: int = 0
+    accepted: int = 0
+
+
+class Speculator:
+    def __init__(self, proposer: Proposer, settings: Speculation) -> None:
+        self.proposer, self.acceptance = proposer, Acceptance()
+        self._governor = Governor(settings.num_speculative_tokens) if settings.adaptive else None
+        self.count = settings.num_speculative_tokens  # to draft for each sequence in the next step
+        self._drafts: dict[TokenSequence, list[int]] = {}
+        self._began = self._followed_in = 0.0
+
+    def add_drafts(self, chunks: Mapping[TokenSequence, Chunk]) -> dict[TokenSequence, Chunk]:
+        self._began = time.perf_counter() - self._followed_in  # MTP's first draft was made then
+        rooms = {sequence: sequence.draft_room for sequence in chunks if sequence.draft_room}
+        self._drafts = {sequence: drafts for sequence, drafts in self.proposer.propose(rooms).items() if drafts}
+        longer = dict(chunks)
+        for sequence, drafts in self._drafts.items():
+            tokens = sequence.tokens + array("i", drafts)
+            longer[sequence] = chunks[sequence]._replace(tokens=tokens, stop=len(tokens), logit_rows=len(drafts) + 1)
+        return longer
+
+    def settle(self, chunks: Mapping[TokenSequence, Chunk]) -> None:
+        """As Proposer.follow is called."""
+        seconds, drafted = time.perf_counter() - self._began, sum(map(len, self._drafts.values()))
+        accepted = sum(sequence.computed - chunks[sequence].start - 1 for sequence in self._drafts)
+        self.acceptance.rounds += len(self._drafts)
+        self.acceptance.drafted += drafted
+        self.acceptance.accepted += accepted
+        if self._governor:
+            self._governor.judge(accepted, sum(sequence.computed < chunks[sequence].stop for sequence in self._drafts))
+            if self._decoded_only(chunks):
+                self._governor.time(len(chunks), drafted, seconds)
+            self.count = self._governor.choose(len(chunks))
+        began = time.perf_counter()
+        self.proposer.follow(chunks, drafting=self.count > 0)
+        self._followed_in = time.perf_counter() - began if self._decoded_only(chunks) else 0.0
+
+    def _decoded_only(self, chunks: Mapping[TokenSequence, Chunk]) -> bool:
+        return all(sequence in self._drafts or chunk.stop - chunk.start == 1 for sequence, chunk in chunks.items())

@@ -1,0 +1,48 @@
+"""From `speculative_config` to a Speculator. A new method is one more case here."""
+
+from dataclasses import replace
+
+from engine.program.backend import Backend
+from engine.runtime.progress import progress_bar
+from engine.runtime.rank import Blueprint, Rank, Seat
+from engine.runtime.speculation.draft_model import DraftModelProposer
+from engine.runtime.speculation.mtp import MtpProposer
+from engine.runtime.speculation.ngram import NgramProposer
+from engine.runtime.speculation.proposer import Proposer
+from engine.runtime.speculation.speculator import Speculator
+from engine.spec import EngineError
+from engine.weights.checkpoint import Checkpoint
+
+
+def draft_rank(target: Blueprint) -> Rank | None:
+    """A draft model, not yet loaded. It is small, so it is not split: it runs in the scheduler's process."""
+    settings = target.options.speculation
+    if not settings or settings.model is None:
+        return None
+    checkpoint = Checkpoint(settings.model, settings.revision)
+    ours, theirs = (
+        one.config("tokenizer.json").section("model").values.get("vocab") for one in (target.checkpoint, checkpoint)
+    )
+    if ours and theirs and ours != theirs:
+        raise EngineError(
+            f"the draft model {checkpoint.name} has another vocabulary than {target.checkpoint.name}, so its drafts "
+            "would be noise; take a smaller model of the same family"
+        )
+    options = replace(target.options, tensor_parallel_size=1, enable_expert_parallel=False)
+    return Rank(Blueprint(checkpoint, checkpoint.config("config.json", required=True), options), Seat())
+
+
+def create_speculator(target: Blueprint, backend: Backend, draft: Rank | None, pages: int) -> Speculator | None:
+    options, settings = target.options, target.options.speculation
+    if not settings:
+        return None
+    proposer: Proposer
+    if draft:
+        with progress_bar("Loading the draft model") as advance:
+            sizes = options.budget.max_step_tokens, options.block_size, target.plan().model.vocab_size
+            proposer = DraftModelProposer(draft.load(pages, advance), *sizes)
+    elif options.drafts_by_mtp:
+        proposer = MtpProposer(backend)
+    else:
+        proposer = NgramProposer(settings.lookup)
+    return Speculator(proposer, settings)

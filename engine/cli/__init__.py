@@ -7,7 +7,7 @@ import sys
 
 from engine.cli.arguments import parser
 from engine.cli.serving_flags import add_commands
-from engine.spec.errors import EngineError, missing_extra
+from engine.spec.errors import BackendFailure, EngineError, missing_extra
 
 
 def main() -> None:
@@ -18,6 +18,8 @@ def main() -> None:
         importlib.import_module(f"engine.cli.{arguments.command}").run(arguments)
     except (EngineError, MemoryError) as error:
         _fail(str(error) or "out of memory")
+    except BackendFailure as error:
+        _fail("\n".join([str(error), *vars(error).get("__notes__", ())]), 1)
     except ModuleNotFoundError as error:
         _fail(missing_extra(error))
     except KeyboardInterrupt:
@@ -27,6 +29,6 @@ def main() -> None:
         sys.exit(141)
 
 
-def _fail(message: str) -> None:
+def _fail(message: str, status: int = 2) -> None:
     print(f"engine: {message}", file=sys.stderr)
-    sys.exit(2)
+    sys.exit(status)

@@ -28,6 +28,9 @@ class Load(msgspec.Struct):
     held_pages: int
     preemptions: int
     steps: int
+    draft_rounds: int = 0
+    drafted: int = 0
+    accepted: int = 0
 
 
 class Ready(msgspec.Struct, tag=True):

@@ -24,6 +24,9 @@ class Metrics:
         self._usage = gauge("kv_cache_usage_ratio", "The share of the pages that sequences hold")
         self._preemptions = counter("num_preemptions", "Sequences that had to give up their pages")
         self._steps = counter("steps", "Runs of the model, each over one batch")
+        self._draft_rounds = counter("spec_decode_num_drafts", "Times that a sequence went into a step with drafts")
+        self._drafted = counter("spec_decode_num_draft_tokens", "Drafted tokens")
+        self._accepted = counter("spec_decode_num_accepted_tokens", "Drafted tokens that were right")
         self._shown = Load(0, 0, 0, 0, 0, 0)
         self.prompt_tokens = counter("prompt_tokens", "Prompt tokens, cached or not")
         self.cached_tokens = counter("prefix_cache_hits", "Prompt tokens that the prefix cache gave")
@@ -40,4 +43,7 @@ class Metrics:
         self._usage.set(load.held_pages / load.pages)
         self._preemptions.inc(load.preemptions - self._shown.preemptions)
         self._steps.inc(load.steps - self._shown.steps)
+        self._draft_rounds.inc(load.draft_rounds - self._shown.draft_rounds)
+        self._drafted.inc(load.drafted - self._shown.drafted)
+        self._accepted.inc(load.accepted - self._shown.accepted)
         self._shown = load

@@ -10,7 +10,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from engine.runtime.completion import Completion, Request
 from engine.runtime.core import Engine
@@ -125,7 +125,9 @@ class Worker:
     def _load(self) -> Load:
         scheduler, pool = self._engine.scheduler, self._engine.scheduler.pool
         held = pool.size - pool.available
-        return Load(len(scheduler.running), len(scheduler.waiting), pool.size, held, scheduler.preemptions, self._steps)
+        drafts = astuple(self._engine.speculator.acceptance) if self._engine.speculator else ()
+        queues = len(scheduler.running), len(scheduler.waiting)
+        return Load(*queues, pool.size, held, scheduler.preemptions, self._steps, *drafts)
 
     def _ready(self) -> Ready:
         intake = self._engine.intake
@@ -149,7 +151,7 @@ async def _serve(connection: socket.socket, model: str, options: Options) -> int
         engine = start(model, options)
         threading.stack_size(_COMPILER_STACK_BYTES)
         gc.freeze()
-        with closing(engine.backend):
+        with closing(engine):
             await worker.run(engine)
     except Exception as error:
         bad_input = isinstance(error, EngineError | MemoryError)

@@ -4,6 +4,7 @@ import json
 import random
 from array import array
 from collections import Counter
+from dataclasses import astuple
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from engine.runtime.speculation.governor import Governor
 from engine.runtime.speculation.ngram import continuation
 from tests.engine.asking import all_pages_are_free, complete, edit_json, greedy, ids, oracle, run_engine
 from tests.engine.checkpoints import CASES, MTP_CASES, PROMPT, REAL_MODEL
+from tests.engine.server.running import serve
 from tests.engine.vocabularies import write_tokenizer
 from tests.regression.checkpoints import DEEPSEEK, write_drafting
 from tests.regression.specs import seeded
@@ -283,3 +285,14 @@ def test_bench_reports_acceptance(tmp_path):
     acceptance = json.loads(run_engine("bench", folder, *flags, "--format=json").stdout)["acceptance"]
     assert 0 < acceptance["accepted"] < acceptance["drafted"]
     assert f"{acceptance['accepted']} of {acceptance['drafted']} drafts" in run_engine("bench", folder, *flags).stdout
+
+
+def test_a_server_of_two_ranks_shows_acceptance_in_its_metrics(load, models):
+    with load("mtp", tensor_parallel_size=2) as llm:
+        text, acceptance = complete(llm, PROMPT, greedy(40)).text, llm._engine.speculator.acceptance
+    flags = "--tensor-parallel-size=2", "--threads=1", '--speculative-config={"method": "mtp", "adaptive": false}'
+    with serve(models[0], *flags) as server:
+        body = {"prompt": PROMPT, "max_tokens": 40, "temperature": 0, "ignore_eos": True}
+        assert server.ask("/v1/completions", body).json["choices"][0]["text"] == text
+        names = "drafts", "draft_tokens", "accepted_tokens"
+        assert tuple(server.metric(f"spec_decode_num_{name}_total") for name in names) == astuple(acceptance)

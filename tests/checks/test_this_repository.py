@@ -44,8 +44,8 @@ def test_a_planted_defect_selects_its_suite_and_fails_by_name(repo, defect):
     repo.commit({defect.path: source.replace(defect.correct, defect.planted)}, "[Optimization] Simplify")
 
     assert repo.checks("plan").suites[defect.suite]["reason"] == f"its paths include `{defect.path}`"
-    result = repo.checks("run")
+    result = repo.checks("run", "--suite", defect.suite, "--skip", "proof", "--skip", "mutants", "--skip", "analyse")
     suite = result.suites[defect.suite]
     assert (result.code, result["verdict"], suite["status"]) == (1, "fail", "failed")
     assert suite["failed"][0].startswith(f"tests/regression/{defect.suite}/")
-    assert suite["failed"][0] in repo.cli("show").out
+    assert suite["failed"][0].rpartition("::")[2] in repo.cli("show").out

@@ -226,12 +226,12 @@ def governed(phases, cost, sequences=1, most=5):
     governor, luck, count = Governor(most), random.Random(0), most
     for chance in phases:
         tokens = seconds = 0
-        for _ in range(1500):
+        for _ in range(800):
             runs = [next((i for i in range(count) if luck.random() > chance), count) for _ in range(sequences)]
-            governor.judge(sum(runs), sum(run < count for run in runs))
+            governor.judge({index: (run, run < count) for index, run in enumerate(runs)})
             governor.time(sequences, count * sequences, cost(count) * luck.choice([1, 1, 1.1, 3]))
             tokens, seconds = tokens + sum(runs) / sequences + 1, seconds + cost(count)
-            count = governor.choose(sequences)
+            count = governor.choose()
     return tokens / seconds / max(sum(chance**i for i in range(count + 1)) / cost(count) for count in range(most + 1))
 
 

@@ -1,5 +1,6 @@
 """Chooses how many tokens to draft, from how often drafts have been right and how long steps have taken."""
 
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
 _PRIOR = 0.5  # the chance that a draft is right, worth one observation
@@ -21,30 +22,33 @@ class Governor:
 
     def __init__(self, most: int) -> None:
         self._most = most
-        self._right = self._judged = 0.0
+        self._records: dict[Hashable, tuple[float, float]] = {}  # each sequence's right drafts, and its judged ones
         self._costs: dict[tuple[int, int], _Cost] = {}
         self._steps = 0
 
-    def choose(self, sequences: int) -> int:
-        chance = (self._right + _PRIOR) / (self._judged + 1)
+    def choose(self) -> int:
+        """For the sequences that were last judged."""
+        chances = [(right + _PRIOR) / (judged + 1) for right, judged in self._records.values()]
         best, best_rate, tokens, seconds = 0, 0.0, 0.0, 0.0
         for count in range(self._most + 1):
-            cost = self._costs.get((_load(sequences), count))
+            cost = self._costs.get((_load(len(chances)), count))
             if cost and self._steps - cost.seen <= _COST_LIFE and (count or cost.samples >= _PLAIN_SAMPLES):
                 seconds = cost.seconds
             elif count:
                 seconds *= _LEAST_PRICE
             else:
                 return 0
-            tokens += chance**count
+            tokens += sum(chance**count for chance in chances)
             if tokens / seconds > best_rate:
                 best, best_rate = count, tokens / seconds
         return best
 
-    def judge(self, right: int, wrong: int) -> None:
-        """One step's drafts. Those after a sequence's first wrong one say nothing."""
-        self._right = self._right * _MEMORY + right
-        self._judged = self._judged * _MEMORY + right + wrong
+    def judge(self, outcomes: Mapping[Hashable, tuple[int, bool]]) -> None:
+        """For every sequence of a step: how many drafts were right, and whether a wrong one followed."""
+        earlier, self._records = self._records, {}
+        for sequence, (right, wrong) in outcomes.items():
+            were_right, judged = earlier.get(sequence, (0, 0))
+            self._records[sequence] = were_right * _MEMORY + right, judged * _MEMORY + right + wrong
 
     def time(self, sequences: int, drafts: int, seconds: float) -> None:
         """One step that only decoded, with `drafts` in all."""

@@ -2,7 +2,7 @@
 
 import time
 from array import array
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
 from engine.program.step import Chunk
@@ -42,15 +42,20 @@ class Speculator:
     def settle(self, chunks: Mapping[TokenSequence, Chunk]) -> None:
         """As Proposer.follow is called."""
         seconds, drafted = time.perf_counter() - self._began, sum(map(len, self._drafts.values()))
-        accepted = sum(sequence.computed - chunks[sequence].start - 1 for sequence in self._drafts)
+        outcomes: dict[Hashable, tuple[int, bool]] = dict.fromkeys(chunks, (0, False))
+        for sequence in self._drafts:
+            outcomes[sequence] = (
+                sequence.computed - chunks[sequence].start - 1,
+                sequence.computed < chunks[sequence].stop,
+            )
         self.acceptance.rounds += len(self._drafts)
         self.acceptance.drafted += drafted
-        self.acceptance.accepted += accepted
+        self.acceptance.accepted += sum(right for right, _ in outcomes.values())
         if self._governor:
-            self._governor.judge(accepted, sum(sequence.computed < chunks[sequence].stop for sequence in self._drafts))
+            self._governor.judge(outcomes)
             if self._decoded_only(chunks):
                 self._governor.time(len(chunks), drafted, seconds)
-            self.count = self._governor.choose(len(chunks))
+            self.count = self._governor.choose()
         began = time.perf_counter()
         self.proposer.follow(chunks, drafting=self.count > 0)
         self._followed_in = time.perf_counter() - began if self._decoded_only(chunks) else 0.0

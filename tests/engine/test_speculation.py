@@ -226,7 +226,7 @@ def governed(phases, cost, sequences=1, most=5):
     governor, luck, count = Governor(most), random.Random(0), most
     for chance in phases:
         tokens = seconds = 0
-        for _ in range(800):
+        for _ in range(1500):
             runs = [next((i for i in range(count) if luck.random() > chance), count) for _ in range(sequences)]
             governor.judge({index: (run, run < count) for index, run in enumerate(runs)})
             governor.time(sequences, count * sequences, cost(count) * luck.choice([1, 1, 1.1, 3]))

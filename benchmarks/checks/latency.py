@@ -1,6 +1,7 @@
 """`checks lint`, and the harness's own time in `checks run`, on a one-line change to a clone of this repository."""
 
 import json
+import os
 import shutil
 import statistics
 import sys
@@ -21,6 +22,7 @@ def overhead(clone: Path, cold: bool) -> float:
 
 def main() -> bool:
     compile_checks()
+    os.environ["PYTEST_ADDOPTS"] = "-k test_step_budget"  # the suite's model runs would only add noise
     with tempfile.TemporaryDirectory() as folder:
         clone = Path(folder)
         git(clone, "clone", "-q", Path(__file__).parents[2], ".")

@@ -60,10 +60,15 @@ def first_lines(source: str) -> dict[int, int]:
     return {line: lines[0] for lines, _ in statements(source) for line in lines}
 
 
+def is_string(head: str) -> bool:
+    """Whether the statement with this `head` is a bare string."""
+    return bool(_ONLY_STRING.fullmatch(head))
+
+
 def without_prose(source: str) -> list[str]:
     """The lines of code, less comments, docstrings and blank lines."""
     rows = _STRING_OR_COMMENT.sub(lambda match: "" if match[0][0] == "#" else match[0], source).split("\n")
-    code = (lines for lines, head in statements(source) if not _ONLY_STRING.fullmatch(head))
+    code = (lines for lines, head in statements(source) if not is_string(head))
     return [rows[line - 1].rstrip() for lines in code for line in lines]
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from checks.model.memory import digest
 from checks.model.reach import MODULE, Outline
-from checks.sources.python_text import owners, statements
+from checks.sources.python_text import is_string, owners, statements
 
 _PLAIN_FUNCTION = re.compile(r"(?:async\s+)?def\s+(?!__)(\w+)")
 _SIGNATURE = "def "  # and the name: a unit that may appear without harm, but runs on import once it is there
@@ -32,15 +32,22 @@ def read_units(source: str) -> Units:
     of_line: dict[int, str] = {}
     plain: dict[str, str] = {}
     inside, depth, decorated = None, 0, False  # the function whose header has passed, and that header's indentation
+    opening = False  # the next statement is a function's first
     for lines, head in statements(source):
         text, indent = "".join(rows[line - 1].rstrip() + "\n" for line in lines), len(head) - len(head.lstrip())
         name = definition.name if (definition := owner.get(lines[0])) and definition.kind == "function" else None
+        is_doc, opening = opening and is_string(head), False  # others may read it without calling the function
         if name and name == inside and indent > depth:
+            if is_doc and name in plain:
+                plain[name] += text
+            elif is_doc:
+                bodies[MODULE] += text
             bodies[name] += text
             of_line.update(dict.fromkeys(lines, name))
             continue
         is_decorator = head.lstrip().startswith("@")
         if name:
+            opening = True
             headers[name] += text
             bodies[name] += "\0"  # one name may have several definitions
             of_line.update((-line, name) for line in lines if line > 1)  # the module too is entered at its first line

@@ -39,6 +39,14 @@ class Scratch:
             self._copy(path, top)
         return top
 
+    @cached_property
+    def may_link_code(self) -> bool:
+        """Whether a linked folder, other than an environment, may hold Python that the tests import."""
+        folders = (self._repository.top / path for path in (*self.ignored, *self._files))
+        return any(
+            folder.is_dir() and "." not in folder.name and not (folder / "pyvenv.cfg").exists() for folder in folders
+        )
+
     def undone(self, files: Iterable[ChangedFile]) -> dict[str, bytes | None]:
         """What to `show` to take these files back to the base."""
         files = list(files)
@@ -51,6 +59,8 @@ class Scratch:
         """Makes the copy the working tree but for `edits`, in which None stands for no file. Returns its top."""
         top = self.top
         differing = [path for path in {*edits, *self._shown} if edits.get(path, "") != self._shown.get(path, "")]
+        for path in differing:
+            self._detach(path)
         for path in differing:  # all go before any comes, since a file may take a folder's place
             with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError):
                 (top / path).unlink()
@@ -58,13 +68,15 @@ class Scratch:
             for folder in filter(None, parents(path)):
                 with suppress(OSError):  # an empty folder would be importable
                     (top / folder).rmdir()
-        for path in differing:
+        for path in sorted(differing):  # a link is put back before what lay under it, which is then there already
+            if any((top / folder).is_symlink() for folder in parents(path)):
+                continue
             if (content := edits.get(path)) is not None:
                 (top / path).parent.mkdir(parents=True, exist_ok=True)
                 (top / path).write_bytes(content)
                 with suppress(OSError):
                     shutil.copymode(self._repository.top / path, top / path)
-            elif path not in edits and path in self._files:
+            elif path not in edits and os.path.lexists(self._repository.top / path):
                 self._copy(path, top)
         self._shown = dict(edits)
         return top
@@ -73,10 +85,23 @@ class Scratch:
         if self._folder:
             self._folder.cleanup()
 
+    def _detach(self, path: str) -> None:
+        """Makes each linked folder above `path` a real one, of links, lest a write reach the user's files."""
+        for folder in (self.top / name for name in reversed(list(parents(path))) if name):
+            if folder.is_symlink():
+                target = folder.resolve()
+                folder.unlink()
+                folder.mkdir()
+                for entry in target.iterdir() if target.is_dir() else ():
+                    if entry.name != "__pycache__":
+                        (folder / entry.name).symlink_to(entry, entry.is_dir())
+
     def _copy(self, path: str, top: Path) -> None:
         source, target = self._repository.top / path, top / path
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
+            if target.is_dir() and not target.is_symlink():  # it stood for a link while a file in it was edited
+                shutil.rmtree(target)
             if source.is_symlink():
                 real = Path(os.path.realpath(source))
                 inside = real.is_relative_to(self._repository.top)

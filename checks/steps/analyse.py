@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 
 from checks.model.finding import Observation
-from checks.model.paths import PathSet, within
+from checks.model.paths import PathSet, relative, within
 from checks.model.project import is_named_like
 from checks.rules.code.api import removed_names, review_api
 from checks.rules.code.fallbacks import review_fallbacks
@@ -61,12 +61,15 @@ def _own_rules(work: Work) -> Iterator[Observation]:
         paths = (path for path in work.repository.holding(word) if path.endswith(".py") and path in project.files)
         return list(filter(None, map(tree, paths)))
 
+    inside = ((path, root) for path in project.files if path.endswith(".py") for root in project.source_roots)
+    packages = {re.split("[/.]", relative(path, root))[0] for path, root in inside if within(path, root)}
+
     def module_of(path: str) -> str | None:
         at_root = path.rpartition("/")[0] in project.source_roots and project.source_roots != (project.root,)
         return project.in_package(path) or (path.rpartition("/")[2][:-3] if at_root else None)
 
     for found in (
-        review_self_calls(sources, search),
+        review_self_calls(sources, search, packages),
         review_fallbacks(sources),
         review_tests(tests, removed_names([each for each in sources if each not in tests])),
         review_api([each for each in sources if each not in tests], module_of),

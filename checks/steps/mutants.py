@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 from checks.model.finding import Observation
+from checks.model.reach import function_of
 from checks.model.report import Mutants
 from checks.rules.mutations import Mutation, mutations
 from checks.sources.python_text import first_lines
 from checks.steps.draft import Draft
 from checks.steps.measure import source_files
 from checks.steps.tests import Tested
-from checks.steps.trials import Ran, Trials
+from checks.steps.trials import Edits, Ran, Trials
 from checks.steps.work import Work
 from checks.testing.runner import Pick
 
@@ -68,24 +69,26 @@ def _fate(mutant: _Mutant, work: Work, trials: Trials, deadline: float) -> Fate:
     if before not in rows[line - 1]:  # it is not UTF-8
         return "untried"
     rows[line - 1] = rows[line - 1].replace(before, after)
-    for ran, tests, seconds in mutant.tests:
-        name, idle = ran.invocation.name, ran.run.seconds - sum(ran.reach.seconds.values() if ran.reach else ())
-        patience = 3 * (seconds + max(idle, 1)) + 2
-        # Where tests fail in the copy as it is, every mutant would seem caught.
-        if name not in trials.sound and (left := deadline - time.monotonic()) > 0:
-            trials.run(ran, {}, Pick.of(tests[:1], hasty=True), min(left, patience))
-        if (left := deadline - time.monotonic()) <= 0 or not trials.sound[name]:
-            return "untried"
-        run = trials.run(ran, {mutant.path: b"\n".join(rows)}, Pick.of(tests, hasty=True), min(left, patience))
-        if (
-            run.strangers
-            or (run.ending == "timeout" and left < patience)
-            or (run.complete and not run.passed and not run.failures)
-        ):
-            return "untried"
-        if run.failures or not run.complete:
-            return "caught"
-    return "survived"
+    edits = {mutant.path: b"\n".join(rows)}
+    fates = (_fate_in(ran, tests, seconds, edits, trials, deadline) for ran, tests, seconds in mutant.tests)
+    return next((fate for fate in fates if fate != "survived"), "survived")
+
+
+def _fate_in(ran: Ran, tests: Sequence[str], seconds: float, edits: Edits, trials: Trials, deadline: float) -> Fate:
+    idle = ran.run.seconds - sum(ran.reach.seconds.values() if ran.reach else ())
+    patience = 3 * (seconds + max(idle, 1)) + 2
+    if (left := deadline - time.monotonic()) <= 0 or not all(trials.sound.get(test, True) for test in tests):
+        return "untried"
+    run = trials.run(ran, edits, Pick.of(tests, hasty=True), min(left, patience))
+    if run.strangers or (run.ending == "timeout" and left < patience):
+        return "untried"
+    if run.complete and not run.failures:
+        return "survived" if run.passed else "untried"
+    # A test that fails in the copy as it is has caught nothing.
+    blamed = (*(failure.test for failure in run.failures if not failure.collecting), *run.running, tests[0])
+    if (catcher := function_of(blamed[0])) not in trials.sound:
+        trials.run(ran, {}, Pick.of([catcher], hasty=True), patience)
+    return "caught" if trials.sound.setdefault(catcher, False) else "untried"
 
 
 def _survivor(mutant: _Mutant) -> Observation:

@@ -61,6 +61,9 @@ class _Inquiry:
         confirmed = self._confirmed(ran, suspects[:_MOST_CONFIRMED]) if suspects else set()
         if not suspects and not base.complete:
             self._hindered("stopped", error=base.complaint)
+        known = set(tests)
+        if strays := [each.test for each in base.failures if not each.collecting and each.test not in known]:
+            self._hindered("unmatched", test=strays[0])
         for test in tests:
             head, before = head_of(test), base_of(test)
             if head == before == "passed":
@@ -156,6 +159,8 @@ def _unseen(draft: Draft, subject: Subject, trials: Trials, by_name: bool) -> st
         return say("obstacle.suite", suite=draft.left_out[0].name)
     if broken := [suite.name for suite in draft.suites if suite.status in ("error", "skipped")]:
         return say("obstacle.suite", suite=broken[0])
+    if stuck := [file.path for file in subject.files if file.status != "added" and not file.old_blob]:
+        return say("obstacle.link", path=stuck[0])
     native = [file.path for file in subject.behavioural if language(file.path) not in (None, PYTHON, "Shell")]
     built = any(path.endswith(_BINARIES) or posixpath.basename(path) == "build" for path in trials.scratch.ignored)
     return say("obstacle.compiled", path=native[0]) if native and built else None

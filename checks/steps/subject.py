@@ -33,8 +33,8 @@ class Subject:
         return [
             file
             for file in work.change.files
-            if not project.is_test(file.path) and not is_named_like(file.path, SETTINGS)
-            if file.path not in docs or self._is_packaged(file.path)
+            if not project.is_test(file.path)
+            if self._is_packaged(file.path) or not (file.path in docs or is_named_like(file.path, SETTINGS))
         ]
 
     @cached_property

@@ -35,7 +35,9 @@ class Maps:
             if name in plan.triggered or suite.hardware or not known.snapshots or plan.graph is None:
                 continue
             drifts = [self._drift(snapshot) for snapshot in known.snapshots]
-            found = narrow(known, self._change(), drifts, Sight(plan.graph, self._is_inert, self._text))
+            found = narrow(
+                known, self._change(), drifts, Sight(plan.graph, self._work.project, self._is_inert, self._text)
+            )
             # If no test reaches the change, the files that import it still show that it can be imported.
             if found and (choice := self._choice(chosen.get(name) or Choice(name, "", ()), known, found)):
                 chosen[name] = choice

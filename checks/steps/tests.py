@@ -131,17 +131,26 @@ def _invoke(invocation: Invocation, work: Work, traced: Traced | None, flag: str
 
 
 def _retried(ran: Ran) -> Ran:
-    """Where pytest stopped at the failure, as with `-x`, a pass now would say nothing of the tests after it."""
+    """A flaky test passes alone, and also among the same tests as before: one may leave state that fails another.
+
+    Where pytest stopped at the failure, as with `-x`, a pass now would say nothing of the tests after it.
+    """
     run = ran.run
     tests = [failure.test for failure in run.failures if not failure.collecting]
     if not run.complete or not 0 < len(tests) <= _MOST_RETRIED:
         return ran
     suite = ran.invocation.suite.model_copy(update={"timeout": ran.patience})
-    with tempfile.TemporaryDirectory(prefix="checks-") as folder:
-        again = replace(ran.invocation, suite=suite, pick=Pick.of(tests)).run(Path(folder), None)
-    flaky = tuple(failure for failure in run.failures if again.outcomes.get(failure.test) == "passed")
+    flaky = run.failures
+    for pick in (Pick.of(tests), ran.invocation.pick):
+        with tempfile.TemporaryDirectory(prefix="checks-") as folder:
+            again = replace(ran.invocation, suite=suite, pick=pick).run(Path(folder), None)
+        if not (flaky := tuple(failure for failure in flaky if again.outcomes.get(failure.test) == "passed")):
+            return ran
+    outcomes = {**run.outcomes, **{failure.test: "passed" for failure in flaky}}
     failures = tuple(failure for failure in run.failures if failure not in flaky)
-    return replace(ran, run=replace(run, failures=failures, flaky=flaky, passed=run.passed + len(flaky)))
+    return replace(
+        ran, run=replace(run, failures=failures, flaky=flaky, outcomes=outcomes, passed=run.passed + len(flaky))
+    )
 
 
 def _tried_on_base(ran: Ran, work: Work, trials: Trials | None) -> Ran:

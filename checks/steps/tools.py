@@ -26,8 +26,8 @@ _MOST_NAMED = 500  # with more files than this, a tool is given the whole projec
 _PYTHON = (".py", ".pyi")
 # For a project with no settings of its own: mistakes, and no matter of style.
 _RUFF_DEFAULTS = (
-    *("--isolated", "--target-version=py314", "--select=F,PLE,B006,B012", "--ignore=F403,F405,F541,F722"),
-    *("--per-file-ignores=__init__.py:F401", "--per-file-ignores=*.pyi:F"),
+    *("--target-version=py314", "--select=F,PLE,B006,B012", "--ignore=F403,F405,F541,F722"),
+    *("--extend-per-file-ignores=__init__.py:F401", "--extend-per-file-ignores=*.pyi:F"),
 )
 Tool = Callable[[Path, Sequence[str]], list[Diagnostic]]  # on the tree at some top, for some of its files
 
@@ -82,10 +82,11 @@ class Tools:
     def _ruff(self, top: Path, paths: Sequence[str]) -> list[Diagnostic]:
         command = [*_module(RUFF), "check", "--no-cache", "--no-fix", "--no-fix-only", "--force-exclude", "--exit-zero"]
         command += ["--output-format=sarif", *self._named(paths)]
-        if re.search(r"select\s*=|extend\s*=", self._settings(RUFF)):  # ruff's own choice varies with its version
-            with suppress(_Failed):  # its settings may be for another version
-                return self._run(RUFF, command, top)
-        return self._run(RUFF, [*command, *_RUFF_DEFAULTS], top)
+        if settings := self._settings(RUFF):
+            chooses = re.search(r"select\s*=|extend\s*=", settings)  # ruff's own choice varies with its version
+            with suppress(_Failed):  # the settings may be for another version
+                return self._run(RUFF, [*command, *(() if chooses else _RUFF_DEFAULTS)], top)
+        return self._run(RUFF, [*command, "--isolated", *_RUFF_DEFAULTS], top)
 
     def _types(self, top: Path, paths: Sequence[str]) -> list[Diagnostic]:
         project = self.work.project

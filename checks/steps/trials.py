@@ -45,7 +45,7 @@ class Trials:
         self.scratch = Scratch(work.repository, work.project.files)
         self._roots = work.project.source_roots
         self._verified = False
-        self.sound: dict[str, bool] = {}  # of each suite tried on the unchanged copy, whether its tests passed there
+        self.sound: dict[str, bool] = {}  # of each test function tried on the unchanged copy, whether it passed
 
     def run(self, ran: Ran, edits: Edits, pick: Pick, seconds: float, tracer: Tracer | None = None) -> SuiteRun:
         """With a `tracer`, child processes too are watched for imports from the working tree."""
@@ -55,8 +55,9 @@ class Trials:
             self._roots = tuple(dict.fromkeys([*(root or "" for root in found), *self._roots]))
             run = self._run(ran, edits, pick, seconds, tracer)
         self._verified = not run.strangers
-        if not edits:
-            self.sound[ran.invocation.name] = run.complete and not run.failures and not run.strangers
+        if not edits and not run.strangers:
+            self.sound |= {function_of(test): True for test, outcome in run.outcomes.items() if outcome == "passed"}
+            self.sound |= {function_of(failure.test): False for failure in run.failures}
         return run
 
     def close(self) -> None:
@@ -67,14 +68,14 @@ class Trials:
         project = replace(original, top=self.scratch.show(edits), source_roots=self._roots)
         watched = sorted({*self._work.changed_modules, *(path for path in edits if path.endswith(".py"))})
         env = {name: self._moved(value) for name, value in invocation.env.items()}
-        if self._verified:  # it saves compiling the tests each time, and none of it can land in the working tree
+        if self._verified and not self.scratch.may_link_code:  # it saves compiling, and stays in the copy
             env["PYTHONDONTWRITEBYTECODE"] = ""
         trial = replace(
             invocation,
             interpreter=replace(invocation.interpreter, project=project),
             suite=invocation.suite.model_copy(update={"timeout": seconds}),
             env=env,
-            pick=pick,
+            pick=replace(pick, only=pick.only and [self._moved(test) for test in pick.only]),
             watched=watched,
             original=original.top,
         )
@@ -85,7 +86,16 @@ class Trials:
                 path = Path(file).relative_to(original.top).as_posix()
                 stranger = Stranger(path, original.in_package(path) or Path(path).stem, file)
                 run = replace(run, strangers=(*run.strangers, stranger))
-        return run
+        return replace(
+            run,
+            failures=tuple(replace(failure, test=self._moved_back(failure.test)) for failure in run.failures),
+            running=tuple(map(self._moved_back, run.running)),
+            outcomes={self._moved_back(test): outcome for test, outcome in run.outcomes.items()},
+        )
+
+    def _moved_back(self, test: str) -> str:
+        """A test's parameters may be the absolute paths of its data."""
+        return test.replace(str(self.scratch.top), str(self._work.project.top))
 
     def _moved(self, value: str) -> str:
         return value.replace(str(self._work.project.top), str(self.scratch.top))

@@ -4,12 +4,13 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from checks.model.project import Project
 from checks.model.reach import MODULE, OPENED, Snapshot, SuiteMap, Unit, file_of
 from checks.testing.imports import ImportGraph
 
 Edits = Mapping[str, Collection[str]]  # the units that differ, by path
 
-_CACHED = re.compile(r"@.*(?:cache|memoi[sz]e)|^\s*global\s", re.MULTILINE | re.IGNORECASE)
+_CACHED = re.compile(r"^\s*(?:@[\w.]*(?:cache|memoi[sz]e)|global\s)", re.MULTILINE | re.IGNORECASE)
 _KEEPS_RESULTS = re.compile(r"(?<![.\w])\w*(?:cache|memo)\w*(?:\[|\.get|\.setdefault)", re.IGNORECASE)
 
 
@@ -18,6 +19,7 @@ class Sight:
     """What is known of the project as it is now."""
 
     graph: ImportGraph
+    project: Project
     is_inert: Callable[[str], bool]  # a document, or a file outside the project
     text: Callable[[Unit], str]  # of a function, with its header
 
@@ -60,10 +62,20 @@ def _touched(snapshot: Snapshot, edits: Edits, sight: Sight) -> set[str]:
     once |= {path for path, names in edits.items() if MODULE in names}
     edited |= {at for at, (path, _) in enumerate(units) if path in once}
     once |= {path for path, used in snapshot.collecting.items() if not edited.isdisjoint(used)}
-    importing = sight.graph.importers(once)
+    reaching = {file_of(test) for test, its in snapshot.tests.items() if not edited.isdisjoint(its.units)}
+    importing = sight.graph.importers(once | _caching_test_code(reaching, sight))
     return {
         test for test, its in snapshot.tests.items() if file_of(test) in importing or not edited.isdisjoint(its.units)
     }
+
+
+def _caching_test_code(files: Collection[str], sight: Sight) -> set[str]:
+    """Those of these test files and their helpers that keep results. They are not traced, so it may be of anything."""
+    found, queue = set(files), list(files)
+    while queue:
+        queue += (more := set(filter(sight.project.is_test, sight.graph.imports.get(queue.pop(), ()))) - found)
+        found |= more
+    return {path for path in found if _CACHED.search(sight.project.source(path))}
 
 
 def _caches_over(edited: Collection[int], snapshot: Snapshot, sight: Sight) -> set[int]:
@@ -72,7 +84,8 @@ def _caches_over(edited: Collection[int], snapshot: Snapshot, sight: Sight) -> s
     together = {at for run in runs if not set(edited).isdisjoint(run) for at in run}
     texts = {at: sight.text(snapshot.units[at]) for at in together if snapshot.units[at][1] not in (MODULE, OPENED)}
     words = {at: set(re.findall(r"\w+", text)) for at, text in texts.items()}
-    callers: set[int] = set()
+    # There is no telling which function opened a file.
+    callers = set(texts) if any(snapshot.units[at][1] == OPENED for at in edited) else set()
     queue = [at for at in edited if at in texts]
     while queue:
         *owner, name = snapshot.units[queue.pop()][1].split(".")

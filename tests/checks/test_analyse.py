@@ -96,6 +96,7 @@ TEST += "    with raises(KeyError):\n        f(0)\n"
     [
         ("", "was deleted"),
         (None, "was deleted"),
+        ("def test_other():\n" + "    assert g()\n" * 4, "was deleted"),
         ("@pytest.mark.skip\n" + TEST, "now skipped"),
         ("pytestmark = [pytest.mark.xfail(strict=False)]\n" + TEST, "now skipped"),
         (TEST.replace("    assert f(1) == 2\n", ""), "checks less"),
@@ -178,3 +179,14 @@ def test_a_finding_is_silenced_in_place_only_with_a_reason(repo, code, rule, sai
     repo.start({"checks.toml": "analyse.types = false"})
     (finding,) = repo.write({"a.py": code + "\n"}).analyse().findings("code-")
     assert (finding["rule"], said in finding["message"] + finding["fix"]) == (rule, True)
+
+
+def test_a_base_class_from_outside_is_not_taken_for_its_namesake_in_the_project(repo):
+    old = "import threading\nclass Thread: pass\nclass Timer:\n    def start(self): pass\n"
+    assert messages(repo, "pkg/a.py", old, old + "class W(threading.Thread):\n    def go(self): self.start()\n") == []
+
+
+def test_settings_of_ruff_that_choose_no_rules_still_apply(repo):
+    repo.start({"pyproject.toml": "[tool.ruff]\nbuiltins = ['_']\nextend-exclude = ['forms']\n"})
+    result = repo.write({"a.py": "import os\nx = _(dict())\n", "forms/b.py": "{% if %}"}).analyse()
+    assert [each for each in placed(result) if each[0] != "code-unanalysed"] == [("code-lint", "a.py", 1)]

@@ -44,6 +44,19 @@ def hook():
 def table():
     return int(Path(__file__).with_name("table.txt").read_text())
 
+@cache
+def settings():
+    return Path(__file__).with_name("settings.txt").read_text()
+
+def close():
+    return 1
+
+def by_test_cache():
+    return 1
+
+def untraced():
+    return 1
+
 def compiled():
     return 1
 
@@ -59,6 +72,13 @@ from pkg import lib
 def shared():
     return lib.by_fixture()
 
+@pytest.fixture(scope="module")
+def closing():
+    yield
+    assert lib.close() == 1
+
+def test_closing(closing): pass
+def test_settings(): assert lib.settings() == "1"
 def test_plain(): assert lib.plain() == 1
 def test_other(): assert lib.other() == 1
 def test_fixture_1(shared): pass
@@ -79,15 +99,21 @@ FILES = {
     "pkg/lib.py": LIB,
     "pkg/lazy.py": "from pkg.lib import by_import\nVALUE = by_import()\n",
     "pkg/table.txt": "1",
+    "pkg/settings.txt": "1",
+    "tests/test_own.py": "import functools\nfrom pkg import lib\n"
+    "@functools.cache\ndef kept(): return lib.by_test_cache()\n"
+    "def test_1(): kept(), lib.untraced()\ndef test_2(): assert kept() == 1\n",
     "hidden.py": "def f():\n    return 1\n",
     "README.md": "1",
     "tests/test_lib.py": TESTS.replace("subprocess, ", ""),
     "tests/test_rows.py": "import pytest\nfrom pkg import lib\n@pytest.mark.parametrize('x', [lib.by_rows()])\n"
     "def test_rows(x): assert x == 1\n",
     "tests/test_child.py": "import subprocess, sys\ndef test_child():\n"
-    "    subprocess.run([sys.executable, '-c', 'from pkg.lib import *; assert by_child() == 1'], check=True)\n",
+    "    subprocess.run([sys.executable, '-c', 'from pkg.lib import *; assert by_child() == 1'], check=True)\n"
+    "def test_tracer():\n    from pkg import lib\n"
+    "    old = sys.gettrace(); sys.settrace(None); lib.untraced(); sys.settrace(old)\n",
 }
-ALL = ["tests/test_child.py", "tests/test_lib.py", "tests/test_rows.py"]
+ALL = ["tests/test_child.py", "tests/test_lib.py", "tests/test_own.py", "tests/test_rows.py"]
 CHILD = ALL[0]  # what starts a program may do more than can be seen
 
 
@@ -96,7 +122,7 @@ def first_run(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         isolate(patch)
         repo = Repo.create(tmp_path_factory.mktemp("mapped"), FILES)
-        assert repo.checks("run", "--all").suites["tests"]["passed"] == 16
+        assert repo.checks("run", "--all").suites["tests"]["passed"] == 21
     return repo
 
 
@@ -125,6 +151,11 @@ def named(*names):
         ({"pkg/table.txt": "2"}, [CHILD, *named("table")]),
         ({"README.md": "2"}, named("readme")),
         ({"hidden.py": "def f():\n    return 2\n"}, [CHILD, *named("hidden")]),
+        (broken("close"), [CHILD, *named("closing")]),
+        (broken("by_test_cache"), [CHILD, "tests/test_own.py"]),
+        (broken("untraced"), [CHILD, "tests/test_own.py"]),
+        ({"pkg/settings.txt": "2"}, ALL),
+        ({"pkg/lib.py": LIB.replace("nothing yet", "nothing")}, ALL),
         (broken("by_import"), ALL),
         (broken("by_cache"), ALL),
         (broken("compiled"), ALL),
@@ -143,7 +174,7 @@ def test_a_change_selects_the_tests_that_reach_it_and_more_where_the_map_cannot_
 def test_only_those_tests_run_and_the_run_refreshes_the_map(mapped):
     mapped.write({"pkg/lib.py": LIB.replace("def other():\n    return 1", "def other():\n    return plain()")})
     suite = mapped.checks("run").suites["tests"]
-    assert (suite["passed"], suite["whole"], suite["excused"]) == (2, False, ["tests/test_rows.py"])
+    assert (suite["passed"], suite["whole"], suite["excused"]) == (3, False, ALL[2:])
     mapped.commit()
     mapped.git("branch", "-f", "main")
     mapped.write(broken("plain", (mapped.path / "pkg/lib.py").read_text()))
@@ -173,7 +204,7 @@ def test_a_damaged_map_is_no_map(mapped):
 def test_the_likeliest_failure_runs_first(mapped):
     mapped.write(broken("by_rows") | {"tests/test_rows.py": FILES["tests/test_rows.py"] + "\n"}).checks("run")
     log = (mapped.path / ".git/checks/logs/tests.log").read_text()
-    assert log.index("tests/test_rows.py F") < log.index("tests/test_child.py .")
+    assert log.index("tests/test_rows.py F") < log.index("tests/test_child.py ..")
 
 
 def test_workers_of_xdist_make_the_same_map(repo):

@@ -38,7 +38,10 @@ def test_a_survivor_is_a_one_line_diff_that_never_blocks_and_the_right_test_catc
 
 @pytest.mark.parametrize(
     "files",
-    [{"checks.toml": "mutants.seconds = 0.001"}, {"tests/conftest.py": "import os\nassert os.path.exists('.git')\n"}],
+    [
+        {"checks.toml": "mutants.seconds = 0.001"},
+        {"tests/test_fees.py": TESTS.replace("assert ", "") + "    fee(1, 1), open('.git/HEAD')\n"},
+    ],
     ids=["no time", "tests that fail in a copy"],
 )
 def test_what_was_not_tried_is_not_called_caught(fees, files):

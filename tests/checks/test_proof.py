@@ -199,3 +199,37 @@ def test_the_working_tree_is_untouched_although_checks_is_killed_while_the_base_
     before = tree()
     assert repo.spawn("run", "--skip", "analyse", env=os.environ | {"TMPDIR": str(tmp_path)}).code == -9
     assert tree() == before
+
+
+def test_a_folder_that_the_change_stops_tracking_is_not_written_through(repo):
+    repo.start(FILES | {"gen/v.py": "V = 1\n", "gen/w.py": ""}).git("rm", "-qr", "--cached", "gen")
+    repo.commit({".gitignore": "gen/\n", "gen/v.py": "V = 'mine'\n", SOURCE: FIXED, TESTS: OLD_TESTS + NEW_TEST})
+    assert list(noticing(repo.review(["proof", "mutants"]))) == ["test_new"]
+    assert {path.name: path.read_text() for path in (repo.path / "gen").iterdir()} == {
+        "v.py": "V = 'mine'\n",
+        "w.py": "",
+    }
+
+
+def test_a_test_with_paths_in_its_id_and_everyday_mocks_proves_a_fix_in_a_module_named_setup(repo):
+    test = """
+        import os, pathlib, pytest, unittest.mock
+
+        @pytest.mark.parametrize("case", map(str, pathlib.Path(__file__).parent.glob("*.txt")))
+        def test_case(case, monkeypatch):
+            monkeypatch.setattr("os.getpid", lambda: 7)
+            monkeypatch.setattr("json.dumps", lambda _: "{}")
+            with unittest.mock.patch.dict(os.environ, clear=True):
+                from calc.setup import clamp
+                assert dict(os.environ) == {}
+            assert clamp(int(pathlib.Path(case).read_text())) <= 10
+    """
+    repo.start(FILES | {"calc/setup.py": BROKEN, TESTS: test}).write({"calc/setup.py": FIXED, "tests/y.txt": "99"})
+    result = prove(repo)
+    assert (list(noticing(result)), result["findings"]) == ([f"test_case[{repo.path}/tests/y.txt]"], [])
+
+
+def test_a_test_that_fails_only_after_another_is_not_flaky(repo):
+    tests = "from lists import add\ndef test_1():\n    assert add(1) == [1]\ndef test_2():\n    assert add(2) == [2]\n"
+    repo.start({"test_add.py": tests}).write({"lists.py": "def add(x, to=[]):\n    to.append(x)\n    return to\n"})
+    assert repo.checks("run").suites["tests"]["failed"] == ["test_add.py::test_2"]

@@ -6,7 +6,9 @@ and torch do.
 
 import ast
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
 
 from checks.model.finding import Observation
 from checks.rules.syntax import Function, Versions, bound, called, members
@@ -16,29 +18,25 @@ _EMPTY_BASES = {"object", "ABC", "Generic", "Protocol"}
 _MOST_RELATIVES = 50
 
 
-def review_self_calls(changed: Sequence[Versions], search: Search) -> Iterator[Observation]:
+@dataclass(frozen=True)
+class _Class:
+    node: ast.ClassDef
+    own: frozenset[str]
+    bases: frozenset[str]  # those of the project, by name alone
+    foreign: bool  # it has others
+
+
+def review_self_calls(changed: Sequence[Versions], search: Search, packages: Collection[str]) -> Iterator[Observation]:
+    """`packages` are the names by which an import of the project's own code may start."""
+    classes = _Classes(search, packages)
     for each in changed:
-        before = {node.name: _own(node) for node in _classes(each.old)}
-        for owner in _classes(each.new):
-            own = _own(owner)
-            for name, line in _self_calls(owner):
-                is_new = line in each.file.added or name in before.get(owner.name, ())
-                if is_new and name not in own and (fault := _missing(owner, name, search)):
-                    facts = {"name": name, "owner": owner.name, "sibling": fault[0]}
+        before = {old.node.name: old.own for old in classes.of(each.old)}
+        for owner in classes.of(each.new):
+            for name, line in _self_calls(owner.node):
+                is_new = line in each.file.added or name in before.get(owner.node.name, ())
+                if is_new and name not in owner.own and (fault := classes.missing(owner, name)):
+                    facts = {"name": name, "owner": owner.node.name, "sibling": fault[0]}
                     yield Observation("code-undefined", facts, "sibling", each.file.path, line, may_block=fault[1])
-
-
-def _classes(tree: ast.Module) -> list[ast.ClassDef]:
-    return [node for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]
-
-
-def _own(owner: ast.ClassDef) -> set[str]:
-    return {name for node in members(owner.body) for name in bound(node)}
-
-
-def _bases(owner: ast.ClassDef) -> set[str]:
-    named = (called(base.value if isinstance(base, ast.Subscript) else base) for base in owner.bases)
-    return {name.rpartition(".")[2] for name in named} - _EMPTY_BASES
 
 
 def _self_calls(owner: ast.ClassDef) -> Iterator[tuple[str, int]]:
@@ -48,46 +46,75 @@ def _self_calls(owner: ast.ClassDef) -> Iterator[tuple[str, int]]:
             yield from ((m[1], call.lineno) for call in calls if (m := re.fullmatch(r"self\.(\w+)", called(call))))
 
 
-def _missing(owner: ast.ClassDef, name: str, search: Search) -> tuple[str, bool] | None:
-    """A class that has the method, and whether it is certain that `owner` does not."""
-    trees = search(name)
-    for node in (node for tree in trees for node in ast.walk(tree)):
-        stored = isinstance(node, ast.Attribute) and node.attr == name and isinstance(node.ctx, ast.Store)
-        if stored or (isinstance(node, ast.Constant) and node.value == name):  # as `setattr` and `hasattr` take it
+class _Classes:
+    """The project's classes, each module and each name looked up once."""
+
+    def __init__(self, search: Search, packages: Collection[str]) -> None:
+        self._search, self._packages = search, packages
+        self.of, self._named, self._children = cache(self._read), cache(self._defining), cache(self._deriving)
+        self._having, self._ancestors = cache(self._offering), cache(self._above)
+
+    def missing(self, owner: _Class, name: str) -> tuple[str, bool] | None:
+        """A class that has the method, and whether it is certain that `owner` does not."""
+        ancestors = self._ancestors(owner)
+        foreign = any(each.foreign or not all(map(self._named, each.bases)) for each in (owner, *ancestors))
+        # What lies outside the project may have any public method.
+        if _provide([owner, *ancestors], name) or (foreign and name[0] != "_") or owner.node.name.endswith("Mixin"):
             return None
-    ancestors, foreign = _ancestors(owner, search)
-    descendants = _descendants(owner, search)
-    family = [owner, *ancestors, *descendants, *(up for each in descendants for up in _ancestors(each, search)[0])]
-    if len(family) > _MOST_RELATIVES or any(_own(each) & {name, "__getattr__", "__getattribute__"} for each in family):
-        return None
-    having = [each for tree in trees for each in _classes(tree) if name in _own(each)]
-    # What lies outside the project may have any public method, and any that a class here overrides.
-    if not having or (foreign and not name.startswith("_")) or owner.name.endswith("Mixin"):
-        return None
-    nearest = max(having, key=lambda each: bool(_bases(each) & _bases(owner)))
-    return nearest.name, not foreign and not owner.decorator_list and not owner.keywords
+        descendants = _closure(owner, lambda each: self._children(each.node.name))
+        if _provide([*descendants, *(up for each in descendants for up in self._ancestors(each))], name):
+            return None
+        if not (having := self._having(name)):
+            return None
+        nearest = next((each for each in having if each.bases & owner.bases), having[0])
+        return nearest.node.name, not (foreign or owner.node.decorator_list or owner.node.keywords)
+
+    def _read(self, tree: ast.Module) -> list[_Class]:
+        nodes = list(ast.walk(tree))
+        ours = {node.name: node.name for node in nodes if isinstance(node, ast.ClassDef)}
+        for node in nodes:
+            for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
+                module = node.module or "" if isinstance(node, ast.ImportFrom) else alias.name
+                if (isinstance(node, ast.ImportFrom) and node.level) or module.partition(".")[0] in self._packages:
+                    ours[(alias.asname or alias.name).partition(".")[0]] = alias.name
+        classes = []
+        for node in (node for node in nodes if isinstance(node, ast.ClassDef)):
+            paths = (called(base.value if isinstance(base, ast.Subscript) else base).split(".") for base in node.bases)
+            bases = [path for path in paths if path[-1] not in _EMPTY_BASES]
+            known = frozenset(path[-1] if path[1:] else ours[path[0]] for path in bases if path[0] in ours)
+            own = frozenset(name for member in members(node.body) for name in bound(member))
+            classes.append(_Class(node, own, known, len(known) < len(bases) or node.name in known))
+        return classes
+
+    def _near(self, word: str) -> list[_Class]:
+        return [each for tree in self._search(word) for each in self.of(tree)]
+
+    def _defining(self, name: str) -> list[_Class]:
+        return [each for each in self._near(name) if each.node.name == name]
+
+    def _deriving(self, name: str) -> list[_Class]:
+        return [each for each in self._near(name) if name in each.bases]
+
+    def _above(self, owner: _Class) -> list[_Class]:
+        return _closure(owner, lambda each: [base for name in each.bases for base in self._named(name)])
+
+    def _offering(self, name: str) -> list[_Class]:
+        """None, if anything may put it on an object at run time."""
+        for node in (node for tree in self._search(name) for node in ast.walk(tree)):
+            stored = isinstance(node, ast.Attribute) and node.attr == name and isinstance(node.ctx, ast.Store)
+            if stored or (isinstance(node, ast.Constant) and node.value == name):  # as `setattr` and `hasattr` take it
+                return []
+        return [each for each in self._near(name) if name in each.own]
 
 
-def _ancestors(owner: ast.ClassDef, search: Search) -> tuple[list[ast.ClassDef], bool]:
-    """Classes are matched by name alone, so there may be too many. Also whether any lies outside the project."""
-    found: list[ast.ClassDef] = []
-    seen, queue, foreign = set[str](), list(_bases(owner)), False
-    while queue and len(found) <= _MOST_RELATIVES:
-        if (base := queue.pop()) not in seen:
-            seen.add(base)
-            named = [each for tree in search(base) for each in _classes(tree) if each.name == base] if base else []
-            foreign = foreign or not named or base == owner.name
-            found += named
-            queue += [name for each in named for name in _bases(each)]
-    return found, foreign
+def _provide(family: Sequence[_Class], name: str) -> bool:
+    """A family too large to have been read whole may."""
+    return len(family) > _MOST_RELATIVES or any(each.own & {name, "__getattr__", "__getattribute__"} for each in family)
 
 
-def _descendants(owner: ast.ClassDef, search: Search) -> list[ast.ClassDef]:
-    found, queue = dict[str, ast.ClassDef](), [owner.name]
-    while queue and len(found) <= _MOST_RELATIVES:
-        base = queue.pop()
-        children = (each for tree in search(base) for each in _classes(tree) if base in _bases(each))
-        fresh = {each.name: each for each in children if each.name not in found}
-        found |= fresh
-        queue += fresh
-    return list(found.values())
+def _closure(start: _Class, step: Callable[[_Class], Sequence[_Class]]) -> list[_Class]:
+    found = [start]
+    for each in found:
+        if len(found) <= _MOST_RELATIVES + 1:
+            found += [other for other in step(each)[: _MOST_RELATIVES + 1] if other not in found]
+    return found[1:]

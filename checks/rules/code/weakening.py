@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from functools import cached_property
 
 from checks.model.finding import Observation
 from checks.rules.syntax import Function, Versions, called, members
@@ -28,6 +29,15 @@ class _Test:
         return {called(each).rpartition(".")[2].lower(): each.lineno for each in found}
 
     @property
+    def is_edited(self) -> bool:
+        first = min(each.lineno for each in (self.node, *self.node.decorator_list))
+        return any(line in self.versions.file.added for line in range(first, (self.node.end_lineno or first) + 1))
+
+    @cached_property
+    def calls(self) -> set[str]:
+        return {called(node) for each in self.node.body for node in ast.walk(each) if isinstance(node, ast.Call)}
+
+    @cached_property
     def words(self) -> list[str]:
         return " ".join(map(ast.unparse, self.node.body)).split()
 
@@ -37,13 +47,18 @@ def review_tests(changed: Sequence[Versions], removed: Collection[str]) -> Itera
     old = {key: test for each in changed for key, test in _tests(each, each.old)}
     new = {key: test for each in changed for key, test in _tests(each, each.new)}
     fresh = [test for key, test in new.items() if key not in old]
+    edited = [test for test in new.values() if test.is_edited][:_MOST_COMPARED]
     added = sum(_weight(each.new) - _weight(each.old) for each in changed)
     for key, before in old.items():
         moved = (test for test in fresh if test.node.name == before.node.name)
         if after := new.get(key) or next(moved, None):
             if fault := _weakening(before, after, checks_lost=added < 0):
                 yield Observation("code-test-weakened", {"test": key[1]}, fault[0], after.versions.file.path, fault[1])
-        elif added < 0 and not _mentions(before.node, removed) and not _lives_on(before, fresh):
+        elif not (
+            _mentions(before.node, removed)
+            or _lives_on(before, fresh)
+            or (added >= 0 and any(before.calls <= other.calls for other in edited))  # merged into another
+        ):
             path, line = before.versions.place_of_old(before.node)
             yield Observation("code-test-weakened", {"test": key[1]}, "deleted", path, line)
 

@@ -16,6 +16,8 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from json import dumps  # these by name, since tests replace them in their modules
+from os import getpid, write
 from pathlib import Path
 from threading import get_ident
 from typing import Any
@@ -24,7 +26,17 @@ import pytest
 
 _PLACE = re.compile(r'^(?:E +File "(.+)", line (\d+)|(\S.*?):(\d+): )', re.MULTILINE)
 _DETAIL_CHARACTERS = 3000
-_AUDITED = {"open", "exec", "subprocess.Popen", "os.system", "os.exec", "os.fork", "os.forkpty", "os.posix_spawn"}
+_AUDITED = {
+    "open",
+    "exec",
+    "sys.settrace",
+    "subprocess.Popen",
+    "os.system",
+    "os.exec",
+    "os.fork",
+    "os.forkpty",
+    "os.posix_spawn",
+}
 _READS_CODE = re.compile(r"importlib\._boot|_frozen_importlib|tokenize|linecache|_pytest|coverage")
 
 
@@ -104,7 +116,7 @@ class Recorder:
     def __init__(self, folder: Path, variable: str, names: Names) -> None:
         self._folder, self._variable, self._names = folder, variable, names
         self._coverage = sys.modules["coverage"].Coverage.current()
-        self._environment, self._clock, self._pid = os.environ, time.perf_counter, os.getpid
+        self._environment, self._clock = os.environ, time.perf_counter
         self._home = (os.getpid(), get_ident())
         self._context, self._testing, self._switching = "", False, False
         self._collected: set[str] = set()
@@ -112,15 +124,18 @@ class Recorder:
         self._fixtures: dict[str, set[str]] = defaultdict(set)
         self._opened: dict[str, set[str]] = defaultdict(set)
         self._opaque: set[str] = set()
+        self._torn_down_in: dict[Any, str] = {}
+        os.environ[variable] = ""
         sys.addaudithook(self._audit)
 
     def _switch(self, context: str) -> str:
         """Returns the context until now."""
         before = self._context
-        if context != before and not self._switching and (self._pid(), get_ident()) == self._home:
+        if context != before and not self._switching and (getpid(), get_ident()) == self._home:
             self._context, self._switching = context, True
             try:
-                self._environment[self._variable] = context
+                if self._variable in self._environment:  # a test may have emptied it
+                    self._environment[self._variable] = context
                 self._coverage.switch_context(context)
             except Exception:  # a test has stopped coverage.py, or replaced something that it needs
                 self._opaque.update((before, context))
@@ -136,7 +151,7 @@ class Recorder:
                 self._open(args[0], sys._getframe(1))
             elif event == "exec":
                 self._execute(args[0])
-            else:
+            elif event != "sys.settrace" or get_ident() == self._home[1]:  # coverage.py sets it in each new thread
                 self._opaque.add(self._context)
         except Exception:  # an error here would become the test's own
             self._opaque.add(self._context)
@@ -173,9 +188,15 @@ class Recorder:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Iterator[None]:
-        before = self._switch(self._context if fixturedef.scope == "function" else f"fixture {fixturedef.argname}")
+        context = self._context if fixturedef.scope == "function" else f"fixture {fixturedef.argname}"
+        before = self._switch(context)
         yield
         self._switch(before)
+        if context != before:  # the last finalizer runs first
+            fixturedef.addfinalizer(lambda: self._torn_down_in.update({fixturedef: self._switch(context)}))
+
+    def pytest_fixture_post_finalizer(self, fixturedef: Any) -> None:
+        self._switch(self._torn_down_in.pop(fixturedef, self._context))
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_protocol(self, item: Any) -> Iterator[None]:
@@ -202,11 +223,11 @@ class Recorder:
 class Emitter:
     def __init__(self, folder: Path) -> None:
         self._events = os.open(folder / "events", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-        self._pid = os.getpid()
+        self._pid = getpid()
 
     def _emit(self, event: str, **facts: object) -> None:
-        if os.getpid() == self._pid:  # a test may fork and let its child run on
-            os.write(self._events, json.dumps({"event": event, **facts}).encode() + b"\n")
+        if getpid() == self._pid:  # a test may fork and let its child run on
+            write(self._events, dumps({"event": event, **facts}).encode() + b"\n")
 
 
 class Watcher(Emitter):

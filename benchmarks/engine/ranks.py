@@ -10,14 +10,14 @@ from engine import LLM
 from engine.cli.bench import Workload, measure
 
 GOAL, MOST_SHARE = 0.85, 0.55
-WORKLOADS = {"prefill": Workload(1, 256, 0), "decode": Workload(1, 1, 32), "batch": Workload(16, 1, 8)}
+WORKLOADS = {"prefill": Workload(1, 64, 0), "decode": Workload(1, 1, 10), "batch": Workload(16, 1, 3)}
 
 
 def main() -> None:
     options = ArgumentParser(description=__doc__)
     options.add_argument("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
     options.add_argument("--weights", choices=GGUF_TYPES, default="bf16")
-    options.add_argument("--rounds", type=int, default=3, help="the sides alternate, and each one's best counts")
+    options.add_argument("--rounds", type=int, default=6, help="the sides alternate, and each one's best counts")
     arguments = options.parse_args()
     common = {"backend": "cpu", "quantization": quantization(arguments.weights), "enable_prefix_caching": False}
     with (

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from checks.model.change import PullRequest
 from checks.model.report import Report, Step
@@ -13,7 +12,7 @@ from checks.steps.assist import assist
 from checks.steps.coverage import cover_run, measure_with_cache
 from checks.steps.draft import Draft
 from checks.steps.lint import lint
-from checks.steps.measure import from_reports, from_run, python_sources
+from checks.steps.measure import Flagged, from_reports, from_run, python_sources
 from checks.steps.mutants import mutate
 from checks.steps.plan import Selection, choose, place, planned
 from checks.steps.proof import prove
@@ -65,8 +64,9 @@ def plan_only(work: Work, selection: Selection) -> Report:
     return draft.report()
 
 
-def coverage_only(work: Work, reports: Sequence[tuple[str, Path]], python: str | None) -> Report:
+def coverage_only(work: Work, reports: Sequence[Flagged], python: str | None) -> Report:
     draft = Draft(work.settings, work, PullRequest(target=work.target))
+    work.scope  # noqa: B018 - worked out while a large report is still being read
     measured, draft.observations = from_reports(work, reports, python)
     measure_with_cache(draft, work, measured)
     return draft.report()

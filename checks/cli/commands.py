@@ -132,13 +132,17 @@ def coverage(
     lang: Language = None,
 ) -> None:
     """Patch coverage from reports made elsewhere."""
+    from checks.sources.coverage import read_soon
+
+    parts = [("", "", report) if Path(report).exists() else report.rpartition("=") for report in reports]
+    paths = [Path(path) for _, _, path in parts]
+    flagged = list(zip((flag for flag, _, _ in parts), paths, read_soon(paths), strict=True))
+
     from checks import pipeline
     from checks.cli.delivery import Delivery
     from checks.steps.work import read_work
 
-    parts = (("", "", report) if Path(report).exists() else report.rpartition("=") for report in reports)
-    flagged = [(flag, Path(path)) for flag, _, path in parts]
-    delivery = Delivery.prepare(form, output, lang, *(path for _, path in flagged))
+    delivery = Delivery.prepare(form, output, lang, *paths)
     delivery.finish(pipeline.coverage_only(read_work(delivery.settings, base, target, delivery.files), flagged, python))
 
 

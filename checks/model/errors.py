@@ -8,3 +8,7 @@ class CannotCheck(Exception):
         super().__init__(f"{cause}\n{remedy}")
         self.cause = cause
         self.remedy = remedy
+
+    def __reduce__(self) -> tuple[type["CannotCheck"], tuple[str, str]]:
+        """So that it can come from another process."""
+        return CannotCheck, (self.cause, self.remedy)

@@ -4,8 +4,9 @@ No parser is used, because the project may be written for a newer Python than th
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 # Every alternative ends at the end of the text at the latest, so that an unclosed string costs one pass.
@@ -23,7 +24,7 @@ class Statement(NamedTuple):
     """A logical line. `lines` are those that hold its code: comments and blank lines within it are not among them."""
 
     lines: list[int]
-    head: str  # its first line, with each string emptied
+    head: str  # its first line, with each string emptied and each bracket round
 
 
 @dataclass(frozen=True)
@@ -38,16 +39,24 @@ def _emptied(match: re.Match[str]) -> str:
     return "" if text[0] == "#" else '"' + '\\\n"' * text.count("\n")
 
 
-def statements(source: str) -> Iterator[Statement]:
+@lru_cache(maxsize=1024)  # scope, coverage and the map each ask about the changed files
+def statements(source: str) -> Sequence[Statement]:
+    return list(_statements(source))
+
+
+def _statements(source: str) -> Iterator[Statement]:
     lines: list[int] = []
     depth, head = 0, ""
-    for number, line in enumerate(_STRING_OR_COMMENT.sub(_emptied, source).split("\n"), 1):
+    code = _STRING_OR_COMMENT.sub(_emptied, source)
+    for bracket, round_ in zip("[]{}", "()()", strict=True):
+        code = code.replace(bracket, round_)
+    for number, line in enumerate(code.split("\n"), 1):
         if line := line.rstrip():
             if not lines:
                 head = line
             lines.append(number)
-            depth += line.count("(") + line.count("[") + line.count("{")
-            depth -= line.count(")") + line.count("]") + line.count("}")
+            if "(" in line or ")" in line:
+                depth += line.count("(") - line.count(")")
             if depth <= 0 and line[-1] != "\\":
                 yield Statement(lines, head)
                 depth, lines = 0, []

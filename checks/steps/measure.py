@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from checks.model.coverage import Branch, FileCoverage, Measurement, Trace, merge
+from checks.model.coverage import Branch, FileCoverage, Measurement, RawReport, Trace, merge
 from checks.model.errors import CannotCheck
 from checks.model.finding import Observation
 from checks.model.languages import PYTHON, language
 from checks.model.paths import PathSet, within
 from checks.model.report import FileLines, Lines
-from checks.sources.coverage import read_report
 from checks.sources.coverage.coverage_json import from_entry
 from checks.sources.coverage.names import FileMatcher
 from checks.steps.tests import Traced
@@ -20,6 +19,7 @@ from checks.steps.work import Work
 from checks.testing.interpreter import Interpreter
 from checks.testing.tracing import Tracer, probe
 
+Flagged = tuple[str, Path, Callable[[], RawReport]]  # a report's flag, its file, and a way to get it
 _MEMO = "statements.json"
 _MEMO_SPARE = 2000  # entries kept beyond those of the current run
 
@@ -86,16 +86,13 @@ def from_run(work: Work, traced: Traced | None, sources: Sequence[str]) -> Measu
     return Measured(flags, frozenset([PYTHON]), frozenset(sources).difference(tracer.measured))
 
 
-def from_reports(
-    work: Work, reports: Sequence[tuple[str, Path]], python: str | None
-) -> tuple[Measured, list[Observation]]:
-    """`reports` pairs each file with its flag."""
+def from_reports(work: Work, reports: Sequence[Flagged], python: str | None) -> tuple[Measured, list[Observation]]:
     matcher, changed = FileMatcher(work.project), set(work.change.paths)
-    files: dict[str, list[tuple[str, FileCoverage]]] = {flag: [] for flag, _ in reports}
-    traces: dict[str, dict[str, Trace]] = {flag: {} for flag, _ in reports}
+    files: dict[str, list[tuple[str, FileCoverage]]] = {flag: [] for flag, *_ in reports}
+    traces: dict[str, dict[str, Trace]] = {flag: {} for flag, *_ in reports}
     observations = []
-    for flag, path in reports:
-        report, matched = read_report(path), False
+    for flag, path, read in reports:
+        report, matched = read(), False
         for name, content in (*report.files, *report.traces):
             found = matcher.candidates(name, report.roots)
             matched = matched or bool(found)

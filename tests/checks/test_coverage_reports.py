@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from checks.sources.coverage import read_report
 from tests.checks.repo import CALC, Repo
 
 SIGN = """\
@@ -149,3 +150,26 @@ def test_what_is_no_report_is_refused_with_the_cause(signed, content, said):
 
 def test_a_missing_report_is_refused(signed):
     assert "absent.xml: No such file" in signed.checks("coverage", "absent.xml").refusal
+
+
+def test_cobertura_is_read_alike_by_pattern_and_by_the_parser(tmp_path):
+    lines = '<line number="1" hits="10"/><line number="2" hits="0"/>'
+    lines += '<line number="3" hits="1" branch="true" condition-coverage="50% (1/2)" missing-branches="exit"/>'
+    other = '<lines><line number="9" hits="1"/></lines>'
+    classes = f'<class filename="a.py"><methods><method>{other}</method></methods>'
+    classes += f"<!-- {other} --><lines>{lines}</lines></class>"
+    usual = f"<coverage><packages>{classes * 5000}</packages></coverage>"  # of several blocks
+    read = []
+    for text in (usual, usual.replace('"', "'")):
+        (tmp_path / "report").write_text(text)
+        read.append([(sorted(f.ran), list(f.missed), f.partial) for _, f in read_report(tmp_path / "report").files])
+    assert read == [[([1, 3], [2], {3})] * 5000] * 2
+
+
+def test_a_large_report_is_read_in_another_process_and_its_fault_is_still_explained(calc, tmp_path):
+    record = "SF:calc/add.py\nDA:3,0\nend_of_record\n"
+    (report := tmp_path / "large.info").write_text("TN:" + "x" * (5 << 20) + "\n" + record)
+    calc.append("calc/add.py", "X = 1\n")
+    assert calc.spawn("coverage", report, "--format", "json").lacking == {"calc/add.py": ([3], [])}
+    report.write_text("<coverage>" + " " * (5 << 20))
+    assert "as Cobertura XML" in calc.spawn("coverage", report).refusal

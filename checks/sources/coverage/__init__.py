@@ -4,6 +4,9 @@ import json
 import shutil
 import sys
 import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from checks.model.coverage import RawReport
@@ -12,8 +15,23 @@ from checks.sources.coverage import cobertura, coverage_data, coverage_json, lco
 from checks.sources.text import STDIN
 
 MAX_REPORT_BYTES = 2 << 30
+_LARGE_BYTES = 4 << 20
 _FORMATS = (coverage_data, cobertura, coverage_json, lcov)
 _ACCEPTED = "Give coverage.py's data file or JSON, Cobertura XML, or LCOV, written by a run that finished."
+
+
+def read_soon(paths: Sequence[Path]) -> list[Callable[[], RawReport]]:
+    """For each report, a way to get it. Large ones are read in another process while the caller goes on."""
+    large = [path for path in paths if path != STDIN and path.is_file() and path.stat().st_size > _LARGE_BYTES]
+    begun = {}
+    if large:
+        from concurrent.futures import ProcessPoolExecutor
+
+        with suppress(OSError, NotImplementedError):  # a sandbox may have no semaphores
+            pool = ProcessPoolExecutor(1)
+            begun = {path: pool.submit(read_report, path) for path in large}
+            pool.shutdown(wait=False)
+    return [begun[path].result if path in begun else partial(read_report, path) for path in paths]
 
 
 def read_report(path: Path) -> RawReport:

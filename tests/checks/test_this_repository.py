@@ -35,7 +35,8 @@ def test_every_trigger_path_of_the_policy_exists():
 
 
 @pytest.mark.parametrize("defect", DEFECTS, ids=lambda defect: defect.name)
-def test_a_planted_defect_selects_its_suite_and_fails_by_name(repo, defect):
+def test_a_planted_defect_selects_its_suite_and_fails_by_name(repo, defect, monkeypatch):
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-k 'not paddle and not logits_match'")  # the slowest cases add nothing here
     for name in ("engine", "tests/regression"):
         shutil.copytree(ROOT / name, repo.path / name, ignore=shutil.ignore_patterns("__pycache__"))
     repo.start({name: (ROOT / name).read_text() for name in ("checks.toml", "pyproject.toml", "tests/__init__.py")})
@@ -48,4 +49,5 @@ def test_a_planted_defect_selects_its_suite_and_fails_by_name(repo, defect):
     suite = result.suites[defect.suite]
     assert (result.code, result["verdict"], suite["status"]) == (1, "fail", "failed")
     assert suite["failed"][0].startswith(f"tests/regression/{defect.suite}/")
+    assert any(defect.on_a_model in test for test in suite["failed"])
     assert suite["failed"][0].rpartition("::")[2] in repo.cli("show").out

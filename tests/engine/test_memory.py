@@ -6,7 +6,7 @@ import pytest
 from engine import LLM, EngineError
 from engine.runtime.host import usable_cores, usable_memory
 from engine.runtime.options import Options
-from engine.runtime.sizing import size_pool
+from engine.runtime.sizing import Needs, fit, size_pool
 from engine.spec import CacheLayout, LayerCache
 from tests.engine.asking import complete, greedy
 from tests.engine.checkpoints import PROMPT
@@ -31,6 +31,13 @@ LAYOUT = CacheLayout((LayerCache(32 * 1024, "float16"),), 16)  # a page is 1 MiB
 def test_the_size_of_the_pool(options, positions, spare, on_host, pages, max_model_len):
     size = size_pool(Options(**options), LAYOUT, positions, model_bytes=GIB, memory=GIB + spare, on_host=on_host)
     assert (size.pages, size.max_model_len) == (pages, max_model_len)
+
+
+def test_ranks_on_one_host_share_its_memory_and_the_fullest_host_decides():
+    def pages(*homes):
+        return fit(Options(), [Needs(home, True, 4 * GIB, GIB, 0, LAYOUT) for home in homes], 2**20).pages
+
+    assert [pages("a"), pages("a", "b"), pages("a", "a", "b")] == [1536, 1536, 512]  # half of what is spare
 
 
 def test_a_model_that_does_not_fit_is_told_both_sizes():

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 class Defect:
     name: str
     suite: str  # the folder under tests/regression/ that must notice
+    on_a_model: str  # a test there that loads a real model, and must be among those that fail
     path: str  # from the repository root
     correct: str  # occurs exactly once in that file
     planted: str
@@ -18,6 +19,7 @@ DEFECTS = (
     Defect(
         name="decode-node-forgets-drafts",
         suite="mtp_budget",
+        on_a_model="test_a_full_step_fits_and_starves_nobody[decode",
         path="engine/spec/budget.py",
         correct="            return self.max_decode_tokens\n",
         planted="            return self.max_num_seqs\n",
@@ -25,6 +27,7 @@ DEFECTS = (
     Defect(
         name="gated-attention-lacks-kv-shard-helper",
         suite="tp_kv_shard",
+        on_a_model="test_eight_ranks_load_four_kv_heads_as_0_0_1_1_2_2_3_3[gated",
         path="engine/spec/shard.py",
         correct='            heads["gate"] = queries\n',
         planted=(
@@ -36,6 +39,7 @@ DEFECTS = (
     Defect(
         name="one-mla-shape-for-all-layers",
         suite="mla_shape",
+        on_a_model="test_a_mixed_model_matches_numpy",
         path="engine/spec/cache.py",
         correct="    if attention.window is None:\n",
         planted='    if getattr(attention, "layer_id", None) is None or attention.window is None:\n',
@@ -43,6 +47,7 @@ DEFECTS = (
     Defect(
         name="largest-mla-shape-for-all-layers",
         suite="mla_shape",
+        on_a_model="test_a_mixed_model_matches_numpy",
         path="engine/spec/cache.py",
         correct=_PER_LAYER,
         planted="        layers = (max(layers, key=lambda row: row.width),) * len(layers)\n" + _PER_LAYER,

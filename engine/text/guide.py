@@ -10,8 +10,8 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 from engine.spec import EngineError
 from engine.text.tokenizer import Tokenizer
 
-_CACHED_GRAMMARS = 32
-_LOOK_AHEAD_BYTES = 64
+_CACHED_GRAMMARS = 4  # most compile in milliseconds, and one may take hundreds of megabytes
+_LOOK_AHEAD_BYTES = 512  # of forced text, which is tokenised anew at each step for its first token alone
 _SCHEMA_FAULT = re.compile("failed to compile JSON schema: (.*)")  # the rest quotes the Lark around it
 
 
@@ -32,7 +32,9 @@ class Guide:
     def error(self) -> str:
         """Why the grammar can go no further, if it has run into a dead end or one of llguidance's limits."""
         error = self._matcher.get_error()
-        return (found[1] if (found := _SCHEMA_FAULT.search(error)) else error).strip()[:500]
+        return (found[1] if (found := _SCHEMA_FAULT.search(error)) else error.replace("<non-verbose/>", "")).strip()[
+            :500
+        ]
 
     @property
     def is_over(self) -> bool:
@@ -58,7 +60,7 @@ class Guide:
         """
         mask, vocabulary = bytearray(self._matcher.compute_bitmask()), self._vocabulary
         unwanted = [vocabulary.eos_token_id]
-        for usual in vocabulary(self._matcher.compute_ff_bytes()[:_LOOK_AHEAD_BYTES])[:1]:
+        for usual in vocabulary(self._matcher.compute_ff_bytes())[:1]:
             if mask[usual // 8] >> usual % 8 & 1:
                 unwanted += vocabulary.beginnings_of(usual)
         for token in unwanted:
@@ -106,12 +108,13 @@ class _Vocabulary:
 
     def __call__(self, data: bytes) -> list[int]:
         """Tokenises text that the grammar forces. It continues an output, so it must not gain a leading space."""
-        if not data:
+        data = data[:_LOOK_AHEAD_BYTES]
+        if not (text := data.decode(errors="ignore")):
             return []
         lead = self._tokenizer.encode("\x02", add_special_tokens=False)
-        tokens = self._tokenizer.encode(f"\x02{data.decode(errors='replace')}", add_special_tokens=False)[len(lead) :]
+        tokens = self._tokenizer.encode(f"\x02{text}", add_special_tokens=False)[len(lead) :]
         spelled = [self.tokens[token] if token < self.eos_token_id else b"" for token in tokens]
-        return tokens if all(spelled) and b"".join(spelled) == data else self._longest_first(data)
+        return tokens if all(spelled) and data.startswith(b"".join(spelled)) else self._longest_first(data)
 
     def beginnings_of(self, token: int) -> list[int]:
         data = self.tokens[token]

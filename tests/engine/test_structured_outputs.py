@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 
 from engine import LLM, EngineError, SamplingParams, StructuredOutputsParams
-from tests.engine.asking import all_pages_are_free, greedy
+from tests.engine.asking import all_pages_are_free, edit_json, greedy
 from tests.engine.checkpoints import REAL_MODEL
 from tests.engine.vocabularies import DEFINITIONS, byte_tokens
 
@@ -68,6 +68,13 @@ def test_regex_choice_and_grammar(folder, vocabulary, form, pattern):
     with LLM(folder, threads=1) as llm:
         texts = sample(llm, {"n": 24, "temperature": 100}, **form)
     assert all(re.fullmatch(pattern, text) for text in texts) and len(set(texts)) >= 4
+
+
+def test_long_forced_text_comes_out_whole(folder):
+    edit_json(folder / "config.json", max_position_embeddings=2048)
+    text = "aba 中🙂é</s>" * 60
+    with LLM(folder, threads=1) as llm:
+        assert sample(llm, {"n": 1, "max_tokens": None}, choice=[text]) == [text]
 
 
 def test_the_paddle_backend_follows_a_grammar(checkpoint):

@@ -155,7 +155,6 @@ def test_no_process_outlives_an_interruption(repo, tmp_path, stop):
         [*COMMAND, "run"],
         cwd=repo.path,
         stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits "ignore"
     ) as process:
         while not (tmp_path / "pids").exists():
             assert process.poll() is None

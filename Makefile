@@ -9,7 +9,7 @@ run: $(INSTALLED)
 	$(BIN)/checks run --all
 
 test: lint actionlint
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n auto
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n auto --dist worksteal
 
 test-full: test $(VENV)-outside/.installed
 	PATH="$$PATH:$(abspath $(VENV))-outside/bin" $(BIN)/pytest -m full

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from checks.model.markdown import Document, Line
+from checks.rules.code.symbols import named_symbols
 from tests.checks.repo import CALC
 
 OWN_RULES = {"checks.toml": "analyse = { ruff = false, types = false }\n"}
@@ -190,3 +192,8 @@ def test_settings_of_ruff_that_choose_no_rules_still_apply(repo):
     repo.start({"pyproject.toml": "[tool.ruff]\nbuiltins = ['_']\nextend-exclude = ['forms']\n"})
     result = repo.write({"a.py": "import os\nx = _(dict())\n", "forms/b.py": "{% if %}"}).analyse()
     assert [each for each in placed(result) if each[0] != "code-unanalysed"] == [("code-lint", "a.py", 1)]
+
+
+@pytest.mark.parametrize("text", ["a" * 250_000, "](" * 125_000, "`a." * 80_000], ids=["word", "links", "spans"])
+def test_the_longest_description_is_searched_for_names_in_one_pass(text):
+    assert named_symbols(Document((Line(f"{text} self.last", "text", text),))) == {"last": True}

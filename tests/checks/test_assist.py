@@ -68,6 +68,7 @@ def test_an_endpoint_that_fails_costs_one_note(repo, endpoint, fault):
     assert len(endpoint.asked) == (fault != "down")
 
 
+@pytest.mark.full
 def test_our_own_engine_can_be_the_model(repo, monkeypatch):
     monkeypatch.setenv("CHECKS_ASSIST_KEY", "key")
     with serve("HuggingFaceTB/SmolLM2-135M-Instruct", "--quantization=wint8", key="key") as server:

@@ -34,7 +34,10 @@ def test_every_trigger_path_of_the_policy_exists():
     assert [pattern for pattern in patterns if not any(map(PathSet([pattern]).__contains__, files))] == []
 
 
-@pytest.mark.parametrize("defect", DEFECTS, ids=lambda defect: defect.name)
+@pytest.mark.parametrize(
+    "defect",
+    [pytest.param(each, id=each.name, marks=[pytest.mark.full] * each.name.startswith("largest")) for each in DEFECTS],
+)
 def test_a_planted_defect_selects_its_suite_and_fails_by_name(repo, defect, monkeypatch):
     monkeypatch.setenv("PYTEST_ADDOPTS", "-k 'not paddle and not logits_match'")  # the slowest cases add nothing here
     for name in ("engine", "tests/regression"):

@@ -8,7 +8,7 @@ from checks.model.finding import Observation
 from checks.model.markdown import Document
 
 _MOST_NAMES = 50
-_LINK = re.compile(r"\w+://\S+|\]\([^)]*\)|[\w.-]*[/@][\w./-]+")
+_LINK = re.compile(r"://\S+|(?<![\w.-])[\w.-]*+[/@][\w./-]+", re.ASCII)
 # Only what can hardly be anything else: a call in backticks, an attribute of `self`, or a private name.
 _SYMBOL = re.compile(r"`(?:\w+\.)*(\w{3,})\(\)`|\b(?:self|cls)\.(\w{3,})|`(?:\w+\.)*(_[a-zA-Z]\w{2,})`", re.ASCII)
 # Any name of several words, which counts only where the change has one much like it.

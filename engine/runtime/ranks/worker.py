@@ -27,7 +27,11 @@ class Worker:
         return self._rank.fetch()
 
     def listen(self, host: str) -> int:
-        self._listener = socket.create_server((host, 0), backlog=socket.SOMAXCONN)
+        self._listener = socket.socket()
+        self._listener.bind((host, 0))
+        # Paddle listens there itself. Until then a rank must be refused, and try again, rather than accepted and reset.
+        if self._rank.backend.name != "paddle":
+            self._listener.listen(socket.SOMAXCONN)
         return int(self._listener.getsockname()[1])
 
     def join(self, meeting: Meeting) -> None:

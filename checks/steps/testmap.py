@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 
 from pydantic import ValidationError
 
@@ -31,12 +31,13 @@ class Maps:
         """A suite that the change triggers by name runs whole, and so does one whose hardware hides what it runs."""
         chosen, left_out = {choice.name: choice for choice in plan.chosen}, {each.name: each for each in plan.left_out}
         for name, suite in self._work.settings.policy.suites.items():
-            known = self._read(name)
-            if name in plan.triggered or suite.hardware or not known.snapshots or plan.graph is None:
+            if name in plan.triggered or suite.hardware or plan.graph is None:
+                continue
+            if not (known := self._read(name)).snapshots:
                 continue
             drifts = [self._drift(snapshot) for snapshot in known.snapshots]
             found = narrow(
-                known, self._change(), drifts, Sight(plan.graph, self._work.project, self._is_inert, self._text)
+                known, self._change, drifts, Sight(plan.graph, self._work.project, self._is_inert, self._text)
             )
             # If no test reaches the change, the files that import it still show that it can be imported.
             if found and (choice := self._choice(chosen.get(name) or Choice(name, "", ()), known, found)):
@@ -122,6 +123,7 @@ class Maps:
             yield from ((path, name) for name in {of_line.get(line, MODULE) for line in lines})
         yield from ((path, OPENED) for path in reach.opened.get(context, ()))
 
+    @cached_property
     def _change(self) -> Edits:
         change = self._work.change
         return self._edits(change.merge_base, change.paths, {})

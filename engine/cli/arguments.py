@@ -3,7 +3,7 @@
 import json
 from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Mapping
-from dataclasses import fields, replace
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
@@ -56,7 +56,7 @@ def parser(*extensions: Any) -> ArgumentParser:
 
 
 def llm_options(arguments: Namespace) -> dict[str, Any]:
-    return {option.name: vars(arguments)[option.name] for option in fields(Options) if option.name in arguments}
+    return {option.name: vars(arguments)[option.name] for option in Options.arguments() if option.name in arguments}
 
 
 def sampling_params(arguments: Namespace, defaults: SamplingParams) -> SamplingParams:
@@ -66,7 +66,7 @@ def sampling_params(arguments: Namespace, defaults: SamplingParams) -> SamplingP
 
 def _add_options(command: ArgumentParser) -> None:
     group = command.add_argument_group("engine")
-    for option in fields(Options):
+    for option in Options.arguments():
         kind, choices = option.metadata["kind"], option.metadata.get("choices")
         form: dict[str, Any] = {"action": BooleanOptionalAction}
         if kind is not bool:

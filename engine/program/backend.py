@@ -13,6 +13,10 @@ from engine.program.step import Chunk, Draw
 from engine.program.weights import StoredDtype, Weights
 from engine.spec import CacheLayout, StepBudget
 
+# [tokens, bytes] of one layer's KV, as stored. Whatever a backend's order within a page, a row here has each KV head's
+# key and then its value, or is MLA's one row.
+Rows = NDArray[np.uint8]
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -56,6 +60,12 @@ class Backend(Protocol):
     def logits(self, row: int) -> NDArray[np.float32]:
         """A row of the last step's logits, valid until the next step."""
 
+    def read_kv(self, pages: Sequence[int], tokens: int) -> list[Rows]:
+        """For each layer, a copy of the first `tokens` rows that these pages hold."""
+
+    def write_kv(self, pages: Sequence[int], rows: Sequence[Rows]) -> None:
+        """The inverse of `read_kv`. Only the last page may be left short."""
+
     def close(self) -> None: ...
 
 
@@ -79,6 +89,3 @@ class RankBackend(Backend, Protocol):
 
     def matrix(self, matrix: Matrix) -> NDArray[np.float32]:
         """The loaded values of one of the program's matrices, which must not be gated."""
-
-    def page(self, layer: int, index: int) -> bytes:
-        """A full page of one layer's cache. MLA's rows lie in order; other layouts are the backend's own."""

@@ -1,12 +1,12 @@
 """Every argument of `LLM`, which is also a flag of the commands. Standard library only."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import Field, dataclass, field, fields
 from difflib import get_close_matches
 from typing import Any
 
 from engine.spec import EngineError, Speculation, StepBudget
-from engine.spec.budget import DEFAULT_SEQS, DEFAULT_TOKENS
+from engine.spec.budget import DEFAULT_SEQS, DEFAULT_TOKENS, Role
 from engine.spec.cache import FLOAT_DTYPES, KV_DTYPES
 from engine.spec.errors import check_choice, check_integer, check_number
 
@@ -44,17 +44,22 @@ class Options:
     skip_tokenizer_init: bool = _option(False, bool, "take and give token ids only")
     seed: int | None = _option(None, int, "seeds the requests that have no seed", least=0, most=2**64 - 1)
     revision: str | None = _option(None, str, "the branch, tag or commit of a hub model")
+    role: Role = "mixed"  # no argument: only a server can be half of a split
 
     @classmethod
-    def of(cls, arguments: Mapping[str, Any]) -> "Options":
-        names = [option.name for option in fields(cls)]
+    def arguments(cls) -> list[Field[Any]]:
+        return [option for option in fields(cls) if option.metadata]
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any], role: Role = "mixed") -> "Options":
+        names = [option.name for option in cls.arguments()]
         for name in arguments.keys() - names:
             hint = ", ".join(get_close_matches(name, names, 1) or names)
             raise EngineError(f"{name} is not an argument of LLM; did you mean {hint}?")
-        return cls(**arguments)
+        return cls(**arguments, role=role)
 
     def __post_init__(self) -> None:
-        for option in fields(self):
+        for option in self.arguments():
             if vars(self)[option.name] is not option.default:
                 _check(option.name, vars(self)[option.name], option.metadata)
         if self.backend == "triton":
@@ -83,7 +88,7 @@ class Options:
     @property
     def budget(self) -> StepBudget:
         drafts = self.speculation.num_speculative_tokens if self.speculation else 0
-        return StepBudget.filling(self.max_num_seqs, self.max_num_batched_tokens, drafts)
+        return StepBudget.filling(self.max_num_seqs, self.max_num_batched_tokens, drafts, self.role)
 
 
 def _check(name: str, value: object, about: Mapping[str, Any]) -> None:

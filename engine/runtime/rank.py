@@ -57,7 +57,7 @@ class Rank:
     """`needs`, `fetch` and `load` are called in that order. A RankGroup has them too."""
 
     def __init__(self, blueprint: Blueprint, seat: Seat) -> None:
-        options, self._blueprint, self._seat = blueprint.options, blueprint, seat
+        options, self.blueprint, self._seat = blueprint.options, blueprint, seat
         self._plan = blueprint.plan(seat.rank)
         self._layout, self.program = blueprint.layout(self._plan), blueprint.program(self._plan)
         threads = options.threads or max(usable_cores() // seat.neighbours, 1)
@@ -70,7 +70,7 @@ class Rank:
 
     def fetch(self) -> list[Needs]:
         """Downloads and checks the weights."""
-        blueprint = self._blueprint
+        blueprint = self.blueprint
         self._files = TensorFiles(blueprint.checkpoint, self.program.tensors, fp8_block(blueprint.config))
         if self._seat.rank == 0:
             whole = blueprint.program(blueprint.plan()) if self._plan.expert_parallel else self.program
@@ -81,6 +81,9 @@ class Rank:
         self.backend.load(self._files, self._layout, pages, advance)
         return self.backend
 
+    def weights_digest(self) -> str:
+        return self._files.digest()
+
     def close(self) -> None:
         self.backend.close()
 
@@ -90,12 +93,12 @@ class Rank:
             home, memory = self._seat.host, usable_memory()
         else:
             home = f"{backend.device} of rank {self._seat.rank}"
-            memory = int(device_memory * self._blueprint.options.gpu_memory_utilization)
+            memory = int(device_memory * self.blueprint.options.gpu_memory_utilization)
         on_host = device_memory is None
         return [Needs(home, on_host, memory, backend.weight_bytes(stored), backend.buffer_bytes, self._layout)]
 
     def _draft_prefixes(self) -> tuple[str, ...]:
         """Of the tensors of a checkpoint's MTP layers."""
         first = len(self._plan.model.layers) - self._plan.model.has_mtp
-        count = self._blueprint.config.integer("num_nextn_predict_layers", 0, least=0, most=MAX_LAYERS)
+        count = self.blueprint.config.integer("num_nextn_predict_layers", 0, least=0, most=MAX_LAYERS)
         return "model.mtp_", *(f"model.layers.{layer}." for layer in range(first, first + count))

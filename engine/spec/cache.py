@@ -55,6 +55,15 @@ class CacheLayout:
         """Of a layer's buffer. The order of the elements within one page is the backend's choice."""
         return pages, self.block_size, self.layers[layer].width
 
+    def row_parts(self, plan: ShardPlan) -> list[slice]:
+        """For each layer, the bytes of the whole model's row that this layout's rank holds."""
+        parts = []
+        for layer, row in enumerate(self.layers):
+            heads = plan.kv_heads(layer) if isinstance(plan.model.layers[layer].attention, HeadAttention) else range(1)
+            head_bytes = row.row_bytes // len(heads)
+            parts.append(slice(heads.start * head_bytes, heads.stop * head_bytes))
+        return parts
+
     def check_row(self, layer: int, width: int, dtype: str | None = None) -> None:
         """Refuses a buffer that a kernel would overrun or misread. With no `dtype`, the kernel reads any KV dtype."""
         row = self.layers[layer]

@@ -1,10 +1,14 @@
 """Checks and reads the tensors of single or sharded safetensors files."""
 
+import hashlib
 import json
 import logging
+import math
+import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from io import BufferedReader
+from itertools import groupby
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -21,6 +25,7 @@ from engine.weights.checkpoint import Checkpoint
 _DTYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 _FP8, _SCALES = "F8_E4M3", "_scale_inv"  # a block-FP8 matrix has a multiplier for each block, under this suffix
 _REDUNDANT = ("lm_head.weight", "rotary_emb.inv_freq")  # a tied head's copy; a buffer that the config implies
+_SAMPLE_BYTES = 256
 
 Block = tuple[int, int]
 
@@ -76,6 +81,16 @@ class TensorFiles:
         spare = (name for name in self._stored if name.removesuffix(_SCALES) not in used)
         if unused := sorted(n for n in spare if not n.endswith(_REDUNDANT) and not n.startswith(ignored_prefixes)):
             logging.getLogger("engine").warning("config.json leaves %d tensor(s) unused: %s", len(unused), unused[:3])
+
+    def digest(self) -> str:
+        """Tells checkpoints of one shape apart, however they are cut into files, by a sample of every tensor."""
+        samples = {}
+        for path, tensors in groupby(self._stored.items(), lambda item: item[1].path):
+            with _opened(path) as file:
+                for name, stored in tensors:
+                    half = math.prod(stored.shape) // 2  # in bytes this stays within the tensor, whatever its dtype
+                    samples[name] = os.pread(file.fileno(), min(half, _SAMPLE_BYTES), stored.offset + half)
+        return hashlib.sha256(b"".join(name.encode() + samples[name] for name in sorted(samples))).hexdigest()[:16]
 
     def dtype(self, tensor: Tensor) -> str:
         stored = self._stored[tensor.name].dtype

@@ -36,7 +36,7 @@ def test_generate_takes_the_flags_of_both_the_engine_and_sampling(checkpoint):
 
 def test_every_argument_of_llm_is_a_flag_and_in_the_manual():
     usage, manual = run_engine("generate", "--help").stdout, (ROOT / "docs/engine.md").read_text()
-    for option in fields(Options):
+    for option in Options.arguments():
         assert f"--{option.name.replace('_', '-')}" in usage and f"`{option.name}`" in manual
     assert all(f"`{field.name}`" in manual for field in fields(SamplingParams))
 

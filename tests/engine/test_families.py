@@ -73,7 +73,7 @@ def test_quantisation_shrinks_the_experts(tmp_path, quantization, bits):
 def test_an_fp8_cache_takes_a_byte_a_value_and_paddle_rounds_it_alike(checkpoint, name):
     def run(backend, kv_cache_dtype):
         with LLM(checkpoint(name), backend=backend, dtype="float32", kv_cache_dtype=kv_cache_dtype) as llm:
-            return prompt_logprobs(llm, PROMPT), len(llm._engine.backend.page(0, 0))
+            return prompt_logprobs(llm, PROMPT), llm._engine.backend.read_kv([0], 16)[0].size
 
     (exact, full_page), (native, page), (reference, paddle_page) = (
         run("cpu", "auto"),

@@ -13,9 +13,10 @@ from engine.backends.cpu.abi import OUTCOME, structs
 from engine.backends.cpu.lowering import INT_MAX, Lowering
 from engine.backends.cpu.machine import Machine
 from engine.backends.cpu.packing import PackedWeights, lay_out
-from engine.program.backend import Meeting, Setup
+from engine.backends.cpu.pages import Pages
+from engine.program.backend import Meeting, Rows, Setup
 from engine.program.buffers import plan_buffers
-from engine.program.ops import Matrix, Sample
+from engine.program.ops import Attention, Matrix, Sample
 from engine.program.step import GREEDY_BELOW, Chunk, Draw
 from engine.program.weights import StoredDtype, Weights
 from engine.spec import CacheLayout
@@ -30,7 +31,7 @@ class CpuBackend:
         self._plan = plan_buffers(setup.program, setup.budget)
         self._parts = setup.program.parts
         self._peers = ExitStack()
-        self._caches: dict[int, NDArray[Any]] = {}
+        self._caches: list[Pages] = []
         self._logits = np.empty((0, 0), np.float32)
         self.name = f"cpu ({self._machine.instruction_set}, {setup.threads} thread{'s' * (setup.threads > 1)})"
         self.buffer_bytes = self._plan.bytes
@@ -50,7 +51,8 @@ class CpuBackend:
         lowering = Lowering(machine, self._weights, self._plan, layout, pages)
         for op in program.ops:
             getattr(machine.library, f"engine_add_{type(op).__name__.lower()}")(machine.handle, lowering.lower(op))
-        self._caches = lowering.caches
+        head_dims = {op.layer: op.spec.head_dim for op in program.ops if isinstance(op, Attention)}
+        self._caches = [Pages(lowering.caches[layer], head_dims.get(layer)) for layer in range(len(layout.layers))]
         self._logits = lowering.buffers[next(op.logits for op in program.ops if isinstance(op, Sample))]
 
     def step(self, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> list[int]:
@@ -70,13 +72,17 @@ class CpuBackend:
     def matrix(self, matrix: Matrix) -> NDArray[np.float32]:
         return self._weights.unpack(matrix)
 
-    def page(self, layer: int, index: int) -> bytes:
-        return bytes(self._caches[layer][index])
+    def read_kv(self, pages: Sequence[int], tokens: int) -> list[Rows]:
+        return [cache.read(pages, tokens) for cache in self._caches]
+
+    def write_kv(self, pages: Sequence[int], rows: Sequence[Rows]) -> None:
+        for cache, own in zip(self._caches, rows, strict=True):
+            cache.write(pages, own)
 
     def close(self) -> None:
         self._machine.close()
         self._peers.close()
-        self._caches, self._logits = {}, np.empty((0, 0), np.float32)
+        self._caches, self._logits = [], np.empty((0, 0), np.float32)
 
     def _run(self, part: range, chunks: Sequence[Chunk], draws: Sequence[Draw], recalled: int = 0) -> list[int]:
         native_chunks = (structs.Chunk * len(chunks))(*map(_chunk, chunks))

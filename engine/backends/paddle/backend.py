@@ -16,7 +16,7 @@ from engine.backends.paddle.cache import PagedCache
 from engine.backends.paddle.experts import mix_experts, route
 from engine.backends.paddle.sampling import choose
 from engine.program import ops
-from engine.program.backend import Meeting, Setup
+from engine.program.backend import Meeting, Rows, Setup
 from engine.program.buffers import plan_buffers
 from engine.program.step import Chunk, Draw
 from engine.program.weights import StoredDtype, Weights, widen
@@ -70,7 +70,8 @@ class PaddleBackend:
                 advance(4 * values.size / total)
             for op in program.ops:
                 if isinstance(op, ops.Attention):
-                    self._caches[op.layer] = PagedCache(layout, op.layer, 2 * (op.kv_map[-1] + 1) * op.spec.head_dim)
+                    heads = op.kv_map[-1] + 1
+                    self._caches[op.layer] = PagedCache(layout, op.layer, 2 * heads * op.spec.head_dim, kv_heads=heads)
                 elif isinstance(op, ops.Latent):
                     packed = op.spec.kv_lora_rank if op.spec.window else None
                     self._caches[op.layer] = PagedCache(layout, op.layer, op.row.width, packed)
@@ -92,8 +93,14 @@ class PaddleBackend:
     def matrix(self, matrix: ops.Matrix) -> NDArray[np.float32]:
         return np.concatenate([self._weights[part].numpy() for part in matrix.parts])
 
-    def page(self, layer: int, index: int) -> bytes:
-        return self._caches[layer].page(index)
+    def read_kv(self, pages: Sequence[int], tokens: int) -> list[Rows]:
+        with paddle.device.device_guard(self.device):
+            return [self._caches[layer].read(pages, tokens) for layer in range(len(self._caches))]
+
+    def write_kv(self, pages: Sequence[int], rows: Sequence[Rows]) -> None:
+        with paddle.device.device_guard(self.device):
+            for layer, own in enumerate(rows):
+                self._caches[layer].write(pages, own)
 
     def close(self) -> None:
         self._weights, self._caches, self._buffers = {}, {}, {}

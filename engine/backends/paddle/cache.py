@@ -1,12 +1,15 @@
 """One layer's pages, and the encodings of their rows."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import paddle
 
+from engine.program.backend import Rows
 from engine.program.step import Chunk
 from engine.program.weights import FP8_VALUES
 from engine.spec import CacheLayout
-from engine.spec.cache import FP8_GROUP, FP8_MAX, FP8_PEAK_FLOOR, ITEM_BYTES, PACKED
+from engine.spec.cache import FLOAT_DTYPES, FP8_GROUP, FP8_MAX, FP8_PEAK_FLOOR, ITEM_BYTES, PACKED
 
 _FLOAT16_MAX = float(np.finfo(np.float16).max)
 
@@ -17,7 +20,10 @@ class PagedCache:
     `packed_latent` is the length of the latent in an MLA window layer, whose rows are packed into bytes.
     """
 
-    def __init__(self, layout: CacheLayout, layer: int, width: int, packed_latent: int | None = None) -> None:
+    def __init__(
+        self, layout: CacheLayout, layer: int, width: int, packed_latent: int | None = None, kv_heads: int = 1
+    ) -> None:
+        self._kv_heads = kv_heads
         self._block_size, self._dtype, self._latent = layout.block_size, layout.layers[layer].dtype, packed_latent
         self._pages: dict[int, paddle.Tensor] = {}
         if packed_latent:
@@ -34,8 +40,15 @@ class PagedCache:
         used = chunk.pages[: (chunk.stop - 1) // size + 1]
         return self._decode(paddle.concat([self._pages[page] for page in used]))
 
-    def page(self, index: int) -> bytes:
-        return bytes(self._pages[index].numpy().tobytes())
+    def read(self, pages: Sequence[int], tokens: int) -> Rows:
+        stored = paddle.concat([self._pages[page] for page in pages])[:tokens].numpy().view(np.uint8)
+        return _regroup(stored, 2, self._kv_heads)
+
+    def write(self, pages: Sequence[int], rows: Rows) -> None:
+        size, rows = self._block_size, _regroup(rows, self._kv_heads, 2)
+        for index, page in enumerate(pages):
+            stored = paddle.to_tensor(rows[index * size : (index + 1) * size])
+            self._pages[page] = stored.view(self._dtype) if self._dtype in FLOAT_DTYPES else stored
 
     def _encode(self, rows: paddle.Tensor) -> paddle.Tensor:
         if self._latent:
@@ -48,6 +61,13 @@ class PagedCache:
         if self._latent:
             return _unpack(rows, self._latent)
         return _from_fp8(rows) if self._dtype == "fp8" else rows.astype("float32")
+
+
+def _regroup(rows: Rows, outer: int, inner: int) -> Rows:
+    """A page's row has all keys and then all values. With one head, or with MLA, that is the order of Rows too."""
+    if 1 in (outer, inner):
+        return rows
+    return rows.reshape(len(rows), outer, inner, -1).swapaxes(1, 2).reshape(rows.shape)
 
 
 def _to_fp8(values: paddle.Tensor) -> paddle.Tensor:

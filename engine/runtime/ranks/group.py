@@ -4,12 +4,13 @@ import secrets
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.program.backend import Backend, Meeting
+from engine.program.backend import Backend, Meeting, Rows
 from engine.program.step import Chunk, Draw
 from engine.runtime.rank import Blueprint
 from engine.runtime.ranks.crew import Crew, request
@@ -71,13 +72,32 @@ class RankGroup:
         logits: NDArray[np.float32] = self._ask({0: request("logits", row)})[0]
         return logits
 
-    def pages(self, layer: int, index: int) -> list[bytes]:
-        """Each rank's RankBackend.page."""
-        return self._ask_all("page", layer, index)
+    def read_kv(self, pages: Sequence[int], tokens: int) -> list[Rows]:
+        """The whole model's rows, so that ranks of any number can take them."""
+        whole = [np.empty((tokens, part.stop), np.uint8) for part in self._row_parts[-1]]
+        holders = {tuple((part.start, part.stop) for part in parts): rank for rank, parts in enumerate(self._row_parts)}
+        asked = dict.fromkeys(holders.values(), request("read_kv", pages, tokens))  # of ranks that hold the same, one
+        for rank, layers in zip(asked, self._ask(asked), strict=True):
+            for rows, part, own in zip(whole, self._row_parts[rank], layers, strict=True):
+                rows[:, part] = own
+        return whole
+
+    def write_kv(self, pages: Sequence[int], rows: Sequence[Rows]) -> None:
+        shares = ([own[:, part] for own, part in zip(rows, parts, strict=True)] for parts in self._row_parts)
+        self._ask({rank: request("write_kv", pages, share) for rank, share in enumerate(shares)})
+
+    def weights_digest(self) -> str:
+        return str(self._ask({0: request("weights_digest")})[0])
 
     def close(self) -> None:
         self._end()
         self._courier.shutdown()
+
+    @cached_property
+    def _row_parts(self) -> list[list[slice]]:
+        """For each rank and layer."""
+        plans = self._blueprint.plan(0).everyone()
+        return [self._blueprint.layout(plan).row_parts(plan) for plan in plans]
 
     def _run(self, method: str, draws: Sequence[Draw], *arguments: object) -> list[int]:
         others = dict.fromkeys(range(1, len(self._crew.seats)), request(method, *arguments, ()))

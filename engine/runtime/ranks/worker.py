@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.program.backend import Meeting
+from engine.program.backend import Meeting, Rows
 from engine.program.step import Chunk, Draw
 from engine.runtime.rank import Blueprint, Rank, Seat
 from engine.runtime.sizing import Needs
@@ -54,5 +54,11 @@ class Worker:
     def logits(self, row: int) -> NDArray[np.float32]:
         return self._rank.backend.logits(row)
 
-    def page(self, layer: int, index: int) -> bytes:
-        return self._rank.backend.page(layer, index)
+    def read_kv(self, pages: Sequence[int], tokens: int) -> list[Rows]:
+        return self._rank.backend.read_kv(pages, tokens)
+
+    def write_kv(self, pages: Sequence[int], rows: Sequence[Rows]) -> None:
+        self._rank.backend.write_kv(pages, rows)
+
+    def weights_digest(self) -> str:
+        return self._rank.weights_digest()

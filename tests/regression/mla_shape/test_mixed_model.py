@@ -27,7 +27,7 @@ def first_pages(device, case, tensors, folder, **options):
     """Page 0 of each layer, once it holds the prompt's first 16 tokens, and what NumPy says that they stand for."""
     with device.load(case.write(folder, tensors), **options) as llm:
         trace(llm, PROMPT[:16], max_tokens=1)
-        pages = [llm._engine.backend.page(layer, 0) for layer in range(case.config["num_hidden_layers"])]
+        pages = [rows.tobytes() for rows in llm._engine.backend.read_kv([0], 16)]
     return pages, reference.forward(case, tensors, PROMPT[:16])[1]
 
 

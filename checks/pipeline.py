@@ -1,6 +1,6 @@
-"""The steps of each command, in order."""
+"""The steps of `checks run`, in order."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from contextlib import closing
 from dataclasses import dataclass, replace
 
@@ -9,12 +9,12 @@ from checks.model.report import Report, Step
 from checks.rules.title import title_from
 from checks.steps.analyse import analyse
 from checks.steps.assist import assist
-from checks.steps.coverage import cover_run, measure_with_cache
+from checks.steps.coverage import cover_run
 from checks.steps.draft import Draft
 from checks.steps.lint import lint
-from checks.steps.measure import Flagged, from_reports, from_run, python_sources
+from checks.steps.measure import from_run, python_sources
 from checks.steps.mutants import mutate
-from checks.steps.plan import Selection, choose, place, planned
+from checks.steps.plan import Selection, choose, place
 from checks.steps.proof import prove
 from checks.steps.tests import run_suites
 from checks.steps.tools import Tools
@@ -54,19 +54,4 @@ def run(work: Work, pr: PullRequest, selection: Selection, how: Manner) -> Repor
                 mutate(draft, work, trials, tested)
     if "assist" not in how.skip and not how.for_post:
         assist(draft, work)
-    return draft.report()
-
-
-def plan_only(work: Work, selection: Selection) -> Report:
-    draft = Draft(work.settings, work, PullRequest(target=work.target))
-    suites = place(work, choose(draft, work, selection))
-    draft.suites = [planned(work, suite) for suite in suites]
-    return draft.report()
-
-
-def coverage_only(work: Work, reports: Sequence[Flagged], python: str | None) -> Report:
-    draft = Draft(work.settings, work, PullRequest(target=work.target))
-    work.scope  # noqa: B018 - worked out while a large report is still being read
-    measured, draft.observations = from_reports(work, reports, python)
-    measure_with_cache(draft, work, measured)
     return draft.report()

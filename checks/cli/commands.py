@@ -105,15 +105,16 @@ def plan(
     lang: Language = None,
 ) -> None:
     """Say which tests would run, and why."""
-    from checks import pipeline
     from checks.cli.delivery import Delivery
+    from checks.steps.plan import plan_only
     from checks.steps.work import read_work
-    from checks.steps.workflows import job_matrix
 
     delivery, selection = Delivery.prepare(form, output, lang), _selection(everything, suites)
-    report = pipeline.plan_only(read_work(delivery.settings, base, target, delivery.files), selection)
+    report = plan_only(read_work(delivery.settings, base, target, delivery.files), selection)
     if not matrix:
         delivery.finish(report)
+    from checks.steps.workflows import job_matrix
+
     print(json.dumps(job_matrix(report, delivery.settings.policy)))
 
 
@@ -138,12 +139,12 @@ def coverage(
     paths = [Path(path) for _, _, path in parts]
     flagged = list(zip((flag for flag, _, _ in parts), paths, read_soon(paths), strict=True))
 
-    from checks import pipeline
     from checks.cli.delivery import Delivery
+    from checks.steps.coverage import coverage_only
     from checks.steps.work import read_work
 
     delivery = Delivery.prepare(form, output, lang, *paths)
-    delivery.finish(pipeline.coverage_only(read_work(delivery.settings, base, target, delivery.files), flagged, python))
+    delivery.finish(coverage_only(read_work(delivery.settings, base, target, delivery.files), flagged, python))
 
 
 def show(

@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from itertools import takewhile
 from pathlib import Path
 
-from checks.model.paths import parents, relative
+from checks.model.paths import PathSet, parents, relative, within
 
 _TEST_FOLDER_NAMES = {"test", "tests", "testing"}
 _DEFINES_TESTS = re.compile(r"^\s*(?:(?:async )?def test|class Test)|\b(?:pytest|unittest)\b", re.MULTILINE)
@@ -28,6 +28,7 @@ class Project:
     suite_files: dict[str, tuple[str, ...]]  # the files that pytest should collect from those
     test_patterns: tuple[str, ...]
     source: Callable[[str], str]  # a file's text, and nothing for one that is gone
+    docs: PathSet  # what the policy calls documents
     plugins: tuple[str, ...] = ()  # the modules that pytest loads before any test
 
     @property
@@ -62,6 +63,10 @@ class Project:
         if not packages or not path.endswith(".py"):
             return None
         return relative(path, posixpath.dirname(packages[-1]))[:-3].removesuffix("/__init__").replace("/", ".")
+
+    def owns(self, path: str) -> bool:
+        """Whether `path` lies in the project or its sources, and not elsewhere in the repository."""
+        return any(within(path, home) for home in (self.root, *self.source_roots))
 
     def is_test(self, path: str) -> bool:
         """Whether `path` is a test, or the fixtures or data of one."""

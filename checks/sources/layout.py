@@ -41,7 +41,10 @@ def read_project(top: Path, start: Path, files: frozenset[str], found: FoundPoli
     roots = _source_roots(top, root, files, found.policy, settings.get("pythonpath", []))
     options = [*settings.get("addopts", []), *(arg for suite in found.policy.suites.values() for arg in suite.args)]
     plugins = tuple(_plugins(top / root, options))
-    return Project(top, root, files, roots, targets, collected, patterns, lambda name: read_source(top / name), plugins)
+    docs = PathSet(found.policy.docs, root)
+    return Project(
+        top, root, files, roots, targets, collected, patterns, lambda name: read_source(top / name), docs, plugins
+    )
 
 
 def _plugins(folder: Path, options: list[str]) -> Iterator[str]:

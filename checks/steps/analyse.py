@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 
 from checks.model.finding import Observation
-from checks.model.paths import PathSet, relative, within
+from checks.model.paths import relative, within
 from checks.model.project import is_named_like
 from checks.rules.code.api import removed_names, review_api
 from checks.rules.code.fallbacks import review_fallbacks
@@ -38,9 +38,10 @@ def analyse(draft: Draft, work: Work, by_tools: Iterable[Observation]) -> None:
 
 def _own_rules(work: Work) -> Iterator[Observation]:
     project = work.project
-    docs = PathSet(work.settings.policy.docs, project.root)
     python = [
-        f for f in work.change.files if f.path.endswith(".py") and within(f.path, project.root) and f.path not in docs
+        f
+        for f in work.change.files
+        if f.path.endswith(".py") and within(f.path, project.root) and f.path not in project.docs
     ]
     changed = []
     for file in python[:_MOST_FILES]:

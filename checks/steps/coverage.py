@@ -1,20 +1,20 @@
 """The `coverage` step: patch and project figures, and the comparison with the base."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from pydantic import ValidationError
 
-from checks.model.change import ChangedFile
+from checks.model.change import ChangedFile, PullRequest
 from checks.model.coverage import FileCoverage, Measurement, merge
 from checks.model.finding import Observation
 from checks.model.languages import HEADER_SUFFIXES, PYTHON, language
-from checks.model.report import Coverage, FilePatch, FlagCoverage, Part, Totals, Unmeasured
+from checks.model.report import Coverage, FilePatch, FlagCoverage, Part, Report, Totals, Unmeasured
 from checks.rules.patch import file_patch, review_coverage, summed, totals
 from checks.sources.python_text import first_lines
 from checks.steps.draft import Draft
-from checks.steps.measure import Measured, source_files
+from checks.steps.measure import Flagged, Measured, from_reports, source_files
 from checks.steps.work import Work
 
 _NOT_CODE = re.compile(r"\s*(?://|/\*|\*(?:\s|/|$)|#|[\s{}()\[\];,]*$)")
@@ -34,6 +34,14 @@ class Figures(Part):
         return cls(commit=commit, project=totals(merged.values()), flags=by_flag)
 
 
+def coverage_only(work: Work, reports: Sequence[Flagged], python: str | None) -> Report:
+    draft = Draft(work.settings, work, PullRequest(target=work.target))
+    work.scope  # noqa: B018 - worked out while a large report is still being read
+    measured, draft.observations = from_reports(work, reports, python)
+    _measure_with_cache(draft, work, measured)
+    return draft.report()
+
+
 def cover_run(draft: Draft, work: Work, measured: Measured, for_post: bool, by_name: bool) -> None:
     """Of our own run. `by_name`: suites were asked for, so others may have been at risk."""
     if for_post:
@@ -41,10 +49,12 @@ def cover_run(draft: Draft, work: Work, measured: Measured, for_post: bool, by_n
         return
     ended = all(suite.status in ("passed", "failed") for suite in draft.suites)
     whole = ended and not draft.left_out and all(suite.whole for suite in draft.suites)
-    measure_with_cache(draft, work, measured, whole, finished=ended and not (by_name and draft.left_out))
+    _measure_with_cache(draft, work, measured, whole, finished=ended and not (by_name and draft.left_out))
 
 
-def measure_with_cache(draft: Draft, work: Work, measured: Measured, whole: bool = True, finished: bool = True) -> None:
+def _measure_with_cache(
+    draft: Draft, work: Work, measured: Measured, whole: bool = True, finished: bool = True
+) -> None:
     """Takes the base's figures from the cache, and leaves the head's there."""
     origin = "reports" if measured.elsewhere else "run"  # figures of one are never compared with those of the other
     try:

@@ -41,7 +41,6 @@ class Draft:
     undoing: Undoing | None = None
     mutants: Mutants | None = None
     assist: Assist | None = None
-    no_test_reason: str | None = None  # from the description's checklist
 
     def report(self) -> Report:
         policy, work = self.settings.policy, self.work

@@ -60,11 +60,27 @@ def pull_request_template(settings: Settings) -> str:
     return settings.templates.render("description.md.j2", description=policy.description, title=policy.title)
 
 
-def _describe(draft: Draft, title: TitleReview) -> None:
-    settings, work, body = draft.settings, draft.work, draft.pr.body
+def checklist_reason(draft: Draft) -> str | None:
+    """Why the change has no test, if its description says."""
+    form = _form(draft.settings)
+    return no_test_reason(form, form.blocks(parse(_description(draft)))) if form.sections else None
+
+
+def _form(settings: Settings) -> Form:
     policy = settings.policy.description
     templates = [find_template(settings.top), pull_request_template(settings) if policy.sections else None]
-    form = Form(policy, [parse(text) for text in dict.fromkeys(templates) if text])
+    return Form(policy, [parse(text) for text in dict.fromkeys(templates) if text])
+
+
+def _description(draft: Draft) -> str:
+    """Without one, the commit messages: they tend to say why, which is what a description opens with."""
+    reasons = [commit.body for commit in draft.work.change.commits if commit.body] if draft.work else []
+    return ("\n\n".join(reasons) if draft.pr.body is None else draft.pr.body)[:MAX_BODY_CHARACTERS]
+
+
+def _describe(draft: Draft, title: TitleReview) -> None:
+    settings, work, body = draft.settings, draft.work, draft.pr.body
+    policy, form = settings.policy.description, _form(settings)
     if not form.sections:
         return
     changes, output_paths, tests_changed = [], [], None
@@ -74,11 +90,8 @@ def _describe(draft: Draft, title: TitleReview) -> None:
         changes = change_list(work.files, work.scope, settings.say)
         output_paths = [path for path in work.change.paths if path in deciding]
         tests_changed = any(map(work.project.is_test, present))
-    # Commit messages tend to say why, which is what a description opens with.
-    reasons = [commit.body for commit in work.change.commits if commit.body] if work else []
-    document = parse("\n\n".join(reasons)[:MAX_BODY_CHARACTERS] if body is None else body)
+    document = parse(_description(draft))
     blocks = form.blocks(document)
-    draft.no_test_reason = no_test_reason(form, blocks)
     known = truths(form, blocks, title, tests_changed)
     if body is None:
         draft.observations.append(Observation("description-absent"))

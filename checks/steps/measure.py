@@ -10,14 +10,13 @@ from checks.model.coverage import Branch, FileCoverage, Measurement, RawReport, 
 from checks.model.errors import CannotCheck
 from checks.model.finding import Observation
 from checks.model.languages import PYTHON, language
-from checks.model.paths import PathSet, within
+from checks.model.paths import PathSet
 from checks.model.report import FileLines, Lines
 from checks.sources.coverage.coverage_json import from_entry
 from checks.sources.coverage.names import FileMatcher
-from checks.steps.tests import Traced
 from checks.steps.work import Work
 from checks.testing.interpreter import Interpreter
-from checks.testing.tracing import Tracer, probe
+from checks.testing.tracing import Traced, Tracer, probe
 
 Flagged = tuple[str, Path, Callable[[], RawReport]]  # a report's flag, its file, and a way to get it
 _MEMO = "statements.json"
@@ -59,14 +58,13 @@ def from_lines(parts: Sequence[Lines], wanted: Callable[[str], bool] = lambda _:
 
 def source_files(work: Work, paths: Iterable[str]) -> list[str]:
     """The project's own code among `paths`: no tests, no docs, and nothing that the policy excludes."""
-    policy, project = work.settings.policy, work.project
-    excluded = PathSet((*policy.docs, *policy.coverage.exclude), project.root)
-    homes = (project.root, *project.source_roots)
+    project = work.project
+    excluded = PathSet(work.settings.policy.coverage.exclude, project.root)
     return sorted(
         path
         for path in paths
-        if language(path) and any(within(path, home) for home in homes)
-        if not project.is_test(path) and path not in excluded
+        if language(path) and project.owns(path)
+        if not project.is_test(path) and path not in project.docs and path not in excluded
     )
 
 

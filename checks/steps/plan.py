@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import groupby
 
+from checks.model.change import PullRequest
 from checks.model.errors import CannotCheck
 from checks.model.finding import Observation
 from checks.model.policy import Hardware
 from checks.model.reach import file_of
-from checks.model.report import LeftOut, SuiteResult
+from checks.model.report import LeftOut, Report, SuiteResult
 from checks.rules.policy import review_policy
 from checks.sources.policy_file import nearest
 from checks.steps.draft import Draft
@@ -41,6 +42,12 @@ class Selection:
     at_risk: bool = False  # of the named suites too, only the tests that the change puts at risk
 
 
+def plan_only(work: Work, selection: Selection) -> Report:
+    draft = Draft(work.settings, work, PullRequest(target=work.target))
+    draft.suites = [planned(work, suite) for suite in place(work, choose(draft, work, selection))]
+    return draft.report()
+
+
 def choose(draft: Draft, work: Work, selection: Selection) -> list[Choice]:
     policy, say, everything, names = work.settings.policy, work.settings.say, selection.everything, selection.names
     for name in names:
@@ -61,7 +68,7 @@ def choose(draft: Draft, work: Work, selection: Selection) -> list[Choice]:
 
 
 def _at_risk(work: Work) -> Plan:
-    return Maps(work).narrowed(plan_for(work.change, work.project, work.settings.policy, work.settings.say))
+    return Maps(work).narrowed(plan_for(work.change, work.project, work.graph, work.settings.policy, work.settings.say))
 
 
 def place(

@@ -15,6 +15,7 @@ from checks.model.report import Evidence, Outcome, Proof, Undoing
 from checks.model.suite_run import Failure, SuiteRun
 from checks.rules.proof import Claim, evidence_of, is_fix, review_proof, trailer_reason
 from checks.steps.draft import Draft
+from checks.steps.lint import checklist_reason
 from checks.steps.subject import Subject
 from checks.steps.tests import Tested
 from checks.steps.trials import Edits, Ran, Trials
@@ -147,7 +148,7 @@ def judge_proof(draft: Draft, work: Work, interpreter: Interpreter | None = None
     places = [(file.path, subject.first_line(file)) for file in subject.behavioural[:_MOST_PLACES]]
     covering = [path for path in draft.undoing.files if path in work.project.files] if draft.undoing else []
     command = _command(draft, subject, covering, interpreter or Interpreter(Path("python"), work.project))
-    excuse = draft.no_test_reason or trailer_reason(work.change.commits)
+    excuse = (checklist_reason(draft) or trailer_reason(work.change.commits)) if draft.undoing else None
     claim = Claim(places, _nearest(places[0][0], covering or sorted(work.project.test_modules)), command, excuse)
     draft.observations += review_proof(draft.proof, draft.undoing, claim)
 

@@ -1,14 +1,12 @@
 """The part of a change that its tests are meant to notice, and the tests that are in a position to."""
 
-import posixpath
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from checks.model.change import ChangedFile
 from checks.model.languages import PYTHON, language
-from checks.model.paths import PathSet, parents
 from checks.model.project import is_named_like
 from checks.model.reach import MODULE, file_of
 from checks.sources.python_text import first_lines, owners, statements, without_prose
@@ -24,17 +22,17 @@ _DECLARATION = re.compile(r"\s*(?:@|(?:async|def|class|import|from)\b)")
 @dataclass(frozen=True)
 class Subject:
     work: Work
+    _covering: dict[str, list[str]] = field(default_factory=dict)  # by suite
 
     @cached_property
     def files(self) -> list[ChangedFile]:
         """What is undone. The head's tests need the head's settings, and may read its documents."""
         work, project = self.work, self.work.project
-        docs = PathSet(work.settings.policy.docs, project.root)
         return [
             file
             for file in work.change.files
             if not project.is_test(file.path)
-            if self._is_packaged(file.path) or not (file.path in docs or is_named_like(file.path, SETTINGS))
+            if not (file.path in project.docs or is_named_like(file.path, SETTINGS)) or work.graph.readers(file.path)
         ]
 
     @cached_property
@@ -46,7 +44,7 @@ class Subject:
             file
             for file in self.files
             if file.path in code
-            or (not language(file.path) and self._is_packaged(file.path) and file.path[-4:] != ".pyi")
+            or (not language(file.path) and work.graph.readers(file.path) and file.path[-4:] != ".pyi")
             if language(file.path) != PYTHON
             or file.old_path
             or without_prose(work.old_source(file)) != without_prose(work.project.source(file.path))
@@ -74,6 +72,11 @@ class Subject:
 
     def covering(self, ran: Ran) -> list[str]:
         """The test functions that ran a changed function; all, where the change is of a kind that leaves no trace."""
+        if ran.invocation.name not in self._covering:
+            self._covering[ran.invocation.name] = self._reaching(ran)
+        return self._covering[ran.invocation.name]
+
+    def _reaching(self, ran: Ran) -> list[str]:
         found: set[str] = set()
         for file in self.files:
             if not (ran.reach and ran.reach.lines and language(file.path) == PYTHON and file.status == "modified"):
@@ -106,9 +109,3 @@ class Subject:
         ):
             owner, code = owners(source), first_lines(source)
             yield from (owner[line].name if line in owner else "" for line in lines if line in code)
-
-    def _is_packaged(self, path: str) -> bool:
-        project = self.work.project
-        return not posixpath.basename(path).startswith("README") and any(
-            f"{folder}/__init__.py" in project.files for folder in parents(path) if folder != project.root
-        )

@@ -8,7 +8,6 @@ from functools import cache, cached_property
 from pydantic import ValidationError
 
 from checks.model.memory import digest
-from checks.model.paths import PathSet, within
 from checks.model.reach import MODULE, OPENED, SHARED, Entry, Reach, Snapshot, SuiteMap, Unit, file_of, function_of
 from checks.model.suite_run import SuiteRun
 from checks.sources.python_units import Units, differing, read_units
@@ -25,20 +24,17 @@ class Maps:
     def __init__(self, work: Work) -> None:
         self._work = work
         self._units = cache(lambda path: read_units(work.project.source(path)))
-        self._docs = PathSet(work.settings.policy.docs, work.project.root)
 
     def narrowed(self, plan: Plan) -> Plan:
         """A suite that the change triggers by name runs whole, and so does one whose hardware hides what it runs."""
         chosen, left_out = {choice.name: choice for choice in plan.chosen}, {each.name: each for each in plan.left_out}
         for name, suite in self._work.settings.policy.suites.items():
-            if name in plan.triggered or suite.hardware or plan.graph is None:
+            if name in plan.triggered or suite.hardware:
                 continue
             if not (known := self._read(name)).snapshots:
                 continue
             drifts = [self._drift(snapshot) for snapshot in known.snapshots]
-            found = narrow(
-                known, self._change, drifts, Sight(plan.graph, self._work.project, self._is_inert, self._text)
-            )
+            found = narrow(known, self._change, drifts, Sight(self._work.graph, self._work.project, self._text))
             # If no test reaches the change, the files that import it still show that it can be imported.
             if found and (choice := self._choice(chosen.get(name) or Choice(name, "", ()), known, found)):
                 chosen[name] = choice
@@ -166,8 +162,3 @@ class Maps:
     def _text(self, unit: Unit) -> str:
         units: Units = self._units(unit[0])
         return units.headers.get(unit[1], "") + units.bodies.get(unit[1], "")
-
-    def _is_inert(self, path: str) -> bool:
-        project = self._work.project
-        homes = (project.root, *project.source_roots)
-        return path in self._docs or not any(within(path, home) for home in homes)

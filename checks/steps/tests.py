@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from checks.model.coverage import Trace
 from checks.model.report import SuiteResult
 from checks.model.suite_run import Failure
 from checks.report.progress import suite_progress
@@ -21,17 +20,9 @@ from checks.steps.work import Work
 from checks.testing.interpreter import Interpreter
 from checks.testing.runner import Invocation, Pick
 from checks.testing.selection import Choice
-from checks.testing.tracing import DATA_FILE, Tracer, probe
+from checks.testing.tracing import DATA_FILE, Traced, probe
 
 _MOST_RETRIED = 50  # so many failures are no accident
-
-
-@dataclass
-class Traced:
-    """What coverage.py saw the suites do: for each flag, a trace of each file by its absolute path."""
-
-    tracer: Tracer
-    flags: dict[str, dict[str, Trace]] = field(default_factory=dict)
 
 
 @dataclass

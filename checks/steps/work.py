@@ -15,6 +15,7 @@ from checks.sources.history import branch_of, find_base, read_change
 from checks.sources.layout import read_project
 from checks.sources.scope import read_scope
 from checks.steps.settings import Settings
+from checks.testing.imports import ImportGraph
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,10 @@ class Work:
         """The Python files, other than tests, that the change adds or edits."""
         paths = (file.path for file in self.change.files if file.status != "deleted" and file.path.endswith(".py"))
         return [path for path in paths if not self.project.is_test(path)]
+
+    @cached_property
+    def graph(self) -> ImportGraph:
+        return ImportGraph(self.project, gone=[path for path in self.change.paths if path not in self.project.files])
 
     def old_source(self, file: ChangedFile) -> str:
         """Of a Python file, at the merge base."""

@@ -9,6 +9,7 @@ import posixpath
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 
 from checks.model.paths import join, parents, within
 from checks.model.project import Project
@@ -82,6 +83,21 @@ class ImportGraph:
                     ways[user] = (path, *ways[path][-1:])
                     queue.append(user)
         return ways
+
+    def readers(self, path: str) -> list[str]:
+        """For a file that lies among code, such as a template or a C source, the nearest modules above it."""
+        if posixpath.basename(path).startswith("README"):
+            return []
+        return next(filter(None, map(self._modules.get, parents(path))), [])
+
+    @cached_property
+    def _modules(self) -> dict[str, list[str]]:
+        """By folder, below the project's own."""
+        project, modules = self._project, dict[str, list[str]]()
+        for path in sorted({*self.imports, *(path for path in project.files if path.endswith("/__init__.py"))}):
+            if not project.is_test(path) and not within(project.root, folder := posixpath.dirname(path)):
+                modules.setdefault(folder, []).append(path)
+        return modules
 
     def _names(self, path: str) -> set[str]:
         """Each name under which the file can be imported. pytest adds the folder above its outermost package."""

@@ -20,8 +20,10 @@ class Sight:
 
     graph: ImportGraph
     project: Project
-    is_inert: Callable[[str], bool]  # a document, or a file outside the project
     text: Callable[[Unit], str]  # of a function, with its header
+
+    def is_inert(self, path: str) -> bool:
+        return path in self.project.docs or not self.project.owns(path)
 
 
 @dataclass(frozen=True)

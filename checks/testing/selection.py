@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from checks.model.change import Change
-from checks.model.paths import PathSet, parents, within
+from checks.model.paths import PathSet, parents
 from checks.model.policy import Policy
 from checks.model.project import Project, is_named_like
 from checks.model.words import Words
@@ -37,7 +37,6 @@ class Plan:
     left_out: list[Choice]
     unassigned: Sequence[str] = ()  # changed test files that no suite runs
     triggered: Collection[str] = ()  # the suites that have to run whole
-    graph: ImportGraph | None = None
 
 
 def plan_by_name(names: Sequence[str], policy: Policy, reason: str, say: Words) -> Plan:
@@ -47,8 +46,7 @@ def plan_by_name(names: Sequence[str], policy: Policy, reason: str, say: Words) 
     )
 
 
-def plan_for(change: Change, project: Project, policy: Policy, say: Words) -> Plan:
-    graph = ImportGraph(project, gone=[path for path in change.paths if path not in project.files])
+def plan_for(change: Change, project: Project, graph: ImportGraph, policy: Policy, say: Words) -> Plan:
     collected = {path for files in project.suite_files.values() for path in files}
     accounted = {path for path in change.paths if path in graph.imports or path in collected}
     whole: dict[str, str] = {}
@@ -60,22 +58,16 @@ def plan_for(change: Change, project: Project, policy: Policy, say: Words) -> Pl
                 whole.setdefault(name, say(f"reason.{reason}", paths=say.some(paths)))
                 triggered |= {name} if reason != "data" else set()
 
-    docs = PathSet(policy.docs, project.root)
-    readers = _readers(change, project, graph)
-    prose = {path for path in change.paths if path not in accounted and path in docs and path not in readers}
+    readers = {path: graph.readers(path) for path in change.paths if not path.endswith(".py")}
+    prose = {path for path in change.paths if path not in accounted and path in project.docs and not readers.get(path)}
     accounted |= {p for p in change.paths if p not in project.files and is_named_like(p, project.test_patterns)}
-    homes = (project.root, *project.source_roots)
-    ours = [
-        path
-        for path in change.paths
-        if path not in prose and (path in accounted or any(within(path, h) for h in homes))
-    ]
+    ours = [path for path in change.paths if path not in prose and (path in accounted or project.owns(path))]
     unknown = [path for path in ours if path not in accounted]
 
     reaching = graph.importers([*ours, *(reader for path in ours for reader in readers.get(path, ()))])
     source_changed = any(not project.is_test(path) for path in ours)
     launching = graph.importers(graph.launchers) if source_changed else {}
-    plan = Plan([], [], [path for path in unknown if path in project.test_modules], triggered, graph)
+    plan = Plan([], [], [path for path in unknown if path in project.test_modules], triggered)
     for name, suite in policy.suites.items():
         files = project.suite_files[name]
         importing = sorted((path for path in files if path in reaching), key=lambda path: len(reaching[path]))
@@ -126,20 +118,6 @@ def _triggers(change: Change, project: Project, name: str, declared: PathSet) ->
 def _nearest_tests(path: str, project: Project) -> str | None:
     """Test data belongs to the nearest folder above it that has tests anywhere below."""
     return next((folder for folder in parents(path) if folder in project.folders_with_tests), None)
-
-
-def _readers(change: Change, project: Project, graph: ImportGraph) -> dict[str, list[str]]:
-    """For each changed file that lies among code, such as a template or a C source, the nearest modules above it."""
-    modules: dict[str, list[str]] = {}
-    for path in sorted({*graph.imports, *(path for path in project.files if path.endswith("/__init__.py"))}):
-        if not project.is_test(path) and not within(project.root, folder := posixpath.dirname(path)):
-            modules.setdefault(folder, []).append(path)
-    return {
-        path: nearest
-        for path in change.paths
-        if not path.endswith(".py") and not posixpath.basename(path).startswith("README")
-        if (nearest := next(filter(None, map(modules.get, parents(path))), None))
-    }
 
 
 def _import_reason(test: str, way: tuple[str, ...], say: Words) -> str:

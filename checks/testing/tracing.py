@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping, MutableMapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +68,14 @@ class Tracer:
         for key in keys.values():
             memo[key] = memo.pop(key)
         return {path: memo[key] for path, key in keys.items() if memo[key] is not None}
+
+
+@dataclass
+class Traced:
+    """What coverage.py saw the suites do: for each flag, a trace of each file by its absolute path."""
+
+    tracer: Tracer
+    flags: dict[str, dict[str, Trace]] = field(default_factory=dict)
 
 
 def probe(interpreter: Interpreter, sources: Sequence[str] | None) -> tuple[bool, Tracer | None]:

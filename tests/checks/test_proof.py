@@ -93,7 +93,7 @@ def test_a_reason_lifts_the_block_and_is_shown(repo, where, tmp_path):
     repo.start(FILES | BLOCKING).commit(
         {SOURCE: FIXED}, "Limit" + "\n\nNo-Test: It needs\n  a card" * (where == "trailer")
     )
-    result = prove(repo, "--body-file", body)
+    result = prove(repo, "--body-file", body, "--skip", "lint")
     assert (result.code, result.rules("proof-")) == (0, [("proof-unnoticed", "warning")])
     assert result.findings("proof-")[0]["message"].endswith("given: It needs a card")
 

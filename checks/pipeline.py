@@ -20,6 +20,7 @@ from checks.steps.tests import run_suites
 from checks.steps.tools import Tools
 from checks.steps.trials import Trials
 from checks.steps.work import Work
+from checks.testing.inspector import Inspector
 from checks.testing.interpreter import Interpreter
 
 
@@ -37,7 +38,7 @@ def run(work: Work, pr: PullRequest, selection: Selection, how: Manner) -> Repor
     title = title_from(work.change.commits, work.settings.policy.title) if pr.title is None else pr.title
     draft = Draft(work.settings, work, replace(pr, title=title, target=work.target))
     interpreter = Interpreter.chosen(work.project, how.python)
-    with closing(Trials(work)) as trials:
+    with closing(Trials(work)) as trials, closing(Inspector(interpreter)) as inspector:
         if "lint" not in how.skip:
             lint(draft, offer_description=not work.change.last_commit)
         if "analyse" not in how.skip:
@@ -45,7 +46,7 @@ def run(work: Work, pr: PullRequest, selection: Selection, how: Manner) -> Repor
         if "tests" not in how.skip:
             suites = place(work, choose(draft, work, selection), interpreter, how.device)
             sources = None if "coverage" in how.skip else python_sources(work)
-            tested = run_suites(draft, work, suites, interpreter, sources, None if "proof" in how.skip else trials)
+            tested = run_suites(draft, work, suites, inspector, sources, None if "proof" in how.skip else trials)
             if sources is not None:
                 cover_run(draft, work, from_run(work, tested.traced, sources), how.for_post, bool(selection.names))
             if "proof" not in how.skip:

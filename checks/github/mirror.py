@@ -9,18 +9,24 @@ from checks.github.client import Api, Refused, Unavailable, retried
 from checks.model.errors import CannotCheck
 from checks.sources.git import Repository
 
-_CONFIG = {
-    "core.symlinks": "false",  # a link in a pull request must not lead us to a file of this machine
-    "core.hooksPath": os.devnull,
-    "core.fsmonitor": "false",
-    "submodule.recurse": "false",
-    "commit.gpgSign": "false",
-    "gc.autoDetach": "false",
-    "http.lowSpeedLimit": "1000",
-    "http.lowSpeedTime": "60",
-    "remote.origin.promisor": "true",
-    "remote.origin.partialCloneFilter": "blob:none",
-}
+_CONFIG = f"""\
+[core]
+symlinks = false  # a link in a pull request must not lead us to a file of this machine
+hooksPath = {os.devnull}
+fsmonitor = false
+[submodule]
+recurse = false
+[commit]
+gpgSign = false
+[gc]
+autoDetach = false
+[http]
+lowSpeedLimit = 1000
+lowSpeedTime = 60
+[remote "origin"]
+promisor = true
+partialCloneFilter = blob:none
+"""
 # This outranks any .gitattributes, so that none can start a filter or hide a diff.
 _ATTRIBUTES = "* -filter -text -ident -working-tree-encoding !diff !merge\n"
 
@@ -32,8 +38,9 @@ class Mirror:
         self._fetched: set[str] = set()
         self._base: Repository | None = None
         self.head = Repository.create(Path(self._folder.name, "head"))
-        for name, value in {**_CONFIG, "remote.origin.url": url}.items():
-            self.head.run("config", "--", name, value)
+        with (self.head.shared / "config").open("a") as config:
+            config.write(_CONFIG)
+        self.head.run("config", "--", "remote.origin.url", url)
         (self.head.shared / "info").mkdir(exist_ok=True)
         (self.head.shared / "info/attributes").write_text(_ATTRIBUTES)
 

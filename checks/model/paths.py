@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from pathspec import GitIgnoreSpec
 
@@ -30,10 +31,15 @@ class PathSet:
     """Patterns in .gitignore syntax, read from the folder `root`. They may leave it with `../`."""
 
     def __init__(self, patterns: Iterable[str], root: str = "") -> None:
-        self._spec = GitIgnoreSpec.from_lines(_rebased(pattern, root) for pattern in patterns)
+        self._spec = _compiled(tuple(patterns), root)
 
     def __contains__(self, path: str) -> bool:
         return self._spec.match_file(path)
+
+
+@lru_cache(maxsize=1024)
+def _compiled(patterns: tuple[str, ...], root: str) -> GitIgnoreSpec:
+    return GitIgnoreSpec.from_lines(_rebased(pattern, root) for pattern in patterns)
 
 
 def _rebased(pattern: str, root: str) -> str:

@@ -162,7 +162,8 @@ def _source_roots(top: Path, root: str, files: frozenset[str], policy: Policy, e
     ]
     # A folder that is a package, or that would hide a module of the standard library, is not meant for the path.
     unfit = ("__init__", *sys.stdlib_module_names)
-    usual = [name for name in _USUAL_SOURCE_FOLDERS if not any(join(root, f"{name}/{m}.py") in files for m in unfit)]
+    places = {name: join(root, name) for name in _USUAL_SOURCE_FOLDERS}
+    usual = [name for name, place in places.items() if files.isdisjoint(f"{place}/{module}.py" for module in unfit)]
     marks = (path for path in files if path.endswith(("pyproject.toml", "setup.py")) and within(path, root))
     inside = (path.removeprefix(root).lstrip("/") for path in marks)
     usual += sorted(f"{posixpath.dirname(path)}/src" for path in inside if _MEMBER.fullmatch(path))

@@ -4,6 +4,7 @@ import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -54,12 +55,18 @@ def policy_in_pyproject(file: dict[str, Any]) -> Any:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """The result is shared, and must not be changed."""
     try:
-        return tomllib.loads(read_text(path, "the file"))
+        return _parsed(read_text(path, "the file"))
     except tomllib.TOMLDecodeError as error:
         raise CannotCheck(f"{path} is not valid TOML: {error}.", "Correct that line.") from None
     except RecursionError:
         raise CannotCheck(f"{path} is nested too deeply.", "Flatten it.") from None
+
+
+@lru_cache(maxsize=32)  # several steps read pyproject.toml, and the bot reads the same words at each event
+def _parsed(text: str) -> dict[str, Any]:
+    return tomllib.loads(text)
 
 
 def preset_names() -> list[str]:

@@ -2,7 +2,8 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from checks.model.report import FileLines, Lines
 from checks.sources.coverage.coverage_json import from_entry
 from checks.sources.coverage.names import FileMatcher
 from checks.steps.work import Work
+from checks.testing.inspector import Inspector
 from checks.testing.interpreter import Interpreter
 from checks.testing.tracing import Traced, Tracer, probe
 
@@ -117,23 +119,25 @@ def from_reports(work: Work, reports: Sequence[Flagged], python: str | None) -> 
     omitted: frozenset[str] = frozenset()
     unrun: Measurement = {}
     if asked := sorted({*absent, *(path for path in traced if language(path) == PYTHON)}):
-        tracer = _any_tracer(work, python, asked)
-        omitted = frozenset(asked).difference(tracer.measured)
-        unrun = _analysed(work, tracer, {path: Trace() for path in absent if path not in omitted})
-        for flag, each in traces.items():
-            files[flag] += _analysed(
-                work, tracer, {path: each[path] for path in tracer.measured if path in each}
-            ).items()
+        with _any_tracer(work, python, asked) as tracer:
+            omitted = frozenset(asked).difference(tracer.measured)
+            unrun = _analysed(work, tracer, {path: Trace() for path in absent if path not in omitted})
+            for flag, each in traces.items():
+                wanted = {path: each[path] for path in tracer.measured if path in each}
+                files[flag] += _analysed(work, tracer, wanted).items()
     is_test = work.project.is_test
     flags = {flag: merge([[(path, file) for path, file in each if not is_test(path)]]) for flag, each in files.items()}
     return Measured(flags, languages, omitted - named, unrun, elsewhere=True), observations
 
 
-def _any_tracer(work: Work, python: str | None, paths: Sequence[str]) -> Tracer:
+@contextmanager
+def _any_tracer(work: Work, python: str | None, paths: Sequence[str]) -> Iterator[Tracer]:
     """The project's coverage.py knows its syntax and its plugins best, but reading reports does not require one."""
     for interpreter in (Interpreter.chosen(work.project, python), Interpreter(Path(sys.executable), work.project)):
-        if tracer := probe(interpreter, paths)[1]:
-            return tracer
+        with closing(Inspector(interpreter)) as inspector:
+            if tracer := probe(inspector, paths)[1]:
+                yield tracer
+                return
     raise CannotCheck("coverage.py is missing from the environment of `checks`.", "Install Paddock again.")
 
 

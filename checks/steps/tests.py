@@ -17,6 +17,7 @@ from checks.steps.plan import Placed, planned
 from checks.steps.testmap import Maps
 from checks.steps.trials import Ran, Trials
 from checks.steps.work import Work
+from checks.testing.inspector import Inspector
 from checks.testing.interpreter import Interpreter
 from checks.testing.runner import Invocation, Pick
 from checks.testing.selection import Choice
@@ -35,15 +36,15 @@ def run_suites(
     draft: Draft,
     work: Work,
     suites: Sequence[Placed],
-    interpreter: Interpreter,
+    inspector: Inspector,
     sources: Sequence[str] | None,
     trials: Trials | None,
 ) -> Tested:
     """Measures `sources`, unless that is None. With `trials`, a test that fails is also tried on the base."""
     draft.steps.append("tests")
-    tested, say = Tested(), work.settings.say
+    tested, say, interpreter = Tested(), work.settings.say, inspector.interpreter
     if any(placed.device for placed in suites):
-        has_pytest, tracer = probe(interpreter, sources)
+        has_pytest, tracer = probe(inspector, sources)
         if not has_pytest:
             raise interpreter.lacks("pytest")
         if sources is not None and tracer is None:

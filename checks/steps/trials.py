@@ -81,7 +81,7 @@ class Trials:
         )
         spied: Sequence[Path] = [original.top / path for path in watched if path in original.files]
         with tempfile.TemporaryDirectory(prefix="checks-") as folder:
-            run = trial.run(Path(folder), replace(tracer, by_test=False, only=spied) if tracer and spied else None)
+            run = trial.run(Path(folder), replace(tracer, spied=spied) if tracer and spied else None)
             for file, _ in read_folder(Path(folder), DATA_FILE):
                 path = Path(file).relative_to(original.top).as_posix()
                 stranger = Stranger(path, original.in_package(path) or Path(path).stem, file)

@@ -1,22 +1,18 @@
 """The project's own Python: which one it is, and the environment that its tests get."""
 
-import json
 import os
 import shlex
 import shutil
-import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from checks.model.errors import CannotCheck
 from checks.model.project import Project
 
 STANDALONE = Path(__file__).parent / "standalone"
 CONTEXT_VARIABLE = "PADDOCK_CHECKS_CONTEXT"  # tells a child process which test it belongs to
-_INSPECT_SECONDS = 900
 
 # Left in place, these would aim the tests' own git commands at the user's repository (a git hook sets them), or
 # make the tests believe that they are part of an outer run.
@@ -60,30 +56,6 @@ class Interpreter:
         roots = [str(self.project.top / root) for root in self.project.source_roots]
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [*roots, env.get("PYTHONPATH")]))
         return env
-
-    def inspect(self, question: str, **facts: object) -> Any:
-        """Asks standalone/inspect_project.py, which alone sees the project's Python and its coverage.py."""
-        command = [str(self.path), str(STANDALONE / "inspect_project.py"), question]
-        try:
-            done = subprocess.run(
-                command,
-                input=json.dumps(facts).encode(),
-                capture_output=True,
-                cwd=self.project.folder,
-                env=self.environment(),
-                timeout=_INSPECT_SECONDS,
-            )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise CannotCheck(f"Cannot run {self.path}: {error}.", "Name a working Python with --python.") from None
-        # Start-up files and plugins may print too.
-        _, mark, answer = done.stdout.rpartition(b"\n@@answer ")
-        if not mark:
-            said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or "it gave no answer"
-            raise CannotCheck(
-                f"{self.path} could not read this project's coverage settings: {said}",
-                "It must be Python 3.8 or later, and `python -m coverage debug config` must work on it.",
-            )
-        return json.JSONDecoder().raw_decode(answer.decode())[0]
 
     def lacks(self, package: str, otherwise: str = "") -> CannotCheck:
         return CannotCheck(

@@ -21,7 +21,7 @@ from checks.testing.process import contained, signal_group
 from checks.testing.tracing import Tracer
 
 _LOG_FILE = "output"
-_PLUGIN = "paddock_checks_plugin"
+_PLUGIN, _START = "paddock_checks_plugin", "paddock_checks_start"
 _POLL_SECONDS = 0.1
 _LOG_TAIL_BYTES = 1 << 20
 _MOST_SERIAL = 20  # starting workers for so few tests would take longer than running them
@@ -61,30 +61,34 @@ class Invocation:
         targets = project.suite_targets[self.name]
         pick = self.pick
         left_out = set() if pick.files is None else set(project.suite_files[self.name]).difference(pick.files)
+        tracing = tracer.environment(folder) if tracer else {}
+        spying = bool(tracer and tracer.spied)  # pytest's own process is watched more cheaply, by the plugin
         orders = {
             "left_out": [str(project.top / path) for path in left_out],
             "watched": [(path, project.in_package(path)) for path in self.watched],
             **{"top": str(project.top), "original": self.original and str(self.original)},
             **{"only": pick.only, "spared": list(pick.spared), "first": pick.first, "hasty": pick.hasty},
             "serial": pick.hasty or (pick.only is not None and len(pick.only) <= _MOST_SERIAL),
-            "context": tracer and tracer.by_test and CONTEXT_VARIABLE,
+            "context": tracer and not spying and CONTEXT_VARIABLE,
+            "for_children": tracing if spying else {},
         }
         (folder / "orders.json").write_text(json.dumps(orders))
         for name in ("events", "stacks"):
             (folder / name).touch()
         injected = folder / "path"
         injected.mkdir()
-        shutil.copy(STANDALONE / f"{_PLUGIN}.py", injected)
+        for module in (_PLUGIN, _START):
+            shutil.copy(STANDALONE / f"{module}.py", injected)
         env = self.interpreter.environment(self.env)
         env["PYTHONPATH"] += f"{os.pathsep}{injected}"
         if tracer:
-            env |= tracer.environment(folder)
+            env |= {} if spying else tracing
             if not tracer.starts_itself:
                 (first := folder / "startup").mkdir()
                 shutil.copy(STANDALONE / "sitecustomize.py", first)
                 env["PYTHONPATH"] = f"{first}{os.pathsep}{env['PYTHONPATH']}"
         command = [
-            *(str(self.interpreter.path), "-m", "pytest", "-p", _PLUGIN, f"--paddock-checks={folder}"),
+            *(str(self.interpreter.path), "-m", _START, "-p", _PLUGIN, f"--paddock-checks={folder}"),
             *("--continue-on-collection-errors", "--color=no", "-o", f"cache_dir={folder / 'cache'}", *self.suite.args),
             *(["--maxfail=1"] if pick.hasty else ["--maxfail=0"] if pick.only else []),
             *(self._local(target) for target in targets if target.partition("::")[0] not in left_out),

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from checks.model.coverage import Trace
-from checks.testing.interpreter import CONTEXT_VARIABLE, Interpreter
+from checks.testing.inspector import Inspector
+from checks.testing.interpreter import CONTEXT_VARIABLE
 
 DATA_FILE = "coverage-data"
 
@@ -17,19 +18,18 @@ DATA_FILE = "coverage-data"
 class Tracer:
     """The coverage.py of one interpreter, with the project's settings."""
 
-    interpreter: Interpreter
+    inspector: Inspector
     version: tuple[int, ...]
     starts_itself: bool
     concurrency: Sequence[str]
     settings: str
     measured: Sequence[str]  # the files that the project's own include and omit settings leave
-    by_test: bool = True
-    only: Sequence[Path] = ()  # files to record, in place of those
+    spied: Sequence[Path] = ()  # files to record in place of those, and only in the tests' child processes
 
     def environment(self, folder: Path) -> dict[str, str]:
         """Variables that make any Python process record into `folder`."""
-        project = self.interpreter.project
-        places = self.only or {project.top / path.partition("/")[0] for path in self.measured}
+        project = self.inspector.interpreter.project
+        places = self.spied or {project.top / path.partition("/")[0] for path in self.measured}
         include = [_glob(place) + ("" if place.is_file() else "/*") for place in places] or [_glob(folder / "nothing")]
         omit = [_glob(project.top / tests) + "/*" for tests in project.test_folders]
         lines = [
@@ -54,7 +54,7 @@ class Tracer:
 
         Parsing is the slow part, so `memo` keeps each result under all that decides it, the latest use last.
         """
-        project = self.interpreter.project
+        project = self.inspector.interpreter.project
         steps = {path: sorted(trace.steps) for path, trace in traces.items()}
         keys = {
             path: hashlib.sha256(
@@ -64,7 +64,7 @@ class Tracer:
         }
         if new := [path for path in traces if keys[path] not in memo]:
             asked = [(str(project.top / path), traces[path].branches, steps[path]) for path in new]
-            memo.update(zip(map(keys.__getitem__, new), self.interpreter.inspect("analyse", traces=asked), strict=True))
+            memo.update(zip(map(keys.__getitem__, new), self.inspector.ask("analyse", traces=asked), strict=True))
         for key in keys.values():
             memo[key] = memo.pop(key)
         return {path: memo[key] for path, key in keys.items() if memo[key] is not None}
@@ -78,10 +78,10 @@ class Traced:
     flags: dict[str, dict[str, Trace]] = field(default_factory=dict)
 
 
-def probe(interpreter: Interpreter, sources: Sequence[str] | None) -> tuple[bool, Tracer | None]:
+def probe(inspector: Inspector, sources: Sequence[str] | None) -> tuple[bool, Tracer | None]:
     """Whether pytest is installed, and the tracer if coverage.py is. With None for `sources`, none is looked for."""
-    project = interpreter.project
-    answer = interpreter.inspect(
+    project = inspector.interpreter.project
+    answer = inspector.ask(
         "probe",
         files=[str(project.top / path) for path in sources or ()],
         roots=[] if sources is None else [str(project.top / root) for root in project.source_roots],
@@ -91,7 +91,7 @@ def probe(interpreter: Interpreter, sources: Sequence[str] | None) -> tuple[bool
     measured = [path for path, wanted in zip(sources or (), found["measured"], strict=True) if wanted]
     version = tuple(found["version"])
     return answer["pytest"], Tracer(
-        interpreter, version, found["starts_itself"], found["concurrency"], found["settings"], measured
+        inspector, version, found["starts_itself"], found["concurrency"], found["settings"], measured
     )
 
 

@@ -1,10 +1,11 @@
-"""Answers questions that only the project's own Python and its coverage.py can. JSON in, JSON out.
+"""Answers questions that only the project's own Python and its coverage.py can. A line of JSON each way.
 
 It runs in the project's folder on Python 3.8 or later, and imports nothing of ours.
 """
 
 from __future__ import annotations
 
+import gc
 import json
 import sys
 from importlib.util import find_spec
@@ -100,4 +101,6 @@ def analyse(traces: list[tuple[str, bool, list[tuple[int, int]]]]) -> list[dict[
 
 if __name__ == "__main__":
     questions: dict[str, Any] = {"probe": probe, "analyse": analyse}
-    print("\n@@answer", json.dumps(questions[sys.argv[1]](**json.load(sys.stdin))))
+    gc.set_threshold(200_000)  # importing and parsing make many objects and little garbage
+    for question, facts in map(json.loads, sys.stdin):
+        print("\n@@answer", json.dumps(questions[question](**facts)), flush=True)

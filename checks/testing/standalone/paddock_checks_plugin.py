@@ -2,6 +2,8 @@
 
 It runs on the project's Python, 3.8 or later, and imports nothing of ours. It is told its folder by option and
 not by environment, so that a pytest which the tests start themselves reports nothing.
+
+PYTEST_DONT_REWRITE
 """
 
 from __future__ import annotations
@@ -227,7 +229,10 @@ class Emitter:
 
     def _emit(self, event: str, **facts: object) -> None:
         if getpid() == self._pid:  # a test may fork and let its child run on
-            write(self._events, dumps({"event": event, **facts}).encode() + b"\n")
+            self._write(event, **facts)
+
+    def _write(self, event: str, **facts: object) -> None:
+        write(self._events, dumps({"event": event, **facts}).encode() + b"\n")
 
 
 class Watcher(Emitter):
@@ -237,14 +242,33 @@ class Watcher(Emitter):
         super().__init__(folder)
         self._watched: list[tuple[str, str | None]] = orders["watched"]
         self._top, self._original = orders["top"], orders["original"]
+        self._endings = tuple(path.rpartition("/")[2] for path, _ in self._watched)
+        self._real = os.path.realpath
+        self._originals = {self._real(Path(self._original, path)): path for path, _ in self._watched if self._original}
+        os.environ.update(orders["for_children"])
+        if self._originals:
+            sys.addaudithook(self._audit)
+
+    def _audit(self, event: str, args: tuple[Any, ...]) -> None:
+        """Sees the working tree's code run even where it leaves no module behind, or runs in a fork."""
+        if event == "exec":
+            with suppress(Exception):  # an error here would become the test's own
+                file = args[0].co_filename
+                if file.endswith(self._endings) and (file := self._real(file)) in self._originals:
+                    path = self._originals[file]
+                    name = dict(self._watched)[path] or Path(path).stem
+                    self._write("stranger", path=self._real(Path(self._top, path)), copy=file, name=name)
 
     def pytest_sessionfinish(self) -> None:
         modules = (module for module in list(sys.modules.values()) if isinstance(module, type(sys)))
         # An ordinary look at a lazy module would load it.
         spaces = [object.__getattribute__(module, "__dict__") for module in modules]
         files = {space.get("__name__"): space["__file__"] for space in spaces if space.get("__file__")}
+        endings = self._endings
         names = {
-            os.path.realpath(file): name for name, file in files.items() if self._watched and str(file).endswith(".py")
+            os.path.realpath(file): name
+            for name, file in files.items()
+            if endings and str(file).endswith(".py") and (str(file).endswith(endings) or os.path.islink(file))  # noqa: PTH114
         }
         for path, name in self._watched:
             ours, original = (os.path.realpath(Path(top or self._top, path)) for top in (self._top, self._original))

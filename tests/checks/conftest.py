@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 
@@ -8,10 +9,6 @@ from tests.checks.repo import CALC, Repo
 
 @pytest.fixture(autouse=True)
 def _isolated(monkeypatch):
-    isolate(monkeypatch)
-
-
-def isolate(monkeypatch):
     """Neither the user's settings nor those of an outer run reach a test."""
     for name in list(os.environ):
         if name.startswith(
@@ -26,6 +23,19 @@ def isolate(monkeypatch):
         settings |= {f"GIT_{role}_NAME": "Test", f"GIT_{role}_EMAIL": "test@example.com"}
     for name, value in settings.items():
         monkeypatch.setenv(name, value)
+
+
+def prepared(prepare):
+    """Makes a fixture of a function that fills a new repository. It runs once, and each test gets a copy."""
+    made = []
+
+    def fixture(tmp_path, tmp_path_factory):
+        if not made:
+            prepare(repo := Repo.create(tmp_path_factory.mktemp(prepare.__name__) / "repo"))
+            made.append(repo.path)
+        return Repo(shutil.copytree(made[0], tmp_path / "repo"))
+
+    return pytest.fixture(fixture, name=prepare.__name__)
 
 
 @pytest.fixture

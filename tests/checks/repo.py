@@ -18,6 +18,7 @@ from checks.cli import main
 ROOT = Path(__file__).parents[2]
 REFERENCE = ROOT.parent / "shared" / "data"
 COMMAND = [sys.executable, "-m", "checks"]
+_GIT = ["git", "-c", "maintenance.auto=false"]  # or each commit starts another process
 
 CALC = {
     "calc/__init__.py": "",
@@ -96,7 +97,7 @@ class Repo:
         return self
 
     def git(self, *args):
-        done = subprocess.run(["git", *map(str, args)], cwd=self.path, capture_output=True, text=True)
+        done = subprocess.run([*_GIT, *map(str, args)], cwd=self.path, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
@@ -143,6 +144,10 @@ class Repo:
         """A run leaves out the steps of `review`, which most tests have no use for."""
         skip = ("--skip", "analyse,proof,mutants") if args[0] == "run" else ()
         return self.cli(*args, *skip, "--format", "json", **options)
+
+    def run_tests(self, *args, **options):
+        """A run that also leaves out coverage, which doubles the time of a small one."""
+        return self.checks("run", *args, "--skip", "coverage", **options)
 
     def review(self, steps, *args):
         """A run with its tests and these of the later steps."""

@@ -147,7 +147,7 @@ def test_a_run_leaves_the_working_tree_the_index_and_the_stash_as_they_were(calc
     calc.append("calc/add.py", "X = 1\n").git("add", "-A")
     calc.write({"calc/new.py": "Y = 1\n"})
     before = state()
-    assert calc.checks("run").suites["tests"]["passed"] == 2
+    assert calc.run_tests().suites["tests"]["passed"] == 2
     assert state() == before
 
 
@@ -161,7 +161,7 @@ def test_a_fresh_clone_of_main_reports_on_the_last_commit_and_only_tests_block(r
     assert "Nothing to compare with `origin/main`" in clone.cli("show").out
     repo.commit({"calc/add.py": "def add(a, b):\n    return 0\n"})
     clone.git("pull", "-q")
-    assert clone.checks("run").code == 1
+    assert clone.run_tests().code == 1
 
 
 def test_a_first_commit_is_compared_with_nothing(repo):

@@ -1,11 +1,8 @@
 """Selection down to single tests, by what each ran and opened before."""
 
-import shutil
-
 import pytest
 
-from tests.checks.conftest import isolate
-from tests.checks.repo import Repo
+from tests.checks.conftest import prepared
 
 LIB = """\
 from functools import cache
@@ -117,18 +114,9 @@ ALL = ["tests/test_child.py", "tests/test_lib.py", "tests/test_own.py", "tests/t
 CHILD = ALL[0]  # what starts a program may do more than can be seen
 
 
-@pytest.fixture(scope="module")
-def first_run(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        isolate(patch)
-        repo = Repo.create(tmp_path_factory.mktemp("mapped"), FILES)
-        assert repo.checks("run", "--all").suites["tests"]["passed"] == 21
-    return repo
-
-
-@pytest.fixture
-def mapped(first_run, tmp_path):
-    return Repo(shutil.copytree(first_run.path, tmp_path / "repo"))
+@prepared
+def mapped(repo):
+    assert repo.start(FILES).checks("run", "--all").suites["tests"]["passed"] == 21
 
 
 def broken(name, source=LIB):
@@ -178,20 +166,20 @@ def test_only_those_tests_run_and_the_run_refreshes_the_map(mapped):
     mapped.commit()
     mapped.git("branch", "-f", "main")
     mapped.write(broken("plain", (mapped.path / "pkg/lib.py").read_text()))
-    assert mapped.checks("run").suites["tests"]["failed"] == named("plain", "other")
+    assert mapped.run_tests().suites["tests"]["failed"] == named("plain", "other")
 
 
 def test_an_entry_that_the_base_has_outgrown_is_not_trusted(mapped):
     source = LIB.replace("LIMIT = 1", "LIMIT = 2")
     mapped.commit({"pkg/lib.py": source})
     mapped.git("branch", "-f", "main")
-    assert named("maybe")[0] in mapped.write(broken("plain", source)).checks("run").suites["tests"]["failed"]
+    assert named("maybe")[0] in mapped.write(broken("plain", source)).run_tests().suites["tests"]["failed"]
 
 
 def test_a_suite_that_is_triggered_by_its_paths_or_asked_for_runs_whole(mapped):
     mapped.write(broken("plain"))
     assert mapped.checks("plan", "--suite", "tests").selected == ALL
-    assert mapped.checks("run", "--suite", "tests", "--at-risk").selected == [CHILD, *named("plain")]
+    assert mapped.run_tests("--suite", "tests", "--at-risk").selected == [CHILD, *named("plain")]
     (mapped.path / ".git/info/exclude").write_text("checks.toml")
     assert mapped.write({"checks.toml": 'suites.tests.paths = "/pkg/"'}).checks("plan").selected == ALL
 
@@ -202,11 +190,11 @@ def test_a_damaged_map_is_no_map(mapped):
 
 
 def test_the_likeliest_failure_runs_first(mapped):
-    mapped.write(broken("by_rows") | {"tests/test_rows.py": FILES["tests/test_rows.py"] + "\n"}).checks("run")
+    mapped.write(broken("by_rows") | {"tests/test_rows.py": FILES["tests/test_rows.py"] + "\n"}).run_tests()
     log = (mapped.path / ".git/checks/logs/tests.log").read_text()
     assert log.index("tests/test_rows.py F") < log.index("tests/test_child.py ..")
 
 
 def test_workers_of_xdist_make_the_same_map(repo):
     repo.start(FILES | {"checks.toml": 'suites.tests.args = "-p xdist -n 2"'}).checks("run", "--all")
-    assert repo.write(broken("plain")).checks("run").selected == [CHILD, *named("plain")]
+    assert repo.write(broken("plain")).checks("plan").selected == [CHILD, *named("plain")]

@@ -103,7 +103,7 @@ def test_init_writes_a_commented_policy_from_what_it_finds(repo):
     policy = tomllib.loads((repo.path / "checks.toml").read_text())
     assert (policy["preset"], policy["sources"]) == ("conventional", ["src", "."])
     assert policy["suites"] == {"e2e": {"tests": ["tests/e2e"]}, "unit": {"tests": ["tests/unit"]}}
-    result = repo.checks("run", "--title", "chore: adopt checks")
+    result = repo.run_tests("--title", "chore: adopt checks")
     assert (result.code, [suite["passed"] for suite in result["suites"]]) == (0, [1, 1])
 
 

@@ -49,6 +49,11 @@ def prove(repo, *args, title="Fix the limit"):
     return repo.review(["proof"], "--title", title, *args)
 
 
+def prove_unmeasured(repo, *args, **options):
+    """Without coverage, every test counts as one that may notice."""
+    return prove(repo, *args, "--skip", "coverage", **options)
+
+
 def noticing(result):
     return {
         each["test"].partition("::")[2]: (each["base"], each["evidence"])
@@ -93,25 +98,30 @@ def test_a_reason_lifts_the_block_and_is_shown(repo, where, tmp_path):
     repo.start(FILES | BLOCKING).commit(
         {SOURCE: FIXED}, "Limit" + "\n\nNo-Test: It needs\n  a card" * (where == "trailer")
     )
-    result = prove(repo, "--body-file", body, "--skip", "lint")
+    result = prove_unmeasured(repo, "--body-file", body, "--skip", "lint")
     assert (result.code, result.rules("proof-")) == (0, [("proof-unnoticed", "warning")])
     assert result.findings("proof-")[0]["message"].endswith("given: It needs a card")
 
 
 def test_a_change_that_is_no_fix_or_only_prose_needs_no_proof(repo):
-    assert prove(repo.start(FILES).write({SOURCE: FIXED}), title="Lower the limit").findings("proof-") == []
-    assert prove(repo.write({SOURCE: BROKEN.replace(":\n", ':  # why\n    """At most."""\n')})).findings("proof-") == []
+    assert prove_unmeasured(repo.start(FILES).write({SOURCE: FIXED}), title="Lower the limit").findings("proof-") == []
+    assert (
+        prove_unmeasured(repo.write({SOURCE: BROKEN.replace(":\n", ':  # why\n    """At most."""\n')})).findings(
+            "proof-"
+        )
+        == []
+    )
 
 
 def test_failing_to_import_is_weak_evidence(repo):
     tests = OLD_TESTS.replace("import clamp", "import MOST, clamp") + NEW_TEST
-    result = prove(repo.start(FILES).write({SOURCE: "MOST = 10\n" + FIXED, TESTS: tests}))
+    result = prove_unmeasured(repo.start(FILES).write({SOURCE: "MOST = 10\n" + FIXED, TESTS: tests}))
     assert (noticing(result)["test_new"], result.rules("proof-")) == (("error", "absence"), [("proof-weak", "note")])
 
 
 def test_a_test_that_kills_the_base_is_evidence(repo):
     files = FILES | {SOURCE: "import os\ndef clamp(x):\n    return x if x < 11 else os._exit(3)\n"}
-    result = prove(repo.start(files).write({SOURCE: FIXED, TESTS: OLD_TESTS + NEW_TEST}))
+    result = prove_unmeasured(repo.start(files).write({SOURCE: FIXED, TESTS: OLD_TESTS + NEW_TEST}))
     assert noticing(result) == {"test_new": ("failed", "hang")}
 
 
@@ -125,7 +135,7 @@ def test_a_test_that_kills_the_base_is_evidence(repo):
 def test_a_failure_that_is_not_the_fixs_doing_proves_nothing(repo, tmp_path, body, said):
     (count := tmp_path / "count").touch()
     test = f"\ndef test_new():\n    COUNT = Path({str(count)!r})\n    {body}\n"
-    result = prove(repo.start(FILES | BLOCKING).write({SOURCE: FIXED, TESTS: OLD_TESTS + test}))
+    result = prove_unmeasured(repo.start(FILES | BLOCKING).write({SOURCE: FIXED, TESTS: OLD_TESTS + test}))
     assert (noticing(result), result.rules("proof-")) == ({}, [("proof-unknown", "warning")])
     assert said in result.findings("proof-")[0]["message"]
 
@@ -144,10 +154,12 @@ def test_the_base_is_imported_despite_an_editable_install_and_has_the_generated_
     assert repo.git("status", "--short", "--ignored").count("\n") == 2
 
 
-@pytest.mark.parametrize("how", ["itself", "child"])
+@pytest.mark.parametrize("how", ["itself", "child", "script"])
 def test_tests_that_reach_back_into_the_working_tree_give_no_verdict_on_the_fix(repo, how):
     code = f"import sys; sys.path.insert(0, {str(repo.path)!r}); import calc.clamp; assert calc.clamp.clamp(99) == 10"
     body = code if how == "itself" else f"subprocess.run([{sys.executable!r}, '-c', {code!r}], check=True)"
+    if how == "script":
+        body = f"import runpy; assert runpy.run_path({str(repo.path / SOURCE)!r})['clamp'](99) == 10"
     repo.start(FILES | {TESTS: "def test_nothing():\n    pass\n"})
     result = prove(repo.write({SOURCE: FIXED, TESTS: f"import subprocess\ndef test_new():\n    {body}\n"}))
     assert result.rules("proof-") == [("proof-unknown", "warning")]
@@ -168,7 +180,7 @@ def test_a_failure_is_tried_again_and_on_the_base(repo, tmp_path):
     flaky = f"def test_flaky():\n    first = not (mark := Path({str(tmp_path / 'mark')!r})).exists()\n"
     flaky += "    mark.touch()\n    assert not first\ndef test_never():\n    assert clamp(99) == 5\n"
     repo.start(FILES | {TESTS: OLD_TESTS + flaky}).write({SOURCE: BROKEN.replace("x, 11", "x * x + 1, 11")})
-    result = prove(repo, title="Square it")
+    result = prove_unmeasured(repo, title="Square it")
     suite, said = result.suites["tests"], [finding["message"] for finding in result.findings("tests-")]
     assert (suite["flaky"], len(suite["failed"])) == ([f"{TESTS}::test_flaky"], 3)
     assert [message.partition(":")[0] for message in said] == [
@@ -232,4 +244,4 @@ def test_a_test_with_paths_in_its_id_and_everyday_mocks_proves_a_fix_in_a_module
 def test_a_test_that_fails_only_after_another_is_not_flaky(repo):
     tests = "from lists import add\ndef test_1():\n    assert add(1) == [1]\ndef test_2():\n    assert add(2) == [2]\n"
     repo.start({"test_add.py": tests}).write({"lists.py": "def add(x, to=[]):\n    to.append(x)\n    return to\n"})
-    assert repo.checks("run").suites["tests"]["failed"] == ["test_add.py::test_2"]
+    assert repo.run_tests().suites["tests"]["failed"] == ["test_add.py::test_2"]

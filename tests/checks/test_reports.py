@@ -12,6 +12,7 @@ from markdown_it import MarkdownIt
 
 from checks.model.finding import RULES
 from checks.steps.settings import read_settings
+from tests.checks.conftest import prepared
 from tests.checks.repo import CALC, ROOT
 
 FORMATS = ["text", "json", "markdown", "html", "sarif"]
@@ -27,16 +28,15 @@ ADD = """
 """
 
 
-@pytest.fixture
+@prepared
 def failing(repo):
     """A typical change that has been run: a bad title, a failing test, and lines that are partial and missed."""
     repo.start(CALC | {"checks.toml": "preset = 'fastdeploy'\ncoverage.threshold = 80\nimpact.OP = '/calc/'"})
     repo.commit({"calc/add.py": ADD}, "fix add for None")
     assert repo.checks("run").code == 1
-    return repo
 
 
-@pytest.fixture
+@prepared
 def hostile(repo):
     """Markup in every place that an author controls."""
     name = HOSTILE.replace("/", "")
@@ -45,7 +45,6 @@ def hostile(repo):
         {f"{name}.py": f"x = {HOSTILE!r}\n", "tests/test_x.py": f"def test_x(): raise Exception({HOSTILE!r})\n"}
     )
     repo.checks("run", "--title", f"[{name[:28]}] {HOSTILE}", "--body-file", "-", stdin=f"````\n{HOSTILE}".encode())
-    return repo
 
 
 def test_the_terminal_gives_the_verdict_then_what_to_do_in_one_screen(failing):
@@ -159,7 +158,11 @@ def test_the_page_in_a_browser(failing, browser, tmp_path):
 
 
 def test_a_finding_stands_under_its_line_in_the_diff(calc):
-    page = html.fromstring(calc.append("tests/test_add.py", "    assert 1 == 2\n").cli("run", "--format", "html").out)
+    page = html.fromstring(
+        calc.append("tests/test_add.py", "    assert 1 == 2\n")
+        .cli("run", "--format", "html", "--skip", "analyse,coverage,proof")
+        .out
+    )
     (notes,) = page.xpath("//tr[@class='notes']")
     assert "assert 1 == 2" in notes.getprevious().text_content()
     assert "test_add failed" in notes.text_content()

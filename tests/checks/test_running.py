@@ -32,8 +32,9 @@ def test_hang():
 """  # noqa: E501
 
 
-def run(repo, test, suite="", *options):
-    return repo.start({"checks.toml": f"[suites.tests]\n{suite}"}).write({"test_it.py": test}).checks("run", *options)
+def run(repo, test, suite="", measured=False):
+    repo.start({"checks.toml": f"[suites.tests]\n{suite}"}).write({"test_it.py": test})
+    return repo.checks("run") if measured else repo.run_tests()
 
 
 def survivors(folder):
@@ -48,7 +49,7 @@ def survivors(folder):
 
 
 def test_only_the_selected_files_run(calc):
-    result = calc.append("calc/add.py", "X = 1\n").checks("run")
+    result = calc.append("calc/add.py", "X = 1\n").run_tests()
     suite = result.suites["tests"]
     assert (result.code, result["verdict"], suite["status"], suite["passed"]) == (0, "pass", "passed", 1)
     assert "Running tests" in result.err
@@ -63,7 +64,7 @@ def test_a_failure_is_named_with_its_place_and_a_command_that_reruns_just_it(rep
         def test_half(n):
             assert os.environ["WORD"] == "a b" and lib.half(n)
     """
-    result = repo.write({"tests/test_lib.py": test}).checks("run")
+    result = repo.write({"tests/test_lib.py": test}).run_tests()
     suite, (finding,) = result.suites["tests"], result.findings("tests-")
     assert (result.code, suite["status"]) == (1, "failed")
     assert suite["failed"] == ["tests/test_lib.py::test_half[it's $zero; `x`]"]
@@ -110,7 +111,11 @@ def test_a_collection_error_is_reported_as_one(calc, path, code, line, error):
     ],
 )
 def test_a_crash_is_reported_with_the_test_that_was_running(repo, code, said):
-    result = run(repo, f"import ctypes, os, pytest\ndef test_a(): pass\ndef test_b(): {code}\ndef test_c(): pass\n")
+    result = run(
+        repo,
+        f"import ctypes, os, pytest\ndef test_a(): pass\ndef test_b(): {code}\ndef test_c(): pass\n",
+        measured=True,
+    )
     (finding,) = result.findings("tests-")
     assert (result.code, result.suites["tests"]["status"], finding["rule"]) == (1, "error", "tests-crash")
     assert finding["message"] == f"pytest crashed in `test_it.py::test_b` ({said})."
@@ -141,7 +146,7 @@ def test_arguments_that_pytest_refuses_are_quoted(repo, suite, said):
 
 
 def test_a_hang_is_reported_at_its_line_and_no_process_outlives_the_time_limit(repo, tmp_path):
-    result = run(repo, HANG, "timeout = 6", "--skip", "coverage")
+    result = run(repo, HANG, "timeout = 6")
     (finding,) = result.findings("tests-")
     assert (result.code, finding["rule"], finding["path"], finding["line"]) == (1, "tests-timeout", "test_it.py", 13)
     assert "test_it.py::test_hang" in finding["message"]
@@ -152,7 +157,7 @@ def test_a_hang_is_reported_at_its_line_and_no_process_outlives_the_time_limit(r
 def test_no_process_outlives_an_interruption(repo, tmp_path, stop):
     repo.start({"README.md": ""}).write({"test_it.py": HANG})
     with subprocess.Popen(
-        [*COMMAND, "run"],
+        [*COMMAND, "run", "--skip", "analyse"],
         cwd=repo.path,
         stderr=subprocess.PIPE,
     ) as process:
@@ -168,7 +173,9 @@ def test_a_terminal_gets_a_live_bar_and_colour(calc):
     calc.write({"tests/test_slow.py": "import time\ndef test_a(): pass\ndef test_slow(): time.sleep(0.6)\n"})
     ours, theirs = pty.openpty()
     env = {**os.environ, "TERM": "xterm", "COLUMNS": "120"}
-    with subprocess.Popen([*COMMAND, "run"], cwd=calc.path, stdout=theirs, stderr=theirs, env=env):
+    with subprocess.Popen(
+        [*COMMAND, "run", "--skip", "analyse,coverage,proof"], cwd=calc.path, stdout=theirs, stderr=theirs, env=env
+    ):
         os.close(theirs)
         screen = b""
         while b"Scope" not in screen:
@@ -213,7 +220,7 @@ def test_tests_that_use_git_are_not_aimed_at_the_repository_by_a_hook(repo, monk
         {"test_it.py": "import os\ndef test_it(): assert 'GIT_DIR' not in os.environ\n"}
     )
     monkeypatch.setenv("GIT_DIR", str(repo.path / ".git"))
-    assert repo.checks("run").suites["tests"]["passed"] == 1
+    assert repo.run_tests().suites["tests"]["passed"] == 1
 
 
 class TestHardware:
@@ -222,7 +229,9 @@ class TestHardware:
     def test_a_suite_that_prefers_absent_hardware_runs_on_cpu_and_says_so(self, repo, monkeypatch):
         monkeypatch.setenv("CHECKS_HARDWARE", "gpu=1")
         monkeypatch.setenv("CHECKS_DEVICE", "gpu")
-        result = run(repo, self.TEST.format("cpu"), "hardware = { label = 'gpu', cards = 2 }\nflag = 'GPU'")
+        result = run(
+            repo, self.TEST.format("cpu"), "hardware = { label = 'gpu', cards = 2 }\nflag = 'GPU'", measured=True
+        )
         suite = result.suites["tests"]
         assert (result.code, suite["device"], suite["absent_hardware"], suite["flag"]) == (0, "cpu", "gpu", "CPU")
         assert "GPU was not run" in repo.cli("show").out
@@ -233,7 +242,7 @@ class TestHardware:
 
     def test_a_probe_counts_the_cards(self, repo):
         suite = "hardware = { label = 'xpu', cards = 2, required = true }\n[hardware.xpu]\nprobe = 'seq 2'"
-        result = run(repo, self.TEST.format("xpu"), suite)
+        result = run(repo, self.TEST.format("xpu"), suite, measured=True)
         assert (result.code, result.suites["tests"]["flag"]) == (0, "XPU")
 
     @pytest.mark.parametrize(
@@ -282,7 +291,7 @@ def in_folder(folder):
     ],
 )
 def test_a_declared_source_folder_is_on_the_import_path(repo, folder, settings):
-    assert repo.start(in_folder(folder) | settings).checks("run", "--all").suites["tests"]["passed"] == 2
+    assert repo.start(in_folder(folder) | settings).run_tests("--all").suites["tests"]["passed"] == 2
 
 
 def test_a_folder_that_would_hide_the_standard_library_is_not_guessed_to_be_a_source_root(repo):
@@ -292,10 +301,10 @@ def test_a_folder_that_would_hide_the_standard_library_is_not_guessed_to_be_a_so
 def test_tests_of_a_stale_installed_copy_do_not_pass_for_tests_of_the_change(repo, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Repo(tmp_path / "site").write(CALC).path))
     repo.start(in_folder("odd")).write({"odd/calc/add.py": "def add(a, b):\n    return 0\n"})
-    result = repo.checks("run")
+    result = repo.run_tests()
     assert (result.code, result.findings("tests-foreign")[0]["path"]) == (1, "odd/calc/add.py")
 
 
 def test_a_run_that_a_plugin_fails_is_not_called_a_crash(repo):
     repo.start(CALC | {"conftest.py": "def pytest_sessionfinish(session):\n    session.exitstatus = 1\n"})
-    assert "pytest stopped the suite" in repo.checks("run", "--all").findings("tests-crash")[0]["message"]
+    assert "pytest stopped the suite" in repo.run_tests("--all").findings("tests-crash")[0]["message"]

@@ -106,9 +106,7 @@ def test_a_change_to_docs_alone_runs_nothing(calc):
 
 def test_a_document_that_is_a_doctest_is_no_mere_document(repo):
     repo.start(CALC | {"pytest.ini": "[pytest]\naddopts = --doctest-glob=*.md\n"})
-    assert repo.append("README.md", ">>> 1 + 1\n3\n").checks("run").suites["tests"]["failed"] == [
-        "README.md::README.md"
-    ]
+    assert repo.append("README.md", ">>> 1 + 1\n3\n").run_tests().suites["tests"]["failed"] == ["README.md::README.md"]
 
 
 def test_a_suites_paths_select_it_and_no_other(repo):
@@ -135,7 +133,7 @@ def test_suites_can_be_asked_for(repo):
 
 def test_a_suites_tests_may_be_wildcards_and_node_ids(repo):
     policy = f'[suites.wild]\ntests = "tests/test_a*.py"\n[suites.node]\ntests = "{MUL}::test_mul"\n'
-    result = repo.start(CALC | {"checks.toml": policy}).checks("run", "--all")
+    result = repo.start(CALC | {"checks.toml": policy}).run_tests("--all")
     assert [(suite["tests"], suite["passed"]) for suite in result["suites"]] == [([ADD], 1), ([f"{MUL}::test_mul"], 1)]
 
 

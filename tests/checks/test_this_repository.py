@@ -40,15 +40,16 @@ def test_every_trigger_path_of_the_policy_exists():
 )
 def test_a_planted_defect_selects_its_suite_and_fails_by_name(repo, defect, monkeypatch):
     monkeypatch.setenv("PYTEST_ADDOPTS", "-k 'not paddle and not logits_match'")  # the slowest cases add nothing here
-    for name in ("engine", "tests/regression"):
-        shutil.copytree(ROOT / name, repo.path / name, ignore=shutil.ignore_patterns("__pycache__"))
-    repo.start({name: (ROOT / name).read_text() for name in ("checks.toml", "pyproject.toml", "tests/__init__.py")})
+    shutil.copytree(ROOT / "engine", repo.path / "engine")  # with its bytecode, which `checks` would not write
+    shutil.copytree(ROOT / "tests/regression", repo.path / "tests/regression", ignore=shutil.ignore_patterns("*.pyc"))
+    names = (".gitignore", "checks.toml", "pyproject.toml", "tests/__init__.py")
+    repo.start({name: (ROOT / name).read_text() for name in names})
     source = (repo.path / defect.path).read_text()
     assert source.count(defect.correct) == 1
     repo.commit({defect.path: source.replace(defect.correct, defect.planted)}, "[Optimization] Simplify")
 
     assert repo.checks("plan").suites[defect.suite]["reason"] == f"its paths include `{defect.path}`"
-    result = repo.checks("run", "--suite", defect.suite, "--skip", "proof", "--skip", "mutants", "--skip", "analyse")
+    result = repo.run_tests("--suite", defect.suite)
     suite = result.suites[defect.suite]
     assert (result.code, result["verdict"], suite["status"]) == (1, "fail", "failed")
     assert suite["failed"][0].startswith(f"tests/regression/{defect.suite}/")

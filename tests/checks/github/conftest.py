@@ -11,6 +11,8 @@ def github(tmp_path, monkeypatch):
     """Every exchange is held to GitHub's OpenAPI description, where the reference data is at hand."""
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    for role in ("AUTHOR", "COMMITTER"):  # the same commit has the same id in every test
+        monkeypatch.setenv(f"GIT_{role}_DATE", "2026-01-01T00:00:00Z")
     github = Project(tmp_path, FILES)
     yield github
     github.close()

@@ -3,6 +3,7 @@
 import io
 import itertools
 import re
+import shutil
 import zipfile
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
@@ -49,13 +50,13 @@ class LocalGitHub(Server):
         self.logs, self.zips, self.attempts, self.annotations = {}, {}, {}, defaultdict(list)
         self.required, self.ruleset, self.no_patch = [], [], set()
         self.clone = Repo.create(folder / "clone")  # where the people in a test work
-        self.clone.git("init", "-q", "--bare", "-b", "main", folder / "origin.git")
-        self.origin = Repo(folder / "origin.git")
-        for name in ("allowFilter", "allowAnySHA1InWant"):
-            self.origin.git("config", f"uploadpack.{name}", "true")
+        self.clone.git("init", "-q", "--bare", "--template=", "-b", "main", folder / "origin.git")
+        self.origin = Repo(folder / "origin.git").append("config", "[uploadpack]\nallowFilter\nallowAnySHA1InWant\n")
         self.clone.git("remote", "add", "origin", self.origin.path)
-        self.clone.commit(files, "Start")
-        self.clone.git("push", "-q", "origin", "main")
+        # With one store of objects, fetching and pushing come down to moving a ref.
+        shutil.rmtree(objects := self.clone.path / ".git/objects")
+        objects.symlink_to(self.origin.path / "objects")
+        self._publish(self.clone.commit(files, "Start"), "refs/heads/main")
 
     # What people and runners do.
 
@@ -70,10 +71,13 @@ class LocalGitHub(Server):
         return self.origin.git("for-each-ref", "--format=%(objectname)", f"refs/heads/{branch}")
 
     def commit(self, start, ref, files, message="Change"):
-        self.clone.git("fetch", "-q", "origin", start)
-        self.clone.git("checkout", "-qf", "--detach", "FETCH_HEAD")
-        sha = self.clone.commit(files, message)
-        self.clone.git("push", "-qf", "origin", f"HEAD:{ref}")
+        self.clone.git("checkout", "-qf", "--detach", self.origin.git("rev-parse", start))
+        return self._publish(self.clone.commit(files, message), ref)
+
+    def _publish(self, sha, ref):
+        self.origin.git("update-ref", ref, sha)
+        if ref.startswith("refs/heads/"):
+            self.clone.git("update-ref", ref.replace("heads", "remotes/origin", 1), sha)
         return sha
 
     def land(self, files, branch="main"):

@@ -22,9 +22,12 @@ TITLE, BODY = "[OP] Swap the terms", "## Motivation\n\nOrder.\n"
 GOOD = {"calc/add.py": "def add(a, b):\n    return b + a\n"}
 BROKEN = {"calc/add.py": "def add(a, b):\n    return a + b + missing\n"}
 UNCOVERED = {"calc/add.py": CALC["calc/add.py"] + "\n\ndef sub(a, b):\n    return a - b\n"}
+_REPORTS = {}
 
 
 class Project(LocalGitHub):
+    keeps_maps = False  # each run has to happen, since a later one reads the map that it leaves
+
     def environment(self, token="actions"):
         api = {"GITHUB_API_URL": self.url + PREFIX, "GITHUB_REPOSITORY": "acme/calc"}
         return api | {"GITHUB_TOKEN": token, "CHECKS_WRITES_PER_MINUTE": "100000"}
@@ -45,9 +48,12 @@ class Project(LocalGitHub):
         return self.cli("status", "--pr", pull["number"], "--format", "json", *args)
 
     def report(self, sha, *options, steps=()):
-        """A real run on that commit, as the tests' workflow makes it."""
-        self.clone.git("checkout", "-qf", "--detach", sha)
-        return self.clone.review(steps, "--skip", "lint", "--for-post", *options).json
+        """A real run on that commit, as the tests' workflow makes it. Tests that need the same one share it."""
+        key = (sha, self.tip("main"), options, *steps)
+        if key not in _REPORTS or self.keeps_maps:
+            self.clone.git("checkout", "-qf", "--detach", sha)
+            _REPORTS[key] = json.dumps(self.clone.review(steps, "--skip", "lint", "--for-post", *options).json)
+        return json.loads(_REPORTS[key])
 
     def test(self, head, *suites, event="pull_request", run=None, edit=lambda report: None, steps=(), options=()):
         """Runs the tests' workflow on a head. `edit` is what a dishonest fork does to each report."""

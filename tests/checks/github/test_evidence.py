@@ -39,6 +39,7 @@ def test_our_own_rules_are_applied_by_the_trusted_job_and_the_tools_are_believed
 def test_a_suite_that_its_map_narrowed_is_not_missing(tested):
     both = "from calc.add import add\nfrom calc.mul import mul\n\ndef test_mul():\n    assert mul(2, 3) == 6\n"
     tested.land({"tests/test_mul.py": both, "checks.toml": POLICY.replace('"tests/test_add.py"', '"tests"')})
+    tested.keeps_maps = True
     tested.test_main("add")
     pull = tested.propose(CHANGE)
     tested.test(pull["head"], "add", "mul", options=["--at-risk"])

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from engine.cli.arguments import llm_options
-from engine.cli.serving_flags import given, http_settings
+from engine.cli.serving_flags import given, http_settings, split_settings
 from engine.runtime.options import Options
-from engine.server.serving import serve
 from engine.server.settings import ModelSettings
 from engine.spec import Config, EngineError
 from engine.text.chat import ChatTemplate
@@ -21,7 +20,10 @@ def run(arguments: Namespace) -> None:
     served: dict[str, Any] = {"served_model_name": [arguments.model]} | given(arguments, ModelSettings)
     if "chat_template" in arguments:
         served["chat_template"] = _template(arguments.chat_template)
-    failure = asyncio.run(serve(arguments.model, options, http_settings(arguments), ModelSettings(**served)))
+    settings = http_settings(arguments), ModelSettings(**served), split_settings(arguments)
+    from engine.server.serving import serve  # takes a second, which a mistyped flag need not wait for
+
+    failure = asyncio.run(serve(arguments.model, options, *settings))
     if failure and failure.bad_input:
         raise EngineError(failure.message)
     if failure:

@@ -4,10 +4,11 @@ import os
 from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Callable
 from dataclasses import fields
-from typing import Any
+from typing import Any, get_args
 
-from engine.server.settings import HttpSettings, ModelSettings
+from engine.server.settings import HttpSettings, ModelSettings, SplitSettings
 from engine.spec import EngineError
+from engine.spec.budget import Role
 from engine.text.dialects import DIALECTS
 
 # What vLLM and FastDeploy call the same parsers.
@@ -27,25 +28,45 @@ def add_commands(commands: Any, model_command: Callable[[str, str], ArgumentPars
     add("--reasoning-parser", type=_or(_REASONING_PARSERS), choices=("auto", "think", "none"), help=by_template)
     waiting = f"sequences that may wait beyond --max-num-seqs; {ModelSettings.max_queue_length} by default"
     add("--max-queue-length", type=int, metavar="N", help=waiting)
+    add = serve.add_argument_group("prefill/decode split", argument_default=SUPPRESS).add_argument
+    add("--splitwise-role", choices=get_args(Role), help="mixed, the default, is a whole server")
+    add("--kv-transfer-key", metavar="KEY", help="the same on every node; $ENGINE_KV_TRANSFER_KEY by default")
+    add(
+        "--kv-transfer-host",
+        metavar="NAME",
+        help="where decode nodes reach this prefill node; by default as the router does",
+    )
+    add("--kv-transfer-port", type=int, metavar="N", help="of a prefill node; a free one by default")
+    silent = f"seconds that the other node may be silent; {SplitSettings.kv_transfer_timeout} by default"
+    add("--kv-transfer-timeout", type=float, metavar="S", help=silent)
 
     about = "Spread requests over several servers."
     route = commands.add_parser("route", help=about, description=about)
-    route.add_argument("--replica", nargs="+", action="extend", required=True, metavar="URL", help="may be repeated")
+    for name, kind in ("replica", "whole servers"), ("prefill", "prefill nodes"), ("decode", "decode nodes"):
+        route.add_argument(f"--{name}", nargs="+", action="extend", metavar="URL", help=f"{kind}; may be repeated")
     route.add_argument("--health-interval", type=float, default=2, metavar="S", help="between probes; 2 s by default")
     _add_http(route)
 
 
 def http_settings(arguments: Namespace) -> HttpSettings:
-    chosen: dict[str, Any] = {"api_key": os.environ.get("ENGINE_API_KEY")} | given(arguments, HttpSettings)
-    if (key := chosen["api_key"]) is not None:
-        chosen["api_key"] = key = key.strip()
-        if not (key and key.isascii() and key.isprintable()):
-            raise EngineError("the API key, from --api-key or ENGINE_API_KEY, is empty or is not printable ASCII")
-    return HttpSettings(**chosen)
+    return HttpSettings(**given(arguments, HttpSettings) | _key(arguments, "api_key"))
+
+
+def split_settings(arguments: Namespace) -> SplitSettings:
+    return SplitSettings(**given(arguments, SplitSettings) | _key(arguments, "kv_transfer_key"))
 
 
 def given(arguments: Namespace, settings: Any) -> dict[str, Any]:
     return {field.name: vars(arguments)[field.name] for field in fields(settings) if field.name in arguments}
+
+
+def _key(arguments: Namespace, name: str) -> dict[str, Any]:
+    flag, variable = "--" + name.replace("_", "-"), f"ENGINE_{name.upper()}"
+    if (key := vars(arguments).get(name, os.environ.get(variable))) is None:
+        return {}
+    if not ((key := key.strip()) and key.isascii() and key.isprintable()):
+        raise EngineError(f"the key from {flag} or {variable} is empty or is not printable ASCII")
+    return {name: key}
 
 
 def _add_http(command: ArgumentParser) -> None:

@@ -32,6 +32,7 @@ class Request:
     max_tokens: int
     end_tokens: frozenset[int]
     guide: Guide | None  # at the start of the grammar
+    source: tuple[str, int] | None = None  # on a decode node: the host and port of the node that computes the prompt
 
 
 class Completion:

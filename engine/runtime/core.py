@@ -6,6 +6,7 @@ from engine.program.step import Chunk, Draw
 from engine.runtime.completion import Completion, Request
 from engine.runtime.intake import Intake
 from engine.runtime.speculation.speculator import Speculator
+from engine.runtime.transfer.cargo import Cargo
 from engine.scheduling.scheduler import Scheduler
 from engine.scheduling.sequence import TokenSequence
 
@@ -21,27 +22,26 @@ class Engine:
         scheduler: Scheduler,
         intake: Intake,
         speculator: Speculator | None = None,
+        cargo: Cargo | None = None,
     ) -> None:
         self.program, self.backend, self.weight_bytes = program, backend, weight_bytes
         self.scheduler, self.intake, self.speculator = scheduler, intake, speculator
-        self._live: dict[TokenSequence, Completion] = {}
+        self.cargo = cargo  # on a prefill or a decode node
+        self.live: dict[TokenSequence, Completion] = {}
+        self.steps = 0
 
     def add(self, request: Request) -> list[Completion]:
         completions = [Completion(request, index, self.intake.tokenizer) for index in range(request.params.n)]
         for completion in completions:
             completion.sequence.final_length = len(request.prompt) + request.max_tokens
-            self._live[completion.sequence] = completion
+            self.live[completion.sequence] = completion
             self.scheduler.add(completion.sequence)
         return completions
 
     def remove(self, completion: Completion) -> None:
         """Frees a completion's slot and pages, whether it has finished or not."""
-        if self._live.pop(completion.sequence, None):
+        if self.live.pop(completion.sequence, None):
             self.scheduler.remove(completion.sequence)
-
-    @property
-    def has_work(self) -> bool:
-        return bool(self._live)
 
     def step(self) -> list[Completion]:
         """Gives the completions that have grown."""
@@ -49,13 +49,14 @@ class Engine:
         chunks = self.scheduler.schedule(speculator.count if speculator else 0)
         if not chunks:
             return []
+        self.steps += 1
         if speculator:
             chunks = speculator.add_drafts(chunks)
         scored: list[tuple[Completion, int]] = []
         draws: dict[Completion, Draw] = {}
         end = 0
         for sequence, chunk in chunks.items():
-            completion, end = self._live[sequence], end + chunk.logit_rows
+            completion, end = self.live[sequence], end + chunk.logit_rows
             for position in range(chunk.stop - chunk.logit_rows, min(chunk.stop, len(sequence.tokens))):
                 row = end - chunk.stop + position
                 if position + 1 < len(sequence.tokens):
@@ -101,6 +102,6 @@ class Engine:
             for sequence, chunk in chunks.items():
                 self.scheduler.share(sequence, chunk)
         finally:
-            for completion in map(self._live.__getitem__, chunks):
+            for completion in map(self.live.__getitem__, chunks):
                 if completion.finish_reason:
                     self.remove(completion)

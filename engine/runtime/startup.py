@@ -12,6 +12,7 @@ from engine.runtime.rank import Blueprint, Rank, Seat
 from engine.runtime.ranks.group import RankGroup
 from engine.runtime.sizing import fit
 from engine.runtime.speculation.startup import create_speculator, draft_rank
+from engine.runtime.transfer.cargo import Cargo
 from engine.scheduling.pages import PagePool
 from engine.scheduling.scheduler import Scheduler
 from engine.spec import Config, EngineError, SamplingParams
@@ -46,6 +47,7 @@ def start(model: str | os.PathLike[str], options: Options) -> Engine:
         with progress_bar("Loading weights") as advance:
             backend = ranks.load(size.pages, advance)
         speculator = create_speculator(blueprint, backend, draft, size.pages)
+        cargo = None if options.role == "mixed" else Cargo(blueprint, backend, ranks.weights_digest(), draft)
     except BaseException:
         ranks.close()
         raise
@@ -57,7 +59,7 @@ def start(model: str | os.PathLike[str], options: Options) -> Engine:
     eos = frozenset(token for token in eos_tokens if 0 <= token < spec.vocab_size)  # no other can ever be drawn
     seeds = random.Random(None if options.seed is None else int(options.seed))
     intake = Intake(tokenizer, template, spec.vocab_size, size.max_model_len, eos, defaults, seeds)
-    return Engine(program, backend, sum(own.weight_bytes for own in needs), scheduler, intake, speculator)
+    return Engine(program, backend, sum(own.weight_bytes for own in needs), scheduler, intake, speculator, cargo)
 
 
 def _text(checkpoint: Checkpoint) -> tuple[Tokenizer, ChatTemplate, set[int]]:

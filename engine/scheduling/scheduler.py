@@ -1,9 +1,11 @@
 """Spends each step's budget on tokens that are known but not computed.
 
 There are no phases: a prompt, a chunk of one, a prefix hit, a decode and a preempted sequence are all that case.
+In a split, a prefill node stops one token short of a prompt's end, and a decode node goes on from there.
 """
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
+from collections.abc import Iterator
 
 from engine.program.step import Chunk
 from engine.scheduling.pages import PagePool
@@ -25,8 +27,10 @@ class Scheduler:
         self.waiting: OrderedDict[TokenSequence, None] = OrderedDict()
         self.running: list[TokenSequence] = []  # oldest first
         self.preemptions = 0
+        self._coming: set[bytes] = set()  # the keys of the full pages that awaited sequences have yet to receive
 
     def add(self, sequence: TokenSequence) -> None:
+        sequence.awaited = self.budget.role == "decode"
         self.waiting[sequence] = None
 
     def remove(self, sequence: TokenSequence) -> None:
@@ -43,16 +47,18 @@ class Scheduler:
             self._grow(sequence)
         chunks: dict[TokenSequence, Chunk] = {}
         tokens, scored = self.budget.max_step_tokens, self.budget.max_scored_tokens
-        while len(chunks) < len(self.running) or (tokens and self._admit()):
-            sequence = self.running[len(chunks)]
-            # A long prompt leaves room for the sequences behind it, so every running sequence is in every step.
-            reserved = (len(self.running) - len(chunks) - 1) * self.budget.tokens_per_seq
-            stop = min(len(sequence.tokens), sequence.computed + tokens - reserved, sequence.logits_from + scored + 1)
+        due = deque(sequence for sequence in self.running if sequence.computed < self._end(sequence))
+        while due or (tokens and self._admit()):
+            sequence = due.popleft() if due else self.running[-1]
+            if sequence.computed >= (end := self._end(sequence)):
+                continue
+            # A long prompt leaves room for the sequences behind it, so every sequence that is due is in every step.
+            reserved = len(due) * self.budget.tokens_per_seq
+            stop = min(end, sequence.computed + tokens - reserved, sequence.logits_from + scored + 1)
             rows = max(stop - sequence.logits_from, 0)
             chunks[sequence] = Chunk(sequence.tokens, sequence.pages, sequence.computed, stop, rows)
-            decodes = sequence.computed == len(sequence.tokens) - 1
             sequence.draft_room = (
-                self._make_room(sequence, min(drafts, tokens - reserved - 1)) if drafts and decodes else 0
+                self._make_room(sequence, min(drafts, tokens - reserved - 1)) if drafts and sequence.decodes else 0
             )
             tokens -= stop - sequence.computed + sequence.draft_room
             scored -= max(rows - 1, 0)
@@ -68,30 +74,72 @@ class Scheduler:
 
     def share(self, sequence: TokenSequence, chunk: Chunk) -> None:
         """Offers other sequences the pages that a chunk filled. Every layer must have computed them by now."""
-        if self.prefix_caching:
-            size = self.layout.block_size
-            for index in range(chunk.start // size, sequence.computed // size):
-                self.pool.publish(sequence.pages[index], sequence.page_key(index, size, self._lookahead))
+        self._publish(sequence, chunk.start)
+
+    def receive(self, sequence: TokenSequence, tokens: int, *, last: bool) -> None:
+        """Records that the KV of an awaited sequence's next tokens is in its pages."""
+        start, sequence.computed = sequence.computed, sequence.computed + tokens
+        sequence.drafted = sequence.computed - sequence.computed % self.layout.block_size
+        self._coming.difference_update(self._keys(sequence, start, sequence.computed))
+        self._publish(sequence, start)
+        if last:
+            sequence.awaited, sequence.logits_from = False, sequence.computed
+
+    def _end(self, sequence: TokenSequence) -> int:
+        """How many of its tokens this node can compute now."""
+        return 0 if sequence.awaited else len(sequence.tokens) - (self.budget.role == "prefill")
+
+    def _keys(self, sequence: TokenSequence, start: int, stop: int) -> Iterator[bytes]:
+        """Of the pages that end after `start` and by `stop`."""
+        size = self.layout.block_size
+        for index in range(start // size, stop // size if self.prefix_caching else 0):
+            yield sequence.page_key(index, size, self._lookahead)
+
+    def _missing_keys(self, sequence: TokenSequence, start: int) -> Iterator[bytes]:
+        return self._keys(sequence, start, len(sequence.tokens) - 1 if sequence.awaited else 0)
+
+    def _publish(self, sequence: TokenSequence, start: int) -> None:
+        for index, key in enumerate(self._keys(sequence, start, sequence.computed), start // self.layout.block_size):
+            self.pool.publish(sequence.pages[index], key)
 
     def _admit(self) -> bool:
-        """Starts the oldest waiting sequence, if there is a slot for it and pages for all that is known of it."""
-        if not self.waiting or len(self.running) == self.budget.max_num_seqs:
+        """Starts the oldest waiting sequence, if there is a slot for it and pages for all that is known of it.
+
+        One whose next page is on its way to another sequence lets others pass, so that no page is fetched twice.
+        """
+        if len(self.running) == self.budget.max_num_seqs:
             return False
-        sequence, size = next(iter(self.waiting)), self.layout.block_size
-        reusable = sequence.logits_from // size if self.prefix_caching else 0  # the cache holds KV, not logits
-        hits = self.pool.match(sequence.page_key(index, size, self._lookahead) for index in range(reusable))
-        if self._missing_pages(sequence) - sum(map(self.pool.is_held, hits)) > self.pool.available:
-            return False
+        for sequence in self.waiting:
+            if sequence.behind in self._coming:
+                continue
+            # The cache holds KV, not logits. An awaited prompt's logits are the other node's concern.
+            reusable = len(sequence.tokens) - 1 if sequence.awaited else sequence.logits_from
+            hits = self.pool.match(self._keys(sequence, 0, reusable))
+            sequence.behind = next(self._missing_keys(sequence, len(hits) * self.layout.block_size), None)
+            if sequence.behind in self._coming:
+                continue
+            if self._missing_pages(sequence) - sum(map(self.pool.is_held, hits)) > self.pool.available:
+                return False
+            self._start(sequence, hits)
+            return True
+        return False
+
+    def _start(self, sequence: TokenSequence, hits: list[int]) -> None:
         del self.waiting[sequence]
         self.running.append(sequence)
         for page in hits:
             self.pool.hold(page)
         sequence.pages.extend(hits)
-        sequence.computed = sequence.drafted = len(hits) * size
+        sequence.admissions += 1
+        sequence.computed = sequence.drafted = len(hits) * self.layout.block_size
         if sequence.cached is None:
             sequence.cached = sequence.computed
         self._grow(sequence)
-        return True
+        # For part of a page after a hit, the other node might have to compute the whole prompt again.
+        last = len(sequence.tokens) - 1
+        if sequence.logits_from == last and last - sequence.computed < (self.layout.block_size if hits else 1):
+            sequence.awaited = False
+        self._coming.update(self._missing_keys(sequence, sequence.computed))
 
     def _grow(self, sequence: TokenSequence) -> None:
         """Gives every known token a page, at the cost of the youngest sequences, this one included."""
@@ -121,6 +169,7 @@ class Scheduler:
         return self.layout.pages_for(len(sequence.tokens)) - len(sequence.pages)
 
     def _release(self, sequence: TokenSequence) -> None:
+        self._coming.difference_update(self._missing_keys(sequence, sequence.computed))
         while sequence.pages:  # last first, so that a prefix outlives its continuation in the cache
             self.pool.release(sequence.pages.pop())
         sequence.computed = sequence.drafted = 0

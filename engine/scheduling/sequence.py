@@ -8,6 +8,7 @@ from collections.abc import Iterable
 class TokenSequence:
     def __init__(self, prompt: Iterable[int], *, score_prompt: bool = False) -> None:
         self.tokens = array("i", prompt)
+        self.prompt_length = len(self.tokens)
         self.pages = array("i")
         self.computed = 0  # leading tokens whose KV is in `pages`
         self.logits_from = 0 if score_prompt else len(self.tokens) - 1  # the first position whose logits are awaited
@@ -15,7 +16,15 @@ class TokenSequence:
         self.final_length = 2**31  # it ends there at the latest, so no draft goes beyond
         self.draft_room = 0  # drafts for which the step in hand has tokens and pages
         self.drafted = 0  # leading tokens whose KV a draft model has in `pages`
+        self.admissions = 0
+        self.awaited = False  # its prompt is for another node to compute, and has not all arrived
+        self.behind: bytes | None = None  # the key of a page that it needs, and that another sequence was awaiting
         self._keys: list[bytes] = []
+
+    @property
+    def decodes(self) -> bool:
+        """Only its newest token is left to compute. A prompt's last does not count, however the prompt was cut."""
+        return self.computed == len(self.tokens) - 1 >= self.prompt_length
 
     def page_key(self, index: int, block_size: int, lookahead: int = 0) -> bytes:
         """Names a full page by every token up to its end, and `lookahead` more."""

@@ -8,13 +8,26 @@ from typing import Any, Self
 import msgspec
 
 from engine.runtime.outputs import CompletionOutput, Logprobs
+from engine.runtime.transfer.messages import Traffic
 from engine.spec import SamplingParams
+from engine.spec.budget import Role
+
+
+class Join(msgspec.Struct, tag=True):
+    """The first order. It holds the key, which a command line would show to every user."""
+
+    role: Role
+    key: bytes
+    timeout: float
+    listener: int | None  # the descriptor of a prefill node's KV port
+    max_queue_length: int
 
 
 class Submit(msgspec.Struct, tag=True):
     job: int
     prompts: list[list[int]]
     params: SamplingParams
+    source: tuple[str, int] | None = None  # as in a Request
 
 
 class Abort(msgspec.Struct, tag=True):
@@ -31,6 +44,7 @@ class Load(msgspec.Struct):
     draft_rounds: int = 0
     drafted: int = 0
     accepted: int = 0
+    traffic: Traffic = msgspec.field(default_factory=Traffic)
 
 
 class Ready(msgspec.Struct, tag=True):
@@ -60,6 +74,14 @@ class Refused(msgspec.Struct, tag=True):
     field: str | None
 
 
+class Unfetched(msgspec.Struct, tag=True):
+    """The prefill node did not give the KV of one of a job's prompts."""
+
+    job: int
+    message: str
+    status: int
+
+
 class Opening(msgspec.Struct, array_like=True):
     """What is known of a prompt once it has been computed."""
 
@@ -81,10 +103,15 @@ class Report(msgspec.Struct, tag=True):
     load: Load
 
 
-Order = Submit | Abort
-Notice = Ready | Failed | Refused | Report
+Order = Join | Submit | Abort
+Notice = Ready | Failed | Refused | Unfetched | Report
 
 _LENGTH_BYTES = 4
+
+
+def frame_of(message: Order | Notice) -> bytes:
+    data = msgspec.msgpack.encode(message)
+    return len(data).to_bytes(_LENGTH_BYTES) + data
 
 
 class Channel(asyncio.Protocol):
@@ -104,8 +131,7 @@ class Channel(asyncio.Protocol):
 
     def send(self, message: Order | Notice) -> None:
         if not self._transport.is_closing():
-            data = msgspec.msgpack.encode(message)
-            self._transport.write(len(data).to_bytes(_LENGTH_BYTES) + data)
+            self._transport.write(frame_of(message))
 
     def close(self) -> None:
         self._transport.close()

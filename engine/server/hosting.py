@@ -6,7 +6,7 @@ import logging
 import resource
 import signal
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from typing import NoReturn
 
@@ -23,18 +23,22 @@ from engine.spec import EngineError
 
 _KEEP_ALIVE_SECONDS = 75  # longer than clients and load balancers keep theirs, so that they close first
 _CLOSING_SECONDS = 3  # after the last requests have been told of the shutdown
+_POLL_SECONDS = 0.05
 
 
 class Host:
     """The port is taken at once, so that one in use is refused before a model is loaded."""
 
     def __init__(self, settings: HttpSettings) -> None:
+        _allow_more_connections()
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         self._settings = settings
         self._gate = Gate(settings, self.registry)
-        self._socket = _listen(settings.host, settings.port)
+        self._socket = listen(settings.host, settings.port, "--port")
         address, port = self._socket.getsockname()[:2]
+        self.address: str = address
+        self._cut_off = False
         self.url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
         self.app = self._frame()
         config = uvicorn.Config(
@@ -55,7 +59,6 @@ class Host:
         """Until `drain` is called, or SIGTERM or SIGINT comes, and the open requests have ended."""
         logging.basicConfig(format="%(asctime)s %(message)s")
         log.setLevel(logging.INFO)
-        _allow_more_connections()
         for number in signal.SIGTERM, signal.SIGINT:
             asyncio.get_running_loop().add_signal_handler(number, self.drain)
         log.info("Listening on %s", self.url)
@@ -66,8 +69,16 @@ class Host:
         seconds = 0 if self._server.should_exit else self._settings.shutdown_timeout
         self._server.should_exit = True
         log.info("Shutting down; open requests have %g s to finish", seconds)
-        error = ApiError(503, "the server is shutting down", code="shutting_down")
-        asyncio.get_running_loop().call_later(seconds, self._gate.interrupt_all, error)
+        asyncio.get_running_loop().call_later(seconds, self._interrupt)
+
+    async def outlast(self, busy: Callable[[], bool]) -> None:
+        """After `serve`: gives work that is no HTTP request the rest of the same time to finish."""
+        while busy() and not self._cut_off:
+            await asyncio.sleep(_POLL_SECONDS)
+
+    def _interrupt(self) -> None:
+        self._cut_off = True
+        self._gate.interrupt_all(ApiError(503, "the server is shutting down", code="shutting_down"))
 
     def _frame(self) -> FastAPI:
         app = FastAPI(
@@ -105,14 +116,14 @@ async def _no_such_route(request: Request, cause: Exception) -> NoReturn:
     raise error
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int, flag: str) -> socket.socket:
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
         family, kind, protocol, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
         # asyncio turns Nagle's delay off only on sockets that name their protocol.
         return socket.socket(family, kind, protocol, socket.create_server(address[:2], family=family).detach())
     except (OSError, UnicodeError) as error:
-        raise EngineError(f"cannot listen on {host} port {port}: {error}; choose another --host or --port") from None
+        raise EngineError(f"cannot listen on {host} port {port}: {error}; choose another --host or {flag}") from None
 
 
 def _allow_more_connections() -> None:

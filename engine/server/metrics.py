@@ -27,6 +27,9 @@ class Metrics:
         self._draft_rounds = counter("spec_decode_num_drafts", "Times that a sequence went into a step with drafts")
         self._drafted = counter("spec_decode_num_draft_tokens", "Drafted tokens")
         self._accepted = counter("spec_decode_num_accepted_tokens", "Drafted tokens that were right")
+        self._transfers = counter("kv_transfers", "Prompts whose KV was sent or received, by outcome", "outcome")
+        self._moved_tokens = counter("kv_transfer_tokens", "Tokens whose KV was sent or received")
+        self._moved_bytes = counter("kv_transfer_bytes", "Bytes of that KV")
         self._shown = Load(0, 0, 0, 0, 0, 0)
         self.prompt_tokens = counter("prompt_tokens", "Prompt tokens, cached or not")
         self.cached_tokens = counter("prefix_cache_hits", "Prompt tokens that the prefix cache gave")
@@ -46,4 +49,11 @@ class Metrics:
         self._draft_rounds.inc(load.draft_rounds - self._shown.draft_rounds)
         self._drafted.inc(load.drafted - self._shown.drafted)
         self._accepted.inc(load.accepted - self._shown.accepted)
+        if (now := load.traffic) != (before := self._shown.traffic):
+            self._transfers.labels("done").inc(now.transfers - before.transfers)
+            self._transfers.labels("failed").inc(now.failures - before.failures)
+            self._moved_tokens.inc(now.tokens - before.tokens)
+            self._moved_bytes.inc(now.bytes - before.bytes)
+            self.prompt_tokens.inc(now.prompt_tokens - before.prompt_tokens)
+            self.cached_tokens.inc(now.cached_tokens - before.cached_tokens)
         self._shown = load

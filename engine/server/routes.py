@@ -20,6 +20,7 @@ from engine.server.events import EventStream
 from engine.server.gate import Exchange
 from engine.server.jobs import Job
 from engine.server.model import ServedModel
+from engine.server.splitting import Split
 from engine.server.step_loop import StepLoop
 
 T = TypeVar("T")
@@ -29,9 +30,9 @@ _LIGHT_ENTRIES = 500  # so few tokens and logprobs are written in less time than
 
 
 class Routes:
-    def __init__(self, app: FastAPI, step_loop: StepLoop) -> None:
+    def __init__(self, app: FastAPI, step_loop: StepLoop, split: Split) -> None:
         self.model: ServedModel | None = None  # until it is loaded
-        self._step_loop = step_loop
+        self._step_loop, self._split = step_loop, split
         self._threads = ThreadPoolExecutor(_THREADS)
         app.get("/health")(self.health)
         app.get("/v1/models")(self.models)
@@ -46,9 +47,9 @@ class Routes:
             app.post(path)(handler)
         describe(app, {path: kind for path, (_, kind) in posts.items()})
 
-    async def health(self) -> Response:
+    async def health(self, request: Request) -> Response:
         self._loaded()
-        return _json({"status": "ok"})
+        return _json({"status": "ok", **self._split.advert(request)})
 
     async def models(self) -> Response:
         model = self._loaded()
@@ -65,10 +66,10 @@ class Routes:
         return _json(await self._prepare(Exchange.of(request), DetokenizeBody, tokens.detokenize))
 
     async def chat(self, request: Request) -> Response:
-        return await self._generate(Exchange.of(request), ChatBody, ChatTask)
+        return await self._generate(request, ChatBody, ChatTask)
 
     async def completions(self, request: Request) -> Response:
-        return await self._generate(Exchange.of(request), CompletionBody, CompletionTask)
+        return await self._generate(request, CompletionBody, CompletionTask)
 
     def _loaded(self) -> ServedModel:
         self._step_loop.check_alive()
@@ -84,12 +85,11 @@ class Routes:
             except RecursionError:
                 raise ApiError(400, "the body is nested too deeply", code="invalid_json") from None
 
-    async def _generate(
-        self, exchange: Exchange, kind: type[B], make: Callable[[B, ServedModel, str], Task]
-    ) -> Response:
+    async def _generate(self, request: Request, kind: type[B], make: Callable[[B, ServedModel, str], Task]) -> Response:
+        exchange, source = Exchange.of(request), self._split.source(request)
         task = await self._prepare(exchange, kind, lambda body, model: make(body, model, exchange.id))
         prompts = [prompt.prompt for prompt in task.prompts]
-        job = exchange.exits.enter_context(self._step_loop.run(prompts, task.params, exchange.arrival))
+        job = exchange.exits.enter_context(self._step_loop.run(prompts, task.params, source, exchange.arrival))
         exchange.exits.callback(_note, exchange, job)
         first, last = await self._next(task, job)
         if not task.stream:

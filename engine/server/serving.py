@@ -3,6 +3,7 @@
 import asyncio
 import gc
 from collections.abc import Mapping
+from contextlib import nullcontext
 
 from engine.server.channel import Failed
 from engine.server.gate import log
@@ -10,36 +11,42 @@ from engine.server.hosting import Host
 from engine.server.metrics import Metrics
 from engine.server.model import ServedModel
 from engine.server.routes import Routes
-from engine.server.settings import HttpSettings, ModelSettings
+from engine.server.settings import HttpSettings, ModelSettings, SplitSettings
+from engine.server.splitting import Split
 from engine.server.step_loop import StepLoop
 
 _LINGER_SECONDS = 1  # after a death, so that a probe can read its cause
 
 
-async def serve(model: str, options: Mapping[str, object], http: HttpSettings, served: ModelSettings) -> Failed | None:
+async def serve(
+    model: str, options: Mapping[str, object], http: HttpSettings, served: ModelSettings, splitting: SplitSettings
+) -> Failed | None:
     """Gives what ended the step loop, unless it was asked to end."""
     host = Host(http)
+    split = Split(splitting, host)
     step_loop = StepLoop(Metrics(host.registry), served.max_queue_length)
-    routes = Routes(host.app, step_loop)
+    routes = Routes(host.app, step_loop, split)
 
     async def open_when_loaded() -> None:
         ready = await step_loop.loaded()
         routes.model = await asyncio.to_thread(ServedModel.of, ready, served)
         gc.freeze()  # a full collection would otherwise pause every stream to walk the imported modules
-        log.info(
-            "Ready: %s on %s, with a context of %d tokens", routes.model.names[0], ready.backend, ready.max_model_len
-        )
+        role = {"prefill": f", as a prefill node with KV port {split.port}", "decode": ", as a decode node"}
+        facts = routes.model.names[0], ready.backend, ready.max_model_len, role.get(split.role, "")
+        log.info("Ready: %s on %s, with a context of %d tokens%s", *facts)
 
     async def close_when_broken() -> None:
         await step_loop.broken()
         await asyncio.sleep(_LINGER_SECONDS if routes.model else 0)
         host.drain()
 
-    await step_loop.start(model, options)
+    with split.listener or nullcontext():  # from here on the step loop alone has the KV port
+        await step_loop.start(model, options, split.join(served.max_queue_length))
     try:
         async with asyncio.TaskGroup() as tasks:
             watchers = [tasks.create_task(watch()) for watch in (open_when_loaded, close_when_broken)]
             await host.serve()
+            await host.outlast(lambda: step_loop.is_busy)  # a prefill node's transfers
             for watcher in watchers:
                 watcher.cancel()
         return step_loop.failure

@@ -1,18 +1,20 @@
 """How a server or a router is set up, and its limits. Standard library only."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from engine.spec.errors import check_integer, check_number
+from engine.spec.budget import Role
+from engine.spec.errors import EngineError, check_integer, check_number
 
 MAX_N = 128
 MAX_CHOICES = 1024  # prompts times n
-MAX_LOGPROBS = 20
 MAX_STOP_STRINGS = 32
 MAX_STOP_CHARACTERS = 256
 MAX_LISTED_TOKENS = 1024  # in logit_bias, and in stop_token_ids
 MAX_TOOLS = 512
 MAX_HELD_ENTRIES = 2_000_000  # tokens and logprobs of one request that its client has not been sent
+_HOST = r"[\w.-]{1,253}|[\da-fA-F]*:[\da-fA-F]*:[\w:.%]{0,60}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,3 +46,24 @@ class ModelSettings:
 
     def __post_init__(self) -> None:
         check_integer("--max-queue-length", self.max_queue_length, 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitSettings:
+    splitwise_role: Role = "mixed"
+    kv_transfer_key: str | None = field(default=None, repr=False)
+    kv_transfer_host: str | None = None
+    kv_transfer_port: int = 0
+    kv_transfer_timeout: float = 10
+
+    def __post_init__(self) -> None:
+        check_integer("--kv-transfer-port", self.kv_transfer_port, 0, 65535)
+        check_number("--kv-transfer-timeout", self.kv_transfer_timeout, 2)  # a prefill node speaks every second
+        if self.kv_transfer_host is not None and not re.fullmatch(_HOST, self.kv_transfer_host, re.ASCII):
+            raise EngineError(
+                f"--kv-transfer-host is {self.kv_transfer_host!r}; expected a name or an IP address, with no port"
+            )
+        if self.splitwise_role != "prefill" and (self.kv_transfer_host or self.kv_transfer_port):
+            raise EngineError(
+                "--kv-transfer-host and --kv-transfer-port need --splitwise-role prefill: no other listens"
+            )

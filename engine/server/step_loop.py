@@ -11,10 +11,23 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
-from engine.server.channel import Abort, Channel, Failed, Notice, Ready, Refused, Report, Submit
+from engine.server.channel import (
+    Abort,
+    Channel,
+    Failed,
+    Join,
+    Notice,
+    Ready,
+    Refused,
+    Report,
+    Submit,
+    Unfetched,
+    frame_of,
+)
 from engine.server.errors import ApiError
 from engine.server.jobs import Job
 from engine.server.metrics import Metrics
+from engine.server.tickets import prefill_failed
 from engine.spec import SamplingParams
 
 _EXIT_SECONDS = 5
@@ -31,16 +44,19 @@ class StepLoop:
         self._jobs: dict[int, Job] = {}
         self._numbers = itertools.count()
         self._open = 0  # unfinished sequences, and one for each request that is being prepared
+        self._is_busy = False
 
-    async def start(self, model: str, options: Mapping[str, object]) -> None:
+    async def start(self, model: str, options: Mapping[str, object], join: Join) -> None:
         ours, theirs = socket.socketpair()
+        ours.sendall(frame_of(join))
         with theirs:
+            shared = [theirs.fileno()] if join.listener is None else [theirs.fileno(), join.listener]
             arguments = str(theirs.fileno()), model, json.dumps(options)
             command = sys.executable, "-P", "-m", "engine.server.worker", *arguments
             # glibc would otherwise keep, for each compiling thread, the memory of the largest grammar that it met.
             env = {"MALLOC_ARENA_MAX": "1", **os.environ}
             self._process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], process_group=0, env=env
+                command, stdin=subprocess.DEVNULL, pass_fds=shared, process_group=0, env=env
             )
         await self._channel.open(ours)
 
@@ -66,6 +82,10 @@ class StepLoop:
             self._kill()
         await self._exit_status()
 
+    @property
+    def is_busy(self) -> bool:
+        return self._is_busy and not self._channel.closed.is_set()
+
     def check_alive(self) -> None:
         if self._channel.closed.is_set():
             raise self._unavailable()
@@ -83,11 +103,13 @@ class StepLoop:
             self._open -= 1
 
     @contextmanager
-    def run(self, prompts: list[list[int]], params: SamplingParams, arrival: float) -> Iterator[Job]:
+    def run(
+        self, prompts: list[list[int]], params: SamplingParams, source: tuple[str, int] | None, arrival: float
+    ) -> Iterator[Job]:
         """Leaving aborts whatever is unfinished."""
         self.check_alive()
         with self.place():  # others may have filled the queue with many choices each
-            order = Submit(next(self._numbers), prompts, params)
+            order = Submit(next(self._numbers), prompts, params, source)
             self._channel.send(order)
             job = self._jobs[order.job] = Job(order, arrival, self._metrics)
             self._open += job.unfinished
@@ -103,6 +125,9 @@ class StepLoop:
             case Refused() if job := self._jobs.get(notice.job):
                 job.fail(ApiError(400, notice.message, param=notice.field))
                 self._forget(job)
+            case Unfetched() if job := self._jobs.get(notice.job):
+                job.fail(prefill_failed(notice.status, notice.message))
+                self._forget(job)
             case Ready():
                 self._metrics.show(notice.load)
                 self._ready.set_result(notice)
@@ -111,6 +136,7 @@ class StepLoop:
 
     def _report(self, report: Report) -> None:
         self._metrics.show(report.load)
+        self._is_busy = bool(report.load.running or report.load.waiting)
         for news in report.news:
             if job := self._jobs.get(news.job):
                 before = job.unfinished

@@ -8,15 +8,37 @@ import signal
 import socket
 import sys
 import threading
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
+from functools import partial
+from typing import Any
 
 from engine.runtime.completion import Completion, Request
 from engine.runtime.core import Engine
 from engine.runtime.options import Options
 from engine.runtime.startup import start
-from engine.server.channel import Abort, Channel, Failed, Load, News, Opening, Order, Ready, Refused, Report, Submit
+from engine.runtime.transfer.decode import DecodeNode
+from engine.runtime.transfer.link import Terms
+from engine.runtime.transfer.messages import TransferError
+from engine.runtime.transfer.node import Node
+from engine.runtime.transfer.prefill import PrefillNode
+from engine.server.channel import (
+    Abort,
+    Channel,
+    Failed,
+    Join,
+    Load,
+    News,
+    Opening,
+    Order,
+    Ready,
+    Refused,
+    Report,
+    Submit,
+    Unfetched,
+)
 from engine.spec import EngineError
 from engine.spec.fields import FieldError
 
@@ -54,24 +76,40 @@ class Worker:
         self._compiling: dict[int, asyncio.Task[None]] = {}
         self._compilers = ThreadPoolExecutor(_COMPILERS)
         self._changed = asyncio.Event()
-        self._steps = 0
+        self._node: Node | None = None
+        self.joined: asyncio.Future[Join] = asyncio.get_running_loop().create_future()
 
     async def run(self, engine: Engine) -> None:
         self._engine = engine
+        self._node = self._open_node(self.joined.result())
+        try:
+            await self._run()
+        finally:
+            if self._node:
+                self._node.close()
+
+    def _open_node(self, join: Join) -> Node | None:
+        terms = Terms(join.key, join.timeout)
+        wake = partial(asyncio.get_running_loop().call_soon_threadsafe, self._changed.set)
+        if join.listener is not None:
+            return PrefillNode(self._engine, terms, wake, socket.socket(fileno=join.listener), join.max_queue_length)
+        return DecodeNode(self._engine, terms, wake, self._unfetched) if join.role == "decode" else None
+
+    async def _run(self) -> None:
         self.channel.send(self._ready())
         closed = asyncio.create_task(self.channel.closed.wait())
         closed.add_done_callback(lambda _: self._changed.set())
         while not closed.done():
             self._changed.clear()
-            self._step()
-            if not engine.has_work:
+            if not self._step():
                 await self._changed.wait()
             # One turn of the event loop reads what came during the step, and only the next resumes after that.
             await asyncio.sleep(0)
             await asyncio.sleep(0)
 
-    def _step(self) -> None:
-        self._steps += self._engine.has_work
+    def _step(self) -> bool:
+        """Says whether another step may have something to do."""
+        steps = self._engine.steps
         grown = self._engine.step()
         news = [group.news() for group in dict.fromkeys(map(self._groups.__getitem__, grown))]
         for completion in grown:
@@ -80,10 +118,14 @@ class Worker:
                 self._jobs[job].remove(completion)
                 if not self._jobs[job]:
                     del self._jobs[job]
+        tended = bool(self._node and self._node.tend())
         self.channel.send(Report([item for item in news if item], self._load()))
+        return tended or (self._engine.steps > steps and bool(self._engine.live))
 
     def _receive(self, order: Order) -> None:
-        if isinstance(order, Abort):
+        if isinstance(order, Join):
+            self.joined.set_result(order)
+        elif isinstance(order, Abort):
             self._abort(order.job)
         elif order.params.structured_outputs:
             self._compiling[order.job] = asyncio.create_task(self._compile(order))
@@ -98,7 +140,8 @@ class Worker:
 
     def _requests(self, order: Submit) -> list[Request] | Refused:
         try:
-            return [self._engine.intake.prompt({"prompt_token_ids": ids}, order.params) for ids in order.prompts]
+            made = (self._engine.intake.prompt({"prompt_token_ids": ids}, order.params) for ids in order.prompts)
+            return [replace(request, source=order.source) for request in made]
         except Exception as error:
             if not isinstance(error, EngineError):
                 logging.getLogger("engine").exception("A request could not be started")
@@ -122,12 +165,20 @@ class Worker:
             del self._groups[completion]
         self._changed.set()
 
+    def _unfetched(self, completion: Completion, error: TransferError) -> None:
+        job = self._groups[completion].job
+        self._abort(job)
+        self.channel.send(Unfetched(job, str(error), error.status))
+
     def _load(self) -> Load:
         scheduler, pool = self._engine.scheduler, self._engine.scheduler.pool
         held = pool.size - pool.available
         drafts = astuple(self._engine.speculator.acceptance) if self._engine.speculator else ()
         queues = len(scheduler.running), len(scheduler.waiting)
-        return Load(*queues, pool.size, held, scheduler.preemptions, self._steps, *drafts)
+        load = Load(*queues, pool.size, held, scheduler.preemptions, self._engine.steps, *drafts)
+        if self._node:
+            load.traffic = self._node.traffic
+        return load
 
     def _ready(self) -> Ready:
         intake = self._engine.intake
@@ -144,11 +195,12 @@ class Worker:
         )
 
 
-async def _serve(connection: socket.socket, model: str, options: Options) -> int:
+async def _serve(connection: socket.socket, model: str, arguments: Mapping[str, Any]) -> int:
     worker = Worker()
     await worker.channel.open(connection)
+    join = await worker.joined  # it was sent before this process began
     try:
-        engine = start(model, options)
+        engine = start(model, Options.of(arguments, join.role))
         threading.stack_size(_COMPILER_STACK_BYTES)
         gc.freeze()
         with closing(engine):
@@ -171,7 +223,7 @@ def main() -> None:
         signal.signal(number, lambda *_: None)
     connection = socket.socket(fileno=int(descriptor))
     connection.set_inheritable(False)
-    sys.exit(asyncio.run(_serve(connection, model, Options.of(json.loads(options)))))
+    sys.exit(asyncio.run(_serve(connection, model, json.loads(options))))
 
 
 if __name__ == "__main__":

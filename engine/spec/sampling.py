@@ -10,6 +10,7 @@ from engine.spec.errors import EngineError, check_choice, check_integer, check_n
 from engine.spec.fields import FieldError
 
 MAX_COMPLETIONS = 4096
+MAX_LOGPROBS = 20  # of the likeliest tokens at one position, where they must cross a network
 
 
 @dataclass(frozen=True, kw_only=True)

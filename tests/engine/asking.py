@@ -44,6 +44,22 @@ def all_pages_are_free(llm):
     return scheduler.pool.available == scheduler.pool.size and not scheduler.running and not scheduler.waiting
 
 
+def watch_drafts(engine):
+    """Each round's sequence length, drafts, and how many of them were accepted."""
+    speculator, rounds = engine.speculator, []
+    settle = speculator.settle
+
+    def watched(chunks):
+        for sequence, chunk in chunks.items():
+            if chunk.tokens is not sequence.tokens:
+                known = chunk.start + 1
+                rounds.append((known, chunk.tokens[known:].tolist(), sequence.computed - known))
+        settle(chunks)
+
+    speculator.settle = watched
+    return rounds
+
+
 def run_engine(*arguments, stdin="", program=ENGINE, **options):
     command = [program, *map(str, arguments)]
     return subprocess.run(command, input=stdin, capture_output=True, encoding="utf-8", timeout=300, **options)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from engine import LLM, EngineError, SamplingParams, StructuredOutputsParams
 from engine.runtime.speculation.governor import Governor
 from engine.runtime.speculation.ngram import continuation
-from tests.engine.asking import all_pages_are_free, complete, edit_json, greedy, ids, oracle, run_engine
+from tests.engine.asking import all_pages_are_free, complete, edit_json, greedy, ids, oracle, run_engine, watch_drafts
 from tests.engine.checkpoints import CASES, MTP_CASES, PROMPT, REAL_MODEL
 from tests.engine.server.running import serve
 from tests.engine.vocabularies import write_tokenizer
@@ -51,22 +51,6 @@ def load(models):
     return loaded
 
 
-def watch(llm):
-    """Each round's sequence length, drafts, and how many of them were accepted."""
-    speculator, rounds = llm._engine.speculator, []
-    settle = speculator.settle
-
-    def watched(chunks):
-        for sequence, chunk in chunks.items():
-            if chunk.tokens is not sequence.tokens:
-                known = chunk.start + 1
-                rounds.append((known, chunk.tokens[known:].tolist(), sequence.computed - known))
-        settle(chunks)
-
-    speculator.settle = watched
-    return rounds
-
-
 def results(llm, prompts=PROMPTS, params=REQUESTS):
     def exactly(rows):
         return [row if isinstance(row, dict | None) else np.asarray(row).tobytes() for row in rows or ()]
@@ -83,7 +67,7 @@ def test_mtp_drafts_what_transformers_drafts(tmp_path, backend, name):
     config = {"method": "mtp", "num_speculative_tokens": 3, "adaptive": False}
     options = {"dtype": "float32", "skip_tokenizer_init": True, "max_num_batched_tokens": 20}
     with LLM(MTP_CASES[name].write(tmp_path), backend=backend, speculative_config=config, **options) as llm:
-        rounds = watch(llm)
+        rounds = watch_drafts(llm._engine)
         assert complete(llm, PROMPT, greedy(16)).token_ids[:12] == oracle("families")[name]["greedy"]
     found = {known - len(PROMPT) - 1: drafts for known, drafts, _ in rounds if known <= len(PROMPT) + 12}
     assert len(found) >= 10 and found == {index: oracle("mtp")[name][index] for index in found}
@@ -95,7 +79,7 @@ def test_results_are_the_same_to_the_bit(load, method, weights):
     with load(**weights) as llm:
         expected = results(llm)
     with load(method, block_size=4, **weights) as llm:
-        rounds = watch(llm)
+        rounds = watch_drafts(llm._engine)
         assert results(llm) == expected
         assert results(llm) == expected, "from the prefix cache"
         outcomes = Counter(accepted for _, drafts, accepted in rounds if len(drafts) == 3)
@@ -131,7 +115,7 @@ def test_drafts_are_the_same_after_a_prefix_hit_whose_next_token_differs(tmp_pat
         with LLM(folder, speculative_config=config, block_size=2, skip_tokenizer_init=True) as llm:
             for prompt in earlier:
                 complete(llm, prompt, greedy(1))
-            rounds = watch(llm)
+            rounds = watch_drafts(llm._engine)
             (output,) = llm.generate(ids([*page, 9]), greedy(30))
             return [own for own in rounds if own[0] > 3], output.num_cached_tokens
 
@@ -143,7 +127,7 @@ def test_drafts_are_the_same_after_a_prefix_hit_whose_next_token_differs(tmp_pat
 def test_a_draft_model_that_fell_behind_catches_up_in_steps_that_fit(load):
     def drafts(pause, **options):
         with load("draft_model", 1, block_size=64, **options) as llm:
-            rounds, speculator = watch(llm), llm._engine.speculator
+            rounds, speculator = watch_drafts(llm._engine), llm._engine.speculator
             speculator.count = 0
             streams = [llm.stream(ids(PROMPT[:length]), greedy(60)) for length in (2, 3)]
             for _ in range(pause):
@@ -161,7 +145,7 @@ def test_a_draft_model_that_fell_behind_catches_up_in_steps_that_fit(load):
 def test_a_stop_within_accepted_drafts_cuts_everything_there(load):
     """The second step of each prompt gives its tokens 1 to 4, if all drafts are right."""
     with load("mtp") as llm:
-        rounds, stopped = watch(llm), 0
+        rounds, stopped = watch_drafts(llm._engine), 0
         for first in range(3, 60):
             rounds.clear()
             tokens = complete(llm, [first], greedy(5)).token_ids
@@ -185,7 +169,7 @@ def test_a_grammar_rejects_a_draft_that_it_forbids(load, method):
         SamplingParams(temperature=0, max_tokens=50, structured_outputs=StructuredOutputsParams(regex="[A-Za-z]{40}"))
     ] * len(PROMPTS)
     with load(method) as llm:
-        rounds, found = watch(llm), results(llm, params=params)
+        rounds, found = watch_drafts(llm._engine), results(llm, params=params)
     with load() as llm:
         assert found == results(llm, params=params)
     assert all(text.isalpha() and len(text) == 40 for _, _, text, *_ in found)

@@ -35,7 +35,7 @@ class MtpProposer:
     def follow(self, chunks: Mapping[TokenSequence, Chunk], drafting: bool) -> None:
         work, rows, first = {}, list[int](), 0
         for sequence, chunk in chunks.items():
-            decodes = drafting and sequence.computed == len(sequence.tokens) - 1
+            decodes = drafting and sequence.decodes
             work[sequence] = Chunk(sequence.tokens[1:], sequence.pages, chunk.start, sequence.computed, int(decodes))
             rows += range(first, first + sequence.computed - chunk.start)
             first += chunk.stop - chunk.start

@@ -5,10 +5,11 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from engine.server import settings as limits
+from engine.spec.sampling import MAX_LOGPROBS
 
 Integer = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
-Likeliest = Annotated[int, Meta(ge=0, le=limits.MAX_LOGPROBS)]
+Likeliest = Annotated[int, Meta(ge=0, le=MAX_LOGPROBS)]
 Stop = Annotated[str, Meta(max_length=limits.MAX_STOP_CHARACTERS)]
 Name = Annotated[str, Meta(min_length=1, max_length=256)]
 Schema = dict[str, Any]

@@ -1,7 +1,7 @@
 """Passes a request to a replica, and to the next for as long as the client has been sent nothing."""
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 
 import aiohttp
 from fastapi import Request, Response
@@ -13,6 +13,7 @@ from engine.server.events import MEDIA_TYPE, EventStream
 from engine.server.gate import Exchange
 from engine.server.router.health import Health
 from engine.server.router.pool import Pool, Replica
+from engine.server.tickets import BLAME_HEADER, TICKET_HEADER
 
 _BUSY_OR_BROKEN = (429, 500, 502, 503)
 _LOST = (aiohttp.ClientError, TimeoutError)
@@ -24,40 +25,66 @@ class Forwarder:
         self._sent = Counter("engine_router_requests", "Requests sent to a replica", ["replica"], registry=registry)
         self._retries = Counter("engine_router_retries", "Those that another had been sent first", registry=registry)
 
-    async def forward(self, request: Request, pool: Pool, keys: Sequence[int]) -> Response:
-        exchange, tried, refusal = Exchange.of(request), list[Replica](), None
+    async def forward(self, request: Request, pool: Pool, keys: Sequence[int], sources: Pool | None = None) -> Response:
+        """With `sources`, the prefill nodes, the replicas are decode nodes, and each pair is tried at most once."""
+        exchange, tried, refusal, attempts = Exchange.of(request), list[Replica](), None, 0
+        failed: set[tuple[Replica, str]] = set()  # by ticket, so a prefill node that has been restarted is a new one
         while replica := pool.choose(keys, tried):
-            self._sent.labels(replica.url).inc()
-            self._retries.inc(bool(tried))
-            tried.append(replica)
-            exchange.note = f" replica={replica.url} attempts={len(tried)}"
+            source, ticket = None, ""
+            if sources:
+                spent = [node for node in sources.replicas if (replica, node.ticket) in failed]
+                if not (source := sources.choose(keys, spent)):
+                    tried.append(replica)
+                    continue
+                ticket = source.ticket
+            attempts += 1
+            self._count(exchange, replica, source, attempts)
             async with AsyncExitStack() as attempt:
                 attempt.enter_context(pool.using(replica, keys))
                 try:
-                    async with self._health.waiting_for(replica):
-                        response = await self._ask(replica, request, attempt)
+                    with sources.using(source, keys) if sources and source else nullcontext():
+                        async with self._health.waiting_for(replica):
+                            response = await self._ask(replica, ticket, request, attempt)
                 except _LOST as error:
                     if isinstance(error, aiohttp.ClientConnectorError):
                         self._health.mark(replica, str(error))
+                    tried.append(replica)
                     continue
                 if response.status_code not in _BUSY_OR_BROKEN:
                     await exchange.exits.enter_async_context(attempt.pop_all())
                     return response
                 refusal = response
+                if source and BLAME_HEADER in response.headers:
+                    failed.add((replica, ticket))
+                    if response.status_code == 502 and source.ticket == ticket:
+                        source.doubt()
+                else:
+                    tried.append(replica)
         if refusal:
             return refusal
-        raise ApiError(503, "no replica could answer" if tried else "no replica is healthy", code="no_replica")
+        if not attempts:
+            for needed in filter(None, (pool, sources)):
+                needed.check_health()
+        raise ApiError(503, f"no {pool.kind} could answer", code="no_replica")
 
-    async def _ask(self, replica: Replica, request: Request, attempt: AsyncExitStack) -> Response:
+    def _count(self, exchange: Exchange, replica: Replica, source: Replica | None, attempts: int) -> None:
+        for node in filter(None, (replica, source)):
+            self._sent.labels(node.url).inc()
+        self._retries.inc(attempts > 1)
+        exchange.note = f" replica={replica.url}{f' prefill={source.url}' if source else ''} attempts={attempts}"
+
+    async def _ask(self, replica: Replica, ticket: str, request: Request, attempt: AsyncExitStack) -> Response:
         exchange = Exchange.of(request)
         headers = {"content-type": "application/json", "x-request-id": exchange.id, "accept-encoding": "identity"}
         if (key := exchange.headers.get("authorization", "")) and key.isascii() and key.isprintable():
             headers["authorization"] = key
+        if ticket:
+            headers[TICKET_HEADER] = ticket
         url = URL(replica.url).joinpath(request.scope["path"].removeprefix("/"))
         asking = self._session.request(request.method, url, data=exchange.body, headers=headers, allow_redirects=False)
         answer = await attempt.enter_async_context(asking)
         if answer.status != 200 or answer.content_type != MEDIA_TYPE:
-            names = "content-type", "retry-after", "www-authenticate"
+            names = "content-type", "retry-after", "www-authenticate", BLAME_HEADER
             kept = {name: answer.headers[name] for name in names if name in answer.headers}
             return Response(await answer.read(), answer.status, kept)
         events = _WholeEvents(answer.content)

@@ -4,20 +4,31 @@ import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Annotated
 
 import aiohttp
+import msgspec
 
 from engine.server.gate import log
 from engine.server.router.affinity import Prefixes
 from engine.server.router.pool import Replica
+from engine.spec.budget import Role
 
 _PATIENCE = 5  # intervals that a probe may take
+
+_FLAGS = {"mixed": "--replica", "prefill": "--prefill", "decode": "--decode"}
+
+
+class _Advert(msgspec.Struct):
+    role: Role = "mixed"
+    ticket: Annotated[str, msgspec.Meta(pattern=r"\A[ -~]*\Z", max_length=512)] = ""  # it goes into a header
 
 
 class Health:
     def __init__(self, session: aiohttp.ClientSession, interval: float) -> None:
         self._session, self._interval = session, interval
         self._waits: defaultdict[Replica, set[asyncio.Timeout]] = defaultdict(set)
+        self._faults: dict[Replica, str | None] = {}
 
     async def watch(self, replica: Replica) -> None:
         while True:
@@ -26,8 +37,11 @@ class Health:
                     asyncio.timeout(self._interval * _PATIENCE),
                     self._session.get(f"{replica.url}/health", allow_redirects=False) as response,
                 ):
-                    await response.read()
-                self.mark(replica, None if response.status == 200 else f"its /health gives {response.status}")
+                    body = await response.read()
+                fault = (
+                    _take_advert(replica, body) if response.status == 200 else f"its /health gives {response.status}"
+                )
+                self.mark(replica, fault)
             except TimeoutError:
                 self.mark(replica, "it does not answer")
                 for wait in self._waits[replica]:
@@ -38,8 +52,9 @@ class Health:
             await asyncio.sleep(self._interval)
 
     def mark(self, replica: Replica, fault: str | None) -> None:
-        if replica.healthy != (fault is None):
+        if self._faults.get(replica, "") != fault:
             log.info("%s is %s", replica.url, "up" if fault is None else f"down: {fault}")
+            self._faults[replica] = fault
             replica.healthy, replica.prefixes = fault is None, Prefixes()
 
     @asynccontextmanager
@@ -51,3 +66,16 @@ class Health:
                 yield
             finally:
                 self._waits[replica].remove(wait)
+
+
+def _take_advert(replica: Replica, body: bytes) -> str | None:
+    """Gives what is wrong with it."""
+    try:
+        advert = msgspec.json.decode(body, type=_Advert)
+    except (ValueError, RecursionError):  # a replica may be another make of server
+        advert = _Advert()
+    if advert.role != replica.role:
+        return f"it is a {advert.role} node, and was given as {_FLAGS[replica.role]}; see its --splitwise-role"
+    if advert.ticket != replica.ticket:  # it has been restarted
+        replica.ticket, replica.prefixes, replica.doubted_until = advert.ticket, Prefixes(), 0
+    return None

@@ -20,34 +20,38 @@ from engine.server.settings import HttpSettings
 _CONNECT_SECONDS = 5
 
 
-async def route(urls: Sequence[str], settings: HttpSettings, health_interval: float) -> None:
-    pool, host = Pool(urls), Host(settings)
+async def route(pool: Pool, sources: Pool | None, settings: HttpSettings, health_interval: float) -> None:
+    """`pool` answers the requests. If it is of decode nodes, `sources` are the prefill nodes."""
+    host, replicas = Host(settings), pool.replicas + (sources.replicas if sources else [])
     session = aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0),
         timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
         cookie_jar=aiohttp.DummyCookieJar(),
     )
     health = Health(session, health_interval)
-    _add_routes(host, pool, Forwarder(session, health, host.registry))
-    _add_gauges(host.registry, pool.replicas)
+    _add_routes(host, pool, sources, Forwarder(session, health, host.registry))
+    _add_gauges(host.registry, replicas)
     async with session, asyncio.TaskGroup() as tasks:
-        watchers = [tasks.create_task(health.watch(replica)) for replica in pool.replicas]
+        watchers = [tasks.create_task(health.watch(replica)) for replica in replicas]
         await host.serve()
         for watcher in watchers:
             watcher.cancel()
 
 
-def _add_routes(host: Host, pool: Pool, forwarder: Forwarder) -> None:
+def _add_routes(host: Host, pool: Pool, sources: Pool | None, forwarder: Forwarder) -> None:
     @host.app.get("/health")
     async def health() -> Response:
-        if not (healthy := sum(replica.healthy for replica in pool.replicas)):
-            raise ApiError(503, "no replica is healthy", code="no_replica")
-        return JSONResponse({"status": "ok", "healthy": healthy, "replicas": len(pool.replicas)})
+        replicas: list[Replica] = []
+        for needed in filter(None, (pool, sources)):
+            needed.check_health()
+            replicas += needed.replicas
+        healthy = sum(replica.healthy for replica in replicas)
+        return JSONResponse({"status": "ok", "healthy": healthy, "replicas": len(replicas)})
 
     @host.app.post("/v1/chat/completions")
     @host.app.post("/v1/completions")
     async def generate(request: Request) -> Response:
-        return await forwarder.forward(request, pool, prefix_keys(Exchange.of(request).body))
+        return await forwarder.forward(request, pool, prefix_keys(Exchange.of(request).body), sources)
 
     @host.app.get("/v1/models")
     @host.app.get("/v1/models/{name:path}")

@@ -4,12 +4,12 @@ import http.client
 import json
 import os
 import re
-import signal
 import socket
 import subprocess
 import tempfile
 import time
 from contextlib import closing, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,7 +38,7 @@ def eventually(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, f"{condition.__code__} never came true"
-        time.sleep(0.02)
+        time.sleep(0.04)
     return found
 
 
@@ -74,12 +74,28 @@ class Running:
         self.key = key
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name, "log")
-        command = [program, arguments[0], "--port=0", *map(str, arguments[1:]), *[f"--api-key={key}"] * bool(key)]
-        with self._log.open("w") as log:
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | (env or {}))
+        self._command = [program, *map(str, arguments), *[f"--api-key={key}"] * bool(key)]
+        self._env = os.environ | {"OPENBLAS_NUM_THREADS": "1"} | (env or {})  # NumPy's idle threads spin at import
+        self._start(0)
+
+    def _start(self, port):
+        starts = self.log.count("Listening on") if port else 0
+        with self._log.open("a") as log:
+            command = [*self._command[:2], f"--port={port}", *self._command[2:]]
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=self._env)
+        eventually(lambda: self.log.count("Listening on") > starts or not self._alive())
         self.port = int(self.logged(r"Listening on http://127\.0\.0\.1:(\d+)")[1])
         self.url = f"http://127.0.0.1:{self.port}"
-        self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key=key or "none", max_retries=0, timeout=120)
+
+    def revive(self):
+        """If it has ended, starts it again on the same port."""
+        if self.process.poll() is not None:
+            self._start(self.port)
+        return self.__enter__()
+
+    @cached_property
+    def client(self):
+        return openai.OpenAI(base_url=f"{self.url}/v1", api_key=self.key or "none", max_retries=0, timeout=120)
 
     def __enter__(self):
         try:
@@ -94,7 +110,8 @@ class Running:
         assert "Traceback" not in self.log, self.log[-4000:]
 
     def kill(self):
-        self.client.close()
+        if client := vars(self).pop("client", None):
+            client.close()
         with suppress(psutil.NoSuchProcess):
             family = [psutil.Process(self.process.pid), *self.children] if self.process.poll() is None else []
             for process in family:
@@ -110,12 +127,16 @@ class Running:
         return psutil.Process(self.process.pid).children()
 
     @contextmanager
-    def frozen(self):
-        self.process.send_signal(signal.SIGSTOP)
+    def frozen(self, process=None):
+        """Its HTTP process, or one of its `children`."""
+        process = process or psutil.Process(self.process.pid)
+        process.suspend()
         try:
+            eventually(lambda: process.status() == psutil.STATUS_STOPPED)
             yield
         finally:
-            self.process.send_signal(signal.SIGCONT)
+            with suppress(psutil.NoSuchProcess):
+                process.resume()
 
     def logged(self, pattern):
         return eventually(lambda: re.search(pattern, self.log) or not self._alive())
@@ -149,7 +170,8 @@ class Running:
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
     def is_idle(self):
-        return not any(map(self.metric, ("num_requests_running", "num_requests_waiting", "kv_cache_usage_ratio")))
+        gauges = "num_requests_running|num_requests_waiting|kv_cache_usage_ratio"
+        return re.findall(rf"(?m)^engine_(?:{gauges}) (.*)", self.ask("/metrics").body.decode()) == ["0.0"] * 3
 
     def _alive(self):
         assert self.process.poll() is None, self.log

@@ -60,7 +60,7 @@ def test_what_is_no_address_is_refused(url):
 
 @pytest.fixture(scope="module")
 def replicas(tiny_model):
-    flags = "--max-num-seqs=1", "--max-queue-length=0"
+    flags = "--max-num-seqs=2", "--max-queue-length=0"
     with ExitStack() as stack:
         started = [serve(tiny_model, *flags, key="secret") for _ in range(2)]
         for server in started:
@@ -76,6 +76,8 @@ def router(replicas):
 
 @pytest.fixture
 def settled(router, replicas):
+    for server in *replicas, router:
+        server.revive()
     eventually(lambda: router.metric("router_replica_up") == 2 and all(replica.is_idle() for replica in replicas))
 
 
@@ -110,7 +112,7 @@ def test_a_prefix_goes_back_to_the_replica_that_has_it(router):
 
 @pytest.mark.usefixtures("settled")
 def test_a_full_replica_is_passed_over_and_a_client_that_leaves_is_noticed(router, replicas):
-    body, retries = {"prompt": "full " * 50}, router.metric("router_retries_total")
+    body, retries = {"prompt": "full " * 50, "n": 2}, router.metric("router_retries_total")
     with closing(router.send(COMPLETIONS, ENDLESS | body | {"stream": True})):
         busy(replicas)
         assert (
@@ -135,24 +137,22 @@ def test_a_replica_that_goes_silent_is_given_up_on_and_taken_back(router, replic
     eventually(lambda: router.metric("router_replica_up", replica=url))
 
 
-def test_a_dead_replicas_request_moves_on_unless_it_has_begun_to_stream(tiny_model):
-    with serve(tiny_model) as first, serve(tiny_model) as second, route([first, second]) as router:
-        eventually(lambda: router.metric("router_replica_up") == 2)
-        body = ENDLESS | {"prompt": "moving " * 50}
-        with (
-            closing(router.send(COMPLETIONS, body)) as whole,
-            closing(router.send(COMPLETIONS, body | {"stream": True})) as stream,
-        ):
-            begun = stream.getresponse()
-            eventually(lambda: first.metric("num_requests_running") == 2)
-            first.kill()
-            *chunks, last = answer_of(begun).events
-            assert last["error"]["code"] == "replica_lost" and {chunk["choices"][0]["text"] for chunk in chunks} == {
-                "x"
-            }
-            assert busy([second]) and router.ask("/health").status == 200
-            second.kill()
-            assert answer_of(whole.getresponse()).status == 503
-        eventually(lambda: router.ask("/health").status == 503)
-        router.process.terminate()
-        assert router.process.wait(60) == 0
+@pytest.mark.usefixtures("settled")
+def test_a_dead_replicas_request_moves_on_unless_it_has_begun_to_stream(router, replicas):
+    body = ENDLESS | {"prompt": "moving " * 50}
+    with (
+        closing(router.send(COMPLETIONS, body)) as whole,
+        closing(router.send(COMPLETIONS, body | {"stream": True})) as stream,
+    ):
+        begun, first = stream.getresponse(), busy(replicas)
+        (second,) = set(replicas) - {first}
+        eventually(lambda: first.metric("num_requests_running") == 2)
+        first.kill()
+        *chunks, last = answer_of(begun).events
+        assert last["error"]["code"] == "replica_lost" and {chunk["choices"][0]["text"] for chunk in chunks} == {"x"}
+        assert busy([second]) and router.ask("/health").status == 200
+        second.kill()
+        assert answer_of(whole.getresponse()).status == 503
+    eventually(lambda: router.ask("/health").status == 503)
+    router.process.terminate()
+    assert router.process.wait(60) == 0

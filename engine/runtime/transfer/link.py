@@ -1,0 +1,136 @@
+"""A TCP connection between two nodes, whose frames are bounded, typed and authenticated. They are not encrypted.
+
+Each side draws a nonce, and each direction's key comes from the shared key and both nonces. A tag also covers its own
+number in the stream. So a frame cannot be forged, changed, dropped, reflected, or played again here or elsewhere.
+
+    frame = lengths of message and payload | tag | message (MessagePack) | payload | tag
+"""
+
+import asyncio
+import hmac
+import itertools
+import secrets
+import struct
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from engine.program.backend import Rows
+from engine.runtime.transfer.messages import TransferError
+
+GREETING = b"paddock kv 1\n"  # with the protocol's version
+MAX_MESSAGE_BYTES = 16 << 20  # a prompt of three million tokens
+SLICE_BYTES = 1 << 20  # of reading and writing, each of which must take less than the time-out
+_NONCE_BYTES = _TAG_BYTES = 32
+_LENGTHS = struct.Struct("!IQ")
+
+
+@dataclass(frozen=True)
+class Terms:
+    key: bytes = field(repr=False)
+    timeout: float  # seconds for which the other node may be silent
+
+
+class Hangup(TransferError):
+    """The other node has left."""
+
+
+class Silence(TransferError):
+    """The other node, or the way to it, is frozen."""
+
+
+class _Tags:
+    def __init__(self, key: bytes) -> None:
+        self._key, self._numbers = key, itertools.count()
+
+    def next(self, pieces: Iterable[bytes | bytearray | memoryview]) -> bytes:
+        tag = hmac.new(self._key, next(self._numbers).to_bytes(8), "sha256")
+        for piece in pieces:
+            tag.update(piece)
+        return tag.digest()
+
+
+class Link:
+    """Every fault is a TransferError, whose message speaks of the other node as "it"."""
+
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, terms: Terms) -> None:
+        self._reader, self._writer, self._terms = reader, writer, terms
+        writer.transport.set_write_buffer_limits(0)  # what has been sent is the kernel's, so closing loses none of it
+
+    async def greet(self, *, listening: bool) -> None:
+        """The listener speaks first, so nothing is ever sent to what is not a prefill node."""
+        ours = secrets.token_bytes(_NONCE_BYTES)
+        if listening:
+            await self._write([GREETING + ours])
+        if await self._read(len(GREETING)) != GREETING:
+            raise TransferError("it does not speak this version of the KV transfer protocol")
+        theirs = await self._read(_NONCE_BYTES)
+        if not listening:
+            await self._write([GREETING + ours])
+        nonces = ours + theirs if listening else bytes(theirs) + ours
+        down, up = (_Tags(hmac.digest(self._terms.key, way + nonces, "sha256")) for way in (b"down", b"up"))
+        self._sent, self._received = (down, up) if listening else (up, down)
+
+    async def send(self, message: msgspec.Struct, rows: Sequence[Rows] = ()) -> None:
+        data, payload = msgspec.msgpack.encode(message), [own.reshape(-1).data for own in rows]
+        lengths = _LENGTHS.pack(len(data), sum(map(len, payload)))
+        head = lengths + self._sent.next([lengths])
+        await self._write([head + data, *payload, self._sent.next([data, *payload])])
+
+    async def receive(self, kinds: object, max_payload: int = 0) -> tuple[Any, bytearray]:
+        lengths = await self._read(_LENGTHS.size)
+        await self._check(lengths)  # so a stranger cannot make a node allocate
+        length, payload_length = _LENGTHS.unpack(lengths)
+        if length > MAX_MESSAGE_BYTES or payload_length > max_payload:
+            raise TransferError(f"it sent a frame of {length} + {payload_length} bytes, which is over the limit")
+        data, payload = await self._read(length), await self._read(payload_length)
+        await self._check(data, payload)
+        try:
+            return msgspec.msgpack.decode(data, type=kinds), payload
+        except (ValueError, RecursionError) as error:
+            raise TransferError(f"it sent a message that does not belong here: {error}") from None
+
+    async def left(self) -> None:
+        """Waits until a peer that has no more to say closes the connection, or speaks."""
+        try:
+            await self._reader.read(1)
+        except OSError:
+            return
+
+    def close(self) -> None:
+        self._writer.transport.abort()
+
+    async def _check(self, *pieces: bytearray) -> None:
+        if not hmac.compare_digest(await self._read(_TAG_BYTES), self._received.next(pieces)):
+            raise TransferError("it sent a frame that was not made with this node's --kv-transfer-key, or was damaged")
+
+    async def _read(self, count: int) -> bytearray:
+        data = bytearray()
+        while len(data) < count:
+            async with patiently(self._terms):
+                more = await self._reader.read(min(count - len(data), SLICE_BYTES))
+            if not more:
+                raise Hangup("it closed the connection")
+            data += more
+        return data
+
+    async def _write(self, pieces: Iterable[bytes | memoryview]) -> None:
+        for piece in pieces:
+            for start in range(0, len(piece), SLICE_BYTES):
+                async with patiently(self._terms):
+                    self._writer.write(piece[start : start + SLICE_BYTES])
+                    await self._writer.drain()
+
+
+@asynccontextmanager
+async def patiently(terms: Terms) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(terms.timeout):
+            yield
+    except TimeoutError:
+        raise Silence(f"it did not answer for {terms.timeout:g} s, the --kv-transfer-timeout") from None
+    except (OSError, UnicodeError) as error:
+        raise Hangup(f"the connection failed: {error}") from None

@@ -1,0 +1,71 @@
+"""A prefill node and a decode node that talk over TCP, as a server's do, but whose steps the test takes."""
+
+import socket
+import threading
+import time
+from contextlib import ExitStack, closing
+from dataclasses import replace
+
+from engine.runtime.options import Options
+from engine.runtime.startup import start
+from engine.runtime.transfer.decode import DecodeNode
+from engine.runtime.transfer.link import Terms
+from engine.runtime.transfer.prefill import PrefillNode
+
+TERMS = Terms(b"key", 60)
+
+
+class Pair:
+    """`prefill` and `decode` are the options that differ. A `model` among them takes the place of `folder`."""
+
+    def __init__(self, folder, prefill=(), decode=(), *, terms=TERMS, max_queue_length=64, **options):
+        self.failures, self._woken = {}, threading.Event()
+        with ExitStack() as stack:
+
+            def engine(role, own):
+                own = options | dict(own)
+                return stack.enter_context(closing(start(own.pop("model", folder), Options.of(own, role))))
+
+            self.prefill, self.decode = engine("prefill", prefill), engine("decode", decode)
+            listener = socket.create_server(("127.0.0.1", 0))
+            self.address = listener.getsockname()
+            self.sender = PrefillNode(self.prefill, terms, self._woken.set, listener, max_queue_length)
+            stack.callback(self.sender.close)
+            self.receiver = DecodeNode(self.decode, terms, self._woken.set, self.failures.__setitem__)
+            stack.callback(self.receiver.close)
+            self._stack = stack.pop_all()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._stack.close()
+
+    def add(self, prompt, params, source=None):
+        request = self.decode.intake.prompt({"prompt_token_ids": prompt}, params)
+        return self.decode.add(replace(request, source=source or self.address))
+
+    def run(self, until, *, prefill=True, decode=True):
+        """A node that is switched off takes no step, but still looks after its transfers."""
+        deadline = time.monotonic() + 60
+        while not until():
+            assert time.monotonic() < deadline, "it hangs"
+            self._woken.clear()
+            busy = False
+            for engine, node, on in (self.prefill, self.sender, prefill), (self.decode, self.receiver, decode):
+                steps = engine.steps
+                if on:
+                    engine.step()
+                busy |= node.tend() or engine.steps > steps
+            if not busy:
+                self._woken.wait(0.005)
+
+    def generate(self, prompts, params):
+        """Each prompt's completions, once they have all ended."""
+        groups = list(map(self.add, prompts, params))
+        self.run(lambda: not self.decode.live)
+        return groups
+
+    def is_idle(self):
+        pools = (engine.scheduler.pool for engine in (self.prefill, self.decode))
+        return not (self.prefill.live or self.decode.live) and all(pool.available == pool.size for pool in pools)

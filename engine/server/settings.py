@@ -58,7 +58,7 @@ class SplitSettings:
 
     def __post_init__(self) -> None:
         check_integer("--kv-transfer-port", self.kv_transfer_port, 0, 65535)
-        check_number("--kv-transfer-timeout", self.kv_transfer_timeout, 2)  # a prefill node speaks every second
+        check_number("--kv-transfer-timeout", self.kv_transfer_timeout, 2)  # a node speaks every second
         if self.kv_transfer_host is not None and not re.fullmatch(_HOST, self.kv_transfer_host, re.ASCII):
             raise EngineError(
                 f"--kv-transfer-host is {self.kv_transfer_host!r}; expected a name or an IP address, with no port"

@@ -227,8 +227,8 @@ def test_a_preempted_sequence_is_computed_again_on_the_decode_node_within_its_bu
         )
         pair.decode.step()
         pair.run(lambda: pair.receiver.traffic.transfers == 2, decode=False)
-        pair.sender.close()
         pair.run(pair.is_idle)
+        assert pair.sender.traffic.transfers == 2, "the prefill node is not asked again"
         assert pair.decode.scheduler.preemptions and max(sizes) == 8 and [own.take() for own in made] == expected
 
 

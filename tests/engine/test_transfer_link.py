@@ -3,6 +3,7 @@
 import asyncio
 import pickle
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import replace
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 
 from engine.runtime.transfer import link as wire
-from engine.runtime.transfer import prefill
+from engine.runtime.transfer import node
 from engine.runtime.transfer.link import GREETING, Link, Terms
 from engine.runtime.transfer.messages import Ask, Hello, Part, Refusal, TransferError
 from tests.engine.asking import greedy
@@ -98,7 +99,8 @@ def test_a_prefill_node_drops_a_peer_whose_frame_is_bad(pair, caplog, act, messa
         async with dialled(pair) as (link, tap):
             await introduce(pair, link)
             await act(link, tap)
-            await link.left()
+            with pytest.raises(wire.Hangup):
+                await link.receive(None)
 
     alongside(pair, peer())
     assert message in caplog.text and not pair.prefill.steps
@@ -191,19 +193,28 @@ def test_a_silent_prefill_node_times_out_once_for_all_who_wait_on_it(checkpoint)
         assert "did not answer for 0.5 s" in str(pair.failures[made[2]])
 
 
-def test_a_prefill_node_that_is_only_busy_is_waited_for(checkpoint, monkeypatch):
-    monkeypatch.setattr(prefill, "BEAT_SECONDS", 0.02)
-    with Pair(checkpoint(), terms=BRIEF, **OPTIONS) as pair:
-        (made,) = pair.add(PROMPT, greedy())
-        alongside(pair, asyncio.sleep(2 * BRIEF.timeout), prefill=False)
+@pytest.fixture(scope="module")
+def wide(tmp_path_factory):
+    """A model whose KV for a prompt is more than sockets buffer."""
+    case = CASES["llama"].but(head_dim=2048, num_attention_heads=2, num_hidden_layers=2)
+    return case.write(tmp_path_factory.mktemp("wide"))
+
+
+def test_a_node_that_is_in_a_long_step_is_waited_for(wide, monkeypatch):
+    monkeypatch.setattr(wire, "BEAT_SECONDS", 0.02)
+    monkeypatch.setattr(node, "FRAME_BYTES", 1)
+    with Pair(wide, terms=BRIEF, dtype="float32", **OPTIONS) as pair:
+        (made,) = pair.add(PROMPT * 5, greedy(1))
+        pair.run(lambda: pair.prefill.live, prefill=False)
+        time.sleep(1.5 * BRIEF.timeout)
+        pair.run(lambda: pair.sender.traffic.transfers)
+        time.sleep(1.5 * BRIEF.timeout)
+        assert made.sequence.awaited and pair.prefill.live, "the last rows are not yet across"
         pair.run(pair.is_idle)
         assert made.finish_reason and not pair.failures
 
 
-def test_a_prefill_node_gives_up_on_a_stranger_and_on_a_decode_node_that_reads_nothing(tmp_path, caplog):
-    """The prompt's KV is more than sockets buffer."""
-    folder = CASES["llama"].but(head_dim=2048, num_attention_heads=2, num_hidden_layers=2).write(tmp_path)
-
+def test_a_prefill_node_gives_up_on_a_stranger_and_on_a_decode_node_that_is_frozen(wide, caplog):
     async def peer():
         async with dialled(pair) as (link, tap):
             await introduce(pair, link)
@@ -212,8 +223,7 @@ def test_a_prefill_node_gives_up_on_a_stranger_and_on_a_decode_node_that_reads_n
             while pair.sender.traffic.failures < 2:
                 await asyncio.sleep(0.01)
 
-    budget = {"max_num_seqs": 1, "max_num_batched_tokens": 8}
-    with Pair(folder, budget, terms=BRIEF, dtype="float32", **OPTIONS) as pair, socket.create_connection(pair.address):
+    with Pair(wide, terms=BRIEF, dtype="float32", **OPTIONS) as pair, socket.create_connection(pair.address):
         alongside(pair, peer())
         pair.run(pair.is_idle)
-        assert caplog.text.count("did not answer for 0.5 s") == 2 and not pair.sender.traffic.transfers
+        assert caplog.text.count("did not answer for 0.5 s") == 2

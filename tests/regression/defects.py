@@ -19,7 +19,7 @@ DEFECTS = (
     Defect(
         name="decode-node-forgets-drafts",
         suite="mtp_budget",
-        on_a_model="test_a_full_step_fits_a_decode_node_and_starves_nobody",
+        on_a_model="test_engine_serve_as_a_decode_node",
         path="engine/spec/budget.py",
         correct="            return self.max_decode_tokens\n",
         planted="            return self.max_num_seqs\n",

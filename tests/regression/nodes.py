@@ -61,9 +61,9 @@ class Pair:
                 self._woken.wait(0.005)
 
     def generate(self, prompts, params):
-        """Each prompt's completions, once they have all ended."""
+        """Each prompt's completions, once they have all ended and both nodes have all their pages back."""
         groups = list(map(self.add, prompts, params))
-        self.run(lambda: not self.decode.live)
+        self.run(self.is_idle)
         return groups
 
     def is_idle(self):

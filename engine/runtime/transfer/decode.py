@@ -70,17 +70,22 @@ class DecodeNode(Node):
             async with patiently(self._terms):
                 reader, writer = await asyncio.open_connection(*fetch.source, limit=SLICE_BYTES)
             with closing(Link(reader, writer, self._terms)) as link:
-                await link.greet(listening=False)
-                await link.send(Hello(self._cargo.facts))
-                hello, _ = await link.receive(Hello)
-                if difference := mismatch(hello.facts, self._cargo.facts):
-                    raise TransferError(difference)
-                await link.send(ask)
+                async with patiently(self._terms):
+                    await self._ask(link, ask)
+                link.start_beating()
                 await self._receive(link, fetch, ask)
         except Exception as error:  # whatever it is, the client must not be left waiting
             if not isinstance(error, TransferError):
                 logging.getLogger("engine").exception("A transfer failed")
             self._errand(partial(self._give_up, fetch, error))
+
+    async def _ask(self, link: Link, ask: Ask) -> None:
+        await link.greet(listening=False)
+        await link.send(Hello(self._cargo.facts))
+        hello, _ = await link.receive(Hello)
+        if difference := mismatch(hello.facts, self._cargo.facts):
+            raise TransferError(difference)
+        await link.send(ask)
 
     async def _receive(self, link: Link, fetch: _Fetch, ask: Ask) -> None:
         missing, scores = len(ask.prompt) - 1 - ask.held, list[Logprobs | None]()

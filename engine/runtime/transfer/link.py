@@ -4,6 +4,8 @@ Each side draws a nonce, and each direction's key comes from the shared key and 
 number in the stream. So a frame cannot be forged, changed, dropped, reflected, or played again here or elsewhere.
 
     frame = lengths of message and payload | tag | message (MessagePack) | payload | tag
+
+An empty frame is a beat: it tells a node that is only busy from one that is frozen.
 """
 
 import asyncio
@@ -12,7 +14,7 @@ import itertools
 import secrets
 import struct
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,7 +25,8 @@ from engine.runtime.transfer.messages import TransferError
 
 GREETING = b"paddock kv 1\n"  # with the protocol's version
 MAX_MESSAGE_BYTES = 16 << 20  # a prompt of three million tokens
-SLICE_BYTES = 1 << 20  # of reading and writing, each of which must take less than the time-out
+SLICE_BYTES = 1 << 20  # of reading and writing
+BEAT_SECONDS = 1.0
 _NONCE_BYTES = _TAG_BYTES = 32
 _LENGTHS = struct.Struct("!IQ")
 
@@ -58,6 +61,8 @@ class Link:
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, terms: Terms) -> None:
         self._reader, self._writer, self._terms = reader, writer, terms
+        self._sending = asyncio.Lock()
+        self._beats: asyncio.Task[None] | None = None
         writer.transport.set_write_buffer_limits(0)  # what has been sent is the kernel's, so closing loses none of it
 
     async def greet(self, *, listening: bool) -> None:
@@ -74,34 +79,44 @@ class Link:
         down, up = (_Tags(hmac.digest(self._terms.key, way + nonces, "sha256")) for way in (b"down", b"up"))
         self._sent, self._received = (down, up) if listening else (up, down)
 
+    def start_beating(self) -> None:
+        self._beats = asyncio.create_task(self._beat())
+
     async def send(self, message: msgspec.Struct, rows: Sequence[Rows] = ()) -> None:
-        data, payload = msgspec.msgpack.encode(message), [own.reshape(-1).data for own in rows]
-        lengths = _LENGTHS.pack(len(data), sum(map(len, payload)))
-        head = lengths + self._sent.next([lengths])
-        await self._write([head + data, *payload, self._sent.next([data, *payload])])
+        """Waits for as long as the other node takes to read. Only `receive` can tell whether it is still there."""
+        await self._send(msgspec.msgpack.encode(message), [own.reshape(-1).data for own in rows])
 
     async def receive(self, kinds: object, max_payload: int = 0) -> tuple[Any, bytearray]:
-        lengths = await self._read(_LENGTHS.size)
-        await self._check(lengths)  # so a stranger cannot make a node allocate
-        length, payload_length = _LENGTHS.unpack(lengths)
-        if length > MAX_MESSAGE_BYTES or payload_length > max_payload:
-            raise TransferError(f"it sent a frame of {length} + {payload_length} bytes, which is over the limit")
-        data, payload = await self._read(length), await self._read(payload_length)
-        await self._check(data, payload)
+        data = payload = bytearray()
+        while not (data or payload):
+            lengths = await self._read(_LENGTHS.size)
+            await self._check(lengths)  # so a stranger cannot make a node allocate
+            length, payload_length = _LENGTHS.unpack(lengths)
+            if length > MAX_MESSAGE_BYTES or payload_length > max_payload:
+                raise TransferError(f"it sent a frame of {length} + {payload_length} bytes, which is over the limit")
+            data, payload = await self._read(length), await self._read(payload_length)
+            await self._check(data, payload)
         try:
             return msgspec.msgpack.decode(data, type=kinds), payload
         except (ValueError, RecursionError) as error:
             raise TransferError(f"it sent a message that does not belong here: {error}") from None
 
-    async def left(self) -> None:
-        """Waits until a peer that has no more to say closes the connection, or speaks."""
-        try:
-            await self._reader.read(1)
-        except OSError:
-            return
-
     def close(self) -> None:
+        if self._beats:
+            self._beats.cancel()
         self._writer.transport.abort()
+
+    async def _beat(self) -> None:
+        with suppress(Hangup):
+            while True:
+                await asyncio.sleep(BEAT_SECONDS)
+                await self._send(b"", [])
+
+    async def _send(self, data: bytes, payload: list[memoryview]) -> None:
+        async with self._sending:
+            lengths = _LENGTHS.pack(len(data), sum(map(len, payload)))
+            head = lengths + self._sent.next([lengths])
+            await self._write([head + data, *payload, self._sent.next([data, *payload])])
 
     async def _check(self, *pieces: bytearray) -> None:
         if not hmac.compare_digest(await self._read(_TAG_BYTES), self._received.next(pieces)):
@@ -120,9 +135,11 @@ class Link:
     async def _write(self, pieces: Iterable[bytes | memoryview]) -> None:
         for piece in pieces:
             for start in range(0, len(piece), SLICE_BYTES):
-                async with patiently(self._terms):
+                try:
                     self._writer.write(piece[start : start + SLICE_BYTES])
                     await self._writer.drain()
+                except OSError as error:
+                    raise Hangup(f"the connection failed: {error}") from None
 
 
 @asynccontextmanager

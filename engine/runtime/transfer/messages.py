@@ -8,8 +8,6 @@ import msgspec
 from engine.runtime.outputs import Logprobs
 from engine.spec.sampling import MAX_LOGPROBS
 
-BEAT_SECONDS = 1.0  # a prefill node that has nothing to send sends an empty Part this often
-
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Status = Literal[400, 429, 502]  # what the client is to be told
 

@@ -10,21 +10,20 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from engine.program.backend import Rows
 from engine.runtime.completion import Completion
 from engine.runtime.core import Engine
 from engine.runtime.transfer.cargo import mismatch
 from engine.runtime.transfer.link import Hangup, Link, Terms, patiently
-from engine.runtime.transfer.messages import BEAT_SECONDS, Ask, Hello, Part, Refusal, TransferError
+from engine.runtime.transfer.messages import Ask, Hello, Part, Refusal, TransferError
 from engine.runtime.transfer.node import Node
 from engine.spec import EngineError, SamplingParams
 
 _WINDOW_STEPS = 4  # a prompt's rows are copied out for sending at most this many steps' worth at a time
 _SCORES_A_PART = 1024
 
-Frames = list[tuple[Part | Refusal, list[Rows]]]
+Frames = list[tuple[Part, list[Rows]]]
 
 
 @dataclass
@@ -42,6 +41,7 @@ class PrefillNode(Node):
     ) -> None:
         super().__init__(engine, terms, wake)
         self._max_queue_length = max_queue_length
+        self._window = max(_WINDOW_STEPS * engine.scheduler.budget.max_step_tokens, self._block_size)
         self._listening = asyncio.run_coroutine_threadsafe(self._listen(listener), self._loop)
 
     async def _listen(self, listener: socket.socket) -> None:
@@ -55,7 +55,7 @@ class PrefillNode(Node):
                     ask = await self._hear(link)
                 await self._export(link, _Export(ask, ask.held))
             except Hangup:
-                return  # which is how a decode node aborts
+                return  # as every transfer ends
             except TransferError as error:
                 peer = (writer.get_extra_info("peername") or ["an unknown address"])[0]
                 logging.getLogger("engine").warning("A transfer to %s failed: %s", peer, error)
@@ -74,26 +74,25 @@ class PrefillNode(Node):
         return ask
 
     async def _export(self, link: Link, export: _Export) -> None:
-        left, last = asyncio.create_task(link.left()), False
+        """The decode node has no more to say. It hangs up when it has all, or wants no more."""
+        link.start_beating()
+        both = asyncio.create_task(self._send(link, export)), asyncio.create_task(link.receive(None))
         try:
-            while not last:
-                ready = self._errand(partial(self._collect, export))
-                either: list[asyncio.Future[Any]] = [ready, left]
-                while not (await asyncio.wait(either, timeout=BEAT_SECONDS, return_when="FIRST_COMPLETED"))[0]:
-                    await link.send(Part())
-                if left.done():
-                    return
-                frames = ready.result()
-                last = export.over
-                while frames:
-                    await link.send(*frames.pop(0))
+            await asyncio.gather(*both)
         finally:
-            left.cancel()
+            for task in both:
+                task.cancel()
             self._errand(partial(self._drop, export))
+
+    async def _send(self, link: Link, export: _Export) -> None:
+        while not export.over:
+            frames = await self._errand(partial(self._collect, export))
+            while frames:  # each is let go once it is sent
+                await link.send(*frames.pop(0))
 
     # The rest runs between steps.
 
-    def _collect(self, export: _Export) -> Frames | None:
+    def _collect(self, export: _Export) -> Frames | list[tuple[Refusal, list[Rows]]] | None:
         if export.over:
             return []
         if export.completion is None:
@@ -103,7 +102,7 @@ class PrefillNode(Node):
             frames.append((Part(scores=scores[first : first + _SCORES_A_PART]), []))
         export.scored = len(scores)
         size, end = self._block_size, len(sequence.tokens) - 1
-        ready = min(sequence.computed, export.sent + max(_WINDOW_STEPS * self._step_tokens, size))
+        ready = min(sequence.computed, export.sent + self._window)
         ready -= 0 if ready == end else ready % size
         while export.sent < ready:
             tokens = min(ready - export.sent, self._frame_tokens)
@@ -112,25 +111,23 @@ class PrefillNode(Node):
             self.traffic.tokens += tokens
             self.traffic.bytes += self._cargo.size(tokens)
         if sequence.computed == export.sent == end:
-            part, rows = frames.pop() if frames else (Part(), [])
-            assert isinstance(part, Part)
-            frames.append((Part(part.tokens, part.scores, sequence.cached or 0), rows))
+            frames = frames or [(Part(), [])]
+            frames[-1][0].cached = sequence.cached or 0
             self.traffic.transfers += 1
             self.traffic.prompt_tokens += len(sequence.tokens)
             self.traffic.cached_tokens += sequence.cached or 0
-            self._drop(export)
+            export.over = True
         return frames or None
 
-    def _begin(self, export: _Export) -> Frames:
+    def _begin(self, export: _Export) -> list[tuple[Refusal, list[Rows]]]:
         scheduler, ask = self._engine.scheduler, export.ask
         if len(self._engine.live) >= scheduler.budget.max_num_seqs + self._max_queue_length:
             refusal = Refusal(f"its queue is full, at a --max-queue-length of {self._max_queue_length}", 429)
         else:
             try:
                 params = SamplingParams(max_tokens=1, prompt_logprobs=ask.scores)
-                (export.completion,) = self._engine.add(
-                    self._engine.intake.prompt({"prompt_token_ids": ask.prompt}, params)
-                )
+                request = self._engine.intake.prompt({"prompt_token_ids": ask.prompt}, params)
+                (export.completion,) = self._engine.add(request)
                 return []
             except EngineError as error:
                 refusal = Refusal(str(error), 400)
@@ -142,7 +139,3 @@ class PrefillNode(Node):
         if export.completion:
             self._engine.remove(export.completion)
         return True
-
-    @property
-    def _step_tokens(self) -> int:
-        return self._engine.scheduler.budget.max_step_tokens

@@ -10,7 +10,6 @@ import aiohttp
 import msgspec
 
 from engine.server.gate import log
-from engine.server.router.affinity import Prefixes
 from engine.server.router.pool import Replica
 from engine.spec.budget import Role
 
@@ -55,7 +54,8 @@ class Health:
         if self._faults.get(replica, "") != fault:
             log.info("%s is %s", replica.url, "up" if fault is None else f"down: {fault}")
             self._faults[replica] = fault
-            replica.healthy, replica.prefixes = fault is None, Prefixes()
+            replica.healthy = fault is None
+            replica.forget()
 
     @asynccontextmanager
     async def waiting_for(self, replica: Replica) -> AsyncIterator[None]:
@@ -77,5 +77,6 @@ def _take_advert(replica: Replica, body: bytes) -> str | None:
     if advert.role != replica.role:
         return f"it is a {advert.role} node, and was given as {_FLAGS[replica.role]}; see its --splitwise-role"
     if advert.ticket != replica.ticket:  # it has been restarted
-        replica.ticket, replica.prefixes, replica.doubted_until = advert.ticket, Prefixes(), 0
+        replica.ticket = advert.ticket
+        replica.forget()
     return None

@@ -29,6 +29,10 @@ class Replica:
     turn: int = 0  # when it was last chosen
     prefixes: Prefixes = field(default_factory=Prefixes)
 
+    def forget(self) -> None:
+        """All that was guessed of it, for it may have been restarted."""
+        self.prefixes, self.doubted_until = Prefixes(), 0
+
     def doubt(self) -> None:
         """For a while it is the last choice, since each try may take a whole time-out."""
         self.doubted_until = time.monotonic() + _DOUBT_SECONDS

@@ -29,7 +29,7 @@ class Result:
 @dataclass(frozen=True)
 class _Answer:
     sent: float
-    arrivals: list[float]  # of the chunks that have text
+    arrivals: list[float]  # of the chunks that have output
     usage: dict[str, Any]
 
 
@@ -56,20 +56,25 @@ async def _run(url: str, bodies: Sequence[Body], clients: int) -> list[_Answer]:
     async with aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout()) as session:
 
         async def client() -> list[_Answer]:
-            return [await _ask(session, url, body) for body in unsent]
+            return [await ask(session, url, body, []) for body in unsent]
 
         return [answer for answers in await asyncio.gather(*(client() for _ in range(clients))) for answer in answers]
 
 
-async def _ask(session: aiohttp.ClientSession, url: str, body: Body) -> _Answer:
+async def ask(session: aiohttp.ClientSession, url: str, body: Body, arrivals: list[float]) -> _Answer:
+    """`arrivals` grows as the answer comes."""
     path = "/v1/chat/completions" if "messages" in body else "/v1/completions"
     streamed = body | {"stream": True, "stream_options": {"include_usage": True}}
-    sent, arrivals, usage = time.perf_counter(), [], {}
+    sent, usage = time.perf_counter(), {}
     async with session.post(url + path, json=streamed, raise_for_status=True) as response:
         async for line in response.content:
             if line.startswith(b"data: {"):
                 chunk = json.loads(line.removeprefix(b"data: "))
                 usage = chunk.get("usage") or usage
-                if any(choice.get("text") or choice.get("delta", {}).get("content") for choice in chunk["choices"]):
+                if any(map(_has_output, chunk["choices"])):
                     arrivals.append(time.perf_counter())
     return _Answer(sent, arrivals, usage)
+
+
+def _has_output(choice: Body) -> bool:
+    return bool(choice.get("text") or choice.get("token_ids") or choice.get("delta", {}).get("content"))

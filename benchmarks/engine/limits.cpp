@@ -70,9 +70,8 @@ int main(int, char** arguments) {
   });
   double bytes = rate(threads, 4 * operations, [](int, int) {
     chains<Ints>([](Ints sum, Words w) {
-      constexpr int8_t kInputs[] = {1, 2, 3, 4};
       settle(w);  // or the product would be computed once
-      return dot_nibbles(sum, w, kInputs);
+      return dot_bytes(sum, w, w);
     });
   });
   std::printf("{\"gb_per_s\": %.1f, \"float_gop_per_s\": %.0f, \"byte_gop_per_s\": %.0f}\n", reads, floats, bytes);

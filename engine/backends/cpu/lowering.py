@@ -33,7 +33,8 @@ class Lowering:
         at, constant = self._address, self._machine.constant
         match op:
             case ops.Embed():
-                return structs.Embed(at(op.out), self._weights.packed[op.table], op.first, op.scale)
+                (table,) = self._members(ops.Bank([op.table]), None)
+                return structs.Embed(at(op.out), table.matrix, op.first, op.scale, table.gain)
             case ops.Angles():
                 frequencies = constant(op.rope.frequencies, np.float64)
                 return structs.Angles(at(op.out), frequencies, len(op.rope.frequencies), op.rope.magnitude)

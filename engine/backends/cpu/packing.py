@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.backends.cpu.abi import STORAGE, structs
+from engine.backends.cpu.balance import SAMPLE_ROWS, balance
 from engine.backends.cpu.machine import ALIGNMENT, Machine
 from engine.program.backend import Setup
 from engine.program.ops import Bank, Matrix, Tensor
@@ -15,7 +16,6 @@ from engine.program.weights import ARRAY_TYPES, StoredDtype, Weights, widen
 _STORAGE_OF = {array_type: STORAGE[dtype] for dtype, array_type in ARRAY_TYPES.items()}
 _SLAB_VALUES = 1 << 21
 _SLAB_ROWS = 64  # a slab holds a multiple of this many rows: whole strips on every instruction set
-_BALANCE_ROWS = 256  # enough to know a column's size within a few per cent
 
 
 def lay_out(machine: Machine, setup: Setup, stored: StoredDtype) -> dict[Matrix, tuple[Any, int]]:
@@ -66,26 +66,20 @@ class PackedWeights:
 
     def _pack(self, matrix: Matrix) -> None:
         gain = None
-        if self.packed[matrix].storage == STORAGE["wint4"]:
-            self.input_gains[matrix] = self._column_sizes(matrix)
-            gain = 1 / self.input_gains[matrix]
+        if self.packed[matrix].storage in (STORAGE["wint8"], STORAGE["wint4"]):
+            sizes, mean = balance(self._sample(matrix))
+            self.input_gains[matrix], gain = sizes, 1 / sizes
+            if mean is not None:
+                self.packed[matrix].mean = self._machine.constant(mean * gain)
         for is_up, parts in enumerate([(part,) for part in matrix.parts] if matrix.gated else [matrix.parts]):
             for first, slab in self._slabs(parts):
                 pointers = slab.ctypes.data, None if gain is None else gain.ctypes.data
                 rows = structs.Rows(*pointers, _STORAGE_OF[slab.dtype], first, len(slab), is_up)
                 self._machine.library.engine_pack(self._machine.handle, self.packed[matrix], rows)
 
-    def _column_sizes(self, matrix: Matrix) -> NDArray[np.float32]:
-        """Each column's typical size against the rest of its row.
-
-        A column of small weights tends to meet large inputs, and would lose most to a scale shared with larger
-        columns. Dividing columns by their size, and multiplying inputs by it, evens that out with no sample data.
-        """
-        step = max(sum(part.shape[0] for part in matrix.parts) // _BALANCE_ROWS, 1)
-        squares = np.concatenate([widen(slab[::step]) for _, slab in self._slabs(matrix.parts)]) ** 2
-        shares = squares / (squares.mean(axis=1, keepdims=True) + 1e-30)
-        sizes: NDArray[np.float32] = np.sqrt(shares.mean(axis=0)).clip(1 / 16, 16)
-        return sizes
+    def _sample(self, matrix: Matrix) -> NDArray[np.float32]:
+        step = max(sum(part.shape[0] for part in matrix.parts) // SAMPLE_ROWS, 1)
+        return np.concatenate([widen(slab[::step]) for _, slab in self._slabs(matrix.parts)])
 
     def _slabs(self, parts: tuple[Tensor, ...]) -> Iterator[tuple[int, NDArray[Any]]]:
         """The stacked parts in runs of rows, each with the number of its first."""

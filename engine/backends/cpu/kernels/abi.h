@@ -13,6 +13,7 @@ struct Packed {
   int32_t rows;
   int32_t columns;
   int32_t gated;
+  const float* mean;  // a row that packing takes out of every row, and that stays in float; or null
 };
 
 // Rows of a checkpoint's matrix on their way into a Packed.
@@ -30,6 +31,7 @@ struct Embed {
   Packed table;
   int32_t first;  // the token of the table's first row
   float scale;
+  const float* gain;  // multiplies each column, or null
 };
 
 struct Angles {

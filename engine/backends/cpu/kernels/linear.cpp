@@ -20,14 +20,16 @@ class Product {
     const Matrix<Format> shape(jobs->op.matrix);
     size_t tokens = 0;
     for (int i = 0; i < count; ++i) tokens += jobs[i].tokens;
-    machine.shared.reserve(tokens * shape.blocks * sizeof(Inputs));
+    machine.shared.reserve(tokens * (shape.blocks * sizeof(Inputs) + sizeof(float)));
     Inputs* inputs = machine.shared.as<Inputs>();
+    float* commons = reinterpret_cast<float*>(inputs + tokens * shape.blocks);
     bool can_stream = shape.strips >= kStreams && count * shape.strips >= 4 * kStreams * machine.threads.count();
     std::vector<Product> products;
     products.reserve(count);
     int tiles = 0, tasks = 0;
-    for (const Job* job = jobs; job < jobs + count; inputs += size_t(job++->tokens) * shape.blocks) {
-      products.push_back(Product(*job, inputs, can_stream, tiles, tasks));
+    for (const Job* job = jobs; job < jobs + count; ++job) {
+      products.push_back(Product(*job, inputs, commons, can_stream, tiles, tasks));
+      inputs += size_t(job->tokens) * shape.blocks, commons += job->tokens;
       tiles += products.back().tiles_;
       tasks += products.back().tasks();
     }
@@ -45,8 +47,8 @@ class Product {
   }
 
  private:
-  Product(const Job& job, Inputs* inputs, bool can_stream, int tiles_before, int tasks_before)
-      : job_(job), op_(job.op), matrix_(op_.matrix), inputs_(inputs), tokens_(job.tokens),
+  Product(const Job& job, Inputs* inputs, float* commons, bool can_stream, int tiles_before, int tasks_before)
+      : job_(job), op_(job.op), matrix_(op_.matrix), inputs_(inputs), commons_(commons), tokens_(job.tokens),
         tiles_(divide_up(tokens_, kTile)),
         bands_(divide_up(tiles_, std::max(int(kBandBytes / (kTile * matrix_.blocks * sizeof(Inputs))), 4))),
         streams_(can_stream && tokens_ == 1), tiles_before_(tiles_before), tasks_before_(tasks_before) {}
@@ -68,21 +70,24 @@ class Product {
 
   void encode(int tile) const {
     const int columns = op_.matrix.columns, size = tile_size(tile);
-    const float* gain = op_.gain;
+    const float *gain = op_.gain, *mean = op_.matrix.mean;
     for (int t = 0; t < size; ++t) {
       int token = first_token(tile) + t;
       const float* x = op_.x + (job_.rows ? job_.rows[token] : token) * job_.x_stride;
       float factor = op_.norm_eps > 0 ? inverse_rms(x, columns, op_.norm_eps) : 1;
       Inputs* block = tile_inputs(tile) + t;
+      Floats common = {};
       for (int first = 0; first < columns; first += kDepth, block += size) {
         Floats values[kDepth / kLanes];
         UNROLL for (int i = 0; i < kDepth / kLanes; ++i) {
           int k = std::min(first + i * kLanes, columns);
           values[i] = load(x + k, columns - k);
           if (gain) values[i] = values[i] * factor * load(gain + k, columns - k);
+          if (mean) common = fma(values[i], load(mean + k, columns - k), common);
         }
         Format::encode(*block, values);
       }
+      commons_[token] = sum_of(common);
     }
   }
 
@@ -141,8 +146,9 @@ class Product {
       Floats up_bias = op.bias && op.matrix.gated ? load(op.bias + rows + row, count) : Floats{};
       for (int t = 0; t < tokens; ++t) {
         size_t at = (token + t) * stride + row;
-        Floats y = sums[t][p] + bias;
-        if (op.matrix.gated) y = y / (1 + exp(-y)) * (sums[t][1] + up_bias);
+        float common = commons_[token + t];
+        Floats y = sums[t][p] + common + bias;
+        if (op.matrix.gated) y = y / (1 + exp(-y)) * (sums[t][1] + common + up_bias);
         if (op.residual) y += load(op.residual + at, count);
         store(op.out + at, y, count);
       }
@@ -153,6 +159,7 @@ class Product {
   const Linear& op_;
   Matrix<Format> matrix_;
   Inputs* inputs_;
+  float* commons_;  // each token's product with the mean row
   int tokens_, tiles_, bands_;
   bool streams_;
   int tiles_before_, tasks_before_;  // those of earlier jobs

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "formats.h"
-#include "quantized.h"
+#include "wint4.h"
+#include "wint8.h"
 
 template <class F>
 struct Matrix {
@@ -29,7 +30,7 @@ auto with_matrix(const Packed& packed, const Visit& visit) {
     case FLOAT32: return visit(Matrix<Widened<float>>(packed));
     case FLOAT16: return visit(Matrix<Widened<Float16>>(packed));
     case BFLOAT16: return visit(Matrix<Paired>(packed));
-    case WINT8: return visit(Matrix<Quantized<8>>(packed));
-    default: return visit(Matrix<Quantized<4>>(packed));
+    case WINT8: return visit(Matrix<Wint8>(packed));
+    default: return visit(Matrix<Wint4>(packed));
   }
 }

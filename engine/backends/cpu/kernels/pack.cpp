@@ -4,8 +4,9 @@
 namespace {
 
 template <class Format, class Element>
-void pack_panel(typename Format::Weights* strip, int panel, const Element* rows, int count, int columns,
+void pack_panel(typename Format::Weights* strip, int panel, const Element* rows, int count, const Packed& packed,
                 const float* gain) {
+  const int columns = packed.columns;
   for (int first = 0; first < columns; first += Format::kDepth, ++strip) {
     Floats block[Format::kDepth] = {};
     int depth = std::min(Format::kDepth, columns - first);
@@ -15,18 +16,21 @@ void pack_panel(typename Format::Weights* strip, int panel, const Element* rows,
       for (int k = 0; k < depth; ++k) block[k][lane] = row[k];
     }
     for (int k = 0; gain && k < depth; ++k) block[k] *= gain[first + k];
+    for (int k = 0; packed.mean && k < depth; ++k) block[k] -= packed.mean[first + k];
     Format::pack(*strip, panel, block);
   }
 }
 
 template <class Format>
-void unpack_row(const Matrix<Format>& matrix, int row, int columns, float* out) {
+void unpack_row(const Matrix<Format>& matrix, int row, const Packed& packed, float* out) {
+  const int columns = packed.columns;
   const auto* block = matrix.strip(row / matrix.strip_rows);
   for (int first = 0; first < columns; first += Format::kDepth, ++block) {
     float values[Format::kDepth];
     Format::unpack(*block, row / kLanes % kPanels, row % kLanes, values);
     std::copy_n(values, std::min(Format::kDepth, columns - first), out + first);
   }
+  for (int k = 0; packed.mean && k < columns; ++k) out[k] += packed.mean[k];
 }
 
 }  // namespace
@@ -43,7 +47,7 @@ void engine_pack(Machine* machine, const Packed* packed, const Rows* rows) {
         int skipped = std::min(index * kLanes, rows->count), row = rows->first + index * kLanes;
         pack_panel<typename decltype(matrix)::Format>(
             matrix.strip(row / matrix.strip_rows), packed->gated ? rows->is_up : row / kLanes % kPanels,
-            source + size_t(skipped) * packed->columns, rows->count - skipped, packed->columns, rows->gain);
+            source + size_t(skipped) * packed->columns, rows->count - skipped, *packed, rows->gain);
       });
     });
   });
@@ -51,7 +55,7 @@ void engine_pack(Machine* machine, const Packed* packed, const Rows* rows) {
 
 void engine_unpack(const Packed* packed, float* out) {
   with_matrix(*packed, [&](auto matrix) {
-    for (int row = 0; row < packed->rows; ++row, out += packed->columns) unpack_row(matrix, row, packed->columns, out);
+    for (int row = 0; row < packed->rows; ++row, out += packed->columns) unpack_row(matrix, row, *packed, out);
   });
 }
 
@@ -62,8 +66,8 @@ void run(Machine& machine, const Embed& op) {
       int index = chunk->tokens[position] - op.first, width = op.table.columns;
       float* out = op.out + size_t(row) * width;
       if (index < 0 || index >= op.table.rows) return void(std::fill_n(out, width, 0.f));
-      unpack_row(matrix, index, width, out);
-      for (int i = 0; i < width; ++i) out[i] *= op.scale;
+      unpack_row(matrix, index, op.table, out);
+      for (int i = 0; i < width; ++i) out[i] *= op.gain ? op.gain[i] * op.scale : op.scale;
     });
   });
 }

@@ -38,7 +38,6 @@ constexpr const char* kName = "portable";
 using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
-using Shorts = int16_t __attribute__((vector_size(4 * kLanes)));    // two to a lane
 using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));  // one to a lane
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
@@ -79,9 +78,8 @@ INLINE V repeat(T value, std::index_sequence<Lane...>) {
   return V{(void(Lane), value)...};
 }
 INLINE Floats splat(float value) { return repeat<Floats>(value, std::make_index_sequence<kLanes>()); }
-INLINE Words splat_word(const void* from) {
-  return repeat<Words>(load_as<uint32_t>(from), std::make_index_sequence<kLanes>());
-}
+// As a float, because an integer's broadcast also takes up an arithmetic unit of AMD's CPUs.
+INLINE Words splat_word(const void* from) { return Words(splat(load_as<float>(from))); }
 
 template <size_t... Lane>
 INLINE Ints lane_numbers(std::index_sequence<Lane...>) {
@@ -90,16 +88,16 @@ INLINE Ints lane_numbers(std::index_sequence<Lane...>) {
 INLINE Ints lane_numbers() { return lane_numbers(std::make_index_sequence<kLanes>()); }
 
 // Lane i takes the value of lane i ^ Distance.
-template <int Distance, size_t... Lane>
-INLINE Floats exchange(Floats v, std::index_sequence<Lane...>) {
+template <int Distance, class V, size_t... Lane>
+INLINE V exchange(V v, std::index_sequence<Lane...>) {
 #if defined(__clang__)
   return __builtin_shufflevector(v, v, (Lane ^ Distance)...);
 #else
   return __builtin_shuffle(v, Ints{(Lane ^ Distance)...});
 #endif
 }
-template <int Distance>
-INLINE Floats exchange(Floats v) {
+template <int Distance, class V>
+INLINE V exchange(V v) {
   return exchange<Distance>(v, std::make_index_sequence<kLanes>());
 }
 
@@ -131,12 +129,28 @@ INLINE Floats abs(Floats v) { return Floats(Words(v) & 0x7fffffffu); }
 INLINE Floats round(Floats v) { return (v + 0x1.8p23f) - 0x1.8p23f; }  // to even, for |v| < 2^22
 INLINE Floats to_floats(Ints v) { return __builtin_convertvector(v, Floats); }
 INLINE Ints to_ints(Floats v) { return __builtin_convertvector(v, Ints); }
+INLINE Floats inverse(Floats v) { return abs(v) > 1e-30f ? 1 / v : Floats{}; }  // or 0 where there is none
 
-template <int Distance = kLanes / 2>
-INLINE float sum_of(Floats v) {
-  if constexpr (Distance == 0) return v[0];
-  else return sum_of<Distance / 2>(v + exchange<Distance>(v));
+INLINE Ints nearest(Floats v) {
+#if defined(SIMD_AVX2)
+  return Ints(_mm256_cvtps_epi32(v));
+#else
+  return Ints(Words(v + 0x1.8p23f) - 0x4b400000u);
+#endif
 }
+
+INLINE Floats sqrt(Floats v) {
+  UNROLL for (int i = 0; i < kLanes; ++i) v[i] = __builtin_sqrtf(v[i]);
+  return v;
+}
+
+// Each lane gets the sum of the lanes that lie a multiple of Least away.
+template <int Distance = kLanes / 2, int Least = 1, class V>
+INLINE V sum_across(V v) {
+  if constexpr (Distance < Least) return v;
+  else return sum_across<Distance / 2, Least>(v + exchange<Distance>(v));
+}
+INLINE float sum_of(Floats v) { return sum_across(v)[0]; }
 
 template <int Distance = kLanes / 2>
 INLINE float max_of(Floats v) {
@@ -225,6 +239,24 @@ INLINE void store(int8_t* to, Ints v) {
 #endif
 }
 
+// Rounds Count vectors, times `factor`, to bytes. Returns the lanes' totals.
+template <int Count>
+INLINE Ints store_levels(int8_t* to, const Floats* x, float factor) {
+  Ints levels[Count], total = {};
+  UNROLL for (int i = 0; i < Count; ++i) total += levels[i] = nearest(x[i] * factor);
+#if defined(SIMD_AVX2)
+  UNROLL for (int i = 0; i < Count; i += 4) {
+    auto shorts = [&](int j) { return _mm256_packs_epi32(__m256i(levels[j]), __m256i(levels[j + 1])); };
+    Ints bytes = Ints(_mm256_packs_epi16(shorts(i), shorts(i + 2)));
+    __m256i ordered = _mm256_permutevar8x32_epi32(__m256i(bytes), _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+    std::memcpy(to + i * kLanes, &ordered, sizeof ordered);
+  }
+#else
+  UNROLL for (int i = 0; i < Count; ++i) store(to + i * kLanes, levels[i]);
+#endif
+  return total;
+}
+
 // Its bits are those of a Float16 that is 256 times smaller, less the top one of the exponent and the last seven.
 INLINE Floats load(const Float8* from) {
 #if defined(SIMD_AVX512)
@@ -272,61 +304,36 @@ INLINE void store(T* to, Floats v, int count) {
 INLINE Floats dot_bfloat16(Floats sum, Words w, Words x) { return _mm512_dpbf16_ps(sum, __m512bh(w), __m512bh(x)); }
 #endif
 
-// dot_nibbles: sum + four weights in [0, 15] . four signed bytes, at most eight times over; then finish_nibbles.
-#if defined(SIMD_AVX512) || (defined(SIMD_AVX2) && defined(__AVXVNNI__))
-#define SIMD_VNNI
-INLINE Ints dot_nibbles(Ints sum, Words w, const int8_t* x) {
+// dot_bytes: sum + four stored weights . four signed inputs, in each lane. widen() then makes a number of the sum.
+//
+// A stored weight is unsigned if kByteZero is 128, and signed if it is 0. A CPU with no instruction for this has
+// kNarrowSums: a lane holds two 16-bit sums, of the first two products and of the last two. These wrap around, so
+// they need to fit only at the end; but two products together must always fit.
 #if defined(SIMD_AVX512)
-  return Ints(_mm512_dpbusd_epi32(__m512i(sum), __m512i(w), __m512i(splat_word(x))));
-#else
-  return Ints(_mm256_dpbusd_avx_epi32(__m256i(sum), __m256i(w), __m256i(splat_word(x))));
-#endif
+constexpr int kByteZero = 128, kNarrowSums = false;
+INLINE Ints dot_bytes(Ints sum, Words w, Words x) { return Ints(_mm512_dpbusd_epi32(__m512i(sum), __m512i(w), __m512i(x))); }
+INLINE Ints widen(Ints sum) { return sum; }
+#elif defined(SIMD_AVX2) && defined(__AVXVNNI__)
+constexpr int kByteZero = 128, kNarrowSums = false;
+INLINE Ints dot_bytes(Ints sum, Words w, Words x) {
+  return Ints(_mm256_dpbusd_avx_epi32(__m256i(sum), __m256i(w), __m256i(x)));
 }
-INLINE Ints finish_nibbles(Ints sum) { return sum; }
-#else
-#if defined(SIMD_AVX2)
-INLINE Shorts dot_pairs(Words w, Words x) { return Shorts(_mm256_maddubs_epi16(__m256i(w), __m256i(x))); }
-INLINE Ints dot_shorts(Shorts w, Shorts x) { return Ints(_mm256_madd_epi16(__m256i(w), __m256i(x))); }
-INLINE Ints add_pairs(Shorts v) { return dot_shorts(v, Shorts{} + 1); }
-#else
-INLINE Shorts dot_pairs(Words w, Words x) {
-  return (Shorts(w << 8) >> 8) * (Shorts(x << 8) >> 8) + (Shorts(w) >> 8) * (Shorts(x) >> 8);
-}
-INLINE Ints add_pairs(Shorts v) { return (Ints(Words(v) << 16) >> 16) + (Ints(v) >> 16); }
-#endif
-INLINE Ints dot_nibbles(Ints sum, Words w, const int8_t* x) { return Ints(Shorts(sum) + dot_pairs(w, splat_word(x))); }
-INLINE Ints finish_nibbles(Ints sum) { return add_pairs(Shorts(sum)); }
-#endif
-
-// dot_bytes: sum + kByteGain * four weights . four ByteInputs, at most sixteen times over.
-// It takes kByteSteps calls, one for each `step`. A weight is a value in [-127, 127] plus kByteZero,
-// and an input is at most kMostByteInput in size.
-#if defined(SIMD_VNNI)
-using ByteInput = int8_t;
-constexpr int kByteZero = 128, kByteGain = 1, kByteSteps = 1, kMostByteInput = 127;
-INLINE Ints dot_bytes(Ints sum, Words w, const ByteInput* x, int) { return dot_nibbles(sum, w, x); }
+INLINE Ints widen(Ints sum) { return sum; }
 #elif defined(SIMD_AVX2)
-// The byte multiplication saturates, and the cure costs as much as multiplying shorts does. A weight becomes a
-// short's high byte in one instruction, and the inputs gain three bits.
-using ByteInput = int16_t;
-constexpr int kByteZero = 0, kByteGain = 256, kByteSteps = 2, kMostByteInput = 1023;
-INLINE Ints dot_bytes(Ints sum, Words w, const ByteInput* x, int step) {
-  Shorts high = step ? Shorts(w & 0xff00ff00u) : Shorts(_mm256_slli_epi16(__m256i(w), 8));
-  return sum + dot_shorts(high, Shorts(splat_word(x + 2 * step)));
+constexpr int kByteZero = 128, kNarrowSums = true;
+INLINE Ints dot_bytes(Ints sum, Words w, Words x) {
+  return Ints(_mm256_add_epi16(__m256i(sum), _mm256_maddubs_epi16(__m256i(w), __m256i(x))));
 }
-
-// Each four in the order 0, 2, 1, 3: as dot_bytes pairs them.
-INLINE void store(ByteInput* to, Ints v) {
-  __m256i paired = _mm256_shuffle_epi32(__m256i(v), _MM_SHUFFLE(3, 1, 2, 0));
-  __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128(paired), _mm256_extracti128_si256(paired, 1));
-  _mm_storeu_si128(reinterpret_cast<__m128i*>(to), shorts);
-}
+INLINE Ints widen(Ints sum) { return Ints(_mm256_madd_epi16(__m256i(sum), _mm256_set1_epi16(1))); }
 #else
-using ByteInput = int8_t;
-constexpr int kByteZero = 0, kByteGain = 1, kByteSteps = 1, kMostByteInput = 127;
-INLINE Ints dot_bytes(Ints sum, Words w, const ByteInput* x, int) {
-  return sum + add_pairs(dot_pairs(w, splat_word(x)));
+constexpr int kByteZero = 0, kNarrowSums = true;
+INLINE Ints dot_bytes(Ints sum, Words w, Words x) {
+  using Shorts = int16_t __attribute__((vector_size(4 * kLanes)));
+  using Wrapping = uint16_t __attribute__((vector_size(4 * kLanes)));
+  auto low = [](Words v) { return Shorts(Wrapping(v) << 8) >> 8; };
+  return Ints(Wrapping(sum) + Wrapping(low(w) * low(x)) + Wrapping((Shorts(w) >> 8) * (Shorts(x) >> 8)));
 }
+INLINE Ints widen(Ints sum) { return (Ints(Words(sum) << 16) >> 16) + (sum >> 16); }
 #endif
 
 // Makes the compiler finish a sum here. Left alone, it regroups unrolled sums and runs out of registers.

@@ -4,6 +4,7 @@ Every buffer has exactly its size, so that AddressSanitizer sees a read or a wri
 """
 
 import ctypes
+import itertools
 from array import array
 from contextlib import closing
 
@@ -35,13 +36,13 @@ class Bench(Machine):
         super().__init__(threads)
         self.blocks, self.ops = [], 0
 
-    def pack(self, storage, *halves):
+    def pack(self, storage, *halves, mean=None):
         rows, columns = halves[0].shape
         packed, block = structs.Packed(None, STORAGE[storage], rows, columns, len(halves) == 2), ctypes.c_void_p()
         size = ctypes.c_size_t(self.library.engine_packed_bytes(packed))
         assert libc.posix_memalign(ctypes.byref(block), ctypes.c_size_t(ALIGNMENT), size) == 0
         self.blocks.append(block)
-        packed.data = block.value
+        packed.data, packed.mean = block.value, address(mean)
         for is_up, half in enumerate(halves):
             source = structs.Rows(address(half), None, STORAGE[half.dtype.name], 0, rows, is_up)
             self.library.engine_pack(self.handle, packed, source)
@@ -157,7 +158,40 @@ def test_a_token_alone_gets_the_bits_that_it_gets_in_a_crowd(kernels, storage, g
 def test_integer_sums_do_not_overflow_when_every_level_is_extreme(kernels, storage):
     """The Hadamard transform turns one value among zeros into a group that is all at its peak."""
     spikes = np.concatenate([np.eye(64, dtype=np.float32), -np.eye(64, dtype=np.float32), np.zeros((1, 64), "f")])
-    assert np.allclose(linear(storage, spikes, [spikes]), spikes @ spikes.T, atol=2e-3)
+    stored = as_stored(storage, spikes)
+    assert rms(stored - spikes) <= WEIGHT_ERROR[storage] * rms(spikes) and not stored[-1].any()
+    assert np.allclose(linear(storage, spikes, [spikes]), spikes @ stored.T, atol=2e-3)
+
+
+@pytest.mark.parametrize("size", [1, 3e-6], ids=["normal scales", "subnormal scales"])
+@pytest.mark.parametrize("storage", ["wint8", "wint4"])
+def test_integer_sums_do_not_overflow_when_inputs_are_parallel_to_weights(kernels, storage, size):
+    """After the transform, these rows have anything from one large value to many, in pairs and apart."""
+    random = np.random.default_rng(3)
+    hadamard = np.array([[(-1) ** (i & j).bit_count() for j in range(64)] for i in range(64)], np.float32)
+    kept = random.random((400, 64)) < random.random((400, 1)) ** 2
+    kept[::2, 1::2], kept[:, :2] = kept[::2, ::2], True
+    levels = np.where(random.random((400, 1)) < 0.5, normal(random, 400, 64), 1) * kept
+    rows = (levels @ hadamard / 64).astype(np.float32)
+    x, stored = np.concatenate([rows, -rows]), as_stored(storage, rows * np.float32(size))
+    error = (linear(storage, x, [rows * np.float32(size)]) - x @ stored.T) / (64 * rms(x, 1) * rms(stored, 1).T)
+    assert np.abs(error).max() < 2 * INPUT_ERROR[storage]
+
+
+@pytest.mark.parametrize("gated", [False, True])
+@pytest.mark.parametrize("storage", ["wint8", "wint4"])
+def test_a_row_that_all_rows_share_costs_no_precision(kernels, storage, gated):
+    random = np.random.default_rng(4)
+    own, mean, x = normal(random, 45, 99) / 10, normal(random, 99), normal(random, 7, 99)
+    out, stored = np.empty((7, 45), np.float32), np.empty((45, 99), np.float32)
+    with closing(Bench()) as bench:
+        bench.library.engine_unpack(bench.pack(storage, own + mean, mean=mean), address(stored))
+        bench.add(structs.Linear(address(out), address(x), matrix=bench.pack(storage, *[own + mean] * (1 + gated), mean=mean)))
+        bench.step((0, 7))
+    assert rms(stored - mean - own) <= WEIGHT_ERROR[storage] * rms(own)
+    product = x.astype(np.float64) @ stored.T
+    expected = product**2 / (1 + np.exp(-product)) if gated else product
+    assert np.abs((out - expected) / (1 + gated * 2 * np.abs(product))).max() < 4 * INPUT_ERROR[storage]
 
 
 def rotated(x, angles, interleaved):
@@ -222,6 +256,29 @@ def test_attention(kernels, storage, tolerance, groups, dim, block_size, window,
             bench.add(structs.Attention(*pointers, STORAGE[storage], *shape, 0.1, "gated" in extras))
             bench.step(*spans, pages=pages)
         assert np.abs(out - wanted).max() < tolerance
+
+
+@pytest.mark.parametrize(("block_size", "window"), [(16, 2**31 - 1), (3, 260), (512, 4)])
+def test_a_long_sequence_gets_the_same_bits_whole_as_in_steps_that_threads_share(kernels, block_size, window):
+    """Short steps cross the borders of segments, and of the window."""
+    random, length, groups, dim = np.random.default_rng(5), 530, [3, 2], 24
+    qkv, starts = normal(random, length, 9, dim), np.array([0, 3, 5], np.int32)
+    pages = random.permutation(-(-length // block_size)).astype(np.int32)
+
+    def attend(threads, *stops):
+        cache = np.full((len(pages), block_size, 4 * dim), np.nan, np.float32)
+        out = np.empty((length, 5, dim), np.float32)
+        for start, stop in itertools.pairwise([0, *stops]):
+            pointers = map(address, (out[start:], qkv[start:], None, None, None, starts, cache))
+            with closing(Bench(threads)) as bench:
+                bench.add(structs.Attention(*pointers, STORAGE["float32"], block_size, 2, dim, 0, False, window))
+                bench.step((start, stop), pages=[pages])
+        return out
+
+    whole = attend(1, length)
+    assert np.abs(whole - attention(qkv, groups, None, [], False, window)).max() < 2e-5
+    for threads in 1, 2:
+        assert np.array_equal(attend(threads, 250, 259, 260, 510, 511, 512, 513, 520, length), whole)
 
 
 @pytest.mark.parametrize("logits", [[np.nan] * 5, [-np.inf] * 5, [0, np.inf, np.nan], [np.nan, 1, 2], [3e38, -3e38]])

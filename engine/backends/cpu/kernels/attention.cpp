@@ -2,78 +2,96 @@
 //
 // Within a page each KV head has its keys as [head_dim][block_size], so that a lane is a position, and then its
 // values as [block_size][head_dim]. Keys and values are always read back as stored, a score is summed in dimension
-// order and an output in position order, and a position's lane is fixed. So a query's result does not depend on
-// which queries share its tile, or on how its sequence was cut into chunks.
+// order and an output in position order, and a position's lane is fixed. Each segment of kSegment positions has a
+// softmax of its own, and segments are merged in order. So a query's result does not depend on which queries share
+// its tile, on how its sequence was cut into chunks, or on which thread takes a segment.
 #include "machine.h"
 
 namespace {
 
 constexpr int kQueries = 6;  // (token, head) pairs that share one read of a KV head
 constexpr int kMostSpan = 4;
-constexpr int kValuesAhead = 32;  // positions
+constexpr int kSegment = 256;  // its scores stay in L1, and its keys and values in L2
+constexpr int kScoreStride = kSegment + (kMostSpan + 1) * kLanes;
 
 // Vectors of positions, or of dimensions, that each of a tile's queries sums at once: all that registers hold.
 constexpr int span_for(int queries) { return kRegisters == 32 || queries <= 3 ? kMostSpan : 2; }
 
-// Asks for the cache lines of `Bytes` from an address on.
-template <size_t Bytes>
-INLINE void prefetch(const void* from) {
-  UNROLL for (size_t at = 0; at < Bytes; at += 64) __builtin_prefetch(static_cast<const char*>(from) + at);
-}
+struct Range {
+  int first, end;
 
-struct Query {
-  int first, end;  // the positions that it sees
-  float* out;
+  bool empty() const { return first >= end; }
+  Range within(int segment) const { return {std::max(first, segment * kSegment), std::min(end, (segment + 1) * kSegment)}; }
 };
 
-// One KV head of one sequence, on one thread.
+// One query's attention over some positions, before the division. Its weighted sum of values follows it in memory.
+struct Partial {
+  float peak, total;
+
+  static size_t floats(int dim) { return round_up(dim, kLanes) + sizeof(Partial) / sizeof(float); }
+  static Partial& at(float* memory, int dim, size_t index) { return *reinterpret_cast<Partial*>(memory + index * floats(dim)); }
+  float* values() { return reinterpret_cast<float*>(this + 1); }
+
+  void clear(int dim) {
+    *this = {-kInfinity, 0};
+    std::fill_n(values(), round_up(dim, kLanes), 0.f);
+  }
+
+  void merge(Partial& next, int dim) {
+    const float higher = std::max(peak, next.peak);
+    const Floats factors = exp(Floats{peak, next.peak} - higher);
+    *this = {higher, total * factors[0] + next.total * factors[1]};
+    for (int d = 0; d < dim; d += kLanes) {
+      store(values() + d, load(values() + d) * factors[0] + load(next.values() + d) * factors[1]);
+    }
+  }
+};
+
+// One KV head of one run, on one thread.
 template <class Element>
 class Head {
  public:
-  static int padded_dim(const Attention& op) { return round_up(op.head_dim, kLanes); }
-  static int score_stride(const Machine& machine) { return round_up(machine.longest, kLanes) + (kMostSpan + 1) * kLanes; }
-  static size_t scratch_bytes(const Machine& machine, const Attention& op) {
-    return sizeof(float) * (kQueries * size_t(score_stride(machine)) + (kQueries + kMostSpan * kLanes) * padded_dim(op));
+  static int most_queries(const Machine& machine, const Attention& op) {
+    int tokens = 0, group = 0;
+    for (Run run : machine.runs) tokens = std::max(tokens, run.count);
+    for (int k = 0; k < op.kv_heads; ++k) group = std::max(group, op.group_starts[k + 1] - op.group_starts[k]);
+    return tokens * group;
+  }
+
+  static size_t scratch_bytes(int queries, int dim) {
+    return sizeof(float) * (kQueries * kScoreStride + (kMostSpan * kLanes + 3 * queries) * Partial::floats(dim));
   }
 
   Head(const Machine& machine, const Attention& op, int kv_head, Run run, int thread)
       : op_(op), kv_head_(kv_head), run_(run), token_(machine.tokens[run.row]), dim_(op.head_dim),
-        heads_(op.group_starts[op.kv_heads]), stride_(score_stride(machine)),
-        queries_(machine.scratch[thread].as<float>()), scores_(queries_ + kQueries * padded_dim(op)),
-        gathered_(reinterpret_cast<Element*>(scores_ + size_t(kQueries) * stride_)) {}
+        heads_(op.group_starts[op.kv_heads]), first_head_(op.group_starts[kv_head]),
+        group_(op.group_starts[kv_head + 1] - first_head_), count_(run.count * group_),
+        seen_{sees(0).first, sees(count_ - 1).end}, scores_(machine.scratch[thread].as<float>()),
+        gathered_(reinterpret_cast<Element*>(scores_ + kQueries * kScoreStride)),
+        queries_(scores_ + kQueries * kScoreStride + kMostSpan * kLanes * round_up(dim_, kLanes)),
+        partials_(queries_ + count_ * Partial::floats(dim_)), merged_(partials_ + count_ * Partial::floats(dim_)) {}
 
-  void remember() const {
-    for (int t = 0; t < run_.count; ++t) {
-      int position = token_.position + t, slot = position % op_.block_size;
-      Element *keys = page(position), *values = keys + (op_.block_size + slot) * dim_;
-      rotate(run_.row + t, heads_ + kv_head_, op_.k_gain, 1, queries_);
-      const float* value = projection(run_.row + t, heads_ + op_.kv_heads + kv_head_);
-      for (int d = 0; d < dim_; d += kLanes) {
-        store(values + d, load(value + d, dim_ - d), dim_ - d);
-        store(gathered_ + d, load(queries_ + d, dim_ - d));
-      }
-      for (int d = 0, block_size = op_.block_size; d < dim_; ++d) keys[d * block_size + slot] = gathered_[d];
-    }
+  void remember() const { remember({token_.position, seen_.end}); }
+
+  // `alone`: the run is its sequence's whole chunk, so nothing else writes this head or has just read it.
+  void attend(bool alone) const {
+    conclude([&](int segment) { return attend_segment(segment, alone, partials_); });
   }
 
-  void attend() const {
-    int first_head = op_.group_starts[kv_head_], group = op_.group_starts[kv_head_ + 1] - first_head;
-    for (int done = 0, total = run_.count * group; done < total; done += kQueries) {
-      Query queries[kQueries];
-      int count = std::min(kQueries, total - done);
-      for (int i = 0; i < count; ++i) {
-        int t = (done + i) / group, head = first_head + (done + i) % group, end = token_.position + t + 1;
-        rotate(run_.row + t, head, op_.q_gain, 1 / std::sqrt(float(dim_)), queries_ + i * dim_);
-        queries[i] = {std::max(end - op_.window, 0), end, op_.out + (size_t(run_.row + t) * heads_ + head) * dim_};
-      }
-      with_constant<kQueries>(count, [&](auto size) {
-        run_.count == 1 && !done ? attend_tile<size.value, true>(queries) : attend_tile<size.value, false>(queries);
-      });
-    }
-    for (int i = 0; op_.gated && i < run_.count * group; ++i) apply_gate(run_.row + i / group, first_head + i % group);
+  // The same for a run that is alone, in two parts: each segment into `partials`, and then all of them.
+  void attend_apart(int segment, float* partials) const { attend_segment(segment, true, partials); }
+  void join(float* partials, size_t stride) const {
+    conclude([&](int segment) { return partials + segment * stride; });
   }
 
  private:
+  int row(int query) const { return run_.row + query / group_; }
+  int head(int query) const { return first_head_ + query % group_; }
+  Range sees(int query) const {
+    int end = token_.position + query / group_ + 1;
+    return {std::max(end - op_.window, 0), end};
+  }
+
   Element* page(int position) const {
     size_t index = token_.chunk->pages[position / op_.block_size];
     return static_cast<Element*>(op_.cache) + (index * op_.kv_heads + kv_head_) * 2 * op_.block_size * dim_;
@@ -81,14 +99,6 @@ class Head {
 
   const float* projection(int row, int head) const {
     return op_.qkv + (size_t(row) * ((1 + op_.gated) * heads_ + 2 * op_.kv_heads) + head) * dim_;
-  }
-
-  void apply_gate(int row, int head) const {
-    const float* gate = projection(row, heads_ + 2 * op_.kv_heads + head);
-    float* out = op_.out + (size_t(row) * heads_ + head) * dim_;
-    for (int d = 0, left = dim_; left > 0; d += kLanes, left -= kLanes) {
-      store(out + d, load(out + d, left) * sigmoid(load(gate + d, left)), left);
-    }
   }
 
   // One head of the fused projection: normalised, scaled, and turned to its position.
@@ -99,20 +109,96 @@ class Head {
     turn(out, op_.angles + size_t(row) * 2 * op_.pairs, op_.pairs, op_.interleaved);
   }
 
-  // A Cold head is not in the CPU's cache, so its keys and values are asked for ahead of their use.
-  template <int Count, bool Cold>
-  __attribute__((noinline)) void attend_tile(const Query* queries) const {
-    constexpr int kSpan = span_for(Count);
-    int first = queries[0].first, end = queries[Count - 1].end, base = first / kLanes * kLanes;
-    for (int position = base; position < end; position += kSpan * kLanes) {
-      score<Count, kSpan, Cold>(position, end, scores_ + (position - base));
+  void remember(Range positions) const {
+    for (int position = positions.first; position < positions.end; ++position) {
+      const int row = run_.row + position - token_.position, slot = position % op_.block_size;
+      Element *keys = page(position), *values = keys + (op_.block_size + slot) * dim_;
+      float* key = partials_;
+      rotate(row, heads_ + kv_head_, op_.k_gain, 1, key);
+      const float* value = projection(row, heads_ + op_.kv_heads + kv_head_);
+      for (int d = 0; d < dim_; d += kLanes) {
+        store(values + d, load(value + d, dim_ - d), dim_ - d);
+        store(gathered_ + d, load(key + d, dim_ - d));
+      }
+      for (int d = 0, block_size = op_.block_size; d < dim_; ++d) keys[d * block_size + slot] = gathered_[d];
     }
-    float factors[Count];
-    for (int i = 0; i < Count; ++i) factors[i] = 1 / exponentiate(scores_ + i * stride_, base, end, queries[i]);
-    const float* weights = scores_ + (first - base);
+  }
+
+  // Brings pages into the CPU's cache, several at a time. Plain reads in order are faster than any prefetch instruction
+  // within the kernels, because they set the hardware's own prefetcher going.
+  void fetch(Range positions) const {
+    constexpr int kStreams = 4;
+    const int size = op_.block_size, first = positions.first / size, pages = divide_up(positions.end, size) - first;
+    const int rounds = divide_up(pages, kStreams);
+    const size_t bytes = 2 * size * dim_ * sizeof(Element);
+    for (int round = 0; round < rounds; ++round) {
+      const volatile char* streams[kStreams];
+      UNROLL for (int s = 0; s < kStreams; ++s) {
+        streams[s] = reinterpret_cast<char*>(page((first + std::min(round + s * rounds, pages - 1)) * size));
+      }
+      for (size_t at = 0; at < bytes; at += 64) {
+        UNROLL for (int s = 0; s < kStreams; ++s) [[maybe_unused]] char byte = streams[s][at];
+      }
+    }
+  }
+
+  // Merges partials(segment), in order, and writes the outputs.
+  template <class Partials>
+  void conclude(const Partials& partials) const {
+    for (int query = 0; query < count_; ++query) Partial::at(merged_, dim_, query).clear(dim_);
+    for (int segment = seen_.first / kSegment; segment * kSegment < seen_.end; ++segment) {
+      float* next = partials(segment);
+      for (int query = 0; query < count_; ++query) {
+        if (sees(query).within(segment).empty()) continue;
+        Partial::at(merged_, dim_, query).merge(Partial::at(next, dim_, query), dim_);
+      }
+    }
+    for (int query = 0; query < count_; ++query) {
+      Partial& whole = Partial::at(merged_, dim_, query);
+      const float* gate = op_.gated ? projection(row(query), heads_ + 2 * op_.kv_heads + head(query)) : nullptr;
+      float *out = op_.out + (size_t(row(query)) * heads_ + head(query)) * dim_, factor = 1 / whole.total;
+      for (int d = 0, left = dim_; left > 0; d += kLanes, left -= kLanes) {
+        Floats value = load(whole.values() + d) * factor;
+        store(out + d, gate ? value * sigmoid(load(gate + d, left)) : value, left);
+      }
+    }
+  }
+
+  float* attend_segment(int segment, bool alone, float* partials) const {
+    const Range positions = seen_.within(segment);
+    if (positions.empty()) return partials;
+    if (alone) {
+      if (op_.block_size <= kSegment) fetch(positions);
+      remember({std::max(positions.first, token_.position), positions.end});
+    }
+    if (!std::exchange(rotated_, true)) {
+      const float scale = 1 / std::sqrt(float(dim_));
+      for (int query = 0; query < count_; ++query) rotate(row(query), head(query), op_.q_gain, scale, queries_ + query * dim_);
+    }
+    for (int first = 0; first < count_; first += kQueries) {
+      with_constant<kQueries>(std::min(kQueries, count_ - first), [&](auto size) {
+        attend_tile<size.value>(first, segment, partials + first * Partial::floats(dim_));
+      });
+    }
+    return partials;
+  }
+
+  template <int Count>
+  __attribute__((noinline)) void attend_tile(int first_query, int segment, float* partials) const {
+    constexpr int kSpan = span_for(Count);
+    const Range all = Range{sees(first_query).first, sees(first_query + Count - 1).end}.within(segment);
+    if (all.empty()) return;
+    const int base = all.first / kLanes * kLanes;
+    for (int position = base; position < all.end; position += kSpan * kLanes) {
+      score<Count, kSpan>(queries_ + first_query * dim_, position, all.end, scores_ + (position - base));
+    }
+    for (int i = 0; i < Count; ++i) {
+      Partial::at(partials, dim_, i) = exponentiate(scores_ + i * kScoreStride, {base, all.end}, sees(first_query + i));
+    }
+    const float* weights = scores_ + (all.first - base);
     int d = 0;
-    for (; d + kSpan * kLanes <= dim_; d += kSpan * kLanes) mix<Count, kSpan, Cold>(queries, weights, factors, d);
-    for (; d < dim_; d += kLanes) mix<Count, 1, false>(queries, weights, factors, d);
+    for (; d + kSpan * kLanes <= dim_; d += kSpan * kLanes) mix<Count, kSpan>(all, weights, d, partials);
+    for (; d < dim_; d += kLanes) mix<Count, 1>(all, weights, d, partials);
   }
 
   // The keys of kLanes positions. They are copied together where pages do not hold whole vectors.
@@ -127,25 +213,20 @@ class Head {
   }
 
   // Scores of Span vectors of positions.
-  template <int Count, int Span, bool Cold>
-  __attribute__((noinline)) void score(int position, int end, float* out) const {
+  template <int Count, int Span>
+  __attribute__((noinline)) void score(const float* query, int position, int end, float* out) const {
     const int last = (end - 1) / kLanes * kLanes;
     const size_t dim = dim_, step = op_.block_size % kLanes ? kLanes : op_.block_size;
     const Element* keys[Span];
-    [[maybe_unused]] const Element* later[Span];
     UNROLL for (int j = 0; j < Span; ++j) {
       keys[j] = keys_at(std::min(position + j * kLanes, last), end, gathered_ + j * kLanes * dim);
-      int next = std::min(position + (Span + j) * kLanes, last);
-      if constexpr (Cold) later[j] = page(next) + next % op_.block_size * dim;
     }
     Floats sums[Count][Span] = {};
-    const float* query = queries_;
-    for (size_t d = 0; d < dim; ++d, ++query) {
-      if constexpr (Cold) prefetch<Span * kLanes * sizeof(Element)>(later[d % Span] + d / Span * Span * kLanes);
+    _Pragma("GCC unroll 2") for (size_t d = 0; d < dim; ++d, ++query) {
       accumulate(sums, [&](int j) { return load(keys[j] + d * step); }, query, dim);
     }
     UNROLL for (int i = 0; i < Count; ++i) {
-      UNROLL for (int j = 0; j < Span; ++j) store(out + i * stride_ + j * kLanes, sums[i][j]);
+      UNROLL for (int j = 0; j < Span; ++j) store(out + i * kScoreStride + j * kLanes, sums[i][j]);
     }
   }
 
@@ -158,46 +239,44 @@ class Head {
     }
   }
 
-  // Turns the scores of positions base to end into softmax's numerators, 0 where unseen, and returns their sum.
-  static float exponentiate(float* scores, int base, int end, Query query) {
+  // Turns the scores of `all` into softmax's numerators, 0 where they are not `seen`.
+  static Partial exponentiate(float* scores, Range all, Range seen) {
     Floats peaks = splat(-kInfinity), total = {};
-    for (int i = 0; i < end - base; i += kLanes) {
-      Floats seen = load(scores + i);
-      if (base + i < query.first || base + i + kLanes > query.end) {
-        Ints positions = lane_numbers() + (base + i);
-        seen = positions >= query.first ? seen : splat(-kInfinity);
-        seen = positions < query.end ? seen : splat(-kInfinity);
-        store(scores + i, seen);
+    for (int i = 0; i < all.end - all.first; i += kLanes) {
+      Floats kept = load(scores + i);
+      if (all.first + i < seen.first || all.first + i + kLanes > seen.end) {
+        Ints positions = lane_numbers() + (all.first + i);
+        kept = positions >= seen.first ? kept : splat(-kInfinity);
+        kept = positions < seen.end ? kept : splat(-kInfinity);
+        store(scores + i, kept);
       }
-      peaks = max(seen, peaks);
+      peaks = max(kept, peaks);
     }
     float peak = max_of(peaks);
-    for (int i = 0; i < end - base; i += kLanes) {
+    for (int i = 0; i < all.end - all.first; i += kLanes) {
       Floats weights = exp(load(scores + i) - peak);
       store(scores + i, weights);
       total += weights;
     }
-    return sum_of(total);
+    return {peak, sum_of(total)};
   }
 
-  // Span vectors of each output, from dimension d on.
-  template <int Count, int Span, bool Cold>
-  __attribute__((noinline)) void mix(const Query* queries, const float* weights, const float* factors, int d) const {
-    const int end = queries[Count - 1].end, count = Span == 1 ? dim_ - d : kLanes, size = op_.block_size;
-    const size_t dim = dim_, stride = stride_;
+  // Span vectors of each query's weighted sum, from dimension d on.
+  template <int Count, int Span>
+  __attribute__((noinline)) void mix(Range positions, const float* weights, int d, float* partials) const {
+    const int count = Span == 1 ? dim_ - d : kLanes, size = op_.block_size;
+    const size_t dim = dim_;
     Floats sums[Count][Span] = {};
-    for (int position = queries[0].first, slot = position % size; position < end; slot = 0) {
+    for (int position = positions.first, slot = position % size; position < positions.end; slot = 0) {
       const Element* values = page(position) + (size + slot) * dim + d;
-      [[maybe_unused]] const Element* later = Cold ? page(std::min(position + kValuesAhead, end - 1)) + size * dim + d : nullptr;
-      int length = std::min(end - position, size - slot);
-      for (const float* stop = weights + length; weights < stop; ++weights, values += dim) {
-        if constexpr (Cold) prefetch<Span * kLanes * sizeof(Element)>(std::exchange(later, later + dim));
-        accumulate(sums, [&](int j) { return load(values + j * kLanes, count); }, weights, stride);
+      int length = std::min(positions.end - position, size - slot);
+      _Pragma("GCC unroll 2") for (const float* stop = weights + length; weights < stop; ++weights, values += dim) {
+        accumulate(sums, [&](int j) { return load(values + j * kLanes, count); }, weights, kScoreStride);
       }
       position += length;
     }
     UNROLL for (int i = 0; i < Count; ++i) {
-      UNROLL for (int j = 0; j < Span; ++j) store(queries[i].out + d + j * kLanes, sums[i][j] * factors[i], count);
+      UNROLL for (int j = 0; j < Span; ++j) store(Partial::at(partials, dim_, i).values() + d + j * kLanes, sums[i][j]);
     }
   }
 
@@ -205,10 +284,38 @@ class Head {
   const int kv_head_;
   const Run run_;
   const Token token_;  // the run's first
-  const int dim_, heads_, stride_;
-  float *const queries_, *const scores_;
+  const int dim_, heads_, first_head_, group_;
+  const int count_;   // of queries: each token's heads, token by token
+  const Range seen_;  // by any of them
+  float* const scores_;
   Element* const gathered_;
+  float *const queries_, *const partials_, *const merged_;
+  mutable bool rotated_ = false;
 };
+
+template <class Head>
+void attend(Machine& machine, const Attention& op) {
+  const int queries = Head::most_queries(machine, op), runs = int(machine.runs.size()), heads = op.kv_heads * runs;
+  const int segments = divide_up(machine.longest, kSegment), threads = machine.threads.count();
+  machine.reserve_scratch(Head::scratch_bytes(queries, op.head_dim));
+  auto head = [&](int index, int thread) { return Head(machine, op, index / runs, machine.runs[index % runs], thread); };
+  if (runs > machine.step.chunk_count) {  // a run reads what another writes
+    machine.threads.run(heads, [&](int index, int thread) { head(index, thread).remember(); });
+    machine.threads.run(heads, [&](int index, int thread) { head(index, thread).attend(false); });
+  } else if (threads == 1 || segments == 1 || heads >= 8 * threads) {
+    machine.threads.run(heads, [&](int index, int thread) { head(index, thread).attend(true); });
+  } else {  // too few heads to keep the threads equally busy
+    const size_t stride = queries * Partial::floats(op.head_dim);
+    machine.shared.reserve(size_t(heads) * segments * stride * sizeof(float));
+    float* partials = machine.shared.as<float>();
+    machine.threads.run(heads * segments, [&](int task, int thread) {
+      head(task / segments, thread).attend_apart(task % segments, partials + task * stride);
+    });
+    machine.threads.run(heads, [&](int index, int thread) {
+      head(index, thread).join(partials + size_t(index) * segments * stride, stride);
+    });
+  }
+}
 
 }  // namespace
 
@@ -224,20 +331,5 @@ void run(Machine& machine, const Angles& op) {
 }
 
 void run(Machine& machine, const Attention& op) {
-  with_cache_element(op.storage, [&](auto element) {
-    using Head = ::Head<decltype(element)>;
-    machine.reserve_scratch(Head::scratch_bytes(machine, op));
-    int runs = int(machine.runs.size());
-    auto for_each_head = [&](const auto& visit) {
-      machine.threads.run(op.kv_heads * runs, [&](int task, int thread) {
-        visit(Head(machine, op, task / runs, machine.runs[task % runs], thread));
-      });
-    };
-    if (runs == machine.step.chunk_count) {  // no run reads what another writes
-      for_each_head([](const Head& head) { head.remember(), head.attend(); });
-    } else {
-      for_each_head([](const Head& head) { head.remember(); });
-      for_each_head([](const Head& head) { head.attend(); });
-    }
-  });
+  with_cache_element(op.storage, [&](auto element) { attend<Head<decltype(element)>>(machine, op); });
 }

@@ -4,7 +4,8 @@
 namespace {
 
 constexpr size_t kBandBytes = 256 << 10;  // inputs that stay in L2 while every strip passes over them
-constexpr size_t kStreamAhead = 1 << 10;  // enough bytes in flight to cover the memory's latency
+// Bytes in flight, for one stream and for each of several. More than a core has room for slows it by a fifth.
+constexpr size_t kStreamAhead = 1536, kStreamsAhead = 384;
 constexpr size_t kLine = std::min<size_t>(64, kPanels * sizeof(Words));  // what a kernel reads for each prefetch
 constexpr int kStreams = 4;  // a core reads memory faster from several places at once
 
@@ -101,16 +102,19 @@ class Product {
     }
   }
 
+  // Its line was last in another core's cache.
+  INLINE void prefetch_output(int token, int row) const {
+    size_t at = token * job_.out_stride + row;
+    __builtin_prefetch(op_.out + at, 1);
+    if (op_.residual) __builtin_prefetch(op_.residual + at);
+  }
+
   template <int Tokens>
   __attribute__((noinline)) Prefetcher multiply_tile(int strip, int tile, Prefetcher ahead) const {
     Floats sums[Tokens][kPanels] = {};
     const Inputs* x = tile_inputs(tile);
     const int token = first_token(tile), row = strip * matrix_.strip_rows;
-    UNROLL for (int t = 0; t < Tokens; ++t) {
-      size_t at = (token + t) * job_.out_stride + row;
-      __builtin_prefetch(op_.out + at, 1);
-      if (op_.residual) __builtin_prefetch(op_.residual + at);
-    }
+    UNROLL for (int t = 0; t < Tokens; ++t) prefetch_output(token + t, row);
     for (const auto *w = matrix_.strip(strip), *end = w + matrix_.blocks; w < end; ++w, x += Tokens) {
       Format::template accumulate<Tokens>(*w, x, sums, ahead);
     }
@@ -123,10 +127,16 @@ class Product {
   // One token, and kStreams strips that lie `distance` apart. A stream that runs out repeats the last strip.
   void multiply_streams(int first_strip, int distance) const {
     Floats sums[kStreams][1][kPanels] = {};
+    const typename Format::Weights* strips[kStreams];
+    UNROLL for (int s = 0; s < kStreams; ++s) {
+      int strip = std::min(first_strip + s * distance, matrix_.strips - 1);
+      strips[s] = matrix_.strip(strip);
+      prefetch_output(0, strip * matrix_.strip_rows);
+    }
     for (int block = 0; block < matrix_.blocks; ++block) {
       UNROLL for (int s = 0; s < kStreams; ++s) {
-        const auto* w = matrix_.strip(std::min(first_strip + s * distance, matrix_.strips - 1)) + block;
-        Prefetcher ahead{reinterpret_cast<uintptr_t>(w) + kStreamAhead, kLine};
+        const auto* w = strips[s] + block;
+        Prefetcher ahead{reinterpret_cast<uintptr_t>(w) + kStreamsAhead, kLine};
         Format::template accumulate<1>(*w, inputs_ + block, sums[s], ahead);
       }
     }

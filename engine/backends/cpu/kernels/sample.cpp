@@ -5,12 +5,16 @@ namespace {
 
 // One draw's working copy of its logits, padded to whole vectors.
 class Sampler {
+  static constexpr int kStretch = 16 * kLanes;  // summed in float; stretches add up in double
+
  public:
-  static size_t scratch_bytes(int vocab_size) { return round_up(vocab_size, kLanes) * (sizeof(float) + sizeof(int)); }
+  static size_t scratch_bytes(int vocab_size) {
+    return round_up(vocab_size, kLanes) * (sizeof(float) + sizeof(int)) + divide_up(vocab_size, kStretch) * sizeof(float);
+  }
 
   Sampler(const Draw& draw, const float* logits, int vocab_size, const Scratch& scratch)
       : draw_(draw), size_(round_up(vocab_size, kLanes)), values_(scratch.as<float>()),
-        counts_(scratch.as<int>() + size_) {
+        counts_(scratch.as<int>() + size_), peaks_(values_ + 2 * size_) {
     std::fill(std::copy_n(logits, vocab_size, values_), values_ + size_, -kInfinity);
   }
 
@@ -18,14 +22,12 @@ class Sampler {
     if (draw_.allowed) forbid();
     for (int i = 0; i < draw_.bias_count; ++i) values_[draw_.bias_tokens[i]] += draw_.bias_values[i];
     if (draw_.repetition_penalty != 1 || draw_.presence_penalty != 0 || draw_.frequency_penalty != 0) penalise();
-    Floats peaks = splat(-kInfinity);
-    for (int i = 0; i < size_; i += kLanes) peaks = max(load(values_ + i), peaks);
-    float peak = max_of(peaks);
+    const float peak = find_peaks([](Floats logits) { return logits; });
     if (draw_.allowed && peak == -kInfinity) return first_allowed();
     if (draw_.temperature == 0 || !std::isfinite(peak)) return find(peak);
 
     float coldness = 1 / draw_.temperature;
-    for (int i = 0; i < size_; i += kLanes) store(values_ + i, exp((load(values_ + i) - peak) * coldness));
+    find_peaks([&](Floats logits) { return exp((logits - peak) * coldness); });
     float floor = std::max(draw_.min_p, std::numeric_limits<float>::min());
     if (draw_.top_k > 0) floor = raise_floor(floor, draw_.top_k, [](Floats) { return splat(1); });
     auto mass = [](Floats weights) { return weights; };
@@ -66,17 +68,31 @@ class Sampler {
     }
   }
 
-  int find(float peak) const {
-    for (int i = 0; i < size_; i += kLanes) {
-      if (max_of(load(values_ + i)) == peak) return int(std::find(values_ + i, values_ + i + kLanes, peak) - values_);
+  // Changes every value, notes each stretch's highest, and returns the highest of all.
+  template <class Change>
+  float find_peaks(Change change) const {
+    float highest = -kInfinity;
+    for (int first = 0; first < size_; first += kStretch) {
+      Floats peaks = splat(-kInfinity);
+      for (int i = first, end = std::min(first + kStretch, size_); i < end; i += kLanes) {
+        Floats changed = change(load(values_ + i));
+        store(values_ + i, changed);
+        peaks = max(changed, peaks);
+      }
+      highest = std::max(highest, peaks_[first / kStretch] = max_of(peaks));
     }
-    return 0;  // every logit is NaN
+    return highest;
   }
 
-  static constexpr int kStretch = 16 * kLanes;  // summed in float; stretches add up in double
+  int find(float peak) const {
+    const int first = int(std::find(peaks_, peaks_ + divide_up(size_, kStretch) - 1, peak) - peaks_) * kStretch;
+    const int token = int(std::find(values_ + first, values_ + size_, peak) - values_);
+    return token < size_ ? token : 0;  // or else every logit is NaN
+  }
 
   template <class Measure>
   float stretch_total(int first, float floor, Measure measure) const {
+    if (peaks_[first / kStretch] < floor) return 0;
     Floats sum = {};
     for (int i = first; i < std::min(first + kStretch, size_); i += kLanes) {
       Floats weights = load(values_ + i);
@@ -125,6 +141,7 @@ class Sampler {
   const int size_;
   float* const values_;  // logits, and then weights in (0, 1]
   int* const counts_;
+  float* const peaks_;  // of each stretch: most hold no token that a floor keeps
 };
 
 }  // namespace

@@ -36,11 +36,13 @@ class Threads {
       for (int index = 0; index < tasks; ++index) task(index, 0);
       return;
     }
-    task_ = &task;
-    call_ = [](const void* erased, int index, int thread) { (*static_cast<const Task*>(erased))(index, thread); };
+    auto call = [](const void* erased, Span span, int thread) {
+      for (uint32_t index = span.next; index < span.end; ++index) (*static_cast<const Task*>(erased))(int(index), thread);
+    };
     unfinished_.store(tasks, std::memory_order_relaxed);
     for (int thread = count() - 1; thread >= 0; --thread) {
       auto edge = [&](int64_t i) { return uint32_t((i * tasks + count() - 1) / count()); };
+      shares_[thread].task = &task, shares_[thread].call = call;
       shares_[thread].span.store({edge(thread), edge(thread + 1)});
     }
     if (sleepers_.load() > 0) wake();
@@ -52,8 +54,11 @@ class Threads {
   struct alignas(8) Span {
     uint32_t next, end;
   };
+  // All that a thread needs to start lies in one cache line: each can take 250 ns to come from another core.
   struct alignas(128) Share {
     std::atomic<Span> span{Span{0, 0}};
+    const void* task = nullptr;
+    void (*call)(const void*, Span, int) = nullptr;
   };
 
   static constexpr int kBusySpins = 1024;  // then offer the core to other processes between looks
@@ -61,22 +66,26 @@ class Threads {
 
   static void pause(int spins) { spins < kBusySpins ? simd::relax() : std::this_thread::yield(); }
 
-  // A task from the front or the back of a share, or -1.
-  int claim(int owner, bool front) {
+  // Tasks from the front or the back of a share: a part of those left, since a claim waits for all earlier writes.
+  Span claim(int owner, bool front) {
     Span span = shares_[owner].span.load(std::memory_order_relaxed);
     while (span.next < span.end) {
-      Span rest = front ? Span{span.next + 1, span.end} : Span{span.next, span.end - 1};
-      if (shares_[owner].span.compare_exchange_weak(span, rest)) return int(front ? span.next : rest.end);
+      uint32_t size = (span.end - span.next + 2) / 3, cut = front ? span.next + size : span.end - size;
+      Span head{span.next, cut}, tail{cut, span.end};
+      if (shares_[owner].span.compare_exchange_weak(span, front ? tail : head)) return front ? head : tail;
     }
-    return -1;
+    return {0, 0};
   }
 
-  // task_ is read only after a claim, and a job cannot end while a claim is unreported: so it is that job's.
+  // A share's task is read only after a claim, and a job cannot end while a claim is unreported: so it is that job's.
   void work(int thread) {
     int done = 0;
     for (int offset = 0; offset < count(); ++offset) {
       int owner = (thread + offset) % count();
-      for (int index; (index = claim(owner, offset == 0)) >= 0; ++done) call_(task_, index, thread);
+      const Share& share = shares_[owner];
+      for (Span span; span = claim(owner, offset == 0), span.next < span.end; done += span.end - span.next) {
+        share.call(share.task, span, thread);
+      }
     }
     if (done) unfinished_.fetch_sub(done, std::memory_order_release);
   }
@@ -127,6 +136,4 @@ class Threads {
   std::atomic<int> sleepers_{0};
   std::atomic<bool> stopping_{false};
   alignas(128) std::atomic<int> unfinished_{0};
-  alignas(128) const void* task_ = nullptr;
-  void (*call_)(const void*, int, int) = nullptr;
 };

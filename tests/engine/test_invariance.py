@@ -22,8 +22,15 @@ def results(outputs):
     return [(output.outputs[0].token_ids, bits(output.outputs[0].logprobs)) for output in outputs]
 
 
-@pytest.mark.parametrize("weights", WEIGHTS, ids=lambda weights: next(iter(weights.values())))
-@pytest.mark.parametrize("name", ["qwen3", "mistral-window", "ernie-biases", "deepseek", "afmoe"])
+def pairs():
+    """Each family in two formats, and each format in two families. The full set has every pair."""
+    for row, name in enumerate(["qwen3", "mistral-window", "ernie-biases", "deepseek", "afmoe"]):
+        for column, weights in enumerate(WEIGHTS):
+            marks = () if (row - column) % len(WEIGHTS) in (0, 3) else pytest.mark.full
+            yield pytest.param(name, weights, id=f"{name}-{next(iter(weights.values()))}", marks=marks)
+
+
+@pytest.mark.parametrize(("name", "weights"), list(pairs()))
 def test_logprobs_do_not_depend_on_company(checkpoint, kernels, name, weights):
     def load(**options):
         return LLM(checkpoint(name), backend="cpu", **{"threads": 1} | weights | options)

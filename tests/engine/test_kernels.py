@@ -174,8 +174,8 @@ def test_integer_sums_do_not_overflow_when_inputs_are_parallel_to_weights(kernel
     levels = np.where(random.random((400, 1)) < 0.5, normal(random, 400, 64), 1) * kept
     rows = (levels @ hadamard / 64).astype(np.float32)
     x, stored = np.concatenate([rows, -rows]), as_stored(storage, rows * np.float32(size))
-    error = (linear(storage, x, [rows * np.float32(size)]) - x @ stored.T) / (64 * rms(x, 1) * rms(stored, 1).T)
-    assert np.abs(error).max() < 2 * INPUT_ERROR[storage]
+    error = linear(storage, x, [rows * np.float32(size)]) - x @ stored.T
+    assert (np.abs(error) <= 2 * INPUT_ERROR[storage] * 64 * rms(x, 1) * rms(stored, 1).T).all()
 
 
 @pytest.mark.parametrize("gated", [False, True])
@@ -186,7 +186,9 @@ def test_a_row_that_all_rows_share_costs_no_precision(kernels, storage, gated):
     out, stored = np.empty((7, 45), np.float32), np.empty((45, 99), np.float32)
     with closing(Bench()) as bench:
         bench.library.engine_unpack(bench.pack(storage, own + mean, mean=mean), address(stored))
-        bench.add(structs.Linear(address(out), address(x), matrix=bench.pack(storage, *[own + mean] * (1 + gated), mean=mean)))
+        bench.add(
+            structs.Linear(address(out), address(x), matrix=bench.pack(storage, *[own + mean] * (1 + gated), mean=mean))
+        )
         bench.step((0, 7))
     assert rms(stored - mean - own) <= WEIGHT_ERROR[storage] * rms(own)
     product = x.astype(np.float64) @ stored.T
@@ -260,7 +262,7 @@ def test_attention(kernels, storage, tolerance, groups, dim, block_size, window,
 
 @pytest.mark.parametrize(("block_size", "window"), [(16, 2**31 - 1), (3, 260), (512, 4)])
 def test_a_long_sequence_gets_the_same_bits_whole_as_in_steps_that_threads_share(kernels, block_size, window):
-    """Short steps cross the borders of segments, and of the window."""
+    """Short steps cross the borders of sections, and of the window."""
     random, length, groups, dim = np.random.default_rng(5), 530, [3, 2], 24
     qkv, starts = normal(random, length, 9, dim), np.array([0, 3, 5], np.int32)
     pages = random.permutation(-(-length // block_size)).astype(np.int32)

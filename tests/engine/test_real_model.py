@@ -45,9 +45,9 @@ def licence_logprobs(**options):
 def test_quantised_weights_diverge_less_than_llama_cpps():
     """Its figures are from `benchmarks/engine/accuracy.py PEER --text LICENSE --chunks 2`."""
     exact = licence_logprobs(dtype="float32")
-    for quantization, peer in ("wint8", 0.0041), ("wint4", 0.2077):
+    for quantization, most in ("wint8", 0.0041), ("wint4", 0.2077 * 2 / 3):
         found = licence_logprobs(quantization=quantization)
-        assert 0 < (np.exp(exact) * (exact - found)).sum(axis=1, dtype=np.float64).mean() < peer
+        assert 0 < (np.exp(exact) * (exact - found)).sum(axis=1, dtype=np.float64).mean() < most
 
 
 @pytest.mark.parametrize("quantization", [None, "wint8", "wint4"])

@@ -2,17 +2,17 @@
 //
 // Within a page each KV head has its keys as [head_dim][block_size], so that a lane is a position, and then its
 // values as [block_size][head_dim]. Keys and values are always read back as stored, a score is summed in dimension
-// order and an output in position order, and a position's lane is fixed. Each segment of kSegment positions has a
-// softmax of its own, and segments are merged in order. So a query's result does not depend on which queries share
-// its tile, on how its sequence was cut into chunks, or on which thread takes a segment.
+// order and an output in position order, and a position's lane is fixed. Each section of kSection positions has a
+// softmax of its own, and sections are merged in order. So a query's result does not depend on which queries share
+// its tile, on how its sequence was cut into chunks, or on which thread takes a section.
 #include "machine.h"
 
 namespace {
 
 constexpr int kQueries = 6;  // (token, head) pairs that share one read of a KV head
 constexpr int kMostSpan = 4;
-constexpr int kSegment = 256;  // its scores stay in L1, and its keys and values in L2
-constexpr int kScoreStride = kSegment + (kMostSpan + 1) * kLanes;
+constexpr int kSection = 256;  // its scores stay in L1, and its keys and values in L2
+constexpr int kScoreStride = kSection + (kMostSpan + 1) * kLanes;
 
 // Vectors of positions, or of dimensions, that each of a tile's queries sums at once: all that registers hold.
 constexpr int span_for(int queries) { return kRegisters == 32 || queries <= 3 ? kMostSpan : 2; }
@@ -21,15 +21,19 @@ struct Range {
   int first, end;
 
   bool empty() const { return first >= end; }
-  Range within(int segment) const { return {std::max(first, segment * kSegment), std::min(end, (segment + 1) * kSegment)}; }
+  Range within(int section) const {
+    return {std::max(first, section * kSection), std::min(end, (section + 1) * kSection)};
+  }
 };
 
 // One query's attention over some positions, before the division. Its weighted sum of values follows it in memory.
-struct Partial {
+struct Tally {
   float peak, total;
 
-  static size_t floats(int dim) { return round_up(dim, kLanes) + sizeof(Partial) / sizeof(float); }
-  static Partial& at(float* memory, int dim, size_t index) { return *reinterpret_cast<Partial*>(memory + index * floats(dim)); }
+  static size_t floats(int dim) { return round_up(dim, kLanes) + sizeof(Tally) / sizeof(float); }
+  static Tally& at(float* memory, int dim, size_t index) {
+    return *reinterpret_cast<Tally*>(memory + index * floats(dim));
+  }
   float* values() { return reinterpret_cast<float*>(this + 1); }
 
   void clear(int dim) {
@@ -37,7 +41,7 @@ struct Partial {
     std::fill_n(values(), round_up(dim, kLanes), 0.f);
   }
 
-  void merge(Partial& next, int dim) {
+  void merge(Tally& next, int dim) {
     const float higher = std::max(peak, next.peak);
     const Floats factors = exp(Floats{peak, next.peak} - higher);
     *this = {higher, total * factors[0] + next.total * factors[1]};
@@ -59,7 +63,7 @@ class Head {
   }
 
   static size_t scratch_bytes(int queries, int dim) {
-    return sizeof(float) * (kQueries * kScoreStride + (kMostSpan * kLanes + 3 * queries) * Partial::floats(dim));
+    return sizeof(float) * (kQueries * kScoreStride + (kMostSpan * kLanes + 3 * queries) * Tally::floats(dim));
   }
 
   Head(const Machine& machine, const Attention& op, int kv_head, Run run, int thread)
@@ -69,19 +73,19 @@ class Head {
         seen_{sees(0).first, sees(count_ - 1).end}, scores_(machine.scratch[thread].as<float>()),
         gathered_(reinterpret_cast<Element*>(scores_ + kQueries * kScoreStride)),
         queries_(scores_ + kQueries * kScoreStride + kMostSpan * kLanes * round_up(dim_, kLanes)),
-        partials_(queries_ + count_ * Partial::floats(dim_)), merged_(partials_ + count_ * Partial::floats(dim_)) {}
+        tallies_(queries_ + count_ * Tally::floats(dim_)), merged_(tallies_ + count_ * Tally::floats(dim_)) {}
 
   void remember() const { remember({token_.position, seen_.end}); }
 
   // `alone`: the run is its sequence's whole chunk, so nothing else writes this head or has just read it.
   void attend(bool alone) const {
-    conclude([&](int segment) { return attend_segment(segment, alone, partials_); });
+    conclude([&](int section) { return attend_section(section, alone, tallies_); });
   }
 
-  // The same for a run that is alone, in two parts: each segment into `partials`, and then all of them.
-  void attend_apart(int segment, float* partials) const { attend_segment(segment, true, partials); }
-  void join(float* partials, size_t stride) const {
-    conclude([&](int segment) { return partials + segment * stride; });
+  // The same for a run that is alone, in two parts: each section into `tallies`, and then all of them.
+  void attend_apart(int section, float* tallies) const { attend_section(section, true, tallies); }
+  void join(float* tallies, size_t stride) const {
+    conclude([&](int section) { return tallies + section * stride; });
   }
 
  private:
@@ -113,7 +117,7 @@ class Head {
     for (int position = positions.first; position < positions.end; ++position) {
       const int row = run_.row + position - token_.position, slot = position % op_.block_size;
       Element *keys = page(position), *values = keys + (op_.block_size + slot) * dim_;
-      float* key = partials_;
+      float* key = tallies_;
       rotate(row, heads_ + kv_head_, op_.k_gain, 1, key);
       const float* value = projection(row, heads_ + op_.kv_heads + kv_head_);
       for (int d = 0; d < dim_; d += kLanes) {
@@ -142,19 +146,19 @@ class Head {
     }
   }
 
-  // Merges partials(segment), in order, and writes the outputs.
-  template <class Partials>
-  void conclude(const Partials& partials) const {
-    for (int query = 0; query < count_; ++query) Partial::at(merged_, dim_, query).clear(dim_);
-    for (int segment = seen_.first / kSegment; segment * kSegment < seen_.end; ++segment) {
-      float* next = partials(segment);
+  // Merges tallies(section), in order, and writes the outputs.
+  template <class Tallies>
+  void conclude(const Tallies& tallies) const {
+    for (int query = 0; query < count_; ++query) Tally::at(merged_, dim_, query).clear(dim_);
+    for (int section = seen_.first / kSection; section * kSection < seen_.end; ++section) {
+      float* next = tallies(section);
       for (int query = 0; query < count_; ++query) {
-        if (sees(query).within(segment).empty()) continue;
-        Partial::at(merged_, dim_, query).merge(Partial::at(next, dim_, query), dim_);
+        if (sees(query).within(section).empty()) continue;
+        Tally::at(merged_, dim_, query).merge(Tally::at(next, dim_, query), dim_);
       }
     }
     for (int query = 0; query < count_; ++query) {
-      Partial& whole = Partial::at(merged_, dim_, query);
+      Tally& whole = Tally::at(merged_, dim_, query);
       const float* gate = op_.gated ? projection(row(query), heads_ + 2 * op_.kv_heads + head(query)) : nullptr;
       float *out = op_.out + (size_t(row(query)) * heads_ + head(query)) * dim_, factor = 1 / whole.total;
       for (int d = 0, left = dim_; left > 0; d += kLanes, left -= kLanes) {
@@ -164,41 +168,43 @@ class Head {
     }
   }
 
-  float* attend_segment(int segment, bool alone, float* partials) const {
-    const Range positions = seen_.within(segment);
-    if (positions.empty()) return partials;
+  float* attend_section(int section, bool alone, float* tallies) const {
+    const Range positions = seen_.within(section);
+    if (positions.empty()) return tallies;
     if (alone) {
-      if (op_.block_size <= kSegment) fetch(positions);
+      if (op_.block_size <= kSection) fetch(positions);
       remember({std::max(positions.first, token_.position), positions.end});
     }
     if (!std::exchange(rotated_, true)) {
       const float scale = 1 / std::sqrt(float(dim_));
-      for (int query = 0; query < count_; ++query) rotate(row(query), head(query), op_.q_gain, scale, queries_ + query * dim_);
+      for (int query = 0; query < count_; ++query) {
+        rotate(row(query), head(query), op_.q_gain, scale, queries_ + query * dim_);
+      }
     }
     for (int first = 0; first < count_; first += kQueries) {
       with_constant<kQueries>(std::min(kQueries, count_ - first), [&](auto size) {
-        attend_tile<size.value>(first, segment, partials + first * Partial::floats(dim_));
+        attend_tile<size.value>(first, section, tallies + first * Tally::floats(dim_));
       });
     }
-    return partials;
+    return tallies;
   }
 
   template <int Count>
-  __attribute__((noinline)) void attend_tile(int first_query, int segment, float* partials) const {
+  __attribute__((noinline)) void attend_tile(int first_query, int section, float* tallies) const {
     constexpr int kSpan = span_for(Count);
-    const Range all = Range{sees(first_query).first, sees(first_query + Count - 1).end}.within(segment);
+    const Range all = Range{sees(first_query).first, sees(first_query + Count - 1).end}.within(section);
     if (all.empty()) return;
     const int base = all.first / kLanes * kLanes;
     for (int position = base; position < all.end; position += kSpan * kLanes) {
       score<Count, kSpan>(queries_ + first_query * dim_, position, all.end, scores_ + (position - base));
     }
     for (int i = 0; i < Count; ++i) {
-      Partial::at(partials, dim_, i) = exponentiate(scores_ + i * kScoreStride, {base, all.end}, sees(first_query + i));
+      Tally::at(tallies, dim_, i) = exponentiate(scores_ + i * kScoreStride, {base, all.end}, sees(first_query + i));
     }
     const float* weights = scores_ + (all.first - base);
     int d = 0;
-    for (; d + kSpan * kLanes <= dim_; d += kSpan * kLanes) mix<Count, kSpan>(all, weights, d, partials);
-    for (; d < dim_; d += kLanes) mix<Count, 1>(all, weights, d, partials);
+    for (; d + kSpan * kLanes <= dim_; d += kSpan * kLanes) mix<Count, kSpan>(all, weights, d, tallies);
+    for (; d < dim_; d += kLanes) mix<Count, 1>(all, weights, d, tallies);
   }
 
   // The keys of kLanes positions. They are copied together where pages do not hold whole vectors.
@@ -240,7 +246,7 @@ class Head {
   }
 
   // Turns the scores of `all` into softmax's numerators, 0 where they are not `seen`.
-  static Partial exponentiate(float* scores, Range all, Range seen) {
+  static Tally exponentiate(float* scores, Range all, Range seen) {
     Floats peaks = splat(-kInfinity), total = {};
     for (int i = 0; i < all.end - all.first; i += kLanes) {
       Floats kept = load(scores + i);
@@ -263,7 +269,7 @@ class Head {
 
   // Span vectors of each query's weighted sum, from dimension d on.
   template <int Count, int Span>
-  __attribute__((noinline)) void mix(Range positions, const float* weights, int d, float* partials) const {
+  __attribute__((noinline)) void mix(Range positions, const float* weights, int d, float* tallies) const {
     const int count = Span == 1 ? dim_ - d : kLanes, size = op_.block_size;
     const size_t dim = dim_;
     Floats sums[Count][Span] = {};
@@ -276,7 +282,7 @@ class Head {
       position += length;
     }
     UNROLL for (int i = 0; i < Count; ++i) {
-      UNROLL for (int j = 0; j < Span; ++j) store(Partial::at(partials, dim_, i).values() + d + j * kLanes, sums[i][j]);
+      UNROLL for (int j = 0; j < Span; ++j) store(Tally::at(tallies, dim_, i).values() + d + j * kLanes, sums[i][j]);
     }
   }
 
@@ -289,30 +295,32 @@ class Head {
   const Range seen_;  // by any of them
   float* const scores_;
   Element* const gathered_;
-  float *const queries_, *const partials_, *const merged_;
+  float *const queries_, *const tallies_, *const merged_;
   mutable bool rotated_ = false;
 };
 
 template <class Head>
 void attend(Machine& machine, const Attention& op) {
   const int queries = Head::most_queries(machine, op), runs = int(machine.runs.size()), heads = op.kv_heads * runs;
-  const int segments = divide_up(machine.longest, kSegment), threads = machine.threads.count();
+  const int sections = divide_up(machine.longest, kSection), threads = machine.threads.count();
   machine.reserve_scratch(Head::scratch_bytes(queries, op.head_dim));
-  auto head = [&](int index, int thread) { return Head(machine, op, index / runs, machine.runs[index % runs], thread); };
+  auto head = [&](int index, int thread) {
+    return Head(machine, op, index / runs, machine.runs[index % runs], thread);
+  };
   if (runs > machine.step.chunk_count) {  // a run reads what another writes
     machine.threads.run(heads, [&](int index, int thread) { head(index, thread).remember(); });
     machine.threads.run(heads, [&](int index, int thread) { head(index, thread).attend(false); });
-  } else if (threads == 1 || segments == 1 || heads >= 8 * threads) {
+  } else if (threads == 1 || sections == 1 || heads >= 8 * threads) {
     machine.threads.run(heads, [&](int index, int thread) { head(index, thread).attend(true); });
   } else {  // too few heads to keep the threads equally busy
-    const size_t stride = queries * Partial::floats(op.head_dim);
-    machine.shared.reserve(size_t(heads) * segments * stride * sizeof(float));
-    float* partials = machine.shared.as<float>();
-    machine.threads.run(heads * segments, [&](int task, int thread) {
-      head(task / segments, thread).attend_apart(task % segments, partials + task * stride);
+    const size_t stride = queries * Tally::floats(op.head_dim);
+    machine.shared.reserve(size_t(heads) * sections * stride * sizeof(float));
+    float* tallies = machine.shared.as<float>();
+    machine.threads.run(heads * sections, [&](int task, int thread) {
+      head(task / sections, thread).attend_apart(task % sections, tallies + task * stride);
     });
     machine.threads.run(heads, [&](int index, int thread) {
-      head(index, thread).join(partials + size_t(index) * segments * stride, stride);
+      head(index, thread).join(tallies + size_t(index) * sections * stride, stride);
     });
   }
 }

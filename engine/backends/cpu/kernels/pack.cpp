@@ -12,7 +12,8 @@ void pack_panel(typename Format::Weights* strip, int panel, const Element* rows,
     int depth = std::min(Format::kDepth, columns - first);
     for (int lane = 0; lane < std::min(count, kLanes); ++lane) {
       float row[Format::kDepth];
-      for (int k = 0; k < depth; k += kLanes) store(row + k, load(rows + size_t(lane) * columns + first + k, depth - k));
+      const Element* source = rows + size_t(lane) * columns + first;
+      for (int k = 0; k < depth; k += kLanes) store(row + k, load(source + k, depth - k));
       for (int k = 0; k < depth; ++k) block[k][lane] = row[k];
     }
     for (int k = 0; gain && k < depth; ++k) block[k] *= gain[first + k];

@@ -9,7 +9,7 @@ class Sampler {
 
  public:
   static size_t scratch_bytes(int vocab_size) {
-    return round_up(vocab_size, kLanes) * (sizeof(float) + sizeof(int)) + divide_up(vocab_size, kStretch) * sizeof(float);
+    return (2 * round_up(vocab_size, kLanes) + divide_up(vocab_size, kStretch)) * sizeof(float);
   }
 
   Sampler(const Draw& draw, const float* logits, int vocab_size, const Scratch& scratch)

@@ -1,4 +1,4 @@
-// The only file that knows an instruction set: AVX-512, AVX2, or the compiler's own vector extensions.
+// The only file that knows an instruction set: AVX-512, AVX2, or the compiler's vector extensions, with some NEON.
 //
 // Everything is built with -ffp-contract=off and fuses only through fma(), so that a value is rounded the same
 // way in every kernel shape that computes it.
@@ -17,9 +17,16 @@
 #endif
 #if defined(SIMD_AVX512) || defined(SIMD_AVX2)
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#define SIMD_NEON  // the portable code, but for a few instructions that compilers do not find
+#include <arm_neon.h>
 #endif
 
+#if defined(__OPTIMIZE__)
 #define INLINE inline __attribute__((always_inline))
+#else
+#define INLINE inline
+#endif
 #define UNROLL _Pragma("GCC unroll 64")
 
 namespace simd {
@@ -108,7 +115,9 @@ INLINE Floats fma(Floats a, Floats b, Floats c) {
   return _mm512_fmadd_ps(a, b, c);
 #elif defined(SIMD_AVX2)
   return _mm256_fmadd_ps(a, b, c);
-#elif defined(__FP_FAST_FMAF) || defined(__aarch64__)
+#elif defined(SIMD_NEON)
+  return vfmaq_f32(c, a, b);
+#elif defined(__FP_FAST_FMAF)
   UNROLL for (int i = 0; i < kLanes; ++i) c[i] = __builtin_fmaf(a[i], b[i], c[i]);
   return c;
 #else
@@ -207,6 +216,8 @@ INLINE Floats load(const Float16* from) {
   return _mm512_cvtph_ps(load_as<__m256i>(from));
 #elif defined(SIMD_AVX2)
   return _mm256_cvtph_ps(load_as<__m128i>(from));
+#elif defined(SIMD_NEON)
+  return vcvt_f32_f16(load_as<float16x4_t>(from));
 #else
   Words bits = load_halves(from);
   Floats magnitude = Floats((bits & 0x7fffu) << 13) * 0x1p112f;  // moves the exponent's bias from 15 to 127
@@ -311,7 +322,9 @@ INLINE Floats dot_bfloat16(Floats sum, Words w, Words x) { return _mm512_dpbf16_
 // they need to fit only at the end; but two products together must always fit.
 #if defined(SIMD_AVX512)
 constexpr int kByteZero = 128, kNarrowSums = false;
-INLINE Ints dot_bytes(Ints sum, Words w, Words x) { return Ints(_mm512_dpbusd_epi32(__m512i(sum), __m512i(w), __m512i(x))); }
+INLINE Ints dot_bytes(Ints sum, Words w, Words x) {
+  return Ints(_mm512_dpbusd_epi32(__m512i(sum), __m512i(w), __m512i(x)));
+}
 INLINE Ints widen(Ints sum) { return sum; }
 #elif defined(SIMD_AVX2) && defined(__AVXVNNI__)
 constexpr int kByteZero = 128, kNarrowSums = false;
@@ -325,6 +338,10 @@ INLINE Ints dot_bytes(Ints sum, Words w, Words x) {
   return Ints(_mm256_add_epi16(__m256i(sum), _mm256_maddubs_epi16(__m256i(w), __m256i(x))));
 }
 INLINE Ints widen(Ints sum) { return Ints(_mm256_madd_epi16(__m256i(sum), _mm256_set1_epi16(1))); }
+#elif defined(SIMD_NEON) && defined(__ARM_FEATURE_DOTPROD)
+constexpr int kByteZero = 0, kNarrowSums = false;
+INLINE Ints dot_bytes(Ints sum, Words w, Words x) { return vdotq_s32(sum, int8x16_t(w), int8x16_t(x)); }
+INLINE Ints widen(Ints sum) { return sum; }
 #else
 constexpr int kByteZero = 0, kNarrowSums = true;
 INLINE Ints dot_bytes(Ints sum, Words w, Words x) {
@@ -341,6 +358,8 @@ template <class V>
 INLINE void settle([[maybe_unused]] V& sum) {
 #if (defined(SIMD_AVX512) || defined(SIMD_AVX2)) && !defined(SIMD_EMULATED)
   asm volatile("" : "+v"(sum));
+#elif defined(SIMD_NEON)
+  asm volatile("" : "+w"(sum));
 #endif
 }
 

@@ -37,7 +37,7 @@ class Threads {
       return;
     }
     auto call = [](const void* erased, Span span, int thread) {
-      for (uint32_t index = span.next; index < span.end; ++index) (*static_cast<const Task*>(erased))(int(index), thread);
+      for (uint32_t i = span.next; i < span.end; ++i) (*static_cast<const Task*>(erased))(int(i), thread);
     };
     unfinished_.store(tasks, std::memory_order_relaxed);
     for (int thread = count() - 1; thread >= 0; --thread) {

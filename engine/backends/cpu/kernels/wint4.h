@@ -83,7 +83,9 @@ struct Wint4 {
 
   static void unpack(const Weights& block, int panel, int lane, float* row) {
     const Grid stored = grid(block.scales[panel]);
-    for (int k = 0; k < kDepth; ++k) row[k] = float(block.levels[k / 8][panel][lane] >> shift(k) & 15) - stored.zero[lane];
+    for (int k = 0; k < kDepth; ++k) {
+      row[k] = float(block.levels[k / 8][panel][lane] >> shift(k) & 15) - stored.zero[lane];
+    }
     undo_hadamard<kDepth>(row, stored.scale[lane]);
   }
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from socket import socket
-from typing import Protocol
+from typing import Protocol, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +25,11 @@ class Setup:
     dtype: str  # "auto" keeps each matrix as stored
     quantization: str | None
     threads: int
-    card: int = 0  # how many cards past the device's own this rank's lies
+    layout: CacheLayout
+    max_length: int  # no sequence is longer
+    fp8_block: tuple[int, int] | None  # the rows and columns that share a scale, in a block-FP8 checkpoint
+    rank: int
+    card: int  # how many cards past the device's own this rank's lies
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,23 @@ class Backend(Protocol):
     def close(self) -> None: ...
 
 
+class QueueingBackend(Backend, Protocol):
+    """An accelerator's: a step runs while the host does something else, and each wait for a result is costly.
+
+    It honours `Draw.guess`. A token in a chunk or a draw may be `~i`, which stands for draw i of the step before.
+    """
+
+    def begin(self, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> int:
+        """Queues a step, and gives a ticket that is good until two more have begun."""
+
+    def finish(self, ticket: int) -> list[int]:
+        """Waits for what `step` would have given."""
+
+
+def queues(backend: Backend) -> TypeGuard[QueueingBackend]:
+    return backend.name.startswith("triton")  # a group of ranks has its first rank's name in front
+
+
 class RankBackend(Backend, Protocol):
     """Creating one needs no weights, so that a model that cannot fit is refused before they are downloaded."""
 
@@ -79,12 +100,12 @@ class RankBackend(Backend, Protocol):
         """What the weights will take once loaded."""
 
     def device_memory(self) -> int | None:
-        """In bytes, or None for a backend that uses the host's."""
+        """What is free, in bytes, or None for a backend that uses the host's."""
 
     def join(self, meeting: Meeting, listener: socket | None) -> None:
         """All ranks call this together. The first is given the socket that listens at the meeting's address."""
 
-    def load(self, weights: Weights, layout: CacheLayout, pages: int, advance: Callable[[float], None]) -> None:
+    def load(self, weights: Weights, pages: int, advance: Callable[[float], None]) -> None:
         """Reads the weights and sets up the cache. Calls `advance` with each share of the work done."""
 
     def matrix(self, matrix: Matrix) -> NDArray[np.float32]:

@@ -42,6 +42,7 @@ class Draw(NamedTuple):
     uniform: float  # in [0, 1)
     # Token t is allowed if bit t % 32 of little-endian word t // 32 is set. Tokens past the end are not.
     allowed: bytes | None = None
+    guess: int = -1  # a draft. The next draw supposes that this one gives it, and if not gives -1.
 
 
 _GREEDY, _NONE = SamplingParams(temperature=0), Bias(array("i"), array("f"))

@@ -15,15 +15,24 @@ ARRAY_TYPES: dict[str, np.dtype[Any]] = {
     "bfloat16": np.dtype("u2"),
 }
 
+FP8 = "fp8"  # a matrix of a block-FP8 checkpoint
 StoredDtype = Callable[[Tensor], str]
 
 
 class Weights(Protocol):
     def dtype(self, tensor: Tensor) -> str:
-        """The one of ARRAY_TYPES to keep it in, unless the user chose another."""
+        """FP8, or the one of ARRAY_TYPES to keep it in unless the user chose another."""
 
     def read(self, tensor: Tensor, rows: range | None = None) -> NDArray[Any]:
         """The rank's share, or `rows` of that, in whichever of ARRAY_TYPES loses nothing."""
+
+    def read_fp8(self, tensor: Tensor, rows: range, group: int) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
+        """Those rows' bytes, and their scale for each `group` columns, which must lie within one block."""
+
+
+def float_dtype(stored: str) -> str:
+    """For a backend that widens FP8."""
+    return "bfloat16" if stored == FP8 else stored
 
 
 def _fp8_values() -> NDArray[np.float32]:

@@ -4,7 +4,7 @@ import hashlib
 import math
 import time
 from array import array
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,13 +60,23 @@ class Completion:
         return bool(self._tokens)
 
     def draw(self, row: int) -> Draw:
-        request, made = self.request, self._made()
-        bias = self._early_bias if made < request.params.min_tokens else self._bias
-        uniform = _uniform(request.seed, self.index, made) if request.params.temperature else 0.0
-        if request.guide and not self._guide:
-            self._guide = request.guide.copy()
-        allowed = self._guide.allowed(request.end_tokens) if self._guide else None
-        return Draw(row, request.params, self.sequence.tokens, len(request.prompt), bias, uniform, allowed)
+        if self.request.guide and not self._guide:
+            self._guide = self.request.guide.copy()
+        return self._draw(row, self.sequence.tokens, self._guide)
+
+    def draws_through(self, first: Draw, drafts: Sequence[int]) -> list[Draw]:
+        """`first`, and after each draft the draw that would be due, as far as the drafts could be right."""
+        draws, guide = [first], self._guide.copy() if self._guide and drafts else None
+        for draft in drafts:
+            last = draws[-1]
+            if draft in self.request.end_tokens or (last.allowed and not last.allowed[draft // 8] >> draft % 8 & 1):
+                break
+            if guide:
+                guide.advance(draft)
+                if guide.is_over:
+                    break
+            draws[-1:] = last._replace(guess=draft), self._draw(last.row + 1, last.tokens + array("i", [draft]), guide)
+        return draws
 
     def score_prompt(self, logits: NDArray[np.float32]) -> None:
         """Takes the logits that predict the next prompt token."""
@@ -104,6 +114,14 @@ class Completion:
         text, tokens = "".join(self._text), self._tokens
         self._tokens, self._text, self._logprobs = [], [], []
         return CompletionOutput(self.index, text, tokens, logprobs, self.finish_reason, self._stop_reason)
+
+    def _draw(self, row: int, tokens: "array[int]", guide: Guide | None) -> Draw:
+        request = self.request
+        made = len(tokens) - len(request.prompt)
+        bias = self._early_bias if made < request.params.min_tokens else self._bias
+        uniform = _uniform(request.seed, self.index, made) if request.params.temperature else 0.0
+        allowed = guide.allowed(request.end_tokens) if guide else None
+        return Draw(row, request.params, tokens, len(request.prompt), bias, uniform, allowed)
 
     def _made(self) -> int:
         return len(self.sequence.tokens) - len(self.request.prompt)

@@ -52,17 +52,7 @@ class Engine:
         self.steps += 1
         if speculator:
             chunks = speculator.add_drafts(chunks)
-        scored: list[tuple[Completion, int]] = []
-        draws: dict[Completion, Draw] = {}
-        end = 0
-        for sequence, chunk in chunks.items():
-            completion, end = self.live[sequence], end + chunk.logit_rows
-            for position in range(chunk.stop - chunk.logit_rows, min(chunk.stop, len(sequence.tokens))):
-                row = end - chunk.stop + position
-                if position + 1 < len(sequence.tokens):
-                    scored.append((completion, row))
-                else:
-                    draws[completion] = completion.draw(row)
+        scored, draws = self._uses_of_logits(chunks)
 
         tokens = self.backend.step(list(chunks.values()), list(draws.values()))
 
@@ -78,6 +68,23 @@ class Engine:
         self.backend.close()
         if self.speculator:
             self.speculator.proposer.close()
+
+    def _uses_of_logits(
+        self, chunks: dict[TokenSequence, Chunk]
+    ) -> tuple[list[tuple[Completion, int]], dict[Completion, Draw]]:
+        """The rows that score a prompt's tokens, and each completion's first draw."""
+        scored: list[tuple[Completion, int]] = []
+        draws: dict[Completion, Draw] = {}
+        end = 0
+        for sequence, chunk in chunks.items():
+            completion, end = self.live[sequence], end + chunk.logit_rows
+            for position in range(chunk.stop - chunk.logit_rows, min(chunk.stop, len(sequence.tokens))):
+                row = end - chunk.stop + position
+                if position + 1 < len(sequence.tokens):
+                    scored.append((completion, row))
+                else:
+                    draws[completion] = completion.draw(row)
+        return scored, draws
 
     def _verify(self, chunks: dict[TokenSequence, Chunk], draws: dict[Completion, Draw], tokens: list[int]) -> None:
         """Every token is drawn from the model's own logits, just as it is without drafts.

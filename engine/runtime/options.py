@@ -34,7 +34,7 @@ class Options:
     block_size: int = _count(16, "tokens in a KV page", 2**12)
     num_gpu_blocks_override: int | None = _count(None, "pages in the KV pool, on any device")
     kv_cache_memory_bytes: int | None = _count(None, "bytes in the KV pool", 2**63 - 1)
-    gpu_memory_utilization: float = _option(0.9, float, "the share of an accelerator's memory to use")
+    gpu_memory_utilization: float = _option(0.9, float, "the share of an accelerator's free memory to use")
     enable_prefix_caching: bool = _option(True, bool, "reuse the KV of prompts that begin alike")
     tensor_parallel_size: int = _count(1, "ranks that share the model, each in a process; at most its query heads")
     enable_expert_parallel: bool = _option(False, bool, "give each rank whole experts, and not a part of each")
@@ -62,8 +62,6 @@ class Options:
         for option in self.arguments():
             if vars(self)[option.name] is not option.default:
                 _check(option.name, vars(self)[option.name], option.metadata)
-        if self.backend == "triton":
-            raise EngineError('backend="triton" is not supported by this version of the engine; leave it out')
         if self.speculative_config is not None:
             Speculation.of(self.speculative_config)
         if self.quantization and self.dtype == "float32":

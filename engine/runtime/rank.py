@@ -7,7 +7,7 @@ from engine.backends import create_backend
 from engine.models import family_of
 from engine.program.backend import Backend, Setup
 from engine.program.ops import Program
-from engine.program.weights import StoredDtype
+from engine.program.weights import FP8, StoredDtype
 from engine.runtime.host import usable_cores, usable_memory
 from engine.runtime.options import Options
 from engine.runtime.sizing import Needs
@@ -42,6 +42,13 @@ class Blueprint:
     def program(self, plan: ShardPlan) -> Program:
         return family_of(self.config).record(plan, self.config)
 
+    def setup(self, seat: "Seat", threads: int) -> Setup:
+        options, plan = self.options, self.plan(seat.rank)
+        return Setup(
+            *(self.program(plan), options.budget, options.dtype, options.quantization, threads, self.layout(plan)),
+            *(options.max_model_len or plan.model.max_positions, fp8_block(self.config), seat.rank, seat.card),
+        )
+
 
 @dataclass(frozen=True)
 class Seat:
@@ -59,26 +66,26 @@ class Rank:
     def __init__(self, blueprint: Blueprint, seat: Seat) -> None:
         options, self.blueprint, self._seat = blueprint.options, blueprint, seat
         self._plan = blueprint.plan(seat.rank)
-        self._layout, self.program = blueprint.layout(self._plan), blueprint.program(self._plan)
         threads = options.threads or max(usable_cores() // seat.neighbours, 1)
-        setup = Setup(self.program, options.budget, options.dtype, options.quantization, threads, seat.card)
-        self.backend = create_backend(options.backend, options.device, setup)
+        self._setup = blueprint.setup(seat, threads)
+        self.program = self._setup.program
+        self.backend = create_backend(options.backend, options.device, self._setup)
 
     def needs(self) -> list[Needs]:
         """At the least: no checkpoint is kept narrower than this supposes."""
-        return self._needs(lambda _: "bfloat16")
+        return self._needs(lambda _: FP8 if self._setup.fp8_block else "bfloat16")
 
     def fetch(self) -> list[Needs]:
         """Downloads and checks the weights."""
         blueprint = self.blueprint
-        self._files = TensorFiles(blueprint.checkpoint, self.program.tensors, fp8_block(blueprint.config))
+        self._files = TensorFiles(blueprint.checkpoint, self.program.tensors, self._setup.fp8_block)
         if self._seat.rank == 0:
             whole = blueprint.program(blueprint.plan()) if self._plan.expert_parallel else self.program
             self._files.report_unused({tensor.name for tensor in whole.tensors}, self._draft_prefixes())
         return self._needs(self._files.dtype)
 
     def load(self, pages: int, advance: Callable[[float], None]) -> Backend:
-        self.backend.load(self._files, self._layout, pages, advance)
+        self.backend.load(self._files, pages, advance)
         return self.backend
 
     def weights_digest(self) -> str:
@@ -95,7 +102,7 @@ class Rank:
             home = f"{backend.device} of rank {self._seat.rank}"
             memory = int(device_memory * self.blueprint.options.gpu_memory_utilization)
         on_host = device_memory is None
-        return [Needs(home, on_host, memory, backend.weight_bytes(stored), backend.buffer_bytes, self._layout)]
+        return [Needs(home, on_host, memory, backend.weight_bytes(stored), backend.buffer_bytes, self._setup.layout)]
 
     def _draft_prefixes(self) -> tuple[str, ...]:
         """Of the tensors of a checkpoint's MTP layers."""

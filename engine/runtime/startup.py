@@ -4,10 +4,12 @@ import os
 import random
 from typing import Any
 
+from engine.program.backend import queues
 from engine.runtime.core import Engine
 from engine.runtime.intake import Intake
 from engine.runtime.options import Options
 from engine.runtime.progress import progress_bar
+from engine.runtime.queued import QueuedEngine
 from engine.runtime.rank import Blueprint, Rank, Seat
 from engine.runtime.ranks.group import RankGroup
 from engine.runtime.sizing import fit
@@ -59,7 +61,8 @@ def start(model: str | os.PathLike[str], options: Options) -> Engine:
     eos = frozenset(token for token in eos_tokens if 0 <= token < spec.vocab_size)  # no other can ever be drawn
     seeds = random.Random(None if options.seed is None else int(options.seed))
     intake = Intake(tokenizer, template, spec.vocab_size, size.max_model_len, eos, defaults, seeds)
-    return Engine(program, backend, sum(own.weight_bytes for own in needs), scheduler, intake, speculator, cargo)
+    kind = QueuedEngine if queues(backend) else Engine
+    return kind(program, backend, sum(own.weight_bytes for own in needs), scheduler, intake, speculator, cargo)
 
 
 def _text(checkpoint: Checkpoint) -> tuple[Tokenizer, ChatTemplate, set[int]]:

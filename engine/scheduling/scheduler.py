@@ -64,6 +64,10 @@ class Scheduler:
             scored -= max(rows - 1, 0)
         return chunks
 
+    def must_preempt(self) -> bool:
+        """Whether `schedule` would."""
+        return sum(max(self._missing_pages(sequence), 0) for sequence in self.running) > self.pool.available
+
     def advance(self, sequence: TokenSequence, chunk: Chunk) -> None:
         """Records that a chunk has been computed, once the sequence has the tokens that came of it.
 

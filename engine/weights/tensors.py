@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from engine.program.ops import Tensor
-from engine.program.weights import ARRAY_TYPES, FP8_VALUES, widen
+from engine.program.weights import ARRAY_TYPES, FP8, FP8_VALUES, widen
 from engine.spec import Config, EngineError
 from engine.spec.errors import check_integer
 from engine.weights.checkpoint import Checkpoint
@@ -94,23 +94,38 @@ class TensorFiles:
 
     def dtype(self, tensor: Tensor) -> str:
         stored = self._stored[tensor.name].dtype
-        return "bfloat16" if stored == _FP8 else _DTYPES[stored]
+        return FP8 if stored == _FP8 else _DTYPES[stored]
 
     def read(self, tensor: Tensor, rows: range | None = None) -> NDArray[Any]:
-        window = [cut.held for cut in tensor.cuts]
-        if rows is not None:
-            window[tensor.transposed] = window[tensor.transposed][rows.start : rows.stop]
+        window = _window(tensor, rows)
         values = _read(self._stored[tensor.name], window)
         if self._block and self._stored[tensor.name].dtype == _FP8:
             values = FP8_VALUES[values] * self._scales(tensor.name, window, self._block)
         return np.ascontiguousarray(values.T) if tensor.transposed else values
 
+    def read_fp8(self, tensor: Tensor, rows: range, group: int) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
+        assert self._block
+        window = _window(tensor, rows)
+        codes = _read(self._stored[tensor.name], window)
+        window[not tensor.transposed] = window[not tensor.transposed][::group]
+        scales = self._scales(tensor.name, window, self._block)
+        return (codes.T, scales.T) if tensor.transposed else (codes, scales)
+
     def _scales(self, name: str, window: list[range], block: Block) -> NDArray[np.float32]:
         """One for each value in the window."""
         stored = self._stored[name + _SCALES]
-        rows, columns = (np.arange(held.start, held.stop) // step for held, step in zip(window, block, strict=True))
+        rows, columns = (
+            np.arange(own.start, own.stop, own.step) // size for own, size in zip(window, block, strict=True)
+        )
         scales = widen(_read(stored, [range(rows[0], rows[-1] + 1), range(stored.shape[1])]))
         return np.asarray(scales.take(columns, axis=1).take(rows - rows[0], axis=0))
+
+
+def _window(tensor: Tensor, rows: range | None) -> list[range]:
+    window = [cut.held for cut in tensor.cuts]
+    if rows is not None:
+        window[tensor.transposed] = window[tensor.transposed][rows.start : rows.stop]
+    return window
 
 
 def _read(stored: _Stored, window: list[range]) -> NDArray[Any]:

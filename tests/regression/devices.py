@@ -1,4 +1,4 @@
-"""Where the suites run models: on the cards that `checks` names, or else on both backends on the CPU."""
+"""Where the suites run models: on the cards that `checks` names, or else on every backend on the CPU."""
 
 import os
 from dataclasses import dataclass
@@ -30,16 +30,28 @@ class Device:
 
 
 _LABEL = os.environ.get("CHECKS_DEVICE", "cpu")
+ON_A_CARD = _LABEL == "gpu"
+if not ON_A_CARD:
+    os.environ["TRITON_INTERPRET"] = "1"
 _CARDS = int(os.environ.get("CHECKS_CARDS") or 1)
-DEVICES = [Device("cpu"), Device("paddle")] if _LABEL == "cpu" else [Device("auto", _LABEL, _CARDS)]
-every_device = pytest.mark.parametrize("device", DEVICES, ids=str)
+DEVICES = [Device("cpu"), Device("paddle"), Device("triton")] if _LABEL == "cpu" else [Device("auto", _LABEL, _CARDS)]
+
+
+def _marks(slow):
+    return [pytest.mark.full] * slow
+
+
+every_device = pytest.mark.parametrize(
+    "device", [pytest.param(device, marks=_marks(device.backend == "triton")) for device in DEVICES], ids=str
+)
 
 
 def cases(*values, quick_on_paddle=()):
     """For `device` and more arguments. Each rank takes seconds to import Paddle, so most such CPU cases are `full`."""
+    slow = {"triton": values, "paddle": [value for value in values if value not in quick_on_paddle]}
     return [
-        pytest.param(device, *value, marks=[pytest.mark.full] * (slow and value not in quick_on_paddle))
-        for device, slow in ((device, device.backend == "paddle") for device in DEVICES)
+        pytest.param(device, *value, marks=_marks(value in slow.get(device.backend, ())))
+        for device in DEVICES
         for value in values
     ]
 

@@ -19,7 +19,6 @@ from engine.program.buffers import plan_buffers
 from engine.program.ops import Attention, Matrix, Sample
 from engine.program.step import GREEDY_BELOW, Chunk, Draw
 from engine.program.weights import StoredDtype, Weights
-from engine.spec import CacheLayout
 
 
 class CpuBackend:
@@ -45,8 +44,8 @@ class CpuBackend:
     def join(self, meeting: Meeting, listener: socket | None) -> None:
         self._peers = peers.join(self._machine, meeting, listener)
 
-    def load(self, weights: Weights, layout: CacheLayout, pages: int, advance: Callable[[float], None]) -> None:
-        machine, program = self._machine, self._setup.program
+    def load(self, weights: Weights, pages: int, advance: Callable[[float], None]) -> None:
+        machine, program, layout = self._machine, self._setup.program, self._setup.layout
         self._weights = PackedWeights(machine, self._setup, weights, advance)
         lowering = Lowering(machine, self._weights, self._plan, layout, pages)
         for op in program.ops:

@@ -11,7 +11,7 @@ from engine.backends.cpu.balance import SAMPLE_ROWS, balance
 from engine.backends.cpu.machine import ALIGNMENT, Machine
 from engine.program.backend import Setup
 from engine.program.ops import Bank, Matrix, Tensor
-from engine.program.weights import ARRAY_TYPES, StoredDtype, Weights, widen
+from engine.program.weights import ARRAY_TYPES, StoredDtype, Weights, float_dtype, widen
 
 _STORAGE_OF = {array_type: STORAGE[dtype] for dtype, array_type in ARRAY_TYPES.items()}
 _SLAB_VALUES = 1 << 21
@@ -36,7 +36,7 @@ def _storage(bank: Bank, setup: Setup, stored: StoredDtype) -> str:
         return "wint8" if bank[0].least_bits == 8 else setup.quantization
     if setup.dtype != "auto":
         return setup.dtype
-    dtypes = {stored(part) for matrix in bank for part in matrix.parts}
+    dtypes = {float_dtype(stored(part)) for matrix in bank for part in matrix.parts}
     return dtypes.pop() if len(dtypes) == 1 else "float32"
 
 

@@ -13,32 +13,20 @@ from numpy.typing import NDArray
 from engine.backends.paddle import peers
 from engine.backends.paddle.attention import attend, attend_latents, rotate
 from engine.backends.paddle.cache import PagedCache
+from engine.backends.paddle.device import default_device, free_bytes, place
 from engine.backends.paddle.experts import mix_experts, route
 from engine.backends.paddle.sampling import choose
 from engine.program import ops
 from engine.program.backend import Meeting, Rows, Setup
 from engine.program.buffers import plan_buffers
 from engine.program.step import Chunk, Draw
-from engine.program.weights import StoredDtype, Weights, widen
-from engine.spec import CacheLayout, EngineError
-
-
-def has_accelerator() -> bool:
-    return bool(paddle.device.get_device() != "cpu")
+from engine.program.weights import StoredDtype, Weights, float_dtype, widen
 
 
 class PaddleBackend:
     def __init__(self, setup: Setup, device: str | None) -> None:
         self._setup = setup
-        self.device: str = device or paddle.device.get_device()
-        try:
-            kind, _, card = self.device.partition(":")
-            if kind != "cpu" and setup.card:
-                self.device = f"{kind}:{int(card or 0) + setup.card}"
-            with paddle.device.device_guard(self.device):
-                paddle.zeros([1])
-        except (ValueError, RuntimeError, OSError) as error:
-            raise EngineError(f"Paddle cannot use device {self.device!r}: {error}") from None
+        self.device = place(device or default_device(), setup.card)
         self._plan = plan_buffers(setup.program, setup.budget)
         self._parts = setup.program.parts
         self._recalled: Sequence[int] = ()
@@ -52,19 +40,19 @@ class PaddleBackend:
         return 4 * sum(math.prod(tensor.shape) for tensor in self._setup.program.tensors)
 
     def device_memory(self) -> int | None:
-        return None if self.device == "cpu" else int(paddle.device.get_device_properties(self.device).total_memory)
+        return free_bytes(self.device)
 
     def join(self, meeting: Meeting, listener: socket | None) -> None:
         peers.join(meeting, listener, self.device)
 
-    def load(self, weights: Weights, layout: CacheLayout, pages: int, advance: Callable[[float], None]) -> None:
-        program, total = self._setup.program, self.weight_bytes(weights.dtype)
+    def load(self, weights: Weights, pages: int, advance: Callable[[float], None]) -> None:
+        program, layout, total = self._setup.program, self._setup.layout, self.weight_bytes(weights.dtype)
         narrowed = {part for bank in program.banks for one in bank if one.least_bits < 32 for part in one.parts}
         with paddle.device.device_guard(self.device):
             for tensor in program.tensors:
                 values = widen(weights.read(tensor))
                 if tensor in narrowed:
-                    dtype = weights.dtype(tensor) if self._setup.dtype == "auto" else self._setup.dtype
+                    dtype = float_dtype(weights.dtype(tensor)) if self._setup.dtype == "auto" else self._setup.dtype
                     values = values.astype(dtype, copy=False)
                 self._weights[tensor] = paddle.to_tensor(values.astype(np.float32, copy=False))
                 advance(4 * values.size / total)

@@ -61,6 +61,14 @@ class RankGroup:
     def step(self, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> list[int]:
         return self._run("step", draws, chunks)
 
+    def begin(self, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> int:
+        """Every rank draws, and draws the same: the next step may need the tokens before the host has them."""
+        return int(self._ask_all("begin", chunks, draws)[0])
+
+    def finish(self, ticket: int) -> list[int]:
+        tokens: list[int] = self._ask({0: request("finish", ticket)})[0]
+        return tokens
+
     def draft(self, chunks: Sequence[Chunk], rows: Sequence[int], draws: Sequence[Draw]) -> list[int]:
         return self._run("draft", draws, chunks, rows)
 

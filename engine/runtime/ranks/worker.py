@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.program.backend import Meeting, Rows
+from engine.program.backend import Meeting, Rows, queues
 from engine.program.step import Chunk, Draw
 from engine.runtime.rank import Blueprint, Rank, Seat
 from engine.runtime.sizing import Needs
@@ -30,7 +30,7 @@ class Worker:
         self._listener = socket.socket()
         self._listener.bind((host, 0))
         # Paddle listens there itself. Until then a rank must be refused, and try again, rather than accepted and reset.
-        if self._rank.backend.name != "paddle":
+        if self._rank.backend.name.startswith("cpu"):
             self._listener.listen(socket.SOMAXCONN)
         return int(self._listener.getsockname()[1])
 
@@ -44,6 +44,16 @@ class Worker:
 
     def step(self, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> list[int]:
         return self._rank.backend.step(chunks, draws)
+
+    def begin(self, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> int:
+        backend = self._rank.backend
+        assert queues(backend)
+        return backend.begin(chunks, draws)
+
+    def finish(self, ticket: int) -> list[int]:
+        backend = self._rank.backend
+        assert queues(backend)
+        return backend.finish(ticket)
 
     def draft(self, chunks: Sequence[Chunk], rows: Sequence[int], draws: Sequence[Draw]) -> list[int]:
         return self._rank.backend.draft(chunks, rows, draws)

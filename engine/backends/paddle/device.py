@@ -1,0 +1,196 @@
+"""The triton backend's Device, on Paddle. docs/gpu.md lists the source that each call here was checked against.
+
+Every allocation is a flat tensor of bytes. It is given a dtype before it is sliced, because in Paddle 3.3 a view as
+another dtype scales a slice's offset, which is in bytes already.
+"""
+
+import ctypes
+from collections import deque
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from socket import socket
+from typing import Any
+
+import numpy as np
+import paddle
+from numpy.typing import NDArray
+from paddle.device.cuda import graphs
+
+from engine.backends.paddle import peers
+from engine.backends.triton.device import Work
+from engine.backends.triton.memory import Buffer, Memory
+from engine.program.backend import Meeting
+from engine.spec import EngineError
+
+_COPIES_IN_FLIGHT = 8
+
+
+def default_device() -> str:
+    return str(paddle.device.get_device())
+
+
+def is_rocm() -> bool:
+    return bool(paddle.is_compiled_with_rocm())
+
+
+def cuda_cards() -> int:
+    return 0 if is_rocm() else int(paddle.device.cuda.device_count())
+
+
+def place(device: str, card: int) -> str:
+    """The device that many cards further on, once it has shown that it works. Products there are in full float32."""
+    kind, _, index = device.partition(":")
+    kind = "gpu" if kind == "cuda" else kind
+    try:
+        number = int(index or 0) + card
+        if kind == "gpu" or (card and kind != "cpu"):
+            device = f"{kind}:{number}"
+        if kind == "gpu" and 0 < (cards := paddle.device.cuda.device_count()) <= number:
+            raise ValueError(f"it sees {cards} card(s), and each rank takes one")
+        with paddle.device.device_guard(device):
+            paddle.zeros([1])
+    except (ValueError, RuntimeError, OSError) as error:
+        raise EngineError(f"Paddle cannot use device {device!r}: {error}") from None
+    if kind == "gpu":
+        paddle.base.core.set_cublas_switch(False)  # TF32
+    return device
+
+
+def free_bytes(device: str) -> int | None:
+    """Of other devices than a gpu, Paddle tells only the total."""
+    if not device.startswith("gpu"):
+        return None if device == "cpu" else int(paddle.device.get_device_properties(device).total_memory)
+    paddle.device.cuda.empty_cache()
+    return int(paddle.cuda.mem_get_info(device)[0])
+
+
+class _Parcel:
+    """Host memory for a copy. Where it is pinned, the card reads or writes it later, and `event` says when."""
+
+    def __init__(self, size: int, pinned: bool) -> None:
+        self.size, self.tensor = size, paddle.empty([size], "uint8", device="cpu")
+        self.event = paddle.device.Event() if pinned else None
+        if pinned:
+            self.tensor = self.tensor.pin_memory()
+
+    def bytes(self, count: int) -> NDArray[np.uint8]:
+        """Waits for the last copy."""
+        if self.event:
+            self.event.synchronize()
+        return np.asarray((ctypes.c_uint8 * self.size).from_address(self.tensor.data_ptr()), np.uint8)[:count]
+
+
+class PaddleDevice:
+    """On "cpu" it serves Triton's interpreter: every call is then done when it returns, and a capture is the work."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self._is_card = name, name != "cpu"
+        self._parcels: deque[_Parcel] = deque()  # the longest unused first
+        self._graphs: list[Any] = []
+        self.stream = 0
+        if self._is_card:
+            self._index = int(name.partition(":")[2])
+            self.stream = paddle.device.current_stream(name).stream_base.cuda_stream
+
+    def current(self) -> AbstractContextManager[object]:
+        guard: AbstractContextManager[object] = paddle.device.device_guard(self.name)
+        return guard
+
+    def free_bytes(self) -> int | None:
+        return free_bytes(self.name)
+
+    def allocate(self, memory: Memory) -> None:
+        tensor = paddle.empty([memory.size], "uint8", device=self.name)
+        memory.owner, memory.address = tensor, tensor.data_ptr()
+
+    def upload(self, buffer: Buffer, values: NDArray[Any]) -> None:
+        if size := values.nbytes:
+            parcel = self._parcel(size)
+            parcel.bytes(size).view(values.dtype).reshape(values.shape)[...] = values
+            self._copy(_tensor(buffer.view("uint8")[:size]), _slice(parcel.tensor, 0, size), parcel)
+            self._parcels.append(parcel)
+
+    def download(self, buffer: Buffer) -> Callable[[], NDArray[np.uint8]]:
+        parcel = self._parcel(buffer.size)
+        self._copy(_slice(parcel.tensor, 0, buffer.size), _tensor(buffer.view("uint8")), parcel)
+        return _Arrival(parcel, buffer.size, self._parcels)
+
+    def matmul(self, out: Buffer, x: Buffer, weights: Buffer, columns: int) -> None:
+        left, right = (_tensor(buffer).view([buffer.count // columns, columns]) for buffer in (x, weights))
+        result = _tensor(out).view([left.shape[0], right.shape[0]])
+        if self._is_card or x.dtype == "float32":
+            paddle.matmul(left, right, transpose_y=True, out=result)
+        else:  # Paddle has no 16-bit product on a CPU
+            exact = paddle.matmul(left.astype("float32"), right.astype("float32"), transpose_y=True)
+            result.copy_(exact.astype(x.dtype), True)
+        assert result.data_ptr() == out.data_ptr(), "Paddle has moved a product's output"
+
+    def join(self, meeting: Meeting, listener: socket | None) -> None:
+        peers.join(meeting, listener, self.name)
+
+    def all_reduce(self, buffer: Buffer) -> None:
+        tensor = _tensor(buffer)
+        if self._is_card:
+            paddle.distributed.stream.all_reduce(tensor, use_calc_stream=True)
+        else:  # gloo has no streams, and no bfloat16
+            tensor.copy_(peers.all_reduce(tensor.astype("float32")).astype(buffer.dtype), True)
+
+    def capture(self, work: Work) -> Work:
+        if not self._is_card:
+            return work
+        work()  # cuBLAS and NCCL set themselves up at their first call, which a capture would not allow
+        paddle.device.synchronize(self.name)
+        graph = graphs.CUDAGraph(paddle.CUDAPlace(self._index))
+        graph.capture_begin()
+        try:
+            work()
+        finally:
+            graph.capture_end()
+        self._graphs.append(graph)
+        replay: Work = graph.replay
+        return replay
+
+    def release(self) -> None:
+        if self._is_card:
+            paddle.device.synchronize(self.name)
+            while self._graphs:
+                self._graphs.pop().reset()
+            paddle.device.cuda.empty_cache()
+        self._parcels.clear()
+
+    def _parcel(self, size: int) -> _Parcel:
+        parcel = self._parcels.popleft() if len(self._parcels) >= _COPIES_IN_FLIGHT else None
+        if parcel:
+            parcel.bytes(0)
+        return parcel if parcel and parcel.size >= size else _Parcel(1 << max(size.bit_length(), 16), self._is_card)
+
+    def _copy(self, target: paddle.Tensor, source: paddle.Tensor, parcel: _Parcel) -> None:
+        address = target.data_ptr()
+        target.copy_(source, False)
+        assert target.data_ptr() == address, "Paddle has moved a copy's target"
+        if parcel.event:
+            parcel.event.record()
+
+
+class _Arrival:
+    """A download. Its parcel goes back even if nobody asks for it, since the card may still be writing there."""
+
+    def __init__(self, parcel: _Parcel, size: int, home: deque[_Parcel]) -> None:
+        self._parcel, self._size, self._home = parcel, size, home
+
+    def __call__(self) -> NDArray[np.uint8]:
+        return self._parcel.bytes(self._size).copy()
+
+    def __del__(self) -> None:
+        self._home.append(self._parcel)
+
+
+def _tensor(buffer: Buffer) -> paddle.Tensor:
+    whole: paddle.Tensor = buffer.memory.owner
+    first = buffer.offset // buffer.item_bytes
+    return _slice(whole.view(buffer.dtype), first, first + buffer.count)
+
+
+def _slice(tensor: paddle.Tensor, start: int, stop: int) -> paddle.Tensor:
+    """A view. Tensor._slice names no place, and so would copy pinned memory to the card."""
+    return paddle.base.core.eager.Tensor(tensor.get_tensor()._slice(start, stop), tensor.place)

@@ -1,0 +1,1 @@
+"""The NVIDIA backend: Triton kernels over a device's buffers, replayed as graphs."""

@@ -1,0 +1,182 @@
+"""Makes draws as program/step.py defines them, with no sort. sampler.py writes the records that these read."""
+
+import triton
+import triton.language as tl
+
+from engine.backends.triton.kernels.rows import resolve
+
+# A record's words: integers, and then floats. An `_AT` counts words from the first record.
+ROW, TOP_K, GUESS, BIAS_AT, BIASES, TOKENS_AT, PROMPT, LENGTH, MASK_AT, MASK_WORDS = map(tl.constexpr, range(10))
+TEMPERATURE, TOP_P, MIN_P, UNIFORM, REPETITION, FREQUENCY, PRESENCE, RECORD = map(tl.constexpr, range(10, 18))
+
+HIGHEST = tl.constexpr(3e38)  # the logit of an allowed token lies within this and its negative
+FORBIDDEN = tl.constexpr(float("-inf"))
+ONE = tl.constexpr(0x3F800000)  # the bits of 1.0. Positive floats are in the order of their bits.
+IN_PROMPT = tl.constexpr(2**30)  # added to a token's count in the output
+BEYOND = tl.constexpr(2**31 - 1)
+
+
+@triton.jit
+def _float(word):
+    return tl.load(word).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def _clear(marks, tokens, inside):
+    tl.debug_barrier()
+    tl.store(marks + tokens, tl.zeros_like(tokens), inside)
+    tl.debug_barrier()
+
+
+@triton.jit
+def _collect(marks, tokens, inside):
+    """What this program's threads have scattered. Atomics act on L2, so L1 is passed by."""
+    tl.debug_barrier()
+    return tl.load(marks + tokens, inside, 0, cache_modifier=".cg")
+
+
+@triton.jit
+def adjust(adjusted, marks, peaks, places, logits, records, drawn, VOCAB: tl.constexpr, BLOCK: tl.constexpr):
+    """Bias, penalties and the mask, on BLOCK tokens of one draw. Also gives the block's highest logit and token."""
+    draw, block = tl.program_id(0).to(tl.int64), tl.program_id(1)
+    record, lanes = records + draw * RECORD, tl.arange(0, BLOCK)
+    tokens = block * BLOCK + lanes
+    inside = tokens < VOCAB
+    marks += draw * VOCAB
+    x = tl.load(logits + tl.load(record + ROW).to(tl.int64) * VOCAB + tokens, inside, 0)
+
+    biases, length = tl.load(record + BIASES), tl.load(record + LENGTH)
+    if biases > 0:
+        _clear(marks, tokens, inside)
+        for start in range(0, biases, BLOCK):
+            at, listed = records + tl.load(record + BIAS_AT) + start + lanes, start + lanes < biases
+            named = tl.load(at, listed, 0)
+            tl.store(marks + named, tl.load(at + biases, listed, 0), listed & (named // BLOCK == block))
+        x += _collect(marks, tokens, inside).to(tl.float32, bitcast=True)
+    if length > 0:
+        _clear(marks, tokens, inside)
+        for start in range(0, length, BLOCK):
+            listed, prompted = start + lanes < length, start + lanes < tl.load(record + PROMPT)
+            named = resolve(tl.load(records + tl.load(record + TOKENS_AT) + start + lanes, listed, 0), drawn)
+            own = listed & (named // BLOCK == block)
+            tl.atomic_or(marks + named, IN_PROMPT, own & prompted, sem="relaxed")
+            tl.atomic_add(marks + named, 1, own & ~prompted, sem="relaxed")
+        counts, repetition = _collect(marks, tokens, inside), _float(record + REPETITION)
+        x = tl.where(counts == 0, x, tl.where(x > 0, x / repetition, x * repetition))
+        counts &= IN_PROMPT - 1
+        x -= counts * _float(record + FREQUENCY) + tl.minimum(counts, 1) * _float(record + PRESENCE)
+
+    x = tl.minimum(tl.where(x > -HIGHEST, x, -HIGHEST), HIGHEST)
+    words = tl.load(record + MASK_WORDS)
+    if words >= 0:
+        bits = tl.load(records + tl.load(record + MASK_AT) + tokens // 32, tokens // 32 < words, 0)
+        x = tl.where((bits >> tokens % 32) & 1 == 1, x, FORBIDDEN)
+    x = tl.where(inside, x, FORBIDDEN)
+    if _float(record + TEMPERATURE) > 0:
+        tl.store(adjusted + draw * VOCAB + tokens, x, inside)
+    peak = tl.max(x, 0)
+    tl.store(peaks + draw * tl.num_programs(1) + block, peak)
+    tl.store(places + draw * tl.num_programs(1) + block, tl.min(tl.where(x == peak, tokens, BEYOND), 0))
+
+
+@triton.jit
+def _weights(adjusted, tokens, peak, temperature, VOCAB: tl.constexpr):
+    return tl.exp((tl.load(adjusted + tokens, tokens < VOCAB, FORBIDDEN) - peak) / temperature)
+
+
+@triton.jit
+def _amount(weights, count, floor, BY_MASS: tl.constexpr, BLOCK: tl.constexpr):
+    """The number, or the sum, of the weights that reach `floor`."""
+    amounts = tl.zeros((BLOCK,), tl.float32)
+    for start in range(0, count, BLOCK):
+        at = start + tl.arange(0, BLOCK)
+        own = tl.load(weights + at, at < count, 0)
+        amounts += tl.where(own >= floor, own if BY_MASS else 1.0, 0.0)
+    return tl.sum(amounts, 0)
+
+
+@triton.jit
+def _raise_floor(weights, count, floor, wanted, BY_MASS: tl.constexpr, BLOCK: tl.constexpr):
+    """The highest floor that leaves the `wanted` amount, by bisection of its bits."""
+    low, high = floor.to(tl.int32, bitcast=True), ONE
+    while low < high:
+        middle = high - (high - low) // 2
+        enough = _amount(weights, count, middle.to(tl.float32, bitcast=True), BY_MASS, BLOCK) >= wanted
+        low, high = tl.where(enough, middle, low), tl.where(enough, high, middle - 1)
+    return low.to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def pick(
+    drawn, adjusted, marks, peaks, places, records, VOCAB: tl.constexpr, BLOCKS: tl.constexpr, BLOCK: tl.constexpr
+):
+    """Tokens that top-k or top-p cannot keep are dropped first, so that the bisections read only a few.
+
+    The rest move to the front: their weights in `adjusted`, and their numbers in `marks`.
+    """
+    draw = tl.program_id(0).to(tl.int64)
+    record, blocks = records + draw * RECORD, tl.arange(0, triton.next_power_of_2(BLOCKS))
+    highs = tl.load(peaks + draw * BLOCKS + blocks, blocks < BLOCKS, FORBIDDEN)
+    peak, temperature = tl.max(highs, 0), _float(record + TEMPERATURE)
+    token = tl.min(tl.load(places + draw * BLOCKS + blocks, (blocks < BLOCKS) & (highs == peak), BEYOND), 0)
+    if (temperature > 0) & (peak > -HIGHEST):
+        adjusted += draw * VOCAB
+        marks += draw * VOCAB
+        lanes, top_k, top_p = tl.arange(0, BLOCK), tl.load(record + TOP_K), _float(record + TOP_P)
+        floor, total = _float(record + MIN_P), 0.0
+        if (top_k > 0) | (top_p < 1):
+            sums, tops = tl.zeros((BLOCK,), tl.float32), tl.zeros((BLOCK,), tl.float32)
+            for start in range(0, VOCAB, BLOCK):
+                own = _weights(adjusted, start + lanes, peak, temperature, VOCAB)
+                sums, tops = sums + tl.where(own >= floor, own, 0.0), tl.maximum(tops, own)
+            total = tl.sum(sums, 0)
+            if top_k > 0:  # k lanes that reach a floor hold at least k tokens that do
+                bits = 0
+                for shift in range(29, 19, -1):
+                    trial = bits | (1 << shift)
+                    reach = tl.sum((tops.to(tl.int32, bitcast=True) >= trial).to(tl.int32), 0)
+                    bits = tl.where(reach >= top_k, trial, bits)
+                floor = tl.maximum(floor, bits.to(tl.float32, bitcast=True))
+            else:  # all the tokens below this weigh less than what top-p drops
+                floor = tl.maximum(floor, (1 - top_p) * total / (2 * VOCAB))
+
+        count = 0
+        for start in range(0, VOCAB, BLOCK):
+            own = _weights(adjusted, start + lanes, peak, temperature, VOCAB)
+            kept = (own >= floor).to(tl.int32)
+            at = count + tl.cumsum(kept, 0) - 1
+            count += tl.sum(kept, 0)
+            tl.debug_barrier()
+            tl.store(adjusted + at, own, kept != 0)
+            tl.store(marks + at, start + lanes, kept != 0)
+        tl.debug_barrier()
+
+        if top_k > 0:
+            floor = _raise_floor(adjusted, count, floor, top_k, False, BLOCK)
+            total = _amount(adjusted, count, floor, True, BLOCK)
+        if top_p < 1:
+            floor = _raise_floor(adjusted, count, floor, top_p * total, True, BLOCK)
+        target = _float(record + UNIFORM) * _amount(adjusted, count, floor, True, BLOCK)
+        before, found, last = 0.0, BEYOND, 0
+        for start in range(0, count, BLOCK):
+            own = tl.load(adjusted + start + lanes, start + lanes < count, 0)
+            own = tl.where(own >= floor, own, 0.0)
+            passed = (own > 0) & (before + tl.cumsum(own, 0) > target)
+            found = tl.minimum(found, tl.min(tl.where(passed, start + lanes, BEYOND), 0))
+            last = tl.maximum(last, tl.max(tl.where(own > 0, start + lanes, 0), 0))
+            before += tl.sum(own, 0)
+        token = tl.load(marks + tl.minimum(found, last))
+    tl.store(drawn + draw, token)
+
+
+@triton.jit
+def verify(verified, drawn, records):
+    """A draw stands if each draft before it was drawn. Any other gives -1."""
+    draw = tl.program_id(0)
+    token, earlier = tl.load(drawn + draw), draw - 1
+    guess = tl.load(records + earlier * RECORD + GUESS, earlier >= 0, -1)
+    while guess >= 0:
+        token = tl.where(tl.load(drawn + earlier) == guess, token, -1)
+        earlier -= 1
+        guess = tl.load(records + earlier * RECORD + GUESS, earlier >= 0, -1)
+    tl.store(verified + draw, token)

@@ -1,0 +1,32 @@
+"""These tests run in Triton's interpreter, or with CHECKS_DEVICE=gpu on the card."""
+
+from contextlib import ExitStack
+from itertools import count
+
+import pytest
+
+from tests.regression.devices import ON_A_CARD
+
+pytest.importorskip("triton", reason="Triton is for Linux only")
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    """Loads a Case, or a folder, on the triton backend. `card` is what the interpreter pretends to be."""
+    from engine import LLM
+    from tests.engine.nvidia.rig import OPTIONS
+
+    if not ON_A_CARD:
+        from tests.engine.nvidia.sanitizer import Sanitizer
+
+        Sanitizer(monkeypatch)
+    numbers = count()
+
+    def loaded(model, tensors=None, card=None, **options):
+        if card and not ON_A_CARD:
+            monkeypatch.setattr("engine.backends.triton.interpreter.CARD", card)
+        folder = model.write(tmp_path / f"model-{next(numbers)}", tensors) if hasattr(model, "write") else model
+        return stack.enter_context(LLM(folder, **OPTIONS | options))
+
+    with ExitStack() as stack:
+        yield loaded

@@ -1,0 +1,254 @@
+"""The cache write and attention, on ragged steps over scattered pages, against NumPy."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from engine.backends.triton.device import Card
+from engine.backends.triton.tiles import LEAST_PART, Chunks, Tiling, Tilings
+from engine.program import ops
+from engine.spec import StepBudget
+from tests.engine.nvidia.rig import SLIGHT, TINY, TYPES, Rig, assert_close, chunk, rms_norm, rounded
+from tests.regression.checkpoints import AFMOE, DEEPSEEK, GLM
+from tests.regression.mla_shape import reference
+
+FULL = pytest.mark.full
+LONG = {"max_position_embeddings": 2048}
+DRAFTS = {"speculative_config": {"method": "ngram", "num_speculative_tokens": 2}}
+A100, H100 = Card(80, 8, 163 << 10), Card(90, 8, 227 << 10)
+MIXED = [
+    (0, 1),
+    (530, 532),
+    (61, 70),
+    (3, 4),
+]  # a first token, drafts after a context that is split, a prompt, a decode
+CHUNKED = [(0, 150), (1000, 1009), (127, 128), (128, 131)]
+
+
+def heads(case, **settings):
+    dense = {"first_k_dense_replace": 1, "num_dense_layers": 1}
+    return replace(case, sparse=()).but(**SLIGHT | LONG | dense | settings)
+
+
+def turn(x, angles, interleaved):
+    cos, sin = np.split(angles[:, None], 2, axis=2)
+    pairs, out = cos.shape[2], x.copy()
+    first, second = (
+        (np.s_[0 : 2 * pairs : 2], np.s_[1 : 2 * pairs : 2])
+        if interleaved
+        else (np.s_[:pairs], np.s_[pairs : 2 * pairs])
+    )
+    out[..., first], out[..., second] = (
+        x[..., first] * cos - x[..., second] * sin,
+        x[..., second] * cos + x[..., first] * sin,
+    )
+    return out
+
+
+def mix(queries, keys, values, start, window):
+    """[tokens, heads, dim], and [positions, heads, dim]."""
+    age = np.arange(start, len(keys))[:, None] - np.arange(len(keys))
+    scores = np.where((age >= 0) & (age < (window or len(keys))), np.einsum("qhd,khd->hqk", queries, keys), -np.inf)
+    weights = np.exp(scores - scores.max(axis=2, keepdims=True))
+    return np.einsum("hqk,khd->qhd", weights / weights.sum(axis=2, keepdims=True), values).reshape(len(queries), -1)
+
+
+def begin(rig, spans, history, first_page=0):
+    """Gives each chunk shuffled pages that hold `history(tokens)`. Returns each with the slice of its rows."""
+    size, chunks, row = rig.backend._setup.layout.block_size, {}, 0
+    pages = iter(first_page + rig.noise.permutation(sum(-(-stop // size) for _, stop in spans)))
+    for start, stop in spans:
+        own = chunk(start, stop, [next(pages) for _ in range(0, stop, size)])
+        rig.backend.write_kv(own.pages, [history(start).view(np.uint8)])
+        chunks[start, stop] = own, slice(row, row := row + stop - start)
+    rig.begin([own for own, _ in chunks.values()])
+    return chunks.values()
+
+
+def check_heads(rig, case, spans, kv_dtype, first_page=0):
+    (op,), tensors, stored = rig.ops(ops.Attention), case.tensors(), TYPES.get(kv_dtype, kv_dtype)
+    count, kv_heads, dim = len(op.kv_map), op.kv_map[-1] + 1, op.spec.head_dim
+    chunks = begin(
+        rig, spans, lambda tokens: rig.noise.standard_normal((tokens, 2 * kv_heads * dim)).astype(stored), first_page
+    )
+    fused = rig.feed(op.qkv).reshape(rig.rows, -1, dim)
+    q, k, v, gate = np.split(fused, np.cumsum([count, kv_heads, kv_heads]), axis=1)
+    if op.qk_norm:
+        q, k = (rms_norm(x, tensors[norm.gain.name], norm.eps) for x, norm in zip((q, k), op.qk_norm, strict=True))
+    if op.angles:
+        angles = rig.feed(op.angles)
+        q, k = turn(q, angles, op.interleaved), turn(k, angles, op.interleaved)
+    found = rig.run(op)
+    for own, rows in chunks:
+        cached = (
+            rig.backend.read_kv(own.pages, own.stop)[0].view(stored).astype(float).reshape(own.stop, kv_heads, 2, dim)
+        )
+        written = rounded(np.stack([k[rows], v[rows]], axis=2), kv_dtype)
+        assert np.isclose(cached[own.start :], written, rtol=1e-5, atol=1e-6).mean() > 0.99  # a tie may fall either way
+        keys, values = cached[:, op.kv_map].transpose(2, 0, 1, 3)
+        expected = mix(q[rows] * dim**-0.5, keys, values, own.start, op.spec.window)
+        expected /= 1 + np.exp(-gate[rows].reshape(expected.shape)) if op.spec.gated else 1
+        assert_close(found[rows], expected, rig.dtype)
+
+
+GQA = heads(TINY, num_attention_heads=6, num_key_value_heads=2, head_dim=20)
+GATED = heads(AFMOE, num_attention_heads=3, num_key_value_heads=1, head_dim=18, sliding_window=300)
+HEADS = {
+    "gqa": (GQA, "float32", "float32", A100, 5),
+    "gated-window-fp8": (GATED, "float16", "fp8", A100, 16),
+    "partial-rope-bf16": (heads(GLM, use_qk_norm=True, head_dim=32), "bfloat16", "bfloat16", H100, 64),
+    "interleaved-fp8-sm90": (heads(replace(GQA, family="ernie4_5"), head_dim=8), "bfloat16", "fp8", H100, 1),
+    "no-rope": (GATED.but(layer_types=["full_attention"]), "bfloat16", "float16", A100, 16),
+    "short-window": (GATED.but(sliding_window=3), "float32", "float16", H100, 7),
+    "many-heads-to-one": (heads(TINY, num_attention_heads=71, head_dim=4), "float16", "float16", A100, 16),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "spans"),
+    [
+        pytest.param(name, spans, marks=[FULL] * (index > 1 or spans is CHUNKED), id=f"{name}-{len(str(spans))}")
+        for index, name in enumerate(HEADS)
+        for spans in (MIXED, CHUNKED)
+    ],
+)
+def test_attention_over_kv_heads(load, name, spans):
+    case, dtype, kv_dtype, card, size = HEADS[name]
+    sizes = {
+        "block_size": size,
+        "num_gpu_blocks_override": 2048 // size,
+        "max_num_batched_tokens": 16 if spans is MIXED else 176,
+    }
+    rig = Rig(load(case, dtype=dtype, kv_cache_dtype=kv_dtype, card=card, **DRAFTS, **sizes))
+    check_heads(rig, case, spans, kv_dtype)
+    assert rig.download(rig.plan.table["merges"])[0] > 1, "no context was split"
+
+
+def test_a_rank_whose_kv_heads_serve_unequal_numbers_of_query_heads(load, monkeypatch):
+    monkeypatch.setattr("engine.spec.ShardPlan.kv_map", lambda *_: (0, 1, 1, 1, 1, 1))
+    check_heads(Rig(load(GQA)), GQA, [(0, 5), (20, 21)], "float32")
+
+
+def test_pages_past_two_to_the_31_elements(load):
+    """The pool is never touched but for its last pages, so on a host it costs nothing."""
+    pages = 2**31 // (16 * 80) + 8
+    rig = Rig(load(GQA, dtype="float16", kv_cache_dtype="fp8", num_gpu_blocks_override=pages))
+    check_heads(rig, GQA, [(17, 19)], "fp8", first_page=pages - 2)
+
+
+@pytest.mark.parametrize("card", [A100, H100], ids=["by-bits", "by-instruction"])
+def test_an_fp8_cache_rounds_and_saturates_as_numpy_does_and_gives_each_code_back(load, card):
+    exact = np.arange(127, dtype=np.uint8).view(TYPES["fp8"]).astype(np.float32)
+    ties = (exact[1:] + exact[:-1]) / 2
+    values = np.concatenate(
+        [exact, -ties, np.nextafter(ties, 0), -np.nextafter(ties, 999), [1e-9, 464, 1e9, -np.inf, -448, 0, 3]]
+    )
+    rig = Rig(load(heads(TINY, num_attention_heads=1, head_dim=256), kv_cache_dtype="fp8", card=card))
+    (op,), chunks = rig.ops(ops.Attention), [chunk(0, 1, [0]), chunk(0, 1, [1])]
+    rig.begin(chunks)
+    rig.feed(op.angles)
+    rig.feed(op.qkv, np.hstack([np.zeros((2, 512)), values.reshape(2, 256)]))
+    assert np.array_equal(rig.run(op).ravel(), rounded(values.clip(-448, 448), "fp8"))
+
+
+def latents(window, **settings):
+    sizes = {
+        "num_attention_heads": 3,
+        "num_key_value_heads": 3,
+        "q_lora_rank": None,
+        "qk_nope_head_dim": 3,
+        "v_head_dim": 2,
+    }
+    windows = {"window_attn_skip_freq": [1], "sliding_window": window} if window else {}
+    return heads(DEEPSEEK, **sizes | windows | settings)
+
+
+LATENTS = {
+    "plain": (latents(None), "bfloat16", "float16", A100),
+    "packed": (latents(280, kv_lora_rank=384), "float32", "float32", A100),
+    "packed-sm90": (
+        latents(9, kv_lora_rank=512, qk_rope_head_dim=64, num_attention_heads=20, num_key_value_heads=20),
+        "bfloat16",
+        "fp8",
+        H100,
+    ),
+    "fp8-halves": (latents(None, rope_interleave=False, kv_lora_rank=130), "float16", "fp8", H100),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "spans"),
+    [
+        pytest.param(name, spans, marks=[FULL] * (index > 1 or spans is CHUNKED), id=f"{name}-{len(str(spans))}")
+        for index, name in enumerate(LATENTS)
+        for spans in (MIXED, CHUNKED)
+    ],
+)
+def test_attention_over_latent_rows(load, name, spans):
+    case, dtype, kv_dtype, card = LATENTS[name]
+    sizes = {"num_gpu_blocks_override": 128, "max_num_batched_tokens": 16 if spans is MIXED else 176}
+    rig = Rig(load(case, dtype=dtype, kv_cache_dtype=kv_dtype, card=card, **DRAFTS, **sizes))
+    (op,), stored = rig.ops(ops.Latent), TYPES.get(kv_dtype, kv_dtype)
+    dim, rope, window = op.spec.kv_lora_rank, op.spec.qk_rope_head_dim, op.spec.window
+
+    def encode(latent, key):
+        rows = reference.encode(latent, key) if window else np.hstack([latent, key]).astype(np.float32).astype(stored)
+        return rows.view(np.uint8).reshape(len(rows), rig.plan.layers[0].row * rig.plan.caches[0].item_bytes)
+
+    def decode(rows):
+        return (
+            np.hstack(reference.decode(rows.view(reference.row_type(dim, rope))[:, 0]))
+            if window
+            else rows.view(stored).astype(float)
+        )
+
+    sizes = 2.0 ** -(np.arange(dim) // 128)  # so that each group has a scale of its own
+    chunks = begin(
+        rig,
+        spans,
+        lambda n: encode(rig.noise.standard_normal((n + 1, dim)) * sizes, rig.noise.standard_normal((n + 1, rope)))[:n],
+    )
+    angles, (latent, key) = rig.feed(op.angles), np.split(rig.feed(op.row), [dim], axis=1)
+    absorbed = rig.feed(op.absorbed, rig.noise.standard_normal((rig.rows, op.absorbed.width)) * 4 / dim**0.5)
+    turned = turn(rig.feed(op.queries).reshape(rig.rows, op.heads, -1)[:, :, -rope:], angles, op.interleaved)
+    queries = np.concatenate([absorbed.reshape(rig.rows, op.heads, dim), turned], axis=2) * op.scale
+    written = decode(
+        encode(
+            rms_norm(latent, case.tensors()[op.norm.gain.name], op.norm.eps),
+            turn(key[:, None], angles, op.interleaved)[:, 0],
+        )
+    )
+    found = rig.run(op)
+    for own, rows in chunks:
+        cached = decode(rig.backend.read_kv(own.pages, own.stop)[0])
+        assert np.isclose(cached[own.start :], written[rows], rtol=1e-5, atol=1e-6).mean() > 0.99
+        keys = cached[:, None].repeat(op.heads, axis=1)
+        assert_close(found[rows], mix(queries[rows], keys, keys[:, :, :dim], own.start, window), dtype)
+
+
+def test_any_step_fits_the_grids_and_slots_of_its_bucket():
+    noise = np.random.default_rng(0)
+    for _ in range(400):
+        seqs, drafts, thin, wide = (int(noise.integers(1, most)) for most in (9, 5, 5, 40))
+        tilings = Tilings(
+            Tiling(thin, int(noise.integers(1, 70))),
+            Tiling(wide, int(noise.integers(1, 20))),
+            StepBudget(seqs, 999, drafts),
+        )
+        for tiling, most, low, high in (
+            (tilings.thin, tilings.thin_items, 1, drafts + 2),
+            (tilings.wide, tilings.wide_items, drafts + 2, 99),
+        ):
+            tokens = noise.integers(low, high, noise.integers(1, seqs + 1))
+            positions = (10 ** noise.uniform(0, 5, len(tokens))).astype(int)
+            items, merges = tiling.cut(Chunks(tokens, np.cumsum(tokens) - tokens, positions, positions), 0)
+            assert len(items) <= most(tokens.sum()) and len(merges) <= tiling.merges
+            slots = [slot + part for parts, _, slot, _ in merges for part in range(parts)]
+            assert len({*slots}) == len(slots) and max(slots, default=0) < tiling.slots
+            assert sorted(row + token for count, row, *_ in items[items[:, 4] == 0] for token in range(count)) == [
+                *range(tokens.sum())
+            ]
+            assert all(
+                parts == 1 or (position + count) / parts >= LEAST_PART for count, _, position, _, _, parts, *_ in items
+            )

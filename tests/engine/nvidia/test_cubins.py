@@ -1,0 +1,51 @@
+"""Every kernel compiles for sm_80 and sm_90 at real models' sizes, and the binaries are what their speed depends on."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.engine.nvidia.cubins import CARDS
+from tests.engine.nvidia.real_models import MODELS
+from tests.regression.devices import ON_A_CARD
+
+KERNELS = {"embed", "angles", "copy", "normalise", "multiply", "finish", "pack", "route", "enlist"}
+KERNELS |= {"place_heads", "place_latent", "attend", "merge", "adjust", "pick", "verify"}
+
+
+def compiled(arch, *models):
+    command = sys.executable, "-m", "tests.engine.nvidia.cubins", str(arch), *models
+    output = subprocess.check_output(command, cwd=Path(__file__).parents[3], env=os.environ | {"TRITON_INTERPRET": "0"})
+    return [json.loads(line) for line in output.splitlines()]
+
+
+def assert_fit(arch, binaries, spills=64):
+    for own in binaries:
+        constants, found = own["constants"], {*own["instructions"]}
+        assert own["shared"] <= CARDS[arch].shared_bytes and max(own["grid"][1:]) < 2**16, own
+        assert own["scratch"] == 0, "it would allocate at each launch, which no graph can hold"
+        assert own["spilled"] <= spills or own["kernel"] == "pack", own
+        assert arch >= 89 or "e4m3x2" not in found, own
+        if own["kernel"] in ("multiply", "attend"):
+            assert found & {"mma.sync", "wgmma.mma_async"}, own
+            assert "cp.async" in found or constants.get("K", 2**31) <= constants.get("BLOCK_K", 0), own
+
+
+@pytest.mark.parametrize("arch", [80, 90])
+def test_one_of_each_kernel(arch):
+    binaries = compiled(arch)
+    assert {own["kernel"] for own in binaries} == KERNELS
+    assert_fit(arch, binaries)
+    for instruction in "wgmma.mma_async", "e4m3x2":
+        assert any(instruction in own["instructions"] for own in binaries) == (arch == 90)
+
+
+@pytest.mark.full
+@pytest.mark.skipif(ON_A_CARD, reason="it needs no card, and would keep one for half an hour")
+@pytest.mark.parametrize("arch", CARDS)
+@pytest.mark.parametrize("model", MODELS)
+def test_every_bucket_of_a_real_model(arch, model):
+    assert_fit(arch, compiled(arch, model))

@@ -1,0 +1,64 @@
+"""The code that only a card runs: its calls into Paddle, Triton's launcher and the driver. And the GPU benchmark."""
+
+import ast
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import paddle
+import pytest
+import triton
+
+from engine.backends.triton.memory import Arena
+from tests.engine.nvidia.rig import TINY
+from tests.regression.devices import ON_A_CARD
+
+ROOT = Path(__file__).parents[3]
+without_a_card = pytest.mark.skipif(ON_A_CARD, reason="the other tests take this path for real")
+
+
+def test_paddles_native_module_declares_what_only_its_gpu_build_has():
+    """Its type stubs are made from that build."""
+    stubs = ast.parse((Path(paddle.__file__).parent / "_typing/libs/libpaddle/__init__.pyi").read_text())
+    declared = {own.name for own in ast.walk(stubs) if isinstance(own, ast.FunctionDef | ast.ClassDef)}
+    graphs = {"CUDAGraph", "begin_capture_with_pool_id", "end_capture", "replay", "reset"}
+    streams = {"_get_current_stream", "cuda_stream", "CUDAEvent", "all_reduce_on_calc_stream", "set_cublas_switch"}
+    assert graphs | streams <= declared
+
+
+def test_a_copy_and_a_product_keep_to_their_part_of_a_buffer(load):
+    backend, buffer = load(TINY)._engine.backend, Arena().reserve("all", 64, "float32")
+    device, expected = backend._device, np.arange(64, dtype=np.float32)
+    with backend._current():
+        device.allocate(buffer.memory)
+        device.upload(buffer, expected)
+        before = device.download(buffer[4:6])
+        device.upload(buffer[5:], np.float32([-1]))
+        device.matmul(buffer[40:46], buffer[8:16], buffer[20:32], 4)
+        expected[5], expected[40:46] = -1, (expected[8:16].reshape(2, 4) @ expected[20:32].reshape(3, 4).T).ravel()
+        assert np.array_equal(device.download(buffer)().view(np.float32), expected)
+        assert before().view(np.float32).tolist() == [4, 5]
+
+
+@pytest.mark.full
+@without_a_card
+def test_a_model_loads_and_steps_through_tritons_own_launcher(tmp_path):
+    headers = Path(triton.__file__).parent / "backends/nvidia/include"
+    source, library = Path(__file__).with_name("libcuda.c"), tmp_path / "libcuda.so.1"
+    subprocess.check_call(["cc", "-shared", "-fPIC", f"-I{headers}", "-Wl,-soname,libcuda.so.1", source, "-o", library])
+    paths = dict.fromkeys(("LD_LIBRARY_PATH", "TRITON_LIBCUDA_PATH"), str(tmp_path))
+    env = os.environ | paths | {"TRITON_INTERPRET": "0"}
+    model = replace(TINY, dtype="bfloat16").write(tmp_path / "model")
+    command = sys.executable, "-m", "tests.engine.nvidia.dry_run", model
+    assert subprocess.check_output(command, cwd=ROOT, env=env, text=True).endswith("ok\n")
+
+
+@pytest.mark.full
+@without_a_card
+def test_the_benchmark_runs_at_toy_sizes():
+    command, env = (sys.executable, "benchmarks/engine/gpu.py", "--toy"), os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
+    assert len([line for line in done.stdout.splitlines() if line.startswith("| ")]) == 6, done.stderr

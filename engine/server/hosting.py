@@ -18,7 +18,7 @@ from starlette.exceptions import HTTPException
 
 from engine.server.errors import ApiError
 from engine.server.gate import Gate, log
-from engine.server.settings import HttpSettings
+from engine.server.settings import LOG_FORMAT, HttpSettings
 from engine.spec import EngineError
 
 _KEEP_ALIVE_SECONDS = 75  # longer than clients and load balancers keep theirs, so that they close first
@@ -57,7 +57,7 @@ class Host:
 
     async def serve(self) -> None:
         """Until `drain` is called, or SIGTERM or SIGINT comes, and the open requests have ended."""
-        logging.basicConfig(format="%(asctime)s %(message)s")
+        logging.basicConfig(format=LOG_FORMAT)
         log.setLevel(logging.INFO)
         for number in signal.SIGTERM, signal.SIGINT:
             asyncio.get_running_loop().add_signal_handler(number, self.drain)

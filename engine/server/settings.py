@@ -14,6 +14,7 @@ MAX_STOP_CHARACTERS = 256
 MAX_LISTED_TOKENS = 1024  # in logit_bias, and in stop_token_ids
 MAX_TOOLS = 512
 MAX_HELD_ENTRIES = 2_000_000  # tokens and logprobs of one request that its client has not been sent
+LOG_FORMAT = "%(asctime)s %(message)s"
 _HOST = r"[\w.-]{1,253}|[\da-fA-F]*:[\da-fA-F]*:[\w:.%]{0,60}"
 
 

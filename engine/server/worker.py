@@ -39,6 +39,7 @@ from engine.server.channel import (
     Submit,
     Unfetched,
 )
+from engine.server.settings import LOG_FORMAT
 from engine.spec import EngineError
 from engine.spec.fields import FieldError
 
@@ -219,6 +220,7 @@ async def _serve(connection: socket.socket, model: str, arguments: Mapping[str, 
 
 def main() -> None:
     descriptor, model, options = sys.argv[1:]
+    logging.basicConfig(format=LOG_FORMAT)
     for number in signal.SIGTERM, signal.SIGINT:  # a service manager signals every process; draining needs this one
         signal.signal(number, lambda *_: None)
     connection = socket.socket(fileno=int(descriptor))

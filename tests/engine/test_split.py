@@ -246,6 +246,26 @@ def test_a_sequence_that_is_preempted_while_its_kv_arrives_is_fetched_again(chec
         assert old.take() == complete(llm, [3, 4, 5], greedy(50)) and young.sequence.admissions == 2
 
 
+@pytest.mark.parametrize("fate", ["aborted", "admitted anew"])
+def test_a_frame_that_was_in_hand_when_its_sequence_lost_its_pages_is_dropped(checkpoint, llm, fate):
+    with Pair(checkpoint(), CHUNKED, dtype="float32", enable_prefix_caching=False, **SMALL) as pair:
+        (made,) = pair.add(PROMPT, greedy())
+        pair.run(lambda: pair.prefill.steps)
+        pair.run(lambda: made.sequence.computed, prefill=False)
+        pair.prefill.step()
+        pair.receiver.tend, tend = lambda: False, pair.receiver.tend
+        pair.run(lambda: pair.receiver._posted, prefill=False, decode=False)
+        pair.receiver.tend = tend
+        if fate == "aborted":
+            pair.decode.remove(made)
+            (made,) = pair.add(PROMPT, greedy())
+        else:
+            pair.decode.scheduler._preempt()
+        pair.decode.step()
+        pair.run(pair.is_idle)
+        assert made.take() == complete(llm, PROMPT, greedy()) and pair.receiver.traffic.tokens == 8 + 44
+
+
 @pytest.mark.parametrize("caching", [True, False])
 def test_random_arrivals_and_aborts_in_small_pools(drafting, caching):
     luck, options = random.Random(0), SMALL | fixed("mtp") | {"enable_prefix_caching": caching}

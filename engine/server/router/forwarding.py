@@ -10,7 +10,7 @@ from yarl import URL
 
 from engine.server.errors import ApiError
 from engine.server.events import MEDIA_TYPE, EventStream
-from engine.server.gate import Exchange
+from engine.server.gate import Exchange, log
 from engine.server.router.health import Health
 from engine.server.router.pool import Pool, Replica
 from engine.server.tickets import BLAME_HEADER, TICKET_HEADER
@@ -56,6 +56,7 @@ class Forwarder:
                 refusal = response
                 if source and BLAME_HEADER in response.headers:
                     failed.add((replica, ticket))
+                    log.info("%s %s failed for %s: %.600r", exchange.id, source.url, replica.url, bytes(response.body))
                     if response.status_code == 502 and source.ticket == ticket:
                         source.doubt()
                 else:

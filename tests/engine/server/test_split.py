@@ -349,19 +349,20 @@ def fate(answer, expected):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("seed", range(5))
-def test_ten_kills_at_random_moments_hang_no_client_change_no_text_and_leak_no_page(four_nodes, mixed, seed):
-    luck, fates, router = random.Random(seed), Counter(), four_nodes.router
+def test_fifty_kills_at_random_moments_hang_no_client_change_no_text_and_leak_no_page(four_nodes, mixed):
+    luck, fates, router = random.Random(0), Counter(), four_nodes.router
 
     def request():
         prompt = "A shared start. " * luck.randrange(6) + luck.randbytes(luck.randrange(1, 300)).hex()
-        body = {"prompt": prompt, "max_tokens": luck.randrange(1, 300), "n": luck.choice([1, 1, 2]), "seed": 1}
+        body = {"prompt": prompt, "max_tokens": luck.randrange(1, 150), "n": luck.choice([1, 1, 2]), "seed": 1}
         return body | {"temperature": 0.2, "ignore_eos": True, "stream": luck.random() < 0.5}
 
-    for _ in range(10):
+    for _ in range(50):
         four_nodes.settle()
         bodies, victim = [request() for _ in range(16)], luck.choice(four_nodes.nodes)
         target = luck.choice([victim, victim.process, victim.children[0]])  # the whole node, or one of its processes
+        alive = [node for node in four_nodes.nodes if node is not victim]
+        cut = sum(node.metric("kv_transfers_total", outcome="failed") for node in alive)
         retries, moment = router.metric("router_retries_total"), luck.randrange(8)
         with ThreadPoolExecutor(8) as clients:
             answers = [clients.submit(router.ask, COMPLETIONS, body) for body in bodies]
@@ -373,6 +374,7 @@ def test_ten_kills_at_random_moments_hang_no_client_change_no_text_and_leak_no_p
             fates[fate(answer.result(), [choice["text"] for choice in choices])] += 1
         victim.process.wait(60)
         eventually(lambda: four_nodes.is_idle() and not router.metric("router_open_requests"))
+        fates["cut transfers"] += int(sum(node.metric("kv_transfers_total", outcome="failed") for node in alive) - cut)
         fates["retries"] += int(router.metric("router_retries_total") - retries)
     print(json.dumps(fates))
-    assert fates["retries"] and fates["broken stream"], "the kills hit nothing"
+    assert fates["retries"] and fates["cut transfers"] and fates["broken stream"], "the kills hit nothing"

@@ -16,6 +16,8 @@ import pytest
 from engine import EngineError
 from engine.cli.route import pools
 from engine.server import tickets
+from engine.server.router.health import _take_advert
+from engine.server.router.pool import Replica
 from engine.server.settings import SplitSettings
 from tests.engine.asking import edit_json, run_engine
 from tests.engine.checkpoints import REAL_MODEL
@@ -151,6 +153,21 @@ def test_a_client_sees_a_mixed_node_with_the_same_acceptance(cluster, mixed):
     assert router.ask(COMPLETIONS, SHORT, authorization="").status == 401
 
 
+def test_a_stop_token_within_accepted_drafts_cuts_ids_logprobs_and_usage(cluster):
+    body = SHORT | {"max_tokens": 40, "ignore_eos": True, "logprobs": 0, "return_token_ids": True}
+    steps = [
+        chunk["choices"][0]["token_ids"] for chunk in cluster.router.ask(COMPLETIONS, body | {"stream": True}).events
+    ]
+    tokens = [token for step in steps for token in step]
+    within = [step[0] for step in steps if len(step) > 1]  # accepted, and so followed by more
+    assert within
+    for stop in within:
+        answer, kept = cluster.router.ask(COMPLETIONS, body | {"stop_token_ids": [stop]}).json, tokens.index(stop) + 1
+        (choice,) = answer["choices"]
+        assert (choice["token_ids"], choice["finish_reason"]) == (tokens[:kept], "stop")
+        assert len(choice["logprobs"]["tokens"]) == answer["usage"]["completion_tokens"] == kept
+
+
 def test_the_prefill_node_computes_the_prompt_and_both_count_what_crossed(cluster):
     def counts(nodes):
         names = "kv_transfer_tokens_total", "prompt_tokens_total", "prefix_cache_hits_total", "steps_total"
@@ -236,6 +253,21 @@ def test_nodes_that_are_killed_or_drained(cluster, mixed):
         assert router.ask(COMPLETIONS, SHORT).error["message"] == "no prefill node is healthy"
         decode.kill()
         assert answer_of(begun).events[-1]["error"]["code"] == "replica_lost"
+
+
+@pytest.mark.parametrize(
+    ("role", "health", "fault"),
+    [
+        ("mixed", b"", None),
+        ("mixed", b'{"role": "decode"}', "it is a decode node, and was given as --replica"),
+        ("decode", b'{"status": "ok"}', "it is a mixed node, and was given as --decode"),
+        ("prefill", b'{"role": "prefill", "ticket": "a 1 b"}', None),
+        ("prefill", b'{"role": "prefill", "ticket": "a\\r\\nx: y"}', "it is a mixed node, and was given as --prefill"),
+    ],
+)
+def test_a_router_takes_a_node_only_in_its_own_role(role, health, fault):
+    found = _take_advert(Replica("http://a", role), health)
+    assert (found and found.partition(";")[0]) == fault
 
 
 def test_one_users_nodes_share_a_private_key_on_loopback_only(tmp_path, monkeypatch):

@@ -9,12 +9,19 @@ from checks.model.report import Part
 # A unit is the part of a file that can change alone: the body of a function, by its name, or one of these.
 MODULE = ""  # all that runs on import; and the whole of a file that is not Python
 OPENED = "*"  # a file that was read as data
+DOCSTRING, SIGNATURE = "doc ", "def "  # and the name of a function: its declarations, which are made on import
 Unit = tuple[str, str]  # a path, and that name
 Outline = Mapping[str, str]  # a digest of each unit of one file
+Edits = Mapping[str, Collection[str]]  # the units that differ, by path
 
 # Whatever ran did so in a context: that of a test function, of a test file as it was collected, or one of these.
 SHARED = ""  # imports, which every later test may depend on
 FIXTURE = "fixture "  # and the name of one that outlives a test
+
+
+def declared(name: str) -> str:
+    """The function of which a unit is a declaration, if it is one."""
+    return name.partition(" ")[2]
 
 
 def function_of(test: str) -> str:

@@ -39,6 +39,11 @@ def _emptied(match: re.Match[str]) -> str:
     return "" if text[0] == "#" else '"' + '\\\n"' * text.count("\n")
 
 
+def without_strings(source: str) -> str:
+    """And without comments. The lines keep their numbers."""
+    return _STRING_OR_COMMENT.sub(_emptied, source)
+
+
 @lru_cache(maxsize=1024)  # scope, coverage and the map each ask about the changed files
 def statements(source: str) -> Sequence[Statement]:
     return list(_statements(source))
@@ -47,7 +52,7 @@ def statements(source: str) -> Sequence[Statement]:
 def _statements(source: str) -> Iterator[Statement]:
     lines: list[int] = []
     depth, head = 0, ""
-    code = _STRING_OR_COMMENT.sub(_emptied, source)
+    code = without_strings(source)
     for bracket, round_ in zip("[]{}", "()()", strict=True):
         code = code.replace(bracket, round_)
     for number, line in enumerate(code.split("\n"), 1):

@@ -1,4 +1,4 @@
-"""Cuts Python source into units: each function's body, and the rest, which runs on import."""
+"""Cuts Python source into units: each function's body and declarations, and the rest, which runs on import."""
 
 import builtins
 import re
@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from checks.model.memory import digest
-from checks.model.reach import MODULE, Outline
+from checks.model.reach import DOCSTRING, MODULE, SIGNATURE, Outline, declared
 from checks.sources.python_text import is_string, owners, statements
 
-_PLAIN_FUNCTION = re.compile(r"(?:async\s+)?def\s+(?!__)(\w+)")
-_SIGNATURE = "def "  # and the name: a unit that may appear without harm, but runs on import once it is there
+_PLAIN_FUNCTION = re.compile(r"\s*(?:async\s+)?def\s+(?!__)\w+")
+_RUNS_CODE = re.compile(r"[\w\])]\(|:=")  # in a default or an annotation
 
 
 @dataclass(frozen=True)
@@ -30,18 +30,16 @@ def read_units(source: str) -> Units:
     bodies: dict[str, str] = defaultdict(str, {MODULE: ""})
     headers: dict[str, str] = defaultdict(str)
     of_line: dict[int, str] = {}
-    plain: dict[str, str] = {}
     inside, depth, decorated = None, 0, False  # the function whose header has passed, and that header's indentation
+    plain = False  # making that function has no other effect: no decorator is handed it, and its header calls nothing
     opening = False  # the next statement is a function's first
     for lines, head in statements(source):
         text, indent = "".join(rows[line - 1].rstrip() + "\n" for line in lines), len(head) - len(head.lstrip())
         name = definition.name if (definition := owner.get(lines[0])) and definition.kind == "function" else None
         is_doc, opening = opening and is_string(head), False  # others may read it without calling the function
         if name and name == inside and indent > depth:
-            if is_doc and name in plain:
-                plain[name] += text
-            elif is_doc:
-                bodies[MODULE] += text
+            if is_doc:
+                bodies[DOCSTRING + name if plain else MODULE] += text
             bodies[name] += text
             of_line.update(dict.fromkeys(lines, name))
             continue
@@ -51,18 +49,21 @@ def read_units(source: str) -> Units:
             headers[name] += text
             bodies[name] += "\0"  # one name may have several definitions
             of_line.update((-line, name) for line in lines if line > 1)  # the module too is entered at its first line
-        if name and not decorated and _PLAIN_FUNCTION.match(head):
-            plain[name] = plain.get(name, "") + text
+        match = None if decorated else _PLAIN_FUNCTION.match(text)
+        plain = bool(match and not _RUNS_CODE.search(text, match.end() + 1))
+        if name and match and plain:
+            bodies[SIGNATURE + name] += text
+            bodies[DOCSTRING + name] += "\0"
+            bodies[MODULE] += match[0] + "\n" if indent else ""  # a new method may override another
         else:
             bodies[MODULE] += text
         inside, depth, decorated = None if is_decorator else name, indent, is_decorator
     taken = {*re.findall(r"\w+", bodies[MODULE]), *dir(builtins)}  # a new function of such a name may hide something
-    for name, text in plain.items():
-        bodies[MODULE if name in taken else _SIGNATURE + name] += text
+    bodies[MODULE] += " ".join(name for name in headers if name in taken)
     return Units(dict(bodies), dict(headers), of_line)
 
 
 def differing(old: Outline, new: Outline) -> set[str]:
     """The units of `old` that are not the same in `new`. A file that came or went has an empty outline."""
     changed = {name for name in {*old, MODULE} if old.get(name) != new.get(name)}
-    return {MODULE if name.startswith(_SIGNATURE) else name for name in changed}
+    return {MODULE if declared(name) and name not in new else name for name in changed}

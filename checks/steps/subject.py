@@ -8,7 +8,7 @@ from functools import cached_property
 from checks.model.change import ChangedFile
 from checks.model.languages import PYTHON, language
 from checks.model.project import is_named_like
-from checks.model.reach import MODULE, file_of
+from checks.model.reach import MODULE, declared, file_of
 from checks.sources.python_text import first_lines, owners, statements, without_prose
 from checks.sources.python_units import differing, read_units
 from checks.steps.measure import source_files
@@ -84,7 +84,7 @@ class Subject:
             units = read_units(self.work.project.source(file.path))
             names = differing(read_units(self.work.old_source(file)).outline, units.outline)
             lines = [line for line, name in units.of_line.items() if name in names]
-            if MODULE in names or ran.reach.on_import(file.path, lines):
+            if MODULE in names or any(map(declared, names)) or ran.reach.on_import(file.path, lines):
                 return ran.functions
             found.update(ran.reach.running(file.path, lines), ran.reach.opaque)
         return [test for test in ran.functions if test in found]

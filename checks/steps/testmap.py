@@ -8,14 +8,27 @@ from functools import cache, cached_property
 from pydantic import ValidationError
 
 from checks.model.memory import digest
-from checks.model.reach import MODULE, OPENED, SHARED, Entry, Reach, Snapshot, SuiteMap, Unit, file_of, function_of
+from checks.model.reach import (
+    MODULE,
+    OPENED,
+    SHARED,
+    Edits,
+    Entry,
+    Reach,
+    Snapshot,
+    SuiteMap,
+    Unit,
+    file_of,
+    function_of,
+)
 from checks.model.suite_run import SuiteRun
 from checks.sources.python_units import Units, differing, read_units
+from checks.steps.declarations import Declarations
 from checks.steps.work import Work
-from checks.testing.narrowing import Edits, Narrowed, Sight, narrow
+from checks.testing.narrowing import Narrowed, Sight, narrow
 from checks.testing.selection import Choice, Plan
 
-_FORMAT = 1
+_FORMAT = 2
 _MOST_SNAPSHOTS = 8  # the tests of an older one are unknown again
 _MOST_DRIFTED_FILES = 2000
 
@@ -34,7 +47,7 @@ class Maps:
             if not (known := self._read(name)).snapshots:
                 continue
             drifts = [self._drift(snapshot) for snapshot in known.snapshots]
-            found = narrow(known, self._change, drifts, Sight(self._work.graph, self._work.project, self._text))
+            found = narrow(known, self._change, drifts, self._sight)
             # If no test reaches the change, the files that import it still show that it can be imported.
             if found and (choice := self._choice(chosen.get(name) or Choice(name, "", ()), known, found)):
                 chosen[name] = choice
@@ -118,6 +131,11 @@ class Maps:
             of_line = self._units(path).of_line
             yield from ((path, name) for name in {of_line.get(line, MODULE) for line in lines})
         yield from ((path, OPENED) for path in reach.opened.get(context, ()))
+
+    @cached_property
+    def _sight(self) -> Sight:
+        work = self._work
+        return Sight(work.graph, work.project, self._text, Declarations(work, self._units).resolved)
 
     @cached_property
     def _change(self) -> Edits:

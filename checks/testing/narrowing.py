@@ -1,14 +1,12 @@
 """Narrows a suite to single tests, by what each ran and opened before. Where the map cannot know, the plan stands."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from checks.model.project import Project
-from checks.model.reach import MODULE, OPENED, Snapshot, SuiteMap, Unit, file_of
+from checks.model.reach import MODULE, OPENED, Edits, Snapshot, SuiteMap, Unit, file_of
 from checks.testing.imports import ImportGraph
-
-Edits = Mapping[str, Collection[str]]  # the units that differ, by path
 
 _CACHED = re.compile(r"^\s*(?:@[\w.]*(?:cache|memoi[sz]e)|global\s)", re.MULTILINE | re.IGNORECASE)
 _KEEPS_RESULTS = re.compile(r"(?<![.\w])\w*(?:cache|memo)\w*(?:\[|\.get|\.setdefault)", re.IGNORECASE)
@@ -21,6 +19,7 @@ class Sight:
     graph: ImportGraph
     project: Project
     text: Callable[[Unit], str]  # of a function, with its header
+    resolved: Callable[[Edits], tuple[Edits, Edits]]  # edits without declarations, and the code that may look at those
 
     def is_inert(self, path: str) -> bool:
         return path in self.project.docs or not self.project.owns(path)
@@ -34,6 +33,7 @@ class Narrowed:
 
 def narrow(known: SuiteMap, change: Edits, drifts: Sequence[Edits | None], sight: Sight) -> Narrowed | None:
     """`drifts` say how the tree differs from each snapshot's. An entry that they touch may no longer be true."""
+    change, looking = sight.resolved(change)
     ever = {unit for snapshot in known.snapshots for unit in snapshot.units}
     # A function that no test was seen in may be compiled, as a kernel is, and a file that none opened read natively.
     unseen = {path for path, names in change.items() if any((path, n) not in ever for n in {*names} - {OPENED})}
@@ -46,12 +46,16 @@ def narrow(known: SuiteMap, change: Edits, drifts: Sequence[Edits | None], sight
     touching: dict[str, tuple[bool, float]] = {}
     spared: set[str] = set()
     for snapshot, drift in zip(known.snapshots, drifts, strict=True):
-        touched = _touched(snapshot, change, sight)
+        touched = _touched(snapshot, _joined(change, looking), sight)
         touching |= {test: (not snapshot.tests[test].failed, snapshot.tests[test].seconds) for test in touched}
         if drift is not None and all(p.endswith(".py") or (p, OPENED) in ever or sight.is_inert(p) for p in drift):
             clear = (test for test, entry in snapshot.tests.items() if not (entry.opaque or entry.failed))
-            spared |= set(clear) - touched - _touched(snapshot, drift, sight)
+            spared |= set(clear) - touched - _touched(snapshot, _joined(*sight.resolved(drift)), sight)
     return Narrowed(sorted(touching, key=touching.__getitem__), frozenset(spared))
+
+
+def _joined(one: Edits, other: Edits) -> Edits:
+    return {path: {*one.get(path, ()), *other.get(path, ())} for path in {*one, *other}}
 
 
 def _touched(snapshot: Snapshot, edits: Edits, sight: Sight) -> set[str]:

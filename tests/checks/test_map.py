@@ -59,6 +59,25 @@ def compiled():
 
 def maybe():
     return plain() if LIMIT == 2 else 1
+
+def told():
+    '''Told.'''
+    return 1
+
+def listed():
+    '''Listed.'''
+    return told()
+
+COMMANDS = [listed]
+
+def strict(a):
+    return a
+
+def lenient():
+    try:
+        return strict()
+    except TypeError:
+        return 1
 """
 TESTS = """\
 import subprocess, sys
@@ -88,6 +107,8 @@ def test_hook(): assert lib.hook() is None
 def test_table(): assert lib.table() == 1
 def test_limit(): assert lib.LIMIT == 1
 def test_maybe(): assert lib.maybe() == 1
+def test_listed(): assert lib.COMMANDS[0]() == 1
+def test_lenient(): assert lib.lenient() == 1
 def test_readme(): assert open("README.md").read() == "1"
 def test_hidden(): assert eval("__imp" + "ort__")("hid" + "den").f() == 1
 """
@@ -99,7 +120,8 @@ FILES = {
     "pkg/settings.txt": "1",
     "tests/test_own.py": "import functools\nfrom pkg import lib\n"
     "@functools.cache\ndef kept(): return lib.by_test_cache()\n"
-    "def test_1(): kept(), lib.untraced()\ndef test_2(): assert kept() == 1\n",
+    "def test_1(): kept(), lib.untraced()\ndef test_2(): assert kept() == 1\n"
+    "def test_3(): assert lib.strict(1) and lib.told.__doc__ == 'Told.'\n",
     "hidden.py": "def f():\n    return 1\n",
     "README.md": "1",
     "tests/test_lib.py": TESTS.replace("subprocess, ", ""),
@@ -116,7 +138,7 @@ CHILD = ALL[0]  # what starts a program may do more than can be seen
 
 @prepared
 def mapped(repo):
-    assert repo.start(FILES).checks("run", "--all").suites["tests"]["passed"] == 21
+    assert repo.start(FILES).checks("run", "--all").suites["tests"]["passed"] == 24
 
 
 def broken(name, source=LIB):
@@ -142,6 +164,12 @@ def named(*names):
         (broken("close"), [CHILD, *named("closing")]),
         (broken("by_test_cache"), [CHILD, "tests/test_own.py"]),
         (broken("untraced"), [CHILD, "tests/test_own.py"]),
+        ({"pkg/lib.py": LIB.replace("Told.", "New.")}, [CHILD, *named("listed"), "tests/test_own.py"]),
+        ({"pkg/lib.py": LIB.replace("strict(a)", "strict(a=2)")}, [CHILD, *named("lenient"), "tests/test_own.py"]),
+        ({"pkg/lib.py": LIB.replace("strict(a)", "strict(a=print())")}, ALL),
+        ({"pkg/lib.py": LIB.replace("Listed.", "New.")}, ALL),
+        ({"pkg/lib.py": LIB.replace("Told.", "New.") + "def helps(m): return vars(m)['x'].__doc__\n"}, ALL),
+        ({"pkg/lib.py": LIB.replace("def strict(a):\n    return a\n", "")}, ALL),
         ({"pkg/settings.txt": "2"}, ALL),
         ({"pkg/lib.py": LIB.replace("nothing yet", "nothing")}, ALL),
         (broken("by_import"), ALL),

@@ -113,6 +113,13 @@ def test_a_change_that_is_no_fix_or_only_prose_needs_no_proof(repo):
     )
 
 
+def test_a_template_in_a_package_without_init_is_part_of_the_fix(repo):
+    test = "import pathlib, pages.show\ndef test_it():\n    assert pathlib.Path('pages/page.md').read_text()"
+    repo.start({"pages/show.py": "", "pages/page.md": "a", TESTS: test})
+    result = prove_unmeasured(repo.write({"pages/page.md": "b", TESTS: test + " == 'b'"}))
+    assert noticing(result) == {"test_it": ("failed", "assertion")}
+
+
 def test_failing_to_import_is_weak_evidence(repo):
     tests = OLD_TESTS.replace("import clamp", "import MOST, clamp") + NEW_TEST
     result = prove_unmeasured(repo.start(FILES).write({SOURCE: "MOST = 10\n" + FIXED, TESTS: tests}))

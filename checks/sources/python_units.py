@@ -47,7 +47,7 @@ def read_units(source: str) -> Units:
         if name:
             opening = True
             headers[name] += text
-            bodies[name] += "\0"  # one name may have several definitions
+            bodies[name] += "\0\n"  # one name may have several definitions
             of_line.update((-line, name) for line in lines if line > 1)  # the module too is entered at its first line
         match = None if decorated else _PLAIN_FUNCTION.match(text)
         plain = bool(match and not _RUNS_CODE.search(text, match.end() + 1))
@@ -59,7 +59,7 @@ def read_units(source: str) -> Units:
             bodies[MODULE] += text
         inside, depth, decorated = None if is_decorator else name, indent, is_decorator
     taken = {*re.findall(r"\w+", bodies[MODULE]), *dir(builtins)}  # a new function of such a name may hide something
-    bodies[MODULE] += " ".join(name for name in headers if name in taken)
+    bodies[MODULE] += "".join(f"def {name}\n" for name in headers if name in taken)
     return Units(dict(bodies), dict(headers), of_line)
 
 

@@ -22,6 +22,7 @@ from checks.model.reach import (
     function_of,
 )
 from checks.model.suite_run import SuiteRun
+from checks.sources.python_text import without_prose
 from checks.sources.python_units import Units, differing, read_units
 from checks.steps.declarations import Declarations
 from checks.steps.work import Work
@@ -135,7 +136,7 @@ class Maps:
     @cached_property
     def _sight(self) -> Sight:
         work = self._work
-        return Sight(work.graph, work.project, self._text, Declarations(work, self._units).resolved)
+        return Sight(work.graph, work.project, cache(self._text), Declarations(work, self._units).resolved)
 
     @cached_property
     def _change(self) -> Edits:
@@ -179,4 +180,4 @@ class Maps:
 
     def _text(self, unit: Unit) -> str:
         units: Units = self._units(unit[0])
-        return units.headers.get(unit[1], "") + units.bodies.get(unit[1], "")
+        return "\n".join(without_prose(units.headers.get(unit[1], "") + units.bodies.get(unit[1], "")))

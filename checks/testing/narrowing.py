@@ -1,15 +1,12 @@
 """Narrows a suite to single tests, by what each ran and opened before. Where the map cannot know, the plan stands."""
 
-import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from checks.model.project import Project
 from checks.model.reach import MODULE, OPENED, Edits, Snapshot, SuiteMap, Unit, file_of
+from checks.testing.caches import Caches
 from checks.testing.imports import ImportGraph
-
-_CACHED = re.compile(r"^\s*(?:@[\w.]*(?:cache|memoi[sz]e)|global\s)", re.MULTILINE | re.IGNORECASE)
-_KEEPS_RESULTS = re.compile(r"(?<![.\w])\w*(?:cache|memo)\w*(?:\[|\.get|\.setdefault)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -18,7 +15,7 @@ class Sight:
 
     graph: ImportGraph
     project: Project
-    text: Callable[[Unit], str]  # of a function, with its header
+    text: Callable[[Unit], str]  # its code, with a function's header
     resolved: Callable[[Edits], tuple[Edits, Edits]]  # edits without declarations, and the code that may look at those
 
     def is_inert(self, path: str) -> bool:
@@ -61,42 +58,17 @@ def _joined(one: Edits, other: Edits) -> Edits:
 def _touched(snapshot: Snapshot, edits: Edits, sight: Sight) -> set[str]:
     units = snapshot.units
     edited = {at for at, (path, name) in enumerate(units) if path in edits and (name == OPENED or name in edits[path])}
-    # What an import or a cache computed once may be used by any test that imports it.
-    once = {units[at][0] for at in (*edited.intersection(snapshot.shared), *_caches_over(edited, snapshot, sight))}
+    caches = Caches(snapshot, sight.project, sight.graph, sight.text)
+    edited = (spread := caches.spread(edited)).units
+    # What an import computed once may be used by any test that imports it.
+    once = spread.files | {units[at][0] for at in edited.intersection(snapshot.shared)}
     if any(not path.endswith(".py") for path in once):
         return set(snapshot.tests)
     once |= {path for path, names in edits.items() if MODULE in names}
     edited |= {at for at, (path, _) in enumerate(units) if path in once}
     once |= {path for path, used in snapshot.collecting.items() if not edited.isdisjoint(used)}
     reaching = {file_of(test) for test, its in snapshot.tests.items() if not edited.isdisjoint(its.units)}
-    importing = sight.graph.importers(once | _caching_test_code(reaching, sight))
+    importing = sight.graph.importers(once | caches.in_tests(reaching))
     return {
         test for test, its in snapshot.tests.items() if file_of(test) in importing or not edited.isdisjoint(its.units)
     }
-
-
-def _caching_test_code(files: Collection[str], sight: Sight) -> set[str]:
-    """Those of these test files and their helpers that keep results. They are not traced, so it may be of anything."""
-    found, queue = set(files), list(files)
-    while queue:
-        queue += (more := set(filter(sight.project.is_test, sight.graph.imports.get(queue.pop(), ()))) - found)
-        found |= more
-    return {path for path in found if _CACHED.search(sight.project.source(path))}
-
-
-def _caches_over(edited: Collection[int], snapshot: Snapshot, sight: Sight) -> set[int]:
-    """Functions that keep their results and may call an edited one: only the first test to ask was seen to run it."""
-    runs = [*(entry.units for entry in snapshot.tests.values()), *snapshot.collecting.values()]
-    together = {at for run in runs if not set(edited).isdisjoint(run) for at in run}
-    texts = {at: sight.text(snapshot.units[at]) for at in together if snapshot.units[at][1] not in (MODULE, OPENED)}
-    words = {at: set(re.findall(r"\w+", text)) for at, text in texts.items()}
-    # There is no telling which function opened a file.
-    callers = set(texts) if any(snapshot.units[at][1] == OPENED for at in edited) else set()
-    queue = [at for at in edited if at in texts]
-    while queue:
-        *owner, name = snapshot.units[queue.pop()][1].split(".")
-        called = owner[-1] if owner and name.startswith("__") else name  # a special method comes with its class
-        queue += (found := {at for at in words.keys() - callers - set(edited) if called in words[at]})
-        callers |= found
-    keeping = {at for at in callers if _KEEPS_RESULTS.search(texts[at])}
-    return keeping | {at for at in (*callers, *edited) if at in texts and _CACHED.search(texts[at])}

@@ -68,7 +68,28 @@ def listed():
     '''Listed.'''
     return told()
 
-COMMANDS = [listed]
+@cache
+def listed_cache():
+    return 1
+
+COMMANDS, CACHED = [listed], [listed_cache]
+KEPT = 1
+
+@cache
+def kept_row():
+    return 1
+
+ROW = kept_row
+
+def by_global():
+    return 1
+
+def remember():
+    global KEPT
+    KEPT = by_global()
+
+def recall():
+    return KEPT
 
 def strict(a):
     return a
@@ -109,6 +130,9 @@ def test_limit(): assert lib.LIMIT == 1
 def test_maybe(): assert lib.maybe() == 1
 def test_listed(): assert lib.COMMANDS[0]() == 1
 def test_lenient(): assert lib.lenient() == 1
+def test_global_1(): lib.remember()
+def test_global_2(): assert lib.recall() == 1
+def test_listed_cache(): assert lib.CACHED[0]() == 1
 def test_readme(): assert open("README.md").read() == "1"
 def test_hidden(): assert eval("__imp" + "ort__")("hid" + "den").f() == 1
 """
@@ -116,6 +140,7 @@ FILES = {
     "pkg/__init__.py": "",
     "pkg/lib.py": LIB,
     "pkg/lazy.py": "from pkg.lib import by_import\nVALUE = by_import()\n",
+    "pkg/first.py": "",
     "pkg/table.txt": "1",
     "pkg/settings.txt": "1",
     "tests/test_own.py": "import functools\nfrom pkg import lib\n"
@@ -125,7 +150,8 @@ FILES = {
     "hidden.py": "def f():\n    return 1\n",
     "README.md": "1",
     "tests/test_lib.py": TESTS.replace("subprocess, ", ""),
-    "tests/test_rows.py": "import pytest\nfrom pkg import lib\n@pytest.mark.parametrize('x', [lib.by_rows()])\n"
+    "tests/test_rows.py": "import pytest\nfrom pkg import first, lib\n"
+    "@pytest.mark.parametrize('x', [lib.by_rows() * lib.kept_row()])\n"
     "def test_rows(x): assert x == 1\n",
     "tests/test_child.py": "import subprocess, sys\ndef test_child():\n"
     "    subprocess.run([sys.executable, '-c', 'from pkg.lib import *; assert by_child() == 1'], check=True)\n"
@@ -138,7 +164,7 @@ CHILD = ALL[0]  # what starts a program may do more than can be seen
 
 @prepared
 def mapped(repo):
-    assert repo.start(FILES).checks("run", "--all").suites["tests"]["passed"] == 24
+    assert repo.start(FILES).checks("run", "--all").suites["tests"]["passed"] == 27
 
 
 def broken(name, source=LIB):
@@ -170,10 +196,13 @@ def named(*names):
         ({"pkg/lib.py": LIB.replace("Listed.", "New.")}, ALL),
         ({"pkg/lib.py": LIB.replace("Told.", "New.") + "def helps(m): return vars(m)['x'].__doc__\n"}, ALL),
         ({"pkg/lib.py": LIB.replace("def strict(a):\n    return a\n", "")}, ALL),
-        ({"pkg/settings.txt": "2"}, ALL),
+        ({"pkg/settings.txt": "2"}, ALL[:2]),
+        (broken("plain") | {ALL[3]: FILES[ALL[3]] + "X = 1\n"}, [CHILD, *named("plain"), ALL[3]]),
         ({"pkg/lib.py": LIB.replace("nothing yet", "nothing")}, ALL),
         (broken("by_import"), ALL),
-        (broken("by_cache"), ALL),
+        (broken("by_cache"), ALL[:2]),
+        (broken("by_global"), [CHILD, *named("global_1", "global_2")]),
+        (broken("listed_cache"), ALL),
         (broken("compiled"), ALL),
         ({"pkg/lib.py": LIB.replace("LIMIT = 1", "LIMIT = 3")}, ALL),
         ({"pkg/lib.py": LIB + "\ndef int(x):\n    return 2\n"}, ALL),

@@ -15,9 +15,11 @@ import re
 import signal
 import sys
 import time
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from inspect import CO_OPTIMIZED, isfunction
 from json import dumps  # these by name, since tests replace them in their modules
 from os import getpid, write
 from pathlib import Path
@@ -93,9 +95,20 @@ class Narrower:
     def __init__(self, orders: dict[str, Any], names: Names) -> None:
         self._orders, self._names = orders, names
         self._left_out = set(map(Path, orders["left_out"]))
+        self._only = sorted(orders["only"] or ())
+        self._whole = {path for path in self._only if "::" not in path}
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         return collection_path in self._left_out or None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pycollect_makeitem(self, collector: Any, name: str, obj: object) -> list[Any] | None:
+        """Spares the making of rows, which may be thousands, for a function that is not wanted."""
+        if not self._only or not isfunction(obj):
+            return None
+        test = self._names.test(f"{collector.nodeid}::{name}")[0]
+        following = self._only[min(bisect_left(self._only, test), len(self._only) - 1)]
+        return None if following.startswith(test) or test.partition("::")[0] in self._whole else []
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_collection_modifyitems(self, items: list[Any]) -> Iterator[None]:
@@ -112,6 +125,14 @@ class Narrower:
             items.sort(key=lambda item: files.get(names[item][2], len(files)))
 
 
+class _Farewell:
+    def __init__(self, action: Callable[[], object]) -> None:
+        self._action = action
+
+    def __del__(self) -> None:
+        self._action()
+
+
 class Recorder:
     """Has coverage.py keep the lines of each test apart, and notes what else each does. See checks/model/reach.py."""
 
@@ -120,7 +141,7 @@ class Recorder:
         self._coverage = sys.modules["coverage"].Coverage.current()
         self._environment, self._clock = os.environ, time.perf_counter
         self._home = (os.getpid(), get_ident())
-        self._context, self._testing, self._switching = "", False, False
+        self._context, self._switching, self._switches = "", False, 0
         self._collected: set[str] = set()
         self._seconds: dict[str, float] = defaultdict(float)
         self._fixtures: dict[str, set[str]] = defaultdict(set)
@@ -135,6 +156,7 @@ class Recorder:
         before = self._context
         if context != before and not self._switching and (getpid(), get_ident()) == self._home:
             self._context, self._switching = context, True
+            self._switches += 1
             try:
                 if self._variable in self._environment:  # a test may have emptied it
                     self._environment[self._variable] = context
@@ -152,7 +174,7 @@ class Recorder:
             if event == "open":
                 self._open(args[0], sys._getframe(1))
             elif event == "exec":
-                self._execute(args[0])
+                self._execute(args[0], sys._getframe(1))
             elif event != "sys.settrace" or get_ident() == self._home[1]:  # coverage.py sets it in each new thread
                 self._opaque.add(self._context)
         except Exception:  # an error here would become the test's own
@@ -160,23 +182,19 @@ class Recorder:
 
     def _open(self, target: Any, caller: Any) -> None:
         path = None if isinstance(target, int) else self._names.file(os.fsdecode(target))
+        while path and caller.f_back and caller.f_globals.get("__name__", "").startswith("pathlib"):
+            caller = caller.f_back
         if path and not (path.endswith(".py") and _READS_CODE.match(caller.f_globals.get("__name__", ""))):
             self._opened[self._context].add(path)
 
-    def _execute(self, code: Any) -> None:
+    def _execute(self, code: Any, caller: Any) -> None:
         """An import happens once, so what it runs belongs to no one test."""
         path = self._names.file(code.co_filename) if code.co_filename.endswith(".py") else None
         if not path or self._context in ("", path) or "site-packages/" in path:
             return
-        before = self._switch("")
-
-        def until_it_ends(frame: Any, event: str, _: object) -> None:
-            if event == "return" and frame.f_code is code:
-                sys.setprofile(None)
-                self._switch(before)
-
-        if self._testing and not self._context and sys.getprofile() is None:
-            sys.setprofile(until_it_ends)
+        before, switches = self._switch(""), self._switches
+        if caller.f_code.co_flags & CO_OPTIMIZED:  # the function that runs a module ends with it, and drops its locals
+            caller.f_locals["@checks"] = _Farewell(lambda: self._switches == switches and self._switch(before))
 
     def pytest_collectstart(self, collector: Any) -> None:
         if "::" not in collector.nodeid:
@@ -202,7 +220,7 @@ class Recorder:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_protocol(self, item: Any) -> Iterator[None]:
-        self._testing, test = True, self._names.test(item.nodeid)[1]
+        test = self._names.test(item.nodeid)[1]
         self._switch(test)
         started = self._clock()
         yield

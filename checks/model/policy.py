@@ -22,6 +22,16 @@ def _slashes(path: str) -> str:
     return path.replace("\\", "/")
 
 
+def _words(command: str) -> list[str]:
+    return shlex.split(command.replace("\N{NO-BREAK SPACE}", " "))  # as pasted from a web page
+
+
+def _program(words: tuple[str, ...]) -> tuple[str, ...]:
+    if not words:
+        raise ValueError("it must be a command")
+    return words
+
+
 def _pattern(pattern: str) -> str:
     PathSet([pattern])
     return pattern
@@ -73,7 +83,7 @@ Regex = Annotated[str, AfterValidator(_regex)]
 Texts = Annotated[tuple[str, ...], _ONE_OR_MANY]
 Folders = Annotated[tuple[Folder, ...], _ONE_OR_MANY]
 Patterns = Annotated[tuple[Annotated[Folder, Field(min_length=1), AfterValidator(_pattern)], ...], _ONE_OR_MANY]
-Command = Annotated[tuple[str, ...], _from_text(shlex.split)]
+Command = Annotated[tuple[str, ...], _from_text(_words)]
 Seconds = Annotated[float, BeforeValidator(_number), Field(gt=0, allow_inf_nan=False)]
 Login = Annotated[str, AfterValidator(_login)]
 Fact = Literal["cherry-pick", "title-tag", "formatted", "accuracy", "tests"]
@@ -164,7 +174,7 @@ class CoveragePolicy(Table):
 class AnalysePolicy(Table):
     ruff: bool = True
     types: bool = True
-    tools: dict[Name, Annotated[Command, Field(min_length=1)]] = {}
+    tools: dict[Name, Annotated[Command, AfterValidator(_program)]] = {}
 
 
 class MutantsPolicy(Table):

@@ -126,3 +126,8 @@ def test_the_manual_has_every_key_and_every_rule():
     assert [key for key in keys if not re.search(rf"[`.\[]{key}[`.\]]", manual)] == []
     rows = re.findall(r"^\| `([a-z]+-[a-z-]+)` \| (error|warning|note) \|", (ROOT / "docs/rules.md").read_text(), re.M)
     assert dict(rows) == RULES
+
+
+def test_a_command_pasted_from_a_web_page_has_the_same_words():
+    policy = parse_policy({"analyse": {"tools": {"scan": "scan\xa0--sarif {files}"}}})
+    assert policy.analyse.tools == {"scan": ("scan", "--sarif", "{files}")}

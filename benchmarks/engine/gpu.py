@@ -18,7 +18,7 @@ from peer import print_header, print_row
 
 from engine import LLM
 from engine.backends.triton.launch import Launch
-from engine.backends.triton.lowering import _Lowering
+from engine.backends.triton.lowering import Lowering
 from engine.backends.triton.memory import Arena
 from engine.cli.bench import Workload, measure
 from engine.program import ops
@@ -95,7 +95,7 @@ class Bench:
         rig.begin([chunk(self.context - new, self.context, pages) for pages in tables])
         for value in ops.values_of(op):
             rig.feed(value)
-        return list(_Lowering(rig.plan, rig.bucket).commands(op, None))
+        return list(Lowering(rig.plan, rig.bucket).commands(op, None))
 
     def decode_bytes_per_s(self, rig: Rig) -> float:
         """The cache write and the merge count too."""

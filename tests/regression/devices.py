@@ -20,7 +20,8 @@ class Device:
         if ranks > self.cards:
             pytest.skip(f"needs {ranks} {self.name} cards, and this runner has {self.cards}")
         chosen = {"backend": self.backend, "device": self.name, "tensor_parallel_size": ranks}
-        return chosen | {"dtype": "float32", "threads": 1, "skip_tokenizer_init": True} | options
+        threads = None if ON_A_CARD else 1  # there they compile
+        return chosen | {"dtype": "float32", "threads": threads, "skip_tokenizer_init": True} | options
 
     def load(self, folder, ranks=1, **options):
         return LLM(folder, **self.options(ranks, **options))
@@ -47,12 +48,15 @@ every_device = pytest.mark.parametrize(
 
 
 def cases(*values, quick_on_paddle=()):
-    """For `device` and more arguments. Each rank takes seconds to import Paddle, so most such CPU cases are `full`."""
+    """For `device` and more arguments. Each rank takes seconds to import Paddle, so most such CPU cases are `full`.
+
+    Triton's interpreter takes far longer still, so it gets only the quick cases, or else the first.
+    """
     slow = {"triton": values, "paddle": [value for value in values if value not in quick_on_paddle]}
     return [
         pytest.param(device, *value, marks=_marks(value in slow.get(device.backend, ())))
         for device in DEVICES
-        for value in values
+        for value in ((quick_on_paddle or values[:1]) if device.backend == "triton" else values)
     ]
 
 

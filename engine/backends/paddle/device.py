@@ -5,9 +5,11 @@ another dtype scales a slice's offset, which is in bytes already.
 """
 
 import ctypes
+import gc
+import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from socket import socket
 from typing import Any
 
@@ -74,9 +76,9 @@ class _Parcel:
             self.tensor = self.tensor.pin_memory()
 
     def bytes(self, count: int) -> NDArray[np.uint8]:
-        """Waits for the last copy."""
-        if self.event:
-            self.event.synchronize()
+        """Waits for the last copy. It polls, so that other threads run meanwhile and Ctrl-C is heard."""
+        while self.event and not self.event.query():
+            time.sleep(0)
         return np.asarray((ctypes.c_uint8 * self.size).from_address(self.tensor.data_ptr()), np.uint8)[:count]
 
 
@@ -104,6 +106,7 @@ class PaddleDevice:
         memory.owner, memory.address = tensor, tensor.data_ptr()
 
     def upload(self, buffer: Buffer, values: NDArray[Any]) -> None:
+        assert values.nbytes <= buffer.size, f"{values.nbytes} bytes do not fit {buffer.size}"
         if size := values.nbytes:
             parcel = self._parcel(size)
             parcel.bytes(size).view(values.dtype).reshape(values.shape)[...] = values
@@ -141,11 +144,13 @@ class PaddleDevice:
         work()  # cuBLAS and NCCL set themselves up at their first call, which a capture would not allow
         paddle.device.synchronize(self.name)
         graph = graphs.CUDAGraph(paddle.CUDAPlace(self._index))
-        graph.capture_begin()
-        try:
+        with ExitStack() as capturing:
+            if gc.isenabled():  # garbage may hold kernels or pinned memory, and to free those would spoil the capture
+                gc.disable()
+                capturing.callback(gc.enable)
+            graph.capture_begin()
+            capturing.callback(graph.capture_end)
             work()
-        finally:
-            graph.capture_end()
         self._graphs.append(graph)
         replay: Work = graph.replay
         return replay
@@ -162,7 +167,9 @@ class PaddleDevice:
         parcel = self._parcels.popleft() if len(self._parcels) >= _COPIES_IN_FLIGHT else None
         if parcel:
             parcel.bytes(0)
-        return parcel if parcel and parcel.size >= size else _Parcel(1 << max(size.bit_length(), 16), self._is_card)
+        return (
+            parcel if parcel and parcel.size >= size else _Parcel(1 << max((size - 1).bit_length(), 16), self._is_card)
+        )
 
     def _copy(self, target: paddle.Tensor, source: paddle.Tensor, parcel: _Parcel) -> None:
         address = target.data_ptr()

@@ -60,8 +60,8 @@ class Layer:
     def _shape(self, lanes: int, thin: bool) -> _Shape:
         """The output tile must stay in registers, and keys and values must fit shared memory twice.
 
-        Warps share out a tile's positions if those outnumber its lanes, and otherwise its lanes, 16 to each. In any
-        shape but these, several warps would compute the same scores.
+        Warps share out a tile's positions if those outnumber its lanes, and otherwise its lanes, 16 to each. In most
+        other shapes, several warps would compute the same scores.
         """
         dim, exact = max(power_of_two(self.dim), 16), self.dots == "float32"
         lanes = min(max(power_of_two(lanes), 16), 64 if thin or dim > 128 else 128)
@@ -69,7 +69,7 @@ class Layer:
         if exact:
             lanes, positions, warps = 16, max(min((1 << 12) // dim, 64), 16), 4
         elif dim == 512 and lanes > 16 and self.card.shared_bytes > _ROOMY_BYTES:
-            lanes, warps = 32, 8
+            lanes, positions, warps = 32, 32 if self.packed else 64, 8  # unpacking 64 rows would spill
         elif dim > 256:
             lanes, positions = 16, max((1 << 14) // dim, 16)
         return _Shape(lanes, min(self.group, lanes), positions, warps, 2 if exact else _STAGES)

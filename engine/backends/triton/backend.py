@@ -34,7 +34,7 @@ class TritonBackend:
         self._begun: dict[int, Tokens] = {}
         self._tickets, self._part = count(), 0
         self._loose: dict[str, Buffer] = {}
-        self._plan = Plan(setup, launcher.card, lambda _: "float32", _ANY_PAGES)  # no checkpoint needs larger buffers
+        self._plan = Plan(setup, launcher.card, lambda _: "float32", _ANY_PAGES)  # the widest buffers
         self._lower(self._plan.table.buckets.largest())
         self.device, self.buffer_bytes = device.name, self._plan.arena.bytes + self._plan.weights.constant_bytes
         self.name = f"triton ({device.name}, {'interpreted' if device.name == 'cpu' else f'sm_{launcher.card.arch}'})"
@@ -60,8 +60,9 @@ class TritonBackend:
                 self._device.allocate(memory)
             plan.weights.load(weights, self._device, self._launcher, plan.staging, advance)
             self._device.upload(plan.table.buffer, plan.table.fill([])[0])  # a capture may run, on padding alone
-            for key, own in {}.items() if self._lacks_peers else graphs.items():
-                self._graphs[key] = self._device.capture(partial(_run, list(map(self._bind, own))))
+            if not self._lacks_peers:  # one of several ranks can be loaded alone, to look at its weights
+                for key, own in graphs.items():
+                    self._graphs[key] = self._device.capture(partial(_run, list(map(self._bind, own))))
 
     def step(self, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> list[int]:
         return self._run_part(0, chunks, (), draws)()

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
+from subprocess import SubprocessError
 from typing import Any
 
 from triton.backends.nvidia.driver import CudaDriver, CudaLauncher, CudaUtils
@@ -23,7 +24,7 @@ class CardLauncher:
     def __init__(self, device: Device, threads: int) -> None:
         try:
             self._utils = _driver().utils
-        except (RuntimeError, AssertionError, OSError) as error:
+        except (RuntimeError, AssertionError, OSError, SubprocessError) as error:
             raise EngineError(f"Triton needs NVIDIA's driver, a C compiler and Python's headers: {error}") from None
         self._index, self._stream, self._threads = int(device.name.partition(":")[2]), device.stream, threads
         self._thread = threading.local()

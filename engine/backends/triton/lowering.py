@@ -24,7 +24,7 @@ _CHOICES_BLOCK = 1024
 def lower(plan: Plan, part: int, bucket: Bucket) -> list[Command]:
     own = [op for position in plan.program.parts[part] if not isinstance(op := plan.program.ops[position], ops.Sample)]
     select = next(position for position, op in enumerate(own) if isinstance(op, ops.Select))
-    chosen, lowering = own[select:] if bucket.kind == "logits" else own[:select], _Lowering(plan, bucket)
+    chosen, lowering = own[select:] if bucket.kind == "logits" else own[:select], Lowering(plan, bucket)
     pairs = zip(chosen, [*chosen[1:], None], strict=True)
     return [command for op, following in pairs for command in lowering.commands(op, following)]
 
@@ -51,15 +51,10 @@ def embed(out: Buffer, tokens: Buffer, drawn: Buffer, table: Packed, first: int 
     block = min(power_of_two(table.k), _ROW_BLOCK)
     named: dict[str, Argument] = {"out": out, "tokens": tokens, "drawn": drawn, "first": first, "scale": float(scale)}
     named |= {"table": table.values, "scales": table.scales, "FORMAT": table.format, "GROUP": table.group}
-    named |= {
-        "N": table.n,
-        "K": table.k,
-        "STRIDE": table.stride,
-        "RUN": table.run,
-        "PIECES": table.pieces,
-        "BLOCK": block,
-    }
-    return Launch(by_row.embed, (out.count // table.k, blocks(table.k, block)), warps_for(block), 1, **named)
+    named |= {"N": table.n, "K": table.k, "STRIDE": table.stride, "RUN": table.run, "PIECES": table.pieces}
+    return Launch(
+        by_row.embed, (out.count // table.k, blocks(table.k, block)), warps_for(block), 1, BLOCK=block, **named
+    )
 
 
 def _copy(out: Buffer, x: Buffer, rows: int, total: int, **given: Argument) -> Launch:
@@ -69,7 +64,7 @@ def _copy(out: Buffer, x: Buffer, rows: int, total: int, **given: Argument) -> L
     return Launch(by_row.copy, (rows, blocks(total, block)), warps_for(block), 1, **named)
 
 
-class _Lowering:
+class Lowering:
     def __init__(self, plan: Plan, bucket: Bucket) -> None:
         self._plan, self._kind, self._rows = plan, bucket.kind, bucket.rows
         self._weights, self._table = plan.weights, plan.table
@@ -86,7 +81,7 @@ class _Lowering:
                 yield self._angles(op, out)
             case ops.Linear():
                 yield from self._normalise_once(op.x, op.norm)
-                x, matrix = self._normed_buffer(op.x) if op.norm else self._buffer(op.x), self._weights[op.matrix]
+                x, matrix = self.normed_buffer(op.x) if op.norm else self._buffer(op.x), self._weights[op.matrix]
                 norm = None if matrix.gated else self._next_norm(op, following)
                 last = self._weights.bias(op), self._optional(op.residual), norm
                 commands, normed = self._products.linear(out, x, matrix, *last)
@@ -145,7 +140,7 @@ class _Lowering:
             yield Launch(routing.enlist, (held,), 4, 1, BLOCK=_CHOICES_BLOCK, **named)
             yield from self._normalise_once(op.x, op.norm)
             choices = Choices(members, counts, held, active, blocks(rows * active, op.mixture.experts))
-            yield self._products.each_expert(hidden, self._normed_buffer(op.x), self._weights[op.ups[0]], choices)
+            yield self._products.each_expert(hidden, self.normed_buffer(op.x), self._weights[op.ups[0]], choices)
             yield self._products.each_expert(parts, hidden, self._weights[op.downs[0]], choices)
         norm, residual = self._next_norm(op, following), self._optional(op.residual)
         yield self._products.finish(
@@ -169,18 +164,18 @@ class _Lowering:
     def _normalise_once(self, x: ops.Value, norm: ops.Norm | None) -> Iterator[Launch]:
         if norm and self._normed.get(x.width) != (x, norm):
             self._normed[x.width] = x, norm
-            yield self._normalise(self._normed_buffer(x), x, norm)
+            yield self._normalise(self.normed_buffer(x), x, norm)
 
     def _next_norm(self, op: ops.Compute, following: ops.Compute | None) -> NextNorm | None:
         if isinstance(following, ops.Linear) and following.x is op.out and following.norm:
-            return NextNorm(self._normed_buffer(op.out), self._weights.vector(following.norm.gain), following.norm.eps)
+            return NextNorm(self.normed_buffer(op.out), self._weights.vector(following.norm.gain), following.norm.eps)
         return None
 
     def _note_norm(self, following: ops.Compute | None) -> None:
         assert isinstance(following, ops.Linear) and following.norm
         self._normed[following.x.width] = following.x, following.norm
 
-    def _normed_buffer(self, x: ops.Value) -> Buffer:
+    def normed_buffer(self, x: ops.Value) -> Buffer:
         return self._plan.arena.reserve(("normed", x.width), self._rows * x.width, self._weights.dtype)
 
     def _buffer(self, value: ops.Value) -> Buffer:

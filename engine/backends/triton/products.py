@@ -96,7 +96,8 @@ class Products:
     def _tile(self, matrix: Packed, x: Buffer, rows: int) -> "_Tile":
         """A thin tile keeps as many weights in flight as leaves room for a second program on its multiprocessor."""
         exact = "float32" in (x.dtype, matrix.format)
-        tokens = min(max(power_of_two(rows), 16), THIN_ROWS if exact else 128)
+        short = matrix.scales and matrix.k <= 4 * RUN  # the compiler unrolls such a loop, and a wide tile then spills
+        tokens = min(max(power_of_two(rows), 16), THIN_ROWS if exact or short else 128)
         thin = tokens <= THIN_ROWS
         if matrix.scales:
             columns = matrix.run

@@ -28,7 +28,8 @@ def draft_rank(target: Blueprint) -> Rank | None:
             f"the draft model {checkpoint.name} has another vocabulary than {target.checkpoint.name}, so its drafts "
             "would be noise; take a smaller model of the same family"
         )
-    options = replace(target.options, tensor_parallel_size=1, enable_expert_parallel=False)
+    length = target.options.max_model_len or target.plan().model.max_positions  # which may be more than its own
+    options = replace(target.options, tensor_parallel_size=1, enable_expert_parallel=False, max_model_len=length)
     return Rank(Blueprint(checkpoint, checkpoint.config("config.json", required=True), options), Seat())
 
 

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from engine.backends.triton.launch import Launch
-from engine.backends.triton.lowering import _Lowering
+from engine.backends.triton.lowering import Lowering
 from engine.program.step import Chunk
 from tests.regression.checkpoints import Case
 
@@ -68,7 +68,7 @@ class Rig:
 
     def run(self, op, following=None):
         """Gives its output. `kernels` then names what it took."""
-        self.lowering = _Lowering(self.plan, self.bucket)
+        self.lowering = Lowering(self.plan, self.bucket)
         commands = list(self.lowering.commands(op, following))
         self.kernels = [own.kernel.__name__ if isinstance(own, Launch) else "library" for own in commands]
         self.launch(commands)

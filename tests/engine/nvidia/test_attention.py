@@ -115,6 +115,7 @@ HEADS = {
 )
 def test_attention_over_kv_heads(load, name, spans):
     case, dtype, kv_dtype, card, size = HEADS[name]
+    card = card if spans is MIXED else replace(card, multiprocessors=48)  # so that a prompt's context is split too
     sizes = {
         "block_size": size,
         "num_gpu_blocks_override": 2048 // size,

@@ -34,18 +34,18 @@ def assert_fit(arch, binaries, spills=64):
             assert "cp.async" in found or constants.get("K", 2**31) <= constants.get("BLOCK_K", 0), own
 
 
-@pytest.mark.parametrize("arch", [80, 90])
+@pytest.mark.parametrize("arch", [80, 90, pytest.param(89, marks=pytest.mark.full)])
 def test_one_of_each_kernel(arch):
     binaries = compiled(arch)
     assert {own["kernel"] for own in binaries} == KERNELS
     assert_fit(arch, binaries)
-    for instruction in "wgmma.mma_async", "e4m3x2":
-        assert any(instruction in own["instructions"] for own in binaries) == (arch == 90)
+    for instruction, first in ("e4m3x2", 89), ("wgmma.mma_async", 90):
+        assert any(instruction in own["instructions"] for own in binaries) == (arch >= first)
 
 
 @pytest.mark.full
 @pytest.mark.skipif(ON_A_CARD, reason="it needs no card, and would keep one for half an hour")
-@pytest.mark.parametrize("arch", CARDS)
+@pytest.mark.parametrize("arch", [80, 90])
 @pytest.mark.parametrize("model", MODELS)
 def test_every_bucket_of_a_real_model(arch, model):
     assert_fit(arch, compiled(arch, model))

@@ -9,7 +9,7 @@ from engine import LLM, SamplingParams
 from tests.engine.asking import all_pages_are_free, greedy, ids, watch_drafts
 from tests.engine.checkpoints import CASES, MTP_CASES, PROMPT
 from tests.engine.nvidia.quantised import dequantised
-from tests.engine.nvidia.rig import OPTIONS
+from tests.engine.nvidia.rig import OPTIONS, TINY
 from tests.regression.checkpoints import AFMOE, DEEPSEEK, GLM, write_drafting
 from tests.regression.devices import ON_A_CARD, trace
 from tests.regression.nodes import Pair
@@ -111,6 +111,12 @@ def test_a_decode_is_padded_to_a_graph_and_begun_before_the_last_one_has_ended(l
     assert found == expected and all_pages_are_free(llm)
     three, one = [("decode", 4), ("logits", 4)], [("decode", 1), ("logits", 1)]
     assert events == [*three, *three, "wait", *one, "wait", "wait"]
+
+
+def test_a_draft_model_follows_a_sequence_past_its_own_positions(load, tmp_path):
+    draft = TINY.but(max_position_embeddings=2).write(tmp_path)
+    llm = load(TINY, block_size=1, max_num_seqs=1, speculative_config={"method": "draft_model", "model": draft})
+    assert len(llm.generate(ids([1, 2, 3]), greedy(1))[0].outputs[0].token_ids) == 1
 
 
 def test_rows_are_read_as_they_were_written_through_a_small_staging_buffer(load):

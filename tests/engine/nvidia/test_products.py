@@ -71,7 +71,7 @@ def test_an_mlp_and_the_next_norm(load, name, dtype, rows, cores):
     expected = rig.feed(down.x) @ matrix(down.matrix).T + tensors[down.bias[0].name] + rig.feed(down.residual)
     assert_close(rig.run(down, following), expected, dtype)
     if "finish" in rig.kernels:
-        normed = rig.download(rig.lowering._normed_buffer(down.out)).reshape(-1, 150)[:rows]
+        normed = rig.download(rig.lowering.normed_buffer(down.out)).reshape(-1, 150)[:rows]
         assert_close(normed, rms_norm(expected, tensors[following.norm.gain.name], following.norm.eps), dtype)
 
 
@@ -85,7 +85,7 @@ def test_many_rows_go_to_the_library_and_few_are_split_along_their_columns(load)
         expected = rig.feed(down.x) @ matrix(down.matrix).T + tensors[down.bias[0].name] + rig.feed(down.residual)
         assert_close(rig.run(down, following), expected, "bfloat16")
         assert rig.kernels == kernels
-        normed = rig.download(rig.lowering._normed_buffer(down.out)).reshape(-1, 24)[:rows]
+        normed = rig.download(rig.lowering.normed_buffer(down.out)).reshape(-1, 24)[:rows]
         assert_close(normed, rms_norm(expected, tensors[following.norm.gain.name], following.norm.eps), "bfloat16")
 
 

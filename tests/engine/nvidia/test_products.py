@@ -190,6 +190,8 @@ def test_experts_with_many_tokens_with_none_and_on_another_rank(load, name, dtyp
     case = sparse(QWEN, moe_intermediate_size=35, num_hidden_layers=2, mlp_only_layers=[1], num_experts=5)
     rig, tensors, matrix = loaded(load, case, name, dtype, max_num_batched_tokens=rows + 9)
     op = replace(rig.ops(ops.Experts)[0], first=1)
+    rig.begin(rows + 9)
+    rig.feed(op.routes, np.ones((rows + 9, 4)))  # what an earlier step left in the padding rows
     rig.begin(rows)
     chosen = np.stack([np.full(rows, 2), np.resize([5, 0, 3, 6, 3], rows)], axis=1)
     weights = rig.feed(op.routes, np.hstack([chosen, rig.noise.random((rows, 2))]))[:, 2:]
@@ -201,6 +203,15 @@ def test_experts_with_many_tokens_with_none_and_on_another_rank(load, name, dtyp
     assert_close(rig.run(op), expected, dtype)
     counts = rig.download(rig.plan.arena.reserve("counts", 5, "int32"))
     assert counts.tolist() == [(chosen == expert).sum() for expert in range(1, 6)], "a padding row has chosen an expert"
+
+
+def test_a_router_keeps_float32_weights_and_scores_in_a_16_bit_model(load):
+    case = sparse(QWEN, hidden_size=40)
+    rig = Rig(load(case, dtype="bfloat16"))
+    router = replace(next(op for op in rig.ops(ops.Linear) if op.out is rig.ops(ops.Route)[0].x), norm=None)
+    rig.begin(3)
+    expected = rig.feed(router.x) @ case.tensors()[router.matrix.parts[0].name].T
+    assert_close(rig.run(router), expected, "float32")
 
 
 def test_the_embedding_of_a_ranks_rows_and_of_tokens_that_are_still_on_the_device(load):

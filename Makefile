@@ -3,16 +3,28 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: install install-gpu actionlint generated run test test-full test-gpu lint oracle constraints
+.PHONY: install install-gpu actionlint generated run test pytest test-full test-gpu lint oracle constraints
 
 run: $(INSTALLED)
 	$(BIN)/checks run --all
 
-test: lint actionlint
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n auto --dist worksteal
+test: $(INSTALLED)
+	PYTHONDONTWRITEBYTECODE= $(MAKE) --no-print-directory --jobs=2 lint pytest
 
-test-full: test $(VENV)-outside/.installed
-	PATH="$$PATH:$(abspath $(VENV))-outside/bin" $(BIN)/pytest -m full
+pytest: actionlint
+	$(BIN)/pytest -n auto --dist worksteal
+
+test-full: test $(VENV)-outside/.installed $(VENV)-arm/.installed
+	PATH="$$PATH:$(abspath $(VENV))-outside/bin" ARM_ROOT=$(abspath $(VENV))-arm $(BIN)/pytest -m full
+
+# Debian's Python for Arm, unpacked for qemu-user. Without mmdebstrap, the one test that needs it skips and says so.
+$(VENV)-arm/.installed: $(INSTALLED)
+	! command -v mmdebstrap || { rm -rf $(@D) \
+		&& mmdebstrap --quiet --variant=extract --arch=arm64 --include=python3,libstdc++6 bookworm $(@D) \
+		&& $(BIN)/python -m pip install --quiet --constraint constraints.txt --only-binary :all: --python-version 3.11 \
+			$(foreach libc,2014 _2_28 _2_31,--platform manylinux$(libc)_aarch64) --target $(@D)/usr/lib/python3/dist-packages \
+			hypothesis huggingface-hub jinja2 llguidance ml-dtypes msgspec numpy pytest rich safetensors tokenizers \
+		&& touch $@; }
 
 # Other people's tools for the server's tests. They are large, so they stay out of the development set.
 $(VENV)-outside/.installed:
@@ -28,7 +40,7 @@ lint: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[engine,dev]'
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[engine,dev]'
 	touch $@
 
 install: $(INSTALLED)

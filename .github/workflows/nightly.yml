@@ -23,4 +23,5 @@ jobs:
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
           python-version: "3.11"
+      - run: sudo apt-get update && sudo apt-get install --yes debian-archive-keyring g++-aarch64-linux-gnu mmdebstrap qemu-user
       - run: make test-full

@@ -8,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from peer import GGUF_TYPES, Peer, parser, print_header, print_row, quantization
+from peer import GGUF_TYPES, Peer, parser, print_header, print_row, quantization, short_name
 
 from engine import LLM, SamplingParams
 
 CONTEXT = 512  # as llama-perplexity does, only the second half of each is scored
+MOST_KL = {"wint8": 1, "wint4": 2 / 3}  # of the peer's
 
 
 def main() -> None:
@@ -22,7 +23,7 @@ def main() -> None:
     arguments = options.parse_args()
     print_header("Model", "Weights", "MB", "Peer's MB", "Mean KL", "Peer's", "Same top token", "Peer's")
     results = [met for model in arguments.models for met in compare(arguments, model)]
-    sys.exit(0 if all(results) else "Some weights are larger or less accurate than the peer's.")
+    sys.exit(0 if all(results) else "Some weights are larger than the peer's, or not accurate enough.")
 
 
 def compare(arguments: Namespace, model: str) -> list[bool]:
@@ -44,8 +45,8 @@ def compare(arguments: Namespace, model: str) -> list[bool]:
                 kl, same = np.mean([distance(p, logprobs(llm, c)) for p, c in zip(exact, chunks, strict=True)], axis=0)
             sizes = f"{size / 1e6:.1f}", f"{their_size / 1e6:.1f}"
             errors = f"{kl:.4f}", f"{their_kl:.4f}", f"{100 * same:.1f} %", f"{their_same:.1f} %"
-            print_row(Path(model).name, f"{weights} / {GGUF_TYPES[weights]}", *sizes, *errors)
-            results.append(size <= their_size and kl <= their_kl)
+            print_row(short_name(model), f"{weights} / {GGUF_TYPES[weights]}", *sizes, *errors)
+            results.append(size <= their_size and kl <= MOST_KL[weights] * their_kl)
     return results
 
 

@@ -57,7 +57,7 @@ int main(int, char** arguments) {
       for (size_t at = 0, length = share / streams; at < length; at += 64) {
         for (size_t stream = 0; stream < streams; ++stream) {
           const char* line = memory + index * share + stream * length + at;
-          __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(line) + 1024));
+          __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(line) + 384));
           sum ^= load_as<Words>(line);
         }
       }

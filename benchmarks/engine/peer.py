@@ -9,9 +9,10 @@ import tempfile
 from argparse import ArgumentParser, Namespace
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from engine.backends.cpu import build
-from engine.cli.bench import WORKLOADS
+from engine.cli.bench import WORKLOADS, Workload
 
 MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct")
 GGUF_TYPES = {"bf16": "F16", "wint8": "Q8_0", "wint4": "Q4_0"}  # the peer's F16 is faster than its BF16
@@ -44,6 +45,10 @@ def machine_limits(arguments: Namespace) -> dict[str, float]:
         return dict(json.loads(output(arguments, program, arguments.threads)))
 
 
+def short_name(model: str) -> str:
+    return Path(model).name.removeprefix("SmolLM2-").removesuffix("-Instruct")
+
+
 def quantization(weights: str) -> str | None:
     return None if weights == "bf16" else weights
 
@@ -61,6 +66,13 @@ def print_header(*titles: str) -> None:
     print("|" + "---|" * len(titles))
 
 
+class Phases(NamedTuple):
+    """Tokens a second."""
+
+    prefill: float
+    decode: float
+
+
 @dataclass(frozen=True)
 class Peer:
     arguments: Namespace
@@ -73,13 +85,17 @@ class Peer:
 
     def speeds(self) -> dict[str, float]:
         """Tokens a second on the workloads of `engine bench`."""
-        prefill, decode, batch = WORKLOADS["prefill"], WORKLOADS["decode"], WORKLOADS["batch"]
+        prefill, decode = WORKLOADS["prefill"], WORKLOADS["decode"]
         single = self._run("llama-bench", "-fa", 1, "-p", prefill.prompt, "-n", decode.decode, "-r", 1, "-o", "json")
         speeds = {"prefill" if test["n_prompt"] else "decode": test["avg_ts"] for test in json.loads(single)}
-        shape = "-npp", batch.prompt, "-ntg", batch.decode, "-npl", batch.sequences
-        context = batch.sequences * (batch.prompt + batch.decode)
-        batched = self._run("llama-batched-bench", "-fa", "on", "-c", context, *shape, "--output-format", "jsonl")
-        return speeds | {"batch": json.loads(re.findall(r"\{.*\}", batched)[-1])["speed_tg"]}
+        return speeds | {"batch": self.batched(WORKLOADS["batch"]).decode}
+
+    def batched(self, load: Workload) -> Phases:
+        shape = "-npp", load.prompt, "-ntg", load.decode, "-npl", load.sequences
+        context = load.sequences * (load.prompt + load.decode)
+        report = self._run("llama-batched-bench", "-fa", "on", "-c", context, *shape, "--output-format", "jsonl")
+        speeds = json.loads(re.findall(r"\{.*\}", report)[-1])
+        return Phases(speeds["speed_pp"], speeds["speed_tg"])
 
     def perplexity(self, *flags: object) -> str:
         return self._run("llama-perplexity", *flags)

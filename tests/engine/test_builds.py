@@ -159,3 +159,21 @@ def test_checks_reads_the_kernels_gcov_report(tmp_path):
     patch, measured = coverage["patch"], {Path(file["path"]).name for file in coverage["files"]}
     assert measured >= {source.name for source in build.SOURCES.glob("*.cpp")}
     assert patch["misses"] < 0.05 * (patch["hits"] + patch["partials"]), coverage
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("cpu", ["cortex-a53", "neoverse-n1"], ids=["plain NEON", "dot product"])
+def test_the_kernels_pass_on_arm(tmp_path, monkeypatch, cpu):
+    """The kernels' own tests, on Arm's Python under qemu-user. That process has no compiler, so it finds this build."""
+    root, tools = Path(os.environ.get("ARM_ROOT", "absent")), ("qemu-aarch64", "aarch64-linux-gnu-g++")
+    if not (root.is_dir() and all(map(shutil.which, tools))):
+        pytest.skip(f"needs {' and '.join(tools)}, and the ARM_ROOT that `make test-full` makes with mmdebstrap")
+    for name, value in {"ENGINE_CACHE": tmp_path, "ENGINE_CPU": cpu, "CXX": tools[1]}.items():
+        monkeypatch.setenv(name, str(value))
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+    build.build()
+    python = [tools[0], "-L", root, "-cpu", cpu, root / "usr/bin/python3.11", "-m", "pytest"]
+    tests = [path for path in KERNEL_TESTS if path.stem not in ("test_invariance", "test_collective_kernels")]
+    command = [*python, "-qx", "-k", "native", *tests]
+    result = subprocess.run(command, cwd=ROOT, env=os.environ | {"CXX": "absent++"}, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[:6000]

@@ -23,7 +23,7 @@ $(VENV)-arm/.installed: $(INSTALLED)
 		&& mmdebstrap --quiet --variant=extract --arch=arm64 --include=python3,libstdc++6 bookworm $(@D) \
 		&& $(BIN)/python -m pip install --quiet --constraint constraints.txt --only-binary :all: --python-version 3.11 \
 			$(foreach libc,2014 _2_28 _2_31,--platform manylinux$(libc)_aarch64) --target $(@D)/usr/lib/python3/dist-packages \
-			hypothesis huggingface-hub jinja2 llguidance ml-dtypes msgspec numpy pytest rich safetensors tokenizers \
+			'.[engine-base]' hypothesis \
 		&& touch $@; }
 
 # Other people's tools for the server's tests. They are large, so they stay out of the development set.

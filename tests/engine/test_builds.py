@@ -164,7 +164,7 @@ def test_checks_reads_the_kernels_gcov_report(tmp_path):
 @pytest.mark.full
 @pytest.mark.parametrize("cpu", ["cortex-a53", "neoverse-n1"], ids=["plain NEON", "dot product"])
 def test_the_kernels_pass_on_arm(tmp_path, monkeypatch, cpu):
-    """The kernels' own tests, on Arm's Python under qemu-user. That process has no compiler, so it finds this build."""
+    """The kernels' own tests, on Arm's Python under qemu-user. With no compiler, it takes this build."""
     root, tools = Path(os.environ.get("ARM_ROOT", "absent")), ("qemu-aarch64", "aarch64-linux-gnu-g++")
     if not (root.is_dir() and all(map(shutil.which, tools))):
         pytest.skip(f"needs {' and '.join(tools)}, and the ARM_ROOT that `make test-full` makes with mmdebstrap")

@@ -8,6 +8,8 @@ INSTALLED := $(VENV)/.installed
 run: $(INSTALLED)
 	$(BIN)/checks run --all
 
+# The tests compile what they import, which is far less than pip would.
+test: PIP_FLAGS = --no-compile
 test: $(INSTALLED)
 	PYTHONDONTWRITEBYTECODE= $(MAKE) --no-print-directory --jobs=2 lint pytest
 
@@ -40,7 +42,7 @@ lint: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[engine,dev]'
+	$(BIN)/python -m pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable '.[engine,dev]'
 	touch $@
 
 install: $(INSTALLED)

@@ -9,13 +9,14 @@
 using namespace simd;
 
 constexpr size_t kBytes = size_t(1) << 29;
+constexpr int kPasses = 24;  // about half a second, as long as a timed decode. On a shared host one pass can be far faster.
 constexpr int kSums = 12, kRepeats = 2'000'000;
 
-// The best rate of forty, in 1e9 a second, at which all threads get through `amount` each.
+// The best rate of several rounds, in 1e9 a second, at which all threads get through `amount` each.
 template <class Work>
-double rate(Threads& threads, double amount, const Work& work) {
+double rate(Threads& threads, double amount, int rounds, const Work& work) {
   double best = 0;
-  for (int round = 0; round < 40; ++round) {
+  for (int round = 0; round < rounds; ++round) {
     auto began = std::chrono::steady_clock::now();
     threads.run(threads.count(), work);
     std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - began;
@@ -50,29 +51,36 @@ int main(int, char** arguments) {
 #endif
   std::memset(memory, 1, kBytes);
   size_t share = kBytes / threads.count() / 256 * 256 - 4 * 4736;  // odd, so that streams use other cache sets
-  double reads = 0;
-  for (size_t streams : {1, 2, 4}) {  // how many a core needs to fill its queue of misses differs among CPUs
-    reads = std::max(reads, rate(threads, double(share), [&](int index, int) {
-      Words sum = {};
-      for (size_t at = 0, length = share / streams; at < length; at += 64) {
-        for (size_t stream = 0; stream < streams; ++stream) {
-          const char* line = memory + index * share + stream * length + at;
-          __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(line) + 384));
-          sum ^= load_as<Words>(line);
-        }
+  auto read = [&](size_t streams, int index) {
+    Words sum = {};
+    for (size_t at = 0, length = share / streams; at < length; at += 64) {
+      for (size_t stream = 0; stream < streams; ++stream) {
+        const char* line = memory + index * share + stream * length + at;
+        __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(line) + 384));
+        sum ^= load_as<Words>(line);
       }
-      keep(sum);
-    }));
+    }
+    keep(sum);
+  };
+  double peak = 0;
+  size_t best_streams = 1;
+  for (size_t streams : {1, 2, 4}) {  // how many a core needs to fill its queue of misses differs among CPUs
+    double found = rate(threads, double(share), 40, [&](int index, int) { read(streams, index); });
+    if (found > peak) peak = found, best_streams = streams;
   }
+  double sustained = rate(threads, double(share) * kPasses, 8, [&](int index, int) {
+    for (int pass = 0; pass < kPasses; ++pass) read(best_streams, index);
+  });
   double operations = 2.0 * kLanes * kSums * kRepeats;
-  double floats = rate(threads, operations, [](int, int) {
+  double floats = rate(threads, operations, 40, [](int, int) {
     chains<Floats>([](Floats sum, Words x) { return fma(Floats(x), Floats(x), sum); });
   });
-  double bytes = rate(threads, 4 * operations, [](int, int) {
+  double bytes = rate(threads, 4 * operations, 40, [](int, int) {
     chains<Ints>([](Ints sum, Words w) {
       settle(w);  // or the product would be computed once
       return dot_bytes(sum, w, w);
     });
   });
-  std::printf("{\"gb_per_s\": %.1f, \"float_gop_per_s\": %.0f, \"byte_gop_per_s\": %.0f}\n", reads, floats, bytes);
+  std::printf(R"({"gb_per_s": %.1f, "peak_gb_per_s": %.1f, "float_gop_per_s": %.0f, "byte_gop_per_s": %.0f})",
+              sustained, peak, floats, bytes);
 }

@@ -88,6 +88,9 @@ def main(folder):
     assert [own for own in events if own not in ("allocate", "parcel")] == ["replay", "replay", "adjust", "pick"] * 2
     llm._engine.backend.write_kv([3], llm._engine.backend.read_kv([2], 5))
     assert modules.value == loaded, "a kernel was compiled after the start"
+    summing, words = mock("distributed.stream.all_reduce"), llm._engine.backend._plan.sampler.drawn[:1]
+    llm._engine.backend._device.all_reduce(words)
+    assert summing.call_args.args[0].data_ptr() == words.data_ptr() and summing.call_args.kwargs["use_calc_stream"]
     llm.close()
     assert events.count("reset") == len(marks) // 2 and not faults and not launching
     assert contexts[0] == 0, "memory was taken on another rank's card"

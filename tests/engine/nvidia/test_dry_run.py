@@ -5,10 +5,10 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-import paddle
 import pytest
 import triton
 
@@ -22,7 +22,7 @@ without_a_card = pytest.mark.skipif(ON_A_CARD, reason="the other tests take this
 
 def test_paddles_native_module_declares_what_only_its_gpu_build_has():
     """Its type stubs are made from that build."""
-    stubs = ast.parse((Path(paddle.__file__).parent / "_typing/libs/libpaddle/__init__.pyi").read_text())
+    stubs = ast.parse((Path(find_spec("paddle").origin).parent / "_typing/libs/libpaddle/__init__.pyi").read_text())
     declared = {own.name for own in ast.walk(stubs) if isinstance(own, ast.FunctionDef | ast.ClassDef)}
     graphs = {"CUDAGraph", "begin_capture_with_pool_id", "end_capture", "replay", "reset"}
     streams = {"_get_current_stream", "cuda_stream", "CUDAEvent", "all_reduce_on_calc_stream", "set_cublas_switch"}

@@ -66,6 +66,9 @@ def test_a_decode_nodes_buffers_follow_its_slots_and_drafts_alone(device, folder
         with Pair(folder, decode=options, **device.options(**drafting(folder, "mtp", drafts))) as pair:
             return pair.decode.backend.buffer_bytes
 
-    four_tokens = buffer_bytes(1, max_num_seqs=2)
-    assert buffer_bytes(3, max_num_seqs=1, max_num_batched_tokens=4096) == four_tokens
-    assert buffer_bytes(3, max_num_seqs=2, max_num_batched_tokens=1) == 2 * four_tokens
+    four_tokens = buffer_bytes(3, max_num_seqs=1, max_num_batched_tokens=4096)
+    eight_tokens = buffer_bytes(3, max_num_seqs=2, max_num_batched_tokens=1)
+    if device.backend in ("cpu", "paddle"):
+        assert buffer_bytes(1, max_num_seqs=2) == four_tokens == eight_tokens / 2
+    else:  # a card also holds page tables and attention's partial results, which do not go by tokens
+        assert buffer_bytes(3, max_num_seqs=1, max_num_batched_tokens=1) == four_tokens < eight_tokens

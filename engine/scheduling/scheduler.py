@@ -68,6 +68,10 @@ class Scheduler:
         """Whether `schedule` would."""
         return sum(max(self._missing_pages(sequence), 0) for sequence in self.running) > self.pool.available
 
+    def must_fetch(self, sequence: TokenSequence) -> bool:
+        """Whether a waiting sequence would need another node, were it to start now."""
+        return self._needs_fetch(sequence, len(self._hits(sequence)))
+
     def advance(self, sequence: TokenSequence, chunk: Chunk) -> None:
         """Records that a chunk has been computed, once the sequence has the tokens that came of it.
 
@@ -116,9 +120,7 @@ class Scheduler:
         for sequence in self.waiting:
             if sequence.behind in self._coming:
                 continue
-            # The cache holds KV, not logits. An awaited prompt's logits are the other node's concern.
-            reusable = len(sequence.tokens) - 1 if sequence.awaited else sequence.logits_from
-            hits = self.pool.match(self._keys(sequence, 0, reusable))
+            hits = self._hits(sequence)
             sequence.behind = next(self._missing_keys(sequence, len(hits) * self.layout.block_size), None)
             if sequence.behind in self._coming:
                 continue
@@ -127,6 +129,16 @@ class Scheduler:
             self._start(sequence, hits)
             return True
         return False
+
+    def _hits(self, sequence: TokenSequence) -> list[int]:
+        """The cache holds KV, not logits. An awaited prompt's logits are the other node's concern."""
+        reusable = len(sequence.tokens) - 1 if sequence.awaited else sequence.logits_from
+        return self.pool.match(self._keys(sequence, 0, reusable))
+
+    def _needs_fetch(self, sequence: TokenSequence, hits: int) -> bool:
+        """Not for part of a page after a hit: for that, the other node might compute the whole prompt again."""
+        size, last = self.layout.block_size, len(sequence.tokens) - 1
+        return sequence.awaited and (sequence.logits_from < last or last - hits * size >= (size if hits else 1))
 
     def _start(self, sequence: TokenSequence, hits: list[int]) -> None:
         del self.waiting[sequence]
@@ -139,10 +151,7 @@ class Scheduler:
         if sequence.cached is None:
             sequence.cached = sequence.computed
         self._grow(sequence)
-        # For part of a page after a hit, the other node might have to compute the whole prompt again.
-        last = len(sequence.tokens) - 1
-        if sequence.logits_from == last and last - sequence.computed < (self.layout.block_size if hits else 1):
-            sequence.awaited = False
+        sequence.awaited = self._needs_fetch(sequence, len(hits))
         self._coming.update(self._missing_keys(sequence, sequence.computed))
 
     def _grow(self, sequence: TokenSequence) -> None:

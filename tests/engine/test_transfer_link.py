@@ -193,6 +193,21 @@ def test_a_silent_prefill_node_times_out_once_for_all_who_wait_on_it(checkpoint)
         assert "did not answer for 0.5 s" in str(pair.failures[made[2]])
 
 
+def test_a_silent_prefill_node_costs_nothing_to_those_in_the_queue_who_do_not_need_it(checkpoint):
+    options = OPTIONS | {"enable_prefix_caching": True}
+    with Pair(checkpoint(), decode={"max_num_seqs": 2}, **options) as pair:
+        pair.generate([PROMPT], [greedy(1)])
+        pair.receiver._terms = BRIEF
+        with socket.create_server(("127.0.0.1", 0)) as frozen:
+            (stuck,) = pair.add(PROMPT[::-1], greedy(), frozen.getsockname())
+            cached = pair.add(PROMPT, greedy(4, n=2), frozen.getsockname())
+            (uncached,) = pair.add(PROMPT[:20] + [9] * 8, greedy(), frozen.getsockname())
+            pair.run(lambda: cached[0].has_news)
+            pair.run(lambda: pair.failures, decode=False)
+            pair.run(pair.is_idle)
+        assert list(pair.failures) == [stuck, uncached] and [own.finish_reason for own in cached] == ["length"] * 2
+
+
 @pytest.fixture(scope="module")
 def wide(tmp_path_factory):
     """A model whose KV for a prompt is more than sockets buffer."""

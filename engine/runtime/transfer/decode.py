@@ -126,10 +126,13 @@ class DecodeNode(Node):
     def _give_up(self, fetch: _Fetch, cause: Exception) -> bool:
         if not fetch.is_wanted:
             return True
-        live, (host, port), doomed = self._engine.live, fetch.source, [fetch.completion]
+        live, scheduler = self._engine.live, self._engine.scheduler
+        (host, port), doomed = fetch.source, [fetch.completion]
         if isinstance(cause, Silence):  # or each in the queue would wait out the time-out in its turn
-            queued = (live[sequence] for sequence in self._engine.scheduler.waiting if sequence.awaited)
-            doomed += [completion for completion in queued if completion.request.source == fetch.source]
+            queued = (live[sequence] for sequence in scheduler.waiting)
+            doomed += [
+                own for own in queued if own.request.source == fetch.source and scheduler.must_fetch(own.sequence)
+            ]
         status = cause.status if isinstance(cause, TransferError) else 502
         error = TransferError(f"no KV came from the prefill node at {host} port {port}: {cause}", status)
         for completion in doomed:

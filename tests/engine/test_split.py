@@ -123,6 +123,20 @@ def test_pages_arrive_while_the_prompt_is_still_being_computed(checkpoint):
             assert made.sequence.computed == tokens and not pair.decode.steps
 
 
+def test_many_who_ask_for_one_cached_prompt_share_the_memory_for_its_copies(checkpoint, monkeypatch):
+    monkeypatch.setattr(node, "FRAME_BYTES", 1)  # one page
+    prefill, decode = {"max_num_seqs": 8, "max_num_batched_tokens": 16}, {"enable_prefix_caching": False}
+    with Pair(checkpoint(), prefill, decode, **SMALL) as pair:
+        pair.generate([PROMPT], [greedy(1)])
+        group, before = pair.add(PROMPT, greedy(1, n=8)), pair.sender.traffic.tokens
+        pair.run(lambda: len(pair.sender._unready) == 8, prefill=False)
+        pair.prefill.step()
+        pair.sender.tend()
+        assert pair.sender.traffic.tokens - before == 4 * 16, "four steps' worth among them, and not for each"
+        pair.run(pair.is_idle)
+        assert len({made.take().token_ids[0] for made in group}) == 1
+
+
 def test_no_page_crosses_that_the_decode_node_has_or_is_being_sent(checkpoint):
     with Pair(checkpoint(), CHUNKED, **SMALL) as pair:
 

@@ -20,7 +20,7 @@ from engine.runtime.transfer.messages import Ask, Hello, Part, Refusal, Transfer
 from engine.runtime.transfer.node import Node
 from engine.spec import EngineError, SamplingParams
 
-_WINDOW_STEPS = 4  # a prompt's rows are copied out for sending at most this many steps' worth at a time
+_WINDOW_STEPS = 4  # steps' worth of rows that are copied out for sending at a time, among all prompts
 _SCORES_A_PART = 1024
 
 Frames = list[tuple[Part, list[Rows]]]
@@ -41,7 +41,6 @@ class PrefillNode(Node):
     ) -> None:
         super().__init__(engine, terms, wake)
         self._max_queue_length = max_queue_length
-        self._window = max(_WINDOW_STEPS * engine.scheduler.budget.max_step_tokens, self._block_size)
         self._listening = asyncio.run_coroutine_threadsafe(self._listen(listener), self._loop)
 
     async def _listen(self, listener: socket.socket) -> None:
@@ -102,7 +101,7 @@ class PrefillNode(Node):
             frames.append((Part(scores=scores[first : first + _SCORES_A_PART]), []))
         export.scored = len(scores)
         size, end = self._block_size, len(sequence.tokens) - 1
-        ready = min(sequence.computed, export.sent + self._window)
+        ready = min(sequence.computed, export.sent + self._window())
         ready -= 0 if ready == end else ready % size
         while export.sent < ready:
             tokens = min(ready - export.sent, self._frame_tokens)
@@ -118,6 +117,12 @@ class PrefillNode(Node):
             self.traffic.cached_tokens += sequence.cached or 0
             export.over = True
         return frames or None
+
+    def _window(self) -> int:
+        """A prompt's share, in tokens. Many may hold the same cached pages, so the pool does not bound their copies."""
+        scheduler = self._engine.scheduler
+        share = _WINDOW_STEPS * scheduler.budget.max_step_tokens // max(len(scheduler.running), 1)
+        return max(share, self._frame_tokens)
 
     def _begin(self, export: _Export) -> list[tuple[Refusal, list[Rows]]]:
         scheduler, ask = self._engine.scheduler, export.ask

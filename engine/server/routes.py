@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 from fastapi import FastAPI, Request, Response
@@ -37,15 +37,11 @@ class Routes:
         app.get("/health")(self.health)
         app.get("/v1/models")(self.models)
         app.get("/v1/models/{name:path}")(self.one_model)
-        posts: dict[str, tuple[Callable[..., Any], Any]] = {
-            "/v1/chat/completions": (self.chat, ChatBody),
-            "/v1/completions": (self.completions, CompletionBody),
-            "/tokenize": (self.tokenize, TokenizeBody),
-            "/detokenize": (self.detokenize, DetokenizeBody),
-        }
-        for path, (handler, _) in posts.items():
-            app.post(path)(handler)
-        describe(app, {path: kind for path, (_, kind) in posts.items()})
+        app.post("/v1/chat/completions")(self.chat)
+        app.post("/v1/completions")(self.completions)
+        app.post("/tokenize")(self.tokenize)
+        app.post("/detokenize")(self.detokenize)
+        describe(app)
 
     async def health(self, request: Request) -> Response:
         self._loaded()

@@ -5,16 +5,23 @@ from typing import Any
 import msgspec
 from fastapi import FastAPI
 
-from engine.server.api.bodies import IGNORED, NEUTRAL, Body
+from engine.server.api.bodies import IGNORED, NEUTRAL, ChatBody, CompletionBody, DetokenizeBody, TokenizeBody
+
+_BODIES = {
+    "/v1/chat/completions": ChatBody,
+    "/v1/completions": CompletionBody,
+    "/tokenize": TokenizeBody,
+    "/detokenize": DetokenizeBody,
+}
 
 
-def describe(app: FastAPI, bodies: dict[str, type[Body]]) -> None:
+def describe(app: FastAPI) -> None:
     def document() -> dict[str, Any]:
         found = FastAPI.openapi(app)
         references, schemas = msgspec.json.schema_components(
-            bodies.values(), ref_template="#/components/schemas/{name}"
+            _BODIES.values(), ref_template="#/components/schemas/{name}"
         )
-        for (path, kind), reference in zip(bodies.items(), references, strict=True):
+        for (path, kind), reference in zip(_BODIES.items(), references, strict=True):
             content = {"application/json": {"schema": reference}}
             found["paths"][path]["post"]["requestBody"] = {"required": True, "content": content}
             schemas[kind.__name__]["properties"] |= {name: {"const": value} for name, value in NEUTRAL.items()}

@@ -11,6 +11,7 @@ from yarl import URL
 from engine.server.errors import ApiError
 from engine.server.events import MEDIA_TYPE, EventStream
 from engine.server.gate import Exchange, log
+from engine.server.router.attempts import Attempt, Attempts
 from engine.server.router.health import Health
 from engine.server.router.pool import Pool, Replica
 from engine.server.tickets import BLAME_HEADER, TICKET_HEADER
@@ -26,56 +27,51 @@ class Forwarder:
         self._retries = Counter("engine_router_retries", "Those that another had been sent first", registry=registry)
 
     async def forward(self, request: Request, pool: Pool, keys: Sequence[int], sources: Pool | None = None) -> Response:
-        """With `sources`, the prefill nodes, the replicas are decode nodes, and each pair is tried at most once."""
-        exchange, tried, refusal, attempts = Exchange.of(request), list[Replica](), None, 0
-        failed: set[tuple[Replica, str]] = set()  # by ticket, so a prefill node that has been restarted is a new one
-        while replica := pool.choose(keys, tried):
-            source, ticket = None, ""
-            if sources:
-                spent = [node for node in sources.replicas if (replica, node.ticket) in failed]
-                if not (source := sources.choose(keys, spent)):
-                    tried.append(replica)
-                    continue
-                ticket = source.ticket
-            attempts += 1
-            self._count(exchange, replica, source, attempts)
-            async with AsyncExitStack() as attempt:
-                attempt.enter_context(pool.using(replica, keys))
+        exchange, attempts, refusal = Exchange.of(request), Attempts(pool, sources, keys), None
+        for attempt in attempts:
+            replica, source, _ = attempt
+            self._count(exchange, attempt, attempts.count)
+            async with AsyncExitStack() as exits:
+                exits.enter_context(pool.using(replica, keys))
                 try:
                     with sources.using(source, keys) if sources and source else nullcontext():
                         async with self._health.waiting_for(replica):
-                            response = await self._ask(replica, ticket, request, attempt)
+                            response = await self._ask(attempt, request, exits)
                 except _LOST as error:
                     if isinstance(error, aiohttp.ClientConnectorError):
                         self._health.mark(replica, str(error))
-                    tried.append(replica)
+                    attempts.replica_failed(attempt)
                     continue
-                if response.status_code not in _BUSY_OR_BROKEN:
-                    await exchange.exits.enter_async_context(attempt.pop_all())
-                    return response
-                refusal = response
+                status = response.status_code
                 if source and BLAME_HEADER in response.headers:
-                    failed.add((replica, ticket))
+                    del response.headers[BLAME_HEADER]
                     log.info("%s %s failed for %s: %.600r", exchange.id, source.url, replica.url, bytes(response.body))
-                    if response.status_code == 502 and source.ticket == ticket:
-                        source.doubt()
+                    (attempts.transfer_failed if status == 502 else attempts.source_refused)(attempt)
+                elif status in _BUSY_OR_BROKEN:
+                    attempts.replica_failed(attempt)
                 else:
-                    tried.append(replica)
+                    if status == 200:
+                        attempts.succeeded(attempt)
+                    await exchange.exits.enter_async_context(exits.pop_all())
+                    return response
+                if not refusal or status != 400:  # a client gives up at a 400, though a busy node might serve it later
+                    refusal = response
         if refusal:
             return refusal
-        if not attempts:
+        if not attempts.count:
             for needed in filter(None, (pool, sources)):
                 needed.check_health()
         raise ApiError(503, f"no {pool.kind} could answer", code="no_replica")
 
-    def _count(self, exchange: Exchange, replica: Replica, source: Replica | None, attempts: int) -> None:
+    def _count(self, exchange: Exchange, attempt: Attempt, number: int) -> None:
+        replica, source, _ = attempt
         for node in filter(None, (replica, source)):
             self._sent.labels(node.url).inc()
-        self._retries.inc(attempts > 1)
-        exchange.note = f" replica={replica.url}{f' prefill={source.url}' if source else ''} attempts={attempts}"
+        self._retries.inc(number > 1)
+        exchange.note = f" replica={replica.url}{f' prefill={source.url}' if source else ''} attempts={number}"
 
-    async def _ask(self, replica: Replica, ticket: str, request: Request, attempt: AsyncExitStack) -> Response:
-        exchange = Exchange.of(request)
+    async def _ask(self, attempt: Attempt, request: Request, exits: AsyncExitStack) -> Response:
+        exchange, (replica, _, ticket) = Exchange.of(request), attempt
         headers = {"content-type": "application/json", "x-request-id": exchange.id, "accept-encoding": "identity"}
         if (key := exchange.headers.get("authorization", "")) and key.isascii() and key.isprintable():
             headers["authorization"] = key
@@ -83,7 +79,7 @@ class Forwarder:
             headers[TICKET_HEADER] = ticket
         url = URL(replica.url).joinpath(request.scope["path"].removeprefix("/"))
         asking = self._session.request(request.method, url, data=exchange.body, headers=headers, allow_redirects=False)
-        answer = await attempt.enter_async_context(asking)
+        answer = await exits.enter_async_context(asking)
         if answer.status != 200 or answer.content_type != MEDIA_TYPE:
             names = "content-type", "retry-after", "www-authenticate", BLAME_HEADER
             kept = {name: answer.headers[name] for name in names if name in answer.headers}

@@ -8,6 +8,7 @@ from fastapi import Request, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CollectorRegistry, Gauge
 
+from engine.server.api.openapi import describe
 from engine.server.errors import ApiError
 from engine.server.gate import Exchange
 from engine.server.hosting import Host
@@ -61,6 +62,8 @@ def _add_routes(host: Host, pool: Pool, sources: Pool | None, forwarder: Forward
         if ".." in request.scope["path"].split("/"):
             raise ApiError(404, "no model has such a name", param="model", code="model_not_found")
         return await forwarder.forward(request, pool, ())
+
+    describe(host.app)
 
 
 def _add_gauges(registry: CollectorRegistry, replicas: Sequence[Replica]) -> None:

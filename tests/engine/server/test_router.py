@@ -7,6 +7,7 @@ import pytest
 
 from engine import EngineError
 from engine.server.router.affinity import prefix_keys
+from engine.server.router.attempts import Attempts
 from engine.server.router.pool import Pool
 from tests.engine.server.running import CHAT, COMPLETIONS, ENDLESS, HELLO, X, answer_of, eventually, route, serve
 
@@ -45,6 +46,42 @@ def test_a_popular_prefix_spills_over_and_then_load_decides():
     with ExitStack() as requests:
         chosen = [send(pool, "shared " * 100, requests) for _ in range(20)]
     assert chosen[:5] == [0, 0, 0, 0, 1] and chosen.count(0) == 10
+
+
+def pairs_tried(decode, prefill, outcome):
+    """`outcome` names what Attempts is told of a decode node's and a prefill node's numbers."""
+    attempts, tried = Attempts(decode, prefill, ()), []
+    for number, node in enumerate(prefill.replicas):
+        node.ticket = str(number)
+    for attempt in attempts:
+        tried.append((decode.replicas.index(attempt.replica), int(attempt.ticket)))
+        getattr(attempts, ending := outcome(*tried[-1]))(attempt)
+        if ending == "succeeded":
+            break
+    return tried
+
+
+@pytest.mark.parametrize(
+    ("ending", "pairs"),
+    [
+        ("transfer_failed", [(0, 0), (0, 1), (1, 0), (1, 1)]),
+        ("source_refused", [(0, 0), (0, 1)]),
+        ("replica_failed", [(0, 0), (1, 0)]),
+    ],
+)
+def test_no_pair_is_tried_that_is_known_to_fail(ending, pairs):
+    assert pairs_tried(pool_of(2), pool_of(2), lambda *_: ending) == pairs
+
+
+@pytest.mark.parametrize(
+    ("side", "first", "later"), [(0, [(0, 0), (0, 1), (1, 0)], (1, 0)), (1, [(0, 0), (0, 1)], (0, 1))]
+)
+def test_whichever_side_breaks_transfers_is_taken_last_by_later_requests(side, first, later):
+    def outcome(*pair):
+        return "succeeded" if pair[side] else "transfer_failed"
+
+    pools = pool_of(2), pool_of(2)
+    assert [pairs_tried(*pools, outcome) for _ in range(2)] == [first, [later]]
 
 
 @pytest.mark.parametrize("url", ["http://h:1", "h:1", " http://h:1/ ", "http://h:1/v1/"])
@@ -97,6 +134,9 @@ def test_a_client_sees_an_ordinary_server(router, replicas):
     assert router.ask("/tokenize", {"prompt": "x"}).json["tokens"] == [1, X]
     assert router.ask(CHAT, {"messages": HELLO, "n": 0}).error["param"] == "n" and router.ask(CHAT, b"{").status == 400
     assert router.ask("/v1/models", authorization="").status == 401
+    ours, theirs = (server.ask("/openapi.json").json for server in (router, replicas[0]))
+    assert ours["paths"].keys() == theirs["paths"].keys() and ours["paths"][CHAT]["post"]["requestBody"]
+    assert ours["components"]["schemas"]["ChatBody"] == theirs["components"]["schemas"]["ChatBody"]
     for path in "/v1/models/../../metrics", "/v1/models/a%3Fb", "/v1/models//x":
         assert router.ask(path).error["code"] == "model_not_found"
 

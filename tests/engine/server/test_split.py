@@ -345,6 +345,34 @@ def test_a_node_with_another_role_key_or_layout_is_named_and_passed_over(model):
 
 
 @pytest.mark.full
+def test_a_prefill_node_with_a_short_context_and_an_unlike_decode_node_are_passed_over(model):
+    with ExitStack() as stack:
+        short, long, unlike, decode = nodes = [
+            stack.push(serve(model, f"--splitwise-role={role}", "--kv-transfer-key=one", *flags))
+            for role, *flags in [
+                ["prefill", "--max-model-len=64"],
+                ["prefill"],
+                ["decode", "--block-size=8"],
+                ["decode"],
+            ]
+        ]
+
+        def retries(*flags, letters):
+            with Running("route", *flags) as router:
+                eventually(lambda: router.metric("router_replica_up") == len(flags) - 2)
+                answers = [router.ask(COMPLETIONS, SHORT | {"prompt": letter * 100}) for letter in letters]
+                return [answer.status for answer in answers], router.metric("router_retries_total")
+
+        for node in nodes:
+            node.revive()
+        found = [
+            retries("--prefill", short.url, long.url, "--decode", decode.url, letters="a"),
+            retries("--prefill", long.url, "--decode", unlike.url, decode.url, letters="bcd"),
+        ]
+        assert found == [([200], 1), ([200] * 3, 1)]
+
+
+@pytest.mark.full
 @pytest.mark.parametrize("case", ["real-ngram", "mtp-two-ranks", "mtp-paddle"])
 def test_other_models_ranks_and_backends_give_a_mixed_nodes_tokens_and_acceptance(model, case):
     folder, *flags = {

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
+from engine.runtime.exits import fate
 from engine.server.channel import (
     Abort,
     Channel,
@@ -67,10 +68,7 @@ class StepLoop:
         """Waits for the step loop to die, and fails every job."""
         await self._channel.closed.wait()
         if not self.failure:
-            status = await self._exit_status()
-            cause = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with {status}"
-            hint = ", as happens when memory runs out" if status == -signal.SIGKILL else ""
-            self.failure = Failed(f"its process {cause}{hint}", bad_input=False)
+            self.failure = Failed(f"its process {fate(await self._exit_status())}", bad_input=False)
         for job in list(self._jobs.values()):
             job.fail(self._unavailable())
             self._forget(job)

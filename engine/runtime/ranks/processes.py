@@ -6,7 +6,6 @@ standard input closes.
 
 import fcntl
 import os
-import signal
 import subprocess
 import sys
 import tempfile
@@ -16,6 +15,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, BinaryIO
 
+from engine.runtime.exits import fate
 from engine.runtime.rank import Seat
 from engine.runtime.ranks.crew import BLAME_SECONDS, Failure, answer
 from engine.runtime.ranks.worker import Worker
@@ -83,7 +83,7 @@ class ProcessCrew:
         self._processes.append(process)
 
     def _watch(self, rank: int, process: "subprocess.Popen[bytes]") -> None:
-        self._end(f"rank {rank} (process {process.pid}) {_fate(process.wait())}")
+        self._end(f"rank {rank} (process {process.pid}) {fate(process.wait())}")
 
     def _end(self, epitaph: str) -> None:
         """The first to die is the cause. The others would wait for it for ever."""
@@ -99,13 +99,6 @@ def _nameless_file() -> BinaryIO:
     if hasattr(os, "memfd_create"):
         return os.fdopen(os.memfd_create("engine-ranks"), "r+b")
     return tempfile.TemporaryFile()
-
-
-def _fate(status: int) -> str:
-    if status >= 0:
-        return f"exited with status {status}; its own words are on standard error"
-    hint = ", as happens when memory runs out" if -status == signal.SIGKILL else ""
-    return f"was ended by signal {-status} ({signal.strsignal(-status)}){hint}"
 
 
 def _exit_with_the_engine() -> None:

@@ -4,8 +4,8 @@ import asyncio
 import time
 
 from engine.runtime.outputs import CompletionOutput
-from engine.server.channel import News, Submit
 from engine.server.errors import ApiError
+from engine.server.messages import News, Submit
 from engine.server.metrics import Metrics
 from engine.server.settings import MAX_HELD_ENTRIES
 

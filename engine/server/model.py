@@ -5,8 +5,8 @@ import time
 from dataclasses import dataclass, replace
 
 from engine.runtime.intake import Intake
-from engine.server.channel import Ready
 from engine.server.errors import ApiError
+from engine.server.messages import Ready
 from engine.server.settings import ModelSettings
 from engine.spec import Config
 from engine.text.chat import ChatTemplate

@@ -5,9 +5,9 @@ import gc
 from collections.abc import Mapping
 from contextlib import nullcontext
 
-from engine.server.channel import Failed
 from engine.server.gate import log
 from engine.server.hosting import Host
+from engine.server.messages import Failed
 from engine.server.metrics import Metrics
 from engine.server.model import ServedModel
 from engine.server.routes import Routes

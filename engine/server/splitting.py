@@ -5,10 +5,11 @@ import ipaddress
 from fastapi import Request
 
 from engine.server import tickets
-from engine.server.channel import Join
 from engine.server.errors import ApiError
 from engine.server.hosting import Host, listen
+from engine.server.messages import Join
 from engine.server.settings import SplitSettings
+from engine.server.transfer_key import transfer_key
 
 
 class Split:
@@ -17,7 +18,7 @@ class Split:
         self._key, self.listener, self.port = b"", None, 0
         if self.role != "mixed":
             loopback = ipaddress.ip_address(host.address).is_loopback
-            self._key = tickets.transfer_key(settings.kv_transfer_key, loopback=loopback)
+            self._key = transfer_key(settings.kv_transfer_key, loopback=loopback)
         if self.role == "prefill":
             self.listener = listen(host.address, settings.kv_transfer_port, "--kv-transfer-port")
             self.port = self.listener.getsockname()[1]

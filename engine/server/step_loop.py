@@ -12,21 +12,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from engine.runtime.exits import fate
-from engine.server.channel import (
-    Abort,
-    Channel,
-    Failed,
-    Join,
-    Notice,
-    Ready,
-    Refused,
-    Report,
-    Submit,
-    Unfetched,
-    frame_of,
-)
+from engine.server.channel import Channel, frame_of
 from engine.server.errors import ApiError
 from engine.server.jobs import Job
+from engine.server.messages import Abort, Failed, Join, Notice, Ready, Refused, Report, Submit, Unfetched
 from engine.server.metrics import Metrics
 from engine.server.tickets import prefill_failed
 from engine.spec import SamplingParams

@@ -24,9 +24,9 @@ from engine.runtime.transfer.link import Terms
 from engine.runtime.transfer.messages import TransferError
 from engine.runtime.transfer.node import Node
 from engine.runtime.transfer.prefill import PrefillNode
-from engine.server.channel import (
+from engine.server.channel import Channel
+from engine.server.messages import (
     Abort,
-    Channel,
     Failed,
     Join,
     Load,

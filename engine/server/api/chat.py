@@ -11,7 +11,7 @@ from engine.server.api.conversation import function_of, render, text_of
 from engine.server.api.logprobs import chat_logprobs, prompt_logprobs
 from engine.server.api.sampling import Grammar, content_grammar, sampling_params, token_limit
 from engine.server.api.task import Json, Task
-from engine.server.channel import Opening
+from engine.server.messages import Opening
 from engine.server.model import ServedModel
 from engine.spec.fields import FieldError, blaming
 from engine.text.dialects import HERMES, LLAMA3_JSON, Dialect

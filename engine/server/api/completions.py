@@ -10,7 +10,7 @@ from engine.server.api.bodies import CompletionBody
 from engine.server.api.logprobs import CompletionLogprobs, prompt_logprobs
 from engine.server.api.sampling import content_grammar, sampling_params, token_limit
 from engine.server.api.task import Json, Task
-from engine.server.channel import Opening
+from engine.server.messages import Opening
 from engine.server.model import ServedModel
 from engine.server.settings import MAX_CHOICES
 from engine.spec import EngineError, SamplingParams

@@ -13,9 +13,9 @@ from engine.runtime.completion import Request
 from engine.runtime.outputs import CompletionOutput
 from engine.server.api.bodies import Generation, StreamOptions
 from engine.server.api.sampling import Grammar
-from engine.server.channel import News, Opening
 from engine.server.errors import ApiError
 from engine.server.events import DONE, event
+from engine.server.messages import News, Opening
 from engine.server.model import ServedModel
 from engine.server.settings import MAX_HELD_ENTRIES
 from engine.spec import SamplingParams

@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry
 
 from engine import CompletionOutput, SamplingParams
 from engine.server import jobs
-from engine.server.channel import News, Submit
+from engine.server.messages import News, Submit
 from engine.server.metrics import Metrics
 from tests.engine.server.running import CHAT, COMPLETIONS, HELLO, answer_of
 from tests.engine.test_structured_outputs import WIDE

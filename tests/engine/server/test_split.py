@@ -19,6 +19,7 @@ from engine.server import tickets
 from engine.server.router.health import _take_advert
 from engine.server.router.pool import Replica
 from engine.server.settings import SplitSettings
+from engine.server.transfer_key import transfer_key
 from tests.engine.asking import edit_json, run_engine
 from tests.engine.checkpoints import REAL_MODEL
 from tests.engine.server.running import CHAT, COMPLETIONS, ENDLESS, HELLO, Running, answer_of, eventually, serve
@@ -273,15 +274,15 @@ def test_a_router_takes_a_node_only_in_its_own_role(role, health, fault):
 def test_one_users_nodes_share_a_private_key_on_loopback_only(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     with ThreadPoolExecutor() as nodes:
-        (key,) = set(nodes.map(lambda _: tickets.transfer_key(None, loopback=True), range(3)))
+        (key,) = set(nodes.map(lambda _: transfer_key(None, loopback=True), range(3)))
     (path,) = (tmp_path / "paddock").iterdir()
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
-    assert tickets.transfer_key(path.read_text().strip(), loopback=False) == key
+    assert transfer_key(path.read_text().strip(), loopback=False) == key
     with pytest.raises(EngineError, match="beyond loopback needs --kv-transfer-key"):
-        tickets.transfer_key(None, loopback=False)
+        transfer_key(None, loopback=False)
     path.write_text("\n")
     with pytest.raises(EngineError, match="is empty"):
-        tickets.transfer_key(None, loopback=True)
+        transfer_key(None, loopback=True)
 
 
 @pytest.mark.parametrize(

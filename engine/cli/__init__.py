@@ -6,12 +6,11 @@ import os
 import sys
 
 from engine.cli.arguments import parser
-from engine.cli.serving_flags import add_commands
 from engine.spec.errors import BackendFailure, EngineError, missing_extra
 
 
 def main() -> None:
-    arguments = parser(add_commands).parse_args()
+    arguments = parser().parse_args()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a model writes characters that the terminal's encoding may lack
     try:

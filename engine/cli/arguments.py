@@ -7,6 +7,7 @@ from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
+from engine.cli.serving_flags import add_route_flags, add_serve_flags
 from engine.runtime.options import Options
 from engine.spec import SamplingParams
 
@@ -25,7 +26,7 @@ _SAMPLING: dict[str, dict[str, Any]] = {
 }
 
 
-def parser(*extensions: Any) -> ArgumentParser:
+def parser() -> ArgumentParser:
     top = ArgumentParser(prog="engine", description="Run a language model.")
     top.add_argument("--version", action="version", version=f"engine {version('paddock')}")
     commands = top.add_subparsers(dest="command", required=True)
@@ -50,8 +51,9 @@ def parser(*extensions: Any) -> ArgumentParser:
 
     build = commands.add_parser("build", help="Compile the CPU kernels ahead of time.")
     build.add_argument("--cpu", help="native (the default), portable, or a compiler's name such as x86-64-v3")
-    for extend in extensions:
-        extend(commands, model_command)
+    add_serve_flags(model_command("serve", "Serve a model over OpenAI's API."))
+    about = "Spread requests over several servers."
+    add_route_flags(commands.add_parser("route", help=about, description=about))
     return top
 
 

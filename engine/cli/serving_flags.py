@@ -17,8 +17,7 @@ _TOOL_PARSERS = dict.fromkeys(_ERNIE, "ernie")
 _REASONING_PARSERS = dict.fromkeys(("deepseek_r1", "qwen3", "glm45", *_ERNIE), "think")
 
 
-def add_commands(commands: Any, model_command: Callable[[str, str], ArgumentParser]) -> None:
-    serve = model_command("serve", "Serve a model over OpenAI's API.")
+def add_serve_flags(serve: ArgumentParser) -> None:
     _add_http(serve)
     add = serve.add_argument_group("API", argument_default=SUPPRESS).add_argument
     add("--served-model-name", nargs="+", metavar="NAME", help="what clients call the model; MODEL by default")
@@ -31,17 +30,14 @@ def add_commands(commands: Any, model_command: Callable[[str, str], ArgumentPars
     add = serve.add_argument_group("prefill/decode split", argument_default=SUPPRESS).add_argument
     add("--splitwise-role", choices=get_args(Role), help="mixed, the default, is a whole server")
     add("--kv-transfer-key", metavar="KEY", help="the same on every node; $ENGINE_KV_TRANSFER_KEY by default")
-    add(
-        "--kv-transfer-host",
-        metavar="NAME",
-        help="where decode nodes reach this prefill node; by default as the router does",
-    )
+    reached = "where decode nodes reach this prefill node; by default as the router does"
+    add("--kv-transfer-host", metavar="NAME", help=reached)
     add("--kv-transfer-port", type=int, metavar="N", help="of a prefill node; a free one by default")
     silent = f"seconds that the other node may be silent; {SplitSettings.kv_transfer_timeout} by default"
     add("--kv-transfer-timeout", type=float, metavar="S", help=silent)
 
-    about = "Spread requests over several servers."
-    route = commands.add_parser("route", help=about, description=about)
+
+def add_route_flags(route: ArgumentParser) -> None:
     for name, kind in ("replica", "whole servers"), ("prefill", "prefill nodes"), ("decode", "decode nodes"):
         route.add_argument(f"--{name}", nargs="+", action="extend", metavar="URL", help=f"{kind}; may be repeated")
     route.add_argument("--health-interval", type=float, default=2, metavar="S", help="between probes; 2 s by default")

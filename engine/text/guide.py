@@ -32,9 +32,8 @@ class Guide:
     def error(self) -> str:
         """Why the grammar can go no further, if it has run into a dead end or one of llguidance's limits."""
         error = self._matcher.get_error()
-        return (found[1] if (found := _SCHEMA_FAULT.search(error)) else error.replace("<non-verbose/>", "")).strip()[
-            :500
-        ]
+        cause = found[1] if (found := _SCHEMA_FAULT.search(error)) else error.replace("<non-verbose/>", "")
+        return cause.strip()[:500]
 
     @property
     def is_over(self) -> bool:

@@ -55,9 +55,8 @@ class Governor:
         self._steps += 1
         key, seconds = (_load(sequences), round(drafts / sequences)), max(seconds, 1e-9) / sequences
         cost = self._costs.setdefault(key, _Cost(seconds, self._steps, 0))
-        rise = (
-            1.02 if self._steps - cost.seen <= _COST_LIFE else 1.25
-        )  # noise only ever adds time, so a rise is doubted
+        # Noise only ever adds time, so a rise is doubted.
+        rise = 1.02 if self._steps - cost.seen <= _COST_LIFE else 1.25
         self._costs[key] = _Cost(min(seconds, cost.seconds * rise), self._steps, cost.samples + 1)
 
 

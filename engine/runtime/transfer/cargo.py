@@ -31,12 +31,9 @@ class Cargo:
     def __init__(self, blueprint: Blueprint, backend: Backend, digest: str, draft: Rank | None) -> None:
         options = blueprint.options
         self._caches = [_Cache(backend, blueprint.layout(blueprint.plan()), 1)]
+        method = "draft_model" if draft else "mtp" if options.drafts_by_mtp else "ngram or none"
         self.facts = {
-            "speculative_config's method": "draft_model"
-            if draft
-            else "mtp"
-            if options.drafts_by_mtp
-            else "ngram or none",
+            "speculative_config's method": method,
             "block_size": str(options.block_size),
             "kv_cache_dtype": options.kv_dtype,
             "dtype": options.dtype,

@@ -11,6 +11,7 @@ from engine import LLM, SamplingParams, StructuredOutputsParams
 from engine.runtime.transfer import node
 from tests.engine.asking import complete, edit_json, greedy, ids, watch_drafts
 from tests.engine.checkpoints import CASES, MTP_CASES, PROMPT, REAL_MODEL
+from tests.engine.test_queued import Queueing
 from tests.engine.vocabularies import write_tokenizer
 from tests.regression.checkpoints import DEEPSEEK, write_drafting
 from tests.regression.nodes import Pair
@@ -280,15 +281,28 @@ def test_a_frame_that_was_in_hand_when_its_sequence_lost_its_pages_is_dropped(ch
         assert made.take() == complete(llm, PROMPT, greedy()) and pair.receiver.traffic.tokens == 8 + 44
 
 
-@pytest.mark.parametrize("caching", [True, False])
-def test_random_arrivals_and_aborts_in_small_pools(drafting, caching):
-    luck, options = random.Random(0), SMALL | fixed("mtp") | {"enable_prefix_caching": caching}
+@pytest.mark.parametrize(
+    ("caching", "method", "queued"),
+    [
+        (True, "mtp", False),
+        (False, "mtp", False),
+        (True, None, True),
+        pytest.param(True, "draft_model", False, marks=pytest.mark.full),
+        pytest.param(True, "ngram", True, marks=pytest.mark.full),
+    ],
+)
+def test_random_arrivals_and_aborts_in_small_pools(drafting, monkeypatch, caching, method, queued):
+    """A `queued` node has a step in flight between steps, as on a card."""
+    own = {"model": drafting} if method == "draft_model" else {}
+    luck, options = random.Random(0), SMALL | fixed(method, **own) | {"enable_prefix_caching": caching}
     prompts = [[5] * luck.randrange(20) + PROMPT[: luck.randrange(1, 20)] for _ in range(40)]
     params = [
         greedy(luck.randrange(1, 20), n=luck.choice([1, 3]), prompt_logprobs=luck.choice([None, 1])) for _ in prompts
     ]
     with LLM(drafting, **options) as llm:
         expected = mixed_results(llm, prompts, params)
+    if queued:
+        monkeypatch.setattr("engine.backends.cpu.backend.CpuBackend", Queueing)
     pool = {"num_gpu_blocks_override": 16}
     with Pair(drafting, CHUNKED | pool, {"max_num_seqs": 4} | pool, **options) as pair:
         groups, aborted = [], set()
@@ -302,6 +316,7 @@ def test_random_arrivals_and_aborts_in_small_pools(drafting, caching):
                     pair.decode.remove(completion)
         pair.run(pair.is_idle)
         assert pair.decode.scheduler.preemptions and not pair.failures and not pair.decode.scheduler._coming
+        assert method or pair.decode.backend.ahead
     for index in set(range(len(prompts))) - aborted:
         scores, outputs = expected[index]
         assert [made.take() for made in groups[index]] == outputs and groups[index][0].prompt_logprobs == (

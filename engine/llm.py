@@ -66,7 +66,7 @@ class LLM:
 
     def close(self) -> None:
         """Frees the weights, the cache and the threads."""
-        with self._turns.take():
+        with self._turns:
             if self._open:
                 self._open.close()
                 self._open = None
@@ -88,15 +88,15 @@ class LLM:
             for group in groups:
                 for completion in group:
                     while not completion.finish_reason:
-                        with self._turns.take():
+                        with self._turns:
                             self._engine.step()
-            with self._turns.take():  # another thread may still be handing out the last step's tokens
+            with self._turns:  # another thread may still be handing out the last step's tokens
                 return [_output(group) for group in groups]
 
     def _stream(self, request: Request) -> Iterator[CompletionOutput]:
         with self._submitted([request]) as (unfinished,):
             while unfinished:
-                with self._turns.take():
+                with self._turns:
                     if not any(completion.has_news for completion in unfinished):
                         self._engine.step()
                     news = [completion.take() for completion in unfinished if completion.has_news]
@@ -108,7 +108,7 @@ class LLM:
         """However the caller leaves, by Ctrl-C too, its requests give their pages back."""
         groups: list[list[Completion]] = []
         try:
-            with self._turns.take():
+            with self._turns:
                 groups.extend(map(self._engine.add, requests))
             yield groups
         finally:

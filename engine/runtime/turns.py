@@ -2,8 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable
 
 from engine.runtime.completion import Completion
 from engine.runtime.core import Engine
@@ -19,14 +18,23 @@ class Turns:
         self._next = threading.Lock()
         self._aborted: deque[Completion] = deque()
 
-    @contextmanager
-    def take(self) -> Iterator[None]:
-        with ExitStack() as turn:
+    def __enter__(self) -> None:
+        """Takes the turn. Through contextlib this would be a sixth of Python's time in a step."""
+        taken = False
+        try:
             with self._next:
-                turn.enter_context(self._turn)
+                taken = self._turn.acquire()
             self._remove_aborted()
-            yield
+        except BaseException:
+            if taken:
+                self._turn.release()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        try:
             self._remove_aborted()
+        finally:
+            self._turn.release()
 
     def abort(self, completions: Iterable[Completion]) -> None:
         """Never waits: the garbage collector closes a dropped stream at any moment, even in the middle of a step."""

@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+import struct
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -43,6 +44,12 @@ def _enum(name: str) -> dict[str, int]:
 
 
 STORAGE, OUTCOME = _enum("Storage"), _enum("Outcome")
+
+
+def packer(native: Any) -> struct.Struct:
+    """For a struct of numbers and addresses. It pads the end, as C does for the sake of an array."""
+    codes = (kind._type_ if kind._type_ in tuple("iqlfd") else "P" for _, kind in native._fields_)
+    return struct.Struct("".join(codes) + "0P")
 
 
 def load_library(path: Path) -> ctypes.CDLL:

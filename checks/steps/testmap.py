@@ -131,7 +131,8 @@ class Maps:
         for path, lines in reach.lines.get(context, {}).items():
             of_line = self._units(path).of_line
             yield from ((path, name) for name in {of_line.get(line, MODULE) for line in lines})
-        yield from ((path, OPENED) for path in reach.opened.get(context, ()))
+        # A test may take its own file for a sample. It runs anyway when that changes.
+        yield from ((path, OPENED) for path in reach.opened.get(context, ()) if path != file_of(context))
 
     @cached_property
     def _sight(self) -> Sight:

@@ -152,7 +152,7 @@ FILES = {
     "tests/test_lib.py": TESTS.replace("subprocess, ", ""),
     "tests/test_rows.py": "import pytest\nfrom pkg import first, lib\n"
     "@pytest.mark.parametrize('x', [lib.by_rows() * lib.kept_row()])\n"
-    "def test_rows(x): assert x == 1\n",
+    "def test_rows(x): assert x == 1 == lib.kept_row() and open(__file__).read()\n",
     "tests/test_child.py": "import subprocess, sys\ndef test_child():\n"
     "    subprocess.run([sys.executable, '-c', 'from pkg.lib import *; assert by_child() == 1'], check=True)\n"
     "def test_tracer():\n    from pkg import lib\n"

@@ -80,6 +80,16 @@ def test_many_failures_at_one_line_are_one_finding_and_a_short_command(repo):
     assert result.suites["tests"]["rerun"].endswith("pytest test_it.py::test_n")
 
 
+@pytest.mark.parametrize(
+    ("marks", "rows", "passed"), [("not slow", "map(exit, [7])", 1), ("not slow or odd", "[ODD]", 2)]
+)
+def test_rows_are_not_made_for_a_test_that_the_projects_marks_rule_out(repo, marks, rows, passed):
+    test = "import pytest\nODD = pytest.param(1, marks=pytest.mark.odd)\ndef test_a(): pass\n"
+    test += f"@pytest.mark.slow\n@pytest.mark.parametrize('n', {rows})\ndef test_n(n): pass\n"
+    suite = run(repo, test, f"args = ['-m', '{marks}']").suites["tests"]
+    assert (suite["status"], suite["passed"]) == ("passed", passed)
+
+
 def test_a_failing_teardown_fails_its_test(repo):
     result = run(repo, "import pytest\n@pytest.fixture\ndef f():\n    yield\n    1 / 0\ndef test_a(f): pass\n")
     assert (result.suites["tests"]["failed"], result.suites["tests"]["passed"]) == (["test_it.py::test_a"], 0)

@@ -29,6 +29,7 @@ from typing import Any
 import pytest
 
 _PLACE = re.compile(r'^(?:E +File "(.+)", line (\d+)|(\S.*?):(\d+): )', re.MULTILINE)
+_ONLY_EXCLUDES = re.compile(r"not \w+(?: and not \w+)*")  # so no mark that a row or a plugin adds brings a test back
 _DETAIL_CHARACTERS = 3000
 _AUDITED = {
     "open",
@@ -104,7 +105,14 @@ class Narrower:
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makeitem(self, collector: Any, name: str, obj: object) -> list[Any] | None:
         """Spares the making of rows, which may be thousands, for a function that is not wanted."""
-        if not self._only or not isfunction(obj):
+        if not isfunction(obj):
+            return None
+        expression, marks = collector.config.option.markexpr, vars(obj).get("pytestmark")
+        if isinstance(marks, list) and _ONLY_EXCLUDES.fullmatch(expression):
+            excluded = re.findall(r"not (\w+)", expression)
+            if any(mark.name in excluded for mark in marks):
+                return []
+        if not self._only:
             return None
         test = self._names.test(f"{collector.nodeid}::{name}")[0]
         following = self._only[min(bisect_left(self._only, test), len(self._only) - 1)]

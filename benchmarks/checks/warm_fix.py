@@ -1,4 +1,4 @@
-"""A default `checks run` on a small fix, after one whole run on its base, beside plain pytest.
+"""A default `checks run` on a small fix, after one whole run on its base, beside plain pytest on the first fix.
 
 Usage: warm_fix.py CLONE PYTHON COMMIT...
 """
@@ -13,7 +13,7 @@ from timing import BIN, compile_checks, git, once, row
 
 def main(origin: str, python: str, *commits: str) -> bool:
     compile_checks()
-    run, seconds = [BIN / "checks", "run", "--python", Path(python).absolute()], []
+    run, seconds, plain = [BIN / "checks", "run", "--python", Path(python).absolute()], [], 0.0
     with tempfile.TemporaryDirectory() as folder:
         clone = Path(folder)
         git(clone, "clone", "-q", Path(origin).absolute(), ".")
@@ -22,7 +22,10 @@ def main(origin: str, python: str, *commits: str) -> bool:
             once([*run, "--base", "HEAD", "--all", "--skip", "analyse,proof,mutants"], clone)
             git(clone, "checkout", "-q", commit)
             seconds.append(once([*run, "--base", "HEAD^", "--title", "Fix it"], clone).seconds)
-            plain = once([run[-1], "-m", "pytest", "-o", "pythonpath=src", "-p", "no:cacheprovider"], clone).seconds
+            plain = (
+                plain
+                or once([run[-1], "-m", "pytest", "-o", "pythonpath=src", "-p", "no:cacheprovider"], clone).seconds
+            )
             print(f"{commit:.7}: {seconds[-1]:.1f} s, {seconds[-1] / plain:.1f}x plain pytest", flush=True)
     typical = statistics.median(seconds)
     return row("checks run on a fix, median", f"{typical:.1f} s", "15 s", typical < 15)

@@ -1,9 +1,15 @@
-"""Four public projects, each in an environment of its own. `PADDOCK_PROJECTS` names a folder of their clones."""
+"""Four public projects, each in an environment of its own. `PADDOCK_PROJECTS` names a folder of their clones.
+
+The environments, and what plain pytest said of each planted fault, are used again until `--cache-clear`.
+"""
 
 import json
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -43,34 +49,52 @@ class Public(Repo):
         fixes = map(json.loads, reference("fix-commits.jsonl").read_text().splitlines())
         self.fixes = [fix for fix in fixes if fix["repo"].endswith(f"/{name}")]
 
-    def install(self, *packages):
+    def install(self, origin):
+        if (done := self.folder / "installed").exists():
+            return
+        shutil.rmtree(self.path, ignore_errors=True)
+        Repo(self.folder).git("clone", "-q", origin, self.name)
+        self.check_out(self.fixes[0]["sha"])
+        subprocess.run([sys.executable, "-m", "venv", self.folder / "env"], check=True)
+        tools = ["pytest<9" if self.name == "click" else "pytest<9.1", "pytest-testmon", "coverage"]
+        packages = [*tools, "freezegun", "pretend", "tomli_w", "-e", self.path]
         subprocess.run([self.python, "-m", "pip", "install", "-q", *packages], check=True)
+        done.touch()
+
+    def reset(self):
+        Repo(self.folder).write({"reporter.py": REPORTER})
+        shutil.rmtree(self.path / ".git/checks", ignore_errors=True)
+        (self.path / ".git/info/exclude").write_text("")
+        self.check_out(self.fixes[0]["sha"])
 
     def check_out(self, commit):
         self.git("checkout", "-qf", commit)
         self.git("clean", "-qfd")
 
     def by_hand(self, *args, seconds=300, **env):
-        """Plain pytest. Each test's outcome and time, or None if it did not end."""
+        """Plain pytest. Each test's outcome and time, or None if it did not end in so many CPU seconds."""
         (results := self.folder / "results.json").unlink(missing_ok=True)
         env |= {"RESULTS": str(results), "PYTHONPATH": f"{self.path / 'src'}:{self.path}:{self.folder}"}
-        limited = ["sh", "-c", 'ulimit -v 4000000; exec timeout -s KILL "$@"', "-", str(seconds), self.python]
+        env |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(self.folder / "bytecode")}
+        limits = f'ulimit -v 4000000; ulimit -t {seconds}; exec timeout -s KILL {4 * seconds} "$@"'
         options = ["-m", "pytest", "-p", "reporter", "-q", "--tb=no", "--continue-on-collection-errors", *args]
-        self.spawn(*options, command=limited, env=os.environ | env | {"PYTHONDONTWRITEBYTECODE": "1"})
+        started = time.time()
+        self.spawn(*options, command=["sh", "-c", limits, "-", self.python], env=os.environ | env)
+        time.sleep(max(0, started + 1 - time.time()))  # bytecode knows its source's time only to the second
         return json.loads(results.read_text()) if results.exists() else None
 
 
 @pytest.fixture(params=LEFT_OUT)
-def public(request, tmp_path, monkeypatch):
+def public(request, cache, monkeypatch):
     name = request.param
     origin = Path(os.environ.get("PADDOCK_PROJECTS", "-"), name)
     if not origin.exists():
         pytest.skip(f"PADDOCK_PROJECTS names no folder with a clone of {name}")
-    project = Public(tmp_path, name)
-    Repo(tmp_path).write({"reporter.py": REPORTER}).git("clone", "-q", origin, name)
-    project.check_out(project.fixes[0]["sha"])
-    subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
-    tools = ["pytest<9" if name == "click" else "pytest<9.1", "coverage", "freezegun", "pretend", "tomli_w"]
-    project.install(*tools, "-e", project.path)
+    # Outside this repository, whose settings pytest and the other tools would find above it.
+    if not (kept := cache.get(f"studies/{name}", None)) or not Path(kept).is_dir():
+        cache.set(f"studies/{name}", kept := tempfile.mkdtemp(prefix=f"paddock-{name}-"))
+    project = Public(Path(kept), name)
+    project.install(origin.absolute())
+    project.reset()
     monkeypatch.setenv("PYTEST_ADDOPTS", LEFT_OUT[name])
     return project

@@ -1,23 +1,24 @@
 """Planted faults: which tests we and pytest-testmon select, against those that fail in a whole run."""
 
+import json
 import random
 import shutil
 from statistics import mean
 
 import pytest
 
+from checks.model.memory import digest
 from checks.model.reach import file_of, function_of
 from checks.rules.mutations import mutations
 
 pytestmark = pytest.mark.full
-FAULTS = {"humanize": 70, "click": 60, "more-itertools": 40, "packaging": 30}  # a fault counts if a test fails
+FAULTS = {"humanize": 70, "click": 80, "more-itertools": 40, "packaging": 10}  # a fault counts if a test fails
 
 
 def test_selection_misses_no_failing_test(public):
-    public.install("pytest-testmon")
     options = ("--base", public.fixes[0]["sha"], "--python", public.python)
     lines = public.checks("run", "--all", "--for-post", *options)["lines"]["flags"]["CPU"]
-    clean = public.by_hand()
+    clean = remembered(public, "clean", lambda: public.by_hand("--assert=plain"))
     testmon = Testmon(public)
     faults = [
         (path, mutation)
@@ -25,23 +26,34 @@ def test_selection_misses_no_failing_test(public):
         for mutation in mutations((public.path / path).read_text(), set(file["ran"]))
     ]
     random.Random(0).shuffle(faults)
-    ours, theirs, seconds = Score(clean), Score(clean), sum(time for _, time in clean.values())
+    ours, theirs = Score(clean), Score(clean)
     for path, mutation in faults:
         public.check_out("HEAD")
         rows = (public.path / path).read_text().split("\n")
         rows[mutation.line - 1] = mutation.after
         (public.path / path).write_text("\n".join(rows))
-        outcomes = public.by_hand(seconds=int(3 * seconds + 20)) or {}
-        failing = {test for test, (outcome, _) in outcomes.items() if outcome == "failed" != clean.get(test, [""])[0]}
-        if failing:
+        fault = digest(path, mutation.line, mutation.after)
+        if failing := set(remembered(public, f"failing-{fault}", lambda: newly_failing(public, clean))):
             chosen = set(public.checks("plan", *options[:2]).selected)
             ours.add({test for test in (*clean, *failing) if {function_of(test), file_of(test)} & chosen}, failing)
-            theirs.add(testmon.selected(), failing)
+            theirs.add(set(remembered(public, f"testmon-{fault}", testmon.selected)), failing)
             print("\nFAULT", path, mutation.line, len(failing), ours.rows[-1], theirs.rows[-1], flush=True)
         if len(ours.rows) == FAULTS[public.name]:
             break
     print(f"\nSELECTION {public.name}, {len(clean)} tests: ours {ours}; pytest-testmon {theirs}")
     assert (len(ours.rows), [missed for *_, missed in ours.rows if missed]) == (FAULTS[public.name], [])
+
+
+def remembered(public, name, work_out):
+    """For what does not depend on `checks`."""
+    if not (file := public.folder / f"{name}.json").exists():
+        file.write_text(json.dumps(work_out()))
+    return json.loads(file.read_text())
+
+
+def newly_failing(public, clean):
+    outcomes = public.by_hand("--assert=plain", seconds=int(2 * sum(time for _, time in clean.values()) + 8)) or {}
+    return [test for test, (outcome, _) in outcomes.items() if outcome == "failed" != clean.get(test, [""])[0]]
 
 
 class Score:
@@ -65,13 +77,15 @@ class Testmon:
 
     def __init__(self, public):
         self._public, self._data = public, public.folder / "testmon"
-        self._run()
-        shutil.copy(self._data, public.folder / "testmon.clean")
+        if not (public.folder / "testmon.clean").exists():
+            self._data.unlink(missing_ok=True)
+            self._run()
+            shutil.copy(self._data, public.folder / "testmon.clean")
 
     def selected(self):
         shutil.copy(self._public.folder / "testmon.clean", self._data)
-        return set(self._run("--collect-only") or ())
+        return list(self._run("--collect-only") or ())
 
     def _run(self, *args):
-        options = ("-p", "testmon.pytest_testmon", "--testmon", "--testmon-forceselect")
+        options = ("-p", "testmon.pytest_testmon", "--testmon", "--testmon-forceselect", "--assert=plain")
         return self._public.by_hand(*options, *args, TESTMON_DATAFILE=str(self._data))

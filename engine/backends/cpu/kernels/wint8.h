@@ -35,7 +35,7 @@ struct Wint8 {
     Floats scale = peak / kMost;
     for (int i = 0; kNarrowSums && i < 2 * kSpans; ++i) scale = max(sqrt(squares[i / 2][i % 2]) / kWeightLength, scale);
     // Among fp16's subnormals, the nearest could be much smaller.
-    return (scale > 0) & (scale < 0x1p-14f) ? scale + 0x1p-25f : scale;
+    return ((scale > 0) & (scale < 0x1p-14f)) ? scale + 0x1p-25f : scale;
   }
 
   static void pack(Weights& block, int panel, Floats* columns) {
@@ -73,7 +73,7 @@ struct Wint8 {
       UNROLL for (int i = span * kVectors; i < (span + 1) * kVectors; ++i) {
         // Two inputs of one sign count together, since both may meet a stored weight of 255.
         Floats size = abs(x[i]);
-        peaks = max(kNarrowSums && kByteZero ? max(abs(x[i] + exchange<1>(x[i])), size) : size, peaks);
+        peaks = max(kNarrowSums && kByteZero > 0 ? max(abs(x[i] + exchange<1>(x[i])), size) : size, peaks);
         squares = fma(x[i], x[i], squares);
       }
       lengths = max(total_by_sum(squares), lengths);

@@ -7,7 +7,8 @@ import pytest
 pytestmark = pytest.mark.full
 
 
-def test_proof_agrees_with_running_the_tests_by_hand(public, subtests):
+def test_proof_agrees_with_running_the_tests_by_hand(public, subtests, monkeypatch):
+    monkeypatch.setenv("PYTHONHASHSEED", "0")  # one of the bugs is the order of a set
     (public.path / ".git/info/exclude").write_text("/checks.toml\n")
     for fix in public.fixes:
         public.write({"checks.toml": f"suites.tests.tests = {json.dumps(fix['test_files'])}"})

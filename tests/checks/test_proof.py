@@ -120,6 +120,13 @@ def test_a_template_in_a_package_without_init_is_part_of_the_fix(repo):
     assert noticing(result) == {"test_it": ("failed", "assertion")}
 
 
+@pytest.mark.parametrize(("expected", "rules"), [(11, ["proof-unnoticed"]), (12, [])], ids=["by the fix", "either way"])
+def test_a_test_that_the_fix_breaks_is_no_proof_but_one_that_fails_either_way_may_become_it(repo, expected, rules):
+    repo.start(FILES).write({SOURCE: FIXED, TESTS: OLD_TESTS + NEW_TEST.replace("10", str(expected))})
+    result = prove_unmeasured(repo)
+    assert result["verdict"] == "fail" and [rule for rule, _ in result.rules("proof-")] == rules
+
+
 def test_failing_to_import_is_weak_evidence(repo):
     tests = OLD_TESTS.replace("import clamp", "import MOST, clamp") + NEW_TEST
     result = prove_unmeasured(repo.start(FILES).write({SOURCE: "MOST = 10\n" + FIXED, TESTS: tests}))

@@ -49,9 +49,11 @@ def review_proof(proof: Sequence[Proof], undoing: Undoing | None, claim: Claim) 
     if noticing and all(each.evidence == "absence" for each in noticing):
         path, line = claim.places[0]
         yield Observation("proof-weak", {"error": noticing[0].message}, path=path, line=line, may_block=False)
-    # A failing test may be the proof, unfinished. One that the fix itself broke cannot be.
-    pending = any(each.head != "passed" and (each.base, each.head) != ("passed", "failed") for each in proof)
-    if noticing or undoing is None or pending:
+    if noticing or undoing is None:
+        return
+    # A failing test may be the proof, unfinished. One that the fix itself broke cannot be, so the others can be judged.
+    failing = {(each.base, each.head) for each in proof if each.head != "passed"}
+    if failing and not (failing == {("passed", "failed")} and undoing.tests):
         return
     if undoing.obstacle:
         yield Observation("proof-unknown", {"cause": undoing.obstacle}, may_block=False)

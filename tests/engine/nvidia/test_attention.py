@@ -105,14 +105,17 @@ HEADS = {
 }
 
 
-@pytest.mark.parametrize(
-    ("name", "spans"),
-    [
+def each_with_both_spans(names):
+    """All but the first two, with MIXED, belong to the full set."""
+    cases = [
         pytest.param(name, spans, marks=[FULL] * (index > 1 or spans is CHUNKED), id=f"{name}-{len(str(spans))}")
-        for index, name in enumerate(HEADS)
+        for index, name in enumerate(names)
         for spans in (MIXED, CHUNKED)
-    ],
-)
+    ]
+    return pytest.mark.parametrize(("name", "spans"), cases)
+
+
+@each_with_both_spans(HEADS)
 def test_attention_over_kv_heads(load, name, spans):
     case, dtype, kv_dtype, card, size = HEADS[name]
     card = card if spans is MIXED else replace(card, multiprocessors=48)  # so that a prompt's context is split too
@@ -178,14 +181,7 @@ LATENTS = {
 }
 
 
-@pytest.mark.parametrize(
-    ("name", "spans"),
-    [
-        pytest.param(name, spans, marks=[FULL] * (index > 1 or spans is CHUNKED), id=f"{name}-{len(str(spans))}")
-        for index, name in enumerate(LATENTS)
-        for spans in (MIXED, CHUNKED)
-    ],
-)
+@each_with_both_spans(LATENTS)
 def test_attention_over_latent_rows(load, name, spans):
     case, dtype, kv_dtype, card = LATENTS[name]
     sizes = {"num_gpu_blocks_override": 128, "max_num_batched_tokens": 16 if spans is MIXED else 176}

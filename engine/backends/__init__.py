@@ -6,7 +6,7 @@ from importlib import metadata, util
 
 from engine.backends.cpu.build import NoCompilerError
 from engine.program.backend import RankBackend, Setup
-from engine.spec import EngineError
+from engine.spec.errors import EngineError, missing_extra
 
 warnings.filterwarnings("ignore", "No ccache found")  # Paddle's advice on import; nothing here builds with Paddle
 
@@ -17,6 +17,13 @@ _GPU_INSTALL = (
 
 
 def create_backend(name: str, device: str | None, setup: Setup) -> RankBackend:
+    try:
+        return _choose(name, device, setup)
+    except ModuleNotFoundError as error:  # the cpu backend alone can do without Paddle
+        raise EngineError(missing_extra(error)) from None
+
+
+def _choose(name: str, device: str | None, setup: Setup) -> RankBackend:
     if name == "auto" and (device := device or _accelerator()) not in (None, "cpu"):
         name = "triton" if _is_cuda(device) else "paddle"
     if name == "triton":
@@ -30,7 +37,7 @@ def create_backend(name: str, device: str | None, setup: Setup) -> RankBackend:
     try:
         return CpuBackend(setup)
     except NoCompilerError as error:
-        if name == "cpu" or setup.quantization:
+        if name == "cpu" or setup.quantization or not util.find_spec("paddle"):
             raise
         logging.getLogger("engine").warning("%s. Until then the engine uses the much slower paddle backend.", error)
         return _paddle(device, setup)

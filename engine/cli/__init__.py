@@ -5,12 +5,12 @@ import io
 import os
 import sys
 
-from engine.cli.arguments import parser
+from engine.cli.arguments import parse
 from engine.spec.errors import BackendFailure, EngineError, missing_extra
 
 
 def main() -> None:
-    arguments = parser().parse_args()
+    arguments = parse()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a model writes characters that the terminal's encoding may lack
     try:

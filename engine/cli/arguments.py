@@ -1,13 +1,15 @@
 """The command line. The flags of `LLM` come from its Options."""
 
-import json
+import re
 from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from importlib.metadata import version
 from typing import Any
 
 from engine.cli.serving_flags import add_route_flags, add_serve_flags
+from engine.cli.values import json_value, quantity
 from engine.runtime.options import Options
 from engine.spec import SamplingParams
 
@@ -24,20 +26,25 @@ _SAMPLING: dict[str, dict[str, Any]] = {
     "stop": {"action": "append", "help": "text that ends the output; may be repeated"},
     "ignore_eos": {"action": "store_true"},
 }
+_READERS: dict[type, Any] = {int: quantity, float: float, str: str, Mapping: json_value}
 
 
-def parser() -> ArgumentParser:
-    top = ArgumentParser(prog="engine", description="Run a language model.")
+def parse(words: Sequence[str] | None = None) -> Namespace:
+    """A flag cannot be abbreviated: a script that did so would break as soon as another began alike."""
+    top = ArgumentParser(prog="engine", description="Run a language model.", allow_abbrev=False)
     top.add_argument("--version", action="version", version=f"engine {version('paddock')}")
     commands = top.add_subparsers(dest="command", required=True)
 
-    def model_command(name: str, about: str) -> ArgumentParser:
-        command = commands.add_parser(name, help=about, description=about)
+    def add_command(name: str, about: str, usage: str) -> ArgumentParser:
+        return commands.add_parser(name, help=about, description=about, usage=f"%(prog)s {usage}", allow_abbrev=False)
+
+    def model_command(name: str, about: str, usage: str = "MODEL") -> ArgumentParser:
+        command = add_command(name, about, f"{usage} [--help] [FLAG ...]")
         command.add_argument("model", metavar="MODEL", help="a Hugging Face name, or a folder")
         _add_options(command)
         return command
 
-    generate = model_command("generate", "Continue a prompt.")
+    generate = model_command("generate", "Continue a prompt.", "MODEL PROMPT")
     generate.add_argument("prompt", metavar="PROMPT", help="text, or - for standard input")
     _add_sampling(generate)
 
@@ -49,12 +56,18 @@ def parser() -> ArgumentParser:
     bench.add_argument("--rounds", type=int, default=3, help="the best one counts")
     bench.add_argument("--format", choices=("text", "json"), default="text")
 
-    build = commands.add_parser("build", help="Compile the CPU kernels ahead of time.")
-    build.add_argument("--cpu", help="native (the default), portable, or a compiler's name such as x86-64-v3")
+    build = add_command("build", "Compile the CPU kernels ahead of time.", "[--help] [--cpu NAME]")
+    cpus = "native (the default), portable, or a compiler's name such as x86-64-v3"
+    build.add_argument("--cpu", metavar="NAME", help=cpus)
     add_serve_flags(model_command("serve", "Serve a model over OpenAI's API."))
-    about = "Spread requests over several servers."
-    add_route_flags(commands.add_parser("route", help=about, description=about))
-    return top
+    targets = "(--replica URL ... | --prefill URL ... --decode URL ...) [--help] [FLAG ...]"
+    add_route_flags(add_command("route", "Spread requests over several servers.", targets))
+
+    arguments, unknown = top.parse_known_args(words)
+    if unknown:
+        command = commands.choices[arguments.command]
+        command.error(_complaint(unknown, command))
+    return arguments
 
 
 def llm_options(arguments: Namespace) -> dict[str, Any]:
@@ -66,6 +79,17 @@ def sampling_params(arguments: Namespace, defaults: SamplingParams) -> SamplingP
     return replace(defaults, max_tokens=chosen.pop("max_tokens", None), **chosen)
 
 
+def _complaint(unknown: list[str], command: ArgumentParser) -> str:
+    """Names no flag's value, which may be a key."""
+    flag = next((word.partition("=")[0] for word in unknown if word.startswith("-")), None)
+    if flag is None:
+        return f"{unknown[0]!r} is one argument too many; put text that has spaces in quotes"
+    if flag == "--model":
+        return "give the model's name alone, without --model"
+    close = get_close_matches(flag, re.findall(r"--[a-z][\w-]*\w(?=[\s,])", command.format_help()), 1, 0.75)
+    return f"{flag} is not a flag of this command" + (f"; did you mean {close[0]}?" if close else "")
+
+
 def _add_options(command: ArgumentParser) -> None:
     group = command.add_argument_group("engine")
     for option in Options.arguments():
@@ -73,7 +97,7 @@ def _add_options(command: ArgumentParser) -> None:
         form: dict[str, Any] = {"action": BooleanOptionalAction}
         if kind is not bool:
             metavar = None if choices else {int: "N", float: "X", str: "NAME", Mapping: "JSON"}[kind]
-            form = {"type": json.loads if kind is Mapping else kind, "choices": choices, "metavar": metavar}
+            form = {"type": _READERS[kind], "choices": choices, "metavar": metavar}
         group.add_argument(_flag(option.name), default=SUPPRESS, help=option.metadata["about"], **form)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any, get_args
 
+from engine.cli.values import quantity
 from engine.server.settings import HttpSettings, ModelSettings, SplitSettings
 from engine.spec import EngineError
 from engine.spec.budget import Role
@@ -27,6 +28,8 @@ def add_serve_flags(serve: ArgumentParser) -> None:
     add("--reasoning-parser", type=_or(_REASONING_PARSERS), choices=("auto", "think", "none"), help=by_template)
     waiting = f"sequences that may wait beyond --max-num-seqs; {ModelSettings.max_queue_length} by default"
     add("--max-queue-length", type=int, metavar="N", help=waiting)
+    hung = f"seconds after which a step counts as hung, and the server exits; {ModelSettings.step_timeout} by default"
+    add("--step-timeout", type=float, metavar="S", help=hung)
     add = serve.add_argument_group("prefill/decode split", argument_default=SUPPRESS).add_argument
     add("--splitwise-role", choices=get_args(Role), help="mixed, the default, is a whole server")
     add("--kv-transfer-key", metavar="KEY", help="the same on every node; $ENGINE_KV_TRANSFER_KEY by default")
@@ -68,7 +71,7 @@ def _key(arguments: Namespace, name: str) -> dict[str, Any]:
 def _add_http(command: ArgumentParser) -> None:
     group = command.add_argument_group("HTTP", argument_default=SUPPRESS)
 
-    def add(name: str, kind: type, metavar: str, about: str) -> None:
+    def add(name: str, kind: Callable[[str], object], metavar: str, about: str) -> None:
         default = getattr(HttpSettings, name.replace("-", "_"))
         group.add_argument(f"--{name}", type=kind, metavar=metavar, help=f"{about}; {default} by default")
 
@@ -76,7 +79,7 @@ def _add_http(command: ArgumentParser) -> None:
     add("port", int, "N", "0 takes a free one")
     group.add_argument("--api-key", metavar="KEY", help="guards all but /health; $ENGINE_API_KEY by default")
     group.add_argument("--allowed-origins", nargs="+", metavar="ORIGIN", help="web pages that may call it, or *")
-    add("max-body-bytes", int, "N", "of a request")
+    add("max-body-bytes", quantity, "N", "of a request")
     add("request-timeout", float, "S", "seconds from a request's arrival to its last byte")
     add("shutdown-timeout", float, "S", "seconds that open requests have after SIGTERM")
     group.add_argument("--access-log", action=BooleanOptionalAction, help="a line for each request; on by default")

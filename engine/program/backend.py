@@ -48,6 +48,7 @@ class Backend(Protocol):
     """What the step loop runs a model on: one rank's backend, or all ranks' together."""
 
     name: str
+    queues: bool  # whether it is a QueueingBackend
 
     def step(self, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> list[int]:
         """Runs the model, and returns each draw's token."""
@@ -87,7 +88,7 @@ class QueueingBackend(Backend, Protocol):
 
 
 def queues(backend: Backend) -> TypeGuard[QueueingBackend]:
-    return backend.name.startswith("triton")  # a group of ranks has its first rank's name in front
+    return backend.queues
 
 
 class RankBackend(Backend, Protocol):
@@ -95,6 +96,7 @@ class RankBackend(Backend, Protocol):
 
     device: str
     buffer_bytes: int
+    accepts_peers: bool  # on the socket that `join` is given. Otherwise a library takes its port, and listens itself.
 
     def weight_bytes(self, stored: StoredDtype) -> int:
         """What the weights will take once loaded."""

@@ -38,7 +38,7 @@ class Matrix:
 
     parts: tuple[Tensor, ...]
     gated: bool = False  # a gate and an up projection, which give silu(gate) * up
-    least_bits: Literal[4, 8, 32] = 4  # no dtype or quantization takes it below this
+    least_bits: Literal[4, 6, 8, 32] = 4  # no dtype or quantization takes it below this
 
     @property
     def columns(self) -> int:
@@ -129,6 +129,11 @@ class Attention:
     kv_map: tuple[int, ...]  # ShardPlan.kv_map
     qk_norm: tuple[Norm, Norm] | None  # of each query head and each key head, before RoPE
     interleaved: bool  # RoPE pairs neighbouring dimensions, not the two halves
+
+    @property
+    def kv_heads(self) -> int:
+        """That this rank holds."""
+        return self.kv_map[-1] + 1
 
 
 @dataclass(frozen=True)

@@ -170,4 +170,4 @@ class Recorder:
     def _vocabulary(self, module: str) -> Matrix:
         """Four bits here cost too much accuracy."""
         table = self.tensor(f"{module}.weight", self.plan.vocab_rows(), self.model.hidden_size)
-        return Matrix((table,), least_bits=8)
+        return Matrix((table,), least_bits=6)

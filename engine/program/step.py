@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from engine.spec import SamplingParams
 
-GREEDY_BELOW = 1e-5  # a lower temperature counts as 0
+_GREEDY_BELOW = 1e-5
 
 
 class Chunk(NamedTuple):
@@ -43,6 +43,12 @@ class Draw(NamedTuple):
     # Token t is allowed if bit t % 32 of little-endian word t // 32 is set. Tokens past the end are not.
     allowed: bytes | None = None
     guess: int = -1  # a draft. The next draw supposes that this one gives it, and if not gives -1.
+
+    @property
+    def temperature(self) -> float:
+        """0 is greedy, and so is a temperature that is too low to divide by."""
+        temperature = self.params.temperature
+        return 0 if temperature < _GREEDY_BELOW else temperature
 
 
 _GREEDY, _NONE = SamplingParams(temperature=0), Bias(array("i"), array("f"))

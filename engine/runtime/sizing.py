@@ -51,16 +51,18 @@ def size_pool(
     if spare < layout.page_bytes:
         smaller = "a smaller model" if options.quantization == "wint4" else 'quantization="wint8" or "wint4"'
         raise EngineError(
-            f"the model needs {_size(model_bytes)} of memory and {_size(memory)} is available; "
+            f"the model needs {in_words(model_bytes)} of memory and {in_words(memory)} is available; "
             f"free some, lower max_num_batched_tokens, or use {smaller}"
         )
     chosen = options.num_gpu_blocks_override or options.kv_cache_memory_bytes
     if chosen:
         pages = options.num_gpu_blocks_override or layout.pages_in(chosen)
         if not 1 <= pages <= layout.pages_in(spare):
+            unit = 1 if options.num_gpu_blocks_override else layout.page_bytes
+            name = "num_gpu_blocks_override" if options.num_gpu_blocks_override else "kv_cache_memory_bytes"
             raise EngineError(
-                f"the KV pool would have {pages} pages of {layout.page_bytes} bytes; "
-                f"1 to {layout.pages_in(spare)} fit in the {_size(spare)} left beside the weights"
+                f"{name} is {chosen}; expected from {unit}, one page of {layout.block_size} tokens, to "
+                f"{layout.pages_in(spare) * unit}, as many as fit in the {in_words(spare)} left beside the weights"
             )
     else:
         pages = layout.pages_in(spare)
@@ -77,5 +79,5 @@ def size_pool(
     return PoolSize(pages, layout.pages_in(_IDLE_BYTES) if on_host and not chosen else pages, min(length, capacity))
 
 
-def _size(count: int) -> str:
-    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
+def in_words(count: int) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.{0 if count >= 1e7 else 1}f} MB"

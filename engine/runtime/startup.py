@@ -1,5 +1,6 @@
 """From a model's name to a running Engine. Whatever can be refused is refused before the weights are fetched."""
 
+import logging
 import os
 import random
 from typing import Any
@@ -12,7 +13,7 @@ from engine.runtime.progress import progress_bar
 from engine.runtime.queued import QueuedEngine
 from engine.runtime.rank import Blueprint, Rank, Seat
 from engine.runtime.ranks.group import RankGroup
-from engine.runtime.sizing import fit
+from engine.runtime.sizing import Needs, PoolSize, fit, in_words
 from engine.runtime.speculation.startup import create_speculator, draft_rank
 from engine.runtime.transfer.cargo import Cargo
 from engine.scheduling.pages import PagePool
@@ -45,7 +46,9 @@ def start(model: str | os.PathLike[str], options: Options) -> Engine:
     try:
         fit(options, ranks.needs() + (draft.needs() if draft else []), spec.max_positions)
         needs = ranks.fetch()
-        size = fit(options, needs + (draft.fetch() if draft else []), spec.max_positions)
+        all_needs = needs + (draft.fetch() if draft else [])
+        size = fit(options, all_needs, spec.max_positions)
+        _announce(options, all_needs, size, spec.max_positions)
         with progress_bar("Loading weights") as advance:
             backend = ranks.load(size.pages, advance)
         speculator = create_speculator(blueprint, backend, draft, size.pages)
@@ -63,6 +66,18 @@ def start(model: str | os.PathLike[str], options: Options) -> Engine:
     intake = Intake(tokenizer, template, spec.vocab_size, size.max_model_len, eos, defaults, seeds)
     kind = QueuedEngine if queues(backend) else Engine
     return kind(program, backend, sum(own.weight_bytes for own in needs), scheduler, intake, speculator, cargo)
+
+
+def _announce(options: Options, needs: list[Needs], size: PoolSize, max_positions: int) -> None:
+    log, tokens = logging.getLogger("engine"), size.pages * options.block_size
+    weights, pool = sum(own.weight_bytes for own in needs), sum(size.pages * own.layout.page_bytes for own in needs)
+    log.info("Loading %s of weights, with a KV pool of %s for %d tokens", in_words(weights), in_words(pool), tokens)
+    if size.max_model_len < (options.max_model_len or max_positions):
+        log.warning(
+            "The KV pool holds %d tokens, so that is the context, and not the model's %d. "
+            "Give the pool more memory, or set max_model_len.",
+            *(tokens, max_positions),
+        )
 
 
 def _text(checkpoint: Checkpoint) -> tuple[Tokenizer, ChatTemplate, set[int]]:

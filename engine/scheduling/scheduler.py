@@ -20,7 +20,7 @@ class Scheduler:
     """
 
     def __init__(
-        self, budget: StepBudget, layout: CacheLayout, pool: PagePool, *, prefix_caching: bool, lookahead: int = 0
+        self, budget: StepBudget, layout: CacheLayout, pool: PagePool, *, prefix_caching: bool, lookahead: int
     ) -> None:
         self.budget, self.layout, self.pool = budget, layout, pool
         self.prefix_caching, self._lookahead = prefix_caching, lookahead

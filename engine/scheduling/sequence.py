@@ -26,7 +26,7 @@ class TokenSequence:
         """Only its newest token is left to compute. A prompt's last does not count, however the prompt was cut."""
         return self.computed == len(self.tokens) - 1 >= self.prompt_length
 
-    def page_key(self, index: int, block_size: int, lookahead: int = 0) -> bytes:
+    def page_key(self, index: int, block_size: int, lookahead: int) -> bytes:
         """Names a full page by every token up to its end, and `lookahead` more."""
         while len(self._keys) <= index:
             start, parent = len(self._keys) * block_size, self._keys[-1] if self._keys else b""

@@ -68,6 +68,10 @@ class Gate:
         self._open: set[Exchange] = set()
         self._ended = Counter("engine_http_requests", "By route and status", ["path", "status"], registry=registry)
 
+    @property
+    def open(self) -> int:
+        return len(self._open)
+
     def around(self, app: ASGIApp) -> ASGIApp:
         return partial(self._handle, app)
 
@@ -85,8 +89,10 @@ class Gate:
         status = error.status if error else exchange.status
         self._ended.labels(scope["route"].path if "route" in scope else "other", status).inc()
         if self._settings.access_log and scope["path"] not in _PROBES:
-            facts = exchange.id, scope["method"], scope["path"], status, time.perf_counter() - exchange.arrival
-            log.info("%s %s %.200r %s %.3fs%s", *facts, exchange.note)
+            facts = _client(scope), exchange.id, scope["method"], scope["path"], status
+            log.info(
+                "%s %s %s %.200r %s %.3fs%s", *facts, time.perf_counter() - exchange.arrival, _notes(exchange, error)
+            )
 
     async def _attempt(self, app: ASGIApp, scope: Scope, receive: Receive, exchange: Exchange) -> ApiError | None:
         try:
@@ -138,6 +144,19 @@ class Gate:
             body += message["body"]
             more = message["more_body"]
         raise ApiError(413, f"the body is over {limit} bytes, the --max-body-bytes", code="request_too_large")
+
+
+def _client(scope: Scope) -> str:
+    """From a proxy on this host, uvicorn takes it out of X-Forwarded-For, which may hold anything."""
+    address: str = scope["client"][0] if scope["client"] else ""
+    return address if _ID.fullmatch(address) else "-"
+
+
+def _notes(exchange: Exchange, error: ApiError | None) -> str:
+    """An error's message stays out of the log, since it may quote a prompt."""
+    code = f" error={error.code}" if error and error.code else ""
+    param = f" param={error.param!r:.80}" if error and error.param else ""
+    return exchange.note + code + param
 
 
 async def _watch(receive: Receive, exchange: Exchange) -> None:

@@ -13,7 +13,13 @@ from typing import NoReturn
 import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
 from starlette.exceptions import HTTPException
 
 from engine.server.errors import ApiError
@@ -31,6 +37,7 @@ class Host:
 
     def __init__(self, settings: HttpSettings) -> None:
         _allow_more_connections()
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         self._settings = settings
@@ -60,21 +67,24 @@ class Host:
         logging.basicConfig(format=LOG_FORMAT)
         log.setLevel(logging.INFO)
         for number in signal.SIGTERM, signal.SIGINT:
-            asyncio.get_running_loop().add_signal_handler(number, self.drain)
+            asyncio.get_running_loop().add_signal_handler(number, self._obey, number)
         log.info("Listening on %s", self.url)
         await self._server.serve([self._socket])
 
-    def drain(self) -> None:
-        """Takes no more connections. Open requests have --shutdown-timeout to finish, or none if asked twice."""
-        seconds = 0 if self._server.should_exit else self._settings.shutdown_timeout
+    def drain(self, seconds: float) -> None:
+        """Takes no more connections, and gives open requests that long to finish."""
         self._server.should_exit = True
-        log.info("Shutting down; open requests have %g s to finish", seconds)
         asyncio.get_running_loop().call_later(seconds, self._interrupt)
 
     async def outlast(self, busy: Callable[[], bool]) -> None:
         """After `serve`: gives work that is no HTTP request the rest of the same time to finish."""
         while busy() and not self._cut_off:
             await asyncio.sleep(_POLL_SECONDS)
+
+    def _obey(self, sent: signal.Signals) -> None:
+        seconds = 0 if self._server.should_exit else self._settings.shutdown_timeout
+        log.info("Shutting down on %s; %d open request(s) have %g s to finish", sent.name, self._gate.open, seconds)
+        self.drain(seconds)
 
     def _interrupt(self) -> None:
         self._cut_off = True
@@ -111,8 +121,13 @@ class _Uvicorn(uvicorn.Server):
 
 async def _no_such_route(request: Request, cause: Exception) -> NoReturn:
     assert isinstance(cause, HTTPException)
-    error = ApiError(cause.status_code, f"{request.method} {request.scope['path']:.200} is not a route of this server")
-    error.headers.update(cause.headers or {})
+    path, headers = request.scope["path"], cause.headers or {}
+    if "Allow" in headers:
+        error = ApiError(cause.status_code, f"{path:.200} takes {headers['Allow']}, not {request.method}")
+    else:
+        paths = ", ".join(sorted({route.path for route in request.app.routes if not route.param_convertors}))
+        error = ApiError(cause.status_code, f"{path:.200} is not a route of this server, which has {paths}")
+    error.headers.update(headers)
     raise error
 
 

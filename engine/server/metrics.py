@@ -1,6 +1,11 @@
 """What /metrics says of the engine."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+
+import psutil
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from engine.server.messages import Load
 
@@ -38,6 +43,20 @@ class Metrics:
         self.time_to_first_token = seconds("time_to_first_token", "From a request's arrival, for each choice")
         self.time_per_token = seconds("time_per_output_token", "For each token after a choice's first")
         self.request_time = seconds("e2e_request_latency", "From a request's arrival to its last token")
+        for reason in "stop", "length", "abort":  # a series that began at 1 would hide its first event from rate()
+            self.finished.labels(reason)
+        self.processes = [psutil.Process()]
+        registry.register(self)
+
+    def collect(self) -> Iterator[Metric]:
+        """Prometheus's own `process_` metrics are of the HTTP process, which neither holds nor runs the model."""
+        resident = seconds = 0.0
+        for process in self.processes:
+            with suppress(psutil.NoSuchProcess):
+                resident += process.memory_info().rss
+                seconds += sum(process.cpu_times()[:2])
+        yield GaugeMetricFamily("engine_resident_memory_bytes", "Of all the server's processes", resident)
+        yield CounterMetricFamily("engine_cpu_seconds", "Of all the server's processes", seconds)
 
     def show(self, load: Load) -> None:
         self._running.set(load.running)

@@ -35,6 +35,7 @@ class Routes:
         self._step_loop, self._split = step_loop, split
         self._threads = ThreadPoolExecutor(_THREADS)
         app.get("/health")(self.health)
+        app.head("/health", include_in_schema=False)(self.health)
         app.get("/v1/models")(self.models)
         app.get("/v1/models/{name:path}")(self.one_model)
         app.post("/v1/chat/completions")(self.chat)

@@ -24,7 +24,7 @@ async def serve(
     """Gives what ended the step loop, unless it was asked to end."""
     host = Host(http)
     split = Split(splitting, host)
-    step_loop = StepLoop(Metrics(host.registry), served.max_queue_length)
+    step_loop = StepLoop(Metrics(host.registry), served)
     routes = Routes(host.app, step_loop, split)
 
     async def open_when_loaded() -> None:
@@ -38,7 +38,7 @@ async def serve(
     async def close_when_broken() -> None:
         await step_loop.broken()
         await asyncio.sleep(_LINGER_SECONDS if routes.model else 0)
-        host.drain()
+        host.drain(http.shutdown_timeout)
 
     with split.listener or nullcontext():  # from here on the step loop alone has the KV port
         await step_loop.start(model, options, split.join(served.max_queue_length))

@@ -14,7 +14,8 @@ MAX_STOP_CHARACTERS = 256
 MAX_LISTED_TOKENS = 1024  # in logit_bias, and in stop_token_ids
 MAX_TOOLS = 512
 MAX_HELD_ENTRIES = 2_000_000  # tokens and logprobs of one request that its client has not been sent
-LOG_FORMAT = "%(asctime)s %(message)s"
+REPORT_SECONDS = 1  # between the reports of a step loop that is idle
+LOG_FORMAT = "%(asctime)s %(levelname)s %(message)s"
 _HOST = r"[\w.-]{1,253}|[\da-fA-F]*:[\da-fA-F]*:[\w:.%]{0,60}"
 
 
@@ -44,9 +45,11 @@ class ModelSettings:
     tool_call_parser: str = "auto"
     reasoning_parser: str = "auto"
     max_queue_length: int = 1024
+    step_timeout: float = 600
 
     def __post_init__(self) -> None:
         check_integer("--max-queue-length", self.max_queue_length, 0)
+        check_number("--step-timeout", self.step_timeout, 2 * REPORT_SECONDS)
 
 
 @dataclass(frozen=True, kw_only=True)

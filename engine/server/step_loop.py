@@ -11,12 +11,15 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
+import psutil
+
 from engine.runtime.exits import fate
 from engine.server.channel import Channel, frame_of
 from engine.server.errors import ApiError
 from engine.server.jobs import Job
 from engine.server.messages import Abort, Failed, Join, Notice, Ready, Refused, Report, Submit, Unfetched
 from engine.server.metrics import Metrics
+from engine.server.settings import REPORT_SECONDS, ModelSettings
 from engine.server.tickets import prefill_failed
 from engine.spec import SamplingParams
 
@@ -26,15 +29,16 @@ _EXIT_SECONDS = 5
 class StepLoop:
     _process: subprocess.Popen[bytes]
 
-    def __init__(self, metrics: Metrics, max_queue_length: int) -> None:
+    def __init__(self, metrics: Metrics, settings: ModelSettings) -> None:
         self.failure: Failed | None = None
-        self._metrics, self._max_queue_length = metrics, max_queue_length
+        self._metrics, self._settings = metrics, settings
         self._channel = Channel(Notice, self._receive)
         self._ready: asyncio.Future[Ready] = asyncio.get_running_loop().create_future()
         self._jobs: dict[int, Job] = {}
         self._numbers = itertools.count()
         self._open = 0  # unfinished sequences, and one for each request that is being prepared
         self._is_busy = False
+        self._silent_seconds = 0
 
     async def start(self, model: str, options: Mapping[str, object], join: Join) -> None:
         ours, theirs = socket.socketpair()
@@ -54,8 +58,11 @@ class StepLoop:
         return await asyncio.shield(self._ready)
 
     async def broken(self) -> Failed:
-        """Waits for the step loop to die, and fails every job."""
-        await self._channel.closed.wait()
+        """Waits for the step loop to die or to hang, and fails every job."""
+        if await self._hangs():
+            message = f"a step took over {self._settings.step_timeout:g} s, the --step-timeout"
+            self.failure = Failed(message, bad_input=False)
+            self._kill()
         if not self.failure:
             self.failure = Failed(f"its process {fate(await self._exit_status())}", bad_input=False)
         for job in list(self._jobs.values()):
@@ -74,14 +81,15 @@ class StepLoop:
         return self._is_busy and not self._channel.closed.is_set()
 
     def check_alive(self) -> None:
-        if self._channel.closed.is_set():
+        if self.failure or self._channel.closed.is_set():
             raise self._unavailable()
 
     @contextmanager
     def place(self) -> Iterator[None]:
         """A place in the queue, for a request to be prepared in."""
-        if self._open >= self._ready.result().max_num_seqs + self._max_queue_length:
-            message = f"the queue is full, at a --max-queue-length of {self._max_queue_length}; try again shortly"
+        length = self._settings.max_queue_length
+        if self._open >= self._ready.result().max_num_seqs + length:
+            message = f"the queue is full, at a --max-queue-length of {length}; try again shortly"
             raise ApiError(429, message, code="queue_full")
         self._open += 1
         try:
@@ -105,7 +113,19 @@ class StepLoop:
         finally:
             self._forget(job)
 
+    async def _hangs(self) -> bool:
+        """Seconds are counted, not read off a clock, so that a pause of the whole machine is not taken for a hang."""
+        while not self._channel.closed.is_set():
+            if self._silent_seconds > self._settings.step_timeout:
+                return True
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._channel.closed.wait(), REPORT_SECONDS)
+            if self._ready.done():
+                self._silent_seconds += REPORT_SECONDS
+        return False
+
     def _receive(self, notice: Notice) -> None:
+        self._silent_seconds = 0
         match notice:
             case Report():
                 self._report(notice)
@@ -117,6 +137,7 @@ class StepLoop:
                 self._forget(job)
             case Ready():
                 self._metrics.show(notice.load)
+                self._metrics.processes += self._family()
                 self._ready.set_result(notice)
             case Failed():
                 self.failure = notice
@@ -150,4 +171,15 @@ class StepLoop:
 
     def _kill(self) -> None:
         if self._process.poll() is None:
-            os.killpg(self._process.pid, signal.SIGKILL)  # its group holds its ranks, and any compiler
+            family = self._family()
+            os.killpg(self._process.pid, signal.SIGKILL)  # its group holds any compiler
+            for process in family:  # a rank leads a group of its own, and one that is frozen cannot end itself
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+
+    def _family(self) -> list[psutil.Process]:
+        """The step loop's process, and its ranks on this host."""
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(self._process.pid)
+            return [process, *process.children(recursive=True)]
+        return []

@@ -1,6 +1,7 @@
 """The step loop's process: `python -m engine.server.worker FD MODEL OPTIONS`. It lives as long as its channel."""
 
 import asyncio
+import atexit
 import gc
 import json
 import logging
@@ -18,6 +19,7 @@ from typing import Any
 from engine.runtime.completion import Completion, Request
 from engine.runtime.core import Engine
 from engine.runtime.options import Options
+from engine.runtime.ranks.group import RankGroup
 from engine.runtime.startup import start
 from engine.runtime.transfer.decode import DecodeNode
 from engine.runtime.transfer.link import Terms
@@ -39,8 +41,8 @@ from engine.server.messages import (
     Submit,
     Unfetched,
 )
-from engine.server.settings import LOG_FORMAT
-from engine.spec import EngineError
+from engine.server.settings import LOG_FORMAT, REPORT_SECONDS
+from engine.spec.errors import BackendFailure, EngineError
 from engine.spec.fields import FieldError
 
 _COMPILERS = 4
@@ -103,10 +105,19 @@ class Worker:
         while not closed.done():
             self._changed.clear()
             if not self._step():
-                await self._changed.wait()
+                await self._rest()
             # One turn of the event loop reads what came during the step, and only the next resumes after that.
             await asyncio.sleep(0)
             await asyncio.sleep(0)
+
+    async def _rest(self) -> None:
+        """Not for long: the next report tells the HTTP process that this one has not hung."""
+        try:
+            async with asyncio.timeout(REPORT_SECONDS):
+                await self._changed.wait()
+        except TimeoutError:
+            if isinstance(self._engine.backend, RankGroup):
+                self._engine.backend.check()
 
     def _step(self) -> bool:
         """Says whether another step may have something to do."""
@@ -204,13 +215,15 @@ async def _serve(connection: socket.socket, model: str, arguments: Mapping[str, 
         engine = start(model, Options.of(arguments, join.role))
         threading.stack_size(_COMPILER_STACK_BYTES)
         gc.freeze()
+        atexit.register(gc.unfreeze)  # Triton reports whatever of its own is left uncollected as a leak
         with closing(engine):
             await worker.run(engine)
     except Exception as error:
         bad_input = isinstance(error, EngineError | MemoryError)
-        if not bad_input:
+        explained = bad_input or isinstance(error, BackendFailure)
+        if not explained or "__notes__" in vars(error):  # a rank's own traceback is a note
             logging.getLogger("engine").exception("The step loop failed")
-        message = str(error) if bad_input else f"{type(error).__name__}: {error}"
+        message = str(error) if explained else f"{type(error).__name__}: {error}"
         worker.channel.send(Failed((message or "out of memory").encode(errors="replace").decode(), bad_input))
         worker.channel.close()
         await worker.channel.closed.wait()
@@ -221,6 +234,7 @@ async def _serve(connection: socket.socket, model: str, arguments: Mapping[str, 
 def main() -> None:
     descriptor, model, options = sys.argv[1:]
     logging.basicConfig(format=LOG_FORMAT)
+    logging.getLogger("engine").setLevel(logging.INFO)
     for number in signal.SIGTERM, signal.SIGINT:  # a service manager signals every process; draining needs this one
         signal.signal(number, lambda *_: None)
     connection = socket.socket(fileno=int(descriptor))

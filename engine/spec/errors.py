@@ -23,17 +23,20 @@ def missing_extra(error: ModuleNotFoundError) -> str:
 def check_integer(name: str, value: object, least: int, most: float = math.inf) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
         span = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
-        raise EngineError(f"{name} is {value!r}; expected an integer {span}")
+        raise EngineError(f"{name} is {value!r:.80}; expected an integer {span}")
     return int(value)
 
 
 def check_number(name: str, value: object, least: float, most: float = math.inf, *, above: bool = False) -> float:
     """A finite number in [least, most], or in (least, most] with `above`."""
-    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    try:
+        number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    except OverflowError:  # an integer, which has no limit in Python or in JSON
+        number = math.inf
     if not (math.isfinite(number) and least <= number <= most) or (above and number == least):
         span = f"above {least:g}" if above else f"of at least {least:g}"
         limit = "" if most == math.inf else f" and at most {most:g}"
-        raise EngineError(f"{name} is {value!r}; expected a number {span}{limit}")
+        raise EngineError(f"{name} is {value!r:.80}; expected a number {span}{limit}")
     return number
 
 

@@ -21,8 +21,8 @@ class HeadAttention:
     heads: int
     kv_heads: int
     head_dim: int
-    window: int | None = None  # a token sees this many tokens, itself included
-    gated: bool = False  # the projection also gives an output gate for each query head
+    window: int | None  # a token sees this many tokens, itself included
+    gated: bool  # the projection also gives an output gate for each query head
 
     def __post_init__(self) -> None:
         if self.heads % self.kv_heads:
@@ -80,7 +80,7 @@ class ModelSpec:
     rope: Rope
     norm_eps: float
     tied_embeddings: bool
-    has_mtp: bool = False  # the last of `layers` is then the MTP layer, which only drafts
+    has_mtp: bool  # the last of `layers` is then the MTP layer, which only drafts
 
     def __post_init__(self) -> None:
         if (experts := sum(layer.mixture.experts for layer in self.layers if layer.mixture)) > MAX_MODEL_EXPERTS:

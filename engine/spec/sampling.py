@@ -25,6 +25,7 @@ class StructuredOutputsParams:
     whitespace_pattern: str | None = None  # what may stand between the tokens of JSON; by default nothing
 
     def __post_init__(self) -> None:
+        vars(self)["json_object"] = _flag("json_object", False if self.json_object is None else self.json_object)
         forms = ("json", "json_object", "regex", "choice", "grammar")
         given = [name for name in forms if vars(self)[name] is not None and vars(self)[name] is not False]
         if len(given) != 1:

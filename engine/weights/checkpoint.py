@@ -1,5 +1,6 @@
 """Finds a checkpoint's files, in a folder or on the Hugging Face hub."""
 
+import errno
 import json
 import logging
 import os
@@ -9,6 +10,7 @@ from pathlib import Path
 from engine.spec import Config, EngineError
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_UNWRITABLE = (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.ENOTDIR)
 
 
 class _UnreachableError(EngineError):
@@ -80,6 +82,7 @@ class Checkpoint:
             cached = try_to_load_from_cache(self.name, name, revision=self._revision)
             if cached is not None:
                 return Path(cached) if isinstance(cached, str) else None  # the cache also knows what does not exist
+            logging.getLogger("engine").info("Asking the hub for %s of %s", name, self.name)
             return Path(hf_hub_download(self.name, name, revision=self._revision))
         except errors.LocalEntryNotFoundError as error:
             cause = error.__cause__ or error
@@ -88,4 +91,8 @@ class Checkpoint:
         except errors.EntryNotFoundError:
             return None
         except (OSError, ValueError) as error:
+            if isinstance(error, OSError) and error.errno in _UNWRITABLE:
+                raise EngineError(
+                    f"{name} of {self.name} cannot be kept in the hub's cache: {error}; HF_HOME can name another folder"
+                ) from None
             raise EngineError(failure(error)) from None

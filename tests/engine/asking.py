@@ -3,13 +3,15 @@
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 from engine import SamplingParams
 
-ENGINE = Path(sys.executable).with_name("engine")
+ENGINE = Path(sys.executable).with_name("engine")  # "engine.cli:main": so named, `checks` counts it as imported
 
 
 def ids(tokens):
@@ -63,3 +65,18 @@ def watch_drafts(engine):
 def run_engine(*arguments, stdin="", program=ENGINE, **options):
     command = [program, *map(str, arguments)]
     return subprocess.run(command, input=stdin, capture_output=True, encoding="utf-8", timeout=300, **options)
+
+
+def gone(processes, seconds=5):
+    """A zombie counts: in a container, nobody may be there to reap an orphan."""
+
+    def alive(process):
+        try:
+            return process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    deadline = time.monotonic() + seconds
+    while any(map(alive, processes)) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return not any(map(alive, processes))

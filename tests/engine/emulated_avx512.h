@@ -3,6 +3,7 @@
 #pragma once
 #include <immintrin.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -11,8 +12,10 @@
 #define SIMD_EMULATED
 #define __AVX512F__
 #define __AVX512BW__
+#if !defined(EMULATE_SKYLAKE)
 #define __AVX512VNNI__
 #define __AVX512BF16__
+#endif
 
 namespace emulated {
 
@@ -48,6 +51,22 @@ inline __m512i dpbusd(__m512i sums, __m512i a, __m512i b) {
   }));
 }
 
+inline __m512i maddubs(__m512i a, __m512i b) {
+  __v32hi sums;
+  for (int i = 0; i < 32; ++i) {
+    int sum = 0;
+    for (int k : {2 * i, 2 * i + 1}) sum += __v64qu(a)[k] * int8_t(__v64qi(b)[k]);
+    sums[i] = short(std::clamp(sum, -32768, 32767));
+  }
+  return __m512i(sums);
+}
+
+inline __m512i madd(__m512i a, __m512i b) {
+  return __m512i(lanes<__v16si>(__v16si(a), [&](int, int i) {
+    return __v32hi(a)[2 * i] * __v32hi(b)[2 * i] + __v32hi(a)[2 * i + 1] * __v32hi(b)[2 * i + 1];
+  }));
+}
+
 inline __m512 cvtph(__m256i halves) {
   return lanes<__m512>(__v16hu(halves), [](uint16_t half, int) { return _cvtsh_ss(half); });
 }
@@ -62,6 +81,10 @@ inline __m256i cvtps(__m512 values) {
 #define _mm512_fmadd_ps emulated::fmadd
 #define _mm512_dpbf16_ps emulated::dpbf16
 #define _mm512_dpbusd_epi32 emulated::dpbusd
+#define _mm512_maddubs_epi16 emulated::maddubs
+#define _mm512_madd_epi16 emulated::madd
+#define _mm512_add_epi16(a, b) __m512i(__v32hu(a) + __v32hu(b))
+#define _mm512_set1_epi16(value) __m512i(__v32hi{} + short(value))
 #define _mm512_cvtph_ps emulated::cvtph
 #define _mm512_cvtps_ph(values, rounding) emulated::cvtps(values)
 #define _mm512_cvtepu16_epi32(halves) __builtin_convertvector(__v16hu(halves), __v16si)

@@ -23,9 +23,12 @@ KERNEL_TESTS = [HERE / f"test_{name}.py" for name in ("families", "invariance", 
 INSTRUCTION_SETS = {
     "avx2": "-march=haswell",
     "avx-vnni": "-march=haswell -mavxvnni",
+    "avx512": "-march=skylake-avx512",
     "avx512-vnni": "-march=cascadelake",
     "avx512-bf16": "-march=cooperlake",
+    "amx": "-march=sapphirerapids",
 }
+ASAN = "libasan.so", "libstdc++.so"  # the second, so that the first finds C++'s exceptions
 x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 compiler")
 
 
@@ -58,9 +61,12 @@ def test_a_build_made_ahead_of_time_needs_no_compiler(tiny_sources, monkeypatch)
     assert build.build() == library
 
 
-def test_a_failed_build_shows_the_compilers_words(tiny_sources):
-    with pytest.raises(EngineError, match=r"(?s)did not compile.*abacus"):
+def test_a_failed_build_names_its_cause_and_shows_the_compilers_words(tiny_sources):
+    with pytest.raises(EngineError, match=r"(?s)did not compile.*knows no CPU 'abacus'.*error.*abacus"):
         build.build("abacus")
+    (tiny_sources / "one.cpp").write_text("#error too old")
+    with pytest.raises(EngineError, match=r"(?s)did not compile. Set CXX.*too old"):
+        build.build()
 
 
 def test_a_cache_that_cannot_be_written_is_named(tiny_sources, monkeypatch):
@@ -86,6 +92,18 @@ def test_without_a_compiler_the_engine_says_so_and_uses_paddle(checkpoint, tmp_p
             LLM(checkpoint(), **options)
 
 
+def test_without_paddle_the_error_names_what_is_really_missing(checkpoint, tmp_path, monkeypatch):
+    for name in [name for name in sys.modules if name.startswith("engine.backends.paddle.")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "paddle", None)
+    monkeypatch.setenv("ENGINE_CACHE", str(tmp_path))
+    monkeypatch.setenv("CXX", "absent++")
+    with pytest.raises(EngineError, match=r"needs a C\+\+ compiler"):
+        LLM(checkpoint())
+    with pytest.raises(EngineError, match="needs paddle, which comes with Paddock's `engine` extra"):
+        LLM(checkpoint(), device="gpu")
+
+
 @x86_only
 @pytest.mark.parametrize("flags", INSTRUCTION_SETS.values(), ids=INSTRUCTION_SETS)
 def test_every_instruction_set_compiles_without_a_warning(tmp_path, flags):
@@ -95,6 +113,25 @@ def test_every_instruction_set_compiles_without_a_warning(tmp_path, flags):
     command = [*build.compiler(), *build.FLAGS, *flags.split(), "-O0", "-Wall", "-Wextra", "-Werror", "-S", whole]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[:3000]
+
+
+WITH_A_SMALL_SIGNAL_STACK = """
+import ctypes, sys, pytest
+libc, stack = ctypes.CDLL(None), ctypes.create_string_buffer(8192)
+assert libc.sigaltstack((ctypes.c_size_t * 3)(ctypes.addressof(stack), 0, len(stack)), None) == 0
+assert libc.syscall(158, 0x1023, 18) == -1, "Linux granted AMX"
+sys.exit(pytest.main(["-qx", "-p", "no:faulthandler", "-k", "native and (linear or crowd)", sys.argv[1]]))
+"""
+
+
+@x86_only
+def test_the_kernels_do_without_amx_where_linux_refuses_it():
+    """It does so if a signal stack has no room for AMX's registers. Using them then would kill the process."""
+    if "amx_tile" not in build._this_cpu().split():
+        pytest.skip("needs amx_tile")
+    command = [sys.executable, "-c", WITH_A_SMALL_SIGNAL_STACK, HERE / "test_kernels.py"]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[:3000]
 
 
 def run_kernel_tests(cache, flags, selection="not paddle and not portable", preload=(), **env):
@@ -111,8 +148,25 @@ def run_kernel_tests(cache, flags, selection="not paddle and not portable", prel
 
 
 @pytest.mark.full
+@pytest.mark.parametrize(
+    ("instructions", "newer"),
+    {
+        "avx2": "avx512bw",
+        "avx-vnni": "avx_vnni",
+        "avx512": "avx512_vnni",
+        "avx512-vnni": "avx512_bf16",
+        "avx512-bf16": "amx_tile",
+    }.items(),
+)
+def test_the_kernels_for_older_cpus_pass_on_a_newer_one(tmp_path, instructions, newer):
+    if newer not in build._this_cpu().split():
+        pytest.skip(f"needs {newer}")
+    run_kernel_tests(tmp_path, INSTRUCTION_SETS[instructions], ENGINE_CPU="haswell")
+
+
+@pytest.mark.full
 @x86_only
-@pytest.mark.parametrize("cpu", ["cascadelake", "cooperlake"])
+@pytest.mark.parametrize("cpu", ["skylake-avx512", "cascadelake", "cooperlake", "sapphirerapids"])
 def test_the_avx512_builds_link_when_optimised(tmp_path, monkeypatch, cpu):
     monkeypatch.setenv("ENGINE_CACHE", str(tmp_path))
     assert b"avx512\0" in build.build(cpu).read_bytes()
@@ -120,9 +174,19 @@ def test_the_avx512_builds_link_when_optimised(tmp_path, monkeypatch, cpu):
 
 @pytest.mark.full
 @x86_only
-def test_the_avx512_kernels_pass_on_emulated_instructions(tmp_path):
-    run_kernel_tests(tmp_path, f"-O1 -Wno-psabi -include {HERE / 'emulated_avx512.h'}", ENGINE_CPU="haswell")
+@pytest.mark.parametrize("flag", ["", "-DEMULATE_SKYLAKE"], ids=["VNNI and BF16", "neither"])
+def test_the_avx512_kernels_pass_on_emulated_instructions(tmp_path, flag):
+    run_kernel_tests(tmp_path, f"-O1 -Wno-psabi {flag} -include {HERE / 'emulated_avx512.h'}", ENGINE_CPU="haswell")
     assert b"avx512\0" in next(tmp_path.rglob("kernels.so")).read_bytes()
+
+
+@pytest.mark.full
+@x86_only
+def test_the_amx_kernels_stay_in_bounds_on_emulated_instructions(tmp_path):
+    flags = f"-O1 -Wno-psabi -fsanitize=address -include {HERE / 'emulated_amx.h'}"
+    selection = "native and (linear or crowd or overflow or expert)"
+    run_kernel_tests(tmp_path, flags, selection, ASAN, ENGINE_CPU="haswell", ASAN_OPTIONS="detect_leaks=0")
+    assert b"5TiledI" in next(tmp_path.rglob("kernels.so")).read_bytes()  # the template's mangled name
 
 
 @pytest.mark.full
@@ -135,8 +199,7 @@ def test_the_kernels_pass_when_clang_builds_them(tmp_path):
 @pytest.mark.parametrize("cpu", ["native", "portable"])
 def test_the_kernels_pass_under_address_and_undefined_behaviour_sanitizers(tmp_path, cpu):
     flags = "-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
-    preload = "libasan.so", "libstdc++.so"  # the second, so that the first finds C++'s exceptions
-    run_kernel_tests(tmp_path, flags, preload=preload, ENGINE_CPU=cpu, ASAN_OPTIONS="detect_leaks=0")
+    run_kernel_tests(tmp_path, flags, preload=ASAN, ENGINE_CPU=cpu, ASAN_OPTIONS="detect_leaks=0")
 
 
 @pytest.mark.full

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from engine import LLM, SamplingParams
+from engine.cli.arguments import parse
 from engine.runtime.options import Options
 from tests.engine.asking import ENGINE, edit_json, greedy, oracle, run_engine
 from tests.engine.checkpoints import REAL_MODEL
@@ -107,6 +108,34 @@ def test_bad_input_is_one_line_and_exit_2(checkpoint, flags, message):
     result = run_engine("generate", checkpoint(), "xyz", *flags)
     assert (result.returncode, result.stdout) == (2, "") and message in result.stderr.splitlines()[-1]
     assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [("4096", 4096), ("8k", 8000), ("8K", 8192), ("1.5GB", 15 * 10**8), ("2 GiB", 2**31), ("512Mi", 2**29)],
+)
+def test_a_size_may_have_a_unit(text, value):
+    arguments = parse(["serve", "model", "--kv-cache-memory-bytes", text, "--max-body-bytes", text])
+    assert arguments.kv_cache_memory_bytes == arguments.max_body_bytes == value
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("serve m --max_model_len 9", "--max_model_len is not a flag of this command; did you mean --max-model-len?"),
+        ("serve m --apikey=secret", "--apikey is not a flag of this command; did you mean --api-key?"),
+        ("serve m --quant wint8", "--quant is not a flag of this command"),
+        ("serve --model m", "give the model's name alone, without --model"),
+        ("generate m two words", "'words' is one argument too many; put text that has spaces in quotes"),
+        ("serve m --max-model-len 1.5", "'1.5' is not a whole number, such as 4096, 4K or 2GB"),
+        ("chat m --speculative-config {method:ngram}", "in a shell, put it in single quotes"),
+    ],
+)
+def test_a_mistyped_command_is_told_its_mistake_in_two_lines(capsys, words, message):
+    with pytest.raises(SystemExit, match="2"):
+        parse(words.split())
+    usage, error = capsys.readouterr().err.splitlines()
+    assert usage.startswith(f"usage: engine {words.split()[0]} MODEL") and error.endswith(message)
 
 
 def test_output_survives_a_terminal_that_lacks_its_characters(checkpoint):

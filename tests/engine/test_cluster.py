@@ -12,9 +12,8 @@ import pytest
 
 from engine import LLM, EngineError
 from engine.spec.errors import BackendFailure
-from tests.engine.asking import complete, edit_json, greedy, prompt_logprobs
+from tests.engine.asking import complete, edit_json, gone, greedy, prompt_logprobs
 from tests.engine.checkpoints import PROMPT
-from tests.engine.test_ranks import gone
 
 pytestmark = pytest.mark.full
 ROOT = Path(__file__).parents[2]

@@ -41,9 +41,9 @@ def hub(folder, tmp_path):
             pass
 
     def generate(name, *flags, **settings):
-        env = {key: value for key, value in os.environ.items() if not key.startswith("HF_")} | settings
+        env = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
         env |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path / "hub")}
-        env |= {"HF_HUB_DISABLE_TELEMETRY": "1", "no_proxy": "127.0.0.1"}
+        env |= {"HF_HUB_DISABLE_TELEMETRY": "1", "no_proxy": "127.0.0.1"} | settings
         asked.clear()
         return run_engine("generate", name, "ab", "--max-tokens=6", *flags, env=env), set(asked)
 
@@ -78,6 +78,7 @@ def test_a_model_that_cannot_run_is_refused_before_its_weights_are_fetched(hub, 
         (["org/absent"], {}, "org/absent is not a folder"),
         (["org/tiny", "--revision=v9"], {}, "Revision Not Found"),
         (["org/tiny"], {"HF_HUB_OFFLINE": "1"}, "offline mode is enabled"),
+        (["org/tiny"], {"HF_HOME": __file__}, "HF_HOME can name another folder"),
     ],
 )
 def test_a_model_that_cannot_be_fetched_is_an_error(hub, arguments, settings, message):

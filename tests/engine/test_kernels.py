@@ -20,9 +20,10 @@ from tests.regression.specs import seeded
 
 quick = settings(seeded, max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
 FLOATS = ("float32", "float16", "bfloat16")
+INTEGERS = ("wint8", "wint6", "wint4")
 # Root-mean-square error over root-mean-square value: of a stored weight, and of an input as it is multiplied.
-WEIGHT_ERROR = {"float32": 0, "float16": 2**-11, "bfloat16": 2**-8, "wint8": 0.007, "wint4": 0.09}
-INPUT_ERROR = {"float32": 2e-6, "float16": 2e-6, "bfloat16": 2**-8, "wint8": 0.01, "wint4": 0.01}
+WEIGHT_ERROR = {"float32": 0, "float16": 2**-11, "bfloat16": 2**-8, "wint8": 0.007, "wint6": 0.027, "wint4": 0.09}
+INPUT_ERROR = {"float32": 2e-6, "float16": 2e-6, "bfloat16": 2**-8, "wint8": 0.01, "wint6": 0.01, "wint4": 0.01}
 
 NUMPY_NAMES = {"fp8": "float8_e4m3fn"}
 
@@ -120,7 +121,7 @@ def test_every_finite_sixteen_bit_value_survives_packing(kernels, storage):
 @pytest.mark.parametrize("storage", WEIGHT_ERROR)
 @quick
 @given(
-    tokens=st.integers(1, 20),
+    tokens=st.integers(1, 40),
     rows=st.integers(1, 70),
     columns=st.integers(1, 150),
     extras=st.sets(st.sampled_from(["gated", "norm", "bias", "residual"])),
@@ -146,15 +147,15 @@ def test_linear(kernels, storage, tokens, rows, columns, extras):
 @pytest.mark.parametrize("storage", WEIGHT_ERROR)
 @pytest.mark.parametrize("gated", [False, True])
 def test_a_token_alone_gets_the_bits_that_it_gets_in_a_crowd(kernels, storage, gated):
-    """Wide enough for one token's several streams, and for a crowd's several bands."""
+    """Wide enough for one token's several streams, and for a crowd's several bands, whose blocks are opened."""
     random = np.random.default_rng(1)
     halves, x = [normal(random, 1131, 700) / 30 for _ in range(1 + gated)], normal(random, 401, 700)
     crowd = linear(storage, x, halves)
-    for token, threads in (0, 1), (400, 2):
-        assert np.array_equal(linear(storage, x[token : token + 1].copy(), halves, threads=threads)[0], crowd[token])
+    for tokens, threads in (slice(0, 1), 1), (slice(400, 401), 2), (slice(7, 24), 2):
+        assert np.array_equal(linear(storage, x[tokens].copy(), halves, threads=threads), crowd[tokens])
 
 
-@pytest.mark.parametrize("storage", ["wint8", "wint4"])
+@pytest.mark.parametrize("storage", INTEGERS)
 def test_integer_sums_do_not_overflow_when_every_level_is_extreme(kernels, storage):
     """The Hadamard transform turns one value among zeros into a group that is all at its peak."""
     spikes = np.concatenate([np.eye(64, dtype=np.float32), -np.eye(64, dtype=np.float32), np.zeros((1, 64), "f")])
@@ -164,7 +165,7 @@ def test_integer_sums_do_not_overflow_when_every_level_is_extreme(kernels, stora
 
 
 @pytest.mark.parametrize("size", [1, 3e-6], ids=["normal scales", "subnormal scales"])
-@pytest.mark.parametrize("storage", ["wint8", "wint4"])
+@pytest.mark.parametrize("storage", INTEGERS)
 def test_integer_sums_do_not_overflow_when_inputs_are_parallel_to_weights(kernels, storage, size):
     """After the transform, these rows have anything from one large value to many, in pairs and apart."""
     random = np.random.default_rng(3)
@@ -179,7 +180,7 @@ def test_integer_sums_do_not_overflow_when_inputs_are_parallel_to_weights(kernel
 
 
 @pytest.mark.parametrize("gated", [False, True])
-@pytest.mark.parametrize("storage", ["wint8", "wint4"])
+@pytest.mark.parametrize("storage", INTEGERS)
 def test_a_row_that_all_rows_share_costs_no_precision(kernels, storage, gated):
     random = np.random.default_rng(4)
     own, mean, x = normal(random, 45, 99) / 10, normal(random, 99), normal(random, 7, 99)
@@ -220,7 +221,11 @@ def attention(qkv, groups, gains, frequencies, interleaved, window):
 
 
 @pytest.mark.parametrize(
-    ("storage", "tolerance"), [("float32", 2e-5), ("float16", 5e-3), ("bfloat16", 4e-2), ("fp8", 0.6)]
+    ("storage", "may_round", "tolerance"),
+    [
+        *[("float32", False, 2e-5), ("float16", False, 5e-3), ("bfloat16", False, 4e-2), ("fp8", False, 0.6)],
+        *[("float32", True, 2e-5), ("float16", True, 2e-2)],
+    ],
 )
 @quick
 @given(
@@ -231,7 +236,7 @@ def attention(qkv, groups, gains, frequencies, interleaved, window):
     steps=st.lists(st.tuples(*[st.sampled_from([1, 1, 2, 13, 37])] * 2), min_size=1, max_size=4),
     extras=st.sets(st.sampled_from(["interleaved", "norm", "partial", "gated"])),
 )
-def test_attention(kernels, storage, tolerance, groups, dim, block_size, window, steps, extras):
+def test_attention(kernels, storage, may_round, tolerance, groups, dim, block_size, window, steps, extras):
     """Two sequences, in shuffled pages of a cache that starts as NaN. KV heads may serve unequal groups."""
     random, heads, lengths = np.random.default_rng([dim, *groups]), sum(groups), np.sum(steps, axis=0)
     frequencies = random.uniform(0, 1, -(-dim // 4) if "partial" in extras else dim // 2)
@@ -255,32 +260,37 @@ def test_attention(kernels, storage, tolerance, groups, dim, block_size, window,
         shape = block_size, len(groups), dim, len(frequencies), "interleaved" in extras, window
         with closing(Bench()) as bench:
             bench.add(structs.Angles(address(angles), address(frequencies), len(frequencies), 1))
-            bench.add(structs.Attention(*pointers, STORAGE[storage], *shape, 0.1, "gated" in extras))
+            bench.add(structs.Attention(*pointers, STORAGE[storage], *shape, 0.1, "gated" in extras, may_round))
             bench.step(*spans, pages=pages)
         assert np.abs(out - wanted).max() < tolerance
 
 
-@pytest.mark.parametrize(("block_size", "window"), [(16, 2**31 - 1), (3, 260), (512, 4)])
-def test_a_long_sequence_gets_the_same_bits_whole_as_in_steps_that_threads_share(kernels, block_size, window):
-    """Short steps cross the borders of sections, and of the window."""
+@pytest.mark.parametrize(("storage", "tolerance"), [("float32", 2e-5), ("float16", 2e-2)])
+@pytest.mark.parametrize(("block_size", "window"), [(16, 2**31 - 1), (3, 260), (512, 4), (1, 7)])
+def test_a_long_sequence_gets_the_same_bits_whole_as_in_steps_that_threads_share(
+    kernels, block_size, window, storage, tolerance
+):
+    """Short steps cross the borders of sections, and of the window. The whole lies in pages of another size."""
     random, length, groups, dim = np.random.default_rng(5), 530, [3, 2], 24
     qkv, starts = normal(random, length, 9, dim), np.array([0, 3, 5], np.int32)
-    pages = random.permutation(-(-length // block_size)).astype(np.int32)
 
-    def attend(threads, *stops):
-        cache = np.full((len(pages), block_size, 4 * dim), np.nan, np.float32)
+    def attend(threads, size, *stops):
+        pages = random.permutation(-(-length // size)).astype(np.int32)
+        cache = np.full((len(pages), size, 4 * dim), np.nan, storage)
         out = np.empty((length, 5, dim), np.float32)
         for start, stop in itertools.pairwise([0, *stops]):
             pointers = map(address, (out[start:], qkv[start:], None, None, None, starts, cache))
             with closing(Bench(threads)) as bench:
-                bench.add(structs.Attention(*pointers, STORAGE["float32"], block_size, 2, dim, 0, False, window))
+                bench.add(
+                    structs.Attention(*pointers, STORAGE[storage], size, 2, dim, 0, False, window, may_round=True)
+                )
                 bench.step((start, stop), pages=[pages])
         return out
 
-    whole = attend(1, length)
-    assert np.abs(whole - attention(qkv, groups, None, [], False, window)).max() < 2e-5
+    whole = attend(1, 32, length)
+    assert np.abs(whole - attention(qkv, groups, None, [], False, window)).max() < tolerance
     for threads in 1, 2:
-        assert np.array_equal(attend(threads, 250, 259, 260, 510, 511, 512, 513, 520, length), whole)
+        assert np.array_equal(attend(threads, block_size, 250, 259, 260, 510, 511, 512, 513, 520, length), whole)
 
 
 @pytest.mark.parametrize("logits", [[np.nan] * 5, [-np.inf] * 5, [0, np.inf, np.nan], [np.nan, 1, 2], [3e38, -3e38]])

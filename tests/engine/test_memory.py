@@ -45,14 +45,38 @@ def test_a_model_that_does_not_fit_is_told_both_sizes():
         size_pool(Options(), LAYOUT, 8192, model_bytes=3 * 10**9, memory=9 * 10**8, on_host=True)
 
 
-def test_a_containers_limits_are_honoured(tmp_path):
-    cores = usable_cores(tmp_path)
-    (tmp_path / "cpu.max").write_text("max 100000\n")
-    (tmp_path / "memory.max").write_text("max\n")
-    assert usable_cores(tmp_path) == cores and usable_memory(tmp_path) > 100 * MIB
-    (tmp_path / "cpu.max").write_text("50000 100000\n")
-    (tmp_path / "memory.max").write_text(f"{psutil.Process().memory_info().rss + 50 * MIB}\n")
-    assert usable_cores(tmp_path) == 1 and 40 * MIB < usable_memory(tmp_path) < 60 * MIB
+VERSION_1 = "4:memory:{0}\n3:cpu,cpuacct:{0}\n0::/\n", "cpu/{}cpu.cfs_quota_us", "memory/{}memory.limit_in_bytes"
+VERSION_2 = "0::{0}\n", "{}cpu.max", "{}memory.max"
+
+
+@pytest.mark.parametrize(("membership", "quota", "limit"), [VERSION_1, VERSION_2], ids=["v1", "v2"])
+@pytest.mark.parametrize("group", ["", "slice/", "slice/service/"], ids=["container", "slice", "service"])
+def test_the_limits_of_a_cgroup_and_of_those_above_it_are_honoured(
+    tmp_path, monkeypatch, membership, quota, limit, group
+):
+    def write(name, text):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+
+    monkeypatch.setattr("engine.runtime.host.CGROUP", tmp_path)
+    monkeypatch.setattr("engine.runtime.host.MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.setattr("psutil.cpu_count", lambda logical: 8)
+    (tmp_path / "membership").write_text(membership.format("/slice/service"))
+    write(f"cpu/{group}cpu.cfs_period_us", 100000)
+    period = " 100000" * quota.endswith("max")
+    write(quota.format(group), f"max{period}" if period else -1)
+    write(limit.format(group), "max" if period else 2**63 - 4096)
+    assert usable_cores() == 8 and usable_memory() > 100 * MIB
+    write(quota.format(group), f"350000{period}")
+    write(limit.format(group), psutil.Process().memory_info().rss + 50 * MIB)
+    assert usable_cores() == 3 and 40 * MIB < usable_memory() < 60 * MIB
+
+
+@pytest.mark.parametrize(("options", "warned"), [({}, True), ({"max_model_len": 32}, False)])
+def test_a_pool_that_shortens_the_context_says_so(checkpoint, caplog, options, warned):
+    LLM(checkpoint(), num_gpu_blocks_override=2, threads=1, **options).close()
+    assert ("holds 32 tokens, so that is the context, and not the model's 256" in caplog.text) == warned
 
 
 def test_the_pool_costs_memory_only_as_it_is_used(checkpoint, backend):

@@ -17,11 +17,11 @@ OPTIONS = {"backend": "cpu", "threads": 1, "block_size": 4, "max_num_seqs": 4, "
 class Queueing(CpuBackend):
     """It keeps QueueingBackend's terms, and no more: `sample` is gone, and a step's logits end when the next begins."""
 
-    sample = None
+    queues, sample = True, None
 
     def __init__(self, setup):
         super().__init__(setup)
-        self.name, self.results, self.ahead, self._drawn = "triton", [], 0, []
+        self.results, self.ahead, self._drawn = [], 0, []
 
     def step(self, chunks, draws):
         def known(own):

@@ -13,7 +13,7 @@ import pytest
 
 from engine import LLM, EngineError, SamplingParams
 from engine.spec.errors import BackendFailure
-from tests.engine.asking import all_pages_are_free, complete, edit_json, greedy, ids, oracle, run_engine
+from tests.engine.asking import all_pages_are_free, complete, edit_json, gone, greedy, ids, oracle, run_engine
 from tests.engine.checkpoints import CASES, PROMPT, REAL_MODEL
 
 TWO = {"tensor_parallel_size": 2, "threads": 1, "dtype": "float32"}
@@ -26,21 +26,6 @@ def ranks_of(parent=None):
         child for child in psutil.Process(parent).children() if "engine.runtime.ranks.processes" in child.cmdline()
     ]
     return sorted(found, key=lambda child: (child.create_time(), child.pid))
-
-
-def gone(processes, seconds=5):
-    """A zombie counts: in a container, nobody may be there to reap an orphan."""
-
-    def alive(process):
-        try:
-            return process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    deadline = time.monotonic() + seconds
-    while any(map(alive, processes)) and time.monotonic() < deadline:
-        time.sleep(0.02)
-    return not any(map(alive, processes))
 
 
 @pytest.fixture

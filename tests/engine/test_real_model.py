@@ -10,6 +10,7 @@ from tests.engine.asking import ids, oracle, prompt_logprobs
 from tests.engine.checkpoints import REAL_MODEL
 
 EXPECTED = oracle("smollm2")
+GPL = Path("/usr/share/common-licenses/GPL-3")
 PARAMS = SamplingParams(temperature=0, max_tokens=24, logprobs=0)
 
 
@@ -35,18 +36,29 @@ def test_chat_uses_the_template_and_stops_by_itself(quantization):
     assert output.outputs[0].finish_reason == "stop"
 
 
-def licence_logprobs(**options):
+def licence_logprobs(model, text, **options):
     """As llama-perplexity scores a text: the second half of each run of 512 tokens, here of the first two."""
-    with LLM(REAL_MODEL, **options) as llm:
-        tokens = llm._engine.intake.tokenizer.encode((Path(__file__).parents[2] / "LICENSE").read_text())
+    with LLM(model, **options) as llm:
+        tokens = llm._engine.intake.tokenizer.encode(text.read_text())
         return np.concatenate([prompt_logprobs(llm, tokens[first : first + 512])[256:] for first in (0, 512)])
 
 
-def test_quantised_weights_diverge_less_than_llama_cpps():
-    """Its figures are from `benchmarks/engine/accuracy.py PEER --text LICENSE --chunks 2`."""
-    exact = licence_logprobs(dtype="float32")
-    for quantization, most in ("wint8", 0.0041), ("wint4", 0.2077 * 2 / 3):
-        found = licence_logprobs(quantization=quantization)
+@pytest.mark.parametrize(
+    ("model", "text", "q8_0", "q4_0"),
+    [
+        pytest.param(REAL_MODEL, Path(__file__).parents[2] / "LICENSE", 0.0041, 0.2077, id="135M"),
+        pytest.param(
+            *("HuggingFaceTB/SmolLM2-1.7B-Instruct", GPL, 0.0060, 0.5468),
+            id="1.7B, whose attention has outliers",
+            marks=[pytest.mark.full, pytest.mark.skipif(not GPL.exists(), reason=f"needs {GPL}")],
+        ),
+    ],
+)
+def test_quantised_weights_diverge_less_than_llama_cpps(model, text, q8_0, q4_0):
+    """Its figures are from `benchmarks/engine/accuracy.py PEER --models MODEL --text TEXT --chunks 2`."""
+    exact = licence_logprobs(model, text, dtype="float32")
+    for quantization, most in ("wint8", q8_0), ("wint4", q4_0 * 2 / 3):
+        found = licence_logprobs(model, text, quantization=quantization)
         assert 0 < (np.exp(exact) * (exact - found)).sum(axis=1, dtype=np.float64).mean() < most
 
 

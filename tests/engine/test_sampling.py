@@ -24,6 +24,7 @@ SETTINGS = [
     {"temperature": 1.5, "min_p": 0.05, "top_k": 12, "top_p": 0.7},
     {"top_k": 3, "logit_bias": {VOCAB - 1: 6.5, 0: 6}},
     {"top_k": 4, "repetition_penalty": 0.3},
+    {"temperature": 1e-60},
 ]
 
 

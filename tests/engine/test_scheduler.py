@@ -4,6 +4,7 @@ import random
 from array import array
 from collections import Counter
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
@@ -15,9 +16,19 @@ from engine.spec import CacheLayout, LayerCache, StepBudget
 
 
 def make_scheduler(
-    *, seqs=4, tokens=16, scored=64, block_size=4, pages=8, idle_limit=None, caching=True, drafts=0, lookahead=0
+    role="mixed",
+    *,
+    seqs=4,
+    tokens=16,
+    scored=64,
+    block_size=4,
+    pages=8,
+    idle_limit=None,
+    caching=True,
+    drafts=0,
+    lookahead=0,
 ):
-    budget = StepBudget(seqs, tokens, drafts, max_scored_tokens=scored)
+    budget = StepBudget(seqs, tokens, drafts, role, scored)
     layout = CacheLayout((LayerCache(1, "float32"),), block_size)
     return Scheduler(budget, layout, PagePool(pages, idle_limit), prefix_caching=caching, lookahead=lookahead)
 
@@ -111,6 +122,7 @@ class Traffic(RuleBasedStateMachine):
     def every_page_is_accounted_for(self):
         held = {page for sequence in self.final_length for page in sequence.pages}
         assert held <= set(range(self.pool.size))
+        assert all(max(each.computed, each.drafted) <= len(each.pages) * self.size for each in self.final_length)
         assert self.pool.available == self.pool.size - len(held)
         assert {*self.scheduler.running, *self.scheduler.waiting} == set(self.final_length)
 
@@ -131,15 +143,29 @@ TestTraffic.settings = settings(
 )
 
 
+def arrive(scheduler, *prompts, **options):
+    sequences = [TokenSequence(prompt, **options) for prompt in prompts]
+    for sequence in sequences:
+        scheduler.add(sequence)
+    return sequences
+
+
+def step(scheduler):
+    """Where each chunk starts and stops. No draft is accepted."""
+    chunks = scheduler.schedule(scheduler.budget.num_speculative_tokens)
+    for sequence, chunk in chunks.items():
+        if chunk.stop == len(sequence.tokens):
+            sequence.tokens.append(0)
+        scheduler.advance(sequence, chunk)
+        scheduler.share(sequence, chunk)
+    return [(chunk.start, chunk.stop) for chunk in chunks.values()]
+
+
 def prefill(scheduler, prompt):
-    sequence = TokenSequence(prompt)
-    scheduler.add(sequence)
-    chunk = scheduler.schedule()[sequence]
-    sequence.tokens.append(0)
-    scheduler.advance(sequence, chunk)
-    scheduler.share(sequence, chunk)
+    (sequence,) = arrive(scheduler, prompt)
+    (span,) = step(scheduler)
     scheduler.remove(sequence)
-    return chunk.start, chunk.stop
+    return span
 
 
 def test_a_prompt_of_exactly_one_page_sent_twice_is_computed_again():
@@ -156,15 +182,9 @@ def test_a_page_is_reused_only_after_the_same_earlier_tokens():
 
 def test_a_long_prompt_does_not_stall_a_decoding_sequence():
     scheduler = make_scheduler(tokens=6, pages=20)
-    short, long = TokenSequence([1]), TokenSequence(range(40))
-    scheduler.add(short)
-    scheduler.add(long)
-    for step in range(3):
-        chunks = scheduler.schedule()
-        assert [(chunk.start, chunk.stop) for chunk in chunks.values()] == [(step, step + 1), (5 * step, 5 * step + 5)]
-        short.tokens.append(0)
-        for sequence, chunk in chunks.items():
-            scheduler.advance(sequence, chunk)
+    arrive(scheduler, [1], range(40))
+    for n in range(3):
+        assert step(scheduler) == [(n, n + 1), (5 * n, 5 * n + 5)]
 
 
 def test_the_end_of_a_cached_prompt_is_evicted_before_its_beginning():
@@ -179,3 +199,103 @@ def test_the_prefix_cache_touches_no_more_pages_than_its_limit():
     for first in range(100):
         prefill(scheduler, range(first, first + 12))
     assert 10 < scheduler.pool.touched <= 10 + 3 + 1
+
+
+@pytest.mark.parametrize("size", [1, 4])
+def test_every_token_of_a_page_is_part_of_its_name(size):
+    for position in range(12):
+        scheduler = make_scheduler(block_size=size, pages=32)
+        prefill(scheduler, [1] * 13)
+        assert prefill(scheduler, [1 + (at == position) for at in range(13)]) == (position // size * size, 13)
+
+
+def test_no_room_is_made_for_drafts_unless_they_are_asked_for():
+    scheduler = make_scheduler(drafts=3)
+    (sequence,) = arrive(scheduler, [1])
+    step(scheduler)
+    assert (sequence in scheduler.schedule(), sequence.draft_room) == (True, 0)
+
+
+def test_a_prompt_that_must_wait_for_pages_takes_nothing_from_the_one_before_it():
+    scheduler = make_scheduler(pages=4)
+    arrive(scheduler, range(10), [9] * 10)
+    assert step(scheduler) == [(0, 10)]
+
+
+def test_a_scored_prompt_goes_as_fast_as_the_rows_of_logits_allow():
+    scheduler = make_scheduler(seqs=1, scored=2)
+    arrive(scheduler, range(10), score_prompt=True)
+    assert (step(scheduler), scheduler.budget.max_logit_rows) == ([(0, 3)], 3)
+
+
+def test_an_older_prompt_leaves_room_for_the_drafts_of_a_younger_sequence():
+    scheduler = make_scheduler(seqs=2, tokens=8, scored=6, drafts=3, pages=20)
+    arrive(scheduler, range(30), score_prompt=True)
+    (younger,) = arrive(scheduler, [9])
+    assert step(scheduler) == [(0, 7), (0, 1)]
+    assert (step(scheduler), younger.draft_room) == ([(7, 11), (1, 2)], 3)
+
+
+def test_a_sequence_that_resumes_from_the_cache_drafts_only_what_the_step_has_left():
+    scheduler = make_scheduler(seqs=2, tokens=8, drafts=3)
+    (resumed,) = arrive(scheduler, range(4))
+    step(scheduler)
+    scheduler.remove(resumed)
+    arrive(scheduler, [9] * 6)
+    scheduler.add(resumed)
+    assert (step(scheduler), resumed.draft_room) == ([(0, 6), (4, 5)], 1)
+
+
+def test_preemption_is_foreseen_and_counted_and_its_victims_go_before_those_who_never_began():
+    scheduler = make_scheduler(seqs=3, block_size=1, pages=6, caching=False)
+    oldest, middle, youngest, late = arrive(scheduler, [1], [2], [3], [4])
+    foreseen = []
+    for _ in range(4):
+        foreseen.append(scheduler.must_preempt())
+        step(scheduler)
+    assert (foreseen, scheduler.preemptions) == ([False, False, True, True], 2)
+    assert list(scheduler.waiting) == [middle, youngest, late]
+    scheduler.remove(oldest)
+    assert (step(scheduler), middle.admissions) == ([(0, 4)], 2)
+
+
+def test_on_a_prefill_node_prompts_that_only_await_their_transfer_take_no_share_of_a_step():
+    scheduler = make_scheduler("prefill", tokens=4, scored=2)
+    arrive(scheduler, range(10), score_prompt=True)
+    arrive(scheduler, [1], [2])
+    assert (step(scheduler), len(scheduler.running), step(scheduler)) == ([(0, 3)], 3, [(3, 6)])
+
+
+class TestOnADecodeNode:
+    @pytest.fixture
+    def scheduler(self):
+        return make_scheduler("decode", pages=20)
+
+    def fetch(self, scheduler, prompt):
+        (sequence,) = arrive(scheduler, prompt)
+        assert step(scheduler) == []
+        scheduler.receive(sequence, len(prompt) - 1 - sequence.computed, last=True)
+        return sequence
+
+    def test_a_draft_model_goes_on_from_the_last_whole_page_that_came(self, scheduler):
+        sequence = self.fetch(scheduler, range(11))
+        assert (sequence.drafted, step(scheduler)) == (8, [(10, 11)])
+
+    def test_a_prompt_that_is_cached_to_its_end_still_has_its_last_page_computed(self, scheduler):
+        scheduler.remove(self.fetch(scheduler, range(9)))
+        arrive(scheduler, range(8))
+        assert step(scheduler) == [(4, 8)]
+
+    def test_a_page_that_is_on_its_way_is_waited_for_until_its_owner_leaves(self, scheduler):
+        scheduler.remove(self.fetch(scheduler, range(5)))
+        first, second, other = arrive(scheduler, range(13), range(13), [9] * 13)
+        step(scheduler)
+        assert scheduler.running == [first, other]
+        scheduler.remove(first)
+        step(scheduler)
+        assert scheduler.running == [other, second]
+
+    def test_the_page_of_a_last_token_is_not_on_its_way(self, scheduler):
+        both = arrive(scheduler, range(4), range(9))
+        step(scheduler)
+        assert scheduler.running == both

@@ -47,15 +47,18 @@ class Pair:
 
     def run(self, until, *, prefill=True, decode=True):
         """A node that is switched off takes no step, but still looks after its transfers."""
-        deadline = time.monotonic() + 60
+        deadline, most_steps = time.monotonic() + 60, self.prefill.steps + self.decode.steps + 10_000
         while not until():
             assert time.monotonic() < deadline, "it hangs"
+            assert self.prefill.steps + self.decode.steps < most_steps, "it steps for ever"
             self._woken.clear()
             busy = False
             for engine, node, on in (self.prefill, self.sender, prefill), (self.decode, self.receiver, decode):
-                steps = engine.steps
+                steps, began = engine.steps, time.monotonic()
                 if on:
                     engine.step()
+                if engine.steps > steps:  # work is no hang, and in Triton's interpreter a step takes seconds
+                    deadline += time.monotonic() - began
                 busy |= node.tend() or engine.steps > steps
             if not busy:
                 self._woken.wait(0.005)

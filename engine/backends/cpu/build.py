@@ -42,6 +42,11 @@ def build(cpu: str | None = None) -> Path:
             _compile([*command, *flags], library)
         except OSError as error:
             raise EngineError(f"the kernels cannot be built: {error}; ENGINE_CACHE can name another folder") from None
+        except subprocess.CalledProcessError as error:
+            raise EngineError(
+                f"the kernels did not compile. {_remedy(cpu, command)}.\n"
+                f"{shlex.join(map(str, error.cmd))}\n{error.stderr[:2000].rstrip()}"
+            ) from None
     return library
 
 
@@ -68,7 +73,7 @@ def _compile(command: list[str], library: Path) -> None:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if library.exists():  # another process was building it
             return
-        logging.getLogger("engine").warning("Compiling the CPU kernels; later starts will skip this.")
+        logging.getLogger("engine").warning("Compiling the CPU kernels, which takes about half a minute, once.")
         objects = {source: library.with_name(f"{source.stem}.o") for source in sorted(SOURCES.glob("*.cpp"))}
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             list(pool.map(_run, ([*command, "-c", source, "-o", output] for source, output in objects.items())))
@@ -77,12 +82,16 @@ def _compile(command: list[str], library: Path) -> None:
 
 
 def _run(command: list[str | Path]) -> None:
-    result = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    if result.returncode:
-        raise EngineError(
-            f"the kernels did not compile. Set CXX to GCC or Clang with C++17, or use the paddle backend.\n"
-            f"{shlex.join(map(str, command))}\n{result.stderr[:2000].rstrip()}"
-        )
+    subprocess.run(command, capture_output=True, text=True, errors="replace", check=True)
+
+
+def _remedy(cpu: str, command: list[str]) -> str:
+    def accepts(flags: list[str]) -> bool:
+        return not subprocess.run([*command, *flags, "-E", "-x", "c++", os.devnull], capture_output=True).returncode
+
+    if accepts([]) and not accepts(cpu_flags(cpu)):
+        return f"The compiler knows no CPU {cpu!r}: set ENGINE_CPU or --cpu to one that it does, or to portable"
+    return "Set CXX to GCC or Clang with C++17, or use the paddle backend"
 
 
 def _cache() -> Path:

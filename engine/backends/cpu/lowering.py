@@ -84,7 +84,7 @@ class Lowering:
         )
 
     def _attention(self, op: ops.Attention) -> Any:
-        dtype, kv_heads = self._layout.layers[op.layer].dtype, op.kv_map[-1] + 1
+        dtype, kv_heads = self._layout.layers[op.layer].dtype, op.kv_heads
         starts = [bisect_left(op.kv_map, head) for head in range(kv_heads + 1)]
         native = structs.Attention(
             out=self._address(op.out),
@@ -100,6 +100,7 @@ class Lowering:
             interleaved=op.interleaved,
             window=op.spec.window or INT_MAX,
             gated=op.spec.gated,
+            may_round=self._weights.are_coarse,
         )
         if op.qk_norm:
             native.q_gain, native.k_gain = (self._vector(norm.gain) for norm in op.qk_norm)

@@ -10,10 +10,11 @@ from engine.backends.cpu.abi import STORAGE, structs
 from engine.backends.cpu.balance import SAMPLE_ROWS, balance
 from engine.backends.cpu.machine import ALIGNMENT, Machine
 from engine.program.backend import Setup
-from engine.program.ops import Bank, Matrix, Tensor
+from engine.program.ops import Bank, Experts, Linear, Matrix, Norm, Tensor
 from engine.program.weights import ARRAY_TYPES, StoredDtype, Weights, float_dtype, widen
 
 _STORAGE_OF = {array_type: STORAGE[dtype] for dtype, array_type in ARRAY_TYPES.items()}
+_QUANTISED = {4: "wint4", 6: "wint6", 8: "wint8"}
 _SLAB_VALUES = 1 << 21
 _SLAB_ROWS = 64  # a slab holds a multiple of this many rows: whole strips on every instruction set
 
@@ -33,11 +34,21 @@ def _storage(bank: Bank, setup: Setup, stored: StoredDtype) -> str:
     if bank[0].least_bits == 32:
         return "float32"
     if setup.quantization:
-        return "wint8" if bank[0].least_bits == 8 else setup.quantization
+        return _QUANTISED[bank[0].least_bits] if setup.quantization == "wint4" else setup.quantization
     if setup.dtype != "auto":
         return setup.dtype
     dtypes = {float_dtype(stored(part)) for matrix in bank for part in matrix.parts}
     return dtypes.pop() if len(dtypes) == 1 else "float32"
+
+
+def _norms_before(setup: Setup) -> dict[Matrix, Norm | None]:
+    norms: dict[Matrix, Norm | None] = {}
+    for op in setup.program.ops:
+        if isinstance(op, Linear):
+            norms.setdefault(op.matrix, op.norm)
+        elif isinstance(op, Experts):
+            norms |= dict.fromkeys(op.ups, op.norm)
+    return norms
 
 
 class PackedWeights:
@@ -47,12 +58,14 @@ class PackedWeights:
         self._machine, self._weights = machine, weights
         self.packed: dict[Matrix, Any] = {}
         self.input_gains: dict[Matrix, NDArray[np.float32]] = {}  # what a balanced matrix's inputs are multiplied by
-        laid_out = lay_out(machine, setup, weights.dtype)
+        laid_out, norms = lay_out(machine, setup, weights.dtype), _norms_before(setup)
+        fine = STORAGE["float32"], STORAGE["float16"]
+        self.are_coarse = any(packed.storage not in fine for packed, _ in laid_out.values())  # bf16, or quantised
         total = sum(size for _, size in laid_out.values())
         address = machine.allocate((total,), np.uint8).ctypes.data
         for matrix, (packed, size) in laid_out.items():
             self.packed[matrix], packed.data = packed, address
-            self._pack(matrix)
+            self._pack(matrix, norms.get(matrix))
             address += size
             advance(size / total)
 
@@ -64,10 +77,10 @@ class PackedWeights:
         self._machine.library.engine_unpack(self.packed[matrix], values.ctypes.data)
         return values * self.input_gains.get(matrix, np.float32(1))
 
-    def _pack(self, matrix: Matrix) -> None:
+    def _pack(self, matrix: Matrix, norm: Norm | None) -> None:
         gain = None
-        if self.packed[matrix].storage in (STORAGE["wint8"], STORAGE["wint4"]):
-            sizes, mean = balance(self._sample(matrix))
+        if self.packed[matrix].storage in map(STORAGE.get, _QUANTISED.values()):
+            sizes, mean = balance(self._sample(matrix), self.vector(norm.gain) if norm else None)
             self.input_gains[matrix], gain = sizes, 1 / sizes
             if mean is not None:
                 self.packed[matrix].mean = self._machine.constant(mean * gain)

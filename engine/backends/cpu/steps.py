@@ -10,10 +10,9 @@ from collections.abc import Sequence
 from engine.backends.cpu.abi import OUTCOME, packer, structs
 from engine.backends.cpu.lowering import INT_MAX
 from engine.backends.cpu.machine import Machine
-from engine.program.step import GREEDY_BELOW, Chunk, Draw
+from engine.program.step import Chunk, Draw
 
 _STEP, _CHUNK, _DRAW = map(packer, (structs.Step, structs.Chunk, structs.Draw))
-_FLOAT_MAX = 3e38
 _WORD = array("i").itemsize
 
 
@@ -64,11 +63,11 @@ def _fields(draw: Draw) -> tuple[float, ...]:
         len(bias.tokens),
         len(allowed or b""),
         min(params.top_k, INT_MAX),
-        0 if params.temperature < GREEDY_BELOW else min(params.temperature, _FLOAT_MAX),
+        draw.temperature,
         max(params.top_p, 1e-30),  # stays above 0 as a float32
         params.min_p,
         params.presence_penalty,
         params.frequency_penalty,
-        min(params.repetition_penalty, _FLOAT_MAX),
+        params.repetition_penalty,
         0,
     )

@@ -24,6 +24,8 @@ from engine.program.weights import StoredDtype, Weights, float_dtype, widen
 
 
 class PaddleBackend:
+    queues = accepts_peers = False
+
     def __init__(self, setup: Setup, device: str | None) -> None:
         self._setup = setup
         self.device = place(device or default_device(), setup.card)
@@ -58,8 +60,8 @@ class PaddleBackend:
                 advance(4 * values.size / total)
             for op in program.ops:
                 if isinstance(op, ops.Attention):
-                    heads = op.kv_map[-1] + 1
-                    self._caches[op.layer] = PagedCache(layout, op.layer, 2 * heads * op.spec.head_dim, kv_heads=heads)
+                    width = 2 * op.kv_heads * op.spec.head_dim
+                    self._caches[op.layer] = PagedCache(layout, op.layer, width, kv_heads=op.kv_heads)
                 elif isinstance(op, ops.Latent):
                     packed = op.spec.kv_lora_rank if op.spec.window else None
                     self._caches[op.layer] = PagedCache(layout, op.layer, op.row.width, packed)
@@ -154,8 +156,8 @@ class PaddleBackend:
         return paddle.nn.functional.silu(parts[0]) * parts[1] if matrix.gated else paddle.concat(parts, axis=1)
 
     def _attention(self, op: ops.Attention, chunks: Sequence[Chunk]) -> paddle.Tensor:
-        heads, kv_heads, fused = len(op.kv_map), op.kv_map[-1] + 1, self._value(op.qkv)
-        counts = [heads, kv_heads, kv_heads, *[heads] * op.spec.gated]
+        heads, fused = len(op.kv_map), self._value(op.qkv)
+        counts = [heads, op.kv_heads, op.kv_heads, *[heads] * op.spec.gated]
         q, k, v, *gate = paddle.split(fused.reshape([len(fused), -1, op.spec.head_dim]), counts, axis=1)
         if op.qk_norm:
             q, k = self._normalise(q, op.qk_norm[0]), self._normalise(k, op.qk_norm[1])

@@ -3,7 +3,7 @@
 import numpy as np
 import paddle
 
-from engine.program.step import GREEDY_BELOW, Draw
+from engine.program.step import Draw
 
 
 def choose(logits: paddle.Tensor, draw: Draw) -> int:
@@ -14,9 +14,9 @@ def choose(logits: paddle.Tensor, draw: Draw) -> int:
         logits = paddle.where(paddle.to_tensor(allowed > 0), logits, paddle.full_like(logits, -np.inf))
         if float(logits.max()) == -np.inf:
             return int(allowed.argmax())
-    if params.temperature < GREEDY_BELOW:
+    if not draw.temperature:
         return int(logits.argmax())
-    weights = paddle.exp((logits - logits.max()) / params.temperature)
+    weights = paddle.exp((logits - logits.max()) / draw.temperature)
     weights = _keep(weights, max(params.min_p, 1e-35))  # Paddle's exp(-inf) is not quite 0
     if 0 < params.top_k < len(weights):
         weights = _keep(weights, weights.topk(params.top_k)[0][-1])

@@ -38,10 +38,10 @@ class Layer:
     def __init__(self, op: Attention | Latent, layout: CacheLayout, dtype: str, budget: StepBudget, card: Card) -> None:
         if isinstance(op, Attention):
             self.kv_map, self.dim, self.rope, self.packed = op.kv_map, op.spec.head_dim, 0, False
-            width, self.scale = 2 * (op.kv_map[-1] + 1) * self.dim, self.dim**-0.5
+            self.kv_heads, width, self.scale = op.kv_heads, 2 * op.kv_heads * self.dim, self.dim**-0.5
         else:
             self.kv_map, self.dim, self.rope = (0,) * op.heads, op.spec.kv_lora_rank, op.spec.qk_rope_head_dim
-            self.packed, width, self.scale = op.spec.window is not None, op.row.width, op.scale
+            self.kv_heads, self.packed, width, self.scale = 1, op.spec.window is not None, op.row.width, op.scale
             if self.packed:
                 width = self.dim + self.dim // FP8_GROUP * ITEM_BYTES["float32"] + self.rope * ITEM_BYTES["bfloat16"]
         layout.check_row(op.layer, width, PACKED if self.packed else None)
@@ -49,13 +49,13 @@ class Layer:
         self.window, self.row, self.page, self.card = op.spec.window, width, layout.block_size, card
         self.stored = "uint8" if stored == "fp8" else stored
         self.dots = "float32" if dtype == "float32" else {"fp8": "float16", PACKED: "bfloat16"}.get(stored, stored)
-        self.first_heads = np.searchsorted(self.kv_map, np.arange(self.kv_map[-1] + 2)).astype(np.int32)
+        self.first_heads = np.searchsorted(self.kv_map, np.arange(self.kv_heads + 1)).astype(np.int32)
         self.group = int(np.diff(self.first_heads).max())
         self.thin, self.wide = self._shape(self.group * budget.tokens_per_seq, thin=True), self._shape(128, thin=False)
 
     def programs(self, shape: _Shape) -> int:
         """For one item."""
-        return (self.kv_map[-1] + 1) * blocks(self.group, shape.heads)
+        return self.kv_heads * blocks(self.group, shape.heads)
 
     def _shape(self, lanes: int, thin: bool) -> _Shape:
         """The output tile must stay in registers, and keys and values must fit shared memory twice.
@@ -100,7 +100,7 @@ class Attending:
     mixed: bool
 
     def heads(self, op: Attention, out: Buffer, qkv: Buffer, angles: Buffer | None) -> Iterator[Launch]:
-        layer, heads, kv_heads = self.layer, len(op.kv_map), op.kv_map[-1] + 1
+        layer, heads, kv_heads = self.layer, len(op.kv_map), op.kv_heads
         queries = self.arena.reserve("queries", self.rows * heads * layer.dim, layer.dots)
         named = self._placing(op, angles)
         named |= {"queries": queries, "qkv": qkv, "KV_HEADS": kv_heads, "QKV": op.qkv.width}

@@ -27,6 +27,8 @@ Tokens = Callable[[], list[int]]  # waits for them
 
 
 class TritonBackend:
+    queues, accepts_peers = True, False
+
     def __init__(self, setup: Setup, device: Device, launcher: Launcher) -> None:
         self._setup, self._device, self._launcher = setup, device, launcher
         self._lacks_peers = any(isinstance(op, Gather) for op in setup.program.ops)

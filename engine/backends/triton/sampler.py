@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from engine.backends.triton.kernels import sampling
 from engine.backends.triton.launch import Argument, Launch, blocks, power_of_two, warps_for
 from engine.backends.triton.memory import Arena, Buffer
-from engine.program.step import GREEDY_BELOW, Draw
+from engine.program.step import Draw
 
 _RECORD = struct.Struct("10i7f")  # as kernels/sampling.py names its words
 _BLOCK = 4096
@@ -59,8 +59,7 @@ class Sampler:
                 *(draw.row, params.top_k if 0 < params.top_k < self._vocab else 0, draw.guess),
                 *(bias_at, len(draw.bias.tokens), tokens_at, draw.prompt_length, length),
                 *(tokens_at + length, -1 if draw.allowed is None else words),
-                *(0 if params.temperature < GREEDY_BELOW else params.temperature, params.top_p),
-                *(max(params.min_p, _LEAST_WEIGHT), draw.uniform),
+                *(draw.temperature, params.top_p, max(params.min_p, _LEAST_WEIGHT), draw.uniform),
                 *(params.repetition_penalty, params.frequency_penalty, params.presence_penalty),
             )
         return np.frombuffer(records + lists, np.int32)

@@ -136,7 +136,7 @@ class DeviceWeights:
         if bank[0].least_bits == 32:
             return "float32", 1
         if setup.quantization:
-            name = "wint8" if bank[0].least_bits == 8 else setup.quantization
+            name = "wint8" if bank[0].least_bits > 4 else setup.quantization
             return name, _GROUPS[name]
         if setup.dtype == "auto" and setup.fp8_block and all(self._stored(part) == FP8 for part in parts):
             axis = not parts[0].transposed

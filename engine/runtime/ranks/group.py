@@ -37,11 +37,12 @@ class RankGroup:
         # Ctrl-C lands in the main thread. There it could fall between two ranks' requests, and leave them out of step.
         self._courier = ThreadPoolExecutor(1, "ranks")
         self._failures: list[Exception] = []
-        self.name = ""
+        self.name, self.queues = "", False
 
     def needs(self) -> list[Needs]:
         seats = self._crew.seats
-        names = self._ask({seat.rank: request("open", self._blueprint, seat) for seat in seats})
+        opened = self._ask({seat.rank: request("open", self._blueprint, seat) for seat in seats})
+        names, (self.queues, *_) = zip(*opened, strict=True)
         if len({name.split()[0] for name in names}) > 1:
             raise EngineError(f"the ranks chose different backends ({', '.join(names)}); name one in `backend`")
         self.name = f"{names[0]} x {len(seats)} ranks"
@@ -96,6 +97,10 @@ class RankGroup:
 
     def weights_digest(self) -> str:
         return str(self._ask({0: request("weights_digest")})[0])
+
+    def check(self) -> None:
+        """Raises if a rank has died, which would otherwise wait for the next step to show."""
+        self._ask_all("ping")
 
     def close(self) -> None:
         self._end()

@@ -16,9 +16,12 @@ class Worker:
     def __init__(self) -> None:
         self._listener: socket.socket | None = None
 
-    def open(self, blueprint: Blueprint, seat: Seat) -> str:
+    def open(self, blueprint: Blueprint, seat: Seat) -> tuple[str, bool]:
         self._rank = Rank(blueprint, seat)
-        return self._rank.backend.name
+        return self._rank.backend.name, self._rank.backend.queues
+
+    def ping(self) -> None:
+        """To answer is enough."""
 
     def needs(self) -> list[Needs]:
         return self._rank.needs()
@@ -29,8 +32,8 @@ class Worker:
     def listen(self, host: str) -> int:
         self._listener = socket.socket()
         self._listener.bind((host, 0))
-        # Paddle listens there itself. Until then a rank must be refused, and try again, rather than accepted and reset.
-        if self._rank.backend.name.startswith("cpu"):
+        # Until a library listens there, a rank must be refused, and try again, rather than accepted and reset.
+        if self._rank.backend.accepts_peers:
             self._listener.listen(socket.SOMAXCONN)
         return int(self._listener.getsockname()[1])
 

@@ -40,6 +40,7 @@ async def route(pool: Pool, sources: Pool | None, settings: HttpSettings, health
 
 
 def _add_routes(host: Host, pool: Pool, sources: Pool | None, forwarder: Forwarder) -> None:
+    @host.app.head("/health", include_in_schema=False)
     @host.app.get("/health")
     async def health() -> Response:
         replicas: list[Replica] = []

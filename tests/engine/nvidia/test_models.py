@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 from engine import LLM, SamplingParams
+from engine.runtime.queued import QueuedEngine
 from tests.engine.asking import all_pages_are_free, greedy, ids, watch_drafts
 from tests.engine.checkpoints import CASES, MTP_CASES, PROMPT
 from tests.engine.nvidia.quantised import dequantised
 from tests.engine.nvidia.rig import OPTIONS, TINY
+from tests.engine.server.running import COMPLETIONS, serve
 from tests.regression.checkpoints import AFMOE, DEEPSEEK, GLM, write_drafting
 from tests.regression.devices import ON_A_CARD, trace
 from tests.regression.nodes import Pair
@@ -147,4 +149,14 @@ def test_ranks_that_run_ahead_draw_the_same_tokens(tmp_path):
     folder, params = KINDS["gated-moe"].write(tmp_path), SamplingParams(seed=1, max_tokens=5, ignore_eos=True)
     with LLM(folder, **OPTIONS, tensor_parallel_size=2) as llm, LLM(folder, **REFERENCE) as reference:
         found, expected = ([own.outputs for own in engine.generate(PROMPTS, params)] for engine in (llm, reference))
+        assert isinstance(llm._engine, QueuedEngine)
     assert found == expected
+
+
+@FULL
+def test_a_server_answers_and_ends_without_a_word_from_triton(tmp_path):
+    flags = "--backend=triton", f"--device={OPTIONS['device']}", "--skip-tokenizer-init", "--max-num-seqs=1"
+    with serve(TINY.write(tmp_path), *flags, "--max-num-batched-tokens=4") as server:
+        assert server.ask(COMPLETIONS, {"prompt": [1], "max_tokens": 1}).status == 200
+        server.process.terminate()
+        assert server.process.wait(60) == 0 and server.log.endswith("to finish\n")

@@ -4,6 +4,7 @@ import http.client
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import tempfile
@@ -106,8 +107,14 @@ class Running:
         return self
 
     def __exit__(self, *_):
+        log = self.log
+        if "COVERAGE_PROCESS_START" in self._env:  # a killed process saves no coverage
+            for number in signal.SIGTERM, signal.SIGINT:  # asked twice, it waits for no request
+                self.process.send_signal(number)
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(10)
         self.kill()
-        assert "Traceback" not in self.log, self.log[-4000:]
+        assert "Traceback" not in log, log[-4000:]
 
     def kill(self):
         if client := vars(self).pop("client", None):

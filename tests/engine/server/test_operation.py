@@ -2,12 +2,13 @@
 
 import signal
 import socket
+import time
 from contextlib import ExitStack, closing
 
 import psutil
 import pytest
 
-from tests.engine.asking import run_engine
+from tests.engine.asking import gone, run_engine
 from tests.engine.server.running import CHAT, COMPLETIONS, ENDLESS, HELLO, X, answer_of, eventually, serve
 
 SHORT = {"prompt": "x", "max_tokens": 3, "logit_bias": {X: 100}}
@@ -67,10 +68,27 @@ def test_a_request_has_an_id_and_its_prompt_is_logged_only_if_asked(tiny, narrow
     for server in tiny, narrow:
         answer = server.ask(COMPLETIONS, SHORT | {"prompt": "private\nwords"}, x_request_id="trace-7")
         assert (answer.headers["x-request-id"], answer.json["id"]) == ("trace-7", "cmpl-trace-7")
-        server.logged(r"trace-7 POST '/v1/completions' 200 [\d.]+s prompt=14 cached=0 output=3\n")
+        server.logged(r"INFO 127.0.0.1 trace-7 POST '/v1/completions' 200 [\d.]+s prompt=14 cached=0 output=3\n")
     assert "private" not in tiny.log and "private" in narrow.log
     assert len(tiny.ask("/a%0Aforged", x_request_id='a "b"').headers["x-request-id"]) == 32
     tiny.logged(r"GET '/a\\nforged' 404")
+
+
+def test_the_log_tells_what_was_loaded_and_why_a_request_was_refused(tiny):
+    tiny.logged(r"Loading [\d.]+ MB of weights, with a KV pool of [\d.]+ [MG]B for \d+ tokens")
+    tiny.ask(COMPLETIONS, SHORT | {"model": "private"}, x_request_id="trace-8", x_forwarded_for="a b")
+    tiny.logged(r"INFO - trace-8 POST '/v1/completions' 404 [\d.]+s error=model_not_found param='model'\n")
+
+
+def test_a_probe_may_ask_for_the_head_of_health(tiny):
+    assert tiny.ask("/health", method="HEAD")[::2] == (200, b"")
+
+
+def test_metrics_count_the_memory_and_time_of_the_process_that_has_the_model(tiny):
+    both = psutil.Process(tiny.process.pid), *tiny.children
+    assert tiny.metric("resident_memory_bytes") == pytest.approx(sum(own.memory_info().rss for own in both), rel=0.1)
+    assert tiny.metric("cpu_seconds_total") == pytest.approx(sum(sum(own.cpu_times()[:2]) for own in both), abs=0.2)
+    assert b"_created" not in tiny.ask("/metrics").body
 
 
 def test_metrics_count_tokens_hits_and_times(tiny):
@@ -170,6 +188,7 @@ def test_requests_that_outlast_the_shutdown_get_an_error(tiny_model):
         server.process.send_signal(signal.SIGINT)
         (answer,) = answers(connection)
         assert (answer.status, answer.error["code"], server.process.wait(60)) == (503, "shutting_down", 0)
+        assert "Shutting down on SIGINT; 1 open request(s) have 0.2 s to finish" in server.log
 
 
 def test_when_the_step_loop_dies_requests_and_health_fail_and_the_process_exits(tiny_model):
@@ -186,12 +205,32 @@ def test_when_the_step_loop_dies_requests_and_health_fail_and_the_process_exits(
         assert server.process.wait(60) == 1 and "the step loop has stopped" in server.log
 
 
+def test_a_rank_that_dies_ends_a_server_that_nobody_is_asking(tiny_model):
+    with serve(tiny_model, "--tensor-parallel-size=2") as server:
+        rank = server.children[0].children()[-1]
+        rank.kill()
+        assert server.process.wait(60) == 1 and f"(process {rank.pid}) was ended by signal 9" in server.log
+
+
+def test_a_rank_that_hangs_ends_the_server_though_an_idle_one_lives_on(tiny_model):
+    with serve(tiny_model, "--tensor-parallel-size=2", "--step-timeout=3") as server:
+        ranks = server.children[0].children()
+        time.sleep(4.5)
+        connection = server.send(COMPLETIONS, ENDLESS)
+        running(server, 1)
+        with server.frozen(ranks[-1]):
+            (answer,) = answers(connection)
+            assert (answer.status, server.process.wait(60)) == (503, 1)
+            assert answer.error["message"].endswith("a step took over 3 s, the --step-timeout")
+            assert gone(ranks)
+
+
 def test_the_step_loop_does_not_outlive_a_killed_server(tiny_model):
     with serve(tiny_model) as server, closing(server.send(COMPLETIONS, ENDLESS)):
         (worker,) = server.children
         running(server, 1)
         server.process.kill()
-        eventually(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
+        assert gone([worker], 120)
 
 
 def test_while_it_loads_it_gives_503_and_can_be_stopped(tiny_model, tmp_path):
@@ -206,12 +245,13 @@ def test_while_it_loads_it_gives_503_and_can_be_stopped(tiny_model, tmp_path):
             assert (answer.status, answer.error["code"], answer.headers["retry-after"]) == (503, "loading", "1")
         server.process.terminate()
         assert server.process.wait(60) == 0
-        eventually(lambda: not any(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in family))
+        assert gone(family, 120)
 
 
 def test_a_model_that_cannot_load_exits_with_its_own_error(tiny_model):
     result = run_engine("serve", tiny_model, "--port=0", "--max-model-len=40000")
     assert result.returncode == 2 and result.stderr.endswith("but the model has only 32768 positions\n")
+    assert "Shutting down" not in result.stderr
 
 
 def test_bad_flags_are_refused_before_the_model_is_looked_for(tmp_path):

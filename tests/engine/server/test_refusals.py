@@ -148,17 +148,17 @@ def test_a_body_past_the_limit_is_refused_declared_or_not(tiny):
 
 
 @pytest.mark.parametrize(
-    ("path", "body", "status"),
+    ("path", "body", "status", "help"),
     [
-        ("/v1/embeddings", {}, 404),
-        ("/v1/models/a/b", None, 404),
-        (COMPLETIONS, {"prompt": "x", "model": "a"}, 404),
-        (CHAT, None, 405),
+        ("/chat/completions", {}, 404, f"/tokenize, {CHAT}, {COMPLETIONS}, /v1/models"),
+        ("/v1/models/a/b", None, 404, "this server has model"),
+        (COMPLETIONS, {"prompt": "x", "model": "a"}, 404, "this server has model"),
+        (CHAT, None, 405, "takes POST, not GET"),
     ],
 )
-def test_no_such_route_model_or_method(tiny, path, body, status):
+def test_no_such_route_model_or_method(tiny, path, body, status, help):
     answer = tiny.ask(path, body)
-    assert answer.status == status and answer.error and answer.headers["x-request-id"]
+    assert answer.status == status and answer.error["message"].endswith(help) and answer.headers["x-request-id"]
 
 
 def test_the_openapi_document_describes_the_bodies(tiny):

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-enum Storage : int32_t { FLOAT32, FLOAT16, BFLOAT16, WINT8, WINT4, FP8, UINT8 };
+enum Storage : int32_t { FLOAT32, FLOAT16, BFLOAT16, WINT8, WINT6, WINT4, FP8, UINT8 };
 
 // A matrix in the layout of formats.h. A gated one is a gate and an up projection of `rows` rows each.
 struct Packed {
@@ -93,6 +93,7 @@ struct Attention {
   int32_t window;
   float norm_eps;
   int32_t gated;
+  int32_t may_round;  // values to bfloat16, where the CPU then multiplies twice as fast
 };
 
 struct Latent {

@@ -27,7 +27,7 @@ struct Range {
 };
 
 // One query's attention over some positions, before the division. Its weighted sum of values follows it in memory.
-struct Tally {
+struct alignas(Floats) Tally {
   float peak, total;
 
   static size_t floats(int dim) { return round_up(dim, kLanes) + sizeof(Tally) / sizeof(float); }
@@ -35,11 +35,6 @@ struct Tally {
     return *reinterpret_cast<Tally*>(memory + index * floats(dim));
   }
   float* values() { return reinterpret_cast<float*>(this + 1); }
-
-  void clear(int dim) {
-    *this = {-kInfinity, 0};
-    std::fill_n(values(), round_up(dim, kLanes), 0.f);
-  }
 
   void merge(Tally& next, int dim) {
     const float higher = std::max(peak, next.peak);
@@ -51,9 +46,43 @@ struct Tally {
   }
 };
 
+// How a sum of products is made, kStep terms at a time.
+struct InFloat {
+  using Scalar = float;
+  static constexpr int kStep = 1;
+
+  static INLINE Floats narrow(Floats v) { return v; }
+  template <class Row>
+  static INLINE Floats operand(const Row& row) {
+    return row(0);
+  }
+  static INLINE Floats add(Floats sum, Floats row, const float* scalar) { return fma(row, splat(*scalar), sum); }
+};
+
+#if defined(SIMD_DOT_BFLOAT16)
+// Values are rounded before they are stored, so that a read only cuts them short. It is too coarse for scores.
+struct InBFloat16 {
+  using Scalar = BFloat16;
+  static constexpr int kStep = 2;
+
+  static INLINE Floats narrow(Floats v) { return Floats(bfloat16_bits(v) << 16); }
+  template <class Row>
+  static INLINE Words operand(const Row& row) {
+    return pair_up(row(0), row(1));
+  }
+  static INLINE Floats add(Floats sum, Words operand, const BFloat16* scalars) {
+    return dot_bfloat16(sum, operand, splat_word(scalars));
+  }
+};
+#endif
+
 // One KV head of one run, on one thread.
-template <class Element>
+template <class Element, class Mixing>
 class Head {
+  using Scalar = typename Mixing::Scalar;
+  static constexpr int kStep = Mixing::kStep;
+  static constexpr size_t kWeightStride = kScoreStride * sizeof(float) / sizeof(Scalar);  // they replace the scores
+
  public:
   static int most_queries(const Machine& machine, const Attention& op) {
     int tokens = 0, group = 0;
@@ -105,6 +134,12 @@ class Head {
     return op_.qkv + (size_t(row) * ((1 + op_.gated) * heads_ + 2 * op_.kv_heads) + head) * dim_;
   }
 
+  float* output(int query) const { return op_.out + (size_t(row(query)) * heads_ + head(query)) * dim_; }
+
+  void prefetch(const float* head) const {
+    for (int d = 0; d < dim_; d += kLineFloats) __builtin_prefetch(head + d);
+  }
+
   // One head of the fused projection: normalised, scaled, and turned to its position.
   void rotate(int row, int head, const float* gain, float scale, float* __restrict out) const {
     const float* x = projection(row, head);
@@ -115,16 +150,21 @@ class Head {
 
   void remember(Range positions) const {
     for (int position = positions.first; position < positions.end; ++position) {
+      const float* key = projection(run_.row + position - token_.position, heads_ + kv_head_);
+      prefetch(key), prefetch(key + op_.kv_heads * dim_);
+    }
+    for (int position = positions.first; position < positions.end; ++position) {
       const int row = run_.row + position - token_.position, slot = position % op_.block_size;
       Element *keys = page(position), *values = keys + (op_.block_size + slot) * dim_;
       float* key = tallies_;
       rotate(row, heads_ + kv_head_, op_.k_gain, 1, key);
       const float* value = projection(row, heads_ + op_.kv_heads + kv_head_);
       for (int d = 0; d < dim_; d += kLanes) {
-        store(values + d, load(value + d, dim_ - d), dim_ - d);
+        store(values + d, Mixing::narrow(load(value + d, dim_ - d)), dim_ - d);
         store(gathered_ + d, load(key + d, dim_ - d));
       }
-      for (int d = 0, block_size = op_.block_size; d < dim_; ++d) keys[d * block_size + slot] = gathered_[d];
+      const Element* narrowed = gathered_;
+      for (size_t d = 0, dim = dim_, size = op_.block_size; d < dim; ++d) keys[d * size + slot] = narrowed[d];
     }
   }
 
@@ -149,18 +189,19 @@ class Head {
   // Merges tallies(section), in order, and writes the outputs.
   template <class Tallies>
   void conclude(const Tallies& tallies) const {
-    for (int query = 0; query < count_; ++query) Tally::at(merged_, dim_, query).clear(dim_);
     for (int section = seen_.first / kSection; section * kSection < seen_.end; ++section) {
       float* next = tallies(section);
       for (int query = 0; query < count_; ++query) {
-        if (sees(query).within(section).empty()) continue;
-        Tally::at(merged_, dim_, query).merge(Tally::at(next, dim_, query), dim_);
+        const Range seen = sees(query);
+        Tally &whole = Tally::at(merged_, dim_, query), &part = Tally::at(next, dim_, query);
+        if (seen.first / kSection == section) std::memcpy(&whole, &part, Tally::floats(dim_) * sizeof(float));
+        else if (!seen.within(section).empty()) whole.merge(part, dim_);
       }
     }
     for (int query = 0; query < count_; ++query) {
       Tally& whole = Tally::at(merged_, dim_, query);
       const float* gate = op_.gated ? projection(row(query), heads_ + 2 * op_.kv_heads + head(query)) : nullptr;
-      float *out = op_.out + (size_t(row(query)) * heads_ + head(query)) * dim_, factor = 1 / whole.total;
+      float *out = output(query), factor = 1 / whole.total;
       for (int d = 0, left = dim_; left > 0; d += kLanes, left -= kLanes) {
         Floats value = load(whole.values() + d) * factor;
         store(out + d, gate ? value * sigmoid(load(gate + d, left)) : value, left);
@@ -171,6 +212,9 @@ class Head {
   float* attend_section(int section, bool alone, float* tallies) const {
     const Range positions = seen_.within(section);
     if (positions.empty()) return tallies;
+    for (int query = 0; !rotated_ && query < count_; ++query) {
+      prefetch(projection(row(query), head(query))), prefetch(output(query));
+    }
     if (alone) {
       if (op_.block_size <= kSection) fetch(positions);
       remember({std::max(positions.first, token_.position), positions.end});
@@ -196,12 +240,14 @@ class Head {
     if (all.empty()) return;
     const int base = all.first / kLanes * kLanes;
     for (int position = base; position < all.end; position += kSpan * kLanes) {
-      score<Count, kSpan>(queries_ + first_query * dim_, position, all.end, scores_ + (position - base));
+      constexpr int kShort = Count * kSpan > 16 ? kSpan / 2 : kSpan;  // if that leaves sums enough to hide latency
+      auto some = all.end - position > kShort * kLanes ? &Head::score<Count, kSpan> : &Head::score<Count, kShort>;
+      (this->*some)(queries_ + first_query * dim_, position, all.end, scores_ + (position - base));
     }
     for (int i = 0; i < Count; ++i) {
       Tally::at(tallies, dim_, i) = exponentiate(scores_ + i * kScoreStride, {base, all.end}, sees(first_query + i));
     }
-    const float* weights = scores_ + (all.first - base);
+    const Scalar* weights = reinterpret_cast<Scalar*>(scores_) + (all.first / kStep * kStep - base);
     int d = 0;
     for (; d + kSpan * kLanes <= dim_; d += kSpan * kLanes) mix<Count, kSpan>(all, weights, d, tallies);
     for (; d < dim_; d += kLanes) mix<Count, 1>(all, weights, d, tallies);
@@ -229,19 +275,20 @@ class Head {
     }
     Floats sums[Count][Span] = {};
     _Pragma("GCC unroll 2") for (size_t d = 0; d < dim; ++d, ++query) {
-      accumulate(sums, [&](int j) { return load(keys[j] + d * step); }, query, dim);
+      accumulate<InFloat>(sums, [&](int j, int) { return load(keys[j] + d * step); }, query, dim);
     }
     UNROLL for (int i = 0; i < Count; ++i) {
       UNROLL for (int j = 0; j < Span; ++j) store(out + i * kScoreStride + j * kLanes, sums[i][j]);
     }
   }
 
-  // sums[i][j] += scalars[i * stride] * vector(j), with whichever side has fewer values held in registers.
-  template <int Count, int Span, class Vector>
-  static INLINE void accumulate(Floats (&sums)[Count][Span], Vector vector, const float* scalars, size_t stride) {
+  // sums[i][j] += scalars[i * stride] * vector(j, 0) + ..., with whichever side has fewer values held in registers.
+  template <class Products, int Count, int Span, class Vector, class Factor>
+  static INLINE void accumulate(Floats (&sums)[Count][Span], Vector vector, const Factor* scalars, size_t stride) {
     UNROLL for (int n = 0; n < Count * Span; ++n) {
       int i = Count < Span ? n % Count : n / Span, j = Count < Span ? n / Count : n % Span;
-      sums[i][j] = fma(vector(j), splat(scalars[i * stride]), sums[i][j]);
+      auto operand = Products::operand([&](int next) { return vector(j, next); });
+      sums[i][j] = Products::add(sums[i][j], operand, scalars + i * stride);
     }
   }
 
@@ -261,7 +308,7 @@ class Head {
     float peak = max_of(peaks);
     for (int i = 0; i < all.end - all.first; i += kLanes) {
       Floats weights = exp(load(scores + i) - peak);
-      store(scores + i, weights);
+      store_input(reinterpret_cast<Scalar*>(scores) + i, weights);
       total += weights;
     }
     return {peak, sum_of(total)};
@@ -269,17 +316,27 @@ class Head {
 
   // Span vectors of each query's weighted sum, from dimension d on.
   template <int Count, int Span>
-  __attribute__((noinline)) void mix(Range positions, const float* weights, int d, float* tallies) const {
+  __attribute__((noinline)) void mix(Range positions, const Scalar* weights, int d, float* tallies) const {
     const int count = Span == 1 ? dim_ - d : kLanes, size = op_.block_size;
     const size_t dim = dim_;
     Floats sums[Count][Span] = {};
-    for (int position = positions.first, slot = position % size; position < positions.end; slot = 0) {
-      const Element* values = page(position) + (size + slot) * dim + d;
-      int length = std::min(positions.end - position, size - slot);
-      _Pragma("GCC unroll 2") for (const float* stop = weights + length; weights < stop; ++weights, values += dim) {
-        accumulate(sums, [&](int j) { return load(values + j * kLanes, count); }, weights, kScoreStride);
+    auto values_at = [&](int position) { return page(position) + (size + position % size) * dim + d; };
+    auto add = [&](const Element* values, ptrdiff_t step) __attribute__((always_inline)) {
+      auto vector = [&](int j, int next) { return load(values + next * step + j * kLanes, count); };
+      accumulate<Mixing>(sums, vector, weights, kWeightStride);
+      weights += kStep;
+    };
+    for (int position = positions.first / kStep * kStep, length; position < positions.end; position += length) {
+      const Element* values = values_at(std::max(position, positions.first));
+      length = std::min(positions.end - position, size - position % size) / kStep * kStep;
+      if (kStep == 1 || (length > 0 && position >= positions.first)) {
+        _Pragma("GCC unroll 2") for (const Scalar* stop = weights + length; weights < stop; values += kStep * dim) {
+          add(values, dim);
+        }
+      } else {  // a pair in two pages; or half outside the range, where there is no weight and may be no value
+        add(values, values_at(std::min(position + 1, positions.end - 1)) - values);
+        length = kStep;
       }
-      position += length;
     }
     UNROLL for (int i = 0; i < Count; ++i) {
       UNROLL for (int j = 0; j < Span; ++j) store(Tally::at(tallies, dim_, i).values() + d + j * kLanes, sums[i][j]);
@@ -339,5 +396,10 @@ void run(Machine& machine, const Angles& op) {
 }
 
 void run(Machine& machine, const Attention& op) {
-  with_cache_element(op.storage, [&](auto element) { attend<Head<decltype(element)>>(machine, op); });
+#if defined(SIMD_DOT_BFLOAT16)
+  if constexpr (!kXeon) {
+    if (op.may_round && op.storage == FLOAT16) return attend<Head<Float16, InBFloat16>>(machine, op);
+  }
+#endif
+  with_cache_element(op.storage, [&](auto element) { attend<Head<decltype(element), InFloat>>(machine, op); });
 }

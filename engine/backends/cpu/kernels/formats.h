@@ -9,22 +9,29 @@
 //   encode      kDepth values of one token, as an Inputs block
 //   accumulate  adds a block's products with up to kTile tokens
 //
+// A format whose blocks take work to read also gives `Opened` and `open`: a larger block, on which `accumulate` gives
+// the same bits.
+//
 // An output is summed in column order whatever the tile's size, so a token's result does not depend on its company.
 #pragma once
 
 #include "machine.h"
 
 constexpr int kPanels = 2;
+// How best to read memory differs among CPUs. Wide builds are tuned on Zen 4 and 5 and a Xeon, the others on Zen 3.
+constexpr bool kWide = kLanes == 16;
 
 // Asks for memory ahead of the reads, at a pace that the caller sets.
 struct Prefetcher {
+  static constexpr int kLocality = kWide ? 2 : 3;  // into L2, or L1
+
   uintptr_t address;
   uintptr_t pace;  // bytes to move on for each cache line that the kernel reads
 
   template <size_t Bytes>
   INLINE void keep_up() {
     UNROLL for (size_t line = 0; line < (Bytes + 63) / 64; ++line) {
-      __builtin_prefetch(reinterpret_cast<const void*>(address));
+      __builtin_prefetch(reinterpret_cast<const void*>(address), 0, kLocality);
       address += pace;
     }
   }
@@ -74,7 +81,7 @@ struct Paired {
 #else
   using Input = float;
 #endif
-  static constexpr int kDepth = 32, kTile = kRegisters == 32 ? 8 : 5;
+  static constexpr int kDepth = 32, kTile = kRegisters == 32 ? 8 : 6;
   struct Weights {
     Words pairs[kDepth / 2][kPanels];
   };
@@ -95,7 +102,7 @@ struct Paired {
   }
 
   static INLINE void encode(Inputs& block, Floats* x) {
-    UNROLL for (int i = 0; i < kDepth / kLanes; ++i) store(block.values + i * kLanes, x[i]);
+    UNROLL for (int i = 0; i < kDepth / kLanes; ++i) store_input(block.values + i * kLanes, x[i]);
   }
 
   template <int Tokens>
@@ -110,10 +117,11 @@ struct Paired {
       }
 #else
       UNROLL for (int which = 0; which < 2; ++which) {
+        if constexpr ((Tokens + 2) * kPanels >= kRegisters) reread(pairs);
         Floats weights[] = {column(pairs[0], which), column(pairs[1], which)};
         UNROLL for (int t = 0; t < Tokens; ++t) {
           Floats input = splat(x[t].values[k + which]);
-          UNROLL for (int p = 0; p < kPanels; ++p) settle(sums[t][p] = fma(weights[p], input, sums[t][p]));
+          UNROLL for (int p = 0; p < kPanels; ++p) add_product(sums[t][p], weights[p], input);
         }
       }
 #endif

@@ -13,6 +13,8 @@
 
 using namespace simd;
 
+constexpr int kLineFloats = 16;  // in a cache line
+
 constexpr int divide_up(int count, int size) { return (count + size - 1) / size; }
 constexpr int round_up(int count, int size) { return divide_up(count, size) * size; }
 

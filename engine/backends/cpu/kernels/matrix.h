@@ -31,6 +31,7 @@ auto with_matrix(const Packed& packed, const Visit& visit) {
     case FLOAT16: return visit(Matrix<Widened<Float16>>(packed));
     case BFLOAT16: return visit(Matrix<Paired>(packed));
     case WINT8: return visit(Matrix<Wint8>(packed));
+    case WINT6: return visit(Matrix<Wint6>(packed));
     default: return visit(Matrix<Wint4>(packed));
   }
 }

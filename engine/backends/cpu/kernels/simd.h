@@ -1,4 +1,4 @@
-// The only file that knows an instruction set: AVX-512, AVX2, or the compiler's vector extensions, with some NEON.
+// The only file that knows an instruction set: AVX-512 and AMX, AVX2, or the compiler's vector extensions, with some NEON.
 //
 // Everything is built with -ffp-contract=off and fuses only through fma(), so that a value is rounded the same
 // way in every kernel shape that computes it.
@@ -10,7 +10,7 @@
 #include <limits>
 #include <utility>
 
-#if defined(__AVX512F__) && defined(__AVX512BW__) && defined(__AVX512VNNI__)
+#if defined(__AVX512F__) && defined(__AVX512BW__)
 #define SIMD_AVX512
 #elif defined(__AVX2__) && defined(__FMA__) && defined(__F16C__)
 #define SIMD_AVX2
@@ -20,6 +20,13 @@
 #elif defined(__aarch64__)
 #define SIMD_NEON  // the portable code, but for a few instructions that compilers do not find
 #include <arm_neon.h>
+#endif
+
+#if defined(SIMD_AVX512) && defined(__AVX512BF16__) && defined(__AVX512VNNI__) && defined(__linux__) && \
+    (defined(__AMX_TILE__) || defined(__AMXTILE__))  // the second is an older Clang's
+#define SIMD_AMX
+#include <sys/syscall.h>
+#include <unistd.h>
 #endif
 
 #if defined(__OPTIMIZE__)
@@ -42,6 +49,20 @@ constexpr int kLanes = 4, kRegisters = 16;
 constexpr const char* kName = "portable";
 #endif
 
+// Zen 5 keeps far more reads in flight than Zen 4. It is told by an extension, since GCC 12 takes both for Zen 3.
+#if defined(__AVX512VP2INTERSECT__)
+constexpr bool kDeepQueues = true;
+#else
+constexpr bool kDeepQueues = false;
+#endif
+
+// Intel's server cores since Sapphire Rapids, told likewise. Their vectors multiply bfloat16 slower than float.
+#if defined(SIMD_AMX)
+constexpr bool kXeon = true;
+#else
+constexpr bool kXeon = false;
+#endif
+
 using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
@@ -53,9 +74,12 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 inline bool runs_here() {
   bool present = true;
 #if defined(SIMD_AVX512)
-  present &= __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vnni");
+  present &= __builtin_cpu_supports("avx512bw") != 0;
 #elif defined(SIMD_AVX2)
   present &= __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+#endif
+#if defined(__AVX512VNNI__)
+  present &= __builtin_cpu_supports("avx512vnni") != 0;
 #endif
 #if defined(__AVX512BF16__)
   present &= __builtin_cpu_supports("avx512bf16") != 0;
@@ -126,7 +150,10 @@ INLINE Floats fma(Floats a, Floats b, Floats c) {
 }
 
 // Both give b where either is NaN.
-#if defined(SIMD_AVX2)  // GCC would compare and blend
+#if defined(SIMD_AVX512) && !defined(SIMD_EMULATED)  // GCC would compare and blend
+INLINE Floats max(Floats a, Floats b) { return _mm512_maskz_max_ps(0xffff, a, b); }
+INLINE Floats min(Floats a, Floats b) { return _mm512_maskz_min_ps(0xffff, a, b); }
+#elif defined(SIMD_AVX2)
 INLINE Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 INLINE Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 #else
@@ -167,13 +194,15 @@ INLINE float max_of(Floats v) {
   else return max_of<Distance / 2>(max(v, exchange<Distance>(v)));
 }
 
-// Within two units in the last place. Exactly 0 below -80, so that no subnormal comes of it.
+// Within four units in the last place. Exactly 0 below -80, so that no subnormal comes of it.
 INLINE Floats exp(Floats x) {
-  Floats bounded = clamp(x, -80, 88), twos = round(bounded * 1.44269504f);
+  constexpr float kShift = 0x1.8p23f + 127;  // leaves a whole number, with an exponent's bias, in the last bits
+  Floats bounded = clamp(x, -80, 88), shifted = fma(bounded, splat(1.44269504f), splat(kShift));
+  Floats twos = shifted - kShift;
   Floats rest = fma(twos, splat(2.12194440e-4f), fma(twos, splat(-0.693359375f), bounded));  // ln 2 in two parts
-  Floats series = splat(1.f / 5040);
-  for (float term : {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, .5f, 1.f, 1.f}) series = fma(series, rest, splat(term));
-  return x < -80.f ? Floats{} : series * Floats((to_ints(twos) + 127) << 23);
+  Floats series = splat(.008290272f);  // a minimax fit
+  for (float term : {.04189816f, .16667639f, .49999148f, .9999997f, 1.f}) series = fma(series, rest, splat(term));
+  return x < -80.f ? Floats{} : series * Floats(Words(shifted) << 23);
 }
 
 // Storage types. load() widens kLanes of them to float; store() rounds to the nearest.
@@ -210,6 +239,16 @@ INLINE void store_halves(void* to, Words v) {
 INLINE Words bfloat16_bits(Floats v) { return (Words(v) + 0x7fffu + (Words(v) >> 16 & 1u)) >> 16; }
 INLINE Floats load(const BFloat16* from) { return Floats(load_halves(from) << 16); }
 INLINE void store(BFloat16* to, Floats v) { store_halves(to, bfloat16_bits(v)); }
+
+// The same for an input of dot_bfloat16, to which a subnormal is zero in any case.
+INLINE void store_input(BFloat16* to, Floats v) {
+#if defined(SIMD_AVX512) && defined(__AVX512BF16__) && !defined(SIMD_EMULATED)
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), __m256i(_mm512_cvtneps_pbh(v)));
+#else
+  store(to, v);
+#endif
+}
+INLINE void store_input(float* to, Floats v) { store(to, v); }
 
 INLINE Floats load(const Float16* from) {
 #if defined(SIMD_AVX512)
@@ -313,6 +352,16 @@ INLINE void store(T* to, Floats v, int count) {
 #if defined(SIMD_AVX512) && defined(__AVX512BF16__)
 #define SIMD_DOT_BFLOAT16
 INLINE Floats dot_bfloat16(Floats sum, Words w, Words x) { return _mm512_dpbf16_ps(sum, __m512bh(w), __m512bh(x)); }
+
+// Each lane's two values, cut short to bfloat16.
+INLINE Words pair_up(Floats first, Floats second) {
+#if defined(SIMD_EMULATED)
+  return Words(first) >> 16 | (Words(second) & 0xffff0000u);
+#else
+  Ints bytes = lane_numbers() % 4 * 0x0404 + 0x0302;
+  return Words(_mm512_mask_shuffle_epi8(__m512i(second), 0x3333333333333333, __m512i(first), __m512i(bytes)));
+#endif
+}
 #endif
 
 // dot_bytes: sum + four stored weights . four signed inputs, in each lane. widen() then makes a number of the sum.
@@ -320,12 +369,18 @@ INLINE Floats dot_bfloat16(Floats sum, Words w, Words x) { return _mm512_dpbf16_
 // A stored weight is unsigned if kByteZero is 128, and signed if it is 0. A CPU with no instruction for this has
 // kNarrowSums: a lane holds two 16-bit sums, of the first two products and of the last two. These wrap around, so
 // they need to fit only at the end; but two products together must always fit.
-#if defined(SIMD_AVX512)
+#if defined(SIMD_AVX512) && defined(__AVX512VNNI__)
 constexpr int kByteZero = 128, kNarrowSums = false;
 INLINE Ints dot_bytes(Ints sum, Words w, Words x) {
   return Ints(_mm512_dpbusd_epi32(__m512i(sum), __m512i(w), __m512i(x)));
 }
 INLINE Ints widen(Ints sum) { return sum; }
+#elif defined(SIMD_AVX512)
+constexpr int kByteZero = 128, kNarrowSums = true;
+INLINE Ints dot_bytes(Ints sum, Words w, Words x) {
+  return Ints(_mm512_add_epi16(__m512i(sum), _mm512_maddubs_epi16(__m512i(w), __m512i(x))));
+}
+INLINE Ints widen(Ints sum) { return Ints(_mm512_madd_epi16(__m512i(sum), _mm512_set1_epi16(1))); }
 #elif defined(SIMD_AVX2) && defined(__AVXVNNI__)
 constexpr int kByteZero = 128, kNarrowSums = false;
 INLINE Ints dot_bytes(Ints sum, Words w, Words x) {
@@ -362,5 +417,80 @@ INLINE void settle([[maybe_unused]] V& sum) {
   asm volatile("" : "+w"(sum));
 #endif
 }
+
+// sum = fma(a, b, sum), in the sum's own register. With few registers to spare, GCC would move the sums around.
+INLINE void add_product(Floats& sum, Floats a, Floats b) {
+#if defined(SIMD_AVX2) && !defined(SIMD_EMULATED)
+  asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+#else
+  settle(sum = fma(a, b, sum));
+#endif
+}
+
+// Makes the compiler load from `pointer` again, where no register is free to keep what it loaded before.
+template <class T>
+INLINE void reread(const T*& pointer) {
+  asm volatile("" : "+r"(pointer));
+}
+
+// AMX: eight registers that each hold a matrix of up to 16 vectors. In assembly, because GCC 12's intrinsics do not
+// tell the optimiser that they touch memory.
+#if defined(SIMD_AMX) && !defined(SIMD_EMULATED)
+namespace amx {
+
+constexpr int kRows = 16;
+
+// Linux lends the registers only to a process that asks, and can refuse.
+inline bool granted() {
+  constexpr int kRequestPermission = 0x1023, kTileData = 18;
+  static const bool answer = syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+  return answer;
+}
+
+// Shapes this thread's registers for as long as it lives: 0 to 3 for sums, 4 and 5 for inputs, 6 and 7 for weights.
+struct Registers {
+  explicit Registers(int input_bytes) {
+    struct {
+      uint8_t palette = 1, unused[15] = {};
+      uint16_t bytes[16] = {};
+      uint8_t rows[16] = {};
+    } shapes;
+    UNROLL for (int i = 0; i < 8; ++i) {
+      shapes.bytes[i] = uint16_t(i / 2 == 2 ? input_bytes : sizeof(Words));
+      shapes.rows[i] = uint8_t(i / 2 == 3 ? input_bytes / 4 : kRows);
+    }
+    asm volatile("ldtilecfg %0" : : "m"(shapes));
+  }
+  ~Registers() { asm volatile("tilerelease"); }
+};
+
+template <int To>
+INLINE void zero() {
+  asm volatile("tilezero %%tmm%c0" : : "n"(To));
+}
+
+template <int To>
+INLINE void load(const void* from, size_t stride) {
+  asm volatile("tileloadd (%1,%2,1), %%tmm%c0" : : "n"(To), "r"(from), "r"(stride) : "memory");
+}
+
+template <int From>
+INLINE void store(void* to, size_t stride) {
+  asm volatile("tilestored %%tmm%c0, (%1,%2,1)" : : "n"(From), "r"(to), "r"(stride) : "memory");
+}
+
+// Each row of Sums gains its row of X, times W. A lane of W holds two bfloat16, or four signed bytes.
+template <int Sums, int X, int W>
+INLINE void dot_bfloat16() {
+  asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "n"(Sums), "n"(X), "n"(W));
+}
+
+template <int Sums, int X, int W>
+INLINE void dot_bytes() {
+  asm volatile("tdpbssd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "n"(Sums), "n"(X), "n"(W));
+}
+
+}  // namespace amx
+#endif
 
 }  // namespace simd

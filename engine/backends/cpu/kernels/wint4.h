@@ -8,7 +8,7 @@
 #include "hadamard.h"
 
 struct Wint4 {
-  static constexpr int kDepth = 32, kTile = kRegisters == 32 ? 6 : 4;
+  static constexpr int kDepth = 32, kTile = 6;
   static constexpr float kTop = 15, kMiddle = kTop / 2, kZeroStep = 1.f / 8;
   static constexpr int kZeroBits = 31;
   static constexpr float kLastZero = kMiddle + kZeroBits * kZeroStep;
@@ -21,10 +21,21 @@ struct Wint4 {
     int8_t levels[kDepth];
     float scale;
     float minus_total;  // of the levels
+    int32_t start;      // of a sum with Shifted weights: it takes kByteZero's share back out
   };
   struct Grid {
     Floats scale, zero;
   };
+  struct Spread {
+    Words levels[kDepth / 4][kPanels];  // a byte for each
+    Grid grids[kPanels];
+  };
+  // (level - zero) / kZeroStep is whole and fits a byte, which saves the zero's product. It needs wide sums.
+  struct Shifted {
+    Words levels[kDepth / 4][kPanels];
+    Floats scales[kPanels];
+  };
+  using Opened = std::conditional_t<kNarrowSums, Spread, Shifted>;
 
   // Where column k lies in its word: four columns to the bytes' low nibbles, then four to their high ones.
   static constexpr int shift(int k) { return k % 4 * 8 + k % 8 / 4 * 4; }
@@ -91,31 +102,61 @@ struct Wint4 {
 
   static INLINE void encode(Inputs& block, Floats* x) {
     hadamard<kDepth>(x);
-    Floats peaks = splat(1e-30f);
+    Floats peaks = splat(1e-20f);  // no product of scales is subnormal, so every kind of block rounds alike
     UNROLL for (int i = 0; i < kDepth / kLanes; ++i) peaks = max(abs(x[i]), peaks);
     const float peak = max_of(peaks);
     block.scale = peak * (1.f / (127 * kDepth));
-    block.minus_total = float(-sum_across(store_levels<kDepth / kLanes>(block.levels, x, 127 / peak))[0]);
+    const int total = sum_across(store_levels<kDepth / kLanes>(block.levels, x, 127 / peak))[0];
+    block.minus_total = float(-total), block.start = -kByteZero * total;
   }
 
-  template <int Tokens>
-  static INLINE void accumulate(const Weights& w, const Inputs* x, Floats (&sums)[Tokens][kPanels], Prefetcher& ahead) {
+  static INLINE Words levels_of(const Weights& w, int k, int p) { return w.levels[k / 8][p] >> shift(k) & 0x0f0f0f0fu; }
+  static INLINE Words levels_of(const Opened& w, int k, int p) { return w.levels[k / 4][p]; }
+  static INLINE Grid grid_of(const Weights& w, int p) { return grid(w.scales[p]); }
+  static INLINE Grid grid_of(const Spread& w, int p) { return w.grids[p]; }
+  static INLINE Grid grid_of(const Shifted& w, int p) { return {w.scales[p], Floats{}}; }
+
+  static INLINE void open(const Weights& w, Spread& opened) {
+    UNROLL for (int p = 0; p < kPanels; ++p) {
+      UNROLL for (int k = 0; k < kDepth; k += 4) opened.levels[k / 4][p] = levels_of(w, k, p);
+      opened.grids[p] = grid_of(w, p);
+    }
+  }
+
+  static INLINE void open(const Weights& w, Shifted& opened) {
+    UNROLL for (int p = 0; p < kPanels; ++p) {
+      const Grid stored = grid_of(w, p);
+      Words offset = 128 - Words(to_ints(stored.zero / kZeroStep));
+      offset |= offset << 8, offset |= offset << 16;
+      UNROLL for (int k = 0; k < kDepth; k += 4) {
+        opened.levels[k / 4][p] = (levels_of(w, k, p) * int(1 / kZeroStep) + offset) ^ (kByteZero ? 0 : 0x80808080u);
+      }
+      opened.scales[p] = stored.scale * kZeroStep;
+    }
+  }
+
+  template <int Tokens, class Block>
+  static INLINE void accumulate(const Block& w, const Inputs* x, Floats (&sums)[Tokens][kPanels], Prefetcher& ahead) {
     static_assert(kDepth / 2 * kTop * 127 < 32768, "a narrow sum holds a whole block");
-    Ints dots[Tokens][kPanels] = {};
+    constexpr bool kShifted = std::is_same_v<Block, Shifted>;
+    Ints dots[Tokens][kPanels];
     UNROLL for (int k = 0; k < kDepth; k += 4) {
       if (k % 8 == 0) ahead.keep_up<sizeof w.levels[0]>();
       Words weights[kPanels];
-      UNROLL for (int p = 0; p < kPanels; ++p) weights[p] = w.levels[k / 8][p] >> shift(k) & 0x0f0f0f0fu;
+      UNROLL for (int p = 0; p < kPanels; ++p) weights[p] = levels_of(w, k, p);
+      if constexpr (Tokens > 1) settle(weights[0]), settle(weights[1]);
       UNROLL for (int t = 0; t < Tokens; ++t) {
+        if (k == 0) dots[t][0] = dots[t][1] = kShifted && kByteZero ? Ints(splat_word(&x[t].start)) : Ints{};
         Words inputs = splat_word(x[t].levels + k);
         UNROLL for (int p = 0; p < kPanels; ++p) settle(dots[t][p] = dot_bytes(dots[t][p], weights[p], inputs));
       }
     }
-    ahead.keep_up<sizeof w.scales>();
-    const Grid grids[] = {grid(w.scales[0]), grid(w.scales[1])};
+    ahead.keep_up<sizeof Weights::scales>();
+    const Grid grids[] = {grid_of(w, 0), grid_of(w, 1)};
     UNROLL for (int t = 0; t < Tokens; ++t) {
       UNROLL for (int p = 0; p < kPanels; ++p) {
-        Floats dot = fma(grids[p].zero, splat(x[t].minus_total), to_floats(widen(dots[t][p])));
+        Floats dot = to_floats(widen(dots[t][p]));
+        if constexpr (!kShifted) dot = fma(grids[p].zero, splat(x[t].minus_total), dot);
         sums[t][p] = fma(dot, grids[p].scale * x[t].scale, sums[t][p]);
       }
     }

@@ -3,9 +3,11 @@
 import triton
 import triton.language as tl
 
+from engine.backends.triton import tiles
 from engine.backends.triton.kernels.caching import FP8_GROUP
 from engine.backends.triton.kernels.numbers import dot, from_fp8, narrow, sigmoid
 
+ITEM, MERGE = tl.constexpr(tiles.ITEM), tl.constexpr(tiles.MERGE)
 LOWEST = tl.constexpr(-1e30)  # a running maximum starts here, so that a row that has seen nothing has no NaN
 UNSEEN = tl.constexpr(float("-inf"))
 
@@ -71,7 +73,7 @@ def attend(
     An item's PROGRAMS are neighbours, since they read the same pages. With `turned`, the RoPE part of MLA's queries, a
     row is both key and value. `scale` includes log2(e).
     """
-    item, program = items + tl.program_id(0) // PROGRAMS * 8, tl.program_id(0) % PROGRAMS
+    item, program = items + tl.program_id(0) // PROGRAMS * ITEM, tl.program_id(0) % PROGRAMS
     count, first_row, position, table = tl.load(item), tl.load(item + 1), tl.load(item + 2), tl.load(item + 3)
     part, parts, first_slot = tl.load(item + 4), tl.load(item + 5), tl.load(item + 6)
     if count == 0:
@@ -158,7 +160,7 @@ def merge(
     BLOCK: tl.constexpr,
 ):
     """Weighs the parts of one head of one row by their masses, which are logarithms to base 2."""
-    entry, head = merges + tl.program_id(0) * 4, tl.program_id(1)
+    entry, head = merges + tl.program_id(0) * MERGE, tl.program_id(1)
     parts, row, first_slot = tl.load(entry), tl.load(entry + 1).to(tl.int64), tl.load(entry + 2)
     if parts == 0:
         return

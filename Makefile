@@ -5,7 +5,9 @@ INSTALLED := $(VENV)/.installed
 
 .PHONY: install install-gpu actionlint generated run test pytest test-full test-gpu lint oracle constraints
 
+# `checks` writes no bytecode into the tree, so each of the tests' many processes would compile the source anew.
 run: $(INSTALLED)
+	$(BIN)/python -m compileall -q checks engine
 	$(BIN)/checks run --all
 
 # The tests compile what they import, which is far less than pip would.

@@ -25,7 +25,7 @@ def main() -> None:
             stream.reconfigure(encoding="utf-8", errors="replace")
     # Being told to stop unwinds like Ctrl-C, which is what ends the tests' processes. `nohup` is left alone.
     for name in ("SIGTERM", "SIGHUP"):
-        if name in signal.Signals.__members__ and signal.getsignal(signal.Signals[name]) == signal.SIG_DFL:
+        if name in signal.Signals.__members__ and signal.getsignal(signal.Signals[name]) != signal.SIG_IGN:
             signal.signal(signal.Signals[name], lambda number, _: sys.exit(128 + number))
     try:
         application(next(iter(sys.argv[1:]), None))(spread(sys.argv[1:]), prog_name="checks")

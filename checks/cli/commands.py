@@ -1,6 +1,7 @@
 """The commands that check a change on this machine."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast, get_args
 
@@ -10,7 +11,7 @@ from checks.cli import github
 from checks.cli.explain import explain
 from checks.cli.options import All, Base, BodyFile, Format, Language, Output, Pr, Python, Repo, Suites, Target
 from checks.model.change import PullRequest
-from checks.model.errors import CannotCheck
+from checks.model.errors import CannotCheck, nearest
 
 if TYPE_CHECKING:
     from checks.steps.plan import Selection
@@ -59,7 +60,6 @@ def run(
     from checks import pipeline
     from checks.cli.delivery import Delivery
     from checks.model.report import Step
-    from checks.sources.policy_file import nearest
     from checks.steps.work import read_work
 
     for step in skip or ():
@@ -90,7 +90,8 @@ def lint(
     delivery = Delivery.prepare(form, output, lang, body_file)
     if (title is None) == (number is None) or (number and body_file):
         raise CannotCheck("There is no one title to check.", "Give --title TEXT and any --body-file, or --pr NUMBER.")
-    pr = github.live_text(number, repository, target) if number else _pull_request(title, body_file, target)
+    pr = github.live_text(number, repository) if number else _pull_request(title, body_file, target)
+    pr = replace(pr, target=target or pr.target)
     delivery.finish(lint_only(delivery.settings, pr, base, delivery.files))
 
 
@@ -113,7 +114,7 @@ def plan(
     report = plan_only(read_work(delivery.settings, base, target, delivery.files), selection)
     if not matrix:
         delivery.finish(report)
-    from checks.steps.workflows import job_matrix
+    from checks.steps.matrix import job_matrix
 
     print(json.dumps(job_matrix(report, delivery.settings.policy)))
 
@@ -167,7 +168,8 @@ def init(
         str | None, Option(metavar="NAME", help="fastdeploy or conventional. Default: by the history.")
     ] = None,
     source: Annotated[
-        str | None, Option("--from", metavar="URL@COMMIT", help="Also write workflows, which take Paddock from here.")
+        str | None,
+        Option("--from", metavar="CLONE|URL@COMMIT", help="Also write workflows, which take Paddock from here."),
     ] = None,
     install: Annotated[
         str | None, Option(metavar="COMMAND", help="Installs the project into .venv in CI. Default: by its files.")
@@ -178,6 +180,8 @@ def init(
     from checks.steps.adopt import adopt
     from checks.steps.settings import read_settings
 
+    if install and not source:
+        raise CannotCheck("--install is for the workflows, which only --from writes.", "Give --from as well.")
     for line in adopt(read_settings(Path.cwd(), lang), preset, source, install):
         print(line)
 
@@ -188,7 +192,8 @@ def application(wanted: str | None) -> Typer:
     app.callback()(root)
     commands = (run, lint, plan, coverage, show, explain, init, github.post, github.status, github.serve)
     for command in [each for each in commands if each.__name__ == wanted] or commands:
-        app.command()(command)
+        # The list of commands would otherwise cut each sentence off at the end of its line.
+        app.command(short_help=(command.__doc__ or "").partition(".")[0] + ".")(command)
     return app
 
 

@@ -105,7 +105,7 @@ def serve(
         Option("--repo", metavar="OWNER/NAME", help="Serve this; repeat for more. Default: all that the App has."),
     ] = None,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535)] = 8080,
+    port: Annotated[int, Option(min=0, max=65535, metavar="NUMBER", help="0 takes any free one.")] = 8080,
     settle: Annotated[float, Option(min=0, metavar="SECONDS", help="How long to gather a burst of events.")] = 2,
     dry_run: DryRun = False,
     lang: Language = None,
@@ -141,21 +141,20 @@ def serve(
     uvicorn.Server(config).run([listener])
 
 
-def live_text(number: int, repository: str | None, target: str | None) -> PullRequest:
+def live_text(number: int, repository: str | None) -> PullRequest:
     """A job that is run again is handed the old event, whose title may have been edited since."""
     from checks.github.client import Unavailable, log
-    from checks.github.payloads import Pull
+    from checks.github.payloads import Pull, authored
 
     try:
         with _site(repository, True, None) as site:
-            pull = site.api.get(Pull, f"pulls/{number}")
-            return PullRequest(pull.title, pull.body or "", target or pull.base.ref)
+            return site.api.get(Pull, f"pulls/{number}").text
     except Unavailable as error:
         match _event():
-            case {"pull_request": {"number": found, "title": str(title), "body": body, "base": {"ref": str(base)}}}:
-                if found == number:
+            case {"pull_request": {"title": str(title), "body": body, "base": {"ref": str(base)}} as pull}:
+                if pull.get("number") == number:
                     log.warning("%s Checking the event's title and description instead.", error.cause)
-                    return PullRequest(title, body or "", target or base)
+                    return authored(title, body, base, (pull.get("user") or {}).get("login", ""))
         raise
 
 

@@ -1,6 +1,7 @@
 """The options that commands share."""
 
 import re
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -40,10 +41,11 @@ DryRun = Annotated[bool, Option("--dry-run", help="Print each write to GitHub in
 
 
 def spread(args: list[str]) -> list[str]:
-    """Lets `--skip a b` and `--skip a,b` stand for `--skip a --skip b`."""
+    """Lets `--skip a b`, `--skip a,b` and `--skip=a,b` stand for `--skip a --skip b`."""
     words: list[str] = []
     listing = None
-    for arg in args:
+    parts = (arg.split("=", 1) if arg.partition("=")[0] in _LISTS else [arg] for arg in args)
+    for arg in chain.from_iterable(parts):
         if arg.startswith("-"):
             listing = arg if arg in _LISTS else None
             words.append(arg)

@@ -175,10 +175,8 @@ class Api:
 
     def _read(self, path: str, parameters: Mapping[str, object]) -> tuple[dict[str, Any], Any]:
         url = self._url(path)
-        return retried(f"GET {url}", lambda: self.requester.requestJsonAndCheck("GET", url, {**parameters})) or (
-            {},
-            None,
-        )
+        answer = retried(f"GET {url}", lambda: self.requester.requestJsonAndCheck("GET", url, {**parameters}))
+        return answer or ({}, None)
 
 
 @contextmanager

@@ -9,7 +9,6 @@ from checks.github.commands import suite_named
 from checks.github.gates import review_gates
 from checks.github.jobs import Ci
 from checks.github.visit import Visit
-from checks.model.change import PullRequest
 from checks.model.conventions import TESTS_WORKFLOW, WORKFLOWS
 from checks.model.errors import CannotCheck
 from checks.model.finding import Observation
@@ -29,7 +28,7 @@ def judge(visit: Visit, ci: Ci, memory: Memory, skips: Mapping[str, str], given:
     if visit.fault:
         return stopped(visit, visit.fault)
     try:
-        draft = Draft(settings, visit.work, _text(visit))
+        draft = Draft(settings, visit.work, visit.pull.text)
         lint(draft, offer_description=False)
         draft.observations += review_gates(visit, draft.pr)
         reports: Sequence[Report] = ()
@@ -64,10 +63,6 @@ def stopped(visit: Visit, error: CannotCheck) -> Report:
     cause = error.cause
     for top in (visit.settings.top, visit.mirror.head.top):
         cause = cause.replace(f"{top}/", "").replace(str(top), ".")
-    draft = Draft(visit.settings, None, _text(visit))
+    draft = Draft(visit.settings, None, visit.pull.text)
     draft.observations.append(Observation("run-stopped", {"cause": cause, "remedy": error.remedy}))
     return draft.report()
-
-
-def _text(visit: Visit) -> PullRequest:
-    return PullRequest(visit.pull.title, visit.pull.body or "", visit.pull.base.ref)

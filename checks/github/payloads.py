@@ -5,7 +5,14 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from checks.model.change import PullRequest
+
 Sha = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
+
+
+def authored(title: str, body: str | None, target: str, login: str) -> PullRequest:
+    """A bot, such as Dependabot, cannot fill in a template, so it has no description to judge."""
+    return PullRequest(title, None if login.endswith("[bot]") else body or "", target)
 
 
 class Payload(BaseModel):
@@ -62,6 +69,10 @@ class Pull(Authored):
     merged_at: datetime | None
     merge_commit_sha: Sha | None = None
     mergeable: bool | None = None  # unknown in a list, and while GitHub works it out
+
+    @property
+    def text(self) -> PullRequest:
+        return authored(self.title, self.body, self.base.ref, self.login)
 
     @property
     def checked(self) -> tuple[object, ...]:

@@ -18,6 +18,15 @@ def _from_text(expand: Callable[[str], object]) -> BeforeValidator:
     return BeforeValidator(lambda value: expand(value) if isinstance(value, str) else value)
 
 
+def _like(pattern: str, wanted: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"it must be {wanted}")
+        return text
+
+    return AfterValidator(check)
+
+
 def _slashes(path: str) -> str:
     return path.replace("\\", "/")
 
@@ -76,17 +85,27 @@ def _threshold(percent: float) -> float:
 
 
 _ONE_OR_MANY = _from_text(lambda text: [text])
-Name = Annotated[str, Field(pattern=r"^\w[\w.+-]*$")]
-Tag = Annotated[str, Field(pattern=r"^[^\[\]【】\s]([^\[\]【】\n]*[^\[\]【】\s])?$")]
+Name = Annotated[str, _like(r"\w[\w.+-]*", "letters and digits, with any of . _ + - between them")]
+Tag = Annotated[str, _like(r"(?!\s)[^\[\]【】\n]+(?<!\s)", "a tag without its brackets, or spaces around it")]
+Heading = Annotated[str, _like(r"(?s)\W*\w.*", "text with a letter or a digit")]
+Variable = Annotated[str, _like(r"[^=\x00]+", "the name of a variable, without `=`")]
 Folder = Annotated[str, AfterValidator(_slashes)]
 Regex = Annotated[str, AfterValidator(_regex)]
 Texts = Annotated[tuple[str, ...], _ONE_OR_MANY]
+Tags = Annotated[tuple[Tag, ...], _ONE_OR_MANY]
 Folders = Annotated[tuple[Folder, ...], _ONE_OR_MANY]
 Patterns = Annotated[tuple[Annotated[Folder, Field(min_length=1), AfterValidator(_pattern)], ...], _ONE_OR_MANY]
 Command = Annotated[tuple[str, ...], _from_text(_words)]
 Seconds = Annotated[float, BeforeValidator(_number), Field(gt=0, allow_inf_nan=False)]
 Login = Annotated[str, AfterValidator(_login)]
 Fact = Literal["cherry-pick", "title-tag", "formatted", "accuracy", "tests"]
+_FACTS: dict[Fact, str] = {
+    "cherry-pick": r"cherry.?pick",
+    "title-tag": r"\btags?\b.*\btitle\b|\btitle\b.*\btags?\b",
+    "formatted": r"pre-commit",
+    "accuracy": r"\baccuracy\b|精度",
+    "tests": r"\b(add|added|wrote|written|included?)\b.{0,40}\btests?\b|\btests?\b.{0,20}\badded\b|单元?测",
+}
 
 
 class Table(BaseModel):
@@ -97,8 +116,8 @@ class Table(BaseModel):
 
 class TitlePolicy(Table):
     style: Literal["none", "tags", "conventional"] = "none"
-    tags: tuple[Tag, ...] = ()
-    extra_tags: tuple[Tag, ...] = ()
+    tags: Tags = ()
+    extra_tags: Tags = ()
     aliases: dict[str, Tag] = {}
     keywords: dict[Tag, Regex] = {}
     default_tag: Tag | None = None
@@ -117,7 +136,7 @@ class TitlePolicy(Table):
 
 
 class Section(Table):
-    name: Annotated[str, Field(pattern=r"\w")]
+    name: Heading
     aliases: Texts = ()
     hint: str = ""
     role: Literal["text", "motivation", "changes", "accuracy", "checklist"] = "text"
@@ -126,18 +145,12 @@ class Section(Table):
 
 
 class DescriptionPolicy(Table):
-    sections: tuple[Annotated[Section, _from_text(lambda name: {"name": name})], ...] = ()
+    sections: Annotated[tuple[Annotated[Section, _from_text(lambda name: {"name": name})], ...], _ONE_OR_MANY] = ()
     checklist: Texts = ()
     accuracy_paths: Patterns = ()
-    hints: tuple[Regex, ...] = ()
+    hints: Annotated[tuple[Regex, ...], _ONE_OR_MANY] = ()
     na: Texts = ("N/A", "NA", "Not applicable", "None", "No", "No need", "Not needed", "无", "不需要", "不涉及", "-")
-    facts: dict[Fact, Regex] = {
-        "cherry-pick": r"cherry.?pick",
-        "title-tag": r"\btags?\b.*\btitle\b|\btitle\b.*\btags?\b",
-        "formatted": r"pre-commit",
-        "accuracy": r"\baccuracy\b|精度",
-        "tests": r"\b(add|added|wrote|written|included?)\b.{0,40}\btests?\b|\btests?\b.{0,20}\badded\b|单元?测",
-    }
+    facts: Annotated[dict[Fact, Regex], AfterValidator(lambda own: _FACTS | own)] = _FACTS
 
 
 class Hardware(Table):
@@ -162,7 +175,7 @@ class Suite(Table):
     hardware: Annotated[Hardware, _from_text(lambda label: {"label": label})] | None = None
     flag: Name | None = None
     args: Command = ()
-    env: dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], Annotated[str, BeforeValidator(_variable)]] = {}
+    env: dict[Variable, Annotated[str, BeforeValidator(_variable)]] = {}
     timeout: Seconds = 1800
 
 
@@ -189,7 +202,7 @@ class AssistPolicy(Table):
 
 
 class Approval(Table):
-    name: Annotated[str, Field(pattern=r"\w")]
+    name: Heading
     reviewers: Annotated[tuple[Login, ...], _ONE_OR_MANY, Field(min_length=1)]
     paths: Patterns = ()
     added: Regex | None = None

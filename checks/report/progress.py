@@ -2,38 +2,78 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from itertools import islice
+from typing import Literal, Protocol
 
 from checks.model.words import Words
-from checks.report.view import one_line
+from checks.report.text import escaped
 
-Update = Callable[[int, int | None, int, str], None]  # finished, collected, failed, and the running test
 _LOG_EVERY_SECONDS = 15
+_MOST_NAMED = 3
+
+
+class SoFar(Protocol):
+    finished: int
+    collected: int | None
+
+    @property
+    def failures(self) -> Collection[str]: ...
+    @property
+    def running(self) -> Collection[str]: ...
+
+
+Update = Callable[[SoFar], None]
 
 
 @contextmanager
 def suite_progress(name: str, say: Words) -> Iterator[Update]:
-    with _bar(name, say) if sys.stderr.isatty() else _lines(name, say) as update:
+    """The first failures are named as they come, since a long suite's report is minutes away."""
+    if not sys.stderr.isatty():
+        _print(say("progress.start", suite=name))
+    named = 0
+
+    def update(run: SoFar) -> None:
+        nonlocal named
+        for test in islice(run.failures, named, _MOST_NAMED):
+            _print(say("progress.failed", suite=name, test=escaped(test)))
+            named += 1
+        show(run)
+
+    with _shown(name, say) as show:
         yield update
 
 
-def _state(finished: int, collected: int | None, failed: int, say: Words) -> str:
-    if collected is None:
+def repeat_progress(name: str, why: Literal["again", "in-copy"], say: Words) -> AbstractContextManager[Update]:
+    """Of a further run of a suite's tests. There may be many, so a short one leaves nothing in a log."""
+    return _shown(say(f"progress.{why}", suite=name), say)
+
+
+def _shown(name: str, say: Words) -> AbstractContextManager[Update]:
+    return _bar(name, say) if sys.stderr.isatty() else _lines(name, say)
+
+
+def _print(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+def _state(run: SoFar, say: Words) -> str:
+    if run.collected is None:
         return say("progress.collecting")
-    return say("progress.failing" if failed else "progress.running", finished=finished, total=collected, failed=failed)
+    key = "progress.failing" if run.failures else "progress.running"
+    return say(key, finished=run.finished, total=run.collected, failed=len(run.failures))
 
 
 @contextmanager
 def _lines(name: str, say: Words) -> Iterator[Update]:
-    print(say("progress.start", suite=name), file=sys.stderr, flush=True)
     last = time.monotonic()
 
-    def update(finished: int, collected: int | None, failed: int, test: str) -> None:
+    def update(run: SoFar) -> None:
         nonlocal last
         if time.monotonic() - last >= _LOG_EVERY_SECONDS:
             last = time.monotonic()
-            print(f"{name}: {_state(finished, collected, failed, say)}", file=sys.stderr, flush=True)
+            _print(f"{name}: {_state(run, say)}")
 
     yield update
 
@@ -56,8 +96,8 @@ def _bar(name: str, say: Words) -> Iterator[Update]:
     with Progress(*columns, console=Console(stderr=True), transient=True, expand=True) as bar:
         task = bar.add_task(say("progress.collecting"), total=None, test="")
 
-        def update(finished: int, collected: int | None, failed: int, test: str) -> None:
-            state = _state(finished, collected, failed, say)
-            bar.update(task, total=collected, completed=finished, description=state, test=one_line(test))
+        def update(run: SoFar) -> None:
+            test = escaped(next(iter(run.running), ""))
+            bar.update(task, total=run.collected, completed=run.finished, description=_state(run, say), test=test)
 
         yield update

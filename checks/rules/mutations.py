@@ -27,7 +27,11 @@ _ARID_CALL = re.compile(
     re.IGNORECASE,
 )
 _ARID_FIELDS = {"annotation", "returns", "decorator_list", "bases", "msg", "type_params"}
-_ARID_NAMES = re.compile(r"__(?:all|version|slots|repr|name)__|TYPE_CHECKING|.*(?:timeout|help|stacklevel).*", re.I)
+_ARID_NAMES = re.compile(
+    r"__(?:all|version|slots|repr|name)__|TYPE_CHECKING|.*(?:timeout|help(?!er)|stacklevel).*", re.IGNORECASE
+)
+_PRIVATE_CONSTANT = re.compile(r"_[A-Z][A-Z0-9_]*")
+_LONE_RETURN = re.compile(r"\r(?!\n)")  # it ends a line for Python, and not for git
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,7 @@ class _Edit:
 
 
 def mutations(source: str, lines: Collection[int]) -> list[Mutation]:
-    if (tree := parsed(source)) is None:
+    if _LONE_RETURN.search(source) or (tree := parsed(source)) is None:
         return []
     rows, found = source.encode().split(b"\n"), dict[int, Mutation]()
     for edit in sorted(edit for node in _fertile(tree) for edit in _edits(node, rows) if edit.line in lines):
@@ -63,6 +67,8 @@ def _fertile(tree: ast.AST) -> Iterator[ast.AST]:
         if not _is_arid(node := stack.pop()):
             yield node
             for name, value in ast.iter_fields(node):
+                if name == "keywords" and called(node) == "zip":  # `strict` is an assertion
+                    continue
                 children = value if isinstance(value, list) else [value]
                 stack += [child for child in children if isinstance(child, ast.AST) and name not in _ARID_FIELDS]
 
@@ -71,6 +77,10 @@ def _is_arid(node: ast.AST) -> bool:
     match node:
         case ast.Raise() | ast.Assert() | ast.JoinedStr() | ast.pattern():
             return True
+        case ast.Assign(targets=[ast.Name(id=name)], value=ast.Constant(value=int() as value)) if (
+            _PRIVATE_CONSTANT.fullmatch(name) and not isinstance(value, bool)
+        ):
+            return True  # a test could only restate it
         case ast.Call() | ast.Expr(value=ast.Call()):
             return bool(_ARID_CALL.fullmatch(called(node if isinstance(node, ast.Call) else node.value)))
         case ast.BinOp(left=left, right=right):  # it builds a text

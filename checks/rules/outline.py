@@ -132,7 +132,7 @@ class Form:
         )
         sentences = [text.removeprefix(own)] if own else _SENTENCE_END.split(text)[1:]
         added = [sentence for sentence in sentences if folded(sentence) and not self._is_boilerplate(sentence)]
-        return " ".join(added + [line.text for line in item[1:] if self.is_content(line)]).strip(" .:：()（）")
+        return " ".join(added + [line.text for line in item[1:] if self.is_content(line)]).strip(" .,:，：()（）")
 
     def _is_na(self, line: Line) -> bool:
         return line.text.strip() in self.policy.na or folded(line.text) in set(map(folded, self.policy.na)) - {""}

@@ -14,8 +14,8 @@ from checks.model.errors import CannotCheck
 from checks.model.paths import PathSet, join, parents, within
 from checks.model.policy import Policy
 from checks.model.project import DEFAULT_TEST_PATTERNS, Project, is_named_like
-from checks.sources.policy_file import FoundPolicy, read_toml
-from checks.sources.text import read_source
+from checks.sources.policy_file import FoundPolicy
+from checks.sources.text import read_source, read_toml
 
 _PROJECT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg", "pytest.ini", "tox.ini")
 _USUAL_SOURCE_FOLDERS = ("src", "lib", "python")
@@ -89,16 +89,17 @@ def _pytest_settings(folder: Path) -> dict[str, list[str]]:
     """The settings of the first file that pytest would accept, each as a list of words."""
 
     def candidates() -> Iterator[Any]:
+        """None where pytest looks further. A file of its own counts even if it is empty."""
         for name in ("pytest.toml", ".pytest.toml"):
-            yield _table(folder / name, "pytest")
+            yield _table(folder / name, "pytest") if (folder / name).is_file() else None
         for name in ("pytest.ini", ".pytest.ini"):
-            yield dict(_ini(folder / name)).get("pytest")
+            yield dict(_ini(folder / name)).get("pytest", {}) if (folder / name).is_file() else None
         table = _table(folder / "pyproject.toml", "tool", "pytest")
-        yield table.get("ini_options", table)
+        yield table.get("ini_options", table or None)
         yield dict(_ini(folder / "tox.ini")).get("pytest")
         yield dict(_ini(folder / "setup.cfg")).get("tool:pytest")
 
-    table: Any = next(filter(None, candidates()), {})
+    table: Any = next((each for each in candidates() if each is not None), {})
     try:
         return {
             key: shlex.split(table[key]) if isinstance(table[key], str) else list(map(str, table[key]))

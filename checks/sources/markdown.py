@@ -1,13 +1,16 @@
 """Reads a pull request's description as GitHub would show it."""
 
 import re
+from functools import cache
 from pathlib import Path
-
-from markdown_it import MarkdownIt
-from markdown_it.token import Token
+from typing import TYPE_CHECKING
 
 from checks.model.markdown import BOLD_LEVEL, Document, Line
 from checks.sources.text import read_text
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+    from markdown_it.token import Token
 
 _SENTINEL = "\n\n# end\n"  # if this comes back as anything but a heading, the text left something open
 _SPAN_OR_COMMENT = re.compile(r"(`[^`\n]+`)|<!--(?:-?>|.*?(?:-->|\Z))", re.DOTALL)
@@ -61,10 +64,17 @@ def find_template(top: Path) -> str | None:
     return None
 
 
-def _tokens(lines: list[str]) -> list[Token]:
+@cache
+def _parser() -> "MarkdownIt":
+    from markdown_it import MarkdownIt  # slow to import, and a title alone needs none of it
+
+    return MarkdownIt("commonmark").disable("inline")
+
+
+def _tokens(lines: list[str]) -> "list[Token]":
     # On a Mac keyboard `#` is often typed with Option, which also turns the space after it into a no-break one.
     text = "\n".join(lines).replace("#\xa0", "# ")
-    return MarkdownIt("commonmark").disable("inline").parse(text + _SENTINEL)
+    return _parser().parse(text + _SENTINEL)
 
 
 def _visible(text: str, html_block: bool) -> str:
@@ -85,7 +95,7 @@ def _line(raw: str, shown: str, html_block: bool) -> Line:
     return Line(raw, "text" if shown else "blank", shown)
 
 
-def _closer(last: Token) -> str:
+def _closer(last: "Token") -> str:
     if last.type == "fence":
         return last.markup
     if last.type != "html_block":

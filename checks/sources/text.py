@@ -3,7 +3,10 @@
 import json
 import re
 import sys
+import tomllib
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from checks.model.errors import CannotCheck
 
@@ -33,6 +36,25 @@ def read_text(path: Path, what: str, limit: int = MAX_BYTES) -> str:
             f"Cannot read {what} {path}: line {line} is neither UTF-8 nor UTF-16.", "Save it as UTF-8."
         ) from None
     return re.sub(r"\r{0,2}\n|\r", "\n", text).lstrip("\ufeff")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """The result is shared, and must not be changed."""
+    text = read_text(path, "the file")
+    try:
+        return _parsed(text)
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = (text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]).strip()
+        hint = " Text goes in straight quotes, and true and false in lower case." * ("Invalid value" in str(error))
+        raise CannotCheck(f"{path} is not valid TOML: {error}.", f"Correct `{line[:100]}`.{hint}") from None
+    except RecursionError:
+        raise CannotCheck(f"{path} is nested too deeply.", "Flatten it.") from None
+
+
+@lru_cache(maxsize=32)  # several steps read pyproject.toml, and the bot reads the same words at each event
+def _parsed(text: str) -> dict[str, Any]:
+    return tomllib.loads(text)
 
 
 def read_source(path: Path) -> str:

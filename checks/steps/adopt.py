@@ -6,17 +6,20 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from checks.model.change import PullRequest
+from checks.model.conventions import CHECK, TESTS_WORKFLOW, WORKFLOWS
 from checks.model.errors import CannotCheck
 from checks.model.paths import parents, relative
 from checks.model.project import Project
 from checks.rules.title import review_title
 from checks.sources.git import Repository
+from checks.sources.installation import install_command, python_version
 from checks.sources.layout import read_project
 from checks.sources.markdown import find_template
+from checks.sources.origin import Origin
 from checks.sources.policy_file import POLICY_FILE, parse_policy, preset_names
 from checks.steps.lint import pull_request_template
 from checks.steps.settings import Settings, read_settings
-from checks.steps.workflows import Origin, workflows
+from checks.steps.workflows import workflows
 
 _TEMPLATE_FILE = ".github/pull_request_template.md"
 _SUBJECTS_READ = 100
@@ -29,26 +32,39 @@ def adopt(settings: Settings, preset: str | None, source: str | None, install: s
     if settings.found.file and preset not in (None, settings.policy.preset):
         parse_policy({"preset": preset}, "--preset")
         raise CannotCheck(f"{settings.found.file} already holds a policy.", f'Set `preset = "{preset}"` in it.')
+    project = read_project(repository.top, settings.start, repository.files(), settings.found)
     if settings.found.file:
         yield f"Kept {settings.found.file.relative_to(repository.top)}: it already holds a policy."
     else:
-        project = read_project(repository.top, settings.start, repository.files(), settings.found)
         yield _write(repository, POLICY_FILE, _policy(settings, repository, project, preset))
         settings = read_settings(settings.start, settings.say.lang)
     if find_template(repository.top) is not None:
         yield "Kept the pull-request template."
     elif settings.policy.description.sections:
         yield _write(repository, _TEMPLATE_FILE, pull_request_template(settings))
-    if origin is None:
-        yield "Wrote no workflows: `checks init --from URL@COMMIT` does, given where Paddock is."
-        return
+    if origin:
+        yield from _add_workflows(
+            settings, repository, origin, python_version(project), install or install_command(project)
+        )
+    else:
+        yield "Wrote no workflows. For the bot, run this again with --from and the folder of your clone of Paddock."
+
+
+def _add_workflows(
+    settings: Settings, repository: Repository, origin: Origin, python: str, install: str
+) -> Iterator[str]:
     if settings.found.file and settings.found.file.parent != repository.top:
         raise CannotCheck(
             f"The bot reads the policy at the top of the repository, and this one is {settings.found.file}.",
             "Move it there, and name the project's folder with `root`.",
         )
-    for name, text in workflows(settings, repository, origin, install).items():
+    is_new = not (repository.top / WORKFLOWS / TESTS_WORKFLOW).exists()
+    for name, text in workflows(settings, repository, origin, python, install).items():
         yield f"Kept {name}." if (repository.top / name).exists() else _write(repository, name, text)
+    if is_new:
+        yield f"\nCI will install the project on Python {python} with:\n  {install}"
+        yield f"If that is wrong, correct it in {TESTS_WORKFLOW}."
+        yield f"Then merge these files into the default branch, and require the status check `{CHECK}`."
 
 
 def _write(repository: Repository, name: str, text: str) -> str:

@@ -14,7 +14,7 @@ from checks.sources.python_text import first_lines
 from checks.steps.draft import Draft
 from checks.steps.measure import source_files
 from checks.steps.tests import Tested
-from checks.steps.trials import Edits, Ran, Trials
+from checks.steps.trials import Contents, Ran, Trials
 from checks.steps.work import Work
 from checks.testing.runner import Pick
 
@@ -74,7 +74,7 @@ def _fate(mutant: _Mutant, work: Work, trials: Trials, deadline: float) -> Fate:
     return next((fate for fate in fates if fate != "survived"), "survived")
 
 
-def _fate_in(ran: Ran, tests: Sequence[str], seconds: float, edits: Edits, trials: Trials, deadline: float) -> Fate:
+def _fate_in(ran: Ran, tests: Sequence[str], seconds: float, edits: Contents, trials: Trials, deadline: float) -> Fate:
     idle = ran.run.seconds - sum(ran.reach.seconds.values() if ran.reach else ())
     patience = 3 * (seconds + max(idle, 1)) + 2
     if (left := deadline - time.monotonic()) <= 0 or not all(trials.sound.get(test, True) for test in tests):

@@ -6,13 +6,12 @@ from functools import cache
 from itertools import groupby
 
 from checks.model.change import PullRequest
-from checks.model.errors import CannotCheck
+from checks.model.errors import CannotCheck, nearest
 from checks.model.finding import Observation
 from checks.model.policy import Hardware
 from checks.model.reach import file_of
 from checks.model.report import LeftOut, Report, SuiteResult
 from checks.rules.policy import review_policy
-from checks.sources.policy_file import nearest
 from checks.steps.draft import Draft
 from checks.steps.testmap import Maps
 from checks.steps.work import Work

@@ -18,7 +18,7 @@ from checks.steps.draft import Draft
 from checks.steps.lint import checklist_reason
 from checks.steps.subject import Subject
 from checks.steps.tests import Tested
-from checks.steps.trials import Edits, Ran, Trials
+from checks.steps.trials import Contents, Ran, Trials
 from checks.steps.work import Work
 from checks.testing.interpreter import Interpreter
 from checks.testing.runner import Invocation, Pick
@@ -35,7 +35,7 @@ _BINARIES = (".so", ".pyd", ".dylib", ".dll")
 class _Inquiry:
     work: Work
     trials: Trials
-    edits: Edits
+    edits: Contents
     tracer: Tracer | None
     proof: list[Proof] = field(default_factory=list)
     indifferent: Counter[tuple[str, str]] = field(default_factory=Counter)  # tests that passed, by suite and file

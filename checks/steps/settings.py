@@ -1,17 +1,18 @@
 """The policy, words and templates that apply in a folder."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from checks.model.errors import CannotCheck
+from checks.model.errors import CannotCheck, nearest
 from checks.model.policy import Policy
 from checks.model.words import Lang, Words
 from checks.report.templates import BUILT_IN, Templates
 from checks.sources.git import NoRepository, Repository
-from checks.sources.policy_file import FoundPolicy, find_policy, nearest, read_toml
-from checks.sources.text import read_text
+from checks.sources.policy_file import FoundPolicy, find_policy
+from checks.sources.text import read_text, read_toml
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ def read_settings(start: Path, lang: Lang | None) -> Settings:
     top = repository.top if repository else start
     found = find_policy(start, top)
     folder = (found.file.parent if found.file else top) / found.policy.templates
+
+    for path in folder.glob("*.*"):
+        if (BUILT_IN / (meant := re.sub(r"(\.jinja2?)?$", ".j2", path.name, count=1))).is_file():
+            raise CannotCheck(f"{path} overrides nothing.", f"Name it `{meant}`.")
 
     def own(name: str) -> str | None:
         return next((read_text(path, "the template") for path in folder.glob("*.*") if path.name == name), None)

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from checks.model.report import SuiteResult
 from checks.model.suite_run import Failure
-from checks.report.progress import suite_progress
+from checks.model.words import Words
+from checks.report.progress import repeat_progress, suite_progress
 from checks.rules.suites import review_hardware, review_run, status
 from checks.sources.coverage.coverage_data import read_folder
 from checks.sources.reach import read_reach
@@ -55,7 +56,7 @@ def run_suites(
             draft.suites.append(planned(work, placed).model_copy(update={"status": "skipped"}))
             continue
         flag = _flag(work, placed, placed.device)
-        ran = _invoke(invocation_of(work, placed, interpreter), work, tested.traced, flag)
+        ran = _invoke(_invocation(work, placed, interpreter), work, tested.traced, flag)
         if (
             placed.choice.files is not None
             and ran.run.ending == "finished"
@@ -63,8 +64,8 @@ def run_suites(
         ):
             # The chosen files held nothing that runs here, which says nothing about the change.
             placed = replace(placed, choice=Choice(placed.choice.name, placed.choice.reason))
-            ran = _invoke(invocation_of(work, placed, interpreter), work, tested.traced, flag)
-        ran = _tried_on_base(_retried(ran), work, trials)
+            ran = _invoke(_invocation(work, placed, interpreter), work, tested.traced, flag)
+        ran = _tried_on_base(_retried(ran, say), work, trials)
         tested.suites.append(ran)
         draft.observations += review_run(placed.choice.name, ran.run, ran.invocation.suite.timeout, say)
         draft.suites.append(_result(work, placed, ran, flag if tested.traced else None))
@@ -72,7 +73,7 @@ def run_suites(
     return tested
 
 
-def invocation_of(work: Work, placed: Placed, interpreter: Interpreter) -> Invocation:
+def _invocation(work: Work, placed: Placed, interpreter: Interpreter) -> Invocation:
     choice = placed.choice
     suite = work.settings.policy.suites[choice.name]
     hardware = {"CHECKS_DEVICE": placed.device or "", "CHECKS_CARDS": str(placed.cards)} if suite.hardware else {}
@@ -105,11 +106,7 @@ def _invoke(invocation: Invocation, work: Work, traced: Traced | None, flag: str
         tempfile.TemporaryDirectory(prefix="checks-") as folder,
         suite_progress(invocation.name, work.settings.say) as show,
     ):
-        run = invocation.run(
-            Path(folder),
-            traced.tracer if traced else None,
-            lambda tally: show(tally.finished, tally.collected, len(tally.failures), next(iter(tally.running), "")),
-        )
+        run = invocation.run(Path(folder), traced.tracer if traced else None, show)
         work.cache.write(f"logs/{invocation.name}.log", run.log)
         if not traced:
             return Ran(invocation, run)
@@ -122,7 +119,7 @@ def _invoke(invocation: Invocation, work: Work, traced: Traced | None, flag: str
     return Ran(invocation, run, reach)
 
 
-def _retried(ran: Ran) -> Ran:
+def _retried(ran: Ran, say: Words) -> Ran:
     """A flaky test passes alone, and also among the same tests as before: one may leave state that fails another.
 
     Where pytest stopped at the failure, as with `-x`, a pass now would say nothing of the tests after it.
@@ -134,8 +131,11 @@ def _retried(ran: Ran) -> Ran:
     suite = ran.invocation.suite.model_copy(update={"timeout": ran.patience})
     flaky = run.failures
     for pick in (Pick.of(tests), ran.invocation.pick):
-        with tempfile.TemporaryDirectory(prefix="checks-") as folder:
-            again = replace(ran.invocation, suite=suite, pick=pick).run(Path(folder), None)
+        with (
+            tempfile.TemporaryDirectory(prefix="checks-") as folder,
+            repeat_progress(ran.invocation.name, "again", say) as show,
+        ):
+            again = replace(ran.invocation, suite=suite, pick=pick).run(Path(folder), None, show)
         if not (flaky := tuple(failure for failure in flaky if again.outcomes.get(failure.test) == "passed")):
             return ran
     outcomes = {**run.outcomes, **{failure.test: "passed" for failure in flaky}}

@@ -9,13 +9,14 @@ from pathlib import Path
 from checks.model.paths import join
 from checks.model.reach import Reach, function_of
 from checks.model.suite_run import Stranger, SuiteRun
+from checks.report.progress import repeat_progress
 from checks.sources.coverage.coverage_data import read_folder
 from checks.sources.scratch import Scratch
 from checks.steps.work import Work
 from checks.testing.runner import Invocation, Pick
 from checks.testing.tracing import DATA_FILE, Tracer
 
-Edits = Mapping[str, bytes | None]
+Contents = Mapping[str, bytes | None]  # of the files that differ from the working tree; None for no file
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Trials:
         self._verified = False
         self.sound: dict[str, bool] = {}  # of each test function tried on the unchanged copy, whether it passed
 
-    def run(self, ran: Ran, edits: Edits, pick: Pick, seconds: float, tracer: Tracer | None = None) -> SuiteRun:
+    def run(self, ran: Ran, edits: Contents, pick: Pick, seconds: float, tracer: Tracer | None = None) -> SuiteRun:
         """With a `tracer`, child processes too are watched for imports from the working tree."""
         run = self._run(ran, edits, pick, seconds, tracer)
         # An editable install leads back to the working tree. Its folder in the copy then has to come first.
@@ -63,7 +64,7 @@ class Trials:
     def close(self) -> None:
         self.scratch.close()
 
-    def _run(self, ran: Ran, edits: Edits, pick: Pick, seconds: float, tracer: Tracer | None) -> SuiteRun:
+    def _run(self, ran: Ran, edits: Contents, pick: Pick, seconds: float, tracer: Tracer | None) -> SuiteRun:
         original, invocation = self._work.project, ran.invocation
         project = replace(original, top=self.scratch.show(edits), source_roots=self._roots)
         watched = sorted({*self._work.changed_modules, *(path for path in edits if path.endswith(".py"))})
@@ -80,8 +81,11 @@ class Trials:
             original=original.top,
         )
         spied: Sequence[Path] = [original.top / path for path in watched if path in original.files]
-        with tempfile.TemporaryDirectory(prefix="checks-") as folder:
-            run = trial.run(Path(folder), replace(tracer, spied=spied) if tracer and spied else None)
+        with (
+            tempfile.TemporaryDirectory(prefix="checks-") as folder,
+            repeat_progress(invocation.name, "in-copy", self._work.settings.say) as show,
+        ):
+            run = trial.run(Path(folder), replace(tracer, spied=spied) if tracer and spied else None, show)
             for file, _ in read_folder(Path(folder), DATA_FILE):
                 path = Path(file).relative_to(original.top).as_posix()
                 stranger = Stranger(path, original.in_package(path) or Path(path).stem, file)

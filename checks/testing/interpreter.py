@@ -58,10 +58,12 @@ class Interpreter:
         return env
 
     def lacks(self, package: str, otherwise: str = "") -> CannotCheck:
+        settings, python = self.path.parent.parent / "pyvenv.cfg", str(self.path)
+        by_uv = settings.is_file() and b"\nuv = " in settings.read_bytes()  # such an environment has no pip
+        install = ["uv", "pip", "install", "--python", python] if by_uv else [python, "-m", "pip", "install"]
         return CannotCheck(
-            f"The project's Python, {self.path}, has no {package}.",
-            f"Run `{shlex.join([str(self.path), '-m', 'pip', 'install', 'pytest', 'coverage>=7'])}`, "
-            f"or name another with --python{otherwise}.",
+            f"The project's Python, {python}, has no {package}.",
+            f"Run `{shlex.join([*install, 'pytest', 'coverage>=7'])}`, or name another with --python{otherwise}.",
         )
 
 
@@ -72,14 +74,24 @@ def _python_in(environment: Path) -> Path:
     return environment / "bin" / "python"
 
 
+def _is_ours(environment: str | Path) -> bool:
+    return Path(environment).resolve() == Path(sys.prefix).resolve()
+
+
+def _first_on_path() -> str | None:
+    """The environment that `python` would start without ours. One further down PATH is a tool's, and not active."""
+    for folder in map(Path, os.get_exec_path()):
+        if not _is_ours(folder.parent) and any(shutil.which(name, path=folder) for name in ("python", "python3")):
+            return str(folder.parent) if (folder.parent / "pyvenv.cfg").is_file() else None
+    return None
+
+
 def _environments(project: Project) -> Iterator[Path]:
     active = [os.environ.get("VIRTUAL_ENV")]
     if "PRE_COMMIT" in os.environ:  # it activates our environment over the user's, which is then only on PATH
-        active += [
-            str(Path(folder).parent) for folder in os.get_exec_path() if Path(folder, "..", "pyvenv.cfg").is_file()
-        ]
+        active.append(_first_on_path())
     if os.environ.get("CONDA_DEFAULT_ENV") != "base":
         active.append(os.environ.get("CONDA_PREFIX"))
-    yield from (Path(folder) for folder in active if folder and Path(folder).resolve() != Path(sys.prefix).resolve())
+    yield from (Path(folder) for folder in active if folder and not _is_ours(folder))
     yield project.folder / ".venv"
     yield project.top / ".venv"

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
 from checks.model.paths import relative
@@ -22,6 +24,7 @@ from checks.testing.tracing import Tracer
 
 _LOG_FILE = "output"
 _PLUGIN, _START = "paddock_checks_plugin", "paddock_checks_start"
+_XDIST = re.compile(r"-n\w*|--(?:numprocesses|dist)(?:=.*)?")
 _POLL_SECONDS = 0.1
 _LOG_TAIL_BYTES = 1 << 20
 _MOST_SERIAL = 20  # starting workers for so few tests would take longer than running them
@@ -55,45 +58,19 @@ class Invocation:
     watched: Sequence[str] = ()  # source files of which no other version may be imported
     original: Path | None = None  # the working tree, where this run is in a copy of it
 
-    def run(self, folder: Path, tracer: Tracer | None, progress: Callable[[Tally], None] = lambda _: None) -> SuiteRun:
+    def run(self, folder: Path, tracer: Tracer | None, progress: Callable[[Tally], None]) -> SuiteRun:
         """Everything that the run writes goes into the empty `folder`: its log, and the tracer's data."""
         project = self.interpreter.project
-        targets = project.suite_targets[self.name]
-        pick = self.pick
-        left_out = set() if pick.files is None else set(project.suite_files[self.name]).difference(pick.files)
         tracing = tracer.environment(folder) if tracer else {}
         spying = bool(tracer and tracer.spied)  # pytest's own process is watched more cheaply, by the plugin
-        orders = {
-            "left_out": [str(project.top / path) for path in left_out],
-            "watched": [(path, project.in_package(path)) for path in self.watched],
-            **{"top": str(project.top), "original": self.original and str(self.original)},
-            **{"only": pick.only, "spared": list(pick.spared), "first": pick.first, "hasty": pick.hasty},
-            "serial": pick.hasty or (pick.only is not None and len(pick.only) <= _MOST_SERIAL),
+        orders = self._orders() | {
             "context": tracer and not spying and CONTEXT_VARIABLE,
             "for_children": tracing if spying else {},
         }
         (folder / "orders.json").write_text(json.dumps(orders))
         for name in ("events", "stacks"):
             (folder / name).touch()
-        injected = folder / "path"
-        injected.mkdir()
-        for module in (_PLUGIN, _START):
-            shutil.copy(STANDALONE / f"{module}.py", injected)
-        env = self.interpreter.environment(self.env)
-        env["PYTHONPATH"] += f"{os.pathsep}{injected}"
-        if tracer:
-            env |= {} if spying else tracing
-            if not tracer.starts_itself:
-                (first := folder / "startup").mkdir()
-                shutil.copy(STANDALONE / "sitecustomize.py", first)
-                env["PYTHONPATH"] = f"{first}{os.pathsep}{env['PYTHONPATH']}"
-        command = [
-            *(str(self.interpreter.path), "-m", _START, "-p", _PLUGIN, f"--paddock-checks={folder}"),
-            *("--continue-on-collection-errors", "--color=no", "-o", f"cache_dir={folder / 'cache'}", *self.suite.args),
-            *(["--maxfail=1"] if pick.hasty else ["--maxfail=0"] if pick.only else []),
-            *(self._local(target) for target in targets if target.partition("::")[0] not in left_out),
-        ]
-
+        command, env = self._command(folder), self._environment(folder, tracer) | ({} if spying else tracing)
         tally, started, code = Tally(folder / "events", project), time.monotonic(), None
         with contained(command, project.folder, env, folder / _LOG_FILE) as process:
             while code is None and time.monotonic() - started < self.suite.timeout:
@@ -109,7 +86,9 @@ class Invocation:
 
     def rerun_command(self, tests: Sequence[str]) -> str:
         """For a POSIX shell at the top of the repository."""
-        project = self.interpreter.project
+        project, args = self.interpreter.project, self.suite.args
+        if len(tests) <= _MOST_SERIAL:
+            args = tuple(word for before, word in pairwise(("", *args)) if not _is_for_xdist(before, word))
         for separator in ("[", "::"):
             if len(tests) > _MOST_IDS:
                 tests = list(dict.fromkeys(test.partition(separator)[0] for test in tests))
@@ -124,14 +103,60 @@ class Invocation:
             python.relative_to(project.folder) if python.parent.is_relative_to(project.folder / ".venv") else python
         )
         words = [f"{name}={shlex.quote(value)}" for name, value in env.items()]
-        words.append(shlex.join([str(program), "-m", "pytest", *self.suite.args, *map(self._local, tests)]))
+        words.append(shlex.join([str(program), "-m", "pytest", *args, *map(self._local, tests)]))
         command = " ".join(words)
         return f"(cd {shlex.quote(project.root)} && {command})" if project.root else command
+
+    @property
+    def _left_out(self) -> set[str]:
+        files = self.interpreter.project.suite_files[self.name]
+        return set() if self.pick.files is None else set(files).difference(self.pick.files)
+
+    def _orders(self) -> dict[str, object]:
+        """For the plugin."""
+        project, pick = self.interpreter.project, self.pick
+        return {
+            "left_out": [str(project.top / path) for path in self._left_out],
+            "watched": [(path, project.in_package(path)) for path in self.watched],
+            "top": str(project.top),
+            "original": self.original and str(self.original),
+            "only": pick.only,
+            "spared": list(pick.spared),
+            "first": pick.first,
+            "hasty": pick.hasty,
+            "serial": pick.hasty or (pick.only is not None and len(pick.only) <= _MOST_SERIAL),
+        }
+
+    def _environment(self, folder: Path, tracer: Tracer | None) -> dict[str, str]:
+        """With copies of our standalone files on the import path."""
+        (last := folder / "path").mkdir()
+        for module in (_PLUGIN, _START):
+            shutil.copy(STANDALONE / f"{module}.py", last)
+        env = self.interpreter.environment(self.env)
+        env["PYTHONPATH"] += f"{os.pathsep}{last}"
+        if tracer and not tracer.starts_itself:
+            (first := folder / "startup").mkdir()
+            shutil.copy(STANDALONE / "sitecustomize.py", first)
+            env["PYTHONPATH"] = f"{first}{os.pathsep}{env['PYTHONPATH']}"
+        return env
+
+    def _command(self, folder: Path) -> list[str]:
+        targets, left_out = self.interpreter.project.suite_targets[self.name], self._left_out
+        return [
+            *(str(self.interpreter.path), "-m", _START, "-p", _PLUGIN, f"--paddock-checks={folder}"),
+            *("--continue-on-collection-errors", "--color=no", "-o", f"cache_dir={folder / 'cache'}", *self.suite.args),
+            *(["--maxfail=1"] if self.pick.hasty else ["--maxfail=0"] if self.pick.only else []),
+            *(self._local(target) for target in targets if file_of(target) not in left_out),
+        ]
 
     def _local(self, test: str) -> str:
         path, separator, name = test.partition("::")
         path = relative(path, self.interpreter.project.root)
         return ("./" if path.startswith(("-", "@")) else "") + path + separator + name
+
+
+def _is_for_xdist(before: str, word: str) -> bool:
+    return before in ("-n", "--numprocesses", "--dist") or bool(_XDIST.fullmatch(word))
 
 
 def _tail(path: Path) -> str:

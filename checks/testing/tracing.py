@@ -32,19 +32,23 @@ class Tracer:
         places = self.spied or {project.top / path.partition("/")[0] for path in self.measured}
         include = [_glob(place) + ("" if place.is_file() else "/*") for place in places] or [_glob(folder / "nothing")]
         omit = [_glob(project.top / tests) + "/*" for tests in project.test_folders]
+        # Forks end by os._exit. The older way to follow them names our settings in COVERAGE_RCFILE, and a test that
+        # runs coverage.py itself then takes our data for its own.
+        patches_exit = self.version >= (7, 10)
+        concurrency = {*self.concurrency} - {"multiprocessing"} or {"thread"}
         lines = [
             "[run]",
             f"data_file = {str(folder / DATA_FILE).replace('$', '$$')}",
             "branch = true",
             "parallel = true",
             "sigterm = true",  # tests stop their servers that way
-            f"concurrency = {','.join(sorted({*(self.concurrency or ['thread']), 'multiprocessing'}))}",
+            f"concurrency = {','.join(sorted(concurrency if patches_exit else {*concurrency, 'multiprocessing'}))}",
             f"include = {','.join(include)}",
             f"omit = {','.join(omit)}",
             "disable_warnings = no-data-collected,already-imported,no-sysmon,no-ctracer",
             f"context = ${{{CONTEXT_VARIABLE}-}}",
             "core = ctrace" if self.version >= (7, 9) else "",  # sys.monitoring sees a line for the first test alone
-            "patch = _exit" if self.version >= (7, 10) else "",
+            "patch = _exit" if patches_exit else "",
         ]
         (folder / "coveragerc").write_text("\n".join(lines) + "\n", encoding="utf-8")
         return {"COVERAGE_PROCESS_START": str(folder / "coveragerc")}

@@ -17,7 +17,6 @@ def _isolated(monkeypatch):
             monkeypatch.delenv(name)
     for name in ("VIRTUAL_ENV", "FORCE_COLOR", "NO_COLOR", "PYTEST_ADDOPTS", "PYTHONPATH", "CUDA_VISIBLE_DEVICES"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.delenv("COVERAGE_RCFILE", raising=False)  # coverage.py sets it when it measures these very tests
     settings = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     for role in ("AUTHOR", "COMMITTER"):
         settings |= {f"GIT_{role}_NAME": "Test", f"GIT_{role}_EMAIL": "test@example.com"}

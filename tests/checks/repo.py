@@ -1,5 +1,7 @@
 """A real git repository to try `checks` on."""
 
+import atexit
+import gc
 import io
 import json
 import subprocess
@@ -138,6 +140,7 @@ class Repo:
             pytest.raises(SystemExit) as ended,
         ):
             main()
+        atexit.unregister(gc.freeze)  # this process holds Triton too, which reports what is frozen as a leak
         return Result(ended.value.code, out.getvalue(), err.getvalue())
 
     def checks(self, *args, **options):

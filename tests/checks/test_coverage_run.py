@@ -87,11 +87,13 @@ def test_a_low_figure_cannot_block_when_the_tests_did_not_all_run(repo):
         "subprocess.run([sys.executable, '-c', 'import child; child.work()'], cwd='/', check=True)",
         "p = multiprocessing.get_context('spawn').Process(target=child.work); p.start(); p.join()",
         "p = multiprocessing.get_context('fork').Process(target=child.work); p.start(); p.join()",
+        "p = multiprocessing.get_context('fork').Pool(1); p.apply(child.work); p.close(); p.join()",
+        "subprocess.run('python -c \"import child; child.work()\"; cd ..; coverage erase', shell=True, check=True)",
         "t = threading.Thread(target=child.work); t.start(); t.join()",
         "os.wait() if os.fork() else (child.work(), os._exit(0))",
         "subprocess.run([sys.executable, '-c', 'import child, os; child.work(); os.kill(os.getpid(), 15); input()'])",
     ],
-    ids=["subprocess", "spawn", "fork", "thread", "os.fork", "terminated"],
+    ids=["subprocess", "spawn", "fork", "pool", "coverage itself", "thread", "os.fork", "terminated"],
 )
 def test_the_tests_own_children_are_measured(calc, start):
     test = f"import child, multiprocessing, os, subprocess, sys, threading\ndef test_it():\n    {start}\n"

@@ -66,6 +66,32 @@ def test_what_was_not_tried_is_not_called_caught(fees, files):
         ("text = f'{n + 1}' + tail", None),
         ("wait(timeout=n + 1).x", None),
         ("x: Literal[1] = y", None),
+        ("_MOST_SHOWN = 20", None),
+        ("pairs = zip(a, b, strict=True)", None),
+        ("option = flag(help=f(1))", None),
+        ("assert n < 1", None),
+        ("rows = f(key=a < b)", "rows = f(key=a <= b)"),
+        ("n += a // b", "n = a // b"),
+        ("row = f(7, sorted(a))", "row = f(7, a)"),
+        ("row = f(7, a.strip())", "row = f(7, a)"),
+        ("f(a.strip())", "pass"),
+        ("ok = a == (not b)", "ok = a != (not b)"),
+        ("ok = a in (not b)", "ok = a not in (not b)"),
+        ("helpers = 2", "helpers = 3"),
+        ("MAX_LAYERS = 1024", "MAX_LAYERS = 1025"),
+        ("_ROW_BYTES = 2 * width", "_ROW_BYTES = width"),
+        ("rows = sorted(a or b)", "rows = sorted(a and b)"),
+        ("rows = sorted(found)", "rows = found"),
+        ("rows = list(found).pop()", None),
+        ("rows = copy.copy(found)", None),
+        ("n = f(a + 1) < b", "n = f(a + 1) <= b"),
+        ("n = f(a // b, c + 1)", "n = f(a // b, c)"),
+        ("n = min(a // b, c)", "n = min(a % b, c)"),
+        ("n = f(7, min(a, b))", "n = f(7, max(a, b))"),
+        ("ok = a == 7", "ok = a == 8"),
+        ("f = g(True, not a)", "f = g(True, a)"),
+        ("n = b if a else True", "n = b if a else False"),
+        ("n = a if b else c", "n = a if not b else c"),
     ],
 )
 def test_the_mistake_that_a_line_gets(line, mutated):
@@ -81,3 +107,11 @@ def test_every_mutant_of_real_code_compiles_and_differs():
             count += 1
             assert ast.dump(ast.parse("\n".join([*rows[: each.line - 1], each.after, *rows[each.line :]]))) != original
     assert count > 50
+
+
+def test_mutants_come_in_the_order_of_their_lines():
+    assert [each.line for each in mutations("x = True\ny = a < b\n", {1, 2})] == [1, 2]
+
+
+def test_a_file_with_a_lone_carriage_return_gets_none_since_git_and_python_count_its_lines_differently():
+    assert mutations("x = a\ry = b\rz = a < b\n", {1, 2, 3}) == []

@@ -1,4 +1,4 @@
-"""Reading a policy, and `checks init`."""
+"""Reading a policy."""
 
 import re
 import tomllib
@@ -8,7 +8,7 @@ import pytest
 from checks.model.finding import RULES
 from checks.model.policy import Policy
 from checks.sources.policy_file import parse_policy
-from tests.checks.repo import CALC, ROOT
+from tests.checks.repo import ROOT
 
 
 def lint(repo, **options):
@@ -36,6 +36,17 @@ def lint(repo, **options):
         ("suites.a.tests = 3", "suites.a.tests", "a list"),
         ("suites.a.args = '-k \"x'", "suites.a.args", "quotation"),
         ("description.hints = ['(']", "description.hints.0", "regular expression"),
+        ("coverage.threshold = '80%'", "coverage.threshold", 'is "80%", which is wrong: it must be a number.'),
+        ("mutants = false", "mutants", "is false, which is wrong: it must be a table."),
+        ("advisory = 'soon'", "advisory", "true, false or a date"),
+        ("bot.labels = 'maybe'", "bot.labels", "true or false"),
+        ("base = 3", "base", "text in quotes"),
+        ("[suites]\ntests = ['tests']", "suites.tests", "`[suites.NAME]`"),
+        ("[[suites]]\nname = 'unit'", "suites", "`[suites.NAME]`"),
+        ("[suites.'unit tests']", "suites.unit tests", "has a name that is wrong: it must be letters and digits"),
+        ("title.extra-tags = ['[Docs]']", "title.extra-tags.0", "without its brackets"),
+        ("description.sections = ['##']", "description.sections.0", "a letter or a digit"),
+        ("hardware.gpu.runner = 'a'", "hardware.gpu.runner", "`runners`"),
         ("title.style = 'tags'", "title", "needs `tags`"),
     ],
 )
@@ -54,6 +65,8 @@ def test_a_policy_in_pyproject_is_named_with_its_table(calc):
     ("files", "said"),
     [
         ({"checks.toml": "\n\na = 1\nb = \n"}, "line 2"),
+        ({"checks.toml": "\n# ok\npreset = conventional\n"}, "`preset = conventional`. Text goes in straight quotes"),
+        ({"checks.toml": "sources = ['src'\n"}, "Correct `sources = ['src'`."),
         ({"checks.toml": "a = " + "[" * 100_000}, "nested too deeply"),
         ({"checks.toml": "#" * 2_000_000}, "larger than"),
         ({"checks.toml": "", "pyproject.toml": "[tool.checks]"}, "two policies"),
@@ -61,7 +74,7 @@ def test_a_policy_in_pyproject_is_named_with_its_table(calc):
         ({"checks.toml": "tool = 3"}, "unknown key `tool`"),
         ({"pyproject.toml": "tool.checks = 3"}, "must be a table"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_policy_that_cannot_be_used_is_refused(calc, files, said):
     assert said in calc.write(files).checks("plan").refusal
@@ -93,39 +106,31 @@ def test_nothing_blocks_during_a_trial(tagged, advisory, code):
     assert result.rules() == [("title-tag", "error" if code else "warning")]
 
 
-def test_init_writes_a_commented_policy_from_what_it_finds(repo):
-    repo.commit({f"src/{path}": text for path, text in CALC.items() if path.startswith("calc/")}, "feat: add calc")
-    repo.commit(
-        {"tests/unit/test_add.py": CALC["tests/test_add.py"], "tests/e2e/test_mul.py": CALC["tests/test_mul.py"]},
-        "test: try it",
-    )
-    assert repo.cli("init").out.startswith("Wrote checks.toml.\nWrote .github/pull_request_template.md.\n")
-    policy = tomllib.loads((repo.path / "checks.toml").read_text())
-    assert (policy["preset"], policy["sources"]) == ("conventional", ["src", "."])
-    assert policy["suites"] == {"e2e": {"tests": ["tests/e2e"]}, "unit": {"tests": ["tests/unit"]}}
-    result = repo.run_tests("--title", "chore: adopt checks")
-    assert (result.code, [suite["passed"] for suite in result["suites"]]) == (0, [1, 1])
-
-
-def test_every_key_that_init_leaves_commented_is_valid(calc):
-    calc.cli("init")
-    text = re.sub(r"^# (\w+ = )", r"\1", (calc.path / "checks.toml").read_text(), flags=re.MULTILINE)
-    policy = parse_policy(tomllib.loads(text))
-    assert (policy.advisory, policy.suites["tests"].hardware.label) == (True, "gpu")
-
-
-def test_init_replaces_nothing(calc):
-    calc.commit({"checks.toml": "preset = 'fastdeploy'\n", "docs/PULL_REQUEST_TEMPLATE.md": "## Mine\n"})
-    assert calc.cli("init").out.count("Kept") == 2
-    assert calc.git("status", "--short") == ""
-
-
 def test_the_manual_has_every_key_and_every_rule():
     manual, schema = (ROOT / "docs/policy.md").read_text(), Policy.model_json_schema()
     keys = {key for table in (schema, *schema["$defs"].values()) for key in table.get("properties", ())}
     assert [key for key in keys if not re.search(rf"[`.\[]{key}[`.\]]", manual)] == []
     rows = re.findall(r"^\| `([a-z]+-[a-z-]+)` \| (error|warning|note) \|", (ROOT / "docs/rules.md").read_text(), re.M)
     assert dict(rows) == RULES
+
+
+@pytest.mark.parametrize("page", ["policy.md", "bot.md"])
+def test_the_manuals_examples_are_valid(page):
+    (example,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    assert parse_policy(tomllib.loads(example)).suites["kernels"].hardware.label == "gpu"
+
+
+def test_one_string_stands_for_any_list_at_the_top_of_a_table():
+    schema = Policy.model_json_schema()
+    for name, field in schema["properties"].items():
+        table = schema["$defs"].get(field.get("$ref", "").rpartition("/")[2], {"properties": {}})
+        for key in (key for key, each in table["properties"].items() if each.get("type") == "array"):
+            assert parse_policy({name: {key: "a"}}) == parse_policy({name: {key: ["a"]}}) != Policy()
+
+
+def test_a_checklist_fact_of_ones_own_leaves_the_others_as_they_were():
+    facts = parse_policy({"description": {"facts": {"tests": "specs"}}}).description.facts
+    assert facts == Policy().description.facts | {"tests": "specs"}
 
 
 def test_a_command_pasted_from_a_web_page_has_the_same_words():

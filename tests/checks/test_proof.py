@@ -241,7 +241,7 @@ def test_a_test_with_paths_in_its_id_and_everyday_mocks_proves_a_fix_in_a_module
     test = """
         import os, pathlib, pytest, unittest.mock
 
-        @pytest.mark.parametrize("case", map(str, pathlib.Path(__file__).parent.glob("*.txt")))
+        @pytest.mark.parametrize("case", list(pathlib.Path(__file__).parent.glob("*.txt")), ids=str)
         def test_case(case, monkeypatch):
             monkeypatch.setattr("os.getpid", lambda: 7)
             monkeypatch.setattr("json.dumps", lambda _: "{}")

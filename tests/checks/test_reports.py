@@ -189,16 +189,12 @@ def test_every_format_in_chinese(failing):
         assert not re.search(r"\$(?!schema)[a-z]", text)
 
 
-def test_a_repository_overrides_a_block_and_a_sentence(tagged):
-    tagged.write(
-        {
-            ".github/checks/report.md.j2": '{% extends "default/report.md.j2" %}{% block scope %}Ours.{% endblock %}',
-            ".github/checks/words/en.toml": 'title-tag.message = "Tag it!"',
-        }
-    )
-    text = tagged.cli("lint", "--title", "x", "--format", "markdown").out
-    assert "Tag it!" in text
-    assert text.endswith("Ours.")
+def test_the_manuals_overrides_replace_a_block_and_a_sentence(failing):
+    examples = dict(re.findall(r"```(jinja|toml)\n(.*?)```", (ROOT / "docs/reports.md").read_text(), re.DOTALL))
+    failing.write({".github/checks/report.md.j2": examples["jinja"], ".github/checks/words/en.toml": examples["toml"]})
+    assert "CONTRIBUTING.md lists the tags." in failing.cli("lint", "--title", "x", "--format", "markdown").out
+    last = rendered(failing.cli("show", "--format", "markdown").out)[-1]
+    assert (last.tag, last.text) == ("p", "Questions? Ask in the project's chat.")
 
 
 @pytest.mark.parametrize(
@@ -207,6 +203,8 @@ def test_a_repository_overrides_a_block_and_a_sentence(tagged):
         ("report.txt.j2", "\n\na\n{% if %}", "report.txt.j2, line 2"),
         ("report.txt.j2", "{{ report.nope }}", "nope"),
         ("report.txt.j2", "{{ report.__class__.__mro__ }}", "unsafe"),
+        ("report.md", "Ours.", "Name it `report.md.j2`"),
+        ("report.md.jinja", "Ours.", "Name it `report.md.j2`"),
         ("words/en.toml", 'title-tag.mesage = "x"', "Did you mean `title-tag.message`?"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -74,8 +75,11 @@ def test_a_failure_is_named_with_its_place_and_a_command_that_reruns_just_it(rep
     assert "= 1 failed in" in rerun
 
 
-def test_many_failures_at_one_line_are_one_finding_and_a_short_command(repo):
+def test_many_failures_at_one_line_are_one_finding_a_short_command_and_a_few_lines_of_progress(repo, monkeypatch):
+    monkeypatch.setattr("checks.report.progress._LOG_EVERY_SECONDS", 0)
     result = run(repo, "import pytest\n@pytest.mark.parametrize('n', range(50))\ndef test_n(n): assert n < 0\n")
+    assert re.findall(r"tests: failed: (.*)", result.err) == [f"test_it.py::test_n[{n}]" for n in range(3)]
+    assert "tests, again: 50/50, 50 failed\n" in result.err
     assert (len(result.suites["tests"]["failed"]), len(result.findings("tests-"))) == (50, 1)
     assert result.suites["tests"]["rerun"].endswith("pytest test_it.py::test_n")
 
@@ -201,6 +205,7 @@ def test_xdist_workers_report_failures_crashes_and_coverage(calc):
     result = calc.write({"calc/add.py": "def add(a, b):\n    return b + a\n"}).checks("run")
     assert sorted(result.suites["tests"]["failed"]) == ["tests/test_bad.py::test_die", "tests/test_bad.py::test_fail"]
     assert (result.suites["tests"]["passed"], result.lacking) == (2, {"calc/add.py": ([], [])})
+    assert " -m pytest -p xdist tests/test_bad.py::" in result.suites["tests"]["rerun"]  # two tests need no workers
 
 
 @pytest.mark.parametrize(
@@ -223,6 +228,11 @@ def test_a_project_may_have_a_package_called_checks_and_need_not_be_installed(re
     repo.start({"src/checks/__init__.py": "", "tests/test_it.py": "import checks\ndef test_it(): assert checks.MINE\n"})
     result = repo.write({"src/checks/__init__.py": "MINE = True\n"}).checks("run")
     assert (result.suites["tests"]["passed"], result.lacking) == (1, {"src/checks/__init__.py": ([], [])})
+
+
+def test_what_only_poses_as_a_module_does_no_harm(repo):
+    test = "import sys\nclass Lib: __slots__, __class__ = (), type(sys)\ndef test_it(): sys.modules['lib'] = Lib()\n"
+    assert run(repo, test).suites["tests"]["status"] == "passed"
 
 
 def test_tests_that_use_git_are_not_aimed_at_the_repository_by_a_hook(repo, monkeypatch):
@@ -276,12 +286,28 @@ class TestInterpreter:
 
     def test_no_pytest_is_refused_with_the_command_that_installs_it(self, calc, bare):
         assert f"{bare}/bin/python -m pip install pytest" in calc.checks("run", "--all", "--python", bare).refusal
+        Repo(bare).append("pyvenv.cfg", "uv = 0.9.0\n")
+        assert f"uv pip install --python {bare}/bin/python" in calc.checks("run", "--all", "--python", bare).refusal
 
     def test_the_active_environment_comes_before_the_repositorys_and_ours_does_not(self, calc, bare, monkeypatch):
         venv.create(calc.path / ".venv", symlinks=True)
         for active, chosen in ((sys.prefix, calc.path / ".venv"), (bare, bare)):
             monkeypatch.setenv("VIRTUAL_ENV", str(active))
             assert f"{Path(chosen, 'bin/python')}, has no pytest" in calc.checks("run", "--all").refusal
+
+    @pytest.mark.parametrize("active", [True, False])
+    def test_under_pre_commit_only_the_first_python_on_the_path_is_active(self, calc, bare, monkeypatch, active):
+        venv.create(calc.path / ".venv", symlinks=True)
+        system = bare.parent / "system/bin"
+        system.mkdir(parents=True)
+        (system / "python3").symlink_to(sys.executable)
+        others = [bare / "bin", system] if active else [system, bare / "bin"]
+        folders = [Path(sys.prefix, "bin"), *others, *os.get_exec_path()]
+        monkeypatch.setenv("PATH", os.pathsep.join(map(str, folders)))
+        monkeypatch.setenv("VIRTUAL_ENV", sys.prefix)
+        monkeypatch.setenv("PRE_COMMIT", "1")
+        chosen = bare if active else calc.path / ".venv"
+        assert f"{chosen / 'bin/python'}, has no pytest" in calc.checks("run", "--all").refusal
 
     def test_a_python_that_is_none_is_refused(self, calc):
         assert "is not a program" in calc.checks("run", "--all", "--python", "/absent/python").refusal

@@ -4,9 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from checks.model.change import PullRequest
+from checks.model.change import Commit, PullRequest
 from checks.model.finding import RULES
-from checks.rules.title import ORIGINAL_PLACEHOLDER, review_title
+from checks.model.policy import TitlePolicy
+from checks.rules.tags import inferred
+from checks.rules.title import ORIGINAL_PLACEHOLDER, cited_originals, review_title, title_from
 from checks.sources.policy_file import parse_policy
 from tests.checks.repo import CALC, reference
 
@@ -28,6 +30,7 @@ def review(title, target=None, policy=TAGS, body=None):
         "[Feature][Shiny] Add a thing",
         "[Shiny][Feature] Add a thing",
         "[Docs] 更新文档",
+        "[Docs] A: b - c",
         "[CI] Index with a[0] and b[1]",
         'Revert "no tag here"',
         'Revert "Revert "[CI] Run it (#1)" (#2)" (#3)',
@@ -40,7 +43,12 @@ def test_a_good_title_passes_with_nothing_to_change(title):
 
 @pytest.mark.parametrize(
     ("title", "tidy"),
-    [("[BugFix]fix x", "[BugFix] fix x"), ("[CI] [XPU] x", "[CI][XPU] x"), ("[CI]:  Run it", "[CI] Run it")],
+    [
+        ("[BugFix]fix x", "[BugFix] fix x"),
+        ("[CI]a b", "[CI] a b"),
+        ("[CI] [XPU] x", "[CI][XPU] x"),
+        ("[CI]:  Run it", "[CI] Run it"),
+    ],
 )
 def test_an_untidy_title_passes_with_a_note(title, tidy):
     assert review(title) == ({("title-format", "note")}, tidy)
@@ -56,6 +64,8 @@ def test_an_untidy_title_passes_with_a_note(title, tidy):
         ("[Feture]", "[Feature]"),
         ("[Schedulerr]", "[Scheduler]"),
         ("[Featrue]", "[Feature]"),
+        ("[Feeture]", "[Feature]"),
+        ("[Docx]", "[Docs]"),
         ("[Fix]", "[BugFix]"),
         ("[Doc]", "[Docs]"),
         ("[MTP]", "[Speculative Decoding]"),
@@ -71,8 +81,41 @@ def test_a_short_tag_one_letter_from_a_listed_one_is_a_new_tag():
     assert review("[GPU][CI] Run it") == (set(), None)
 
 
+def test_a_tag_that_only_begins_like_a_listed_one_is_a_new_tag():
+    assert review("[Engineering][CI] Run it") == (set(), None)
+
+
+def test_tags_are_suggested_by_the_first_wording_then_the_paths_and_else_are_the_last_listed():
+    assert inferred("fix the mtp docs", ["OP", "CI"], TAGS) == ["BugFix", "OP", "Docs"]
+    assert inferred("tweak", [], TitlePolicy(style="tags", tags=("Core", "Misc"))) == ["Misc"]
+
+
+def test_a_revert_counts_as_tagged_and_only_a_pick_for_a_release_cites_originals():
+    revert, pick = 'Revert "[CI] Run it (#1)"', "[Cherry-Pick][CI] Run it (#1, #2, #1)"
+    assert review_title(PullRequest(revert), TAGS).tagged
+    cases = (pick, RELEASE), (pick, "main"), (revert, RELEASE)
+    assert [cited_originals(PullRequest(title, None, target), TAGS) for title, target in cases] == [[1, 2], [], []]
+
+
+def test_where_no_subject_passes_the_first_stands_for_the_title():
+    assert title_from([Commit("1", "", subject, "") for subject in ("Free pages", "wip")], TAGS) == "Free pages"
+
+
 def test_only_new_tags_get_a_listed_one_beside_them():
-    assert review("[Router] Fix a hang") == ({("title-unlisted", "warning")}, "[BugFix][Router] Fix a hang")
+    assert review("[Router] Fix the docs") == ({("title-unlisted", "warning")}, "[BugFix][Router] Fix the docs")
+
+
+def test_tags_alone_are_offered_a_subject_from_the_changed_file():
+    assert review_title(PullRequest("[CI]"), TAGS, paths=["a/b.py"]).suggestion == "[CI] Update b.py"
+
+
+def test_a_pick_needs_both_its_tag_and_its_original_to_tick_the_box():
+    titles = "[Cherry-Pick][CI] Run it (#1)", "[Cherry-Pick][CI] Run it", "[CI] Run it (#1)"
+    assert [review_title(PullRequest(each, None, RELEASE), TAGS).cherry_picked for each in titles] == [
+        True,
+        False,
+        False,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -222,3 +265,7 @@ def test_a_title_past_the_limit_is_refused(tagged):
 @pytest.mark.parametrize("prefix", ["origin/", "refs/heads/", "refs/remotes/fork/"])
 def test_a_release_branch_is_known_by_its_ref_too(tagged, prefix):
     assert tagged.checks("lint", "--title", "[BugFix] Fix it", "--target", f"{prefix}release/2.6").code == 1
+
+
+def test_a_conventional_title_counts_as_tagged_unless_its_type_is_at_fault():
+    assert [review_title(PullRequest(title), CONVENTIONAL).tagged for title in ("fix: x", "Fix:x")] == [True, False]

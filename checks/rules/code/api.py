@@ -33,9 +33,9 @@ def review_api(changed: Sequence[Versions], module_of: Callable[[str], str | Non
         module = module_of(each.file.old_path or each.file.path)
         if not module or any(part.startswith("_") for part in module.split(".")):
             continue
-        if each.file.status in ("deleted", "renamed") and _public(each.old, each.file.path):
-            if module != module_of(each.file.path) or each.file.status == "deleted":
-                yield Observation("code-api", {"name": module}, "removed", each.file.path)
+        is_gone = each.file.status == "deleted" or module != module_of(each.file.path)
+        if is_gone and _public(each.old, each.file.path):
+            yield Observation("code-api", {"name": module}, "removed", each.file.path)
         else:
             yield from _compare(each, each.old, each.new, "", methods)
 

@@ -114,13 +114,17 @@ def _is_looser(old: ast.Assert | ast.Call, new: ast.Assert | ast.Call) -> bool:
         return {name: value for name, value in values.items() if isinstance(value, int | float)}
 
     match old, new:
-        case _, ast.Assert(test=ast.Constant()) | ast.Assert(test=ast.BoolOp(op=ast.Or(), values=[*_, ast.Constant()])):
-            return True
+        case _, ast.Assert(
+            test=ast.Constant(value=last) | ast.BoolOp(op=ast.Or(), values=[*_, ast.Constant(value=last)])
+        ):
+            return bool(last)
         case ast.Assert(test=ast.Compare(left=left, ops=[ast.Eq()], comparators=[wanted])), ast.Assert(test=test):
-            if isinstance(test, ast.Compare) and ast.dump(test.left) == ast.dump(left):
-                exact = ast.Is if isinstance(wanted, ast.Constant) else ast.Eq
-                if not isinstance(test.ops[0], ast.Eq | exact):
-                    return True
+            if (
+                isinstance(test, ast.Compare)
+                and ast.dump(test.left) == ast.dump(left)
+                and not isinstance(test.ops[0], ast.Eq | ast.Is)
+            ):
+                return True
             if ast.dump(test) == ast.dump(left) and ast.unparse(wanted) != "True":
                 return True
         case ast.Call(args=[kind, *_]), ast.Call(args=[ast.Name(id="Exception" | "BaseException") as broad, *_]):

@@ -286,8 +286,8 @@ class Watcher(Emitter):
                     self._write("stranger", path=self._real(Path(self._top, path)), copy=file, name=name)
 
     def pytest_sessionfinish(self) -> None:
-        modules = (module for module in list(sys.modules.values()) if isinstance(module, type(sys)))
-        # An ordinary look at a lazy module would load it.
+        # An ordinary look at a lazy module would load it. cffi's libraries pass `isinstance`, but are no modules.
+        modules = (module for module in list(sys.modules.values()) if issubclass(type(module), type(sys)))
         spaces = [object.__getattribute__(module, "__dict__") for module in modules]
         files = {space.get("__name__"): space["__file__"] for space in spaces if space.get("__file__")}
         endings = self._endings

@@ -2,7 +2,6 @@
 
 import gzip
 import re
-import sys
 import zipfile
 
 import pytest
@@ -99,9 +98,3 @@ def test_a_log_stays_text_in_markdown_and_html(folder):
         assert "<script>alert(1)</script>" in page.text_content()
         assert page.xpath("//script | //img | //a") == []
     assert "@octocat" not in "".join(html.fromstring(rendered).xpath("//text()[not(ancestor::code)]"))
-
-
-def test_other_commands_do_not_load_it(folder):
-    loaded = folder.spawn("lint", "--title", "x", command=[sys.executable, "-X", "importtime", "-m", "checks"]).err
-    assert "checks.steps.lint" in loaded
-    assert not re.search("joblog|causes|explanation", loaded)

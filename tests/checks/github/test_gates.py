@@ -112,3 +112,12 @@ def test_every_commit_is_signed_off_by_its_author(github):
     assert github.post(pull).code == 0
     sha = github.push(pull, {"README.md": "x"}, "Two\n\nSigned-off-by: Other <other@example.com>")
     assert github.post(pull).findings("agreement-")[0]["message"].endswith(f"address in `{sha[:7]}`.")
+
+
+@pytest.mark.parametrize(("author", "rules"), [("contributor", ["description-missing"]), ("dependabot[bot]", [])])
+def test_a_bot_is_held_to_the_title_rules_but_not_to_the_template(github, author, rules):
+    pull = github.propose(title="Bump a from 1 to 2", body="## Release notes\n\nNone.")
+    pull["user"]["login"] = author
+    (github.folder / "checks.toml").write_text(POLICY)
+    for result in (github.post(pull), github.cli("lint", "--pr", 1, "--format", "json")):
+        assert [rule for rule, _ in result.rules()] == ["title-tag", *rules]

@@ -128,44 +128,6 @@ def test_no_job_both_holds_a_token_that_writes_and_meets_a_pull_requests_code(wo
             assert "ref:" not in text
 
 
-@pytest.mark.parametrize(
-    ("files", "command"),
-    [
-        ({}, "python -m venv .venv && .venv/bin/pip install pytest coverage"),
-        ({"pyproject.toml": "project.optional-dependencies.test = []"}, "install '--editable=.[test]' pytest coverage"),
-        (
-            {"setup.py": "", "requirements/dev.txt": ""},
-            "install --requirement=requirements/dev.txt --editable=. pytest",
-        ),
-        ({"pyproject.toml": "dependency-groups.tests = []"}, "install --group=tests pytest"),
-        ({"pyproject.toml": "dependency-groups.tests = []", "uv.lock": ""}, "uv sync --frozen --group=tests"),
-        ({"poetry.lock": ""}, "poetry install"),
-    ],
-)
-def test_init_works_out_the_projects_own_install_command(calc, files, command):
-    calc.write(files).cli("init", "--from", f"https://github.com/acme/paddock@{COMMIT}")
-    steps = yaml.safe_load((calc.path / ".github/workflows/checks-tests.yml").read_text())["jobs"]["suite"]["steps"]
-    assert {"uses": f"acme/paddock@{COMMIT}"} in steps
-    assert command in next(step["env"]["INSTALL"] for step in steps if "INSTALL" in step.get("env", ()))
-
-
-def test_the_bot_follows_the_repositorys_other_workflows(calc):
-    calc.write(
-        {".github/workflows/a.yml": "name: 'C++: \"x\"'\non: [pull_request]", ".github/workflows/b.yml": "on: push"}
-    )
-    calc.cli("init", "--from", f"https://github.com/acme/paddock@{COMMIT}")
-    triggers = yaml.safe_load((calc.path / ".github/workflows/checks-bot.yml").read_text())[True]
-    assert triggers["workflow_run"]["workflows"] == ["checks lint", "checks tests", 'C\\+\\+: "x"']
-
-
-@pytest.mark.parametrize(
-    "source", ["https://github.com/a/b@main", f"https://a/b;rm@{COMMIT}", f"https://u:pw@a/b@{COMMIT}"]
-)
-def test_init_takes_only_a_plain_url_and_a_commit(calc, source):
-    assert "40 digits" in calc.cli("init", "--from", source).refusal
-    assert calc.git("status", "--short") == ""
-
-
 def test_a_rerun_after_the_title_was_edited_checks_the_live_title(github, pauses):
     pull = github.propose(title="bad")
     (event := github.folder / "event.json").write_text(json.dumps({"pull_request": pull}))

@@ -10,6 +10,7 @@ import pytest
 
 from checks.model.paths import PathSet
 from checks.steps.settings import read_settings
+from checks.steps.work import read_work
 from tests.checks.generated import generated
 from tests.checks.repo import ROOT
 from tests.regression.defects import DEFECTS
@@ -32,6 +33,13 @@ def test_every_trigger_path_of_the_policy_exists():
     files = SETTINGS.repository.files()
     patterns = [pattern.lstrip("!") for suite in SETTINGS.policy.suites.values() for pattern in suite.paths]
     assert [pattern for pattern in patterns if not any(map(PathSet([pattern]).__contains__, files))] == []
+
+
+def test_the_engines_tests_are_seen_to_import_all_of_it():
+    """Or a change to the server, which they only start, would not select them."""
+    work = read_work(SETTINGS, "HEAD", None)
+    modules = [path for path in work.project.files if path.startswith("engine/") and path.endswith(".py")]
+    assert [path for path in modules if "tests/engine/server/running.py" not in work.graph.importers([path])] == []
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,60 @@
+"""Guesses from a project's files how CI should install it."""
+
+import re
+import shlex
+from typing import Any
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from checks.model.paths import join, relative, within
+from checks.model.project import Project
+from checks.sources.text import read_toml
+
+_PYTHONS = ("3.12", "3.13", "3.14", "3.11", "3.10", "3.9", "3.8")  # the first that the project allows is taken
+_TEST_GROUPS = ("test", "tests", "testing", "dev")
+_REQUIREMENTS = re.compile(r"(requirements([-_/](tests?|dev))?|(tests?|dev)[-_/]requirements)\.txt")
+
+
+def python_version(project: Project) -> str:
+    if pinned := re.search(r"^\s*(3\.\d+)\b", project.source(join(project.root, ".python-version")), re.MULTILINE):
+        return pinned[1]
+    try:
+        allowed = SpecifierSet(str(_pyproject(project).get("project", {}).get("requires-python", "")))
+    except InvalidSpecifier:  # the installer will say so
+        return _PYTHONS[0]
+    # CI gets the newest release of a version, which a floor such as `>=3.13.2` allows.
+    return next((each for each in _PYTHONS if f"{each}.99" in allowed or each in allowed), _PYTHONS[0])
+
+
+def install_command(project: Project) -> str:
+    """It leaves `.venv` with the project, its test tools and coverage.py."""
+    files = {relative(path, project.root) for path in project.files if within(path, project.root)}
+    settings = _pyproject(project)
+    extra, group = (
+        next((name for name in _TEST_GROUPS if name in table), None)
+        for table in (
+            settings.get("project", {}).get("optional-dependencies", {}),
+            settings.get("dependency-groups", {}),
+        )
+    )
+    steps = ["python -m venv .venv"]
+    if "uv.lock" in files:
+        chosen = [f"--{kind}={name}" for kind, name in (("extra", extra), ("group", group)) if name]
+        steps = ["python -m pip install uv", shlex.join(["uv", "sync", "--frozen", *chosen])]
+        steps.append("uv pip install pytest coverage")
+    elif "poetry.lock" in files:
+        steps += ["python -m pip install poetry", "poetry install", ".venv/bin/pip install pytest coverage"]
+    else:
+        wanted = [f"--requirement={name}" for name in sorted(files) if _REQUIREMENTS.fullmatch(name)]
+        if "setup.py" in files or "project" in settings or "build-system" in settings:
+            wanted.append(f"--editable=.[{extra}]" if extra else "--editable=.")
+        if group:
+            steps.append(".venv/bin/python -m pip install 'pip>=25.1'")
+            wanted.append(f"--group={group}")
+        steps.append(shlex.join([".venv/bin/pip", "install", *wanted, "pytest", "coverage"]))
+    return " && ".join([f"cd {shlex.quote(project.root)}", *steps] if project.root else steps)
+
+
+def _pyproject(project: Project) -> dict[str, Any]:
+    path = project.folder / "pyproject.toml"
+    return read_toml(path) if path.is_file() else {}

@@ -10,6 +10,15 @@ from pathlib import Path
 
 from timing import BIN, compile_checks, git, median, once, row
 
+# What any program on our libraries pays. pydantic loads most of itself for the first model.
+LIBRARIES = """
+import gc, os
+gc.disable()
+import jinja2.sandbox, markdown_it, pathspec, pydantic, typer
+pydantic.create_model("First", a=int)
+os._exit(0)
+"""
+
 
 def overhead(clone: Path, cold: bool) -> float:
     if cold:
@@ -30,6 +39,8 @@ def main() -> bool:
             file.write("CHANGED = True\n")
         git(clone, "commit", "-qam", "[Engine] Change a line")
         python = median([sys.executable, "-c", "pass"], clone, 11).seconds
+        libraries = median([sys.executable, "-c", LIBRARIES], clone, 11).seconds
+        print(f"python {python:.3f} s; importing the libraries of checks lint {libraries:.3f} s", flush=True)
         lint = [BIN / "checks", "lint", "--title", "fix it", "--body-file", ".github/pull_request_template.md"]
         seconds = median(lint, clone, 21).seconds
         met = [row("checks lint", f"{seconds:.3f} s, {seconds / python:.0f}x python", "0.3 s", seconds <= 0.3)]

@@ -7,8 +7,9 @@ from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
+from harness import GGUF_TYPES, output, parser, print_header, print_row, quantization, short_name
 from numpy.typing import NDArray
-from peer import GGUF_TYPES, Peer, parser, print_header, print_row, quantization, short_name
+from peers import Llama
 
 from engine import LLM, SamplingParams
 
@@ -32,13 +33,13 @@ def compare(arguments: Namespace, model: str) -> list[bool]:
     with tempfile.TemporaryDirectory() as folder:
         saved = Path(folder, "logits")
         flags = "-f", arguments.text, "-c", CONTEXT, "--chunks", arguments.chunks, "--kl-divergence-base", saved
-        Peer(arguments, model, "bf16").perplexity(*flags)
+        output(*Llama.of(arguments, model, "bf16").command("llama-perplexity", *flags))
         chunks = np.fromfile(saved, np.int32, arguments.chunks * CONTEXT, offset=20).reshape(-1, CONTEXT).tolist()
         with LLM(model, dtype="float32", threads=arguments.threads) as llm:
             exact = [logprobs(llm, chunk) for chunk in chunks]
         for weights in filter(quantization, arguments.weights):
-            peer = Peer(arguments, model, weights)
-            report = peer.perplexity(*flags, "--kl-divergence")
+            peer = Llama.of(arguments, model, weights)
+            report = output(*peer.command("llama-perplexity", *flags, "--kl-divergence"))
             their_kl, their_same = (figure(report, label) for label in (r"Mean\s+KLD", "Same top p"))
             with LLM(model, quantization=weights, threads=arguments.threads) as llm:
                 size, their_size = llm._engine.weight_bytes, peer.gguf.stat().st_size

@@ -2,11 +2,11 @@
 
 import sys
 import tempfile
-from operator import itemgetter
 from pathlib import Path
 
 import random_model
-from peer import machine_limits, parser, print_header, print_row, quantization
+from harness import parser, print_header, print_row, quantization
+from limits import gauge
 
 from engine import LLM
 from engine.cli.bench import WORKLOADS, measure
@@ -21,7 +21,7 @@ MODEL = Case("qwen3_moe", SIZES | HEADS | EXPERTS, sparse=tuple(range(16)))
 
 def main() -> None:
     arguments, met = parser(__doc__, peer=False).parse_args(), True
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, gauge(arguments.threads) as read_limits:
         print(f"{random_model.write(MODEL, Path(folder)) / 1e9:.2f} billion parameters.\n")
         print_header(
             "Weights", "Prefill, tokens/s", "GOP/s", "Decode, tokens/s", "GB/s", "Sustained limit", "Peak limit", "Goal"
@@ -30,7 +30,7 @@ def main() -> None:
             options = {"threads": arguments.threads, "skip_tokenizer_init": True, "enable_prefix_caching": False}
             with LLM(folder, backend="cpu", quantization=quantization(weights), **options) as llm:
                 prefill, before = measure(llm, WORKLOADS["prefill"], 2), measure(llm, WORKLOADS["decode"], 4)
-                limit, peak = itemgetter("gb_per_s", "peak_gb_per_s")(machine_limits(arguments))
+                limit, peak, *_ = read_limits()
                 decode = max(before, measure(llm, WORKLOADS["decode"], 4), key=lambda speed: speed.gb_per_s)
             met &= decode.gb_per_s >= GOAL * limit
             speeds = f"{prefill.tokens_per_s:.0f}", f"{prefill.gop_per_s:.0f}", f"{decode.tokens_per_s:.0f}"

@@ -1,45 +1,42 @@
 """The first build's time, a warm start's, and resident memory beyond the weights and the KV in use."""
 
 import json
-import os
 import random
 import resource
 import sys
 import tempfile
-from argparse import Namespace
-from pathlib import Path
+import time
 
-from peer import ENGINE, engine_flags, output, parser, print_header, print_row, quantization
+from harness import ENGINE, MODELS, engine_flags, output, parser, print_header, print_row, quantization, short_name
 
 from engine import LLM, SamplingParams
 
 BUILD_SECONDS, START_SECONDS, OVERHEAD_BYTES = 90, 3, 300e6
-# Times a command from within the --prefix, so that waiting for a lock does not count.
-STOPWATCH = """import subprocess, sys, time
-began = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print(time.perf_counter() - began)"""
 
 
 def main() -> None:
-    arguments = parser(__doc__, peer=False).parse_args()
+    options = parser(__doc__, peer=False)
+    options.set_defaults(models=MODELS[:2])
+    arguments = options.parse_args()
     with tempfile.TemporaryDirectory() as cache:
-        build = seconds(arguments, ENGINE, "build", env=os.environ | {"ENGINE_CACHE": cache})
+        build = seconds("env", f"ENGINE_CACHE={cache}", ENGINE, "build")
     print(f"The first build takes {build:.0f} s; the goal is {BUILD_SECONDS} s.\n")
     print_header("Model", "Weights", "Start to first token, s", "Weights, MB", "KV in use, MB", "The rest, MB")
     met = build < BUILD_SECONDS
     for model in arguments.models:
         for weights in arguments.weights:
-            command = ENGINE, "generate", model, "Hello", "--max-tokens=1", *engine_flags(arguments, weights)
-            start = min(seconds(arguments, *command) for _ in range(3))
-            sizes = json.loads(output(arguments, sys.executable, __file__, "--child", model, weights))
-            print_row(Path(model).name, weights, f"{start:.1f}", *(f"{size / 1e6:.0f}" for size in sizes))
+            command = ENGINE, "generate", model, "Hello", "--max-tokens=1", *engine_flags(arguments.threads, weights)
+            start = min(seconds(*command) for _ in range(3))
+            sizes = json.loads(output(sys.executable, __file__, "--child", model, weights))
+            print_row(short_name(model), weights, f"{start:.1f}", *(f"{size / 1e6:.0f}" for size in sizes))
             met &= start < START_SECONDS and sizes[-1] <= OVERHEAD_BYTES
     sys.exit(0 if met else "Some goals are missed.")
 
 
-def seconds(arguments: Namespace, *command: object, env: dict[str, str] | None = None) -> float:
-    return float(output(arguments, sys.executable, "-c", STOPWATCH, *command, env=env))
+def seconds(*command: object) -> float:
+    began = time.perf_counter()
+    output(*command)
+    return time.perf_counter() - began
 
 
 def print_memory(model: str, weights: str) -> None:

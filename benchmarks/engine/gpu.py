@@ -14,7 +14,7 @@ import numpy as np
 import random_model
 import triton
 import triton.language as tl
-from peer import print_header, print_row
+from harness import print_header, print_row
 
 from engine import LLM
 from engine.backends.triton.launch import Launch

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import random_model
-from peer import print_header, print_row
+from harness import print_header, print_row
 
 from engine import LLM
 from engine.cli.bench import Workload, measure

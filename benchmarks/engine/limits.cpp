@@ -43,6 +43,18 @@ void chains(const Step& step) {
   UNROLL for (int i = 0; i < kSums; ++i) keep(sums[i]);
 }
 
+#if defined(SIMD_AMX)
+// The same on AMX, for `depth` columns to a row of inputs.
+template <class Step>
+double tiled_rate(Threads& threads, int depth, const Step& step) {
+  constexpr int kTiledRepeats = kRepeats / 10;
+  return rate(threads, 2.0 * 4 * amx::kRows * kLanes * depth * kTiledRepeats, 40, [&](int, int) {
+    const amx::Registers registers(sizeof(Words));
+    for (int repeat = 0; repeat < kTiledRepeats; ++repeat) step();
+  });
+}
+#endif
+
 int main(int, char** arguments) {
   Threads threads(std::atoi(arguments[1]));
   char* memory = static_cast<char*>(std::aligned_alloc(2 << 20, kBytes));
@@ -72,15 +84,32 @@ int main(int, char** arguments) {
     for (int pass = 0; pass < kPasses; ++pass) read(best_streams, index);
   });
   double operations = 2.0 * kLanes * kSums * kRepeats;
+#if defined(SIMD_DOT_BFLOAT16)
+  double floats = rate(threads, 2 * operations, 40, [](int, int) {
+    chains<Floats>([](Floats sum, Words x) { return dot_bfloat16(sum, x, x); });
+  });
+#else
   double floats = rate(threads, operations, 40, [](int, int) {
     chains<Floats>([](Floats sum, Words x) { return fma(Floats(x), Floats(x), sum); });
   });
+#endif
   double bytes = rate(threads, 4 * operations, 40, [](int, int) {
     chains<Ints>([](Ints sum, Words w) {
       settle(w);  // or the product would be computed once
       return dot_bytes(sum, w, w);
     });
   });
+#if defined(SIMD_AMX)
+  if (amx::granted()) {
+    floats = tiled_rate(threads, 32, [] {
+      amx::dot_bfloat16<0, 4, 6>(), amx::dot_bfloat16<1, 4, 7>();
+      amx::dot_bfloat16<2, 5, 6>(), amx::dot_bfloat16<3, 5, 7>();
+    });
+    bytes = tiled_rate(threads, 64, [] {
+      amx::dot_bytes<0, 4, 6>(), amx::dot_bytes<1, 4, 7>(), amx::dot_bytes<2, 5, 6>(), amx::dot_bytes<3, 5, 7>();
+    });
+  }
+#endif
   std::printf(R"({"gb_per_s": %.1f, "peak_gb_per_s": %.1f, "float_gop_per_s": %.0f, "byte_gop_per_s": %.0f})",
               sustained, peak, floats, bytes);
 }

@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any, cast
 
-from peer import MODELS, parser, print_header, print_row, quantization, short_name
+from harness import MODELS, parser, print_header, print_row, quantization, short_name
 
 from engine import LLM, SamplingParams
 

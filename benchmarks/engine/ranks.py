@@ -4,7 +4,7 @@ import sys
 from argparse import ArgumentParser
 
 import psutil
-from peer import GGUF_TYPES, print_header, print_row, quantization
+from harness import GGUF_TYPES, MODELS, print_header, print_row, quantization
 
 from engine import LLM
 from engine.cli.bench import Workload, measure
@@ -15,7 +15,7 @@ WORKLOADS = {"prefill": Workload(1, 64, 0), "decode": Workload(1, 1, 10), "batch
 
 def main() -> None:
     options = ArgumentParser(description=__doc__)
-    options.add_argument("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
+    options.add_argument("--model", default=MODELS[2])
     options.add_argument("--weights", choices=GGUF_TYPES, default="bf16")
     options.add_argument("--rounds", type=int, default=6, help="the sides alternate, and each one's best counts")
     arguments = options.parse_args()

@@ -2,7 +2,8 @@
 
 import sys
 
-from peer import GGUF_TYPES, Peer, parser, print_header, print_row, quantization, short_name
+from harness import GGUF_TYPES, parser, print_header, print_row, quantization, short_name
+from peers import Llama
 
 from engine import LLM
 from engine.cli.bench import Workload, measure
@@ -20,7 +21,7 @@ def main() -> None:
     print_header("Model", "Weights", "Workload", "Tokens/s", "llama.cpp", "Ratio")
     for model in arguments.models:
         for weights in arguments.weights:
-            peer, ours, theirs = Peer(arguments, model, weights), [], []
+            peer, ours, theirs = Llama.of(arguments, model, weights), [], []
             with LLM(model, backend="cpu", quantization=quantization(weights), **settings) as llm:
                 for _ in range(arguments.rounds):
                     theirs.append([*peer.batched(LONG), peer.batched(MANY).decode])

@@ -1,23 +1,17 @@
 """`engine serve` beside llama-server under the same load, and beside the offline `LLM` on the same prompts."""
 
 import json
-import os
 import random
 import shlex
-import signal
-import socket
-import subprocess
 import sys
 import tempfile
-import time
-import urllib.request
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from harness import ENGINE, MODELS, engine_flags, output, parser, print_header, print_row, quantization, short_name
 from load import Body, Result, measure
-from peer import ENGINE, MODELS, Peer, engine_flags, output, parser, print_header, print_row, quantization
+from peers import Llama
+from servers import serving
 
 from engine.text.detokenizer import decode
 from engine.text.tokenizer import Tokenizer
@@ -41,7 +35,7 @@ with LLM(model, **options) as llm:
 
 def main() -> None:
     options = parser(__doc__)
-    options.set_defaults(models=MODELS[1:], weights=["wint8"])
+    options.set_defaults(models=MODELS[1:2], weights=["wint8"])
     options.add_argument("--workloads", nargs="+", choices=("plain", "chat"), default=["plain", "chat"])
     options.add_argument("--clients", type=int, default=16)
     options.add_argument("--requests", type=int, default=32)
@@ -55,36 +49,35 @@ def main() -> None:
         for model in arguments.models
         for weights in arguments.weights
         for workload in arguments.workloads
-        for goal in compare(Peer(arguments, model, weights), workload)
+        for goal in compare(arguments, model, weights, workload)
     ]
     sys.exit(f"Missed: {'; '.join(missed)}." if missed else 0)
 
 
-def compare(peer: Peer, workload: str) -> list[str]:
+def compare(arguments: Namespace, model: str, weights: str, workload: str) -> list[str]:
     """Gives the goals that were missed."""
-    arguments = peer.arguments
     warming = arguments.clients if workload == "chat" else 1  # llama-server keeps a shared prefix once for each slot
-    made = requests(peer.model, workload, warming + arguments.requests)
+    made = requests(model, workload, warming + arguments.requests)
     warm_up, bodies = [body | {"max_tokens": 4} for body in made[:warming]], made[warming:]
     slots = "-np", arguments.clients, "-c", arguments.clients * CONTEXT
-    llama = arguments.peer / "bin/llama-server", "-m", peer.gguf, "-t", arguments.threads, "-fa", "on", *slots
+    llama = Llama.of(arguments, model, weights).command("llama-server", "-fa", "on", *slots)
     commands = {
         "llama-server": [*llama, *arguments.peer_flags],
-        "engine serve": [ENGINE, "serve", peer.model, *engine_flags(arguments, peer.weights), *arguments.engine_flags],
+        "engine serve": [ENGINE, "serve", model, *engine_flags(arguments.threads, weights), *arguments.engine_flags],
     }
     runs: dict[str, list[Result]] = {name: [] for name in commands}
     offline = []
     for _ in range(arguments.rounds):
         for name, command in commands.items():
-            with serving(arguments, command) as url:
+            with serving(command) as url:
                 measure(url, warm_up, warming)
                 runs[name].append(measure(url, bodies, arguments.clients))
             print(workload, name, runs[name][-1], file=sys.stderr)
         if workload == "plain":
-            offline.append(offline_speed(peer, bodies))
+            offline.append(offline_speed(arguments, model, weights, bodies))
             print(workload, "LLM", offline[-1], file=sys.stderr)
     theirs, ours = (max(results, key=lambda result: result.tokens_per_s) for results in runs.values())
-    label, ratio = f"{Path(peer.model).name} {peer.weights}, {workload}", ours.tokens_per_s / theirs.tokens_per_s
+    label, ratio = f"{short_name(model)} {weights}, {workload}", ours.tokens_per_s / theirs.tokens_per_s
     print_row(label, "llama-server", f"{theirs.tokens_per_s:.1f}", *latencies(theirs))
     print_row(label, "engine serve", f"{ours.tokens_per_s:.1f} ({ratio:.2f}x)", *latencies(ours))
     if not offline:
@@ -116,42 +109,17 @@ def requests(model: str, workload: str, count: int) -> list[Body]:
     return [GREEDY | {"messages": [system, {"role": "user", "content": question}]} for question in questions]
 
 
-def offline_speed(peer: Peer, bodies: list[Body]) -> float:
+def offline_speed(arguments: Namespace, model: str, weights: str, bodies: list[Body]) -> float:
     """With as many sequences at a time as the server has clients."""
-    arguments = peer.arguments
     options = {
-        "quantization": quantization(peer.weights),
+        "quantization": quantization(weights),
         "threads": arguments.threads,
         "max_num_seqs": arguments.clients,
     }
     with tempfile.NamedTemporaryFile("w") as work:
-        json.dump([peer.model, options | {"backend": "cpu"}, GREEDY, [body["prompt"] for body in bodies]], work)
+        json.dump([model, options | {"backend": "cpu"}, GREEDY, [body["prompt"] for body in bodies]], work)
         work.flush()
-        return float(output(arguments, sys.executable, "-c", OFFLINE, work.name))
-
-
-@contextmanager
-def serving(arguments: Namespace, command: list[object]) -> Iterator[str]:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    url, line = f"http://127.0.0.1:{port}", [*arguments.prefix, *map(str, command), "--port", str(port)]
-    with tempfile.TemporaryFile("w+") as log, subprocess.Popen(line, stdout=log, stderr=log, process_group=0) as server:
-        try:
-            while not is_healthy(url):
-                if server.poll() is not None:
-                    log.seek(0)
-                    sys.exit(f"{shlex.join(line)} failed:\n{log.read()[-2000:]}")
-                time.sleep(0.2)
-            yield url
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(server.pid, signal.SIGTERM)
-
-
-def is_healthy(url: str) -> bool:
-    with suppress(OSError), urllib.request.urlopen(f"{url}/health"):
-        return True
-    return False
+        return float(output(sys.executable, "-c", OFFLINE, work.name))
 
 
 if __name__ == "__main__":

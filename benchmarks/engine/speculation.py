@@ -5,7 +5,7 @@ from argparse import ArgumentParser
 from dataclasses import astuple, replace
 from pathlib import Path
 
-from peer import print_header, print_row
+from harness import print_header, print_row
 
 from engine import LLM, SamplingParams
 from engine.runtime.speculation.speculator import Acceptance

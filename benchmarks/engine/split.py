@@ -9,9 +9,9 @@ from contextlib import ExitStack, contextmanager
 
 import aiohttp
 import numpy as np
+from harness import ENGINE, MODELS, engine_flags, parser, print_header, print_row
 from load import ask
-from peer import ENGINE, engine_flags, parser, print_header, print_row
-from serving import serving
+from servers import serving
 
 SETUPS = "mixed", "mixed-small-steps", "split"
 SMALL_STEP = 32  # tokens: the other way to shorten the gaps
@@ -20,7 +20,7 @@ GREEDY = {"temperature": 0, "ignore_eos": True, "return_token_ids": True}
 
 def main() -> None:
     options = parser(__doc__, peer=False)
-    options.set_defaults(models=["HuggingFaceTB/SmolLM2-1.7B-Instruct"], weights=["wint8"])
+    options.set_defaults(models=MODELS[2:], weights=["wint8"])
     options.add_argument("--setups", nargs="+", choices=SETUPS, default=SETUPS)
     options.add_argument("--streams", type=int, default=4, help="that decode all the while")
     options.add_argument("--prompts", type=int, default=2, help="long ones")
@@ -37,17 +37,17 @@ def main() -> None:
 
 @contextmanager
 def started(arguments: Namespace, model: str, weights: str, setup: str) -> Iterator[str]:
-    serve = [ENGINE, "serve", model, *engine_flags(arguments, weights)]
+    serve = [ENGINE, "serve", model, *engine_flags(arguments.threads, weights)]
     with ExitStack() as stack:
         if setup == "split":
             threads = f"--threads={max(arguments.threads // 2, 1)}"
             command: list[object] = [ENGINE, "route"]
             for role in "prefill", "decode":
-                url = stack.enter_context(serving(arguments, [*serve, threads, f"--splitwise-role={role}"]))
+                url = stack.enter_context(serving([*serve, threads, f"--splitwise-role={role}"]))
                 command += f"--{role}", url
         else:
             command = [*serve, *[f"--max-num-batched-tokens={SMALL_STEP}"] * (setup != "mixed")]
-        yield stack.enter_context(serving(arguments, command))
+        yield stack.enter_context(serving(command))
 
 
 async def measure(arguments: Namespace, url: str) -> tuple[str, ...]:

@@ -1,0 +1,37 @@
+"""Starts a server on a free port, and stops it afterwards."""
+
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+
+@contextmanager
+def serving(command: list[object]) -> Iterator[str]:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    url, line = f"http://127.0.0.1:{port}", [*map(str, command), "--port", str(port)]
+    with tempfile.TemporaryFile("w+") as log, subprocess.Popen(line, stdout=log, stderr=log, process_group=0) as server:
+        try:
+            while not is_healthy(url):
+                if server.poll() is not None:
+                    log.seek(0)
+                    sys.exit(f"{shlex.join(line)} failed:\n{log.read()[-2000:]}")
+                time.sleep(0.2)
+            yield url
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGTERM)
+
+
+def is_healthy(url: str) -> bool:
+    with suppress(OSError), urllib.request.urlopen(f"{url}/health"):
+        return True
+    return False

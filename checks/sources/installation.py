@@ -2,13 +2,12 @@
 
 import re
 import shlex
-from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from checks.model.paths import join, relative, within
 from checks.model.project import Project
-from checks.sources.text import read_toml
+from checks.sources.text import read_setting
 
 _PYTHONS = ("3.12", "3.13", "3.14", "3.11", "3.10", "3.9", "3.8")  # the first that the project allows is taken
 _TEST_GROUPS = ("test", "tests", "testing", "dev")
@@ -19,7 +18,7 @@ def python_version(project: Project) -> str:
     if pinned := re.search(r"^\s*(3\.\d+)\b", project.source(join(project.root, ".python-version")), re.MULTILINE):
         return pinned[1]
     try:
-        allowed = SpecifierSet(str(_pyproject(project).get("project", {}).get("requires-python", "")))
+        allowed = SpecifierSet(str(read_setting(project.folder / "pyproject.toml", "project", "requires-python") or ""))
     except InvalidSpecifier:  # the installer will say so
         return _PYTHONS[0]
     # CI gets the newest release of a version, which a floor such as `>=3.13.2` allows.
@@ -29,13 +28,10 @@ def python_version(project: Project) -> str:
 def install_command(project: Project) -> str:
     """It leaves `.venv` with the project, its test tools and coverage.py."""
     files = {relative(path, project.root) for path in project.files if within(path, project.root)}
-    settings = _pyproject(project)
+    pyproject = project.folder / "pyproject.toml"
     extra, group = (
-        next((name for name in _TEST_GROUPS if name in table), None)
-        for table in (
-            settings.get("project", {}).get("optional-dependencies", {}),
-            settings.get("dependency-groups", {}),
-        )
+        next((name for name in _TEST_GROUPS if name in read_setting(pyproject, *keys)), None)
+        for keys in (("project", "optional-dependencies"), ("dependency-groups",))
     )
     steps = ["python -m venv .venv"]
     if "uv.lock" in files:
@@ -46,15 +42,10 @@ def install_command(project: Project) -> str:
         steps += ["python -m pip install poetry", "poetry install", ".venv/bin/pip install pytest coverage"]
     else:
         wanted = [f"--requirement={name}" for name in sorted(files) if _REQUIREMENTS.fullmatch(name)]
-        if "setup.py" in files or "project" in settings or "build-system" in settings:
+        if "setup.py" in files or read_setting(pyproject).keys() & {"project", "build-system"}:
             wanted.append(f"--editable=.[{extra}]" if extra else "--editable=.")
         if group:
             steps.append(".venv/bin/python -m pip install 'pip>=25.1'")
             wanted.append(f"--group={group}")
         steps.append(shlex.join([".venv/bin/pip", "install", *wanted, "pytest", "coverage"]))
     return " && ".join([f"cd {shlex.quote(project.root)}", *steps] if project.root else steps)
-
-
-def _pyproject(project: Project) -> dict[str, Any]:
-    path = project.folder / "pyproject.toml"
-    return read_toml(path) if path.is_file() else {}

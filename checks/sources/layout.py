@@ -15,7 +15,7 @@ from checks.model.paths import PathSet, join, parents, within
 from checks.model.policy import Policy
 from checks.model.project import DEFAULT_TEST_PATTERNS, Project, is_named_like
 from checks.sources.policy_file import FoundPolicy
-from checks.sources.text import read_source, read_toml
+from checks.sources.text import read_setting, read_source
 
 _PROJECT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg", "pytest.ini", "tox.ini")
 _USUAL_SOURCE_FOLDERS = ("src", "lib", "python")
@@ -78,23 +78,16 @@ def _ini(path: Path) -> configparser.ConfigParser:
     return parser
 
 
-def _table(path: Path, *keys: str) -> Any:
-    value: Any = read_toml(path) if path.is_file() else {}
-    for key in keys:
-        value = value.get(key, {}) if isinstance(value, dict) else {}
-    return value
-
-
 def _pytest_settings(folder: Path) -> dict[str, list[str]]:
     """The settings of the first file that pytest would accept, each as a list of words."""
 
     def candidates() -> Iterator[Any]:
         """None where pytest looks further. A file of its own counts even if it is empty."""
         for name in ("pytest.toml", ".pytest.toml"):
-            yield _table(folder / name, "pytest") if (folder / name).is_file() else None
+            yield read_setting(folder / name, "pytest") if (folder / name).is_file() else None
         for name in ("pytest.ini", ".pytest.ini"):
             yield dict(_ini(folder / name)).get("pytest", {}) if (folder / name).is_file() else None
-        table = _table(folder / "pyproject.toml", "tool", "pytest")
+        table = read_setting(folder / "pyproject.toml", "tool", "pytest")
         yield table.get("ini_options", table or None)
         yield dict(_ini(folder / "tox.ini")).get("pytest")
         yield dict(_ini(folder / "setup.cfg")).get("tool:pytest")
@@ -150,14 +143,17 @@ def _source_roots(top: Path, root: str, files: frozenset[str], policy: Policy, e
     if policy.sources:
         return tuple(join(root, folder) for folder in policy.sources)
     tool = top / root / "pyproject.toml"
-    setuptools = _table(tool, "tool", "setuptools")
+    setuptools = read_setting(tool, "tool", "setuptools")
     packages = setuptools.get("packages")
     declared = [
         setuptools.get("package-dir", {}).get(""),
         *(packages.get("find", {}).get("where", []) if isinstance(packages, dict) else []),
-        *(posixpath.dirname(path) for path in _table(tool, "tool", "hatch", "build", "targets", "wheel", "packages")),
-        *(package.get("from") for package in _table(tool, "tool", "poetry", "packages")),
-        _table(tool, "tool", "maturin", "python-source"),
+        *(
+            posixpath.dirname(path)
+            for path in read_setting(tool, "tool", "hatch", "build", "targets", "wheel", "packages")
+        ),
+        *(package.get("from") for package in read_setting(tool, "tool", "poetry", "packages")),
+        read_setting(tool, "tool", "maturin", "python-source"),
         *re.findall(r"^\s*=\s*(\S+)", _ini(top / root / "setup.cfg").get("options", "package_dir", fallback=""), re.M),
         *_PACKAGE_DIR.findall(read_source(top / root / "setup.py")),
     ]

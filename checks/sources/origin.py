@@ -32,12 +32,12 @@ class Origin:
     @classmethod
     def _of_clone(cls, folder: Path) -> "Origin":
         clone = Repository.around(folder) if (folder / ".git").exists() else None
-        if not clone or not clone.files_at(clone.commit("HEAD"), ["templates/checks-bot.yml.j2"]):
+        if not clone or not clone.files_at(head := clone.commit("HEAD"), ["templates/checks-bot.yml.j2"]):
             raise CannotCheck(f"{folder} is not a clone of Paddock.", _FORMS)
         url = _public(clone.ask("config", "remote.origin.url") or "", f"The `origin` of {folder}")
         if not clone.ask("for-each-ref", "--contains=HEAD", "refs/remotes/origin"):
             raise CannotCheck(f"The commit that {folder} is at is on no branch of its `origin`.", "Push it first.")
-        return cls(url, clone.commit("HEAD"))
+        return cls(url, head)
 
     @property
     def action(self) -> str | None:

@@ -52,6 +52,14 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise CannotCheck(f"{path} is nested too deeply.", "Flatten it.") from None
 
 
+def read_setting(path: Path, *keys: str) -> Any:
+    """What a TOML file holds under `keys`, or an empty table if the file or one of them is absent."""
+    value: Any = read_toml(path) if path.is_file() else {}
+    for key in keys:
+        value = value.get(key, {}) if isinstance(value, dict) else {}
+    return value
+
+
 @lru_cache(maxsize=32)  # several steps read pyproject.toml, and the bot reads the same words at each event
 def _parsed(text: str) -> dict[str, Any]:
     return tomllib.loads(text)

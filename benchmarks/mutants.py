@@ -17,11 +17,13 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from importlib import import_module
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType, FunctionType
+from typing import Any
 
 import psutil
 import pytest
@@ -36,25 +38,25 @@ settings.register_profile("unshrunk", phases=[Phase.explicit, Phase.generate])
 settings.load_profile("unshrunk")
 
 
-class Journal(dict):
+class Journal(dict[str, Any]):
     """A dictionary that children can add to, and that outlasts the run."""
 
-    def __init__(self, path):
+    def __init__(self, path: Path) -> None:
         path.touch()
         self.path = path
         self.read()
 
-    def read(self):
+    def read(self) -> None:
         self.update(map(json.loads, self.path.read_text().splitlines()))
 
-    def note(self, key, value):
+    def note(self, key: str, value: object) -> None:
         self[key] = value
         with self.path.open("a") as file:
             print(json.dumps([key, value]), file=file)
 
 
 class Module:
-    def __init__(self, path):
+    def __init__(self, path: Path) -> None:
         self.path, self.text = str(path), path.read_text()
         self.loaded = import_module(".".join(path.with_suffix("").parts).removesuffix(".__init__"))
         self.rows, self.code = self.text.split("\n"), self.compiled(self.text)
@@ -66,10 +68,10 @@ class Module:
         functions = (each for each in gc.get_objects() if type(each) is FunctionType)
         self.functions = [each for each in functions if each.__globals__ is vars(self.loaded)]
 
-    def compiled(self, source):
+    def compiled(self, source: str | ast.Module) -> CodeType:
         return compile(source, self.loaded.__file__, "exec")
 
-    def become(self, source):
+    def become(self, source: str | ast.Module) -> None:
         """Gives the functions, wherever they have been imported, the code of another version."""
         new = {(code.co_qualname, code.co_firstlineno): code for code in nested(self.compiled(source))}
         for function in self.functions:
@@ -80,7 +82,7 @@ class Module:
             if hasattr(value, "cache_clear"):
                 value.cache_clear()
 
-    def report_to(self, reached):
+    def report_to(self, reached: set[str]) -> None:
         """A call before each statement costs far less than tracing."""
         tree = ast.parse(self.text)
         for node in list(ast.walk(tree)):
@@ -90,23 +92,23 @@ class Module:
         self.loaded._reached = reached.add
         self.become(ast.fix_missing_locations(tree))
 
-    def _probed(self, statement):
+    def _probed(self, statement: ast.stmt) -> Iterator[ast.stmt]:
         if name := self.statements.get(statement.lineno):
             yield ast.Expr(ast.Call(ast.Name("_reached", ast.Load()), [ast.Constant(name)], []))
         yield statement
 
 
-def nested(code):
+def nested(code: CodeType) -> Iterator[CodeType]:
     for each in code.co_consts:
         if isinstance(each, CodeType):
             yield from (each, *nested(each))
 
 
-def cpu_seconds():
+def cpu_seconds() -> float:
     return time.process_time() + sum(os.times()[2:4])
 
 
-def in_child(work, seconds):
+def in_child(work: Callable[[], str], seconds: float) -> str:
     """What `work` returns, or `hang` if it dies or outgrows its limits."""
     reader, writer = os.pipe()
     if not (pid := os.fork()):
@@ -129,11 +131,11 @@ def in_child(work, seconds):
         return (pipe.read() or b"hang").decode()
 
 
-def passes(item, following=None):
+def passes(item: pytest.Item, following: pytest.Item | None = None) -> bool:
     return not any(report.failed for report in runtestprotocol(item, log=False, nextitem=following))
 
 
-def first_failure(items, tests):
+def first_failure(items: list[pytest.Item], tests: Journal) -> str:
     for item, following in zip(items, [*items[1:], None], strict=True):
         signal.setitimer(signal.ITIMER_PROF, 3 * tests[item.nodeid]["seconds"] + 2)  # which ends the process
         if not passes(item, following):
@@ -144,10 +146,10 @@ def first_failure(items, tests):
 class Afresh:
     """For a line that runs on import: everything of ours is imported again, with the mutant for one module."""
 
-    def __init__(self, module, source, chosen, tests):
+    def __init__(self, module: Module, source: str, chosen: list[str], tests: Journal) -> None:
         self.module, self.source, self.chosen, self.tests, self.fate = module, source, chosen, tests, "import"
 
-    def run(self):
+    def run(self) -> str:
         module, plain = self.module, SourceFileLoader.get_code
         code = module.compiled(self.source)
         SourceFileLoader.get_code = lambda it, name: code if name == module.loaded.__name__ else plain(it, name)
@@ -157,7 +159,7 @@ class Afresh:
         pytest.main([*files, *QUIET, "--basetemp", tempfile.mkdtemp()], [self])
         return self.fate
 
-    def pytest_runtestloop(self, session):
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
         if not session.testsfailed:
             items = {item.nodeid: item for item in session.items}
             self.fate = first_failure([items[test] for test in self.chosen], self.tests)
@@ -165,13 +167,13 @@ class Afresh:
 
 
 class Study:
-    def __init__(self, options):
+    def __init__(self, options: argparse.Namespace) -> None:
         self.options, self.deadline = options, time.monotonic() + options.stop_after
         options.results.mkdir(exist_ok=True)
         self.tests, self.fates = Journal(options.results / "tests"), Journal(options.results / "fates")
         self.counts = Counter()
 
-    def pytest_runtestloop(self, session):
+    def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
         if session.testsfailed:
             return None
         self.items = {item.nodeid: item for item in session.items}
@@ -184,7 +186,7 @@ class Study:
             self.mutate(module)
         return True
 
-    def measure(self, modules):
+    def measure(self, modules: list[Module]) -> str:
         """Each test's time, and the statements that it reaches. One that fails as it is can catch nothing."""
         items, reached = [item for test, item in self.items.items() if test not in self.tests], set()
         for module in modules:
@@ -197,7 +199,7 @@ class Study:
             self.tests.note(item.nodeid, {"seconds": cpu_seconds() - start, "reached": [*reached] * sound, "ok": sound})
         return ""
 
-    def mutate(self, module):
+    def mutate(self, module: Module) -> None:
         own, seen, controlled = set(module.statements.values()), Counter(), set()
         reach = {test: own.intersection(self.tests[test]["reached"]) for test in self.items if test in self.tests}
         catchers = Counter()
@@ -224,7 +226,7 @@ class Study:
                 with (self.options.results / "left").open("a") as file:
                     print(f"{fate} {text.replace(module.path, f'{module.path}:{mutation.line}', 1)}", file=file)
 
-    def choose(self, fit, reach, catchers, passed):
+    def choose(self, fit: list[str], reach: dict[str, set[str]], catchers: Counter[str], passed: set[str]) -> list[str]:
         """Within the allowance: those that caught its neighbours, then quick ones that take different paths."""
         alike, cost, chosen, left = Counter(), {}, [], self.options.allowance
         for test in sorted(fit, key=lambda test: self.tests[test]["seconds"]):
@@ -236,9 +238,9 @@ class Study:
                 left -= self.tests[test]["seconds"]
         return chosen
 
-    def trial(self, module, source, chosen, in_function):
-        def work():
-            if not in_function:
+    def trial(self, module: Module, source: str, chosen: list[str], statement: str | None) -> str:
+        def work() -> str:
+            if not statement:  # outside any function
                 return Afresh(module, source, chosen, self.tests).run()
             module.become(source)
             return first_failure([self.items[test] for test in chosen], self.tests)
@@ -246,7 +248,7 @@ class Study:
         return in_child(work, 5 * self.options.allowance + 15)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("results", type=Path)
     parser.add_argument("folders", type=Path, nargs="+")

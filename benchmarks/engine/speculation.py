@@ -5,7 +5,7 @@ from argparse import ArgumentParser
 from dataclasses import astuple, replace
 from pathlib import Path
 
-from harness import print_header, print_row
+from harness import MODELS, print_header, print_row
 
 from engine import LLM, SamplingParams
 from engine.runtime.speculation.speculator import Acceptance
@@ -27,8 +27,8 @@ CASES = {
 
 def main() -> None:
     options = ArgumentParser(description=__doc__)
-    options.add_argument("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
-    options.add_argument("--draft", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    options.add_argument("--model", default=MODELS[2])
+    options.add_argument("--draft", default=MODELS[0])
     options.add_argument("--methods", nargs="+", choices=CASES, default=list(CASES))
     options.add_argument("--threads", type=int, default=2)
     options.add_argument("--rounds", type=int, default=2, help="the sides alternate, and each one's best counts")

@@ -56,10 +56,9 @@ install-gpu:
 	$(BIN)/python -m pip install --quiet --index-url $(PADDLE_INDEX) 'paddlepaddle-gpu>=3.3'
 	$(BIN)/python -m pip install --quiet --editable '.[gpu,dev]'
 
-# After install-gpu: the regression suites and the triton backend's tests, on every card that Paddle sees.
+# After install-gpu: the triton backend's tests, the regression suites and the GPU benchmark.
 test-gpu:
-	cards=$$($(BIN)/python -c 'import paddle; print(paddle.device.cuda.device_count() or exit("Paddle sees no card"))') \
-		&& CHECKS_DEVICE=gpu CHECKS_CARDS=$$cards $(BIN)/pytest -m "" tests/regression tests/engine/nvidia
+	$(BIN)/python -m tests.engine.nvidia
 
 # actionlint is not a Python package. Without it, or a conda to fetch it with, its one test skips and says so.
 CONDA := $(firstword $(shell for name in micromamba mamba conda; do command -v $$name || true; done))

@@ -17,6 +17,7 @@ import triton.language as tl
 from harness import print_header, print_row
 
 from engine import LLM
+from engine.backends import gpu
 from engine.backends.triton.launch import Launch
 from engine.backends.triton.lowering import Lowering
 from engine.backends.triton.memory import Arena
@@ -110,7 +111,10 @@ class Bench:
 
 def main() -> None:
     options = ArgumentParser(description=__doc__)
-    options.add_argument("--torch", metavar="PYTHON", help="one that has torch with CUDA")
+    own_python = sys.executable if gpu.torch_gpu_count() else None
+    options.add_argument(
+        "--torch", metavar="PYTHON", default=own_python, help="one that has torch with CUDA; by default this one"
+    )
     options.add_argument("--toy", action="store_true", help="tries this script at tiny sizes, with TRITON_INTERPRET=1")
     arguments = options.parse_args()
     bench, toy, results = Bench(arguments.toy), arguments.toy, []
@@ -131,7 +135,7 @@ def main() -> None:
         beside_the_bandwidth("Decode attention", bench.decode_bytes_per_s(rig), 0.8)
         ours = bench.prefill_seconds(rig)
     command = arguments.torch, "-c", THEIRS, *map(str, (bench.context, heads, kv_heads, dim))
-    theirs = float(subprocess.check_output(command)) if arguments.torch else None
+    theirs = float(subprocess.check_output(command)) if arguments.torch and not toy else None
     peer = f"{theirs * 1e6:.0f} us in torch" if theirs else "torch: give --torch"
     report("Prefill attention, one sequence", f"{ours * 1e6:.0f} us", peer, theirs and theirs / ours, 0.8)
 
@@ -150,7 +154,7 @@ def main() -> None:
     beside_the_bandwidth("8B in bf16, one sequence", plain.gb_per_s * 1e9, 0.75)
     rates = f"{quantised.tokens_per_s:.0f} tokens/s", f"{plain.tokens_per_s:.0f} in bf16"
     report("8B in wint8, one sequence", *rates, quantised.tokens_per_s / plain.tokens_per_s, 1.6)
-    sys.exit(0 if all(results) else "Some goals are missed, or were not measured.")
+    sys.exit(0 if toy or all(results) else "Some goals are missed, or were not measured.")
 
 
 if __name__ == "__main__":

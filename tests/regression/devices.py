@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -21,6 +22,8 @@ class Device:
             pytest.skip(f"needs {ranks} {self.name} cards, and this runner has {self.cards}")
         chosen = {"backend": self.backend, "device": self.name, "tensor_parallel_size": ranks}
         threads = None if ON_A_CARD else 1  # there they compile
+        if ON_A_CARD:
+            chosen["gpu_memory_utilization"] = 0.02  # tests run side by side, and their models are tiny
         return chosen | {"dtype": "float32", "threads": threads, "skip_tokenizer_init": True} | options
 
     def load(self, folder, ranks=1, **options):
@@ -35,7 +38,8 @@ ON_A_CARD = _LABEL == "gpu"
 if not ON_A_CARD:
     os.environ["TRITON_INTERPRET"] = "1"
 _CARDS = int(os.environ.get("CHECKS_CARDS") or 1)
-DEVICES = [Device("cpu"), Device("paddle"), Device("triton")] if _LABEL == "cpu" else [Device("auto", _LABEL, _CARDS)]
+_CPU_BACKENDS = ["cpu", "paddle", "triton"] if find_spec("paddle") else ["cpu", "triton"]
+DEVICES = list(map(Device, _CPU_BACKENDS)) if _LABEL == "cpu" else [Device("auto", _LABEL, _CARDS)]
 
 
 def _marks(slow):

@@ -4,8 +4,8 @@ import os
 import socket
 
 import paddle
-import psutil
 
+from engine.backends.network import interface_towards
 from engine.program.backend import Meeting
 
 
@@ -23,7 +23,7 @@ def join(meeting: Meeting, listener: socket.socket | None, device: str) -> None:
         PADDLE_TRAINERS_NUM=str(meeting.ranks),
         PADDLE_DISTRI_BACKEND="gloo" if kind == "cpu" else "auto",
     )
-    if interface := _interface_towards(meeting):  # gloo would take whatever the host's name resolves to
+    if interface := interface_towards(meeting):  # gloo would take whatever the host's name resolves to
         os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
     if listener:
         listener.close()  # Paddle's store listens there instead
@@ -42,10 +42,3 @@ def gather(x: paddle.Tensor, widths: tuple[int, ...]) -> paddle.Tensor:
     padding = max(widths) - x.shape[1]
     paddle.distributed.all_gather(shares, paddle.concat([x, paddle.zeros([len(x), padding])], axis=1) if padding else x)
     return paddle.concat([share[:, :width] for share, width in zip(shares, widths, strict=True)], axis=1)
-
-
-def _interface_towards(meeting: Meeting) -> str | None:
-    with socket.socket(type=socket.SOCK_DGRAM) as probe:  # picks a route, and sends nothing
-        probe.connect((meeting.host, meeting.port))
-        own = probe.getsockname()[0]
-    return next((name for name, found in psutil.net_if_addrs().items() if own in (a.address for a in found)), None)

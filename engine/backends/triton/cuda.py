@@ -1,79 +1,90 @@
-"""Launches compiled kernels on a card, on the device's stream. Triton alone would take torch's, or stream 0."""
+"""Compiles kernels with Triton, and launches them on a GPU, on the tensor library's stream."""
 
 import logging
-import threading
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
-from functools import partial
-from subprocess import SubprocessError
-from typing import Any
+from ctypes import c_float, c_int, c_uint64
 
-from triton.backends.nvidia.driver import CudaDriver, CudaLauncher, CudaUtils
-from triton.runtime import driver
+import triton
+from triton.backends.nvidia.compiler import get_ptxas
 
+from engine.backends.triton import driver
 from engine.backends.triton.device import Card, Device, Work
+from engine.backends.triton.driver import GpuUnavailableError
 from engine.backends.triton.launch import Launch, Variant, compile_for
 from engine.backends.triton.memory import Buffer
-from engine.spec import EngineError
 
-LEAST_ARCH = 80  # the first with bfloat16 and asynchronous copies
-_QUIET_SECONDS = 5
+MIN_ARCH = 80  # the first with bfloat16 and asynchronous copies
+_QUIET_SECONDS = 5  # compiling for longer than this is announced
+_SCRATCH_POINTERS = 2  # Triton appends these parameters to every kernel. Our kernels use no scratch memory.
+_FIRST_DRIVER_FOR_CUDA = {12: 525, 13: 580}
+
+_loaded_kernels: dict[tuple[int, Variant], driver.Kernel] = {}  # by GPU index; engines in one process share them
+
+
+def check_gpu(index: int) -> Card:
+    """Describes the GPU, or raises GpuUnavailableError if it or its driver cannot run what Triton compiles."""
+    card = driver.describe_gpu(index)
+    if card.arch < MIN_ARCH:
+        raise GpuUnavailableError(
+            f"the triton backend needs sm_{MIN_ARCH} (A100, RTX 30) or later, and gpu:{index} is sm_{card.arch}; "
+            'use backend="paddle" or backend="cpu"'
+        )
+    # A driver loads the binaries of any assembler that has the same major version, or an older one.
+    assembler_version = get_ptxas(card.arch).version
+    assembler_major = int(assembler_version.partition(".")[0])
+    driver_major, driver_minor = driver.cuda_version()
+    if driver_major < assembler_major:
+        remedy = f"update the NVIDIA driver to one for CUDA {assembler_major}"
+        if assembler_major in _FIRST_DRIVER_FOR_CUDA:
+            remedy += f" ({_FIRST_DRIVER_FOR_CUDA[assembler_major]} or later)"
+        if driver_major == 12 and card.arch < 100:
+            remedy += ", or run `pip install 'triton<3.9'`, which builds for this GPU with CUDA 12"
+        raise GpuUnavailableError(
+            f"Triton {triton.__version__} builds sm_{card.arch} kernels with CUDA {assembler_version}, but the driver "
+            f"supports only CUDA {driver_major}.{driver_minor}; {remedy}"
+        )
+    return card
 
 
 class CardLauncher:
+    """The Launcher for a real GPU. It compiles on `threads` threads."""
+
     def __init__(self, device: Device, threads: int) -> None:
-        try:
-            self._utils = _driver().utils
-        except (RuntimeError, AssertionError, OSError, SubprocessError) as error:
-            raise EngineError(f"Triton needs NVIDIA's driver, a C compiler and Python's headers: {error}") from None
-        self._index, self._stream, self._threads = int(device.name.partition(":")[2]), device.stream, threads
-        self._thread = threading.local()
-        self._compiled: dict[Variant, Any] = {}
-        self.enter()
-        (major, minor), facts = (
-            self._utils.get_device_capability(self._index),
-            self._utils.get_device_properties(self._index),
-        )
-        self.card = Card(10 * major + minor, facts["multiprocessor_count"], facts["max_shared_mem"])
-        if self.card.arch < LEAST_ARCH:
-            raise EngineError(
-                f"the triton backend needs sm_{LEAST_ARCH} (A100, RTX 30) or later, and {device.name} is "
-                f'sm_{self.card.arch}; use backend="paddle"'
-            )
+        self._index = int(device.name.partition(":")[2])
+        self._stream, self._threads = device.stream, threads
+        self.card = check_gpu(self._index)
 
     def enter(self) -> None:
-        """Asking a new thread for its card would make a context on card 0."""
-        if not vars(self._thread) or self._utils.get_current_device() != self._index:
-            self._utils.set_current_device(self._index)
-            self._thread.entered = True
+        driver.select_gpu(self._index)
 
     def prepare(self, launches: Iterable[Launch]) -> None:
-        variants = list({launch.variant for launch in launches} - self._compiled.keys())
+        variants = {launch.variant for launch in launches}
+        missing = [variant for variant in variants if (self._index, variant) not in _loaded_kernels]
+        if not missing:
+            return
         with ThreadPoolExecutor(self._threads) as pool:
-            jobs = [pool.submit(compile_for, self.card, variant) for variant in variants]
+            jobs = [pool.submit(compile_for, self.card, variant) for variant in missing]
             try:
                 if wait(jobs, _QUIET_SECONDS).not_done:
                     logging.getLogger("engine").warning("Compiling the GPU kernels; later starts will skip this.")
-                for variant, job in zip(variants, jobs, strict=True):
-                    self._compiled[variant] = job.result()
-                    job.result()[1, 1, 1]  # loads it onto the card
+                for variant, job in zip(missing, jobs, strict=True):
+                    compiled = job.result()
+                    threads = 32 * compiled.metadata.num_warps
+                    kernel = driver.Kernel(compiled.kernel, compiled.name, threads, compiled.metadata.shared)
+                    _loaded_kernels[self._index, variant] = kernel
             finally:
                 pool.shutdown(cancel_futures=True)
 
     def bind(self, launch: Launch) -> Work:
-        values = (value.data_ptr() if isinstance(value, Buffer) else value for value in launch.arguments.values())
-        return partial(self._compiled[launch.variant][launch.grid], *values, stream=self._stream)
+        arguments = [_kernel_argument(value) for value in launch.runtime_arguments]
+        arguments += [c_uint64(0)] * _SCRATCH_POINTERS
+        kernel = _loaded_kernels[self._index, launch.variant]
+        overlap = self.card.overlaps_kernels and "OVERLAP" in launch.arguments
+        return kernel.bind(launch.grid, arguments, self._stream, overlap=overlap)
 
 
-class _Driver(CudaDriver):  # type: ignore[misc]
-    """Triton's driver as it is in a process that has not imported torch."""
-
-    def __init__(self) -> None:
-        self.utils, self.launcher_cls = CudaUtils(), CudaLauncher
-        self.get_current_device, self.get_device_capability = self._get_current_device, self._get_device_capability
-
-
-def _driver() -> Any:
-    if not CudaDriver.is_active():  # which it denies if a torch without CUDA has been imported
-        driver.set_active(_Driver())
-    return driver.active
+def _kernel_argument(value: Buffer | int | float) -> driver.KernelArgument:
+    if isinstance(value, Buffer):
+        return c_uint64(value.data_ptr())
+    return c_float(value) if isinstance(value, float) else c_int(value)

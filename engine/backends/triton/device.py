@@ -1,4 +1,4 @@
-"""All that the backend asks of a tensor library. backends/paddle/device.py is Paddle's answer."""
+"""All that the backend asks of a tensor library. backends/paddle and backends/torch each implement it."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -22,6 +22,7 @@ class Card:
     arch: int  # 80 for sm_80
     multiprocessors: int
     shared_bytes: int  # the most that one program may have
+    overlaps_kernels: bool = False  # whether it has programmatic dependent launch; see kernels/overlap.py
 
     @property
     def has_fp8(self) -> bool:

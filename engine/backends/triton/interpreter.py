@@ -78,9 +78,12 @@ _builder.options = replace(_builder.options, sanitize_overflow=False)  # which c
 interpreter._get_np_dtype = _numpy_type
 _builder.cast_impl = _builder.create_fp_to_fp = _cast
 _builder.binary_op, _builder.create_dot = _binary, _dot
+_builder.get_bf16 = lambda value: _handle(np.array([value], np.float32), tl.bfloat16)  # Triton 3.6 lacks it
 interpreter.GridExecutor._init_args_hst = lambda self, arguments, named: (arguments, named)
 interpreter.GridExecutor._restore_args_dev = lambda *_: None
 # It would put itself into the language anew for each call of a function, which is most of its time.
 interpreter._patch_lang(_handle)
 interpreter._patch_lang(tl.zeros.fn)
 interpreter._patch_lang = lambda _: interpreter._LangPatchScope()
+# Triton 3.6 calls int() on an array of one element here, which NumPy 2.4 refuses.
+tl.tensor.__index__ = lambda self: int(self.handle.data.item())

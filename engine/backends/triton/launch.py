@@ -33,8 +33,14 @@ class Launch:
     def __init__(self, kernel: Any, grid: tuple[int, ...], warps: int = 4, stages: int = 1, **named: Argument) -> None:
         self.kernel, self.grid, self.warps, self.stages = kernel, (*grid, 1, 1)[:3], warps, stages
         named |= {"STAGES": stages} if "STAGES" in kernel.arg_names else {}
+        named |= {"OVERLAP": False} if "OVERLAP" in kernel.arg_names else {}  # `compile_for` sets it for the GPU
         self.arguments = {name: named.pop(name) for name in kernel.arg_names}
         assert not named, f"{kernel.__name__} takes no {', '.join(named)}"
+
+    @property
+    def runtime_arguments(self) -> list[Any]:
+        """The arguments that are passed at launch. All others are compiled into the binary."""
+        return [value for name, value in self.arguments.items() if not _is_constant(name, value)]
 
     @property
     def variant(self) -> Variant:
@@ -84,6 +90,8 @@ def compile_for(card: Card, variant: Variant) -> Any:
     constants = {
         name: value for name, (kind, value) in zip(names, variant.parameters, strict=True) if kind == _CONSTANT
     }
+    if "OVERLAP" in constants:
+        constants["OVERLAP"] = card.overlaps_kernels
     aligned = (index for index, (kind, value) in enumerate(variant.parameters) if kind != _CONSTANT and value)
     hints = {(index,): [["tt.divisibility", ALIGNMENT]] for index in aligned}
     for stages in range(variant.stages, 0, -1):
@@ -98,10 +106,14 @@ def compile_for(card: Card, variant: Variant) -> Any:
     )
 
 
+def _is_constant(name: str, value: Argument) -> bool:
+    return value is None or name.isupper()
+
+
 def _parameter(argument: tuple[str, Argument]) -> tuple[str, Any]:
     """Unlike Triton's own launcher, this makes no variant for the value of an integer."""
     name, value = argument
-    if value is None or name.isupper():
+    if _is_constant(name, value):
         return _CONSTANT, value
     if isinstance(value, Buffer):
         return f"*{_TYPES[value.dtype]}", value.offset % ALIGNMENT == 0

@@ -38,7 +38,7 @@ class RayCrew:
     def __init__(self, options: Options) -> None:
         _connect()
         count = options.tensor_parallel_size
-        on_gpus = options.device.startswith("gpu") if options.device else options.backend == "triton"
+        on_gpus = options.device.startswith(("gpu", "cuda")) if options.device else options.backend == "triton"
         cores, cards = options.threads or 1, int(on_gpus)
         bundle = {"CPU": cores} | ({"GPU": cards} if cards else {})
         # Cards talk fastest within a host. Ranks on CPUs gain from each host's own memory bandwidth.

@@ -1,7 +1,7 @@
-"""Takes the path of a real card as far as a machine without one can: Triton's compiler, loader and launcher are real.
+"""Takes the path of a real card as far as a machine without one can: the compiler and our launcher are real.
 
-They talk to libcuda.c. Paddle's calls that need a card are replaced by mocks that hold them to its own signatures.
-test_dry_run.py runs this as a program, with the folder of a model.
+The launcher talks to libcuda.c. Paddle's calls that need a card are replaced by mocks that hold them to its own
+signatures. test_dry_run.py runs this as a program, with the folder of a model.
 """
 
 import ctypes
@@ -63,6 +63,7 @@ def main(folder):
     CardLauncher.bind = watched_bind
     for name in "device.device_guard", "device.Event", "device.synchronize", "device.cuda.empty_cache":
         mock(name)
+    patch("engine.backends.gpu.has_paddle_gpu_build", return_value=True).start()
     mock("device.cuda.device_count", return_value=2)
     mock("device.current_stream", return_value=SimpleNamespace(stream_base=SimpleNamespace(cuda_stream=STREAM)))
     mock("cuda.mem_get_info", return_value=(50 << 20, 80 << 30))

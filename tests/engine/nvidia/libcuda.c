@@ -1,5 +1,6 @@
-// As much of NVIDIA's driver as Triton calls: two H100s that run nothing, and tell `on_launch` what they were given.
+// As much of NVIDIA's driver as the engine calls: two H100s that run nothing, and tell `on_launch` what they were given.
 #include <stdint.h>
+#include <stdlib.h>
 
 #include "cuda.h"
 
@@ -13,22 +14,13 @@ static __thread CUcontext current;
 CUresult cuInit(unsigned flags) SUCCEED
 CUresult cuDeviceGetCount(int *count) GIVE(count, 2)
 CUresult cuDeviceGet(CUdevice *device, int index) GIVE(device, index)
-CUresult cuDriverGetVersion(int *version) GIVE(version, 12060)
+CUresult cuDriverGetVersion(int *version) GIVE(version, atoi(getenv("STUB_CUDA_VERSION")))
 CUresult cuGetErrorString(CUresult error, const char **text) GIVE(text, "an error")
-CUresult cuCtxGetCurrent(CUcontext *context) GIVE(context, current)
 CUresult cuCtxSetCurrent(CUcontext context) GIVE(&current, context)
-CUresult cuCtxGetDevice(CUdevice *device) GIVE(device, (int *)current - contexts_on)
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) GIVE(context, (contexts_on[device]++, (CUcontext)&contexts_on[device]))
-CUresult cuCtxGetLimit(size_t *value, CUlimit limit) GIVE(value, 0)
-CUresult cuCtxSetLimit(CUlimit limit, size_t value) SUCCEED
 CUresult cuModuleLoadData(CUmodule *module, const void *image) GIVE(module, (CUmodule)(intptr_t)++modules_loaded)
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) GIVE(function, (CUfunction)module)
-CUresult cuModuleUnload(CUmodule module) SUCCEED
-CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which, CUfunction function) GIVE(value, which == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? 1024 : 0)
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int value) SUCCEED
-CUresult cuFuncSetCacheConfig(CUfunction function, CUfunc_cache config) SUCCEED
-CUresult cuPointerGetAttribute(void *value, CUpointer_attribute which, CUdeviceptr address) SUCCEED
-CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) GIVE(status, 0)
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device) {
   switch (which) {

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from engine.backends.paddle.device import PaddleDevice
+from engine.backends import gpu
 from engine.backends.triton.interpreter import Interpreter, _builder
 from engine.backends.triton.memory import Buffer
 
@@ -13,7 +13,8 @@ _POISONED_BYTES = 1 << 24
 
 class Sanitizer:
     def __init__(self, monkeypatch):
-        run, allocate = Interpreter.run, PaddleDevice.allocate
+        device_class = type(gpu._host_device())
+        run, allocate = Interpreter.run, device_class.allocate
 
         def checked_run(interpreter, launch):
             assert min(launch.grid) > 0 and max(launch.grid[1:]) < 2**16, "no card takes this grid"
@@ -30,7 +31,7 @@ class Sanitizer:
             device.upload(Buffer(memory, size, "uint8"), np.full(size, 255, np.uint8))
 
         monkeypatch.setattr(Interpreter, "run", checked_run)
-        monkeypatch.setattr(PaddleDevice, "allocate", poisoned)
+        monkeypatch.setattr(device_class, "allocate", poisoned)
         for name, pointers, mask in ("masked_load", 0, 1), ("masked_store", 0, 2), ("atomic_rmw", 1, 3):
             usual = getattr(_builder, f"create_{name}")
             monkeypatch.setattr(

@@ -1,17 +1,42 @@
-"""Which backend a machine gets, and what it is told if it cannot have this one."""
+"""Which backend and tensor library a host gets, and what it is told if it cannot use its GPU."""
+
+import sys
+from importlib.util import find_spec
+from types import SimpleNamespace
 
 import pytest
 
 from engine import LLM, EngineError
-from engine.backends import create_backend
+from engine.backends import create_backend, gpu
+from engine.backends.triton import backend, driver
 from engine.backends.triton.buckets import Buckets
+from engine.backends.triton.device import Card
+from engine.backends.triton.driver import GpuUnavailableError
 from engine.spec import StepBudget
 from tests.engine.nvidia.rig import TINY
 from tests.regression.devices import ON_A_CARD
 
 without_a_card = pytest.mark.skipif(ON_A_CARD, reason="this is for a machine with no card")
+with_paddle = pytest.mark.skipif(not find_spec("paddle"), reason="Paddle is not installed")
+H100, T4 = Card(90, 132, 227 << 10), Card(75, 40, 64 << 10)
 
 
+@pytest.fixture
+def torch_host(monkeypatch):
+    """Imitates a host whose two H100s only PyTorch sees. A backend is replaced by a description of itself."""
+    monkeypatch.setattr(gpu, "has_paddle_gpu_build", lambda: False)
+    monkeypatch.setattr(gpu, "torch_gpu_count", lambda: 2)
+    monkeypatch.setattr(driver, "describe_gpu", lambda index: H100)
+    monkeypatch.setattr(driver, "cuda_version", lambda: (13, 0))
+    monkeypatch.setenv("TRITON_INTERPRET", "0")
+    torch_device = SimpleNamespace(TorchDevice=lambda name: SimpleNamespace(name=name, stream=0))
+    monkeypatch.setitem(sys.modules, "engine.backends.torch.device", torch_device)
+    monkeypatch.setattr("engine.backends.cpu.backend.CpuBackend", lambda setup: "cpu")
+    monkeypatch.setattr(backend, "TritonBackend", lambda setup, device, launcher: device.name)
+    return lambda name="auto", device=None, rank=0: create_backend(name, device, SimpleNamespace(card=rank, threads=1))
+
+
+@with_paddle
 @pytest.mark.parametrize(
     ("default", "device", "rocm", "expected"),
     [
@@ -25,13 +50,74 @@ without_a_card = pytest.mark.skipif(ON_A_CARD, reason="this is for a machine wit
     ],
 )
 def test_auto_with_paddlepaddle_gpu_installed(monkeypatch, default, device, rocm, expected):
-    monkeypatch.setattr("engine.backends.metadata.distributions", lambda name: [name])
+    monkeypatch.setattr(gpu, "has_paddle_gpu_build", lambda: True)
+    monkeypatch.setattr(gpu, "torch_gpu_count", lambda: 0)
     monkeypatch.setattr("paddle.device.get_device", lambda: default)
     monkeypatch.setattr("paddle.is_compiled_with_rocm", lambda: rocm)
     monkeypatch.setattr("engine.backends.cpu.backend.CpuBackend", lambda setup: "cpu")
-    for name in "triton", "paddle":
-        monkeypatch.setattr(f"engine.backends._{name}", lambda device, setup, name=name: (name, device))
+    monkeypatch.setattr(gpu, "create_triton_backend", lambda device, setup: ("triton", device))
+    monkeypatch.setattr("engine.backends._paddle", lambda device, setup: ("paddle", device))
     assert create_backend("auto", device, None) == expected
+
+
+@pytest.mark.parametrize(
+    ("device", "rank", "expected"),
+    [(None, 0, "gpu:0"), (None, 1, "gpu:1"), ("gpu", 0, "gpu:0"), ("cuda:1", 0, "gpu:1"), ("cpu", 0, "cpu")],
+)
+def test_auto_takes_a_gpu_that_only_pytorch_sees(torch_host, device, rank, expected):
+    assert torch_host(device=device, rank=rank) == expected
+
+
+@with_paddle
+def test_paddle_is_preferred_where_both_libraries_see_the_gpu(torch_host, monkeypatch):
+    monkeypatch.setattr(gpu, "paddle_gpu_count", lambda: 1)
+    monkeypatch.setattr("engine.backends.paddle.device.place", lambda device, rank: "paddle:0")
+    monkeypatch.setattr("engine.backends.paddle.device.PaddleDevice", lambda name: SimpleNamespace(name=name, stream=0))
+    assert torch_host("triton") == "paddle:0"
+
+
+@pytest.mark.parametrize(
+    ("device", "rank", "message"),
+    [("gpu:2", 0, "it sees 2 GPU"), ("gpu:1", 1, "each rank takes one"), ("gpu:one", 0, "expected a name such as")],
+)
+def test_a_gpu_that_is_not_there_is_refused(torch_host, device, rank, message):
+    with pytest.raises(EngineError, match=message):
+        torch_host(device=device, rank=rank)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"engine.backends.triton.driver.describe_gpu": lambda index: T4}, "gpu:0 is sm_75"),
+        ({"triton.__version__": "3.5.1"}, "does not support Triton 3.5.1; run `pip install 'triton"),
+        (
+            {
+                "engine.backends.triton.driver.cuda_version": lambda: (12, 6),
+                "engine.backends.triton.cuda.get_ptxas": lambda arch: SimpleNamespace(version="13.4"),
+            },
+            r"with CUDA 13.4, but the driver supports only CUDA 12.6; update .*580 or later.*'triton<3.9'",
+        ),
+        ({"engine.backends.triton.driver.cuda_version": lambda: (11, 8)}, "only CUDA 11.8; update the NVIDIA driver"),
+    ],
+    ids=["old-gpu", "old-triton", "cuda-12-driver", "cuda-11-driver"],
+)
+def test_an_unusable_gpu_is_an_error_if_it_was_asked_for_and_otherwise_a_warning(
+    torch_host, monkeypatch, caplog, changes, message
+):
+    for name, value in changes.items():
+        monkeypatch.setattr(name, value)
+    for choice in {"name": "triton"}, {"device": "gpu"}:
+        with pytest.raises(GpuUnavailableError, match=message) as refusal:
+            torch_host(**choice)
+    assert torch_host() == "cpu"
+    assert str(refusal.value) in caplog.text
+
+
+@without_a_card
+def test_pytorch_is_not_imported_on_a_host_without_a_gpu(monkeypatch):
+    monkeypatch.setattr("engine.backends.gpu.util.find_spec", lambda name: True)
+    monkeypatch.setitem(sys.modules, "engine.backends.torch.device", None)  # importing it would now raise
+    assert gpu.torch_gpu_count() == 0
 
 
 @without_a_card
@@ -39,7 +125,8 @@ def test_auto_with_paddlepaddle_gpu_installed(monkeypatch, default, device, rocm
     "options", [{"backend": "triton"}, {"device": "gpu"}, {"backend": "triton", "device": "gpu:1"}], ids=str
 )
 def test_without_a_card_it_says_what_to_install(tmp_path, options):
-    with pytest.raises(EngineError, match=r"Paddle sees none.*pip install 'paddlepaddle-gpu>=3.3' -i .*'\.\[gpu\]'"):
+    advice = r"nor PyTorch sees one.*pip install 'paddlepaddle-gpu>=3.3' -i .*'\.\[gpu\]'.*'\.\[gpu-torch\]'"
+    with pytest.raises(EngineError, match=advice):
         LLM(TINY.write(tmp_path), skip_tokenizer_init=True, **options)
 
 
@@ -50,7 +137,7 @@ def test_the_cpu_needs_the_interpreter(tmp_path, monkeypatch):
 
 
 def test_the_pool_takes_what_the_weights_and_buffers_leave_of_a_share_of_free_memory(load, monkeypatch):
-    monkeypatch.setattr("engine.backends.paddle.device.free_bytes", lambda device: 8_000_000)
+    monkeypatch.setattr("engine.backends.triton.backend.TritonBackend.device_memory", lambda backend: 8_000_000)
     plan = load(TINY, dtype="bfloat16", num_gpu_blocks_override=None, gpu_memory_utilization=0.5)._engine.backend._plan
     assert 0.97 * 4_000_000 < plan.weights.arena.bytes + plan.arena.bytes + plan.pool.bytes <= 4_000_000
 

@@ -18,8 +18,10 @@ from tests.regression.devices import ON_A_CARD
 
 ROOT = Path(__file__).parents[3]
 without_a_card = pytest.mark.skipif(ON_A_CARD, reason="the other tests take this path for real")
+with_paddle = pytest.mark.skipif(not find_spec("paddle"), reason="Paddle is not installed")
 
 
+@with_paddle
 def test_paddles_native_module_declares_what_only_its_gpu_build_has():
     """Its type stubs are made from that build."""
     stubs = ast.parse((Path(find_spec("paddle").origin).parent / "_typing/libs/libpaddle/__init__.pyi").read_text())
@@ -45,12 +47,13 @@ def test_a_copy_and_a_product_keep_to_their_part_of_a_buffer(load):
 
 @pytest.mark.full
 @without_a_card
+@with_paddle
 def test_a_model_loads_and_steps_through_tritons_own_launcher(tmp_path):
     headers = Path(triton.__file__).parent / "backends/nvidia/include"
     source, library = Path(__file__).with_name("libcuda.c"), tmp_path / "libcuda.so.1"
     subprocess.check_call(["cc", "-shared", "-fPIC", f"-I{headers}", "-Wl,-soname,libcuda.so.1", source, "-o", library])
     paths = dict.fromkeys(("LD_LIBRARY_PATH", "TRITON_LIBCUDA_PATH"), str(tmp_path))
-    env = os.environ | paths | {"TRITON_INTERPRET": "0"}
+    env = os.environ | paths | {"TRITON_INTERPRET": "0", "STUB_CUDA_VERSION": "13000"}
     model = replace(TINY, dtype="bfloat16").write(tmp_path / "model")
     command = sys.executable, "-m", "tests.engine.nvidia.dry_run", model
     assert subprocess.check_output(command, cwd=ROOT, env=env, text=True).endswith("ok\n")

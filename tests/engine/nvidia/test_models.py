@@ -1,5 +1,7 @@
-"""Whole models on the triton backend, against the paddle one."""
+"""Whole models on the triton backend, against the cpu backend and against stored results of transformers."""
 
+import os
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -7,17 +9,19 @@ import pytest
 
 from engine import LLM, SamplingParams
 from engine.runtime.queued import QueuedEngine
-from tests.engine.asking import all_pages_are_free, greedy, ids, watch_drafts
+from tests.engine.asking import all_pages_are_free, complete, greedy, ids, watch_drafts
 from tests.engine.checkpoints import CASES, MTP_CASES, PROMPT
 from tests.engine.nvidia.quantised import dequantised
 from tests.engine.nvidia.rig import OPTIONS, TINY
 from tests.engine.server.running import COMPLETIONS, serve
+from tests.engine.test_families import EXPECTED
+from tests.engine.test_families import error as logprob_errors
 from tests.regression.checkpoints import AFMOE, DEEPSEEK, GLM, write_drafting
 from tests.regression.devices import ON_A_CARD, trace
 from tests.regression.nodes import Pair
 
 FULL = pytest.mark.full
-REFERENCE = OPTIONS | {"backend": "paddle", "device": "cpu"}
+REFERENCE = OPTIONS | {"backend": "cpu", "device": "cpu"}
 SMALL = {"num_hidden_layers": 2, "vocab_size": 50, "hidden_size": 24, "intermediate_size": 19}
 SMALL |= {"num_attention_heads": 2, "num_key_value_heads": 1}
 FEW = {"n_routed_experts": 4, "n_group": 2, "topk_group": 1, "num_experts_per_tok": 2}
@@ -54,6 +58,15 @@ def test_a_model_of_each_kind(load, tmp_path, kind):
 def test_every_family(load, checkpoint, name):
     with LLM(checkpoint(name), **REFERENCE) as reference:
         assert_same(*(trace(llm, PROMPT[:11], max_tokens=2) for llm in (load(checkpoint(name)), reference)))
+
+
+@FULL
+@pytest.mark.parametrize("name", [name for name in CASES if "spelling" not in name])
+def test_every_family_gives_the_stored_results_of_transformers(load, checkpoint, name):
+    llm = load(checkpoint(name), max_num_batched_tokens=32)
+    assert logprob_errors(llm, name).max() < 1e-3
+    if ON_A_CARD:  # twelve more steps are too slow for the interpreter
+        assert complete(llm, PROMPT, greedy(12)).token_ids == EXPECTED[name]["greedy"]
 
 
 @pytest.mark.parametrize(
@@ -156,7 +169,12 @@ def test_ranks_that_run_ahead_draw_the_same_tokens(tmp_path):
 @FULL
 def test_a_server_answers_and_ends_without_a_word_from_triton(tmp_path):
     flags = "--backend=triton", f"--device={OPTIONS['device']}", "--skip-tokenizer-init", "--max-num-seqs=1"
-    with serve(TINY.write(tmp_path), *flags, "--max-num-batched-tokens=4") as server:
+    program = tmp_path / "engine"  # a GPU host may run the tests from a checkout that is not installed
+    program.write_text(f"#!{sys.executable}\nfrom engine.cli import main\nmain()\n")
+    program.chmod(0o755)
+    flags += ("--max-num-batched-tokens=4", "--num-gpu-blocks-override=64")
+    env = {"PYTHONPATH": os.pathsep.join(sys.path)}
+    with serve(TINY.write(tmp_path / "model"), *flags, program=program, env=env) as server:
         assert server.ask(COMPLETIONS, {"prompt": [1], "max_tokens": 1}).status == 200
         server.process.terminate()
         assert server.process.wait(60) == 0 and server.log.endswith("to finish\n")

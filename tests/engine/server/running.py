@@ -14,7 +14,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-import openai
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -96,6 +95,8 @@ class Running:
 
     @cached_property
     def client(self):
+        import openai  # imported late, because the GPU tests start servers on hosts that lack it
+
         return openai.OpenAI(base_url=f"{self.url}/v1", api_key=self.key or "none", max_retries=0, timeout=120)
 
     def __enter__(self):

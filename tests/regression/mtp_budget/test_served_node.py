@@ -50,7 +50,7 @@ def ask(url, body=None, **headers):
 def test_engine_serve_as_a_decode_node_has_room_for_four_tokens(device, tmp_path):
     """The prompt is a page and a token, so both choices take their first step together."""
     folder = write_drafting(tmp_path, GLM.but(num_hidden_layers=1))
-    options = device.options(max_num_seqs=2, gpu_memory_utilization=0.4)
+    options = device.options(max_num_seqs=2)
     body = {"prompt": [7] * 17, "n": 2, "max_tokens": 20, "logit_bias": {7: 100}, "return_token_ids": True}
     # A mixed node would refuse so small a max_num_batched_tokens. A decode node must not look at it.
     with (

@@ -1,0 +1,134 @@
+"""The triton backend's Device, on PyTorch. Every allocation is a flat tensor of bytes."""
+
+import gc
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from socket import socket
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed
+from numpy.typing import NDArray
+
+from engine.backends.network import interface_towards
+from engine.backends.triton.device import Work
+from engine.backends.triton.memory import Buffer, Memory
+from engine.program.backend import Meeting
+
+
+def gpu_count() -> int:
+    """Returns the number of NVIDIA GPUs that PyTorch can use. Its ROCm build calls AMD's GPUs "cuda" too."""
+    if torch.version.hip or not torch.cuda.is_available():
+        return 0
+    return int(torch.cuda.device_count())
+
+
+class TorchDevice:
+    """`name` is such as "gpu:0". On "cpu" it serves Triton's interpreter, and every call is done when it returns."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self._is_gpu = name, name != "cpu"
+        self._device = torch.device(name.replace("gpu", "cuda"))
+        self._graphs: list[Any] = []
+        self.stream = 0
+        if self._is_gpu:
+            self._stream = torch.cuda.Stream(self._device)  # the default stream cannot be captured
+            self.stream = self._stream.cuda_stream
+
+    def current(self) -> AbstractContextManager[object]:
+        return torch.cuda.stream(self._stream) if self._is_gpu else nullcontext()
+
+    def free_bytes(self) -> int | None:
+        if not self._is_gpu:
+            return None
+        torch.cuda.empty_cache()
+        return int(torch.cuda.mem_get_info(self._device)[0])
+
+    def allocate(self, memory: Memory) -> None:
+        tensor = torch.empty(memory.size, dtype=torch.uint8, device=self._device)
+        memory.owner, memory.address = tensor, tensor.data_ptr()
+
+    def upload(self, buffer: Buffer, values: NDArray[Any]) -> None:
+        assert values.nbytes <= buffer.size, f"{values.nbytes} bytes do not fit {buffer.size}"
+        if values.nbytes:
+            staged = self._host_bytes(values.nbytes)
+            staged.numpy().view(values.dtype).reshape(values.shape)[...] = values
+            _bytes_of(buffer)[: values.nbytes].copy_(staged, non_blocking=True)
+
+    def download(self, buffer: Buffer) -> Callable[[], NDArray[np.uint8]]:
+        staged = self._host_bytes(buffer.size)
+        staged.copy_(_bytes_of(buffer), non_blocking=True)
+        copied = self._stream.record_event() if self._is_gpu else None
+
+        def wait() -> NDArray[np.uint8]:
+            if copied is not None:
+                copied.synchronize()
+            return np.array(staged.numpy())  # a copy, so that the caller keeps no pinned memory
+
+        return wait
+
+    def matmul(self, out: Buffer, x: Buffer, weights: Buffer, columns: int) -> None:
+        left, right = _tensor_of(x).view(-1, columns), _tensor_of(weights).view(-1, columns)
+        torch.mm(left, right.T, out=_tensor_of(out).view(len(left), len(right)))
+
+    def join(self, meeting: Meeting, listener: socket | None) -> None:
+        """The store takes over the first rank's socket. Given only a port, it would listen on every interface."""
+        if interface := interface_towards(meeting):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+            os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")
+        store = torch.distributed.TCPStore(
+            meeting.host,
+            meeting.port,
+            meeting.ranks,
+            is_master=listener is not None,
+            master_listen_fd=listener.detach() if listener else None,
+        )
+        torch.distributed.init_process_group(
+            "nccl" if self._is_gpu else "gloo",
+            store=store,
+            rank=meeting.rank,
+            world_size=meeting.ranks,
+            device_id=self._device if self._is_gpu else None,
+        )
+
+    def all_reduce(self, buffer: Buffer) -> None:
+        torch.distributed.all_reduce(_tensor_of(buffer))
+
+    def capture(self, work: Work) -> Work:
+        if not self._is_gpu:
+            return work
+        work()  # cuBLAS and NCCL set themselves up at their first call, which a capture would not allow
+        self._stream.synchronize()
+        graph = torch.cuda.CUDAGraph()
+        with ExitStack() as capturing:
+            if gc.isenabled():  # garbage may hold graphs or pinned memory, and to free those would spoil the capture
+                gc.disable()
+                capturing.callback(gc.enable)
+            graph.capture_begin(capture_error_mode="thread_local")  # other threads may go on using the GPU
+            capturing.callback(graph.capture_end)
+            work()
+        self._graphs.append(graph)
+        replay: Work = graph.replay
+        return replay
+
+    def release(self) -> None:
+        if self._is_gpu:
+            self._stream.synchronize()
+            while self._graphs:
+                self._graphs.pop().reset()
+            torch.cuda.empty_cache()
+
+    def _host_bytes(self, count: int) -> torch.Tensor:
+        """PyTorch does not reuse pinned memory until the copies that involve it have ended."""
+        return torch.empty(count, dtype=torch.uint8, device="cpu", pin_memory=self._is_gpu)
+
+
+def _bytes_of(buffer: Buffer) -> torch.Tensor:
+    allocation: torch.Tensor = buffer.memory.owner
+    return allocation[buffer.offset : buffer.offset + buffer.size]
+
+
+def _tensor_of(buffer: Buffer) -> torch.Tensor:
+    return _bytes_of(buffer).view(getattr(torch, buffer.dtype))

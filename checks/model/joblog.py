@@ -18,7 +18,7 @@ Role = Literal[
 
 
 class LogLine(NamedTuple):
-    number: int  # from 1, split on LF
+    number: int  # from 1
     text: str
     role: Role = "output"
     red: bool = False

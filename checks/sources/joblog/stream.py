@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain
+from string import ascii_letters
 from typing import BinaryIO, NamedTuple
 
 from checks.model.errors import CannotCheck
@@ -13,6 +14,7 @@ _BLOCK = 1 << 18
 _HEAD, _TAIL = 1200, 600  # the bytes that are kept of a long line
 _GZIP, _ZIP = b"\x1f\x8b\x08", b"PK\x03\x04"
 _GZIP_FORMAT = 16 + zlib.MAX_WBITS
+_NEITHER_LETTER_NOR_CR = bytes(set(range(128)) - set(f"{ascii_letters}\r".encode()))
 
 
 class Block(NamedTuple):
@@ -23,7 +25,7 @@ class Block(NamedTuple):
 
 def blocks(log: BinaryIO) -> Iterator[Block]:
     number, rest = 1, b""
-    for piece in _text(iter(partial(log.read, _BLOCK), b"")):
+    for piece in _with_lf_line_ends(_text(iter(partial(log.read, _BLOCK), b""))):
         if len(rest := rest + piece) < _BLOCK:
             continue
         data, found, rest = rest.rpartition(b"\n")
@@ -59,10 +61,40 @@ def _text(pieces: Iterator[bytes]) -> Iterator[bytes]:
     return pieces
 
 
-def _peek(pieces: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
-    start = b""
-    while len(start) < len(_ZIP) and (piece := next(pieces, None)) is not None:
-        start += piece
+def _with_lf_line_ends(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """Convert a log whose lines end with CR, and pass any other log through unchanged."""
+    start, pieces = _peek(pieces, _BLOCK)
+    if not _lines_end_with_cr(start[:_BLOCK]):
+        yield from pieces
+        return
+    after_cr = False
+    for piece in filter(None, pieces):
+        rest = piece.removeprefix(b"\n") if after_cr else piece  # a CRLF may be split between two pieces
+        after_cr = piece.endswith(b"\r")
+        yield rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def _lines_end_with_cr(start: bytes) -> bool:
+    """Tell whether CR ends the lines at the start of a log, or only redraws progress bars there.
+
+    The states of a progress bar differ only in digits and punctuation, so they count as one line. CR is the line end
+    if it ends more different lines than LF ends lines. A final LF does not count, because editors and shells add one.
+    """
+    lf_lines = start.rstrip(b"\n").split(b"\n")
+    cr_lines: set[bytes] = set()
+    for line in lf_lines:
+        if b"\r" in line:
+            letters = line.rstrip(b"\r").translate(None, _NEITHER_LETTER_NOR_CR)
+            cr_lines.update(letters.split(b"\r")[:-1])
+    return len(cr_lines) >= len(lf_lines)
+
+
+def _peek(pieces: Iterator[bytes], size: int = len(_ZIP)) -> tuple[bytes, Iterator[bytes]]:
+    """Return at least the first `size` bytes, where there are that many, and the whole stream again."""
+    buffer = bytearray()
+    while len(buffer) < size and (piece := next(pieces, None)) is not None:
+        buffer += piece
+    start = bytes(buffer)
     return start, chain([start], pieces)
 
 

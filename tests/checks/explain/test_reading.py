@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from checks.steps.explain import explain
-from tests.checks.explain.logs import NOISE, STAMP, explained, github, job, step, words
+from tests.checks.explain.logs import NOISE, STAMP, SYSTEMS, explained, fail, github, job, step, words
 
 FAULT = "a.cc:2:19: error: ‘rows’ was not declared"
 LOG = f"{NOISE}{FAULT}\n{NOISE}"
@@ -24,6 +24,9 @@ def each_line(change):
 
 SAVED = {
     "CRLF": LOG.replace("\n", "\r\n").encode(),
+    "CR": LOG.replace("\n", "\r").encode(),
+    "CR, with a final LF": LOG.replace("\n", "\r").encode() + b"\n",
+    "CR, in UTF-16 and gzip": gzip.compress(LOG.replace("\n", "\r").encode("utf-16")),
     "CR CR LF": LOG.replace("\n", "\r\r\n").encode(),
     "a BOM": LOG.encode("utf-8-sig"),
     "UTF-16": LOG.encode("utf-16"),
@@ -71,6 +74,29 @@ def test_a_pipe_is_read_to_its_end():
     threading.Thread(target=feed).start()
     with os.fdopen(reader, "rb", buffering=0) as pipe:
         assert explain(pipe, words()).line == 60 * 50 + 61
+
+
+def test_a_failed_test_is_found_in_a_log_with_cr_line_ends(tmp_path):
+    log = fail(tmp_path, "python -m pytest", {"test_a.py": "def test_a():\n    assert 1 + 1 == 3\n"})
+    with_cr = log.replace("\n", "\r")
+    assert explained(with_cr).cause == "`test_a.py::test_a` failed: `assert (1 + 1) == 3`"
+    assert explained(with_cr) == explained(log)
+    assert explained(f"one\r\ntwo\n{with_cr}three\n") == explained(f"one\ntwo\n{log}three\n")
+
+
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_the_failed_step_is_found_in_any_systems_log_with_cr_line_ends(system):
+    log = system(LOG).replace("\r\n", "\n")
+    assert explained(log.replace("\n", "\r")).cause == explained(log).cause
+
+
+def test_a_large_log_with_cr_line_ends_keeps_its_line_numbers():
+    assert explained((FILLER + LOG + FILLER).replace("\n", "\r")).line == 25_000 + 61
+
+
+def test_a_long_progress_bar_is_still_one_line():
+    bar = "".join(f"Fetching [{'#' * (percent // 2):50}] {percent}%\r" for percent in range(100))
+    assert explained(f"starting\n{bar}done\n{FAULT}\n").line == 3
 
 
 def test_only_lf_ends_a_line_and_odd_bytes_spoil_nothing_else():
@@ -152,7 +178,7 @@ def test_any_log_gives_a_well_formed_explanation(log):
     if found.kind == "empty":
         assert (start, end, found.excerpt.text) == (0, 0, "")
         return
-    assert 1 <= start <= found.line <= end <= log.count("\n") + 1
+    assert 1 <= start <= found.line <= end <= log.count("\n") + log.count("\r") + 1
     assert end - start == found.excerpt.text.count("\n") < 20
     assert found.cause.isprintable()
     assert found.cause.count("`") % 2 == 0

@@ -15,8 +15,7 @@ from checks.model.formats import SUFFIXES, Format
 from checks.model.report import Report
 from checks.model.words import Lang
 from checks.report import RENDERERS, text
-from checks.sources.cache import Cache
-from checks.sources.saved_report import LAST_REPORT
+from checks.sources.saved_report import LAST_REPORT, last_run_cache
 from checks.sources.text import STDIN
 from checks.steps.settings import Settings, read_settings
 
@@ -57,7 +56,7 @@ class Delivery:
         """`keep` saves the report for `checks show`, and its description as a file."""
         settings, description = self.settings, None
         if keep and settings.repository:
-            cache = Cache.of(settings.repository)
+            cache = last_run_cache(settings.repository)
             cache.write(LAST_REPORT, report.model_dump_json())
             if report.suggested_body and (saved := cache.write("description.md", report.suggested_body)):
                 description = saved.relative_to(settings.start) if saved.is_relative_to(settings.start) else saved

@@ -1,5 +1,6 @@
 """Reads a report that was saved as JSON."""
 
+import os
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -14,10 +15,16 @@ LAST_REPORT = "report.json"
 MAX_REPORT_BYTES = 64 << 20
 
 
+def last_run_cache(repository: Repository) -> Cache:
+    """Return the cache for the last report and its description. Each worktree of a repository has its own."""
+    git_folder = os.fsdecode(repository.run("rev-parse", "--absolute-git-dir")).removesuffix("\n")
+    return Cache(Path(git_folder, "checks"))
+
+
 def last_report(folder: Path) -> Path:
-    path = Cache.of(Repository.around(folder)).folder / LAST_REPORT
+    path = last_run_cache(Repository.around(folder)).folder / LAST_REPORT
     if not path.is_file():
-        raise CannotCheck("No run has been saved in this repository.", "Run `checks run` first, or name a JSON report.")
+        raise CannotCheck("No run has been saved in this worktree.", "Run `checks run` first, or name a JSON report.")
     return path
 
 

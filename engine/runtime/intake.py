@@ -11,6 +11,7 @@ from engine.spec import EngineError, SamplingParams
 from engine.spec.errors import check_integer
 from engine.spec.fields import FieldError, TooLongError, blaming
 from engine.text.chat import ChatTemplate, Message
+from engine.text.control_tokens import ChatPrompt, ControlTokens
 from engine.text.grammar import lark_of
 from engine.text.guide import Guide, Guides
 from engine.text.tokenizer import Tokenizer
@@ -39,11 +40,18 @@ class Intake:
         return self._request(None, list(tokens), params)
 
     def chat(self, messages: Sequence[Message], params: SamplingParams | None, variables: Mapping[str, Any]) -> Request:
-        text = self.chat_template.render(messages, variables)
-        return self.text(text, params, add_special_tokens=False)  # the template has them
+        conversation = self.control_tokens.escape(messages, variables)
+        prompt = conversation.prompt(self.chat_template.render(conversation.messages, conversation.variables))
+        return self.text(prompt, params, add_special_tokens=False)  # the template has them
 
-    def text(self, text: str, params: SamplingParams | None, *, add_special_tokens: bool) -> Request:
-        return self._request(text, self.encode(text, add_special_tokens=add_special_tokens), params)
+    def text(self, prompt: str | ChatPrompt, params: SamplingParams | None, *, add_special_tokens: bool) -> Request:
+        tokens = self.encode(prompt, add_special_tokens=add_special_tokens)
+        return self._request(prompt if isinstance(prompt, str) else prompt.text, tokens, params)
+
+    @cached_property
+    def control_tokens(self) -> ControlTokens:
+        template = self.chat_template
+        return ControlTokens(self.tokenizer_for("chat"), template.source(tools=False) + template.source(tools=True))
 
     @property
     def chat_template(self) -> ChatTemplate:
@@ -56,11 +64,15 @@ class Intake:
             raise _needs_tokenizer(what)
         return self.tokenizer
 
-    def encode(self, text: str, *, add_special_tokens: bool) -> list[int]:
+    def encode(self, prompt: str | ChatPrompt, *, add_special_tokens: bool) -> list[int]:
+        """In a plain string, every spelling of a special token becomes that token."""
         tokenizer = self.tokenizer_for("a text prompt")
-        if len(text) > _CHARACTERS_A_TOKEN * self.max_model_len:
-            raise self._too_long(f"{len(text)} characters")
-        return tokenizer.encode(text, add_special_tokens=add_special_tokens)
+        length = len(prompt if isinstance(prompt, str) else prompt.escaped)
+        if length > _CHARACTERS_A_TOKEN * self.max_model_len:
+            raise self._too_long(f"{length} characters")
+        if isinstance(prompt, str):
+            return tokenizer.encode(prompt, add_special_tokens=add_special_tokens)
+        return self.control_tokens.encode(prompt, add_special_tokens=add_special_tokens)
 
     def _request(self, text: str | None, tokens: list[int], params: SamplingParams | None) -> Request:
         params = self.defaults if params is None else params

@@ -35,7 +35,7 @@ class ChatTemplate:
         self._compiled: dict[str, tuple[Template, set[str]]] = {}
 
     def render(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> str:
-        _check(messages)
+        check_messages(messages)
         known = {"add_generation_prompt": True, "tools": None, "documents": None, **self.settings}
         template, _ = self._compile(self.source(tools=bool(variables.get("tools"))))
         with _failures():
@@ -78,7 +78,7 @@ def _now(form: str) -> str:
     return datetime.now().strftime(form)
 
 
-def _check(messages: object) -> None:
+def check_messages(messages: object) -> None:
     if not isinstance(messages, list | tuple) or not messages:
         raise EngineError(f'the conversation is {messages!r:.80}; expected a list of {{"role": ..., "content": ...}}')
     for index, message in enumerate(messages):

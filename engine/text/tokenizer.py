@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 import tokenizers
 
@@ -14,6 +15,14 @@ _REPLACEMENT = "\N{REPLACEMENT CHARACTER}"  # how a part of a character decodes
 _PRINTABLE = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
 _BYTE_OF = {chr(byte): byte for byte in _PRINTABLE}
 _BYTE_OF |= {chr(256 + index): byte for index, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))}
+
+
+class AddedToken(NamedTuple):
+    """A token that the tokeniser matches by its spelling, before it cuts the rest of a text into pieces."""
+
+    id: int
+    content: str
+    special: bool
 
 
 class Tokenizer:
@@ -34,7 +43,8 @@ class Tokenizer:
         self.definition = definition
         self._spell = lru_cache(8192)(partial(_spell, loaded))
         self._tokenizer = loaded
-        self._special = frozenset(token for token, entry in added.items() if entry.special)
+        self.added_tokens = [AddedToken(token, entry.content, entry.special) for token, entry in added.items()]
+        self._special = frozenset(token.id for token in self.added_tokens if token.special)
 
     def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
         try:

@@ -33,12 +33,12 @@ class ChatTask(Task):
         logprobs = body.top_logprobs if body.logprobs else None
         params = sampling_params(body, model.intake.defaults, max_tokens=token_limit(body), logprobs=logprobs)
         offer, content = _offer(body), content_grammar(body)
-        text = render(body, body.tools if offer.functions else [], model, **_effort(body, model))
+        prompt = render(body, body.tools if offer.functions else [], model, **_effort(body, model))
         with blaming("messages"):
-            self.prompts = [model.intake.text(text, params, add_special_tokens=body.add_special_tokens)]
+            self.prompts = [model.intake.text(prompt, params, add_special_tokens=body.add_special_tokens)]
         self.check_scoring(copies=1, field="prompt_logprobs")
         names = frozenset(function["name"] for function in offer.functions)
-        dialect, thought = _dialect(model, offer), _thought(body, model, text)
+        dialect, thought = _dialect(model, offer), _thought(body, model, prompt.text)
         self._form = ReplyForm(dialect, thought, names, structured=content is not None, calls_only=offer.required)
         self.grammar = None
         if content or offer.needs_grammar:

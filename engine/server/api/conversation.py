@@ -11,11 +11,12 @@ from engine.server.api.bodies import ChatBody, ChatMessage, Part, TokenizeBody, 
 from engine.server.model import ServedModel
 from engine.spec import EngineError
 from engine.spec.fields import FieldError, blaming
+from engine.text.control_tokens import ChatPrompt
 from engine.text.dialects import HERMES
 from engine.text.tools import spell_out
 
 
-def render(body: ChatBody | TokenizeBody, tools: Sequence[Tool], model: ServedModel, **variables: object) -> str:
+def render(body: ChatBody | TokenizeBody, tools: Sequence[Tool], model: ServedModel, **variables: object) -> ChatPrompt:
     with blaming("messages"):
         template = model.intake.chat_template
         knows_developer = "developer" in template.source(tools=bool(tools))
@@ -26,12 +27,15 @@ def render(body: ChatBody | TokenizeBody, tools: Sequence[Tool], model: ServedMo
         variables |= body.chat_template_kwargs
         if body.add_generation_prompt is not None:
             variables["add_generation_prompt"] = body.add_generation_prompt
-        if not template.reads("tools"):
-            messages = spell_out(messages, [function_of(tool) for tool in tools], model.dialect or HERMES)
-        elif tools:
+        if tools:
             variables["tools"] = [{"type": "function", "function": function_of(tool)} for tool in tools]
+        conversation = model.intake.control_tokens.escape(messages, variables)
+        messages, variables = conversation.messages, conversation.variables
+        if not template.reads("tools"):  # the tags that this adds count as the template's own
+            functions = [tool["function"] for tool in conversation.variables["tools"]] if tools else []
+            messages = spell_out(messages, functions, model.dialect or HERMES)
         if not body.continue_final_message:
-            return template.render(messages, variables)
+            return conversation.prompt(template.render(messages, variables))
         if body.add_generation_prompt:
             raise FieldError("continue_final_message excludes add_generation_prompt", "continue_final_message")
         end = secrets.token_hex(16)  # finds the end of the last message, whatever the template puts after it
@@ -39,7 +43,7 @@ def render(body: ChatBody | TokenizeBody, tools: Sequence[Tool], model: ServedMo
         text, found, _ = template.render(messages, variables | {"add_generation_prompt": False}).rpartition(end)
         if not found:
             raise EngineError("the chat template leaves the last message out, so it cannot be continued")
-        return text
+        return conversation.prompt(text)
 
 
 def function_of(tool: Tool) -> Mapping[str, Any]:

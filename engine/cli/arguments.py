@@ -5,13 +5,13 @@ from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
-from importlib.metadata import version
 from typing import Any
 
 from engine.cli.serving_flags import add_route_flags, add_serve_flags
 from engine.cli.values import json_value, quantity
 from engine.runtime.options import Options
 from engine.spec import SamplingParams
+from engine.spec.version import paddock_version
 
 _SAMPLING: dict[str, dict[str, Any]] = {
     "max_tokens": {"type": int, "help": "by default, until the model stops or the context is full"},
@@ -32,7 +32,7 @@ _READERS: dict[type, Any] = {int: quantity, float: float, str: str, Mapping: jso
 def parse(words: Sequence[str] | None = None) -> Namespace:
     """A flag cannot be abbreviated: a script that did so would break as soon as another began alike."""
     top = ArgumentParser(prog="engine", description="Run a language model.", allow_abbrev=False)
-    top.add_argument("--version", action="version", version=f"engine {version('paddock')}")
+    top.add_argument("--version", action="version", version=f"engine {paddock_version()}")
     commands = top.add_subparsers(dest="command", required=True)
 
     def add_command(name: str, about: str, usage: str) -> ArgumentParser:
@@ -86,8 +86,17 @@ def _complaint(unknown: list[str], command: ArgumentParser) -> str:
         return f"{unknown[0]!r} is one argument too many; put text that has spaces in quotes"
     if flag == "--model":
         return "give the model's name alone, without --model"
-    close = get_close_matches(flag, re.findall(r"--[a-z][\w-]*\w(?=[\s,])", command.format_help()), 1, 0.75)
+    known = re.findall(r"--[a-z][\w-]*\w(?=[\s,])", command.format_help())
+    if flag == "--disable-log-requests" and "--enable-log-requests" in known:
+        return f"{flag} is not needed, because prompts are not logged by default; leave it out"
+    # A flag that does the opposite is spelled almost alike, and must never be suggested.
+    candidates = [name for name in known if _switches_off(name) == _switches_off(flag)]
+    close = get_close_matches(flag, candidates, 1, 0.75)
     return f"{flag} is not a flag of this command" + (f"; did you mean {close[0]}?" if close else "")
+
+
+def _switches_off(flag: str) -> bool:
+    return flag.startswith(("--no-", "--disable-"))
 
 
 def _add_options(command: ArgumentParser) -> None:

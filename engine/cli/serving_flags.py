@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any, get_args
 
-from engine.cli.values import quantity
+from engine.cli.values import origins, quantity
 from engine.server.settings import HttpSettings, ModelSettings, SplitSettings
 from engine.spec import EngineError
 from engine.spec.budget import Role
@@ -48,7 +48,9 @@ def add_route_flags(route: ArgumentParser) -> None:
 
 
 def http_settings(arguments: Namespace) -> HttpSettings:
-    return HttpSettings(**given(arguments, HttpSettings) | _key(arguments, "api_key"))
+    chosen = given(arguments, HttpSettings) | _key(arguments, "api_key")
+    chosen["allowed_origins"] = [origin for listed in chosen.get("allowed_origins", ()) for origin in listed]
+    return HttpSettings(**chosen)
 
 
 def split_settings(arguments: Namespace) -> SplitSettings:
@@ -78,7 +80,8 @@ def _add_http(command: ArgumentParser) -> None:
     add("host", str, "ADDRESS", "0.0.0.0 opens it to the network")
     add("port", int, "N", "0 takes a free one")
     group.add_argument("--api-key", metavar="KEY", help="guards all but /health; $ENGINE_API_KEY by default")
-    group.add_argument("--allowed-origins", nargs="+", metavar="ORIGIN", help="web pages that may call it, or *")
+    pages = "web pages that may call it, such as https://example.com, or *; a JSON list works too"
+    group.add_argument("--allowed-origins", nargs="+", type=origins, metavar="ORIGIN", help=pages)
     add("max-body-bytes", quantity, "N", "of a request")
     add("request-timeout", float, "S", "seconds from a request's arrival to its last byte")
     add("shutdown-timeout", float, "S", "seconds that open requests have after SIGTERM")

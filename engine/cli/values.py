@@ -25,3 +25,25 @@ def json_value(text: str) -> object:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise ArgumentTypeError(f"{text!r:.200} is not JSON ({error}); in a shell, put it in single quotes") from None
+
+
+def origins(text: str) -> list[str]:
+    """Reads one origin, or a JSON list of origins as vLLM takes them."""
+    listed = json_value(text) if text.lstrip().startswith("[") else [text]
+    assert isinstance(listed, list)
+    return [_origin(str(entry)) for entry in listed]
+
+
+def _origin(text: str) -> str:
+    """Returns the origin as a browser spells it in its Origin header, since the two are compared as strings."""
+    text = text.strip().lower()
+    if text in ("*", "null"):  # a page that was opened from a file has the origin "null"
+        return text
+    parts = re.fullmatch(r"([a-z][a-z\d+.-]*)://([a-z\d_.-]+|\[[a-f\d:.]+\])(:\d+)?/?", text, re.ASCII)
+    if not parts:
+        raise ArgumentTypeError(
+            f"{text!r} is not an origin; expected *, or a scheme and a host with no path, such as https://example.com"
+        )
+    scheme, host, port = parts.groups("")
+    is_default_port = (scheme, port) in (("http", ":80"), ("https", ":443"))
+    return f"{scheme}://{host}{'' if is_default_port else port}"

@@ -7,7 +7,6 @@ import resource
 import signal
 import socket
 from collections.abc import Callable, Iterator
-from importlib.metadata import version
 from typing import NoReturn
 
 import uvicorn
@@ -26,6 +25,7 @@ from engine.server.errors import ApiError
 from engine.server.gate import Gate, log
 from engine.server.settings import LOG_FORMAT, HttpSettings
 from engine.spec import EngineError
+from engine.spec.version import paddock_version
 
 _KEEP_ALIVE_SECONDS = 75  # longer than clients and load balancers keep theirs, so that they close first
 _CLOSING_SECONDS = 3  # after the last requests have been told of the shutdown
@@ -91,9 +91,7 @@ class Host:
         self._gate.interrupt_all(ApiError(503, "the server is shutting down", code="shutting_down"))
 
     def _frame(self) -> FastAPI:
-        app = FastAPI(
-            title="Paddock", version=version("paddock"), docs_url=None, redoc_url=None, redirect_slashes=False
-        )
+        app = FastAPI(title="Paddock", version=paddock_version(), docs_url=None, redoc_url=None, redirect_slashes=False)
         app.add_middleware(self._gate.around)
         if origins := self._settings.allowed_origins:
             app.add_middleware(

@@ -14,6 +14,7 @@ import pytest
 
 from engine import LLM, SamplingParams
 from engine.cli.arguments import parse
+from engine.cli.serving_flags import http_settings
 from engine.runtime.options import Options
 from tests.engine.asking import ENGINE, edit_json, greedy, oracle, run_engine
 from tests.engine.checkpoints import REAL_MODEL
@@ -125,6 +126,10 @@ def test_a_size_may_have_a_unit(text, value):
         ("serve m --max_model_len 9", "--max_model_len is not a flag of this command; did you mean --max-model-len?"),
         ("serve m --apikey=secret", "--apikey is not a flag of this command; did you mean --api-key?"),
         ("serve m --quant wint8", "--quant is not a flag of this command"),
+        ("serve m --disable-log-requests", "because prompts are not logged by default; leave it out"),
+        ("serve m --disable-prefix-caching", "did you mean --no-enable-prefix-caching?"),
+        ("serve m --allowed-origins example.com", "a scheme and a host with no path, such as https://example.com"),
+        ("serve m --allowed-origins https://example.com/app", "with no path, such as https://example.com"),
         ("serve --model m", "give the model's name alone, without --model"),
         ("generate m two words", "'words' is one argument too many; put text that has spaces in quotes"),
         ("serve m --max-model-len 1.5", "'1.5' is not a whole number, such as 4096, 4K or 2GB"),
@@ -167,3 +172,15 @@ def test_a_wheel_installed_elsewhere_works_bare_and_with_the_extra(tmp_path):
     expected = oracle("smollm2")["prompt-0"]
     result = run_engine("generate", REAL_MODEL, expected["prompt"], "--max-tokens=24", "--dtype=float32", **there)
     assert result.stdout == expected["text"] + "\n" and "Compiling" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (['["*"]'], ["*"]),
+        (['["https://a.test", "http://b.test:8080"]', "null"], ["https://a.test", "http://b.test:8080", "null"]),
+        (["HTTPS://Page.test:443/", "http://[::1]:3000"], ["https://page.test", "http://[::1]:3000"]),
+    ],
+)
+def test_allowed_origins_are_spelled_as_a_browser_sends_them(words, expected):
+    assert http_settings(parse(["serve", "model", "--allowed-origins", *words])).allowed_origins == expected

@@ -15,7 +15,7 @@ from engine.server.model import ServedModel
 from engine.server.settings import MAX_CHOICES
 from engine.spec import EngineError, SamplingParams
 from engine.spec.fields import blaming
-from engine.text.detokenizer import decode
+from engine.text.detokenizer import Detokenizer
 from engine.text.tokenizer import Tokenizer
 
 
@@ -89,7 +89,10 @@ class _Choice:
     def _echo(self) -> str:
         if self._prompt.text is not None or self._tokenizer is None:
             return self._prompt.text or ""
-        return decode(self._tokenizer, self._prompt.prompt, special=self._special)
+        detokenizer = Detokenizer(self._tokenizer, (), special=self._special)
+        text = "".join(map(detokenizer.push, self._prompt.prompt))
+        # If the prompt ends within a character, the completion's text begins with that character.
+        return text + detokenizer.flush() if token_limit(self._body) == 0 else text
 
     def _scores(self, output: CompletionOutput, echo: str | None) -> Json:
         if echo is None:

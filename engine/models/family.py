@@ -7,6 +7,7 @@ from engine.models.decoder import Decoder, MtpNames
 from engine.program.ops import Program
 from engine.program.recorder import Recorder
 from engine.spec import Config, EngineError, ModelSpec, ShardPlan
+from engine.spec.attention_keys import check_attention_keys
 from engine.spec.errors import check_choice
 from engine.spec.model import ReadMixture
 
@@ -31,6 +32,7 @@ class Family:
                 f"of 1 or more, and this {self.model_type} has none; use ngram or draft_model"
             )
         check_choice(config.name("hidden_act"), config.text("hidden_act", "silu"), ("silu", "swish"))
+        check_attention_keys(config)
         for key, value in self.fixed.items():
             if key in config:
                 check_choice(config.name(key), config.values[key], (value,))

@@ -1,12 +1,13 @@
 """One rank: its share of a model, from the config to a loaded backend. With one rank, that is the whole model."""
 
+import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from engine.backends import create_backend
 from engine.models import family_of
 from engine.program.backend import Backend, Setup
-from engine.program.ops import Program
+from engine.program.ops import Embed, Program
 from engine.program.weights import FP8, StoredDtype
 from engine.runtime.host import usable_cores, usable_memory
 from engine.runtime.options import Options
@@ -28,6 +29,14 @@ class Blueprint:
     def __post_init__(self) -> None:
         fp8_block(self.config)
         self.layout(self.plan(0))
+
+    def untied(self) -> "Blueprint":
+        """The same model, with the head that its files hold. transformers prefers that to a tied one too."""
+        logging.getLogger("engine").warning(
+            "%s sets tie_word_embeddings, but its lm_head.weight differs from its embedding. The stored head is used.",
+            self.checkpoint.name,
+        )
+        return replace(self, config=Config({**self.config.values, "tie_word_embeddings": False}, self.config.source))
 
     def plan(self, rank: int | None = None) -> ShardPlan:
         """With no rank, of the whole model."""
@@ -83,6 +92,13 @@ class Rank:
             whole = blueprint.program(blueprint.plan()) if self._plan.expert_parallel else self.program
             self._files.report_unused({tensor.name for tensor in whole.tensors}, self._draft_prefixes())
         return self._needs(self._files.dtype)
+
+    def stored_head_differs(self) -> bool:
+        """After `fetch`: whether the config ties the head to the embedding, although the files hold another head."""
+        if not self._plan.model.tied_embeddings:
+            return False
+        embed = next(op for op in self.program.ops if isinstance(op, Embed))
+        return self._files.stored_head_differs(embed.table.parts[0])
 
     def load(self, pages: int, advance: Callable[[float], None]) -> Backend:
         self.backend.load(self._files, pages, advance)

@@ -40,13 +40,22 @@ def start(model: str | os.PathLike[str], options: Options) -> Engine:
         tokenizer, template, own_eos = _text(checkpoint)
         eos_tokens |= own_eos
 
-    alone = options.tensor_parallel_size == 1 and options.distributed_executor_backend == "mp"
     draft = draft_rank(blueprint)
-    ranks = Rank(blueprint, Seat()) if alone else RankGroup(blueprint)
+    ranks = _ranks(blueprint)
     try:
         fit(options, ranks.needs() + (draft.needs() if draft else []), spec.max_positions)
         needs = ranks.fetch()
+        if ranks.stored_head_differs():  # only the weights can tell, so the ranks must start again
+            ranks.close()
+            blueprint = blueprint.untied()
+            program, ranks = blueprint.program(blueprint.plan()), _ranks(blueprint)
+            ranks.needs()
+            needs = ranks.fetch()
         all_needs = needs + (draft.fetch() if draft else [])
+        if draft and draft.stored_head_differs():
+            draft.close()
+            draft = Rank(draft.blueprint.untied(), Seat())
+            all_needs = needs + draft.fetch()
         size = fit(options, all_needs, spec.max_positions)
         _announce(options, all_needs, size, spec.max_positions)
         with progress_bar("Loading weights") as advance:
@@ -66,6 +75,12 @@ def start(model: str | os.PathLike[str], options: Options) -> Engine:
     intake = Intake(tokenizer, template, spec.vocab_size, size.max_model_len, eos, defaults, seeds)
     kind = QueuedEngine if queues(backend) else Engine
     return kind(program, backend, sum(own.weight_bytes for own in needs), scheduler, intake, speculator, cargo)
+
+
+def _ranks(blueprint: Blueprint) -> Rank | RankGroup:
+    options = blueprint.options
+    alone = options.tensor_parallel_size == 1 and options.distributed_executor_backend == "mp"
+    return Rank(blueprint, Seat()) if alone else RankGroup(blueprint)
 
 
 def _announce(options: Options, needs: list[Needs], size: PoolSize, max_positions: int) -> None:

@@ -116,12 +116,13 @@ class ModelSpec:
             return LayerSpec(attention(window), config.integer("intermediate_size"))
 
         windows = (config.integer("sliding_window") if slides else None for slides in _sliding_layers(config, mtp))
+        rope = Rope.from_config(config, head_dim)
         return cls(
             vocab_size=config.integer("vocab_size"),
             hidden_size=hidden,
             layers=tuple(layer(number, window) for number, window in enumerate(windows)),
-            max_positions=config.integer("max_position_embeddings"),
-            rope=Rope.from_config(config, head_dim),
+            max_positions=max(config.integer("max_position_embeddings"), rope.scaled_length),
+            rope=rope,
             norm_eps=config.number("rms_norm_eps", 1e-6),
             tied_embeddings=config.flag("tie_word_embeddings"),
             has_mtp=mtp,

@@ -4,8 +4,20 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from engine.spec.attention_keys import unsupported_key
 from engine.spec.config import Config
 from engine.spec.errors import EngineError, check_choice, check_number
+
+_INHERITED_KEYS = ("rope_theta", "partial_rotary_factor", "max_position_embeddings", "original_max_position_embeddings")
+_YARN_KEYS = ("beta_fast", "beta_slow", "truncate", "mscale", "mscale_all_dim", "attention_factor", "attn_factor")
+_KEYS_OF_KIND = {
+    "default": (),
+    "linear": ("factor",),
+    "llama3": ("factor", "low_freq_factor", "high_freq_factor"),
+    "yarn": ("factor", *_YARN_KEYS),
+}
+# With these values, a key that is not read has no effect. `finetuned` matters only to dynamic YaRN.
+_NEUTRAL_VALUES = {"factor": (1,), "extrapolation_factor": (1,), "finetuned": (True, False)}
 
 
 @dataclass(frozen=True)
@@ -13,20 +25,33 @@ class Rope:
     frequencies: tuple[float, ...]  # radians a position, one for each rotated pair
     magnitude: float = 1.0  # multiplies both cosine and sine
     latent_gain: float = 1.0  # multiplies MLA's whole scores, the part that is not turned too
+    scaled_length: int = 0  # the context length that scaling makes possible; 0 if the config's own limit holds
 
     @classmethod
     def from_config(cls, config: Config, head_dim: int) -> "Rope":
         """Reads `rope_parameters`, or the older `rope_scaling` beside `rope_theta`."""
         own = config.section("rope_scaling" if "rope_scaling" in config else "rope_parameters")
-        inherited = ("rope_theta", "partial_rotary_factor", "max_position_embeddings")
-        rope = Config({key: config.values[key] for key in inherited if key in config} | {**own.values}, own.source)
+        inherited = {key: config.values[key] for key in _INHERITED_KEYS if key in config}
+        # A user may add `rope_scaling` to a config whose theta is in `rope_parameters`.
+        parameters = config.section("rope_parameters")
+        inherited |= {key: parameters.values[key] for key in _INHERITED_KEYS if key in parameters}
+        rope = Config(inherited | {key: value for key, value in own.values.items() if key in own}, own.source)
         kind = rope.text("rope_type", rope.text("type", "default"))
         check_choice(rope.name("rope_type"), kind, _KINDS)
+        _check_keys(own, kind)
         width = int(head_dim * rope.number("partial_rotary_factor", 1.0))
         if width % 2 or not 0 < width <= head_dim:
             raise EngineError(f"{config.source}: RoPE would turn {width} of {head_dim} dimensions; expected pairs")
         theta = _theta(rope)
         return _KINDS[kind](rope, [theta ** (-i / width) for i in range(0, width, 2)])
+
+
+def _check_keys(section: Config, kind: str) -> None:
+    understood = {"rope_type", "type", *_INHERITED_KEYS, *_KEYS_OF_KIND[kind]}
+    for key, value in section.values.items():
+        is_neutral = key in _NEUTRAL_VALUES and value in _NEUTRAL_VALUES[key]
+        if key in section and key not in understood and not is_neutral:
+            raise unsupported_key(section, key)
 
 
 def _theta(rope: Config) -> float:
@@ -36,6 +61,10 @@ def _theta(rope: Config) -> float:
 def _trained_length(rope: Config) -> int:
     key = "original_max_position_embeddings"
     return rope.integer(key if key in rope else "max_position_embeddings")
+
+
+def _scaled_length(rope: Config, factor: float) -> int:
+    return int(min(_trained_length(rope) * factor, 2**31 - 1))
 
 
 def _stretch(frequency: float, factor: float, share: float) -> float:
@@ -49,7 +78,8 @@ def _default(rope: Config, base: list[float]) -> Rope:
 
 
 def _linear(rope: Config, base: list[float]) -> Rope:
-    return Rope(tuple(frequency / rope.number("factor") for frequency in base))
+    factor = rope.number("factor")
+    return Rope(tuple(frequency / factor for frequency in base), scaled_length=_scaled_length(rope, factor))
 
 
 def _llama3(rope: Config, base: list[float]) -> Rope:
@@ -77,7 +107,11 @@ def _yarn(rope: Config, base: list[float]) -> Rope:
         magnitude = gain(rope.number("mscale")) / gain(rope.number("mscale_all_dim"))
     frequencies = (_stretch(f, factor, (i - first) / (last - first or 1e-3)) for i, f in enumerate(base))
     latent_gain = gain(rope.number("mscale_all_dim")) ** 2 if rope.values.get("mscale_all_dim") else 1.0
-    return Rope(tuple(frequencies), rope.number("attention_factor", magnitude), latent_gain)
+    # transformers' `attention_factor` replaces the magnitude, and vLLM's `attn_factor` multiplies it.
+    if "attention_factor" in rope and rope.number("attn_factor", 1.0) != 1:
+        raise EngineError(f"{rope.source} has both attention_factor and attn_factor, which conflict; delete one")
+    magnitude = rope.number("attention_factor", magnitude * rope.number("attn_factor", 1.0))
+    return Rope(tuple(frequencies), magnitude, latent_gain, _scaled_length(rope, factor))
 
 
 _KINDS: dict[str, Callable[[Config, list[float]], Rope]] = {

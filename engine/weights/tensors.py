@@ -7,6 +7,7 @@ import math
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from io import BufferedReader
 from itertools import groupby
 from pathlib import Path, PurePosixPath
@@ -24,8 +25,10 @@ from engine.weights.checkpoint import Checkpoint
 
 _DTYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 _FP8, _SCALES = "F8_E4M3", "_scale_inv"  # a block-FP8 matrix has a multiplier for each block, under this suffix
-_REDUNDANT = ("lm_head.weight", "rotary_emb.inv_freq")  # a tied head's copy; a buffer that the config implies
+_HEAD = "lm_head.weight"
+_REDUNDANT = (_HEAD, "rotary_emb.inv_freq")  # a tied head's copy; a buffer that the config implies
 _SAMPLE_BYTES = 256
+_COMPARED_VALUES = 1 << 20  # of each tensor, at a time
 
 Block = tuple[int, int]
 
@@ -91,6 +94,24 @@ class TensorFiles:
                     half = math.prod(stored.shape) // 2  # in bytes this stays within the tensor, whatever its dtype
                     samples[name] = os.pread(file.fileno(), min(half, _SAMPLE_BYTES), stored.offset + half)
         return hashlib.sha256(b"".join(name.encode() + samples[name] for name in sorted(samples))).hexdigest()[:16]
+
+    def stored_head_differs(self, embedding: Tensor) -> bool:
+        """Whether the files hold an `lm_head.weight` with other values than this rank's rows of the tied embedding."""
+        if _HEAD not in self._stored:
+            return False
+        stored = self._stored[_HEAD]
+        if stored.shape != embedding.stored_shape or stored.dtype not in _DTYPES:
+            return True  # loading it as the head then says what is wrong with it
+        head, (height, width) = replace(embedding, name=_HEAD), embedding.shape
+        step = max(_COMPARED_VALUES // width, 1)
+        for start in range(0, height, step):
+            rows = range(start, start + step)
+            head_rows, embedding_rows = self.read(head, rows), self.read(embedding, rows)
+            if head_rows.dtype != embedding_rows.dtype:
+                head_rows, embedding_rows = widen(head_rows), widen(embedding_rows)
+            if not np.array_equal(head_rows, embedding_rows):
+                return True
+        return False
 
     def dtype(self, tensor: Tensor) -> str:
         stored = self._stored[tensor.name].dtype

@@ -49,6 +49,15 @@ def runs_as_usual(folder):
         ({"rope_scaling": {"rope_type": "dynamic", "factor": 2}}, "rope_type is 'dynamic'"),
         ({"rope_scaling": {"rope_type": "linear"}}, "rope_scaling: factor is missing"),
         ({"rope_theta": 1, "rope_scaling": {"rope_type": "yarn", "factor": 2}}, "rope_theta is 1"),
+        ({"rope_scaling": {"rope_type": "yarn", "factor": 2, "llama_4_scaling_beta": 0.1}}, "scaling_beta is 0.1."),
+        ({"rope_scaling": {"rope_type": "yarn", "factor": 2, "extrapolation_factor": 0}}, "extrapolation_factor is 0."),
+        ({"rope_scaling": {"rope_type": "yarn", "attn_factor": 2, "attention_factor": 2}}, "conflict; delete one"),
+        ({"rope_scaling": {"factor": 4}}, "rope_scaling: factor is 4. The engine does not implement"),
+        ({"rope_parameters": {"rope_type": "default", "mrope_section": [2, 2, 2]}}, "mrope_section is [2, 2, 2]."),
+        ({"attn_logit_softcapping": 50.0}, "attn_logit_softcapping is 50.0. The engine does not implement"),
+        ({"no_rope_layers": [1, 0, 1]}, "no_rope_layers is [1, 0, 1]."),
+        ({"dual_chunk_attention_config": {"chunk_size": 8}}, "dual_chunk_attention_config is"),
+        ({"is_causal": False}, "is_causal is False."),
         ({"eos_token_id": "</s>"}, "eos_token_id is '</s>'"),
         ({"kv_lora_rank": 16, "qk_rope_head_dim": 4, "qk_nope_head_dim": 4, "v_head_dim": 4}, "MLA"),
     ],
@@ -219,3 +228,38 @@ def test_older_checkpoints_name_their_special_tokens_apart(folder):
     edit_json(folder / "special_tokens_map.json", eos_token={"content": "<pad>"})
     with LLM(folder) as llm:
         assert llm.chat([{"role": "user", "content": ""}])[0].prompt_token_ids == [0]
+
+
+def test_attention_keys_that_change_nothing_are_accepted(folder):
+    harmless = {"attention_dropout": 0.1, "_attn_implementation_autoset": True, "fuse_rope": True, "is_causal": True}
+    switched_off = {"rope_interleaved": False, "use_mrope": False, "attn_logit_softcapping": None}
+    edit_json(folder / "config.json", **harmless, **switched_off, rope_scaling={"rope_type": "default", "factor": 1.0})
+    assert runs_as_usual(folder)
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_stored_head_is_used_although_the_config_ties_it(folder, ranks):
+    edit_json(folder / "config.json", tie_word_embeddings=True)
+    with LLM(folder, dtype="float32", tensor_parallel_size=ranks) as llm:
+        assert complete(llm, PROMPT, greedy(12)).token_ids == oracle("families")["llama"]["greedy"]
+
+
+@pytest.mark.parametrize("differs", [False, True])
+def test_a_stored_head_takes_memory_only_if_a_value_differs_from_the_embedding(tmp_path, monkeypatch, differs):
+    monkeypatch.setattr("engine.weights.tensors._COMPARED_VALUES", 1000)
+    case = CASES["llama-tied-bf16-sharded"]
+    tensors = case.tensors()
+    head = tensors["model.embed_tokens.weight"].astype(np.float32)
+    head[-1, -1] += differs
+    folders = case.write(tmp_path / "tied"), case.write(tmp_path / "stored", tensors | {"lm_head.weight": head})
+    with LLM(folders[0], skip_tokenizer_init=True) as tied, LLM(folders[1], skip_tokenizer_init=True) as stored:
+        assert (stored._engine.weight_bytes > tied._engine.weight_bytes) == differs
+
+
+def test_a_draft_model_uses_its_stored_head_too(folder):
+    edit_json(folder / "config.json", tie_word_embeddings=True)
+    drafts = {"method": "draft_model", "model": folder, "adaptive": False}
+    with LLM(folder, dtype="float32", speculative_config=drafts) as llm:
+        complete(llm, PROMPT, greedy(12))
+        acceptance = llm._engine.speculator.acceptance
+    assert acceptance.accepted == acceptance.drafted > 0

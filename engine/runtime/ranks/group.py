@@ -51,6 +51,9 @@ class RankGroup:
     def fetch(self) -> list[Needs]:
         return [needs for own in self._ask_all("fetch") for needs in own]
 
+    def stored_head_differs(self) -> bool:
+        return any(self._ask_all("stored_head_differs"))
+
     def load(self, pages: int, advance: Callable[[float], None]) -> Backend:
         seats, key = self._crew.seats, secrets.token_bytes()
         (port,) = self._ask({0: request("listen", seats[0].host)})

@@ -29,6 +29,9 @@ class Worker:
     def fetch(self) -> list[Needs]:
         return self._rank.fetch()
 
+    def stored_head_differs(self) -> bool:
+        return self._rank.stored_head_differs()
+
     def listen(self, host: str) -> int:
         self._listener = socket.socket()
         self._listener.bind((host, 0))

@@ -123,7 +123,8 @@ def coverage(
     reports: Annotated[
         list[str],
         Argument(
-            metavar="[FLAG=]REPORT...", help="coverage.py data or JSON, Cobertura XML or LCOV; - for standard input."
+            metavar="[FLAG=]REPORT...",
+            help="coverage.py data or JSON, LCOV, Go, Cobertura, JaCoCo or Clover; - for standard input.",
         ),
     ],
     base: Base = None,

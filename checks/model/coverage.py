@@ -1,9 +1,12 @@
 """Which lines of which files ran, whatever tool measured it."""
 
 from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
+
+MAX_BRANCHES_ON_A_LINE = 99_999
 
 
 class Branch(NamedTuple):
@@ -15,6 +18,13 @@ class Branch(NamedTuple):
 
     total: int
     missing: frozenset[str]
+
+    @classmethod
+    def counted(cls, taken: int, total: int) -> "Branch":
+        """Return the branches of a line for which a tool gives only counts."""
+        if not 0 <= taken <= total <= MAX_BRANCHES_ON_A_LINE:
+            raise ValueError(f"a line cannot have taken {taken} of {total} branches")
+        return cls(total, frozenset(f"#{index}" for index in range(total - taken)))
 
     def merged(self, other: "Branch") -> "Branch":
         if len({name[0] for name in self.missing | other.missing}) > 1:
@@ -40,27 +50,36 @@ class FileCoverage:
         """Lines that ran without taking every way out."""
         return {line for line, branch in self.branches.items() if branch.missing}.intersection(self.ran)
 
-    def merged(self, other: Self) -> Self:
-        branches = dict(self.branches)
-        ran, other_ran = set(self.ran), set(other.ran)
-        for line, branch in other.branches.items():
-            # What a report says of the branches of a line that it never ran adds nothing.
-            if line not in branches or (line in other_ran and line not in ran):
-                branches[line] = branch
-            elif line in other_ran:
-                branches[line] = branches[line].merged(branch)
-        return self.of(ran | other_ran, self.missed + other.missed, branches)
+    @classmethod
+    def merge_all(cls, parts: Sequence[Self]) -> Self:
+        """Merge several measurements of one file. A line ran if it ran in any of them."""
+        if len(parts) == 1:
+            return parts[0]
+        ran: set[int] = set()
+        missed: set[int] = set()
+        branches: dict[int, Branch] = {}
+        for part in parts:
+            part_ran = set(part.ran)
+            for line, branch in part.branches.items():
+                # What a report says of the branches of a line that it never ran adds nothing.
+                if line not in branches or (line in part_ran and line not in ran):
+                    branches[line] = branch
+                elif line in part_ran:
+                    branches[line] = branches[line].merged(branch)
+            ran |= part_ran
+            missed.update(part.missed)
+        return cls.of(ran, missed, branches)
 
 
 Measurement = dict[str, FileCoverage]  # by path
 
 
 def merge(measurements: Iterable[Iterable[tuple[str, FileCoverage]]]) -> Measurement:
-    merged: Measurement = {}
+    parts_by_path = defaultdict(list)
     for measurement in measurements:
         for path, file in measurement:
-            merged[path] = merged[path].merged(file) if path in merged else file
-    return merged
+            parts_by_path[path].append(file)
+    return {path: FileCoverage.merge_all(parts) for path, parts in parts_by_path.items()}
 
 
 def destination(line: int) -> str:

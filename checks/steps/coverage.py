@@ -1,7 +1,7 @@
 """The `coverage` step: patch and project figures, and the comparison with the base."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal
 
 from pydantic import ValidationError
@@ -9,12 +9,12 @@ from pydantic import ValidationError
 from checks.model.change import ChangedFile, PullRequest
 from checks.model.coverage import FileCoverage, Measurement, merge
 from checks.model.finding import Observation
-from checks.model.languages import HEADER_SUFFIXES, PYTHON, language
+from checks.model.languages import PYTHON, is_test_by_convention, language, may_hold_only_declarations, suffix
 from checks.model.report import Coverage, FilePatch, FlagCoverage, Part, Report, Totals, Unmeasured
 from checks.rules.patch import file_patch, review_coverage, summed, totals
 from checks.sources.python_text import first_lines
 from checks.steps.draft import Draft
-from checks.steps.measure import Flagged, Measured, from_reports, source_files
+from checks.steps.measure import Flagged, Measured, from_reports, own_files
 from checks.steps.work import Work
 
 _NOT_CODE = re.compile(r"\s*(?://|/\*|\*(?:\s|/|$)|#|[\s{}()\[\];,]*$)")
@@ -70,12 +70,11 @@ def measure(draft: Draft, work: Work, measured: Measured, base: Figures | None, 
     """`whole`: every test ran. `finished`: every test that the change puts at risk ran to its end."""
     merged = merge(each.items() for each in measured.flags.values())
     present = {file.path: file for file in work.change.files if file.status != "deleted" and file.added}
-    counted = source_files(work, present)
     patches: list[FilePatch] = []
     by_flag: dict[str, list[FilePatch]] = {flag: [] for flag in measured.flags if flag}
     unmeasured = []
-    for path in counted:
-        name, source = language(path) or "", work.project.source(path)
+    for path in own_files(work, _code_among(present, merged)):
+        name, source = language(path) or suffix(path), work.project.source(path)
         statements = first_lines(source) if name == PYTHON else None
         if not (changed := _changed_code(present[path], statements)):
             continue
@@ -84,8 +83,8 @@ def measure(draft: Draft, work: Work, measured: Measured, base: Figures | None, 
             continue
         if measured.elsewhere and path in merged and _is_stale(merged[path], source, statements):
             draft.observations.append(Observation("coverage-stale", path=path))
-        # A header that no report has may hold only declarations. Any other absent file never ran.
-        if path not in merged and (name not in measured.languages or path.endswith(HEADER_SUFFIXES)):
+        # A file that the reports lack never ran, provided that they measure its language and that it can run.
+        if path not in merged and (name not in measured.languages or may_hold_only_declarations(path, source)):
             unmeasured.append(Unmeasured(path=path, language=name, lines=len(changed)))
             continue
         file = merged.get(path) or measured.absent.get(path) or FileCoverage.of((), changed.values())
@@ -119,6 +118,16 @@ def measure(draft: Draft, work: Work, measured: Measured, base: Figures | None, 
     draft.steps.append("coverage")
     draft.observations += review_coverage(draft.coverage, finished)
     return head
+
+
+def _code_among(paths: Iterable[str], measurement: Measurement) -> Iterator[str]:
+    """Yield the files that the measurement lists, whatever their suffix, and the code that it might have listed."""
+    measured_suffixes = set(map(suffix, measurement)) - {""}
+    for path in paths:
+        may_be_code = language(path) is not None or suffix(path) in measured_suffixes
+        is_test = language(path) != PYTHON and is_test_by_convention(path)  # pytest decides which Python is a test
+        if path in measurement or (may_be_code and not is_test):
+            yield path
 
 
 def _changed_code(file: ChangedFile, statements: Mapping[int, int] | None) -> dict[int, int]:

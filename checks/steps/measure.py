@@ -11,10 +11,10 @@ from checks.model.coverage import Branch, FileCoverage, Measurement, RawReport, 
 from checks.model.errors import CannotCheck
 from checks.model.finding import Observation
 from checks.model.languages import PYTHON, language
-from checks.model.paths import PathSet
+from checks.model.paths import PathSet, join
 from checks.model.report import FileLines, Lines
 from checks.sources.coverage.coverage_json import from_entry
-from checks.sources.coverage.names import FileMatcher
+from checks.sources.coverage.names import FileIndex, FileMatcher
 from checks.steps.work import Work
 from checks.testing.inspector import Inspector
 from checks.testing.interpreter import Interpreter
@@ -60,13 +60,17 @@ def from_lines(parts: Sequence[Lines], wanted: Callable[[str], bool] = lambda _:
 
 def source_files(work: Work, paths: Iterable[str]) -> list[str]:
     """The project's own code among `paths`: no tests, no docs, and nothing that the policy excludes."""
+    return own_files(work, filter(language, paths))
+
+
+def own_files(work: Work, paths: Iterable[str]) -> list[str]:
+    """Return those of `paths`, of any type, that are in the project and are not tests, docs or excluded by policy."""
     project = work.project
     excluded = PathSet(work.settings.policy.coverage.exclude, project.root)
     return sorted(
         path
         for path in paths
-        if language(path) and project.owns(path)
-        if not project.is_test(path) and path not in project.docs and path not in excluded
+        if project.owns(path) and not project.is_test(path) and path not in project.docs and path not in excluded
     )
 
 
@@ -87,14 +91,15 @@ def from_run(work: Work, traced: Traced | None, sources: Sequence[str]) -> Measu
 
 
 def from_reports(work: Work, reports: Sequence[Flagged], python: str | None) -> tuple[Measured, list[Observation]]:
-    matcher, changed = FileMatcher(work.project), set(work.change.paths)
+    index, changed = FileIndex(work.project), set(work.change.paths)
     files: dict[str, list[tuple[str, FileCoverage]]] = {flag: [] for flag, *_ in reports}
     traces: dict[str, dict[str, Trace]] = {flag: {} for flag, *_ in reports}
     observations = []
     for flag, path, read in reports:
         report, matched = read(), False
+        matcher = FileMatcher(index, report, _report_folder(work, path))
         for name, content in (*report.files, *report.traces):
-            found = matcher.candidates(name, report.roots)
+            found = matcher.candidates(name)
             matched = matched or bool(found)
             if len(found) > 1 and (affected := [path for path in found if path in changed]):
                 facts = {"name": name, "candidates": work.settings.say.some(found)}
@@ -109,7 +114,7 @@ def from_reports(work: Work, reports: Sequence[Flagged], python: str | None) -> 
     named = {path for each in files.values() for path, _ in each}
     traced = {path for each in traces.values() for path in each}
     languages = frozenset(filter(None, map(language, named | traced)))
-    if not languages:  # nothing was matched, and that must not look like nothing to measure
+    if not named and not traced:  # nothing was matched, and that must not look like nothing to measure
         languages = frozenset(filter(None, map(language, changed)))
     absent = [
         path
@@ -118,7 +123,8 @@ def from_reports(work: Work, reports: Sequence[Flagged], python: str | None) -> 
     ]
     omitted: frozenset[str] = frozenset()
     unrun: Measurement = {}
-    if asked := sorted({*absent, *(path for path in traced if language(path) == PYTHON)}):
+    traced_python = {path for path in traced if language(path) in (PYTHON, None)}  # a script may have any name
+    if asked := sorted({*absent, *traced_python}):
         with _any_tracer(work, python, asked) as tracer:
             omitted = frozenset(asked).difference(tracer.measured)
             unrun = _analysed(work, tracer, {path: Trace() for path in absent if path not in omitted})
@@ -128,6 +134,14 @@ def from_reports(work: Work, reports: Sequence[Flagged], python: str | None) -> 
     is_test = work.project.is_test
     flags = {flag: merge([[(path, file) for path, file in each if not is_test(path)]]) for flag, each in files.items()}
     return Measured(flags, languages, omitted - named, unrun, elsewhere=True), observations
+
+
+def _report_folder(work: Work, report: Path) -> str:
+    """Return the repository folder that holds a report, or the current folder for a report from anywhere else."""
+    top, folder = work.project.top, report.absolute().parent.resolve()
+    if not folder.is_relative_to(top):
+        folder = work.settings.start
+    return join("", folder.relative_to(top).as_posix())
 
 
 @contextmanager

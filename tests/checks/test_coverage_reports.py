@@ -157,13 +157,13 @@ def test_cobertura_is_read_alike_by_pattern_and_by_the_parser(tmp_path):
     lines += '<line number="3" hits="1" branch="true" condition-coverage="50% (1/2)" missing-branches="exit"/>'
     other = '<lines><line number="9" hits="1"/></lines>'
     classes = f'<class filename="a.py"><methods><method>{other}</method></methods>'
-    classes += f"<!-- {other} --><lines>{lines}</lines></class>"
+    classes += f"<!-- {other.replace('9', '8')} --><lines>{lines}</lines></class>"
     usual = f"<coverage><packages>{classes * 5000}</packages></coverage>"  # of several blocks
     read = []
     for text in (usual, usual.replace('"', "'")):
         (tmp_path / "report").write_text(text)
         read.append([(sorted(f.ran), list(f.missed), f.partial) for _, f in read_report(tmp_path / "report").files])
-    assert read == [[([1, 3], [2], {3})] * 5000] * 2
+    assert read == [[([1, 3, 9], [2], {3})] * 5000] * 2
 
 
 def test_a_large_report_is_read_in_another_process_and_its_fault_is_still_explained(calc, tmp_path):

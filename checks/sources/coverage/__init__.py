@@ -11,13 +11,16 @@ from pathlib import Path
 
 from checks.model.coverage import RawReport
 from checks.model.errors import CannotCheck
-from checks.sources.coverage import cobertura, coverage_data, coverage_json, lcov
+from checks.sources.coverage import clover, cobertura, coverage_data, coverage_json, go_profile, jacoco, lcov
 from checks.sources.text import STDIN
 
 MAX_REPORT_BYTES = 2 << 30
 _LARGE_BYTES = 4 << 20
-_FORMATS = (coverage_data, cobertura, coverage_json, lcov)
-_ACCEPTED = "Give coverage.py's data file or JSON, Cobertura XML, or LCOV, written by a run that finished."
+_FORMATS = (coverage_data, coverage_json, lcov, go_profile, jacoco, clover, cobertura)  # Cobertura takes any other XML
+_ACCEPTED = (
+    "Give coverage.py's data file or JSON, LCOV, a Go profile, or Cobertura, JaCoCo or Clover XML, "
+    "written by a run that finished."
+)
 
 
 def read_soon(paths: Sequence[Path]) -> list[Callable[[], RawReport]]:
@@ -53,7 +56,7 @@ def _read(path: Path, name: str) -> RawReport:
         encoding = json.detect_encoding(head)
         opening = head.decode(encoding, errors="replace").lstrip()
         for reader in _FORMATS:
-            if reader.OPENING.match(opening):
+            if reader.recognises(opening):
                 try:
                     report: RawReport = reader.read(path, encoding)
                 except (ValueError, OverflowError) as error:

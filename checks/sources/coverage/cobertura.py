@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import compress
 from operator import not_
@@ -14,7 +14,6 @@ from lxml import etree
 from checks.model.coverage import Branch, FileCoverage, RawReport
 
 NAME = "Cobertura XML"
-OPENING = re.compile("<")
 _CONDITIONS = re.compile(r"\((\d{1,5})/(\d{1,5})\)")
 
 
@@ -22,8 +21,8 @@ def _query(path: str) -> Any:
     return etree.XPath(path, smart_strings=False)
 
 
-_NUMBERS, _HITS = _query("lines/line/@number"), _query("lines/line/@hits")
-_BRANCHING = _query("lines/line/@condition-coverage/..")
+_NUMBERS, _HITS = _query("line/@number"), _query("line/@hits")
+_BRANCHING = _query("line/@condition-coverage/..")
 
 # Nearly all of a report is <line> elements, and to build them takes three times as long as to match them. So a list
 # of lines in the usual spelling is read by pattern, and the XML parser gets a reference in its place.
@@ -33,6 +32,10 @@ _BRANCH = re.compile(
     rb'<line number="(\d+)" hits="\d+" branch="true" condition-coverage="([^"&]*)"(?: missing-branches="([^"&]*)")? ?/>'
 )
 _REFERENCE = "read-as"
+
+
+def recognises(opening: str) -> bool:
+    return opening.startswith("<")
 
 
 def read(path: Path, encoding: str) -> RawReport:
@@ -46,9 +49,7 @@ def read(path: Path, encoding: str) -> RawReport:
                     if element.tag == "source":
                         roots.append((element.text or "").strip())
                     elif name := element.get("filename"):
-                        lists = element.findall("lines")
-                        known = matched.get(lists[0].get(_REFERENCE)) if lists else None
-                        files.append((name, known or _file(element)))
+                        files.append((name, _class_coverage(element, matched)))
                     element.clear()  # or the whole document would pile up in memory
         root = parser.close()
     except etree.XMLSyntaxError as error:
@@ -80,10 +81,16 @@ def _matched(lines: bytes) -> FileCoverage | None:
     return FileCoverage.of(map(int, ran), map(int, missed), branches)
 
 
-def _file(element: Any) -> FileCoverage:
+def _class_coverage(element: Any, matched: Mapping[str, FileCoverage]) -> FileCoverage:
+    """Most tools list a line under both its class and its method, but some list it under only one of them."""
+    parts = [matched.get(lines.get(_REFERENCE)) or _parsed(lines) for lines in element.iter("lines")]
+    return FileCoverage.merge_all(parts)
+
+
+def _parsed(element: Any) -> FileCoverage:
     numbers, hits = list(map(int, _NUMBERS(element))), list(map(float, _HITS(element)))
     if len(numbers) != len(hits):
-        raise ValueError(f"a <line> of {element.get('filename')} lacks `number` or `hits`")
+        raise ValueError(f"a <line> after line {element.sourceline} lacks `number` or `hits`")
     branches = {
         int(line.get("number")): _branch(line.get("condition-coverage"), line.get("missing-branches"))
         for line in _BRANCHING(element)
@@ -99,4 +106,4 @@ def _branch(conditions: str | bytes, missing: str | bytes | None) -> Branch:
     taken, total = map(int, counts.groups())
     if missing:
         return Branch(total, frozenset(f">{name}" for name in missing.split(",")))
-    return Branch(total, frozenset(f"#{index}" for index in range(total - taken)))
+    return Branch.counted(taken, total)

@@ -1,6 +1,5 @@
 """Reads coverage.py's own data file, by the SQLite schema that it documents."""
 
-import re
 import sqlite3
 from array import array
 from collections import defaultdict
@@ -11,8 +10,11 @@ from pathlib import Path
 from checks.model.coverage import RawReport, Trace
 
 NAME = "coverage.py's data"
-OPENING = re.compile("SQLite format 3")
 _SCHEMA = 7  # unchanged since coverage.py 5.0
+
+
+def recognises(opening: str) -> bool:
+    return opening.startswith("SQLite format 3")
 
 
 def _opened(path: Path) -> "closing[sqlite3.Connection]":

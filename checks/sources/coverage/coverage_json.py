@@ -1,7 +1,6 @@
 """Reads the output of `coverage json`."""
 
 import json
-import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,7 +9,10 @@ from typing import Any
 from checks.model.coverage import Branch, FileCoverage, RawReport, destination
 
 NAME = "coverage.py's JSON"
-OPENING = re.compile(r"\{")
+
+
+def recognises(opening: str) -> bool:
+    return opening.startswith("{")
 
 
 def read(path: Path, encoding: str) -> RawReport:

@@ -8,12 +8,16 @@ from pathlib import Path
 from checks.model.coverage import Branch, FileCoverage, RawReport
 
 NAME = "LCOV"
-OPENING = re.compile(r"(#.*\s+)*(TN|SF):")
+_OPENING = re.compile(r"(#.*\s+)*(TN|SF):")
 _SOURCE = re.compile(r"^[ \t]*SF:(.+)", re.MULTILINE)
 _RAN = re.compile(r"\n[ \t]*DA:(\d+),[1-9]")
 _MISSED = re.compile(r"\n[ \t]*DA:(\d+),[-0]")
 _BRANCH = re.compile(r"\n[ \t]*BRDA:(\d+),(\w+),(.*),([-\d])")
 _MAX_RECORD_CHARACTERS = 256 << 20
+
+
+def recognises(opening: str) -> bool:
+    return bool(_OPENING.match(opening))
 
 
 def read(path: Path, encoding: str) -> RawReport:

@@ -9,13 +9,13 @@ from typing import Literal
 from checks.model.markdown import BOLD_LEVEL, Document, Line
 from checks.model.policy import DescriptionPolicy, Fact, Section
 from checks.rules.tags import folded
+from checks.rules.template_sections import TemplateSection, asks_for_summary, template_section
 
 # A suggestion marks what only the author can write with a line like this, in whatever language.
 TODO = re.compile(r"> \*\*TODO:\*\* .*<!-- replace this line -->")
 
 _DECORATION = re.compile(r":\w+:|<[^<>]*>|^\W*(?:\d+(?:\.\d+)*|[IVX]+(?=\.)|[一二三四五六七八九十](?=、))(?![a-zA-Z])")
 _REMARK = re.compile(r"[(（][^()（）]*[)）]")
-_OPTIONAL = re.compile(r"optional|if (applicable|any|appropriate|relevant|needed)|可选", re.IGNORECASE)
 _MARKER = re.compile(r"^(?:[>\s]|[-*+•]\s|\d+[.)]\s)+")
 _SENTENCE_END = re.compile(r"(?<=[.!?;])\s+|(?<=[。；])|\s[-–—]\s|[(（:：]")
 
@@ -40,22 +40,30 @@ class Form:
 
     @cached_property
     def sections(self) -> tuple[Section, ...]:
-        """The policy's, or else the outermost headings of the repository's template."""
+        return self.policy.sections or tuple(each.section for each in self.template_sections)
+
+    @cached_property
+    def template_sections(self) -> list[TemplateSection]:
+        """The sections under the outermost headings of the repository's template, unless the policy lists its own."""
         if self.policy.sections or not self.templates:
-            return self.policy.sections
+            return []
         lines = self.templates[0].lines
         headings = [line for line in lines if line.kind == "heading" and _name(line.text)]
         levels = sorted(line.level for line in headings)
+        top_section = None
         if len(levels) > 2 and levels[0] < levels[1] and headings[0].level == levels[0]:
-            levels.pop(0)  # a lone heading above all others is the page's title
+            # A lone heading above all others is the page's title, unless it alone asks what the change is.
+            levels.pop(0)
+            if [heading for heading in headings if asks_for_summary(heading)] == headings[:1]:
+                top_section = headings[0]
         found: dict[str, tuple[Line, list[Line]]] = {}
         under: list[Line] = []
         for line in lines:
-            if line.kind == "heading" and _name(line.text) and line.level == levels[0]:
+            if line.kind == "heading" and _name(line.text) and (line.level == levels[0] or line is top_section):
                 found[_name(line.text)] = (line, under := [])
             else:
                 under.append(line)
-        return tuple(_section_from(heading, under) for heading, under in found.values())
+        return [template_section(heading, under) for heading, under in found.values()]
 
     def items_of(self, section: Section | None) -> list[list[Line]]:
         """The template's tasks in `section`, each with the lines that follow it."""
@@ -134,12 +142,20 @@ class Form:
         added = [sentence for sentence in sentences if folded(sentence) and not self._is_boilerplate(sentence)]
         return " ".join(added + [line.text for line in item[1:] if self.is_content(line)]).strip(" .,:，：()（）")
 
+    def statements(self, box: Line) -> list[str]:
+        """Return the sentences of a checklist item, without those that the policy lists as hints."""
+        sentences = (sentence.strip() for sentence in _SENTENCE_END.split(box.text))
+        return [sentence for sentence in sentences if folded(sentence) and not self._is_policy_hint(sentence)]
+
+    def _is_policy_hint(self, text: str) -> bool:
+        return any(re.search(hint, text, re.IGNORECASE) for hint in self.policy.hints)
+
     def _is_na(self, line: Line) -> bool:
         return line.text.strip() in self.policy.na or folded(line.text) in set(map(folded, self.policy.na)) - {""}
 
     def _is_boilerplate(self, text: str) -> bool:
         plain = _MARKER.sub("", text)
-        return folded(plain) in self._hints or any(re.search(hint, plain, re.IGNORECASE) for hint in self.policy.hints)
+        return folded(plain) in self._hints or self._is_policy_hint(plain)
 
     @cached_property
     def _hints(self) -> set[str]:
@@ -190,16 +206,3 @@ def _name(heading: str) -> str:
     """A heading without its numbering, emoji, markup and bracketed remark."""
     plain = _DECORATION.sub("", heading.replace("\ufe0f\u20e3", ""))
     return folded(_REMARK.sub("", plain)) or folded(plain)
-
-
-def _section_from(heading: Line, under: Sequence[Line]) -> Section:
-    """Nothing says what a stranger's section must hold, so N/A always fills it."""
-    name = heading.text.strip("*_:： ")
-    role = (
-        "checklist" if any(line.kind == "task" for line in under)
-        else "changes" if re.fullmatch(r"(proposed |summary of )?(changes|modifications)( made)?", name, re.IGNORECASE)
-        else "motivation" if re.search(r"motivation|description|summary|why|what does", name, re.IGNORECASE)
-        else "text"
-    )  # fmt: skip
-    optional = any(_OPTIONAL.search(line.raw) for line in (heading, *under) if line.kind != "task")
-    return Section.model_validate({"name": name, "role": role, "allow-na": True, "required": not optional})

@@ -8,7 +8,7 @@ from checks.model.markdown import Document, Line, code_span
 from checks.model.policy import Section
 from checks.model.report import File, FileScope
 from checks.model.words import Words
-from checks.rules.checklist import Truths
+from checks.rules.checklist import Truths, is_verified
 from checks.rules.outline import TODO, Block, Form
 from checks.rules.tags import folded
 
@@ -52,7 +52,7 @@ def suggest_description(form: Form, document: Document, material: Material, say:
         if section.role == "checklist":
             _complete_checklist(form, own, material.known)
         elif section.required and (state == "empty" or (state == "na" and not section.allow_na)):
-            own[0].lines = [*_trimmed(own[0].lines), _BLANK, *_filling(section, material, say)]
+            own[0].lines = [*_trimmed(own[0].lines), _BLANK, *_filling(form, section, material, say)]
     after = _text(blocks)
     return after if after != before else None
 
@@ -88,11 +88,12 @@ def _heading(section: Section, blocks: Sequence[Block]) -> Line:
     return Line(f"{'#' * level} {section.name}", "heading", section.name, level)
 
 
-def _filling(section: Section, material: Material, say: Words) -> list[Line]:
+def _filling(form: Form, section: Section, material: Material, say: Words) -> list[Line]:
     if section.role == "changes" and material.changes:
         return [Line(item, "text", item) for item in material.changes]
     results_owed = section.role == "accuracy" and material.decides_output
-    if section.allow_na and section.role in ("text", "accuracy") and not results_owed:
+    na_is_allowed = section.allow_na and bool(form.policy.sections)  # a template may want a real answer
+    if na_is_allowed and section.role in ("text", "accuracy") and not results_owed:
         return [Line("N/A", "text", "N/A")]
     return [Line(f"> **TODO:** {say(f'todo.{section.role}')} <!-- replace this line -->", "text")]
 
@@ -112,7 +113,7 @@ def _complete_checklist(form: Form, blocks: Sequence[Block], known: Truths) -> N
     for block in blocks:
         block.lines = [
             replace(line, raw=re.sub(r"\[ \]", "[x]", line.raw, count=1))
-            if not line.ticked and (fact := form.fact(line)) and known.get(fact)
+            if not line.ticked and is_verified(form, line, known)
             else line
             for line in block.lines
         ]

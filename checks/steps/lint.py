@@ -1,5 +1,6 @@
 """The `lint` step: title, description and checklist."""
 
+import ast
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -8,17 +9,19 @@ from pathlib import Path
 from checks.model.change import PullRequest
 from checks.model.errors import CannotCheck
 from checks.model.finding import Observation
+from checks.model.languages import PYTHON, is_test_by_convention, language
 from checks.model.paths import PathSet
 from checks.model.report import Report
 from checks.rules.checklist import no_test_reason, review_checklist, truths
 from checks.rules.description import review_description
 from checks.rules.outline import Form
 from checks.rules.suggestion import Material, change_list, suggest_description
+from checks.rules.syntax import Function, parsed
 from checks.rules.title import TitleReview, review_title
 from checks.sources.markdown import find_template, parse
 from checks.steps.draft import Draft
 from checks.steps.settings import Settings
-from checks.steps.work import read_work
+from checks.steps.work import Work, read_work
 
 # Four times what GitHub accepts.
 MAX_TITLE_CHARACTERS = 1024
@@ -83,16 +86,15 @@ def _describe(draft: Draft, title: TitleReview) -> None:
     policy, form = settings.policy.description, _form(settings)
     if not form.sections:
         return
-    changes, output_paths, tests_changed = [], [], None
+    changes, output_paths, tests_added = [], [], None
     if work:
         deciding = PathSet(policy.accuracy_paths, work.project.root)
-        present = [file.path for file in work.change.files if file.status != "deleted"]
         changes = change_list(work.files, work.scope, settings.say)
         output_paths = [path for path in work.change.paths if path in deciding]
-        tests_changed = any(map(work.project.is_test, present))
+        tests_added = _tests_added(work)
     document = parse(_description(draft))
     blocks = form.blocks(document)
-    known = truths(form, blocks, title, tests_changed)
+    known = truths(form, blocks, title, tests_added)
     if body is None:
         draft.observations.append(Observation("description-absent"))
     else:
@@ -100,3 +102,25 @@ def _describe(draft: Draft, title: TitleReview) -> None:
     draft.suggested_body = suggest_description(
         form, document, Material(changes, known, bool(output_paths)), settings.say
     )
+
+
+def _tests_added(work: Work) -> bool | None:
+    """Return True if the change adds a test function, False if it touches no test, and None for any other edit."""
+    project = work.project
+    modules = [file for file in work.change.files if file.path in project.test_modules or file.status == "deleted"]
+    before = sum(_count_tests(work.old_source(file)) for file in modules)
+    after = sum(_count_tests(project.source(file.path)) for file in modules)
+    if after > before:
+        return True
+    for file in work.change.files:
+        is_other_test = language(file.path) not in (None, PYTHON) and is_test_by_convention(file.path)
+        if file.status != "deleted" and (project.is_test(file.path) or is_other_test):
+            return None
+    return False
+
+
+def _count_tests(source: str) -> int:
+    tree = parsed(source)
+    if tree is None:
+        return 0
+    return sum(isinstance(node, Function) and node.name.startswith("test") for node in ast.walk(tree))

@@ -36,6 +36,8 @@ def suggested(text, form=FORM, **known):
     [
         ("# Pull request\n## Why\n### In detail\n## How", ["Why", "How"]),
         ("# Why\n## In detail", ["Why"]),
+        ("# What does it do?\n## Tasks\n## Reviewers", ["What does it do?", "Tasks", "Reviewers"]),
+        ("# Pull request description\n## Summary\n## Tasks", ["Summary", "Tasks"]),
         ("## Why\n## How\n# Legal", ["Legal"]),
         ("## 🚀\n## Why:\ntext\n## (Notes)", ["Why", "(Notes)"]),
     ],
@@ -123,9 +125,8 @@ def test_a_missing_checklist_gets_the_templates_items_and_an_optional_one_is_lef
 
 
 def test_only_the_box_itself_is_ticked():
-    assert "- [x] Add unit tests. Of [ ] too.\n" in suggested(
-        "## Checklist\n- [ ] Add unit tests. Of [ ] too.", tests=True
-    )
+    text = "## Checklist\n- [ ] Add unit tests. <!-- or leave [ ] -->"
+    assert "- [x] Add unit tests. <!-- or leave [ ] -->\n" in suggested(text, tests=True)
 
 
 @pytest.mark.parametrize(("count", "last"), [(30, "29.py"), (32, " 2 more")])

@@ -3,17 +3,21 @@
 import ast
 import builtins
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 
 from checks.model.finding import Observation
 from checks.model.paths import relative, within
-from checks.model.project import is_named_like
+from checks.model.project import Project, is_named_like
 from checks.rules.code.api import removed_names, review_api
 from checks.rules.code.fallbacks import review_fallbacks
-from checks.rules.code.siblings import review_self_calls
+from checks.rules.code.grouping import join_by_cause
+from checks.rules.code.siblings import ClassIndex, review_self_calls
 from checks.rules.code.symbols import named_symbols, review_symbols
 from checks.rules.code.weakening import review_tests
+from checks.rules.silence import silenced
 from checks.rules.syntax import Versions, parsed
 from checks.sources.markdown import parse
 from checks.steps.draft import Draft
@@ -21,7 +25,7 @@ from checks.steps.measure import source_files
 from checks.steps.work import Work
 
 _MOST_FILES = 500
-_MOST_OF_A_RULE = 20
+MAX_FINDINGS_OF_A_RULE = 30
 
 
 def analyse(draft: Draft, work: Work, by_tools: Iterable[Observation]) -> None:
@@ -32,7 +36,14 @@ def analyse(draft: Draft, work: Work, by_tools: Iterable[Observation]) -> None:
     except RecursionError:
         own = [Observation("code-unanalysed", case="deep")]
     taken = {(seen.path, seen.line) for seen in own if seen.rule == "code-undefined"}
-    draft.observations += own + [seen for seen in by_tools if (seen.path, seen.line) not in taken]
+    found = own + [seen for seen in by_tools if (seen.path, seen.line) not in taken]
+    # A comment silences only its own line, so silenced places must not be joined with the others.
+    joined = join_by_cause(silenced(found, work.project.source), work.settings.say)
+    shown: Counter[str] = Counter()
+    for observation in sorted(joined, key=lambda each: not each.may_block):
+        shown[observation.rule] += 1
+        if shown[observation.rule] <= MAX_FINDINGS_OF_A_RULE:
+            draft.observations.append(observation)
     draft.observations += _description(draft.pr.body or "", work)
 
 
@@ -65,17 +76,27 @@ def _own_rules(work: Work) -> Iterator[Observation]:
     inside = ((path, root) for path in project.files if path.endswith(".py") for root in project.source_roots)
     packages = {re.split("[/.]", relative(path, root))[0] for path, root in inside if within(path, root)}
 
-    def module_of(path: str) -> str | None:
-        at_root = path.rpartition("/")[0] in project.source_roots and project.source_roots != (project.root,)
-        return project.in_package(path) or (path.rpartition("/")[2][:-3] if at_root else None)
+    classes = ClassIndex(search, packages)
+    modules = [each for each in sources if each not in tests]
+    yield from review_self_calls(sources, classes)
+    yield from review_fallbacks(sources)
+    yield from review_tests(tests, removed_names(modules))
+    yield from review_api(modules, partial(_module_of, _base_project(work)), partial(_module_of, project), classes)
 
-    for found in (
-        review_self_calls(sources, search, packages),
-        review_fallbacks(sources),
-        review_tests(tests, removed_names([each for each in sources if each not in tests])),
-        review_api([each for each in sources if each not in tests], module_of),
-    ):
-        yield from list(found)[:_MOST_OF_A_RULE]
+
+def _base_project(work: Work) -> Project:
+    """Return the project with the files that it had at the merge base, which decide what its packages were."""
+    files = work.change.files
+    created = {file.path for file in files if file.status in ("added", "renamed")}
+    existed = {file.old_path or file.path for file in files if file.status != "added"}
+    return replace(work.project, files=(work.project.files - created) | existed)
+
+
+def _module_of(project: Project, path: str) -> str | None:
+    """Return the name by which other projects import a file, or None for a script."""
+    folder, _, name = path.rpartition("/")
+    in_source_folder = folder in project.source_roots and project.source_roots != (project.root,)
+    return project.in_package(path) or (name.removesuffix(".py") if in_source_folder else None)
 
 
 def _was_tests(each: Versions, work: Work) -> bool:

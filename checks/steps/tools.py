@@ -14,7 +14,7 @@ from pathlib import Path
 from checks.model.diagnostic import Diagnostic
 from checks.model.finding import Observation
 from checks.model.paths import parents, relative, within
-from checks.rules.code.diagnostics import RUFF, TYPES, introduced, is_fault, review_diagnostics
+from checks.rules.code.diagnostics import RUFF, TYPES, introduced, is_fault, review_diagnostics, without_stub_errors
 from checks.sources.sarif import read_sarif
 from checks.sources.scratch import Scratch
 from checks.steps.work import Work
@@ -77,7 +77,9 @@ class Tools:
             change.paths if may_write else (p for p in change.paths if p.endswith(_PYTHON))
         )
         there = sorted(path for path in wanted if (top / path).is_file() and within(path, project.root))
-        return introduced(head, tool(top, there) if there else [], change)
+        base = tool(top, there) if there else []
+        head = without_stub_errors(head, base, lambda name: bool(self.work.repository.holding(name)))
+        return introduced(head, base, change)
 
     def _ruff(self, top: Path, paths: Sequence[str]) -> list[Diagnostic]:
         command = [*_module(RUFF), "check", "--no-cache", "--no-fix", "--no-fix-only", "--force-exclude", "--exit-zero"]

@@ -1,12 +1,16 @@
 """A public name that the change removes, or a signature that an existing call would no longer fit."""
 
 import ast
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
 
 from checks.model.finding import Observation
+from checks.rules.code.siblings import ClassIndex
 from checks.rules.syntax import Function, Versions, bound, called, members
 
 Scope = ast.Module | ast.ClassDef
+ModuleOf = Callable[[str], str | None]  # the dotted name of a file, if others can import it
 
 
 def removed_names(changed: Sequence[Versions]) -> set[str]:
@@ -21,23 +25,42 @@ def removed_names(changed: Sequence[Versions]) -> set[str]:
     return before - after
 
 
-def review_api(changed: Sequence[Versions], module_of: Callable[[str], str | None]) -> Iterator[Observation]:
-    """`module_of` gives a dotted name for the files that others could import."""
-    methods = {
-        n.name
+def review_api(
+    changed: Sequence[Versions], old_module_of: ModuleOf, new_module_of: ModuleOf, classes: ClassIndex
+) -> Iterator[Observation]:
+    """Compare each public module with whichever file has its name now: `a.py` may have become `a/__init__.py`."""
+    new_methods = {
+        node.name
         for each in changed
-        for n in ast.walk(each.new)
-        if isinstance(n, Function) and n.lineno in each.file.added
+        for node in ast.walk(each.new)
+        if isinstance(node, Function) and node.lineno in each.file.added
     }
+    new_modules = {new_module_of(each.file.path): each for each in changed if each.file.status != "deleted"}
+    old_modules = {}
     for each in changed:
-        module = module_of(each.file.old_path or each.file.path)
-        if not module or any(part.startswith("_") for part in module.split(".")):
-            continue
-        is_gone = each.file.status == "deleted" or module != module_of(each.file.path)
-        if is_gone and _public(each.old, each.file.path):
-            yield Observation("code-api", {"name": module}, "removed", each.file.path)
+        module = old_module_of(each.file.old_path or each.file.path)
+        if module and each.file.status != "added" and not any(part.startswith("_") for part in module.split(".")):
+            old_modules[module] = each
+
+    gone = {}
+    for module, before in old_modules.items():
+        if after := new_modules.get(module):
+            yield from _Comparison(before, after, new_methods, classes).compare(before.old, after.new, "")
         else:
-            yield from _compare(each, each.old, each.new, "", methods)
+            gone[module] = before
+    yield from _removed_modules(gone)
+
+
+def _removed_modules(gone: Mapping[str, Versions]) -> Iterator[Observation]:
+    """Report the modules that offered a public name. A package that is gone stands for all the modules in it."""
+    reported: set[str] = set()
+    for module, before in gone.items():
+        parts = module.split(".")
+        enclosing = (".".join(parts[:length]) for length in range(1, len(parts) + 1))
+        outermost = next(name for name in enclosing if name in gone)
+        if outermost not in reported and _public(before.old, before.file.old_path or before.file.path):
+            reported.add(outermost)
+            yield Observation("code-api", {"name": outermost}, "removed", gone[outermost].file.path)
 
 
 def _public(scope: Scope, path: str) -> dict[str, ast.stmt]:
@@ -57,23 +80,46 @@ def _public(scope: Scope, path: str) -> dict[str, ast.stmt]:
     return {name: node for name, node in offered if is_offered(name, node)}
 
 
-def _compare(versions: Versions, old: Scope, new: Scope, prefix: str, new_methods: set[str]) -> Iterator[Observation]:
-    now = {name: node for node in members(new.body) for name in bound(node)}
-    stored = {n.attr for n in ast.walk(new) if isinstance(n, ast.Attribute) and isinstance(n.ctx, ast.Store)}
-    for name, before in _public(old, versions.file.path).items():
-        after, facts = now.get(name), {"name": prefix + name}
-        if after is None:
-            # A class with a base may now inherit it, or have overridden it all along.
-            inherited = isinstance(new, ast.ClassDef) and (
-                name in stored | {"__init__"} or (new.bases and (name in new_methods or _calls_super(before)))
-            )
-            if not inherited and not now.keys() & {"*", "__getattr__"}:
-                yield Observation("code-api", facts, "removed", *versions.place_of_old(before))
-        elif isinstance(before, ast.ClassDef) and isinstance(after, ast.ClassDef):
-            yield from _compare(versions, before, after, f"{prefix}{name}.", new_methods)
-        elif isinstance(before, Function) and isinstance(after, Function):
-            for case, parameter in list(_breaks(before, after, is_method=bool(prefix)))[:1]:
-                yield Observation("code-api", facts | {"parameter": parameter}, case, versions.file.path, after.lineno)
+@dataclass(frozen=True)
+class _Comparison:
+    """The file that a module was in, and the file that it is in now. They are usually the same."""
+
+    before: Versions
+    after: Versions
+    new_methods: Collection[str]
+    classes: ClassIndex
+
+    def compare(self, old: Scope, new: Scope, prefix: str) -> Iterator[Observation]:
+        definitions = {name: node for node in members(new.body) for name in bound(node)}
+        may_provide_any_name = bool(definitions.keys() & {"*", "__getattr__"})
+        for name, old_node in _public(old, self.before.file.old_path or self.before.file.path).items():
+            new_node, facts = definitions.get(name), {"name": prefix + name}
+            if new_node is None:
+                if not may_provide_any_name and not self._class_still_has(new, name, old_node):
+                    yield Observation("code-api", facts, "removed", *self._place_of_removed(old_node))
+            elif isinstance(old_node, ast.ClassDef) and isinstance(new_node, ast.ClassDef):
+                yield from self.compare(old_node, new_node, f"{prefix}{name}.")
+            elif isinstance(old_node, Function) and isinstance(new_node, Function):
+                breaks = _breaks(old_node, new_node, is_method=bool(prefix))
+                for case, parameter in islice(breaks, 1):
+                    facts["parameter"] = parameter
+                    yield Observation("code-api", facts, case, self.after.file.path, new_node.lineno)
+
+    def _class_still_has(self, scope: Scope, name: str, old_node: ast.stmt) -> bool:
+        """Tell whether a class that no longer defines a name sets it on its instances, or inherits it."""
+        if not isinstance(scope, ast.ClassDef):
+            return False
+        attributes = (node for node in ast.walk(scope) if isinstance(node, ast.Attribute))
+        if name == "__init__" or any(node.attr == name and isinstance(node.ctx, ast.Store) for node in attributes):
+            return True
+        if not scope.bases:
+            return False
+        return name in self.new_methods or _calls_super(old_node) or self.classes.inherits(self.after.new, scope, name)
+
+    def _place_of_removed(self, node: ast.stmt) -> tuple[str, int | None]:
+        if self.before is self.after:
+            return self.before.place_of_old(node)
+        return self.after.file.path, 1
 
 
 def _calls_super(node: ast.stmt) -> bool:
@@ -97,11 +143,12 @@ def _breaks(before: Function, after: Function, is_method: bool) -> Iterator[tupl
     was, now = positional(before), positional(after)
     if not after.args.kwarg:
         yield from (("parameter", name) for name in keywords(before) if name not in keywords(after))
+    renamed = {new for old, new in zip(was, now, strict=False) if old in required(before)}
+    yield from (("required", name) for name in required(after) if name not in {*required(before), *renamed})
+    # This comes after the others because a new or a lost parameter is the usual cause of it.
     for at, name in enumerate(was):
         if (name in now and now.index(name) != at) or (at >= len(now) and not after.args.vararg):
             yield "position", name
-    renamed = {new for old, new in zip(was, now, strict=False) if old in required(before)}
-    yield from (("required", name) for name in required(after) if name not in {*required(before), *renamed})
     for old, new in ((before.args.vararg, after.args.vararg), (before.args.kwarg, after.args.kwarg)):
         if old and not new and len(now) + len(after.args.kwonlyargs) <= len(was) + len(before.args.kwonlyargs):
             yield "parameter", old.arg

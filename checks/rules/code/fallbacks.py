@@ -1,10 +1,13 @@
 """A new fallback that hides a missing fact, and so decides in silence what happens next."""
 
 import ast
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
+from checks.model.change import ChangedFile
 from checks.model.finding import Observation
+from checks.rules.code.moves import moved_lines
 from checks.rules.syntax import Function, Versions, called
 
 # To catch one of these and go on is how Python asks a question.
@@ -16,31 +19,76 @@ _QUESTIONS = {
 _BROAD = {"Exception", "BaseException"}
 
 
+class _Identities(NamedTuple):
+    """What may stay the same when a fallback is moved or a name in it is changed, the most exact first."""
+
+    unchanged: str
+    with_another_object: str
+    with_another_attribute: str
+
+
+class _Fallback(NamedTuple):
+    case: str
+    lines: Sequence[int]
+    text: str
+    identities: _Identities
+
+
 def review_fallbacks(changed: Sequence[Versions]) -> Iterator[Observation]:
-    """One that was only moved, if even to another file, is not new."""
-    known = Counter(gist for each in changed for _, _, gist in _fallbacks(each.old))
-    found = [(each.file, *fallback) for each in changed for fallback in _fallbacks(each.new)]
-    for file, case, lines, gist in sorted(found, key=lambda it: any(line in it[0].added for line in it[2])):
-        known[gist] -= 1
-        if known[gist] < 0 and (added := [line for line in lines if line in file.added]):
-            yield Observation("code-fallback", {"what": gist}, case, file.path, added[0])
+    """Report the fallbacks that the change adds. One that was moved, or in which a name was changed, is not new."""
+    old = [fallback for each in changed for fallback in _fallbacks(each.old)]
+    old_texts = {fallback.text for fallback in old}
+    new = [(each.file, fallback) for each in changed for fallback in _fallbacks(each.new)]
+    new.sort(key=lambda pair: any(line in pair[0].added for line in pair[1].lines))  # untouched ones are paired first
+    for rank in range(len(_Identities._fields)):
+        old, new = _unpaired(old, new, rank)
+    moved = moved_lines(each.file for each in changed) if new else set()
+    for file, fallback in new:
+        added = [line for line in fallback.lines if line in file.added]
+        if added and not (fallback.text in old_texts and (file.path, added[0]) in moved):
+            yield Observation("code-fallback", {"what": fallback.text}, fallback.case, file.path, added[0])
 
 
-def _fallbacks(tree: ast.Module) -> Iterator[tuple[str, Sequence[int], str]]:
-    seen: set[ast.Call] = set()
+def _unpaired(
+    old: list[_Fallback], new: list[tuple[ChangedFile, _Fallback]], rank: int
+) -> tuple[list[_Fallback], list[tuple[ChangedFile, _Fallback]]]:
+    """Pair each old fallback with a new one that has the same identity of this rank, and return the rest of both."""
+    waiting = defaultdict(list)
+    for fallback in old:
+        waiting[fallback.identities[rank]].append(fallback)
+    unpaired = []
+    for file, fallback in new:
+        if partners := waiting[fallback.identities[rank]]:
+            partners.pop()
+        else:
+            unpaired.append((file, fallback))
+    return [fallback for partners in waiting.values() for fallback in partners], unpaired
+
+
+def _fallbacks(tree: ast.Module) -> Iterator[_Fallback]:
+    calls: dict[ast.Call, None] = {}
     for scope in (node for node in ast.walk(tree) if isinstance(node, Function | ast.Module)):
-        for call in set(_steering(scope)) - seen:
-            seen.add(call)
-            yield "default", [call.lineno], ast.unparse(call)
+        calls |= dict.fromkeys(_steering(scope))
+    for call in calls:
+        text = ast.unparse(call)
+        owner, attribute, default = map(ast.unparse, call.args)
+        identities = _Identities(text, f"{attribute} or {default}", f"{owner} or {default}")
+        yield _Fallback("default", [call.lineno], text, identities)
     for node in ast.walk(tree):
         if isinstance(node, ast.ExceptHandler):
             kinds = node.type.elts if isinstance(node.type, ast.Tuple) else [node.type] if node.type else []
             names = {called(kind).rpartition(".")[2] for kind in kinds} or _BROAD
             ignored = all(isinstance(each, ast.Pass) or _is_literal_statement(each) for each in node.body)
             if (ignored and names - _QUESTIONS) or (names & _BROAD and all(map(_is_mute, node.body))):
-                yield "swallowed", [node.lineno, node.body[0].lineno], f"except {', '.join(map(called, kinds))}".strip()
+                text = f"except {', '.join(map(called, kinds))}".strip()
+                yield _swallowed([node.lineno, node.body[0].lineno], text, names)
         elif isinstance(node, ast.Call) and called(node).endswith("suppress") and _BROAD & set(map(called, node.args)):
-            yield "swallowed", [node.lineno], ast.unparse(node)
+            yield _swallowed([node.lineno], ast.unparse(node), set(map(called, node.args)))
+
+
+def _swallowed(lines: Sequence[int], text: str, exceptions: set[str]) -> _Fallback:
+    caught = "Exception" if exceptions & _BROAD else ", ".join(sorted(exceptions))
+    return _Fallback("swallowed", lines, text, _Identities(text, caught, caught))
 
 
 def _steering(scope: Function | ast.Module) -> Iterator[ast.Call]:

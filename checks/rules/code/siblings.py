@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from checks.model.finding import Observation
+from checks.rules.code.moves import moved_lines
 from checks.rules.syntax import Function, Versions, bound, called, members
 
 Search = Callable[[str], Sequence[ast.Module]]  # the project's modules in which a word occurs
@@ -26,14 +27,17 @@ class _Class:
     foreign: bool  # it has others
 
 
-def review_self_calls(changed: Sequence[Versions], search: Search, packages: Collection[str]) -> Iterator[Observation]:
-    """`packages` are the names by which an import of the project's own code may start."""
-    classes = _Classes(search, packages)
+def review_self_calls(changed: Sequence[Versions], classes: "ClassIndex") -> Iterator[Observation]:
+    old_classes = [old for each in changed for old in classes.of(each.old)]
+    # A class that was moved with its bases and such a call has no new fault.
+    old_calls = {(old.node.name, old.bases, name) for old in old_classes for name, _ in _self_calls(old.node)}
+    moved = moved_lines(each.file for each in changed)
     for each in changed:
-        before = {old.node.name: old.own for old in classes.of(each.old)}
+        old_methods = {(old.node.name, name) for old in classes.of(each.old) for name in old.own}
         for owner in classes.of(each.new):
             for name, line in _self_calls(owner.node):
-                is_new = line in each.file.added or name in before.get(owner.node.name, ())
+                was_moved = (each.file.path, line) in moved and (owner.node.name, owner.bases, name) in old_calls
+                is_new = (line in each.file.added and not was_moved) or (owner.node.name, name) in old_methods
                 if is_new and name not in owner.own and (fault := classes.missing(owner, name)):
                     facts = {"name": name, "owner": owner.node.name, "sibling": fault[0]}
                     yield Observation("code-undefined", facts, "sibling", each.file.path, line, may_block=fault[1])
@@ -46,13 +50,21 @@ def _self_calls(owner: ast.ClassDef) -> Iterator[tuple[str, int]]:
             yield from ((m[1], call.lineno) for call in calls if (m := re.fullmatch(r"self\.(\w+)", called(call))))
 
 
-class _Classes:
-    """The project's classes, each module and each name looked up once."""
+class ClassIndex:
+    """The project's classes, each module and each name looked up once.
+
+    `packages` are the names by which an import of the project's own code may start.
+    """
 
     def __init__(self, search: Search, packages: Collection[str]) -> None:
         self._search, self._packages = search, packages
         self.of, self._named, self._children = cache(self._read), cache(self._defining), cache(self._deriving)
         self._having, self._ancestors = cache(self._offering), cache(self._above)
+
+    def inherits(self, tree: ast.Module, node: ast.ClassDef, name: str) -> bool:
+        """Tell whether a base class in the project defines `name` for the class `node` of the module `tree`."""
+        owner = next(each for each in self.of(tree) if each.node is node)
+        return any(name in ancestor.own for ancestor in self._ancestors(owner) if ancestor.node.name != node.name)
 
     def missing(self, owner: _Class, name: str) -> tuple[str, bool] | None:
         """A class that has the method, and whether it is certain that `owner` does not."""

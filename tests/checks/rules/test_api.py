@@ -6,6 +6,7 @@ from itertools import combinations, product
 import pytest
 
 from checks.rules.code.api import removed_names, review_api
+from checks.rules.code.siblings import ClassIndex
 from tests.checks.rules.edits import versions
 
 
@@ -14,7 +15,9 @@ def module_of(path):
 
 
 def broken(*args):
-    return [(seen.case, *seen.facts.values()) for seen in review_api([versions(*args)], module_of)]
+    change = versions(*args)
+    found = review_api([change], module_of, module_of, ClassIndex(lambda _: [change.new], {"pkg"}))
+    return [(seen.case, *seen.facts.values()) for seen in found]
 
 
 def bindings(parameters):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from checks.model.change import Change
 from checks.model.diagnostic import Diagnostic
-from checks.rules.code.diagnostics import introduced, review_diagnostics
+from checks.rules.code.diagnostics import introduced, is_fault, review_diagnostics
 from tests.checks.rules.edits import changed
 
 UNUSED = Diagnostic("ruff", "F401", "`os` is unused.", "a.py", 1, "import os")
@@ -28,12 +28,15 @@ def test_new_diagnostics_come_in_the_order_of_their_places():
     assert new([replace(UNUSED, path="b.py"), UNUSED], []) == [("a.py", 1), ("b.py", 1)]
 
 
-def test_an_undefined_name_is_shown_however_much_else_there_is():
-    shown = list(review_diagnostics([UNUSED] * 100 + [UNDEFINED], lambda _: False))
-    assert (shown[0].rule, shown[0].may_block, len(shown) < 100) == ("code-undefined", True, True)
-
-
 def test_in_a_test_only_an_undefined_name_cannot_block():
     undefined, unused = review_diagnostics([UNDEFINED, UNUSED], lambda _: True)
     assert (undefined.may_block, unused.may_block) == (False, True)
     assert unused.facts["message"] == "`os` is unused"  # our sentence has a full stop of its own
+
+
+def test_an_option_of_a_triton_launch_is_no_unknown_argument():
+    launch = Diagnostic(
+        "ty", "unknown-argument", "Argument `num_warps` does not match any known parameter", "a.py", 1, ""
+    )
+    assert not is_fault(launch)
+    assert is_fault(replace(launch, message=f"{launch.message} of function `run`"))

@@ -4,7 +4,7 @@ import ast
 
 import pytest
 
-from checks.rules.code.siblings import review_self_calls
+from checks.rules.code.siblings import ClassIndex, review_self_calls
 from tests.checks.rules.edits import versions
 
 LIBRARY = """
@@ -22,7 +22,10 @@ CALLER = "class B({}):\n    def load(self): self._shard()\n"
 def found(after, before="", library=LIBRARY):
     change = versions(before, after)
     trees = [change.new, ast.parse(library)]
-    return [(seen.facts["sibling"], seen.may_block) for seen in review_self_calls([change], lambda _: trees, {"pkg"})]
+    return [
+        (seen.facts["sibling"], seen.may_block)
+        for seen in review_self_calls([change], ClassIndex(lambda _: trees, {"pkg"}))
+    ]
 
 
 @pytest.mark.parametrize(

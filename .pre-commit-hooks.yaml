@@ -1,6 +1,6 @@
 - id: checks
   name: checks run
-  description: Lint the title, run the suites that the change puts at risk, and measure its coverage
+  description: Lint the title, run the tests, and measure the change's coverage
   entry: checks run
   language: python
   stages: [pre-push]

@@ -46,7 +46,8 @@ def run(work: Work, pr: PullRequest, selection: Selection, how: Manner) -> Repor
         if "tests" not in how.skip:
             suites = place(work, choose(draft, work, selection), interpreter, how.device)
             sources = None if "coverage" in how.skip else python_sources(work)
-            tested = run_suites(draft, work, suites, inspector, sources, None if "proof" in how.skip else trials)
+            try_base = "proof" not in how.skip or work.settings.policy.tolerate_base_failures
+            tested = run_suites(draft, work, suites, inspector, sources, trials if try_base else None)
             if sources is not None:
                 cover_run(draft, work, from_run(work, tested.traced, sources), how.for_post, bool(selection.names))
             if "proof" not in how.skip:

@@ -68,7 +68,7 @@ jobs:
         env:
           INSTALL: "make install"
           FOR_DEVICE: ${{ matrix.install }}
-      # What each test touched on the base branch, by which a pull request runs only the tests that can fail.
+      # What each test touched on the base branch. Only a policy with `select = "at-risk"` uses it.
       - uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         if: github.event_name != 'push'
         with:
@@ -77,13 +77,13 @@ jobs:
           restore-keys: "checks-map:${{ matrix.suite }}:"
       - name: Run the suite
         run: |
-          checks run --target "$TARGET" --suite "$SUITE" --device "$DEVICE" --skip "$SKIP" --for-post ${FEWER:+--at-risk} \
+          checks run --target "$TARGET" --suite "$SUITE" --device "$DEVICE" --skip "$SKIP" --for-post ${WHOLE:+--whole} \
             --output "$RUNNER_TEMP/report.json" || test -f "$RUNNER_TEMP/report.json"
           GITHUB_STEP_SUMMARY='' checks show
         env:
           SUITE: ${{ matrix.suite }}
           DEVICE: ${{ matrix.device }}
-          FEWER: ${{ github.event_name != 'push' && 'yes' || '' }}
+          WHOLE: ${{ github.event_name == 'push' && 'yes' || '' }}
           SKIP: ${{ github.event_name == 'push' && 'lint,analyse,proof,mutants' || matrix.analyse && 'lint' || 'lint,analyse' }}
       - uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         if: github.event_name == 'push'

@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option, Typer
 
 from checks.cli import github
 from checks.cli.explain import explain
-from checks.cli.options import All, Base, BodyFile, Format, Language, Output, Pr, Python, Repo, Suites, Target
+from checks.cli.options import All, AtRisk, Base, BodyFile, Format, Language, Output, Pr, Python, Repo, Suites, Target
 from checks.model.change import PullRequest
 from checks.model.errors import CannotCheck, nearest
 
@@ -40,7 +40,7 @@ def run(
     target: Target = None,
     everything: All = False,
     suites: Suites = None,
-    at_risk: Annotated[bool, Option("--at-risk", help="With --suite: only its tests that are at risk.")] = False,
+    at_risk: AtRisk = None,
     skip: Annotated[
         list[str] | None,
         Option(metavar="STEP...", help="Leave out lint, analyse, tests, coverage, proof, mutants or assist."),
@@ -56,7 +56,7 @@ def run(
     output: Output = None,
     lang: Language = None,
 ) -> None:
-    """Lint and analyse the change, run the tests that it puts at risk, and see whether they notice it."""
+    """Lint and analyse the change, run the tests, and see whether they notice it."""
     from checks import pipeline
     from checks.cli.delivery import Delivery
     from checks.model.report import Step
@@ -100,6 +100,7 @@ def plan(
     target: Target = None,
     everything: All = False,
     suites: Suites = None,
+    at_risk: AtRisk = None,
     matrix: Annotated[bool, Option("--matrix", help="Print a job matrix for GitHub Actions instead.")] = False,
     form: Format = None,
     output: Output = None,
@@ -110,7 +111,7 @@ def plan(
     from checks.steps.plan import plan_only
     from checks.steps.work import read_work
 
-    delivery, selection = Delivery.prepare(form, output, lang), _selection(everything, suites)
+    delivery, selection = Delivery.prepare(form, output, lang), _selection(everything, suites, at_risk)
     report = plan_only(read_work(delivery.settings, base, target, delivery.files), selection)
     if not matrix:
         delivery.finish(report)
@@ -204,7 +205,7 @@ def _pull_request(title: str | None, body_file: Path | None, target: str | None)
     return PullRequest(title, read_text(body_file, "the description") if body_file else None, target)
 
 
-def _selection(everything: bool, suites: list[str] | None, at_risk: bool = False) -> "Selection":
+def _selection(everything: bool, suites: list[str] | None, at_risk: bool | None) -> "Selection":
     from checks.steps.plan import Selection
 
     if everything and suites:

@@ -29,7 +29,14 @@ Python = Annotated[
     str | None, Option(metavar="PATH", help="The project's Python. Default: the active environment, or .venv.")
 ]
 All = Annotated[bool, Option("--all", help="Every suite, whatever the change.")]
-Suites = Annotated[list[str] | None, Option("--suite", metavar="NAME...", help="Only these suites, whole.")]
+Suites = Annotated[list[str] | None, Option("--suite", metavar="NAME...", help="Only these suites.")]
+AtRisk = Annotated[
+    bool | None,
+    Option(
+        "--at-risk/--whole",
+        help="Run only the tests that the change seems to put at risk, or whole suites. Default: by the policy.",
+    ),
+]
 Format = Annotated[FormatName | None, Option("--format", help="Default: by the suffix of --output, or text.")]
 Output = Annotated[Path | None, Option(metavar="FILE", help="Write the report here instead of to standard output.")]
 Language = Annotated[Lang | None, Option("--lang", help="Default: the policy's, or English.")]

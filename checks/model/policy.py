@@ -234,14 +234,10 @@ class Policy(Table):
     advisory: bool | date = False
     lang: Lang = "en"
     templates: Folder = ".github/checks"
-    docs: Patterns = (
-        *("*.md", "*.rst", "*.adoc", "/docs/", "/doc/", "/mkdocs.yml", "/.readthedocs.y*ml", "/CITATION.cff"),
-        *(
-            f"{name}{suffix}"
-            for name in ("README", "LICENSE", "NOTICE", "AUTHORS", "CHANGELOG")
-            for suffix in ("", ".txt")
-        ),
-    )
+    docs: Patterns | None = None
+    select: Literal["suites", "at-risk"] = "suites"
+    quarantine: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], _ONE_OR_MANY] = ()
+    tolerate_base_failures: bool = False
     levels: dict[str, Literal[Level, "off"]] = {}
     impact: dict[Tag, Patterns] = {}
     title: TitlePolicy = Field(default_factory=TitlePolicy)

@@ -28,7 +28,7 @@ class Project:
     suite_files: dict[str, tuple[str, ...]]  # the files that pytest should collect from those
     test_patterns: tuple[str, ...]
     source: Callable[[str], str]  # a file's text, and nothing for one that is gone
-    docs: PathSet  # what the policy calls documents
+    docs: PathSet  # files that are not measured, analysed or undone for a proof. Test selection does not use this
     plugins: tuple[str, ...] = ()  # the modules that pytest loads before any test
 
     @property

@@ -8,7 +8,7 @@ from checks.model.report import Part
 
 # A unit is the part of a file that can change alone: the body of a function, by its name, or one of these.
 MODULE = ""  # all that runs on import; and the whole of a file that is not Python
-OPENED = "*"  # a file that was read as data
+OPENED = "*"  # a file that was read as data, or a folder that was listed
 DOCSTRING, SIGNATURE = "doc ", "def "  # and the name of a function: its declarations, which are made on import
 Unit = tuple[str, str]  # a path, and that name
 Outline = Mapping[str, str]  # a digest of each unit of one file
@@ -17,6 +17,11 @@ Edits = Mapping[str, Collection[str]]  # the units that differ, by path
 # Whatever ran did so in a context: that of a test function, of a test file as it was collected, or one of these.
 SHARED = ""  # imports, which every later test may depend on
 FIXTURE = "fixture "  # and the name of one that outlives a test
+
+
+def listing_of(folder: str) -> str:
+    """Returns the path under which the list of a folder's entries is recorded, as if it were a file."""
+    return f"{folder}/"
 
 
 def declared(name: str) -> str:
@@ -67,7 +72,6 @@ class Entry(Part):
     """One test function, as it last ran."""
 
     units: list[int]
-    seconds: float
     failed: bool = False
     opaque: bool = False
 

@@ -83,11 +83,17 @@ class SuiteResult(Part):
     tests: list[Text] = []
     failed: list[Text] = []
     whole: bool = True
-    """False where the import graph or the map narrowed the suite."""
+    """False where the at-risk selection narrowed the suite."""
     excused: list[Text] = []
     """Files that import the change, but of which the map shows that no test reaches it."""
     flaky: list[Text] = []
-    """Tests that failed, and passed when they ran again. They count as passed."""
+    """Tests that failed, and passed on retry. They still count as failed."""
+    tolerated: list[Text] = []
+    """Tests that failed, but do not block because the policy quarantines them or tolerates failures of the base."""
+    failed_on_base: list[Text] = []
+    """Tests that fail with the same error when the same selection runs on the base."""
+    deselected: int = 0
+    """How many tests the at-risk selection did not run."""
     passed: int = 0
     skipped: int = 0
     seconds: float = 0

@@ -1,6 +1,6 @@
 """What happened when pytest ran one suite. Paths and test ids start at the top of the repository."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -17,7 +17,9 @@ class Failure:
     line: int | None
     detail: str
     in_call: bool = False  # in the test itself, and not in a fixture
-    on_base: bool = False  # it fails there too
+    on_base: bool = False  # the same selection fails there with the same error
+    passed_on_retry: bool = False
+    quarantined: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,4 +48,11 @@ class SuiteRun:
     log: str = ""  # the end of pytest's output, to keep
     outcomes: Mapping[str, str] = field(default_factory=dict)  # `passed` or `skipped`, for the tests that did not fail
     complete: bool = False  # every test that was collected ran
-    flaky: tuple[Failure, ...] = ()  # they passed when they ran again, and count as passed
+    deselected: int = 0  # the tests that the at-risk selection left out
+    tolerated: tuple[Failure, ...] = ()  # failures that the policy keeps from blocking; they are not in `failures`
+    broken_by_tracer: tuple[str, ...] = ()  # tests that fail only while coverage is measured, and count as passed
+    cov_failure: str | None = None  # pytest-cov's message, where its threshold was missed
+    needs_untraced_run: bool = False  # nothing ran, because pytest-cov has a threshold and needs the tracer itself
+
+    def passed_among(self, tests: Iterable[str]) -> list[str]:
+        return [test for test in tests if self.outcomes.get(test) == "passed"]

@@ -50,6 +50,8 @@ class View:
         parts = [say(f"count.{level}", count=counts[level]) for level in get_args(Level) if counts[level]]
         if passed := sum(suite.passed for suite in report.suites):
             parts.append(say("count.tests", count=passed))
+        if deselected := sum(suite.deselected for suite in report.suites):
+            parts.append(say("count.deselected", count=deselected))
         if report.coverage and report.coverage.patch.lines:
             parts.append(say("headline.patch", percent=report.coverage.patch.shown))
         if self.pending:
@@ -152,9 +154,11 @@ class View:
         else:
             counts = {
                 "failed": len(suite.failed),
-                "passed": suite.passed,
+                "tolerated": len(suite.tolerated),
                 "flaky": len(suite.flaky),
+                "passed": suite.passed,
                 "skipped": suite.skipped,
+                "deselected": suite.deselected,
             }
             parts = [say(f"suite.{name}", count=count) for name, count in counts.items() if count]
         if suite.status == "error" or not parts:

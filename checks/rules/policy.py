@@ -16,6 +16,9 @@ def review_policy(policy: Policy, project: Project) -> Iterator[Observation]:
     for source in policy.sources:
         if not (project.top / join(project.root, source)).is_dir():
             yield Observation("run-policy", {"path": source}, "source")
+    for entry in policy.quarantine:
+        if join(project.root, entry.partition("::")[0].replace("\\", "/")) not in project.files:
+            yield Observation("run-policy", {"test": entry}, "quarantine")
     used = {suite.hardware.label for suite in policy.suites.values() if suite.hardware}
     for label, device in policy.hardware.items():
         if device.runners and label not in used:

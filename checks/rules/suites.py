@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from checks.model.finding import Observation
+from checks.model.paths import join
+from checks.model.policy import Policy
 from checks.model.report import SuiteResult, SuiteStatus
 from checks.model.suite_run import Failure, SuiteRun
 from checks.model.words import Words
@@ -14,11 +16,23 @@ _MOST_PLACES = 20  # the suite's `failed` list has every test
 def status(run: SuiteRun) -> SuiteStatus:
     if run.ending != "finished" or run.strangers:
         return "error"
-    if any(not failure.collecting for failure in run.failures):
+    if run.cov_failure or any(not failure.collecting for failure in run.failures):
         return "failed"
-    if run.failures or not (run.passed or run.skipped):
+    if run.failures:
         return "error"
-    return "passed" if run.passed else "skipped"
+    if run.passed or run.tolerated or run.deselected:
+        return "passed"
+    return "skipped" if run.skipped else "error"
+
+
+def is_quarantined(test: str, policy: Policy, root: str) -> bool:
+    """Whether the policy's `quarantine` names the test, or its function, class or file."""
+    for entry in policy.quarantine:
+        path, separator, name = entry.partition("::")
+        node_id = join(root, path.replace("\\", "/")) + separator + name
+        if test == node_id or test.startswith((f"{node_id}::", f"{node_id}[")):
+            return True
+    return False
 
 
 def review_hardware(suites: Sequence[SuiteResult], say: Words) -> Iterator[Observation]:
@@ -32,17 +46,35 @@ def review_hardware(suites: Sequence[SuiteResult], say: Words) -> Iterator[Obser
         yield Observation("tests-fallback", {"suites": say.some(names), "label": label})
 
 
-def review_run(name: str, run: SuiteRun, timeout: float, say: Words) -> Iterator[Observation]:
-    """Tests that fail at the same line, such as the rows of one parametrised test, make one observation."""
-    places: dict[tuple[object, ...], list[Failure]] = defaultdict(list)
-    for failure in (*run.failures, *run.flaky):
-        places[failure.collecting, failure.path, failure.line, failure.on_base, failure in run.flaky].append(failure)
-    for first, *others in list(places.values())[:_MOST_PLACES]:
-        tests = [failure.test.removeprefix(f"{first.path}::") for failure in (first, *others)]  # the place is shown
-        facts = {"suite": name, "tests": say.some(tests, 1), "error": first.message}
-        rule = "tests-collection" if first.collecting else "tests-flaky" if first in run.flaky else "tests-failed"
-        yield Observation(rule, facts, "on-base" if first.on_base else "message", first.path, first.line, first.detail)
+def _review_failures(name: str, run: SuiteRun, say: Words) -> Iterator[Observation]:
+    """Tests that fail at the same line, such as the cases of one parametrized test, make one observation."""
+    groups: dict[tuple[str, str, str | None, int | None], list[Failure]] = defaultdict(list)
+    for failure in run.failures:
+        groups[*_rule_and_case(failure), failure.path, failure.line].append(failure)
+    for failure in run.tolerated:
+        case = "quarantined" if failure.quarantined else "on-base"
+        groups["tests-tolerated", case, failure.path, failure.line].append(failure)
+    for (rule, case, path, line), failures in list(groups.items())[:_MOST_PLACES]:
+        tests = [failure.test.removeprefix(f"{path}::") for failure in failures]  # the finding shows the file
+        facts = {"suite": name, "tests": say.some(tests, 1), "error": failures[0].message}
+        yield Observation(rule, facts, case, path, line, failures[0].detail)
 
+
+def _rule_and_case(failure: Failure) -> tuple[str, str]:
+    if failure.collecting:
+        return "tests-collection", "message"
+    if failure.passed_on_retry:
+        return "tests-flaky", "message"
+    return "tests-failed", "on-base" if failure.on_base else "message"
+
+
+def review_run(name: str, run: SuiteRun, timeout: float, say: Words) -> Iterator[Observation]:
+    yield from _review_failures(name, run, say)
+    if run.cov_failure:
+        cov_facts = {"suite": name, "error": run.cov_failure}
+        yield Observation("tests-failed", cov_facts, "cov", detail=run.output, fix="tests-failed.fix-cov")
+    if run.broken_by_tracer:
+        yield Observation("tests-untraced", {"tests": say.some(run.broken_by_tracer)})
     for stranger in run.strangers:
         yield Observation("tests-foreign", {"suite": name, "copy": stranger.copy}, path=stranger.path)
 
@@ -57,6 +89,6 @@ def review_run(name: str, run: SuiteRun, timeout: float, say: Words) -> Iterator
         yield Observation("tests-crash", facts, "in-test" if run.running else "stopped", path, line, run.output)
     elif run.ending == "refused":
         yield Observation("tests-crash", {**facts, "error": run.complaint}, "refused", detail=run.output)
-    elif not (run.failures or run.passed):
+    elif not (run.failures or run.passed or run.tolerated or run.deselected):
         rule = "tests-skipped" if run.skipped else "tests-none"
         yield Observation(rule, {"suite": name, "count": run.skipped, "reason": run.skip_reason}, detail=run.output)

@@ -15,6 +15,7 @@ from checks.model.languages import language
 from checks.sources.git import Repository
 
 MAX_UNTRACKED_BYTES = 10 << 20  # a larger untracked file is listed, but not read
+IGNORE_SUBMODULES = "--ignore-submodules=untracked"  # a submodule with an edited file counts as changed
 
 # Each of these undoes a setting of the user's that would change the result.
 _CONFIG = (
@@ -24,7 +25,7 @@ _CONFIG = (
 _OPTIONS = (
     *("--raw", "-z", "--no-abbrev", "--patch", "--unified=3", "--inter-hunk-context=0", "--no-color", "--no-relative"),
     *("--no-ext-diff", "--no-textconv", "--find-renames=50%", "-l2000", "--diff-algorithm=myers", f"-O{os.devnull}"),
-    *("--indent-heuristic", "--ignore-submodules=dirty", "--submodule=short", "--src-prefix=a/", "--dst-prefix=b/"),
+    *("--indent-heuristic", IGNORE_SUBMODULES, "--submodule=short", "--src-prefix=a/", "--dst-prefix=b/"),
 )
 _STATUS: dict[bytes, FileStatus] = {b"A": "added", b"D": "deleted", b"R": "renamed"}
 _RECORD = re.compile(rb":(\d+) (\d+) (\w+) \w+ (?:R\d+\0([^\0]+)|([A-Z]))\0([^\0]+)\0")
@@ -47,7 +48,7 @@ class WorkingTree:
             self._git("update-index", "-z", "--index-info", stdin=entries)
 
     def differs_from(self, commit: str) -> bool:
-        return bool(self._untracked or self._git("diff", "--name-only", "--ignore-submodules=dirty", commit, "--"))
+        return bool(self._untracked or self._git("diff", "--name-only", IGNORE_SUBMODULES, commit, "--"))
 
     def changes_since(self, commit: str | None) -> tuple[ChangedFile, ...]:
         tree = commit or self._repository.run("hash-object", "-t", "tree", "--stdin").decode().strip()

@@ -1,6 +1,7 @@
 """Works out where a project keeps its code and its tests, from its files and its tools' settings."""
 
 import configparser
+import os
 import posixpath
 import re
 import shlex
@@ -22,6 +23,11 @@ _USUAL_SOURCE_FOLDERS = ("src", "lib", "python")
 _MEMBER = re.compile(r"((?!(?:tests?|testing|docs?|examples?)/)[^/]+/){1,2}(pyproject\.toml|setup\.py)")
 _PACKAGE_DIR = re.compile(r"""package_dir\s*=\s*\{\s*(?:""|'')\s*:\s*["']([^"']+)""")
 _NOT_ENTERED = ["*.egg", ".*", "_darcs", "build", "CVS", "dist", "node_modules", "venv", "{arch}"]  # pytest's default
+_USUAL_DOCS = (
+    *("*.md", "*.rst", "*.adoc", "/docs/", "/doc/", "/mkdocs.yml", "/.readthedocs.y*ml", "/CITATION.cff"),
+    *(name + suffix for name in ("README", "LICENSE", "NOTICE", "AUTHORS", "CHANGELOG") for suffix in ("", ".txt")),
+)
+_DJANGO_SETTINGS = "DJANGO_SETTINGS_MODULE"
 
 
 def read_project(top: Path, start: Path, files: frozenset[str], found: FoundPolicy) -> Project:
@@ -40,8 +46,8 @@ def read_project(top: Path, start: Path, files: frozenset[str], found: FoundPoli
             collected[name] = tuple(_collected((root,), ordered, wanted, skipped))
     roots = _source_roots(top, root, files, found.policy, settings.get("pythonpath", []))
     options = [*settings.get("addopts", []), *(arg for suite in found.policy.suites.values() for arg in suite.args)]
-    plugins = tuple(_plugins(top / root, options))
-    docs = PathSet(found.policy.docs, root)
+    plugins = (*_plugins(top / root, options), *_django_settings(settings, options, found.policy))
+    docs = PathSet(_USUAL_DOCS if found.policy.docs is None else found.policy.docs, root)
     return Project(
         top, root, files, roots, targets, collected, patterns, lambda name: read_source(top / name), docs, plugins
     )
@@ -53,6 +59,20 @@ def _plugins(folder: Path, options: list[str]) -> Iterator[str]:
     for name in ("pyproject.toml", "setup.cfg", "setup.py"):
         for entries in re.findall(r"pytest11\W*((?:.+\n?){1,20})", read_source(folder / name)):
             yield from re.findall(r"=\s*[\"']?([\w.]+)", entries)
+
+
+def _django_settings(settings: dict[str, list[str]], options: list[str], policy: Policy) -> Iterator[str]:
+    """Yields each module that pytest-django may load as the settings, before any test."""
+    yield from settings.get(_DJANGO_SETTINGS, [])
+    yield from _values_of("--ds", options)
+    for environment in (os.environ, *(suite.env for suite in policy.suites.values())):
+        if _DJANGO_SETTINGS in environment:
+            yield environment[_DJANGO_SETTINGS]
+
+
+def _values_of(option: str, args: list[str]) -> list[str]:
+    words = [part for arg in args for part in arg.split("=", 1)]
+    return [value for name, value in pairwise(words) if name == option]
 
 
 def _root(top: Path, start: Path, found: FoundPolicy) -> str:
@@ -96,7 +116,7 @@ def _pytest_settings(folder: Path) -> dict[str, list[str]]:
     try:
         return {
             key: shlex.split(table[key]) if isinstance(table[key], str) else list(map(str, table[key]))
-            for key in ("testpaths", "python_files", "norecursedirs", "pythonpath", "addopts")
+            for key in ("testpaths", "python_files", "norecursedirs", "pythonpath", "addopts", _DJANGO_SETTINGS)
             if key in table
         }
     except (ValueError, TypeError) as error:
@@ -104,9 +124,8 @@ def _pytest_settings(folder: Path) -> dict[str, list[str]]:
 
 
 def _doctest_patterns(args: list[str]) -> tuple[str, ...]:
-    words = [part for arg in args for part in arg.split("=", 1)]
-    globs = tuple(value for option, value in pairwise(words) if option == "--doctest-glob")
-    return (*globs, "*.py") if "--doctest-modules" in words else globs
+    globs = _values_of("--doctest-glob", args) or ["test*.txt"]  # pytest's default
+    return (*globs, "*.py") if "--doctest-modules" in args else tuple(globs)
 
 
 def _expanded(entries: tuple[str, ...] | list[str], root: str, files: list[str]) -> Iterator[str]:

@@ -81,7 +81,12 @@ def is_string(head: str) -> bool:
 
 def without_prose(source: str) -> list[str]:
     """The lines of code, less comments, docstrings and blank lines."""
-    rows = _STRING_OR_COMMENT.sub(lambda match: "" if match[0][0] == "#" else match[0], source).split("\n")
+
+    def without_comment(match: re.Match[str]) -> str:
+        # Whitespace at the end of a line is part of a string, so a mark keeps it from being stripped.
+        return "" if match[0].startswith("#") else match[0].replace("\r\n", "\n").replace("\n", "$\n")
+
+    rows = _STRING_OR_COMMENT.sub(without_comment, source).split("\n")
     code = (lines for lines, head in statements(source) if not is_string(head))
     return [rows[line - 1].rstrip() for lines in code for line in lines]
 

@@ -34,7 +34,10 @@ def read_units(source: str) -> Units:
     plain = False  # making that function has no other effect: no decorator is handed it, and its header calls nothing
     opening = False  # the next statement is a function's first
     for lines, head in statements(source):
-        text, indent = "".join(rows[line - 1].rstrip() + "\n" for line in lines), len(head) - len(head.lstrip())
+        text, indent = (
+            "".join(rows[line - 1].removesuffix("\r") + "\n" for line in lines),
+            len(head) - len(head.lstrip()),
+        )
         name = definition.name if (definition := owner.get(lines[0])) and definition.kind == "function" else None
         is_doc, opening = opening and is_string(head), False  # others may read it without calling the function
         if name and name == inside and indent > depth:

@@ -5,13 +5,15 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from checks.model.paths import parents
 from checks.model.project import Project
-from checks.model.reach import Reach
+from checks.model.reach import Reach, listing_of
 from checks.sources.coverage.coverage_data import read_contexts
 
 
 def read_reach(folder: Path, data_file: str, project: Project) -> Reach:
     reach = Reach()
+    known = project.files | {listing_of(parent) for path in project.files for parent in parents(path)}
     for path in folder.glob("reach.*"):  # one for each worker
         with suppress(ValueError):  # it was killed as it wrote
             notes = json.loads(path.read_bytes())
@@ -22,7 +24,7 @@ def read_reach(folder: Path, data_file: str, project: Project) -> Reach:
             for test, names in notes["fixtures"].items():
                 reach.fixtures.setdefault(test, set()).update(names)
             for context, paths in notes["opened"].items():
-                reach.opened.setdefault(context, set()).update(project.files.intersection(paths))
+                reach.opened.setdefault(context, set()).update(known.intersection(paths))
     for context, file, lines in read_contexts(folder, data_file):
         name = file.removeprefix(f"{project.top}{os.sep}").replace(os.sep, "/")
         if name in project.files:

@@ -1,14 +1,13 @@
 """`checks init`: writes what a repository lacks, from what it finds there. It never replaces a file."""
 
 import json
-import posixpath
 from collections.abc import Iterator
 from pathlib import Path
 
 from checks.model.change import PullRequest
 from checks.model.conventions import CHECK, TESTS_WORKFLOW, WORKFLOWS
 from checks.model.errors import CannotCheck
-from checks.model.paths import parents, relative
+from checks.model.paths import relative
 from checks.model.project import Project
 from checks.rules.title import review_title
 from checks.sources.git import Repository
@@ -94,7 +93,6 @@ def _policy(settings: Settings, repository: Repository, project: Project, preset
         subjects=len(subjects),
         root=project.root,
         sources=[relative(root, project.root) for root in project.source_roots],
-        suites=_suites(project),
         needs_sections=find_template(repository.top) is None
         and not parse_policy({"preset": chosen}).description.sections,
     )
@@ -103,15 +101,3 @@ def _policy(settings: Settings, repository: Repository, project: Project, preset
 def _following(subjects: list[str], preset: str) -> int:
     policy = parse_policy({"preset": preset}).title
     return sum(bool(review_title(PullRequest(subject), policy).tagged) for subject in subjects)
-
-
-def _suites(project: Project) -> dict[str, list[str]]:
-    """A suite for each folder, where all tests lie in sibling folders. Otherwise one suite of pytest's own choice."""
-    files = [path for files in project.suite_files.values() for path in files]
-    shared = posixpath.commonpath([posixpath.dirname(path) for path in files]) if files else ""
-    folders = {
-        next((folder for folder in parents(path) if folder and posixpath.dirname(folder) == shared), "")
-        for path in files
-    }
-    names = {posixpath.basename(folder): [relative(folder, project.root)] for folder in sorted(folders)}
-    return names if len(names) > 1 and all(name.replace("-", "_").isidentifier() for name in names) else {"tests": []}

@@ -15,7 +15,7 @@ from checks.model.languages import PYTHON
 from checks.model.paths import within
 from checks.model.reach import file_of
 from checks.model.report import LeftOut, Report, SuiteResult
-from checks.rules.suites import review_hardware
+from checks.rules.suites import is_quarantined, review_hardware
 from checks.steps.coverage import Figures, measure
 from checks.steps.draft import Draft
 from checks.steps.evidence import retold, take_evidence
@@ -25,8 +25,11 @@ from checks.steps.work import Work
 from checks.testing.interpreter import Interpreter
 from checks.testing.runner import Invocation
 
-_FAILURES = ("tests-failed", "tests-collection", "tests-timeout", "tests-crash", "tests-none", "tests-foreign")
-_REMARKS = ("tests-skipped", "tests-flaky")
+_FAILURES = (
+    *("tests-failed", "tests-flaky", "tests-collection", "tests-timeout", "tests-crash", "tests-none"),
+    "tests-foreign",
+)
+_REMARKS = ("tests-skipped", "tests-tolerated", "tests-untraced")
 _MOST_FINDINGS = 100  # of one report
 Waiting = Literal["running", "no-run", "conflicts", "awaits-approval"]
 
@@ -52,6 +55,7 @@ def take_over(draft: Draft, work: Work, handed: Handed) -> None:
     say = work.settings.say
     due = {choice.name: planned(work, Placed(choice, None)) for choice in choose(draft, work, Selection())}
     reports = [report for report in handed.reports if not any(suite.name in handed.waived for suite in report.suites)]
+    reports = [_under_our_policy(work, report) for report in reports]
     told = {suite.name: suite for report in reports for suite in report.suites}
     draft.steps.append("tests")
     draft.left_out = [suite for suite in draft.left_out if suite.name not in told]
@@ -77,6 +81,24 @@ def take_over(draft: Draft, work: Work, handed: Handed) -> None:
         take_evidence(draft, work, reports, finished)
 
 
+def _under_our_policy(work: Work, report: Report) -> Report:
+    """Counts as failed the tests that only the change's own policy tolerates."""
+    policy, suites = work.settings.policy, []
+    for suite in report.suites:
+        tolerated, failed = [], list(suite.failed)
+        for test in suite.tolerated:
+            on_base = policy.tolerate_base_failures and test in suite.failed_on_base
+            if on_base or is_quarantined(test, policy, work.project.root):
+                tolerated.append(test)
+            else:
+                failed.append(test)
+        suites.append(suite.model_copy(update={"tolerated": tolerated, "failed": failed}))
+    findings = report.findings
+    if not any(suite.tolerated for suite in suites):
+        findings = [finding for finding in findings if finding.rule != "tests-tolerated"]
+    return report.model_copy(update={"suites": suites, "findings": findings})
+
+
 def _is_yet_to_come(work: Work, suite: str) -> bool:
     """Whether the base gained the suite after the branch began: it has no files, and the change took none away."""
     places = [target.partition("::")[0] for target in work.project.suite_targets[suite]]
@@ -95,6 +117,8 @@ def _flaw(work: Work, due: SuiteResult, told: SuiteResult | None) -> Observation
         return None
     if lacking := sorted({*map(file_of, due.tests)} - {*map(file_of, told.tests), *told.excused}):
         return Observation("tests-missing", {**facts, "tests": work.settings.say.some(lacking)}, "narrowed")
+    if policy.select == "suites" and not told.whole:
+        return Observation("tests-missing", facts, "at-risk")
     hardware = policy.suites[due.name].hardware
     if hardware and told.device != hardware.label and (hardware.required or policy.device(hardware.label).runners):
         return Observation("tests-missing", {**facts, "label": hardware.label.upper()}, "device")

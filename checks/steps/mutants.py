@@ -58,6 +58,8 @@ def _mutants(work: Work, suites: Sequence[Ran]) -> Iterator[_Mutant]:
             for ran in suites:
                 if reach := ran.reach:
                     covering = reach.fastest if reach.on_import(file.path, lines) else reach.running(file.path, lines)
+                    failing = {function_of(failure.test) for failure in ran.run.tolerated}
+                    covering = [test for test in covering if test not in failing]
                     tests += [(ran, covering, sum(reach.seconds[test] for test in covering))] if covering else []
             if tests:
                 yield _Mutant(file.path, mutation, tests)

@@ -17,7 +17,7 @@ from checks.steps.testmap import Maps
 from checks.steps.work import Work
 from checks.testing.hardware import count_cards, unusable
 from checks.testing.interpreter import Interpreter
-from checks.testing.selection import Choice, Plan, plan_by_name, plan_for
+from checks.testing.selection import Choice, Plan, SuiteSelector, plan_by_name
 
 CPU = "cpu"
 
@@ -34,11 +34,11 @@ class Placed:
 
 @dataclass(frozen=True)
 class Selection:
-    """Which suites to run. By default, those that the change puts at risk."""
+    """Which suites to run. By default, every suite that the change can affect runs whole."""
 
     everything: bool = False
     names: Sequence[str] = ()
-    at_risk: bool = False  # of the named suites too, only the tests that the change puts at risk
+    at_risk: bool | None = None  # whether only the tests at risk run; None leaves it to the policy
 
 
 def plan_only(work: Work, selection: Selection) -> Report:
@@ -52,22 +52,30 @@ def choose(draft: Draft, work: Work, selection: Selection) -> list[Choice]:
     for name in names:
         if name not in policy.suites:
             raise CannotCheck(f"There is no suite `{name}`.", nearest(name, policy.suites))
+    at_risk = selection.at_risk
+    if at_risk is None:
+        at_risk = policy.select == "at-risk" and not everything
     if everything or names:
         reason = say("reason.all" if everything else "reason.asked")
         chosen = plan_by_name(names or list(policy.suites), policy, reason, say)
-        if selection.at_risk:
-            fewer = {choice.name: choice for choice in _at_risk(work).chosen}
-            chosen = replace(chosen, chosen=[fewer.get(choice.name, choice) for choice in chosen.chosen])
+        if at_risk:
+            narrowed = {choice.name: choice for choice in _plan_for_change(work, at_risk).chosen}
+            chosen = replace(chosen, chosen=[narrowed.get(choice.name, choice) for choice in chosen.chosen])
     else:
-        chosen = _at_risk(work)
+        chosen = _plan_for_change(work, at_risk)
     draft.left_out = [LeftOut(name=choice.name, reason=choice.reason) for choice in chosen.left_out]
     draft.observations += [Observation("tests-unassigned", path=path) for path in chosen.unassigned]
     draft.observations += review_policy(policy, work.project)
     return chosen.chosen
 
 
-def _at_risk(work: Work) -> Plan:
-    return Maps(work).narrowed(plan_for(work.change, work.project, work.graph, work.settings.policy, work.settings.say))
+def _plan_for_change(work: Work, at_risk: bool) -> Plan:
+    settings = work.settings
+    adds_or_deletes = any(file.status != "modified" for file in work.change.files)
+    selector = SuiteSelector(
+        work.changed_paths, adds_or_deletes, work.project, work.graph, settings.policy, settings.say
+    )
+    return Maps(work).narrowed(selector.files_at_risk()) if at_risk else selector.whole_suites()
 
 
 def place(

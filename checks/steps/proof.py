@@ -62,7 +62,7 @@ class _Inquiry:
         confirmed = self._confirmed(ran, suspects[:_MOST_CONFIRMED]) if suspects else set()
         if not suspects and not base.complete:
             self._hindered("stopped", error=base.complaint)
-        known = set(tests)
+        known = {*tests, *(failure.test for failure in ran.run.tolerated)}
         if strays := [each.test for each in base.failures if not each.collecting and each.test not in known]:
             self._hindered("unmatched", test=strays[0])
         for test in tests:

@@ -1,6 +1,7 @@
 """Keeps each suite's map from its tests to what they touch, and narrows a plan by it."""
 
 import hashlib
+import uuid
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cache, cached_property
@@ -8,6 +9,7 @@ from functools import cache, cached_property
 from pydantic import ValidationError
 
 from checks.model.memory import digest
+from checks.model.paths import PathSet, parents
 from checks.model.reach import (
     MODULE,
     OPENED,
@@ -20,16 +22,17 @@ from checks.model.reach import (
     Unit,
     file_of,
     function_of,
+    listing_of,
 )
 from checks.model.suite_run import SuiteRun
-from checks.sources.python_text import without_prose
-from checks.sources.python_units import Units, differing, read_units
+from checks.sources.diff import IGNORE_SUBMODULES
+from checks.sources.python_units import differing, read_units
 from checks.steps.declarations import Declarations
 from checks.steps.work import Work
 from checks.testing.narrowing import Narrowed, Sight, narrow
 from checks.testing.selection import Choice, Plan
 
-_FORMAT = 2
+_FORMAT = 3
 _MOST_SNAPSHOTS = 8  # the tests of an older one are unknown again
 _MOST_DRIFTED_FILES = 2000
 
@@ -63,16 +66,15 @@ class Maps:
         def places(context: str) -> frozenset[int]:
             return frozenset(index.setdefault(unit, len(index)) for unit in self._reached(reach, context))
 
-        failed = {function_of(failure.test) for failure in run.failures}
+        failed = {function_of(failure.test) for failure in (*run.failures, *run.tolerated)}
         skipped = {function_of(test) for test, outcome in run.outcomes.items() if outcome == "skipped"}
         tests = {
             test: Entry(
                 units=sorted(frozenset().union(*map(places, reach.contexts(test)))),
-                seconds=round(seconds, 4),
                 failed=test in failed,
                 opaque=test in skipped or not reach.opaque.isdisjoint([file_of(test), *reach.contexts(test)]),
             )
-            for test, seconds in reach.seconds.items()
+            for test in reach.seconds
         }
         files = {file_of(test) for test in reach.collected}
         collecting, shared = {path: sorted(places(path)) for path in files}, sorted(places(SHARED))
@@ -108,14 +110,14 @@ class Maps:
         if not touching:
             return None
         due = set(everything if planned.files is None else planned.files)
-        changed = set(self._work.change.paths)  # such a file may hold new tests, or doctests
+        changed = set(self._work.changed_paths)  # such a file may hold new tests, or doctests
         listed = {file_of(test) for test in known.collected} - changed
         unneeded = {test for test in found.spared if file_of(test) not in changed}
         needed = {*touching, *(test for test in known.collected if file_of(test) in due and test not in unneeded)}
         files = {file_of(test) for test in needed} | (due - listed)
         spared = frozenset(test for test in known.collected if file_of(test) in files and test not in needed)
         if files == due and not spared:
-            return replace(planned, first=tuple(touching))
+            return planned
         partly = {file_of(test) for test in spared}
         return Choice(
             planned.name,
@@ -124,7 +126,6 @@ class Maps:
             spared=spared,
             kept=tuple(sorted(test for test in needed if file_of(test) in partly)),
             excused=tuple(sorted(due - files)),
-            first=tuple(touching),
         )
 
     def _reached(self, reach: Reach, context: str) -> Iterator[Unit]:
@@ -137,12 +138,12 @@ class Maps:
     @cached_property
     def _sight(self) -> Sight:
         work = self._work
-        return Sight(work.graph, work.project, cache(self._text), Declarations(work, self._units).resolved)
+        docs = PathSet(work.settings.policy.docs or (), work.project.root)
+        return Sight(work.graph, work.project, docs, Declarations(work, self._units).resolved)
 
     @cached_property
     def _change(self) -> Edits:
-        change = self._work.change
-        return self._edits(change.merge_base, change.paths, {})
+        return self._edits(self._work.change.merge_base, self._work.changed_paths, {})
 
     def _drift(self, snapshot: Snapshot) -> Edits | None:
         if not self._work.repository.commit(snapshot.commit):
@@ -152,7 +153,7 @@ class Maps:
 
     def _differing_from(self, commit: str) -> list[str]:
         repository, change = self._work.repository, self._work.change
-        tracked = repository.names("diff-index", "--name-only", "--no-renames", "--ignore-submodules=dirty", commit)
+        tracked = repository.names("diff-index", "--name-only", "--no-renames", IGNORE_SUBMODULES, commit)
         return [*tracked, *(file.path for file in change.files if file.untracked)]
 
     def _edits(self, commit: str | None, paths: Collection[str], outlines: dict[str, dict[str, str]]) -> Edits:
@@ -162,12 +163,14 @@ class Maps:
             old = outlines.get(path) or self._outline_of(path, contents.get(path))
             if old != (new := self._outline(path)):
                 edits[path] = differing(old, new)
+            if bool(old) != bool(new):  # the file was added or deleted, perhaps with the folders above it
+                edits.update({listing_of(folder): {OPENED} for folder in parents(path)})
         return edits
 
     def _outline(self, path: str) -> dict[str, str]:
         file = self._work.project.top / path
         if file.is_dir() or file.is_symlink():  # there is no telling what it holds, so it never looks the same
-            return {MODULE: self._work.change.head}
+            return {MODULE: uuid.uuid4().hex}
         return self._outline_of(path, file.read_bytes() if file.is_file() else None)
 
     def _outline_of(self, path: str, content: bytes | None) -> dict[str, str]:
@@ -178,7 +181,3 @@ class Maps:
         if not path.endswith(".py") or self._work.project.is_test(path):
             return {MODULE: whole}
         return read_units(content.decode("utf-8-sig", "replace")).outline | {OPENED: whole}
-
-    def _text(self, unit: Unit) -> str:
-        units: Units = self._units(unit[0])
-        return "\n".join(without_prose(units.headers.get(unit[1], "") + units.bodies.get(unit[1], "")))

@@ -1,19 +1,17 @@
 """The `tests` step: runs the chosen suites, one after another."""
 
-import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from checks.model.report import SuiteResult
-from checks.model.suite_run import Failure
-from checks.model.words import Words
-from checks.report.progress import repeat_progress, suite_progress
+from checks.report.progress import suite_progress
 from checks.rules.suites import review_hardware, review_run, status
 from checks.sources.coverage.coverage_data import read_folder
 from checks.sources.reach import read_reach
 from checks.steps.draft import Draft
+from checks.steps.failures import examine_failures
 from checks.steps.plan import Placed, planned
 from checks.steps.testmap import Maps
 from checks.steps.trials import Ran, Trials
@@ -23,8 +21,6 @@ from checks.testing.interpreter import Interpreter
 from checks.testing.runner import Invocation, Pick
 from checks.testing.selection import Choice
 from checks.testing.tracing import DATA_FILE, Traced, probe
-
-_MOST_RETRIED = 50  # so many failures are no accident
 
 
 @dataclass
@@ -56,16 +52,12 @@ def run_suites(
             draft.suites.append(planned(work, placed).model_copy(update={"status": "skipped"}))
             continue
         flag = _flag(work, placed, placed.device)
-        ran = _invoke(_invocation(work, placed, interpreter), work, tested.traced, flag)
-        if (
-            placed.choice.files is not None
-            and ran.run.ending == "finished"
-            and not (ran.run.passed or ran.run.failures)
-        ):
+        ran = _run_suite(_invocation(work, placed, interpreter), work, tested.traced, flag, trials)
+        nothing_ran = ran.run.ending == "finished" and not (ran.run.passed or ran.run.failures or ran.run.tolerated)
+        if placed.choice.files and nothing_ran:
             # The chosen files held nothing that runs here, which says nothing about the change.
             placed = replace(placed, choice=Choice(placed.choice.name, placed.choice.reason))
-            ran = _invoke(_invocation(work, placed, interpreter), work, tested.traced, flag)
-        ran = _tried_on_base(_retried(ran, say), work, trials)
+            ran = _run_suite(_invocation(work, placed, interpreter), work, tested.traced, flag, trials)
         tested.suites.append(ran)
         draft.observations += review_run(placed.choice.name, ran.run, ran.invocation.suite.timeout, say)
         draft.suites.append(_result(work, placed, ran, flag if tested.traced else None))
@@ -74,11 +66,19 @@ def run_suites(
 
 
 def _invocation(work: Work, placed: Placed, interpreter: Interpreter) -> Invocation:
-    choice = placed.choice
-    suite = work.settings.policy.suites[choice.name]
+    choice, policy = placed.choice, work.settings.policy
+    suite = policy.suites[choice.name]
     hardware = {"CHECKS_DEVICE": placed.device or "", "CHECKS_CARDS": str(placed.cards)} if suite.hardware else {}
-    pick = Pick(choice.files, spared=choice.spared, first=choice.first)
-    return Invocation(interpreter, choice.name, suite, suite.env | hardware, pick, work.changed_modules)
+    return Invocation(
+        interpreter,
+        choice.name,
+        suite,
+        suite.env | hardware,
+        Pick(choice.files, spared=choice.spared),
+        work.changed_modules,
+        enforce_cov_fail_under=choice.files is None,
+        keep_going=bool(policy.quarantine) or policy.tolerate_base_failures,
+    )
 
 
 def _flag(work: Work, placed: Placed, device: str) -> str:
@@ -91,14 +91,30 @@ def _flag(work: Work, placed: Placed, device: str) -> str:
 def _result(work: Work, placed: Placed, ran: Ran, flag: str | None) -> SuiteResult:
     run = ran.run
     failed = [failure.test for failure in run.failures]
+    all_failures = (*run.failures, *run.tolerated)
     again = list(dict.fromkeys([*failed, *run.running]))
     return SuiteResult.model_validate(
         dict(planned(work, placed))
         | {"status": status(run), "failed": failed, "passed": run.passed, "skipped": run.skipped}
-        | {"flaky": [failure.test for failure in run.flaky]}
+        | {"flaky": [failure.test for failure in all_failures if failure.passed_on_retry]}
+        | {"failed_on_base": [failure.test for failure in all_failures if failure.on_base]}
+        | {"tolerated": [failure.test for failure in run.tolerated], "deselected": run.deselected}
         | {"seconds": round(run.seconds, 2), "device": placed.device, "flag": flag}
         | {"rerun": ran.invocation.rerun_command(again) if status(run) in ("failed", "error") else None}
     )
+
+
+def _run_suite(invocation: Invocation, work: Work, traced: Traced | None, flag: str, trials: Trials | None) -> Ran:
+    ran = _invoke(invocation, work, traced, flag)
+    tracer = traced.tracer if traced else None
+    if ran.run.needs_untraced_run:
+        # Python has one tracer at a time. The run with pytest-cov gives the verdict, and a second gives our coverage.
+        ran, tracer = _invoke(invocation, work, None, flag), None
+        if ran.run.ending == "finished":
+            measured = _invoke(replace(invocation, enforce_cov_fail_under=False), work, traced, flag)
+            ran = replace(ran, reach=measured.reach)
+    work.cache.write(f"logs/{invocation.name}.log", ran.run.log)
+    return examine_failures(ran, work, tracer, trials)
 
 
 def _invoke(invocation: Invocation, work: Work, traced: Traced | None, flag: str) -> Ran:
@@ -107,7 +123,6 @@ def _invoke(invocation: Invocation, work: Work, traced: Traced | None, flag: str
         suite_progress(invocation.name, work.settings.say) as show,
     ):
         run = invocation.run(Path(folder), traced.tracer if traced else None, show)
-        work.cache.write(f"logs/{invocation.name}.log", run.log)
         if not traced:
             return Ran(invocation, run)
         traces = traced.flags.setdefault(flag, {})
@@ -117,44 +132,3 @@ def _invoke(invocation: Invocation, work: Work, traced: Traced | None, flag: str
     if run.complete and reach.lines and not run.strangers and not invocation.suite.hardware:
         Maps(work).record(invocation.name, run, reach)
     return Ran(invocation, run, reach)
-
-
-def _retried(ran: Ran, say: Words) -> Ran:
-    """A flaky test passes alone, and also among the same tests as before: one may leave state that fails another.
-
-    Where pytest stopped at the failure, as with `-x`, a pass now would say nothing of the tests after it.
-    """
-    run = ran.run
-    tests = [failure.test for failure in run.failures if not failure.collecting]
-    if not run.complete or not 0 < len(tests) <= _MOST_RETRIED:
-        return ran
-    suite = ran.invocation.suite.model_copy(update={"timeout": ran.patience})
-    flaky = run.failures
-    for pick in (Pick.of(tests), ran.invocation.pick):
-        with (
-            tempfile.TemporaryDirectory(prefix="checks-") as folder,
-            repeat_progress(ran.invocation.name, "again", say) as show,
-        ):
-            again = replace(ran.invocation, suite=suite, pick=pick).run(Path(folder), None, show)
-        if not (flaky := tuple(failure for failure in flaky if again.outcomes.get(failure.test) == "passed")):
-            return ran
-    outcomes = {**run.outcomes, **{failure.test: "passed" for failure in flaky}}
-    failures = tuple(failure for failure in run.failures if failure not in flaky)
-    return replace(
-        ran, run=replace(run, failures=failures, flaky=flaky, outcomes=outcomes, passed=run.passed + len(flaky))
-    )
-
-
-def _tried_on_base(ran: Ran, work: Work, trials: Trials | None) -> Ran:
-    tests = [failure.test for failure in ran.run.failures if not failure.collecting][:_MOST_RETRIED]
-    if not tests or not trials or not work.change.merge_base:
-        return ran
-    base = trials.run(ran, trials.scratch.undone(work.change.files), Pick.of(tests), ran.patience)
-    # The same error, lest the copy itself be what it fails on.
-    known = set() if base.strangers else {(failure.test, _gist(failure)) for failure in base.failures}
-    failures = tuple(replace(each, on_base=(each.test, _gist(each)) in known) for each in ran.run.failures)
-    return replace(ran, run=replace(ran.run, failures=failures))
-
-
-def _gist(failure: Failure) -> str:
-    return re.sub(r"0x[0-9a-f]+|\S*[/\\]\S*", "", failure.message)

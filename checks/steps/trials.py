@@ -39,6 +39,11 @@ class Ran:
         """How long some of its tests may take elsewhere before they count as hung."""
         return min(self.invocation.suite.timeout, 3 * self.run.seconds + 10)
 
+    @property
+    def rerun_timeout(self) -> float:
+        """How long a repeat of the selection may take. A run that `-x` ended early does not show what it needs."""
+        return self.patience if self.run.complete else self.invocation.suite.timeout
+
 
 class Trials:
     def __init__(self, work: Work) -> None:
@@ -79,6 +84,7 @@ class Trials:
             pick=replace(pick, only=pick.only and [self._moved(test) for test in pick.only]),
             watched=watched,
             original=original.top,
+            enforce_cov_fail_under=False,
         )
         spied: Sequence[Path] = [original.top / path for path in watched if path in original.files]
         with (

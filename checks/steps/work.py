@@ -14,6 +14,7 @@ from checks.sources.git import Repository
 from checks.sources.history import branch_of, find_base, read_change
 from checks.sources.layout import read_project
 from checks.sources.scope import read_scope
+from checks.sources.symlinks import with_aliases
 from checks.steps.settings import Settings
 from checks.testing.imports import ImportGraph
 
@@ -45,8 +46,13 @@ class Work:
         return [path for path in paths if not self.project.is_test(path)]
 
     @cached_property
+    def changed_paths(self) -> list[str]:
+        """Every path that the change touches, including the paths that lead there through a symbolic link."""
+        return with_aliases(self.change.paths, self.project.top, self.project.files)
+
+    @cached_property
     def graph(self) -> ImportGraph:
-        return ImportGraph(self.project, gone=[path for path in self.change.paths if path not in self.project.files])
+        return ImportGraph(self.project, gone=[path for path in self.changed_paths if path not in self.project.files])
 
     def old_source(self, file: ChangedFile) -> str:
         """Of a Python file, at the merge base."""

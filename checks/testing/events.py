@@ -16,6 +16,7 @@ _PYTEST_OK, _PYTEST_FAILED, _PYTEST_INTERRUPTED, _PYTEST_USAGE, _PYTEST_NOTHING 
 _STACK_FRAME = re.compile(r'^ +File "(.+)", line (\d+) in ', re.MULTILINE)
 _SHORT_FRAME = re.compile(r"^(\S.*?):(\d+): in ", re.MULTILINE)
 _CONFTEST = re.compile(r"while loading conftest '(.+)'")
+_COV_FAIL_UNDER = re.compile(r"^FAIL (Required test coverage of .*)", re.MULTILINE)
 _OUTPUT_LINES = 30
 
 
@@ -30,6 +31,8 @@ class Tally:
         self._outcomes: dict[str, str] = {}
         self._skip_reason = ""
         self._ended = False
+        self._deselected = 0
+        self._needs_untraced_run = False
         self._strangers: dict[str, Stranger] = {}
         self.collected: int | None = None
         self.finished = 0
@@ -50,6 +53,10 @@ class Tally:
                 self._root = Path(event["root"])
             case "collected":
                 self.collected = event["count"]
+            case "deselected":
+                self._deselected = event["count"]
+            case "needs-untraced-run":
+                self._needs_untraced_run = True
             case "start":
                 self.running[self._id(event["test"])] = None
             case "finish":
@@ -70,13 +77,17 @@ class Tally:
                 self._outcomes[self._id(event["test"])] = event["outcome"]
                 self._skip_reason = self._skip_reason or event.get("message", "").removeprefix("Skipped: ")
 
-    def outcome(self, code: int | None, seconds: float, log: str, stacks: str) -> SuiteRun:
-        """`code` is None after a time-out, and `stacks` then shows where each thread stood."""
+    def outcome(self, code: int | None, seconds: float, log: str, stacks: str, cov_enforced: bool) -> SuiteRun:
+        """`code` is None after a time-out, and `stacks` then shows where each thread stood.
+
+        `cov_enforced` says whether pytest-cov's threshold applied to the run.
+        """
         failures = tuple(self.failures.values())
         output = "\n".join((stacks or log).strip().splitlines()[-_OUTPUT_LINES:])
         errors = [line.removeprefix("E ").strip() for line in log.splitlines() if line.startswith(("E ", "ERROR:"))]
         errors += re.findall(r"^.{0,99}: error: (.*)", log, re.MULTILINE)
         complaint = errors[-1] if errors else output.rpartition("\n")[2]
+        missed_threshold = _COV_FAIL_UNDER.findall(log) if code == _PYTEST_FAILED and cov_enforced else []
         ending: Ending
         if code is None:
             ending = "timeout"
@@ -92,7 +103,9 @@ class Tally:
             )
             # With `-x`, a failure is reason enough to stop early.
             stopped = bool(failures) and code in (_PYTEST_FAILED, _PYTEST_INTERRUPTED, _PYTEST_USAGE)
-            ending = "crash" if not self._ended or code < 0 else "finished" if whole or stopped else "stopped"
+            ending = "finished" if whole or stopped or missed_threshold else "stopped"
+            if not self._ended or code < 0:
+                ending = "crash"
         outcomes = {test: outcome for test, outcome in self._outcomes.items() if test not in self.failures}
         counts = Counter(outcomes.values())
         return SuiteRun(
@@ -111,6 +124,9 @@ class Tally:
             log,
             outcomes,
             complete=ending == "finished" and self.finished >= (self.collected or 0),
+            deselected=self._deselected,
+            needs_untraced_run=self._needs_untraced_run,
+            cov_failure=missed_threshold[-1].strip() if missed_threshold else None,
         )
 
     def _path(self, path: str | Path) -> str:

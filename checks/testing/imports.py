@@ -15,7 +15,7 @@ from checks.model.paths import join, parents, within
 from checks.model.project import Project
 
 _FROM = re.compile(r"from[ \t]*([\w.]+)[ \t]+import\b[ \t]*(\((?:[^)#]|#.*){0,20000}+\)|.*)")
-_IMPORT = re.compile(r"(?:^|[:;])[ \t]*import[ \t]+([\w., \t]+)", re.MULTILINE)
+_IMPORT = re.compile(r"(?:^|[:;]|>>>|\.\.\.)[ \t]*import[ \t]+([\w., \t]+)", re.MULTILINE)
 _COMMENT = re.compile("#.*")
 # Modules that are named in a string: `monkeypatch.setattr("a.b.c", ...)`, `"pkg.cli:main"`, `"-m", "pkg"`.
 _DOTTED_STRING = re.compile(r"""["']([A-Za-z_]\w*(?:\.\w+)+)["':]""")
@@ -28,6 +28,8 @@ _LOADED = re.compile(
 _RUN = re.compile(r"""-m["']?,?\s+["']?([A-Za-z_][\w.]*)""")
 _PLUGINS = re.compile(r"pytest_plugins\s*=\s*([\[(][^\])]{0,5000}|.*)")
 _SCANS = re.compile(r"iter_modules|walk_packages")
+_LISTS_FOLDERS = re.compile(r"\b(?:listdir|scandir|iterdir|[ir]?glob|f?walk|iter_modules|walk_packages)\(")
+_NAME_STRING = re.compile(r"""["']([A-Za-z_][\w.]*)["']""")
 _STARTS_PROGRAMS = re.compile(
     r"\b(subprocess|pexpect|runpy|pytester|spec_from_file_location|os\.system|sys\.executable)\b"
 )
@@ -54,8 +56,9 @@ class ImportGraph:
                 self._inside[name.rpartition(".")[0]].append(name)
         self.imports: dict[str, set[str]] = {}
         self.launchers: set[str] = set()  # test code that starts programs, which may run any file
+        self.folder_listers: set[str] = set()  # code that lists folders, and so sees files come and go
         # Only what the tests can reach is ever read.
-        tests = {path for files in project.suite_files.values() for path in files if path.endswith(".py")}
+        tests = {path for files in project.suite_files.values() for path in files}
         plugins = set(self._files(project.plugins))
         queue = deque(tests)
         while queue:
@@ -66,6 +69,8 @@ class ImportGraph:
                     self.imports[path].update(filter(None, map(self._conftests.get, parents(path))), plugins)
                 if project.is_test(path) and _STARTS_PROGRAMS.search(source):
                     self.launchers.add(path)
+                if _LISTS_FOLDERS.search(source):
+                    self.folder_listers.add(path)
                 queue.extend(self.imports[path])
 
     def importers(self, paths: Iterable[str]) -> Mapping[str, tuple[str, ...]]:
@@ -95,7 +100,11 @@ class ImportGraph:
         """By folder, below the project's own."""
         project, modules = self._project, dict[str, list[str]]()
         for path in sorted({*self.imports, *(path for path in project.files if path.endswith("/__init__.py"))}):
-            if not project.is_test(path) and not within(project.root, folder := posixpath.dirname(path)):
+            if (
+                path.endswith(".py")
+                and not project.is_test(path)
+                and not within(project.root, folder := posixpath.dirname(path))
+            ):
                 modules.setdefault(folder, []).append(path)
         return modules
 
@@ -133,6 +142,10 @@ class ImportGraph:
                 names.add(absolute(module, package.replace(".", "/") or folder))
             else:  # the name is made at run time, so it may be any module of the package that it starts with
                 names.update(self._below(absolute(module[: module.rfind(".") + 1] or ".").rstrip(".")))
+        if "INSTALLED_APPS" in source:  # Django imports an app's models, migrations and template tags by convention
+            for app in _NAME_STRING.findall(source):
+                package = app.partition(".apps.")[0]
+                names.update([package, *self._below(package)])
         if _SCANS.search(source):
             names.update(self._below(_dotted(folder)))
         if _STARTS_PROGRAMS.search(source):

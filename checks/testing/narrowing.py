@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from checks.model.paths import PathSet
 from checks.model.project import Project
-from checks.model.reach import MODULE, OPENED, Edits, Snapshot, SuiteMap, Unit, file_of
-from checks.testing.caches import Caches
+from checks.model.reach import MODULE, OPENED, Edits, Snapshot, SuiteMap, file_of
 from checks.testing.imports import ImportGraph
 
 
@@ -15,16 +15,17 @@ class Sight:
 
     graph: ImportGraph
     project: Project
-    text: Callable[[Unit], str]  # its code, with a function's header
+    docs: PathSet  # the files that the policy calls documentation
     resolved: Callable[[Edits], tuple[Edits, Edits]]  # edits without declarations, and the code that may look at those
 
     def is_inert(self, path: str) -> bool:
-        return path in self.project.docs or not self.project.owns(path)
+        """Whether a change to `path` matters only to the tests that were seen to open it, or to list it."""
+        return path.endswith("/") or path in self.docs or not self.project.owns(path)
 
 
 @dataclass(frozen=True)
 class Narrowed:
-    touching: list[str]  # the tests that reach the change, the likeliest to fail first
+    touching: frozenset[str]  # the tests that reach the change
     spared: frozenset[str]  # those that cannot
 
 
@@ -40,15 +41,15 @@ def narrow(known: SuiteMap, change: Edits, drifts: Sequence[Edits | None], sight
             return None
     change = {path: {*names, MODULE} if path in unseen else names for path, names in change.items()}
 
-    touching: dict[str, tuple[bool, float]] = {}
+    touching: set[str] = set()
     spared: set[str] = set()
     for snapshot, drift in zip(known.snapshots, drifts, strict=True):
         touched = _touched(snapshot, _joined(change, looking), sight)
-        touching |= {test: (not snapshot.tests[test].failed, snapshot.tests[test].seconds) for test in touched}
+        touching |= touched
         if drift is not None and all(p.endswith(".py") or (p, OPENED) in ever or sight.is_inert(p) for p in drift):
             clear = (test for test, entry in snapshot.tests.items() if not (entry.opaque or entry.failed))
             spared |= set(clear) - touched - _touched(snapshot, _joined(*sight.resolved(drift)), sight)
-    return Narrowed(sorted(touching, key=touching.__getitem__), frozenset(spared))
+    return Narrowed(frozenset(touching), frozenset(spared))
 
 
 def _joined(one: Edits, other: Edits) -> Edits:
@@ -58,17 +59,14 @@ def _joined(one: Edits, other: Edits) -> Edits:
 def _touched(snapshot: Snapshot, edits: Edits, sight: Sight) -> set[str]:
     units = snapshot.units
     edited = {at for at, (path, name) in enumerate(units) if path in edits and (name == OPENED or name in edits[path])}
-    caches = Caches(snapshot, sight.project, sight.graph, sight.text)
-    edited = (spread := caches.spread(edited)).units
     # What an import computed once may be used by any test that imports it.
-    once = spread.files | {units[at][0] for at in edited.intersection(snapshot.shared)}
+    once = {units[at][0] for at in edited.intersection(snapshot.shared)}
     if any(not path.endswith(".py") for path in once):
         return set(snapshot.tests)
     once |= {path for path, names in edits.items() if MODULE in names}
     edited |= {at for at, (path, _) in enumerate(units) if path in once}
     once |= {path for path, used in snapshot.collecting.items() if not edited.isdisjoint(used)}
-    reaching = {file_of(test) for test, its in snapshot.tests.items() if not edited.isdisjoint(its.units)}
-    importing = sight.graph.importers(once | caches.in_tests(reaching))
+    importing = sight.graph.importers(once)
     return {
         test for test, its in snapshot.tests.items() if file_of(test) in importing or not edited.isdisjoint(its.units)
     }

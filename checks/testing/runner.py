@@ -9,7 +9,7 @@ import subprocess
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -38,7 +38,6 @@ class Pick:
     files: Collection[str] | None = None
     only: Sequence[str] | None = None  # tests or whole files
     spared: Collection[str] = ()
-    first: Sequence[str] = ()  # their files run first, in this order
     hasty: bool = False  # run `only` in the order given, and stop at the first failure
 
     @classmethod
@@ -57,6 +56,11 @@ class Invocation:
     pick: Pick = field(default_factory=Pick)
     watched: Sequence[str] = ()  # source files of which no other version may be imported
     original: Path | None = None  # the working tree, where this run is in a copy of it
+    enforce_cov_fail_under: bool = False  # pytest-cov's threshold applies only to a run of the whole suite
+    keep_going: bool = False  # overrides the project's `-x`, for a policy under which a failure may not block
+
+    def with_timeout(self, seconds: float) -> "Invocation":
+        return replace(self, suite=self.suite.model_copy(update={"timeout": seconds}))
 
     def run(self, folder: Path, tracer: Tracer | None, progress: Callable[[Tally], None]) -> SuiteRun:
         """Everything that the run writes goes into the empty `folder`: its log, and the tracer's data."""
@@ -65,6 +69,7 @@ class Invocation:
         spying = bool(tracer and tracer.spied)  # pytest's own process is watched more cheaply, by the plugin
         orders = self._orders() | {
             "context": tracer and not spying and CONTEXT_VARIABLE,
+            "traced": tracer is not None,
             "for_children": tracing if spying else {},
         }
         (folder / "orders.json").write_text(json.dumps(orders))
@@ -82,7 +87,8 @@ class Invocation:
             if code is None:
                 signal_group(process, "SIGUSR2")  # the plugin answers with every thread's stack
                 time.sleep(2 * _POLL_SECONDS)
-        return tally.outcome(code, seconds, _tail(folder / _LOG_FILE), _tail(folder / "stacks"))
+        log, stacks = _tail(folder / _LOG_FILE), _tail(folder / "stacks")
+        return tally.outcome(code, seconds, log, stacks, self.enforce_cov_fail_under)
 
     def rerun_command(self, tests: Sequence[str]) -> str:
         """For a POSIX shell at the top of the repository."""
@@ -116,13 +122,13 @@ class Invocation:
         """For the plugin."""
         project, pick = self.interpreter.project, self.pick
         return {
-            "left_out": [str(project.top / path) for path in self._left_out],
+            "left_out": list(self._left_out),
             "watched": [(path, project.in_package(path)) for path in self.watched],
             "top": str(project.top),
             "original": self.original and str(self.original),
             "only": pick.only,
             "spared": list(pick.spared),
-            "first": pick.first,
+            "enforce_cov_fail_under": self.enforce_cov_fail_under,
             "hasty": pick.hasty,
             "serial": pick.hasty or (pick.only is not None and len(pick.only) <= _MOST_SERIAL),
         }
@@ -141,11 +147,12 @@ class Invocation:
         return env
 
     def _command(self, folder: Path) -> list[str]:
-        targets, left_out = self.interpreter.project.suite_targets[self.name], self._left_out
+        targets = self.interpreter.project.suite_targets[self.name]
+        left_out = self._left_out if self.pick.only else set()
         return [
             *(str(self.interpreter.path), "-m", _START, "-p", _PLUGIN, f"--paddock-checks={folder}"),
             *("--continue-on-collection-errors", "--color=no", "-o", f"cache_dir={folder / 'cache'}", *self.suite.args),
-            *(["--maxfail=1"] if self.pick.hasty else ["--maxfail=0"] if self.pick.only else []),
+            *(["--maxfail=1"] if self.pick.hasty else ["--maxfail=0"] if self.pick.only or self.keep_going else []),
             *(self._local(target) for target in targets if file_of(target) not in left_out),
         ]
 

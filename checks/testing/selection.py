@@ -1,34 +1,39 @@
-"""Decides which suites a change puts at risk, and says why. Whatever is in doubt runs."""
+"""Decides which suites run, and with `--at-risk` which of their files. Whatever is in doubt runs."""
 
 import posixpath
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from checks.model.change import Change
-from checks.model.paths import PathSet, parents
+from checks.model.paths import PathSet, parents, within
 from checks.model.policy import Policy
 from checks.model.project import Project, is_named_like
+from checks.model.reach import file_of
 from checks.model.words import Words
 from checks.testing.imports import ImportGraph
 
-# These decide what is installed or how pytest behaves, for everything in and below their folder.
+# These files decide which packages are installed.
+DEPENDENCY_FILES = (
+    *("pyproject.toml", "setup.py", "setup.cfg", ".python-version", "environment.y*ml", "Pipfile", "*.lock"),
+    *("pylock*.toml", "*requirements*.txt", "*requirements*.in", "constraints*.txt", "requirements/*"),
+)
+# These files decide what is installed or how pytest behaves, for everything in and below their folder.
 SETTINGS = (
-    *("pyproject.toml", "setup.py", "setup.cfg", "tox.ini", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml"),
-    *("checks.toml", ".coveragerc", ".python-version", "environment.y*ml", "Pipfile", "*.lock", "pylock*.toml"),
-    *("*requirements*.txt", "*requirements*.in", "constraints*.txt", "requirements/*"),
+    *DEPENDENCY_FILES,
+    *("tox.ini", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "checks.toml", ".coveragerc"),
 )
 
 
 @dataclass(frozen=True)
 class Choice:
+    """A suite, with the reason why it runs or is left out. Only the at-risk selection fills the other fields."""
+
     name: str
     reason: str
     files: tuple[str, ...] | None = None  # None for the whole suite
-    first: tuple[str, ...] = ()  # the tests or files that are likeliest to fail
-    # From the map: the tests of `files` that need not run, the others of their files, and the files that need not.
-    spared: frozenset[str] = frozenset()
-    kept: tuple[str, ...] = ()
-    excused: tuple[str, ...] = ()
+    spared: frozenset[str] = frozenset()  # the test functions in `files` that do not run
+    kept: tuple[str, ...] = ()  # the test functions that do run, in files that also have spared ones
+    excused: tuple[str, ...] = ()  # files that import the change, although none of their tests reached it
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,7 @@ class Plan:
     chosen: list[Choice]
     left_out: list[Choice]
     unassigned: Sequence[str] = ()  # changed test files that no suite runs
-    triggered: Collection[str] = ()  # the suites that have to run whole
+    triggered: Collection[str] = ()  # the suites that run whole even with `--at-risk`
 
 
 def plan_by_name(names: Sequence[str], policy: Policy, reason: str, say: Words) -> Plan:
@@ -46,83 +51,162 @@ def plan_by_name(names: Sequence[str], policy: Policy, reason: str, say: Words) 
     )
 
 
-def plan_for(change: Change, project: Project, graph: ImportGraph, policy: Policy, say: Words) -> Plan:
-    collected = {path for files in project.suite_files.values() for path in files}
-    accounted = {path for path in change.paths if path in graph.imports or path in collected}
-    whole: dict[str, str] = {}
-    triggered = set()
-    for name, suite in policy.suites.items():
-        for reason, paths in _triggers(change, project, name, PathSet(suite.paths, project.root)).items():
-            accounted.update(paths)
-            if paths:
-                whole.setdefault(name, say(f"reason.{reason}", paths=say.some(paths)))
-                triggered |= {name} if reason != "data" else set()
+@dataclass(frozen=True)
+class SuiteSelector:
+    """Works out which suites and test files a change can affect."""
 
-    readers = {path: graph.readers(path) for path in change.paths if not path.endswith(".py")}
-    prose = {path for path in change.paths if path not in accounted and path in project.docs and not readers.get(path)}
-    accounted |= {p for p in change.paths if p not in project.files and is_named_like(p, project.test_patterns)}
-    ours = [path for path in change.paths if path not in prose and (path in accounted or project.owns(path))]
-    unknown = [path for path in ours if path not in accounted]
+    changed: Sequence[str]  # under every name by which the tests can reach a changed file
+    adds_or_deletes: bool  # whether the listing of some folder changed
+    project: Project
+    graph: ImportGraph
+    policy: Policy
+    say: Words
 
-    reaching = graph.importers([*ours, *(reader for path in ours for reader in readers.get(path, ()))])
-    source_changed = any(not project.is_test(path) for path in ours)
-    launching = graph.importers(graph.launchers) if source_changed else {}
-    plan = Plan([], [], [path for path in unknown if path in project.test_modules], triggered)
-    for name, suite in policy.suites.items():
-        files = project.suite_files[name]
-        importing = sorted((path for path in files if path in reaching), key=lambda path: len(reaching[path]))
-        # A suite that declares its paths has said what its programs depend on.
-        blind = [path for path in files if path in launching and path not in reaching and not suite.paths]
-        first = tuple(path for path in importing if not reaching[path])  # the tests that changed
-        if name in whole or unknown:
-            reason = whole.get(name) or say("reason.unknown", paths=say.some(unknown))
-            plan.chosen.append(Choice(name, reason, first=first))
-        elif importing or blind:
-            reasons = [_import_reason(importing[0], reaching[importing[0]], say)] if importing else []
-            reasons += [say("reason.launches", paths=say.some(blind, 1))] if blind else []
-            selected = tuple(sorted(importing + blind))
-            reason = say("list.clauses").join(reasons)
-            plan.chosen.append(Choice(name, reason, selected if len(selected) < len(files) else None, first))
-        elif ours:
-            plan.left_out.append(Choice(name, say("reason.unaffected")))
-        else:
-            why = "outside" if prose < set(change.paths) else "docs" if prose else "no-change"
-            plan.left_out.append(Choice(name, say(f"reason.{why}")))
-    return plan
+    def whole_suites(self) -> Plan:
+        """Returns the default plan, which leaves a suite out only if it has `paths` and the change cannot affect it."""
+        importers = self._importers(self._relevant)
+        chosen, left_out = [], []
+        for name, suite in self.policy.suites.items():
+            reason = self._reason_to_run_whole(name, self._relevant) or self._import_reason(name, importers)
+            deleted_tests = self._deleted_tests(name)
+            if not suite.paths:
+                chosen.append(Choice(name, self.say("reason.always")))
+            elif reason:
+                chosen.append(Choice(name, reason))
+            elif deleted_tests:
+                chosen.append(Choice(name, self.say("reason.changed", test=deleted_tests[0])))
+            else:
+                left_out.append(Choice(name, self._reason_to_skip(self._relevant)))
+        unassigned = [path for path in self._unaccounted(self._relevant) if path in self.project.test_modules]
+        return Plan(chosen, left_out, unassigned)
 
+    def files_at_risk(self) -> Plan:
+        """Returns the default plan, with each suite narrowed to the test files that can reach the change."""
+        plan = self.whole_suites()
+        paths = [path for path in self._relevant if path in self._accounted or self.project.owns(path)]
+        importers = self._importers(paths)
+        chosen, left_out = [], list(plan.left_out)
+        for suite in plan.chosen:
+            choice = self._narrowed(suite.name, paths, importers)
+            if choice.files == () and self.policy.suites[suite.name].hardware:
+                left_out.append(choice)  # no GPU is taken just to count the tests that do not run
+            else:
+                chosen.append(choice)
+        triggered = [name for name, found in self._triggers.items() if found["paths"] or found["settings"]]
+        return replace(plan, chosen=chosen, left_out=left_out, triggered=triggered)
 
-def _triggers(change: Change, project: Project, name: str, declared: PathSet) -> dict[str, list[str]]:
-    """The changed paths that make a suite run whole, by the key of their reason."""
-    files = set(project.suite_files[name])
-    folders = {folder for path in files for folder in parents(path)} | {project.root, *parents(project.root)}
-    test_folders = folders & project.test_folders | set(project.suite_targets[name]) - {project.root}
-    return {
-        "paths": [path for path in change.paths if path in declared],
-        "settings": [
-            path
-            for path in change.paths
-            if is_named_like(path, SETTINGS)
-            and posixpath.dirname(path).removesuffix("requirements").rstrip("/") in folders
-        ],
-        "data": [
-            path
-            for path in change.paths
-            if not path.endswith(".py")
-            and path not in files
-            and _nearest_tests(path, project) in folders
-            and not test_folders.isdisjoint(parents(path))
-        ],
-    }
+    def _narrowed(self, name: str, paths: Sequence[str], importers: Mapping[str, tuple[str, ...]]) -> Choice:
+        if reason := self._reason_to_run_whole(name, paths):
+            return Choice(name, reason)
+        files = self.project.suite_files[name]
+        selected = {path for path in files if path in importers}
+        import_reason = self._import_reason(name, importers)
+        reasons = [import_reason] if import_reason else []
+
+        # These files can depend on the change without importing it.
+        indirect: dict[str, Collection[str]] = {}
+        source_changed = any(not self.project.is_test(path) for path in paths)
+        if source_changed and not self.policy.suites[name].paths:  # `paths` says what its subprocesses depend on
+            indirect["launches"] = self.graph.launchers
+        if paths and self.adds_or_deletes:
+            indirect["lists"] = self.graph.folder_listers
+        for key, modules in indirect.items():
+            reaching = self.graph.importers(modules)
+            if more := [path for path in files if path in reaching and path not in selected]:
+                selected.update(more)
+                reasons.append(self.say(f"reason.{key}", paths=self.say.some(more, 1)))
+
+        reason = self.say("list.clauses").join(reasons) or self._reason_to_skip(paths)
+        return Choice(name, reason, tuple(sorted(selected)) if len(selected) < len(files) else None)
+
+    def _reason_to_run_whole(self, name: str, paths: Sequence[str]) -> str | None:
+        for key, found in self._triggers[name].items():
+            if found:
+                return self.say(f"reason.{key}", paths=self.say.some(found))
+        if unaccounted := self._unaccounted(paths):
+            return self.say("reason.unknown", paths=self.say.some(unaccounted))
+        return None
+
+    def _import_reason(self, name: str, importers: Mapping[str, tuple[str, ...]]) -> str | None:
+        """Names the suite's test file that has the shortest chain of imports to the change, if there is one."""
+        importing = [path for path in self.project.suite_files[name] if path in importers]
+        if not importing:
+            return None
+        test = min(importing, key=lambda path: len(importers[path]))
+        chain = importers[test]
+        if not chain:
+            return self.say("reason.changed", test=test)
+        if posixpath.basename(chain[-1]) == "conftest.py":
+            return self.say("reason.conftest", path=chain[-1])
+        key = "reason.imports" if len(chain) == 1 else "reason.imports-through"
+        return self.say(key, test=test, path=chain[-1], through=chain[0])
+
+    def _reason_to_skip(self, considered: Sequence[str]) -> str:
+        if considered:
+            return self.say("reason.unaffected")
+        if self._relevant:
+            return self.say("reason.outside")
+        return self.say("reason.docs" if self.changed else "reason.no-change")
+
+    def _importers(self, paths: Sequence[str]) -> Mapping[str, tuple[str, ...]]:
+        readers = [reader for path in paths for reader in self._readers(path)]
+        return self.graph.importers([*paths, *readers])
+
+    def _readers(self, path: str) -> list[str]:
+        return [] if path.endswith(".py") else self.graph.readers(path)
+
+    def _unaccounted(self, paths: Sequence[str]) -> list[str]:
+        return [path for path in paths if path not in self._accounted]
+
+    def _deleted_tests(self, name: str) -> list[str]:
+        places = [file_of(target) for target in self.project.suite_targets[name]] or [self.project.root]
+        deleted = filter(self._is_deleted_test, self.changed)
+        return [path for path in deleted if any(within(path, place) for place in places)]
+
+    def _is_deleted_test(self, path: str) -> bool:
+        return path not in self.project.files and is_named_like(path, self.project.test_patterns)
+
+    @cached_property
+    def _relevant(self) -> list[str]:
+        """The changed paths, without those that the policy calls documentation and that no test seems to use."""
+        docs = PathSet(self.policy.docs or (), self.project.root)
+        return [path for path in self.changed if path not in docs or path in self._accounted or self._readers(path)]
+
+    @cached_property
+    def _accounted(self) -> set[str]:
+        """The changed paths for which it is known which suites depend on them."""
+        accounted = {path for path in self.changed if path in self.graph.imports or self._is_deleted_test(path)}
+        for triggers in self._triggers.values():
+            accounted.update(*triggers.values())
+        # A changed folder is a submodule or a symbolic link, and the import graph does not look inside those.
+        return {path for path in accounted if not (self.project.top / path).is_dir()}
+
+    @cached_property
+    def _triggers(self) -> dict[str, dict[str, list[str]]]:
+        """For each suite, the changed paths that make it run whole, by the key of the sentence that says why."""
+        return {name: self._triggers_of(name) for name in self.policy.suites}
+
+    def _triggers_of(self, name: str) -> dict[str, list[str]]:
+        project = self.project
+        declared = PathSet(self.policy.suites[name].paths, project.root)
+        folders = {project.root, *parents(project.root)}
+        for path in project.suite_files[name]:
+            folders.update(parents(path))
+        test_folders = (folders & project.test_folders) | (set(project.suite_targets[name]) - {project.root})
+
+        triggers: dict[str, list[str]] = {"paths": [], "settings": [], "data": []}
+        for path in self.changed:
+            if path in declared:
+                triggers["paths"].append(path)
+            governed_folder = posixpath.dirname(path).removesuffix("requirements").rstrip("/")
+            if is_named_like(path, SETTINGS) and governed_folder in folders:
+                triggers["settings"].append(path)
+            is_data = not path.endswith(".py") and not test_folders.isdisjoint(parents(path))
+            if is_data and _nearest_tests(path, project) in folders:
+                triggers["data"].append(path)
+        return triggers
 
 
 def _nearest_tests(path: str, project: Project) -> str | None:
     """Test data belongs to the nearest folder above it that has tests anywhere below."""
     return next((folder for folder in parents(path) if folder in project.folders_with_tests), None)
-
-
-def _import_reason(test: str, way: tuple[str, ...], say: Words) -> str:
-    if not way:
-        return say("reason.changed", test=test)
-    if posixpath.basename(way[-1]) == "conftest.py":
-        return say("reason.conftest", path=way[-1])
-    return say("reason.imports" if len(way) == 1 else "reason.imports-through", test=test, path=way[-1], through=way[0])

@@ -142,7 +142,7 @@ def test_the_base_comes_from_a_whole_run_on_that_commit_and_is_compared_only_wit
     calc.git("stash", "pop")
     assert compared("--all") == ("comparable", 100, 500 / 6)
     assert "-16.67% against" in calc.cli("show").out
-    assert compared()[:2] == ("partial-run", None)
+    assert compared("--at-risk")[:2] == ("partial-run", None)
     for path in (calc.path / ".git/checks").rglob("*.json"):
         path.write_text("{damaged")
     assert compared("--all") == ("no-base", None, 500 / 6)

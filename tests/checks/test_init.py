@@ -26,9 +26,10 @@ def test_init_writes_a_commented_policy_from_what_it_finds(repo):
     assert repo.cli("init").out.startswith("Wrote checks.toml.\nWrote .github/pull_request_template.md.\n")
     policy = tomllib.loads((repo.path / "checks.toml").read_text())
     assert (policy["preset"], policy["sources"]) == ("conventional", ["src", "."])
-    assert policy["suites"] == {"e2e": {"tests": ["tests/e2e"]}, "unit": {"tests": ["tests/unit"]}}
+    assert policy["suites"] == {"tests": {}}  # suites by folder would not be what plain pytest runs
+    assert "docs" not in policy
     result = repo.run_tests("--title", "chore: adopt checks")
-    assert (result.code, [suite["passed"] for suite in result["suites"]]) == (0, [1, 1])
+    assert (result.code, [suite["passed"] for suite in result["suites"]]) == (0, [2])
 
 
 def test_every_key_that_init_leaves_commented_is_valid(calc):

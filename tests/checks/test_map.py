@@ -5,7 +5,6 @@ import pytest
 from tests.checks.conftest import prepared
 
 LIB = """\
-from functools import cache
 from pathlib import Path
 
 LIMIT = 1
@@ -25,13 +24,6 @@ def by_import():
 def by_rows():
     return 1
 
-def by_cache():
-    return 1
-
-@cache
-def cached():
-    return by_cache()
-
 def by_child():
     return 1
 
@@ -41,14 +33,7 @@ def hook():
 def table():
     return int(Path(__file__).with_name("table.txt").read_text())
 
-@cache
-def settings():
-    return Path(__file__).with_name("settings.txt").read_text()
-
 def close():
-    return 1
-
-def by_test_cache():
     return 1
 
 def untraced():
@@ -68,28 +53,7 @@ def listed():
     '''Listed.'''
     return told()
 
-@cache
-def listed_cache():
-    return 1
-
-COMMANDS, CACHED = [listed], [listed_cache]
-KEPT = 1
-
-@cache
-def kept_row():
-    return 1
-
-ROW = kept_row
-
-def by_global():
-    return 1
-
-def remember():
-    global KEPT
-    KEPT = by_global()
-
-def recall():
-    return KEPT
+COMMANDS = [listed]
 
 def strict(a):
     return a
@@ -115,24 +79,18 @@ def closing():
     assert lib.close() == 1
 
 def test_closing(closing): pass
-def test_settings(): assert lib.settings() == "1"
 def test_plain(): assert lib.plain() == 1
 def test_other(): assert lib.other() == 1
 def test_fixture_1(shared): pass
 def test_fixture_2(request): assert request.getfixturevalue("shared") == 1
 def test_import_1(): import pkg.lazy
 def test_import_2(): import pkg.lazy; assert pkg.lazy.VALUE == 1
-def test_cache_1(): lib.cached()
-def test_cache_2(): assert lib.cached() == 1
 def test_hook(): assert lib.hook() is None
 def test_table(): assert lib.table() == 1
 def test_limit(): assert lib.LIMIT == 1
 def test_maybe(): assert lib.maybe() == 1
 def test_listed(): assert lib.COMMANDS[0]() == 1
 def test_lenient(): assert lib.lenient() == 1
-def test_global_1(): lib.remember()
-def test_global_2(): assert lib.recall() == 1
-def test_listed_cache(): assert lib.CACHED[0]() == 1
 def test_readme(): assert open("README.md").read() == "1"
 def test_hidden(): assert eval("__imp" + "ort__")("hid" + "den").f() == 1
 """
@@ -142,17 +100,14 @@ FILES = {
     "pkg/lazy.py": "from pkg.lib import by_import\nVALUE = by_import()\n",
     "pkg/first.py": "",
     "pkg/table.txt": "1",
-    "pkg/settings.txt": "1",
-    "tests/test_own.py": "import functools\nfrom pkg import lib\n"
-    "@functools.cache\ndef kept(): return lib.by_test_cache()\n"
-    "def test_1(): kept(), lib.untraced()\ndef test_2(): assert kept() == 1\n"
-    "def test_3(): assert lib.strict(1) and lib.told.__doc__ == 'Told.'\n",
+    "tests/test_own.py": "from pkg import lib\ndef test_1(): lib.untraced()\n"
+    "def test_2(): assert lib.strict(1) and lib.told.__doc__ == 'Told.'\n",
     "hidden.py": "def f():\n    return 1\n",
     "README.md": "1",
     "tests/test_lib.py": TESTS.replace("subprocess, ", ""),
     "tests/test_rows.py": "import pytest\nfrom pkg import first, lib\n"
-    "@pytest.mark.parametrize('x', [lib.by_rows() * lib.kept_row()])\n"
-    "def test_rows(x): assert x == 1 == lib.kept_row() and open(__file__).read()\n",
+    "@pytest.mark.parametrize('x', [lib.by_rows()])\n"
+    "def test_rows(x): assert x == 1 and open(__file__).read()\n",
     "tests/test_child.py": "import subprocess, sys\ndef test_child():\n"
     "    subprocess.run([sys.executable, '-c', 'from pkg.lib import *; assert by_child() == 1'], check=True)\n"
     "def test_tracer():\n    from pkg import lib\n"
@@ -164,7 +119,7 @@ CHILD = ALL[0]  # what starts a program may do more than can be seen
 
 @prepared
 def mapped(repo):
-    assert repo.start(FILES).checks("run", "--all").suites["tests"]["passed"] == 27
+    assert repo.start(FILES).checks("run", "--all").suites["tests"]["passed"] == 20
 
 
 def broken(name, source=LIB):
@@ -185,24 +140,19 @@ def named(*names):
         ({"pkg/lib.py": LIB.replace("yet.'''", "yet.'''\n    return 2")}, [CHILD, *named("hook")]),
         ({"pkg/lib.py": broken("plain")["pkg/lib.py"] + "\ndef new():\n    pass\n"}, [CHILD, *named("plain")]),
         ({"pkg/table.txt": "2"}, [CHILD, *named("table")]),
-        ({"README.md": "2"}, named("readme")),
+        ({"README.md": "2"}, [CHILD, *named("readme")]),
         ({"hidden.py": "def f():\n    return 2\n"}, [CHILD, *named("hidden")]),
         (broken("close"), [CHILD, *named("closing")]),
-        (broken("by_test_cache"), [CHILD, "tests/test_own.py"]),
-        (broken("untraced"), [CHILD, "tests/test_own.py"]),
+        (broken("untraced"), [CHILD, "tests/test_own.py::test_1"]),
         ({"pkg/lib.py": LIB.replace("Told.", "New.")}, [CHILD, *named("listed"), "tests/test_own.py"]),
         ({"pkg/lib.py": LIB.replace("strict(a)", "strict(a=2)")}, [CHILD, *named("lenient"), "tests/test_own.py"]),
         ({"pkg/lib.py": LIB.replace("strict(a)", "strict(a=print())")}, ALL),
         ({"pkg/lib.py": LIB.replace("Listed.", "New.")}, ALL),
         ({"pkg/lib.py": LIB.replace("Told.", "New.") + "def helps(m): return vars(m)['x'].__doc__\n"}, ALL),
         ({"pkg/lib.py": LIB.replace("def strict(a):\n    return a\n", "")}, ALL),
-        ({"pkg/settings.txt": "2"}, ALL[:2]),
         (broken("plain") | {ALL[3]: FILES[ALL[3]] + "X = 1\n"}, [CHILD, *named("plain"), ALL[3]]),
         ({"pkg/lib.py": LIB.replace("nothing yet", "nothing")}, ALL),
         (broken("by_import"), ALL),
-        (broken("by_cache"), ALL[:2]),
-        (broken("by_global"), [CHILD, *named("global_1", "global_2")]),
-        (broken("listed_cache"), ALL),
         (broken("compiled"), ALL),
         ({"pkg/lib.py": LIB.replace("LIMIT = 1", "LIMIT = 3")}, ALL),
         ({"pkg/lib.py": LIB + "\ndef int(x):\n    return 2\n"}, ALL),
@@ -213,24 +163,24 @@ def named(*names):
     ids=lambda value: value[-1].rpartition("/")[2] if isinstance(value, list) else "+".join(value),
 )
 def test_a_change_selects_the_tests_that_reach_it_and_more_where_the_map_cannot_know(mapped, files, expected):
-    assert mapped.write(files).checks("plan").selected == expected
+    assert mapped.write(files).checks("plan", "--at-risk").selected == expected
 
 
 def test_only_those_tests_run_and_the_run_refreshes_the_map(mapped):
     mapped.write({"pkg/lib.py": LIB.replace("def other():\n    return 1", "def other():\n    return plain()")})
-    suite = mapped.checks("run").suites["tests"]
+    suite = mapped.checks("run", "--at-risk").suites["tests"]
     assert (suite["passed"], suite["whole"], suite["excused"]) == (3, False, ALL[2:])
     mapped.commit()
     mapped.git("branch", "-f", "main")
     mapped.write(broken("plain", (mapped.path / "pkg/lib.py").read_text()))
-    assert mapped.run_tests().suites["tests"]["failed"] == named("plain", "other")
+    assert mapped.run_tests("--at-risk").suites["tests"]["failed"] == named("plain", "other")
 
 
 def test_an_entry_that_the_base_has_outgrown_is_not_trusted(mapped):
     source = LIB.replace("LIMIT = 1", "LIMIT = 2")
     mapped.commit({"pkg/lib.py": source})
     mapped.git("branch", "-f", "main")
-    assert named("maybe")[0] in mapped.write(broken("plain", source)).run_tests().suites["tests"]["failed"]
+    assert named("maybe")[0] in mapped.write(broken("plain", source)).run_tests("--at-risk").suites["tests"]["failed"]
 
 
 def test_a_suite_that_is_triggered_by_its_paths_or_asked_for_runs_whole(mapped):
@@ -238,20 +188,36 @@ def test_a_suite_that_is_triggered_by_its_paths_or_asked_for_runs_whole(mapped):
     assert mapped.checks("plan", "--suite", "tests").selected == ALL
     assert mapped.run_tests("--suite", "tests", "--at-risk").selected == [CHILD, *named("plain")]
     (mapped.path / ".git/info/exclude").write_text("checks.toml")
-    assert mapped.write({"checks.toml": 'suites.tests.paths = "/pkg/"'}).checks("plan").selected == ALL
+    assert mapped.write({"checks.toml": 'suites.tests.paths = "/pkg/"'}).checks("plan", "--at-risk").selected == ALL
 
 
 def test_a_damaged_map_is_no_map(mapped):
     (mapped.path / ".git/checks/map/tests.json").write_text('{"key": 1')
-    assert mapped.write(broken("plain")).checks("plan").selected == ALL
+    assert mapped.write(broken("plain")).checks("plan", "--at-risk").selected == ALL
 
 
-def test_the_likeliest_failure_runs_first(mapped):
-    mapped.write(broken("by_rows") | {"tests/test_rows.py": FILES["tests/test_rows.py"] + "\n"}).run_tests()
-    log = (mapped.path / ".git/checks/logs/tests.log").read_text()
-    assert log.index("tests/test_rows.py F") < log.index("tests/test_child.py ..")
+def test_whitespace_at_the_end_of_a_line_in_a_string_is_a_change(repo):
+    source = 'def signature():\n    return """\n-- \nAnn"""\n\ndef one():\n    return 1\n'
+    tests = "import mail\ndef test_one(): assert mail.one()\ndef test_dashes(): assert '-- ' in mail.signature()\n"
+    repo.start({"mail.py": source, "test_mail.py": tests}).checks("run", "--all")
+    repo.write({"mail.py": source.replace("-- ", "--").replace("return 1", "return 2")})
+    assert repo.run_tests("--at-risk").suites["tests"]["failed"] == ["test_mail.py::test_dashes"]
+
+
+@pytest.mark.parametrize("change", [{"locales/de.json": None}, {"locales/fr.json": "{}"}], ids=["deleted", "added"])
+def test_a_file_that_comes_or_goes_selects_the_tests_that_listed_its_folder(repo, change):
+    tests = """
+        import os, i18n
+        def test_opens(): assert all(open(f"locales/{name}").read() for name in i18n.names())
+        def test_lists(): assert i18n.names() == ["de.json", "en.json"]
+        def test_other(): assert i18n.one()
+    """
+    source = "import os\ndef names():\n    return sorted(os.listdir('locales'))\ndef one():\n    return 1\n"
+    files = {"i18n.py": source, "test_i18n.py": tests, "locales/en.json": "{}", "locales/de.json": "{}"}
+    repo.start(files).checks("run", "--all")
+    assert repo.write(change).run_tests("--at-risk").suites["tests"]["failed"] == ["test_i18n.py::test_lists"]
 
 
 def test_workers_of_xdist_make_the_same_map(repo):
     repo.start(FILES | {"checks.toml": 'suites.tests.args = "-p xdist -n 2"'}).checks("run", "--all")
-    assert repo.write(broken("plain")).checks("plan").selected == [CHILD, *named("plain")]
+    assert repo.write(broken("plain")).checks("plan", "--at-risk").selected == [CHILD, *named("plain")]

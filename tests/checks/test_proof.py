@@ -196,10 +196,10 @@ def test_a_failure_is_tried_again_and_on_the_base(repo, tmp_path):
     repo.start(FILES | {TESTS: OLD_TESTS + flaky}).write({SOURCE: BROKEN.replace("x, 11", "x * x + 1, 11")})
     result = prove_unmeasured(repo, title="Square it")
     suite, said = result.suites["tests"], [finding["message"] for finding in result.findings("tests-")]
-    assert (suite["flaky"], len(suite["failed"])) == ([f"{TESTS}::test_flaky"], 3)
+    assert (suite["flaky"], len(suite["failed"])) == ([f"{TESTS}::test_flaky"], 4)
     assert [message.partition(":")[0] for message in said] == [
-        *("`test_rows[1-1]` failed", "`test_old` failed", "`test_never` failed, as on the base"),
-        "`test_flaky` failed, then passed when run again",
+        *("`test_rows[1-1]` failed", "`test_old` failed", "`test_flaky` failed, then passed on retry"),
+        "`test_never` failed, as on the base",
     ]
 
 

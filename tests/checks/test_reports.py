@@ -50,7 +50,7 @@ def hostile(repo):
 def test_the_terminal_gives_the_verdict_then_what_to_do_in_one_screen(failing):
     text = failing.cli("run").out
     lines = text.splitlines()
-    assert lines[0] == "FAIL 3 errors, 1 note, patch coverage 33.33%"
+    assert lines[0] == "FAIL 3 errors, 1 note, 1 test passed, patch coverage 33.33%"
     assert [line.split()[0] for line in lines[2:] if line[:1].strip()] == ["To", "Suites", "Coverage", "Scope"]
     assert len(lines) <= 24
     for part in ("[BugFix][OP] Fix add for None", "pytest tests/test_add.py::test_add", "missed 3  partial 2"):

@@ -49,10 +49,10 @@ def survivors(folder):
     return alive
 
 
-def test_only_the_selected_files_run(calc):
+def test_the_whole_suite_runs(calc):
     result = calc.append("calc/add.py", "X = 1\n").run_tests()
     suite = result.suites["tests"]
-    assert (result.code, result["verdict"], suite["status"], suite["passed"]) == (0, "pass", "passed", 1)
+    assert (result.code, result["verdict"], suite["status"], suite["passed"]) == (0, "pass", "passed", 2)
     assert "Running tests" in result.err
 
 
@@ -82,16 +82,6 @@ def test_many_failures_at_one_line_are_one_finding_a_short_command_and_a_few_lin
     assert "tests, again: 50/50, 50 failed\n" in result.err
     assert (len(result.suites["tests"]["failed"]), len(result.findings("tests-"))) == (50, 1)
     assert result.suites["tests"]["rerun"].endswith("pytest test_it.py::test_n")
-
-
-@pytest.mark.parametrize(
-    ("marks", "rows", "passed"), [("not slow", "map(exit, [7])", 1), ("not slow or odd", "[ODD]", 2)]
-)
-def test_rows_are_not_made_for_a_test_that_the_projects_marks_rule_out(repo, marks, rows, passed):
-    test = "import pytest\nODD = pytest.param(1, marks=pytest.mark.odd)\ndef test_a(): pass\n"
-    test += f"@pytest.mark.slow\n@pytest.mark.parametrize('n', {rows})\ndef test_n(n): pass\n"
-    suite = run(repo, test, f"args = ['-m', '{marks}']").suites["tests"]
-    assert (suite["status"], suite["passed"]) == ("passed", passed)
 
 
 def test_a_failing_teardown_fails_its_test(repo):
@@ -195,7 +185,7 @@ def test_a_terminal_gets_a_live_bar_and_colour(calc):
         while b"Scope" not in screen:
             screen += os.read(ours, 65536)
     os.close(ours)
-    assert b"1/2" in screen
+    assert b"3/4" in screen
     assert b"\x1b[32m" in screen
 
 

@@ -29,10 +29,11 @@ from typing import Any
 import pytest
 
 _PLACE = re.compile(r'^(?:E +File "(.+)", line (\d+)|(\S.*?):(\d+): )', re.MULTILINE)
-_ONLY_EXCLUDES = re.compile(r"not \w+(?: and not \w+)*")  # so no mark that a row or a plugin adds brings a test back
 _DETAIL_CHARACTERS = 3000
 _AUDITED = {
     "open",
+    "os.listdir",
+    "os.scandir",
     "exec",
     "sys.settrace",
     "subprocess.Popen",
@@ -52,24 +53,63 @@ def pytest_addoption(parser: Any) -> None:
 @pytest.hookimpl(hookwrapper=True)
 def pytest_load_initial_conftests(early_config: Any, args: list[str]) -> Iterator[None]:
     folder = Path(early_config.known_args_namespace.paddock_checks)
-    # With `--cov` among the project's options, pytest-cov would take the tracer from us and write into the tree.
-    early_config.known_args_namespace.cov_source = []
     if hasattr(signal, "SIGUSR2"):
         faulthandler.register(signal.SIGUSR2, os.open(folder / "stacks", os.O_WRONLY | os.O_CREAT | os.O_APPEND))
     orders = json.loads((folder / "orders.json").read_bytes())
+    _arrange_pytest_cov(early_config.known_args_namespace, folder, orders)
     if orders["serial"] and vars(early_config.known_args_namespace).get("numprocesses"):
         args.append("--numprocesses=0")
     names = Names(orders["top"], early_config.rootpath)
-    early_config.pluginmanager.register(Narrower(orders, names))
+    early_config.pluginmanager.register(Narrower(folder, orders, names))
     early_config.pluginmanager.register(Watcher(folder, orders))
     if orders["context"] and "coverage" in sys.modules and sys.modules["coverage"].Coverage.current():
         early_config.pluginmanager.register(Recorder(folder, orders["context"], names))
     yield
 
 
+def _arrange_pytest_cov(options: Any, folder: Path, orders: dict[str, Any]) -> None:
+    """Leaves pytest-cov on where its threshold can fail the run. Otherwise it would only take the tracer from us."""
+    if not vars(options).get("cov_source"):
+        return
+    if not (orders["enforce_cov_fail_under"] and _has_cov_fail_under(options)):
+        options.cov_source = []
+    elif orders["traced"]:
+        Emitter(folder).emit("needs-untraced-run")
+        raise pytest.UsageError("pytest-cov and `checks` cannot measure the same run")
+    else:  # neither its reports nor its data may overwrite files in the working tree
+        options.cov_report = {"term": None}
+        os.environ["COVERAGE_FILE"] = str(folder / "pytest-cov-data")
+
+
+def _has_cov_fail_under(options: Any) -> bool:
+    import coverage
+
+    if options.no_cov:
+        return False
+    if options.cov_fail_under is not None:
+        return bool(options.cov_fail_under)
+    try:
+        return bool(coverage.Coverage(data_file=None, config_file=options.cov_config).get_option("report:fail_under"))
+    except coverage.CoverageException:
+        return True  # pytest-cov then reports the broken configuration, as it does under plain pytest
+
+
 def pytest_configure(config: Any) -> None:
     if not hasattr(config, "workerinput"):  # pytest-xdist hands its workers' reports to the main process
         config.pluginmanager.register(Reporter(Path(config.option.paddock_checks), config))
+
+
+class Emitter:
+    def __init__(self, folder: Path) -> None:
+        self._events = os.open(folder / "events", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        self._pid = getpid()
+
+    def emit(self, event: str, **facts: object) -> None:
+        if getpid() == self._pid:  # a test may fork and let its child run on
+            self._write(event, **facts)
+
+    def _write(self, event: str, **facts: object) -> None:
+        write(self._events, dumps({"event": event, **facts}).encode() + b"\n")
 
 
 class Names:
@@ -90,29 +130,26 @@ class Names:
         return path + separator + name, path + separator + name.partition("[")[0], path
 
 
-class Narrower:
-    """Leaves files and tests out of a collection that is otherwise the project's own, with its own ignore rules."""
+class Narrower(Emitter):
+    """Leaves tests out of a collection that is otherwise the project's own. It does nothing to a whole suite."""
 
-    def __init__(self, orders: dict[str, Any], names: Names) -> None:
+    def __init__(self, folder: Path, orders: dict[str, Any], names: Names) -> None:
+        super().__init__(folder)
         self._orders, self._names = orders, names
-        self._left_out = set(map(Path, orders["left_out"]))
+        self._left_out = set(orders["left_out"])
         self._only = sorted(orders["only"] or ())
         self._whole = {path for path in self._only if "::" not in path}
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
-        return collection_path in self._left_out or None
+        """Skips the other files when single tests are run again. The at-risk selection collects them, to count them."""
+        if self._only and self._names.file(str(collection_path)) in self._left_out:
+            return True
+        return None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makeitem(self, collector: Any, name: str, obj: object) -> list[Any] | None:
-        """Spares the making of rows, which may be thousands, for a function that is not wanted."""
-        if not isfunction(obj):
-            return None
-        expression, marks = collector.config.option.markexpr, vars(obj).get("pytestmark")
-        if isinstance(marks, list) and _ONLY_EXCLUDES.fullmatch(expression):
-            excluded = re.findall(r"not (\w+)", expression)
-            if any(mark.name in excluded for mark in marks):
-                return []
-        if not self._only:
+        """Skips the parametrization of other functions when single tests are run again."""
+        if not self._only or not isfunction(obj):
             return None
         test = self._names.test(f"{collector.nodeid}::{name}")[0]
         following = self._only[min(bisect_left(self._only, test), len(self._only) - 1)]
@@ -121,16 +158,16 @@ class Narrower:
     @pytest.hookimpl(hookwrapper=True)
     def pytest_collection_modifyitems(self, items: list[Any]) -> Iterator[None]:
         yield
-        orders, names = self._orders, {item: self._names.test(item.nodeid) for item in items}
-        spared, wanted = set(orders["spared"]), {test: at for at, test in enumerate(orders["only"] or ())}
-        items[:] = [item for item in items if names[item][1] not in spared]
-        if orders["only"] is not None:
-            items[:] = [item for item in items if any(name in wanted for name in names[item])]
-        if orders["hasty"]:
-            items.sort(key=lambda item: min(wanted.get(name, len(wanted)) for name in names[item]))
-        elif orders["first"]:  # within a file, one test may rely on another
-            files = {path: at for at, path in enumerate(dict.fromkeys(t.partition("::")[0] for t in orders["first"]))}
-            items.sort(key=lambda item: files.get(names[item][2], len(files)))
+        names = {item: self._names.test(item.nodeid) for item in items}
+        if self._only:
+            position = {test: index for index, test in enumerate(self._orders["only"])}
+            items[:] = [item for item in items if any(name in position for name in names[item])]
+            if self._orders["hasty"]:
+                items.sort(key=lambda item: min(position.get(name, len(position)) for name in names[item]))
+        else:
+            deselected = self._left_out.union(self._orders["spared"])
+            items[:] = [item for item in items if deselected.isdisjoint(names[item])]
+            self.emit("deselected", count=len(names) - len(items))
 
 
 class _Farewell:
@@ -181,6 +218,8 @@ class Recorder:
         try:
             if event == "open":
                 self._open(args[0], sys._getframe(1))
+            elif event in ("os.listdir", "os.scandir"):
+                self._list(args[0], sys._getframe(1))
             elif event == "exec":
                 self._execute(args[0], sys._getframe(1))
             elif event != "sys.settrace" or get_ident() == self._home[1]:  # coverage.py sets it in each new thread
@@ -194,6 +233,17 @@ class Recorder:
             caller = caller.f_back
         if path and not (path.endswith(".py") and _READS_CODE.match(caller.f_globals.get("__name__", ""))):
             self._opened[self._context].add(path)
+
+    def _list(self, target: Any, caller: Any) -> None:
+        """Records a listed folder, unless the import system or pytest's own collection listed it."""
+        if _READS_CODE.match(caller.f_globals.get("__name__", "")):
+            return
+        if isinstance(target, int):  # the folder behind a file descriptor is not known
+            self._opaque.add(self._context)
+            return
+        entry = self._names.file(os.fsdecode(target or ".") + os.sep + "*")
+        if entry:
+            self._opened[self._context].add(entry.rpartition("/")[0] + "/")
 
     def _execute(self, code: Any, caller: Any) -> None:
         """An import happens once, so what it runs belongs to no one test."""
@@ -248,19 +298,6 @@ class Recorder:
         (self._folder / f"reach.{os.getpid()}").write_text(text)
 
 
-class Emitter:
-    def __init__(self, folder: Path) -> None:
-        self._events = os.open(folder / "events", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-        self._pid = getpid()
-
-    def _emit(self, event: str, **facts: object) -> None:
-        if getpid() == self._pid:  # a test may fork and let its child run on
-            self._write(event, **facts)
-
-    def _write(self, event: str, **facts: object) -> None:
-        write(self._events, dumps({"event": event, **facts}).encode() + b"\n")
-
-
 class Watcher(Emitter):
     """Tells when the tests imported some other version of a module, such as an installed copy, in place of ours."""
 
@@ -299,11 +336,11 @@ class Watcher(Emitter):
         for path, name in self._watched:
             ours, original = (os.path.realpath(Path(top or self._top, path)) for top in (self._top, self._original))
             if self._original and original in names:
-                self._emit("stranger", path=ours, copy=original, name=names[original])
+                self.emit("stranger", path=ours, copy=original, name=names[original])
             elif name in names.values() and ours not in names:
                 with suppress(OSError):
                     if Path(files[name]).read_bytes() != Path(ours).read_bytes():
-                        self._emit("stranger", path=ours, copy=files[name], name=name)
+                        self.emit("stranger", path=ours, copy=files[name], name=name)
 
 
 class Reporter(Emitter):
@@ -313,31 +350,31 @@ class Reporter(Emitter):
         self._start = config.invocation_params.dir
 
     def pytest_sessionstart(self) -> None:
-        self._emit("session", root=str(self._root))
+        self.emit("session", root=str(self._root))
 
     def pytest_collection_finish(self, session: Any) -> None:
-        self._emit("collected", count=len(session.items))
+        self.emit("collected", count=len(session.items))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
-        self._emit("collected", count=len(ids))
+        self.emit("collected", count=len(ids))
 
     def pytest_collectreport(self, report: Any) -> None:
         if not report.passed:
             self._report(report, "collect")
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
-        self._emit("start", test=nodeid)
+        self.emit("start", test=nodeid)
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if report.when == "call" or not report.passed:
             self._report(report, report.when)
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
-        self._emit("finish", test=nodeid)
+        self.emit("finish", test=nodeid)
 
     def pytest_sessionfinish(self) -> None:
-        self._emit("end")
+        self.emit("end")
 
     def _report(self, report: Any, when: str) -> None:
         facts: dict[str, object] = {}
@@ -359,4 +396,4 @@ class Reporter(Emitter):
             facts = {"message": str(report.longrepr[2])[:300]}
         # An expected failure ran and did what was expected.
         outcome = "passed" if report.skipped and hasattr(report, "wasxfail") else report.outcome
-        self._emit("result", test=report.nodeid, when=when, outcome=outcome, **facts)
+        self.emit("result", test=report.nodeid, when=when, outcome=outcome, **facts)

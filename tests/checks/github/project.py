@@ -14,7 +14,10 @@ description.sections = ["Motivation"]
 coverage.threshold = 80
 impact = { OP = "/calc/add.py", Models = "/calc/mul.py" }
 suites.add.tests = "tests/test_add.py"
+suites.add.paths = "/calc/add.py"
 suites.mul.tests = "tests/test_mul.py"
+suites.mul.paths = "/calc/mul.py"
+docs = ["*.md", "/docs/"]
 """
 FILES = CALC | {"checks.toml": POLICY}
 TESTED = {".github/workflows/checks-tests.yml": "name: checks tests\n"}  # with it, the bot waits for tests

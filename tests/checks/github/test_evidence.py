@@ -36,15 +36,27 @@ def test_our_own_rules_are_applied_by_the_trusted_job_and_the_tools_are_believed
     assert tested.post(pull).rules() == [("code-fallback", "warning"), ("code-lint", "warning")]
 
 
-def test_a_suite_that_its_map_narrowed_is_not_missing(tested):
+def test_a_narrowed_suite_is_complete_only_if_the_bases_policy_selects_at_risk(tested):
     both = "from calc.add import add\nfrom calc.mul import mul\n\ndef test_mul():\n    assert mul(2, 3) == 6\n"
-    tested.land({"tests/test_mul.py": both, "checks.toml": POLICY.replace('"tests/test_add.py"', '"tests"')})
+    policy = POLICY.replace('"tests/test_add.py"', '"tests"').replace('suites.add.paths = "/calc/add.py"', "")
+    tested.land({"tests/test_mul.py": both, "checks.toml": policy})
     tested.keeps_maps = True
     tested.test_main("add")
     pull = tested.propose(CHANGE)
     tested.test(pull["head"], "add", "mul", options=["--at-risk"])
+    assert tested.post(pull)["verdict"] == "incomplete"
+    tested.land({"checks.toml": policy + 'select = "at-risk"'})
     result = tested.post(pull)
     assert (result.code, result.suites["add"]["tests"]) == (0, ["tests/test_add.py"])
+
+
+def test_only_the_bases_policy_can_quarantine_a_test(tested):
+    quarantining = {"checks.toml": POLICY + 'quarantine = "tests/test_add.py::test_add"'}
+    pull = tested.propose({"calc/add.py": "def add(a, b):\n    return 0\n"} | quarantining)
+    tested.test(pull["head"], "add", "mul")
+    assert tested.post(pull).rules("tests-") == [("tests-failed", "error")]
+    tested.land(quarantining)
+    assert tested.post(pull).rules("tests-") == [("tests-tolerated", "warning")]
 
 
 def test_a_model_is_asked_once_for_each_commit(github, endpoint):

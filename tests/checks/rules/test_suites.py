@@ -23,7 +23,8 @@ def test_passes_count_for_nothing_in_a_run_that_did_not_finish_or_tested_another
 
 def test_the_rows_that_fail_at_one_line_make_one_finding_and_a_flaky_one_another():
     first, second, third = (Failure(f"a.py::test[{n}]", False, "assert 0", "a.py", 3, "") for n in range(3))
-    assert [(seen.rule, seen.facts["tests"]) for seen in found(failures=(first, second), flaky=(third,))] == [
+    third = replace(third, passed_on_retry=True)
+    assert [(seen.rule, seen.facts["tests"]) for seen in found(failures=(first, second, third))] == [
         ("tests-failed", "`test[0]` and 1 more"),
         ("tests-flaky", "`test[2]`"),
     ]

@@ -34,7 +34,7 @@ def test_selection_misses_no_failing_test(public):
         (public.path / path).write_text("\n".join(rows))
         fault = digest(path, mutation.line, mutation.after)
         if failing := set(remembered(public, f"failing-{fault}", lambda: newly_failing(public, clean))):
-            chosen = set(public.checks("plan", *options[:2]).selected)
+            chosen = set(public.checks("plan", "--at-risk", *options[:2]).selected)
             ours.add({test for test in (*clean, *failing) if {function_of(test), file_of(test)} & chosen}, failing)
             theirs.add(set(remembered(public, f"testmon-{fault}", testmon.selected)), failing)
             print("\nFAULT", path, mutation.line, len(failing), ours.rows[-1], theirs.rows[-1], flush=True)

@@ -8,13 +8,14 @@ from engine.backends import create_backend
 from engine.models import family_of
 from engine.program.backend import Backend, Setup
 from engine.program.ops import Embed, Program
-from engine.program.weights import FP8, StoredDtype
+from engine.program.weights import FP8, StoredDtype, Weights
 from engine.runtime.host import usable_cores, usable_memory
 from engine.runtime.options import Options
 from engine.runtime.sizing import Needs
 from engine.spec import CacheLayout, Config, ShardPlan
 from engine.spec.model import MAX_LAYERS
 from engine.weights.checkpoint import Checkpoint
+from engine.weights.kv_scales import WeightsScaledForFp8Cache
 from engine.weights.tensors import TensorFiles, fp8_block
 
 
@@ -101,7 +102,10 @@ class Rank:
         return self._files.stored_head_differs(embed.table.parts[0])
 
     def load(self, pages: int, advance: Callable[[float], None]) -> Backend:
-        self.backend.load(self._files, pages, advance)
+        weights: Weights = self._files
+        if self.blueprint.options.kv_dtype == "fp8":
+            weights = WeightsScaledForFp8Cache(weights, self.program)
+        self.backend.load(weights, pages, advance)
         return self.backend
 
     def weights_digest(self) -> str:

@@ -7,7 +7,7 @@ from engine.spec.model import HeadAttention, LatentAttention
 from engine.spec.shard import ShardPlan
 
 FLOAT_DTYPES = ("float32", "bfloat16", "float16")
-KV_DTYPES = (*FLOAT_DTYPES, "fp8")  # fp8 is float8 e4m3fn, with no scale
+KV_DTYPES = (*FLOAT_DTYPES, "fp8")  # fp8 is float8 e4m3fn; weights/kv_scales.py keeps values within its range
 PACKED = "uint8"  # the dtype of an MLA window row
 ITEM_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2, "fp8": 1, PACKED: 1}
 FP8_MAX = 448.0

@@ -40,6 +40,8 @@ class Cargo:
             "quantization": options.quantization or "none",
             **_facts_of("the model's", blueprint, digest),
         }
+        if options.kv_dtype == "fp8":
+            self.facts["the fp8 cache's scaling"] = "by each layer's bound"
         if draft:
             own = draft.blueprint
             self._caches.append(_Cache(draft.backend, own.layout(own.plan()), options.block_size))

@@ -26,6 +26,12 @@ MIXED = [
 CHUNKED = [(0, 150), (1000, 1009), (127, 128), (128, 131)]
 
 
+@pytest.fixture(autouse=True)
+def unscaled_weights(monkeypatch):
+    """These tests give the kernels their inputs directly, and compare with the checkpoint's own norm gains."""
+    monkeypatch.setattr("engine.runtime.rank.WeightsScaledForFp8Cache", lambda weights, program: weights)
+
+
 def heads(case, **settings):
     dense = {"first_k_dense_replace": 1, "num_dense_layers": 1}
     return replace(case, sparse=()).but(**SLIGHT | LONG | dense | settings)

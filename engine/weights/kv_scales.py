@@ -1,0 +1,134 @@
+"""Scales each layer's keys and values into the range of an fp8 KV cache, so that none can saturate.
+
+A projection's input has passed an RMSNorm, so its length is bounded, and the weights alone give a bound on every key
+and value. No calibration data is needed. The scale is the power of two that puts that bound just within fp8's range.
+
+The scales are folded into the weights as they are read, so the kernels know nothing of them:
+
+| Divided by the scale | Multiplied by it |
+| the key projection, or the key norm's gain | the query projection, or the query norm's gain |
+| the value projection | the output projection |
+| the gain of MLA's latent norm | `kv_b_proj` |
+| the rows of MLA's RoPE key | the RoPE rows of its queries |
+
+A scale depends on whole tensors, never on a rank's share. So nodes with different ranks can exchange their caches.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engine.program import ops
+from engine.program.weights import Weights, widen
+from engine.spec import Cut
+from engine.spec.cache import FP8_MAX
+
+_MIN_SCALE = 2.0**-4  # a smaller one would push float16 weights towards their subnormal range
+
+
+class WeightsScaledForFp8Cache:
+    """The Weights of a program, with the scales folded in."""
+
+    def __init__(self, weights: Weights, program: ops.Program) -> None:
+        self._weights = weights
+        self._factors: dict[str, NDArray[np.float32]] = {}  # by tensor name: one for each of its stored rows
+        self._producers = {op.out: op for op in program.ops if not isinstance(op, ops.Sample)}
+        self._projections_of = {op.x: op for op in program.ops if isinstance(op, ops.Linear)}
+        for op in program.ops:
+            if isinstance(op, ops.Attention):
+                self._scale_heads(op)
+            elif isinstance(op, ops.Latent) and op.spec.window is None:  # a window row holds scales of its own
+                self._scale_latents(op)
+
+    def dtype(self, tensor: ops.Tensor) -> str:
+        return self._weights.dtype(tensor)
+
+    def read(self, tensor: ops.Tensor, rows: range | None = None) -> NDArray[Any]:
+        values = self._weights.read(tensor, rows)
+        return self._scaled(tensor, rows, widen(values)) if tensor.name in self._factors else values
+
+    def read_fp8(self, tensor: ops.Tensor, rows: range, group: int) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
+        codes, scales = self._weights.read_fp8(tensor, rows, group)
+        return codes, self._scaled(tensor, rows, scales) if tensor.name in self._factors else scales
+
+    def _scaled(self, tensor: ops.Tensor, rows: range | None, values: NDArray[np.float32]) -> NDArray[np.float32]:
+        factors, held = self._factors[tensor.name], tensor.cuts[0].held
+        if tensor.transposed:  # only `kv_b_proj` is, and all of its rows have one factor
+            return np.asarray(values * factors[0], np.float32)
+        factors = factors[held.start : held.stop]
+        if rows is not None:
+            factors = factors[rows.start : rows.stop]
+        return np.asarray(values * (factors if values.ndim == 1 else factors[:, None]), np.float32)
+
+    def _scale_heads(self, op: ops.Attention) -> None:
+        qkv = self._linear(op.qkv)
+        query, key, value = 0, 1, 2  # the parts of the fused projection
+        if op.qk_norm:
+            query_norm, key_norm = op.qk_norm
+            key_scale = _scale_for(self._norm_bound(key_norm) * self._rope_growth(op.angles))
+            self._multiply(key_norm.gain, 1 / key_scale)
+            self._multiply(query_norm.gain, key_scale)
+        else:
+            key_scale = _scale_for(self._row_bounds(qkv, key).max() * self._rope_growth(op.angles))
+            self._multiply_projection(qkv, key, 1 / key_scale)
+            self._multiply_projection(qkv, query, key_scale)
+        value_scale = _scale_for(self._row_bounds(qkv, value).max())
+        self._multiply_projection(qkv, value, 1 / value_scale)
+        self._multiply(self._projections_of[op.out].matrix.parts[0], value_scale)
+
+    def _scale_latents(self, op: ops.Latent) -> None:
+        spec, absorbing = op.spec, self._producers[op.absorbed]
+        assert isinstance(absorbing, ops.HeadLinear)
+        latent_scale = _scale_for(self._norm_bound(op.norm))
+        self._multiply(op.norm.gain, 1 / latent_scale)
+        self._multiply(absorbing.heads[0].parts[0], latent_scale)
+
+        compressing, queries = self._linear(op.row), self._linear(op.queries)
+        is_key = np.arange(op.row.width) >= spec.kv_lora_rank
+        is_rope_query = np.arange(spec.heads * spec.qk_head_dim) % spec.qk_head_dim >= spec.qk_nope_head_dim
+        key_scale = _scale_for(self._row_bounds(compressing, 0)[is_key].max() * self._rope_growth(op.angles))
+        self._multiply_projection(compressing, 0, np.where(is_key, 1 / key_scale, 1))
+        self._multiply_projection(queries, 0, np.where(is_rope_query, key_scale, 1))
+
+    def _row_bounds(self, op: ops.Linear, part: int) -> NDArray[np.float32]:
+        """Returns the largest magnitude that each output of one part of a projection can have."""
+        assert op.norm, "only a normalised input is bounded"
+        matrix = self._read_whole(op.matrix.parts[part]) * self._read_whole(op.norm.gain)
+        bounds: NDArray[np.float32] = np.linalg.norm(matrix, axis=1) * math.sqrt(op.x.width)
+        bias = op.bias[part]
+        return bounds + np.abs(self._read_whole(bias)) if bias else bounds
+
+    def _norm_bound(self, norm: ops.Norm) -> float:
+        gain = self._read_whole(norm.gain)
+        return float(np.abs(gain).max()) * math.sqrt(len(gain))
+
+    def _rope_growth(self, angles: ops.Value | None) -> float:
+        """A rotation can turn the whole length of a pair into one of its two values."""
+        if angles is None:
+            return 1.0
+        op = self._producers[angles]
+        assert isinstance(op, ops.Angles)
+        return math.sqrt(2) * max(op.rope.magnitude, 1)
+
+    def _linear(self, value: ops.Value) -> ops.Linear:
+        op = self._producers[value]
+        assert isinstance(op, ops.Linear)
+        return op
+
+    def _read_whole(self, tensor: ops.Tensor) -> NDArray[np.float32]:
+        return widen(self._weights.read(ops.Tensor(tensor.name, tuple(map(Cut.all_of, tensor.stored_shape)))))
+
+    def _multiply_projection(self, op: ops.Linear, part: int, factors: float | NDArray[Any]) -> None:
+        self._multiply(op.matrix.parts[part], factors)
+        if bias := op.bias[part]:
+            self._multiply(bias, factors)
+
+    def _multiply(self, tensor: ops.Tensor, factors: float | NDArray[Any]) -> None:
+        self._factors[tensor.name] = np.full(tensor.stored_shape[0], factors, np.float32)
+
+
+def _scale_for(bound: float) -> float:
+    _, exponent = math.frexp(bound / FP8_MAX)  # the least power of two above the ratio
+    return max(2.0**exponent, _MIN_SCALE)

@@ -1,5 +1,6 @@
-"""Finds the network interface that a collective library should use."""
+"""Chooses the network interface that a collective library uses."""
 
+import os
 import socket
 
 import psutil
@@ -7,7 +8,7 @@ import psutil
 from engine.program.backend import Meeting
 
 
-def interface_towards(meeting: Meeting) -> str | None:
+def _interface_towards(meeting: Meeting) -> str | None:
     """Returns the name of the interface through which this host reaches the first rank."""
     with socket.socket(type=socket.SOCK_DGRAM) as probe:  # connecting picks a route, and sends nothing
         probe.connect((meeting.host, meeting.port))
@@ -16,3 +17,10 @@ def interface_towards(meeting: Meeting) -> str | None:
         if any(address.address == local_address for address in addresses):
             return name
     return None
+
+
+def keep_collectives_on_one_interface(meeting: Meeting) -> None:
+    """Left alone, gloo and NCCL listen on the host's outward interface even when all ranks share the host."""
+    if interface := _interface_towards(meeting):
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")

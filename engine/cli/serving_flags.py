@@ -28,8 +28,6 @@ def add_serve_flags(serve: ArgumentParser) -> None:
     add("--reasoning-parser", type=_or(_REASONING_PARSERS), choices=("auto", "think", "none"), help=by_template)
     waiting = f"sequences that may wait beyond --max-num-seqs; {ModelSettings.max_queue_length} by default"
     add("--max-queue-length", type=int, metavar="N", help=waiting)
-    hung = f"seconds after which a step counts as hung, and the server exits; {ModelSettings.step_timeout} by default"
-    add("--step-timeout", type=float, metavar="S", help=hung)
     add = serve.add_argument_group("prefill/decode split", argument_default=SUPPRESS).add_argument
     add("--splitwise-role", choices=get_args(Role), help="mixed, the default, is a whole server")
     add("--kv-transfer-key", metavar="KEY", help="the same on every node; $ENGINE_KV_TRANSFER_KEY by default")

@@ -96,7 +96,6 @@ class RankBackend(Backend, Protocol):
 
     device: str
     buffer_bytes: int
-    accepts_peers: bool  # on the socket that `join` is given. Otherwise a library takes its port, and listens itself.
 
     def weight_bytes(self, stored: StoredDtype) -> int:
         """What the weights will take once loaded."""

@@ -1,12 +1,13 @@
 """Every argument of `LLM`, which is also a flag of the commands. Standard library only."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields
 from difflib import get_close_matches
 from typing import Any
 
 from engine.spec import EngineError, Speculation, StepBudget
-from engine.spec.budget import DEFAULT_SEQS, DEFAULT_TOKENS, Role
+from engine.spec.budget import DEFAULT_SEQS, DEFAULT_STEP_TIMEOUT, DEFAULT_TOKENS, Role
 from engine.spec.cache import FLOAT_DTYPES, KV_DTYPES
 from engine.spec.errors import check_choice, check_integer, check_number
 
@@ -34,11 +35,17 @@ class Options:
     block_size: int = _count(16, "tokens in a KV page", 2**12)
     num_gpu_blocks_override: int | None = _count(None, "pages in the KV pool, on any device")
     kv_cache_memory_bytes: int | None = _count(None, "bytes in the KV pool", 2**63 - 1)
-    gpu_memory_utilization: float = _option(0.9, float, "the share of an accelerator's free memory to use")
+    gpu_memory_utilization: float = _option(0.9, float, "the share of an accelerator's free memory to use", most=1)
     enable_prefix_caching: bool = _option(True, bool, "reuse the KV of prompts that begin alike")
     tensor_parallel_size: int = _count(1, "ranks that share the model, each in a process; at most its query heads")
     enable_expert_parallel: bool = _option(False, bool, "give each rank whole experts, and not a part of each")
     distributed_executor_backend: str = _option("mp", str, "mp keeps the ranks on this host", choices=("mp", "ray"))
+    step_timeout: float = _option(
+        DEFAULT_STEP_TIMEOUT,
+        float,
+        f"seconds until a step counts as hung; {DEFAULT_STEP_TIMEOUT} by default",
+        most=math.inf,
+    )
     speculative_config: Mapping[str, Any] | None = _option(None, Mapping, 'how to draft, such as {"method": "ngram"}')
     threads: int | None = _count(None, "of each rank of the cpu backend; by default its share of the cores", 1024)
     skip_tokenizer_init: bool = _option(False, bool, "take and give token ids only")
@@ -95,6 +102,6 @@ def _check(name: str, value: object, about: Mapping[str, Any]) -> None:
     elif about["kind"] is int:
         check_integer(name, value, about["least"], about["most"])
     elif about["kind"] is float:
-        check_number(name, value, 0, 1, above=True)
+        check_number(name, value, 0, about["most"], above=True)
     elif not isinstance(value, about["kind"]):
         raise EngineError(f"{name} is {value!r}; expected a {about['kind'].__name__}")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from engine.spec.budget import Role
+from engine.spec.budget import DEFAULT_STEP_TIMEOUT, Role
 from engine.spec.errors import EngineError, check_integer, check_number
 
 MAX_N = 128
@@ -45,7 +45,7 @@ class ModelSettings:
     tool_call_parser: str = "auto"
     reasoning_parser: str = "auto"
     max_queue_length: int = 1024
-    step_timeout: float = 600
+    step_timeout: float = DEFAULT_STEP_TIMEOUT
 
     def __post_init__(self) -> None:
         check_integer("--max-queue-length", self.max_queue_length, 0)

@@ -7,6 +7,7 @@ from engine.spec.errors import EngineError, check_choice, check_integer
 
 Role = Literal["mixed", "prefill", "decode"]
 DEFAULT_SEQS, DEFAULT_TOKENS = 64, 512
+DEFAULT_STEP_TIMEOUT = 600  # seconds
 
 
 @dataclass(frozen=True)

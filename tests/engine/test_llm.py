@@ -228,7 +228,7 @@ def test_without_a_tokeniser_only_token_ids_work(checkpoint):
         ({"quantization": "wint8", "backend": "paddle"}, "paddle backend has no wint8"),
         ({"backend": "cpu", "device": "gpu"}, "cannot run on device 'gpu'"),
         ({"device": "abacus"}, "Paddle cannot use device 'abacus'"),
-        ({"backend": "triton", "device": "xpu"}, "for NVIDIA cards"),
+        ({"backend": "triton", "device": "xpu"}, "for NVIDIA GPUs"),
         ({"threads": 0}, "threads is 0"),
         ({"enable_prefix_caching": "no"}, "expected a bool"),
         ({"gpu_memory_utilization": 2}, "at most 1"),

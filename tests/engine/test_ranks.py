@@ -119,6 +119,25 @@ def test_a_rank_that_dies_in_a_request_fails_it_at_once_and_takes_the_others(end
         assert time.monotonic() - killed[0] < 5 and gone(ranks) and all_pages_are_free(llm)
 
 
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_rank_that_hangs_fails_the_request_after_the_step_timeout_and_is_ended(checkpoint, victim):
+    with LLM(checkpoint(), **TWO, step_timeout=1) as llm:
+        ranks = ranks_of()
+        ranks[victim].suspend()
+        for _ in range(2):  # and every later one
+            with pytest.raises(BackendFailure, match="a step took over 1 s"):
+                complete(llm, [5], greedy())
+        assert gone(ranks) and all_pages_are_free(llm)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "paddle"])
+def test_ranks_on_one_host_listen_on_the_loopback_interface_alone(checkpoint, backend):
+    with LLM(checkpoint(), backend=backend, **TWO) as llm:
+        assert complete(llm, PROMPT, greedy(2)).token_ids == oracle("families")["llama"]["greedy"][:2]
+        sockets = [connection for rank in ranks_of() for connection in rank.net_connections("tcp")]
+    assert {connection.laddr.ip for connection in sockets if connection.status == psutil.CONN_LISTEN} <= {"127.0.0.1"}
+
+
 def test_a_rank_that_dies_while_idle_takes_the_others(checkpoint):
     with LLM(checkpoint(), **TWO) as llm:
         ranks = ranks_of()

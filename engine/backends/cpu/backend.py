@@ -21,7 +21,7 @@ from engine.program.weights import StoredDtype, Weights
 
 
 class CpuBackend:
-    device, queues, accepts_peers = "cpu", False, True
+    device, queues = "cpu", False
 
     def __init__(self, setup: Setup) -> None:
         self._setup = setup

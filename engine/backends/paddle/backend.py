@@ -24,7 +24,7 @@ from engine.program.weights import StoredDtype, Weights, float_dtype, widen
 
 
 class PaddleBackend:
-    queues = accepts_peers = False
+    queues = False
 
     def __init__(self, setup: Setup, device: str | None) -> None:
         self._setup = setup

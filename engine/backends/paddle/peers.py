@@ -4,30 +4,52 @@ import os
 import socket
 
 import paddle
+import psutil
 
-from engine.backends.network import interface_towards
+from engine.backends.network import keep_collectives_on_one_interface
 from engine.program.backend import Meeting
 
 
 def join(meeting: Meeting, listener: socket.socket | None, device: str) -> None:
     """Paddle takes its settings from the environment, and only once: a rank has a process to itself."""
     kind, _, card = device.partition(":")
-    address = f"{meeting.host}:{meeting.port}"
-    os.environ.update(
-        {} if kind == "cpu" else {f"FLAGS_selected_{kind}s": card or "0"},
-        MASTER_ADDR=meeting.host,
-        MASTER_PORT=str(meeting.port),
-        PADDLE_MASTER=address,
-        PADDLE_CURRENT_ENDPOINT=address,  # required, but the ranks meet through the master alone
-        PADDLE_TRAINER_ID=str(meeting.rank),
-        PADDLE_TRAINERS_NUM=str(meeting.ranks),
-        PADDLE_DISTRI_BACKEND="gloo" if kind == "cpu" else "auto",
-    )
-    if interface := interface_towards(meeting):  # gloo would take whatever the host's name resolves to
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+    if kind != "cpu":
+        os.environ[f"FLAGS_selected_{kind}s"] = card or "0"
+    os.environ["PADDLE_DISTRI_BACKEND"] = "gloo" if kind == "cpu" else "auto"
+    os.environ["PADDLE_TRAINER_ID"] = str(meeting.rank)
+    keep_collectives_on_one_interface(meeting)
     if listener:
-        listener.close()  # Paddle's store listens there instead
+        _start_store(meeting.host, listener)
+    _describe_store(meeting.host, meeting.port, meeting.ranks)
     paddle.distributed.init_parallel_env()
+
+
+def _start_store(host: str, listener: socket.socket) -> None:
+    """Starts Paddle's rendezvous store, and makes it accept connections on `listener` alone.
+
+    The store always listens on every interface. So it is started on a port that nobody has been told, and its listening
+    socket is at once replaced by ours, which is bound to one address.
+    """
+    with socket.socket() as probe:
+        probe.bind(("", 0))
+        port = probe.getsockname()[1]
+    _describe_store(host, port, ranks=1)  # with more, the next call would wait for them
+    paddle.set_flags({"FLAGS_tcp_store_using_libuv": False})  # libuv's epoll would lose track of the replaced socket
+    store = paddle.base.core.create_or_get_global_tcp_store()
+    for connection in psutil.Process().net_connections("tcp"):
+        if connection.status == psutil.CONN_LISTEN and connection.laddr[1:] == (port,):
+            os.dup2(listener.fileno(), connection.fd, inheritable=False)
+    store.add("listener replaced", 1)  # wakes the store's thread, which was still waiting on the old socket
+
+
+def _describe_store(host: str, port: int, ranks: int) -> None:
+    os.environ.update(
+        MASTER_ADDR=host,
+        MASTER_PORT=str(port),
+        PADDLE_MASTER=f"{host}:{port}",
+        PADDLE_CURRENT_ENDPOINT=f"{host}:{port}",  # required, but the ranks meet through the store alone
+        PADDLE_TRAINERS_NUM=str(ranks),
+    )
 
 
 def all_reduce(x: paddle.Tensor) -> paddle.Tensor:

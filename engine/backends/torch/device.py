@@ -1,7 +1,6 @@
 """The triton backend's Device, on PyTorch. Every allocation is a flat tensor of bytes."""
 
 import gc
-import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from socket import socket
@@ -12,7 +11,7 @@ import torch
 import torch.distributed
 from numpy.typing import NDArray
 
-from engine.backends.network import interface_towards
+from engine.backends.network import keep_collectives_on_one_interface
 from engine.backends.triton.device import Work
 from engine.backends.triton.memory import Buffer, Memory
 from engine.program.backend import Meeting
@@ -75,9 +74,7 @@ class TorchDevice:
 
     def join(self, meeting: Meeting, listener: socket | None) -> None:
         """The store takes over the first rank's socket. Given only a port, it would listen on every interface."""
-        if interface := interface_towards(meeting):
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
-            os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")
+        keep_collectives_on_one_interface(meeting)
         store = torch.distributed.TCPStore(
             meeting.host,
             meeting.port,

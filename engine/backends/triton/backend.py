@@ -27,7 +27,7 @@ Tokens = Callable[[], list[int]]  # waits for them
 
 
 class TritonBackend:
-    queues, accepts_peers = True, False
+    queues = True
 
     def __init__(self, setup: Setup, device: Device, launcher: Launcher) -> None:
         self._setup, self._device, self._launcher = setup, device, launcher

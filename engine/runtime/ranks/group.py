@@ -1,9 +1,10 @@
 """Drives all ranks as one. The first failure ends them all, and is the answer to every later call."""
 
+import math
 import secrets
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +16,7 @@ from engine.program.step import Chunk, Draw
 from engine.runtime.rank import Blueprint
 from engine.runtime.ranks.crew import Crew, request
 from engine.runtime.sizing import Needs
-from engine.spec import EngineError
+from engine.spec.errors import BackendFailure, EngineError
 
 
 def _crew(blueprint: Blueprint) -> Crew:
@@ -37,6 +38,7 @@ class RankGroup:
         # Ctrl-C lands in the main thread. There it could fall between two ranks' requests, and leave them out of step.
         self._courier = ThreadPoolExecutor(1, "ranks")
         self._failures: list[Exception] = []
+        self._timeout = math.inf  # to download and load a model may take any time
         self.name, self.queues = "", False
 
     def needs(self) -> list[Needs]:
@@ -60,6 +62,7 @@ class RankGroup:
         meetings = (Meeting(seat.rank, len(seats), seats[0].host, port, key, self._crew.shared_file) for seat in seats)
         self._ask({meeting.rank: request("join", meeting) for meeting in meetings})
         self._ask_all("load", pages)
+        self._timeout = self._blueprint.options.step_timeout
         return self
 
     def step(self, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> list[int]:
@@ -124,7 +127,17 @@ class RankGroup:
         return self._ask(dict.fromkeys(range(len(self._crew.seats)), request(method, *arguments)))
 
     def _ask(self, requests: Mapping[int, bytes]) -> list[Any]:
-        return self._courier.submit(_deliver, self._crew, requests, self._failures).result()
+        """Seconds are counted, not read off a clock, so that a pause of the whole machine is not taken for a hang."""
+        answers = self._courier.submit(_deliver, self._crew, requests, self._failures)
+        waited, interval = 0.0, min(self._timeout, 1.0)
+        while not wait([answers], interval).done:
+            waited += interval
+            if waited >= self._timeout:
+                message = f"a step took over {self._timeout:g} s, the --step-timeout, so a rank has probably hung"
+                self._failures.append(BackendFailure(message))
+                self._crew.close()
+                raise self._failures[0]
+        return answers.result()
 
 
 def _deliver(crew: Crew, requests: Mapping[int, bytes], failures: list[Exception]) -> list[Any]:

@@ -33,11 +33,7 @@ class Worker:
         return self._rank.stored_head_differs()
 
     def listen(self, host: str) -> int:
-        self._listener = socket.socket()
-        self._listener.bind((host, 0))
-        # Until a library listens there, a rank must be refused, and try again, rather than accepted and reset.
-        if self._rank.backend.accepts_peers:
-            self._listener.listen(socket.SOMAXCONN)
+        self._listener = socket.create_server((host, 0), backlog=socket.SOMAXCONN)
         return int(self._listener.getsockname()[1])
 
     def join(self, meeting: Meeting) -> None:

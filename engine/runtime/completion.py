@@ -36,10 +36,11 @@ class Request:
 
 
 class Completion:
-    def __init__(self, request: Request, index: int, tokenizer: Tokenizer | None) -> None:
+    def __init__(self, request: Request, index: int, tokenizer: Tokenizer | None, salt: bytes = b"") -> None:
         params = request.params
         self.request, self.index = request, index
-        self.sequence = TokenSequence(request.prompt, score_prompt=params.prompt_logprobs is not None and index == 0)
+        scores_prompt = params.prompt_logprobs is not None and index == 0
+        self.sequence = TokenSequence(request.prompt, score_prompt=scores_prompt, salt=salt)
         self.prompt_logprobs: list[Logprobs | None] = [None]
         self.finish_reason: FinishReason | None = None
         self.arrival_time = self.first_token_time = self.last_token_time = time.perf_counter()

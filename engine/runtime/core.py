@@ -1,9 +1,12 @@
 """The step loop: schedule, run the backend, hand out the tokens."""
 
+import secrets
+
 from engine.program.backend import Backend
 from engine.program.ops import Program
 from engine.program.step import Chunk, Draw
 from engine.runtime.completion import Completion, Request
+from engine.runtime.grammar_throttle import GrammarThrottle
 from engine.runtime.intake import Intake
 from engine.runtime.speculation.speculator import Speculator
 from engine.runtime.transfer.cargo import Cargo
@@ -29,9 +32,13 @@ class Engine:
         self.cargo = cargo  # on a prefill or a decode node
         self.live: dict[TokenSequence, Completion] = {}
         self.steps = 0
+        self._grammar_throttle = GrammarThrottle()
 
     def add(self, request: Request) -> list[Completion]:
-        completions = [Completion(request, index, self.intake.tokenizer) for index in range(request.params.n)]
+        # Without prefix caching, a request's completions still share their prompt's pages, but with no other request.
+        count = request.params.n
+        salt = secrets.token_bytes() if count > 1 and not self.scheduler.prefix_caching else b""
+        completions = [Completion(request, index, self.intake.tokenizer, salt) for index in range(count)]
         for completion in completions:
             completion.sequence.final_length = len(request.prompt) + request.max_tokens
             self.live[completion.sequence] = completion
@@ -46,6 +53,7 @@ class Engine:
     def step(self) -> list[Completion]:
         """Gives the completions that have grown."""
         speculator = self.speculator
+        self._grammar_throttle.choose_paused(self.scheduler.running, self.live)
         chunks = self.scheduler.schedule(speculator.count if speculator else 0)
         if not chunks:
             return []

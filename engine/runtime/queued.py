@@ -30,6 +30,7 @@ class QueuedEngine(Engine):
     _ahead: _Step | None = None
 
     def step(self) -> list[Completion]:
+        self._grammar_throttle.choose_paused(self.scheduler.running, self.live)
         step, self._ahead = self._ahead, None
         if not step or self.live.keys().isdisjoint(step.chunks):
             chunks = self.scheduler.schedule(self.speculator.count if self.speculator else 0)

@@ -5,15 +5,14 @@ from dataclasses import dataclass
 
 from engine.runtime.options import Options
 from engine.spec import CacheLayout, EngineError
+from engine.spec.budget import DEFAULT_SEQS
 
 _HOST_POOL_BYTES = 4 << 30  # the default pool on a host, unless one full-length sequence needs more
-_IDLE_BYTES = 96 << 20  # what the prefix cache may add to the memory in use, unless the pool's size was chosen
 
 
 @dataclass(frozen=True)
 class PoolSize:
     pages: int
-    idle_limit: int
     max_model_len: int
 
 
@@ -67,7 +66,8 @@ def size_pool(
     else:
         pages = layout.pages_in(spare)
         if on_host:  # leave half to other programs, unless a chosen max_model_len needs it
-            usable = options.budget.max_num_seqs * layout.pages_for(length) + layout.pages_in(_IDLE_BYTES)
+            # With fewer slots than the default, the prefix cache still keeps as many conversations.
+            usable = max(options.budget.max_num_seqs, DEFAULT_SEQS) * layout.pages_for(length)
             wanted = min(max(layout.pages_in(_HOST_POOL_BYTES), layout.pages_for(length)), usable, -(-pages // 2))
             pages = min(pages, max(wanted, layout.pages_for(options.max_model_len or 1)))
     capacity = pages * layout.block_size
@@ -76,7 +76,7 @@ def size_pool(
             f"max_model_len is {length}, but the KV pool holds {capacity} tokens; lower it to that, or give the pool "
             f"{layout.pages_for(length)} pages ({layout.pages_for(length) * layout.page_bytes} bytes)"
         )
-    return PoolSize(pages, layout.pages_in(_IDLE_BYTES) if on_host and not chosen else pages, min(length, capacity))
+    return PoolSize(pages, min(length, capacity))
 
 
 def in_words(count: int) -> str:

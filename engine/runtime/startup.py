@@ -6,6 +6,7 @@ import random
 from typing import Any
 
 from engine.program.backend import queues
+from engine.program.cost import cost_doubling_position
 from engine.runtime.core import Engine
 from engine.runtime.intake import Intake
 from engine.runtime.options import Options
@@ -66,9 +67,13 @@ def start(model: str | os.PathLike[str], options: Options) -> Engine:
         ranks.close()
         raise
 
-    pool = PagePool(size.pages, size.idle_limit)
     scheduler = Scheduler(
-        budget, layout, pool, prefix_caching=options.enable_prefix_caching, lookahead=int(spec.has_mtp)
+        budget,
+        layout,
+        PagePool(size.pages),
+        prefix_caching=options.enable_prefix_caching,
+        lookahead=int(spec.has_mtp),
+        cost_doubling_position=cost_doubling_position(program),
     )
     eos = frozenset(token for token in eos_tokens if 0 <= token < spec.vocab_size)  # no other can ever be drawn
     seeds = random.Random(None if options.seed is None else int(options.seed))

@@ -7,14 +7,13 @@ from collections.abc import Iterable
 class PagePool:
     """A page is untouched, free, held by sequences, or idle: held by none, but still in the prefix cache.
 
-    An untouched page costs no memory. So one is taken only when none is free and at most `idle_limit` are idle,
-    and the pool's memory stays within its busiest moment plus that limit.
+    An untouched page costs no memory. So a free page is taken first, then an untouched one, and only then is the page
+    that has been idle for longest evicted.
     """
 
-    def __init__(self, size: int, idle_limit: int | None = None) -> None:
+    def __init__(self, size: int) -> None:
         self.size = size
         self.touched = 0
-        self._idle_limit = size if idle_limit is None else idle_limit
         self._free: list[int] = []
         self._holders: Counter[int] = Counter()
         self._idle: OrderedDict[int, None] = OrderedDict()  # longest idle first
@@ -31,7 +30,7 @@ class PagePool:
     def allocate(self) -> int:
         if self._free:
             page = self._free.pop()
-        elif self.touched < self.size and len(self._idle) <= self._idle_limit:
+        elif self.touched < self.size:
             page = self.touched
             self.touched += 1
         else:

@@ -4,30 +4,45 @@ There are no phases: a prompt, a chunk of one, a prefix hit, a decode and a pree
 In a split, a prefill node stops one token short of a prompt's end, and a decode node goes on from there.
 """
 
+import math
 from collections import OrderedDict, deque
 from collections.abc import Iterator
+from itertools import islice
 
 from engine.program.step import Chunk
 from engine.scheduling.pages import PagePool
 from engine.scheduling.sequence import TokenSequence
 from engine.spec import CacheLayout, StepBudget
 
+_MAX_TOKEN_COST = 16  # beyond this, a chunk would be too short to make good use of one pass over its KV
+
 
 class Scheduler:
-    """First come, first served. The caller sees to it that no sequence outgrows the whole pool.
+    """Sequences start in order of arrival. The caller sees to it that no sequence outgrows the whole pool.
 
     `lookahead` is 1 if a position's KV also depends on the next token, as an MTP layer's does.
+    `cost_doubling_position` is the position at which a prompt token costs twice as much as the first.
     """
 
     def __init__(
-        self, budget: StepBudget, layout: CacheLayout, pool: PagePool, *, prefix_caching: bool, lookahead: int
+        self,
+        budget: StepBudget,
+        layout: CacheLayout,
+        pool: PagePool,
+        *,
+        prefix_caching: bool,
+        lookahead: int,
+        cost_doubling_position: float = math.inf,
     ) -> None:
         self.budget, self.layout, self.pool = budget, layout, pool
         self.prefix_caching, self._lookahead = prefix_caching, lookahead
+        self._cost_doubling_position = cost_doubling_position
         self.waiting: OrderedDict[TokenSequence, None] = OrderedDict()
         self.running: list[TokenSequence] = []  # oldest first
         self.preemptions = 0
-        self._coming: set[bytes] = set()  # the keys of the full pages that awaited sequences have yet to receive
+        # The keys of the full pages that running sequences have yet to compute or to receive; and each sequence's.
+        self._coming: set[bytes] = set()
+        self._promised: dict[TokenSequence, list[bytes]] = {}
 
     def add(self, sequence: TokenSequence) -> None:
         sequence.awaited = self.budget.role == "decode"
@@ -45,22 +60,31 @@ class Scheduler:
         """Also gives each decoding sequence a `draft_room` of up to `drafts`, by which its chunk may be extended."""
         for sequence in self.running:  # preemption shortens the list, but only at or after this sequence
             self._grow(sequence)
+        prefilling = any(not sequence.decodes and self._remaining(sequence) > 1 for sequence in self.running)
+        short_prompts = self._admit_short_prompts() if prefilling else []
+        due = deque(self._due())
+        protects_decodes = (prefilling or bool(self.waiting)) and any(sequence.decodes for sequence in due)
+        set_aside = self._set_aside(short_prompts, len(due), protects_decodes)
+
         chunks: dict[TokenSequence, Chunk] = {}
         tokens, scored = self.budget.max_step_tokens, self.budget.max_scored_tokens
-        due = deque(sequence for sequence in self.running if sequence.computed < self._end(sequence))
         while due or (tokens and self._admit()):
             sequence = due.popleft() if due else self.running[-1]
             if sequence.computed >= (end := self._end(sequence)):
                 continue
             # A long prompt leaves room for the sequences behind it, so every sequence that is due is in every step.
-            reserved = len(due) * self.budget.tokens_per_seq
-            stop = min(end, sequence.computed + tokens - reserved, sequence.logits_from + scored + 1)
+            set_aside.pop(sequence, None)
+            available = tokens - len(due) * self.budget.tokens_per_seq - sum(set_aside.values())
+            cost = self._token_cost(sequence) if protects_decodes else 1
+            affordable = max(int(available / cost), 1)
+            stop = min(end, sequence.computed + affordable, sequence.logits_from + scored + 1)
             rows = max(stop - sequence.logits_from, 0)
             chunks[sequence] = Chunk(sequence.tokens, sequence.pages, sequence.computed, stop, rows)
             sequence.draft_room = (
-                self._make_room(sequence, min(drafts, tokens - reserved - 1)) if drafts and sequence.decodes else 0
+                self._make_room(sequence, min(drafts, available - 1)) if drafts and sequence.decodes else 0
             )
-            tokens -= stop - sequence.computed + sequence.draft_room
+            spent = math.ceil((stop - sequence.computed) * cost) + sequence.draft_room
+            tokens -= min(spent, available)
             scored -= max(rows - 1, 0)
         return chunks
 
@@ -88,7 +112,6 @@ class Scheduler:
         """Records that the KV of an awaited sequence's next tokens is in its pages."""
         start, sequence.computed = sequence.computed, sequence.computed + tokens
         sequence.drafted = sequence.computed - sequence.computed % self.layout.block_size
-        self._coming.difference_update(self._keys(sequence, start, sequence.computed))
         self._publish(sequence, start)
         if last:
             sequence.awaited, sequence.logits_from = False, sequence.computed
@@ -97,23 +120,81 @@ class Scheduler:
         """How many of its tokens this node can compute now."""
         return 0 if sequence.awaited else len(sequence.tokens) - (self.budget.role == "prefill")
 
+    def _remaining(self, sequence: TokenSequence) -> int:
+        """How many tokens this node would still have to compute before the sequence's next token is drawn."""
+        if sequence in self.waiting:
+            return self._end(sequence) - len(self._hits(sequence)) * self.layout.block_size
+        return self._end(sequence) - sequence.computed
+
+    def _due(self) -> list[TokenSequence]:
+        computable = [sequence for sequence in self.running if sequence.computed < self._end(sequence)]
+        return [sequence for sequence in computable if not sequence.paused] or computable
+
+    def _token_cost(self, sequence: TokenSequence) -> float:
+        """What each token of the sequence's next chunk takes from the step's budget, while others are decoding.
+
+        Attention makes a token deep in a prompt several times as slow as the first. Counting that keeps the gaps
+        between the other sequences' tokens about as long at the end of a long prompt as at its start.
+        """
+        if sequence.decodes:
+            return 1
+        return min(1 + sequence.computed / self._cost_doubling_position, _MAX_TOKEN_COST)
+
+    def _admit_short_prompts(self) -> list[TokenSequence]:
+        """Returns the running prompts that have at most half as much left as one ahead of them, shortest first.
+
+        A waiting prompt that is so short is started now. So are those ahead of it, which therefore never starve.
+        """
+        free_slots = self.budget.max_num_seqs - len(self.running)
+        startable = (sequence for sequence in self.waiting if sequence.behind not in self._coming)
+        short: dict[TokenSequence, int] = {}
+        longest = 0
+        for sequence in [*self.running, *islice(startable, free_slots)]:
+            remaining = self._remaining(sequence)
+            if not sequence.decodes and 0 < remaining <= longest // 2:
+                short[sequence] = remaining
+            longest = max(longest, remaining)
+
+        chosen, room = [], self.budget.max_step_tokens // 2
+        for sequence in sorted(short, key=short.__getitem__):
+            while sequence in self.waiting and sequence.behind not in self._coming:
+                if not self._admit():
+                    break
+            if sequence not in self.waiting:
+                chosen.append(sequence)
+                room -= short[sequence]
+            if room <= 0:
+                break
+        return chosen
+
+    def _set_aside(self, short_prompts: list[TokenSequence], due: int, by_cost: bool) -> dict[TokenSequence, int]:
+        """Shares out up to half of what the step has to spare. The other half stays with the oldest prompts."""
+        room = (self.budget.max_step_tokens - due * self.budget.tokens_per_seq) // 2
+        set_aside = {}
+        for sequence in short_prompts:
+            if self._remaining(sequence) > 0 and not sequence.paused:
+                cost = self._remaining(sequence) * (self._token_cost(sequence) if by_cost else 1)
+                set_aside[sequence] = min(max(math.ceil(cost) - self.budget.tokens_per_seq, 0), room)
+                room -= set_aside[sequence]
+        return set_aside
+
     def _keys(self, sequence: TokenSequence, start: int, stop: int) -> Iterator[bytes]:
         """Of the pages that end after `start` and by `stop`."""
         size = self.layout.block_size
-        for index in range(start // size, stop // size if self.prefix_caching else 0):
+        shares_pages = self.prefix_caching or sequence.salt
+        for index in range(start // size, stop // size if shares_pages else 0):
             yield sequence.page_key(index, size, self._lookahead)
-
-    def _missing_keys(self, sequence: TokenSequence, start: int) -> Iterator[bytes]:
-        return self._keys(sequence, start, len(sequence.tokens) - 1 if sequence.awaited else 0)
 
     def _publish(self, sequence: TokenSequence, start: int) -> None:
         for index, key in enumerate(self._keys(sequence, start, sequence.computed), start // self.layout.block_size):
             self.pool.publish(sequence.pages[index], key)
+            self._coming.discard(key)
 
     def _admit(self) -> bool:
         """Starts the oldest waiting sequence, if there is a slot for it and pages for all that is known of it.
 
-        One whose next page is on its way to another sequence lets others pass, so that no page is fetched twice.
+        A sequence whose next page is about to be computed or fetched for another one waits for that page, and lets
+        others pass. So the completions of one prompt, and prompts that begin alike, do that work once.
         """
         if len(self.running) == self.budget.max_num_seqs:
             return False
@@ -121,7 +202,8 @@ class Scheduler:
             if sequence.behind in self._coming:
                 continue
             hits = self._hits(sequence)
-            sequence.behind = next(self._missing_keys(sequence, len(hits) * self.layout.block_size), None)
+            missed = self._keys(sequence, len(hits) * self.layout.block_size, self._reusable(sequence))
+            sequence.behind = next(missed, None)
             if sequence.behind in self._coming:
                 continue
             if self._missing_pages(sequence) - sum(map(self.pool.is_held, hits)) > self.pool.available:
@@ -130,10 +212,12 @@ class Scheduler:
             return True
         return False
 
-    def _hits(self, sequence: TokenSequence) -> list[int]:
+    def _reusable(self, sequence: TokenSequence) -> int:
         """The cache holds KV, not logits. An awaited prompt's logits are the other node's concern."""
-        reusable = len(sequence.tokens) - 1 if sequence.awaited else sequence.logits_from
-        return self.pool.match(self._keys(sequence, 0, reusable))
+        return len(sequence.tokens) - 1 if sequence.awaited else sequence.logits_from
+
+    def _hits(self, sequence: TokenSequence) -> list[int]:
+        return self.pool.match(self._keys(sequence, 0, self._reusable(sequence)))
 
     def _needs_fetch(self, sequence: TokenSequence, hits: int) -> bool:
         """Not for part of a page after a hit: for that, the other node might compute the whole prompt again."""
@@ -152,7 +236,8 @@ class Scheduler:
             sequence.cached = sequence.computed
         self._grow(sequence)
         sequence.awaited = self._needs_fetch(sequence, len(hits))
-        self._coming.update(self._missing_keys(sequence, sequence.computed))
+        self._promised[sequence] = list(self._keys(sequence, sequence.computed, len(sequence.tokens) - 1))
+        self._coming.update(self._promised[sequence])
 
     def _grow(self, sequence: TokenSequence) -> None:
         """Gives every known token a page, at the cost of the youngest sequences, this one included."""
@@ -182,7 +267,8 @@ class Scheduler:
         return self.layout.pages_for(len(sequence.tokens)) - len(sequence.pages)
 
     def _release(self, sequence: TokenSequence) -> None:
-        self._coming.difference_update(self._missing_keys(sequence, sequence.computed))
+        self._coming.difference_update(self._promised.pop(sequence))
+        sequence.paused = False
         while sequence.pages:  # last first, so that a prefix outlives its continuation in the cache
             self.pool.release(sequence.pages.pop())
         sequence.computed = sequence.drafted = 0

@@ -6,7 +6,9 @@ from collections.abc import Iterable
 
 
 class TokenSequence:
-    def __init__(self, prompt: Iterable[int], *, score_prompt: bool = False) -> None:
+    def __init__(self, prompt: Iterable[int], *, score_prompt: bool = False, salt: bytes = b"") -> None:
+        """Only sequences that have the same `salt` share pages."""
+        self.salt = salt
         self.tokens = array("i", prompt)
         self.prompt_length = len(self.tokens)
         self.pages = array("i")
@@ -18,7 +20,8 @@ class TokenSequence:
         self.drafted = 0  # leading tokens whose KV a draft model has in `pages`
         self.admissions = 0
         self.awaited = False  # its prompt is for another node to compute, and has not all arrived
-        self.behind: bytes | None = None  # the key of a page that it needs, and that another sequence was awaiting
+        self.behind: bytes | None = None  # the key of a page that it needs, and that another sequence was to fill
+        self.paused = False  # it sits out steps, as long as there are other sequences to run
         self._keys: list[bytes] = []
 
     @property
@@ -29,7 +32,7 @@ class TokenSequence:
     def page_key(self, index: int, block_size: int, lookahead: int) -> bytes:
         """Names a full page by every token up to its end, and `lookahead` more."""
         while len(self._keys) <= index:
-            start, parent = len(self._keys) * block_size, self._keys[-1] if self._keys else b""
+            start, parent = len(self._keys) * block_size, self._keys[-1] if self._keys else self.salt
             own = self.tokens[start : start + block_size + lookahead]
             self._keys.append(hashlib.sha256(parent + own.tobytes()).digest())
         return self._keys[index]

@@ -2,17 +2,39 @@
 
 import re
 import threading
+import time
 from collections.abc import Collection
 from functools import lru_cache
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from engine.spec import EngineError
+from engine.text.grammar import MAX_PROPERTIES
 from engine.text.tokenizer import Tokenizer
 
 _CACHED_GRAMMARS = 4  # most compile in milliseconds, and one may take hundreds of megabytes
 _LOOK_AHEAD_BYTES = 512  # of forced text, which is tokenised anew at each step for its first token alone
-_SCHEMA_FAULT = re.compile("failed to compile JSON schema: (.*)")  # the rest quotes the Lark around it
+# The lines after the cause quote the Lark that we wrote around the schema, which the user has never seen.
+_SCHEMA_FAULT = re.compile(r"failed to compile JSON schema: (.*?)(?:\n +\d+ \| |\Z)", re.DOTALL)
+_REGEX_FAULT = re.compile(r"regex parse error:\n +(?P<pattern>.*?)\n +\^+\nerror: (?P<cause>[^\n]*)", re.DOTALL)
+_DEAD_ENDS = ("NoExtension", "NoExtensionBias")  # llguidance's names
+_PARSER_ITEMS_PER_PROPERTY = 8  # an optional property takes about four, at the point where any of them may come next
+
+
+class GrammarClock:
+    """Counts the processor time that all the completions of one request spend on its grammar."""
+
+    def __init__(self) -> None:
+        self.last_mask_seconds = 0.0
+        self._seconds = 0.0
+
+    def add(self, seconds: float) -> None:
+        self._seconds += seconds
+
+    def take_seconds(self) -> float:
+        """Returns the time that was added since the last call."""
+        seconds, self._seconds = self._seconds, 0.0
+        return seconds
 
 
 class Guide:
@@ -22,10 +44,12 @@ class Guide:
         self._matcher = matcher
         self._vocabulary = vocabulary
         self._mask = self._next_tokens()
+        self.clock = GrammarClock()  # its copies share it
 
     def copy(self) -> "Guide":
-        twin = object.__new__(Guide)
+        started, twin = time.thread_time(), object.__new__(Guide)
         vars(twin).update(vars(self), _matcher=self._matcher.deep_copy())
+        self.clock.add(time.thread_time() - started)
         return twin
 
     @property
@@ -33,6 +57,13 @@ class Guide:
         """Why the grammar can go no further, if it has run into a dead end or one of llguidance's limits."""
         error = self._matcher.get_error()
         cause = found[1] if (found := _SCHEMA_FAULT.search(error)) else error.replace("<non-verbose/>", "")
+        if found := _REGEX_FAULT.search(cause):
+            return f"invalid regex {found['pattern']!r:.200}: {found['cause']}"
+        if cause.strip() in _DEAD_ENDS:
+            return (
+                "no token of the model's vocabulary can come next. A pattern may match nothing, "
+                "or a rule or $ref may refer to itself with no way out"
+            )
         return cause.strip()[:500]
 
     @property
@@ -49,8 +80,11 @@ class Guide:
         return bytes(mask)
 
     def advance(self, token: int) -> None:
+        started = time.thread_time()
         self._matcher.consume_token(token)
         self._mask = self._next_tokens()
+        self.clock.last_mask_seconds = time.thread_time() - started
+        self.clock.add(self.clock.last_mask_seconds)
 
     def _next_tokens(self) -> bytes:
         """Where text is forced, a token that stops short of its usual first token is ruled out.
@@ -79,10 +113,12 @@ class Guides:
     def start(self, lark: str) -> Guide:
         guide = self._cached(lark)
         with self._copying:
-            return guide.copy()
+            started = guide.copy()
+        started.clock = GrammarClock()
+        return started
 
     def _compile(self, lark: str) -> Guide:
-        limits = LLParserLimits(verbose_errors=False)
+        limits = LLParserLimits(max_items_in_row=_PARSER_ITEMS_PER_PROPERTY * MAX_PROPERTIES, verbose_errors=False)
         guide = Guide(LLMatcher(self._tokenizer, lark, log_level=0, limits=limits), self._vocabulary)
         if guide.is_over:
             raise EngineError(f"the schema or grammar cannot be used: {guide.error or 'it allows no text'}")

@@ -19,7 +19,7 @@ LAYOUT = CacheLayout((LayerCache(32 * 1024, "float16"),), 16)  # a page is 1 MiB
     ("options", "positions", "spare", "on_host", "pages", "max_model_len"),
     [
         ({}, 8192, 100 * GIB, True, 4096, 8192),
-        ({"max_num_seqs": 2}, 160, 100 * GIB, True, 2 * 10 + 96, 160),
+        ({"max_num_seqs": 2}, 160, 100 * GIB, True, 64 * 10, 160),
         ({}, 131072, 100 * GIB, True, 8192, 131072),
         ({}, 131072, 2 * GIB, True, 1024, 16384),
         ({"max_model_len": 24000}, 131072, 2 * GIB, True, 1500, 24000),

@@ -1,5 +1,6 @@
 """The scheduler and the page pool, under random arrivals and aborts, in a tiny pool."""
 
+import math
 import random
 from array import array
 from collections import Counter
@@ -23,14 +24,15 @@ def make_scheduler(
     scored=64,
     block_size=4,
     pages=8,
-    idle_limit=None,
+    doubling=math.inf,
     caching=True,
     drafts=0,
     lookahead=0,
 ):
     budget = StepBudget(seqs, tokens, drafts, role, scored)
     layout = CacheLayout((LayerCache(1, "float32"),), block_size)
-    return Scheduler(budget, layout, PagePool(pages, idle_limit), prefix_caching=caching, lookahead=lookahead)
+    options = {"prefix_caching": caching, "lookahead": lookahead, "cost_doubling_position": doubling}
+    return Scheduler(budget, layout, PagePool(pages), **options)
 
 
 class Traffic(RuleBasedStateMachine):
@@ -42,7 +44,7 @@ class Traffic(RuleBasedStateMachine):
         scored=st.integers(1, 3),
         block_size=st.integers(1, 4),
         pages=st.integers(2, 8),
-        idle_limit=st.none() | st.integers(0, 2),
+        doubling=st.sampled_from([math.inf, 7, 0.5]),
         caching=st.booleans(),
         drafts=st.integers(0, 3),
         lookahead=st.integers(0, 1),
@@ -194,11 +196,76 @@ def test_the_end_of_a_cached_prompt_is_evicted_before_its_beginning():
     assert prefill(scheduler, range(13)) == (8, 13)
 
 
-def test_the_prefix_cache_touches_no_more_pages_than_its_limit():
-    scheduler = make_scheduler(pages=1000, idle_limit=10)
-    for first in range(100):
-        prefill(scheduler, range(first, first + 12))
-    assert 10 < scheduler.pool.touched <= 10 + 3 + 1
+def test_the_prefix_cache_may_fill_the_whole_pool():
+    scheduler = make_scheduler(pages=301)
+    prompts = [range(first, first + 13) for first in range(100)]
+    assert [prefill(scheduler, prompt) for prompt in prompts * 2] == [(0, 13)] * 100 + [(12, 13)] * 100
+
+
+@pytest.mark.parametrize("long_prompts", [1, 3])
+def test_a_short_prompt_behind_long_ones_is_computed_in_the_next_step(long_prompts):
+    scheduler = make_scheduler(tokens=512, pages=5000)
+    arrive(scheduler, *([number] * 6000 for number in range(long_prompts)))
+    step(scheduler)
+    arrive(scheduler, range(10))
+    first, *_, last = step(scheduler)
+    assert (first, last) == ((512, 1024 - 10 - (long_prompts - 1)), (0, 10))
+
+
+def test_a_long_prompt_keeps_half_of_each_step_however_many_short_ones_come():
+    scheduler = make_scheduler(seqs=16, tokens=128, pages=1000)
+    (long,) = arrive(scheduler, [0] * 1000)
+    numbers = iter(range(1, 10**6))
+    while len(long.tokens) == 1000:
+        arrive(scheduler, *([next(numbers)] * 20 for _ in range(10)))
+        start, stop = step(scheduler)[0]
+        assert stop == 1000 or stop - start >= (128 - 16) / 2
+        for sequence in [sequence for sequence in scheduler.running[1:] if sequence.decodes]:
+            scheduler.remove(sequence)
+
+
+def test_a_prompt_that_is_short_only_because_of_the_cache_goes_ahead_too():
+    scheduler = make_scheduler(tokens=64, pages=500)
+    prefill(scheduler, range(61))
+    arrive(scheduler, [7] * 150)
+    step(scheduler)
+    arrive(scheduler, range(65))
+    assert step(scheduler) == [(64, 123), (60, 65)]
+
+
+@pytest.mark.parametrize(("decoding", "lengths"), [(False, [101] * 4), (True, [100, 50, 40, 34])])
+def test_chunks_shrink_with_their_depth_only_while_another_sequence_decodes(decoding, lengths):
+    scheduler = make_scheduler(tokens=101, pages=500, doubling=100)
+    if decoding:
+        arrive(scheduler, [1])
+        step(scheduler)
+    arrive(scheduler, range(1000))
+    assert [stop - start for start, stop in (step(scheduler)[-1] for _ in lengths)] == lengths
+
+
+def test_prompts_that_arrive_together_compute_their_common_pages_once():
+    scheduler = make_scheduler(tokens=64, pages=50)
+    arrive(scheduler, range(14), range(14), [9] * 3, [*range(8), 0, 0])
+    assert step(scheduler) == [(0, 14), (0, 3)]
+    assert step(scheduler) == [(14, 15), (3, 4), (12, 14), (8, 10)]
+
+
+def test_a_prompt_that_waits_for_anothers_pages_computes_them_if_that_one_is_aborted():
+    scheduler = make_scheduler(tokens=6, pages=50)
+    first, _ = arrive(scheduler, range(14), range(14))
+    step(scheduler)
+    scheduler.remove(first)
+    assert step(scheduler) == [(4, 10)]
+
+
+def test_a_paused_sequence_sits_out_steps_unless_it_is_the_only_one():
+    scheduler = make_scheduler()
+    paused, other = arrive(scheduler, [1], [2, 3])
+    step(scheduler)
+    paused.paused = True
+    assert step(scheduler) == [(2, 3)]
+    scheduler.remove(other)
+    assert step(scheduler) == [(1, 2)]
 
 
 @pytest.mark.parametrize("size", [1, 4])

@@ -129,7 +129,8 @@ def test_many_who_ask_for_one_cached_prompt_share_the_memory_for_its_copies(chec
     prefill, decode = {"max_num_seqs": 8, "max_num_batched_tokens": 16}, {"enable_prefix_caching": False}
     with Pair(checkpoint(), prefill, decode, **SMALL) as pair:
         pair.generate([PROMPT], [greedy(1)])
-        group, before = pair.add(PROMPT, greedy(1, n=8)), pair.sender.traffic.tokens
+        before = pair.sender.traffic.tokens
+        group = [pair.add(PROMPT, greedy(1))[0] for _ in range(8)]
         pair.run(lambda: len(pair.sender._unready) == 8, prefill=False)
         pair.prefill.step()
         pair.sender.tend()

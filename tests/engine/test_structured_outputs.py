@@ -22,7 +22,8 @@ SCHEMA = {
     "additionalProperties": False,
     "$defs": {"mark": {"type": "integer", "minimum": -5, "maximum": 120}},
 }
-WIDE = {"type": "object", "properties": {f"p{i}": {} for i in range(600)}}  # too much for llguidance, one token in
+# It compiles, but after its first token there are too many ways to go on.
+WIDE = {"anyOf": [{"type": "object", "properties": {f"{name}{i}": {} for i in range(750)}} for name in "abc"]}
 
 
 def sample(llm, params=None, **form):
@@ -95,10 +96,18 @@ def test_preemption_and_company_change_nothing(checkpoint, llm):
         assert sample(small, json=SCHEMA) == expected and small._engine.scheduler.preemptions
 
 
+@pytest.mark.parametrize("count", [500, 1000])
+def test_a_schema_may_have_as_many_optional_properties_as_the_limit_says(llm, count):
+    properties = {f"property_{number}": {"type": "boolean"} for number in range(count)}
+    schema = {"type": "object", "properties": properties, "additionalProperties": False}
+    for text in sample(llm, {"n": 4, "max_tokens": 240, "logit_bias": {byte_tokens(b"}")[0]: -2}}, json=schema):
+        assert json.loads(text).keys() <= properties.keys()
+
+
 def test_a_grammar_that_fails_on_the_way_ends_only_its_own_output(llm):
     wide = SamplingParams(structured_outputs=StructuredOutputsParams(json=WIDE))
     failed, other = (output.outputs[0] for output in llm.generate(["x", "x"], [wide, greedy()]))
-    assert failed.finish_reason == "error" and "max is 2000" in failed.stop_reason
+    assert failed.finish_reason == "error" and "max is 8000" in failed.stop_reason
     assert other == llm.generate("x", greedy())[0].outputs[0] and all_pages_are_free(llm)
 
 
@@ -108,6 +117,9 @@ def test_a_grammar_that_fails_on_the_way_ends_only_its_own_output(llm):
         ({}, "found none"),
         ({"regex": "a", "json_object": True}, "found json_object, regex"),
         ({"regex": "("}, "invalid regex"),
+        ({"json": {"type": "string", "pattern": "(?!a)b"}}, r"invalid regex '\(\?!a\)b': look-around.* not supported$"),
+        ({"regex": r"[^\s\S]"}, "no token of the model's vocabulary can come next"),
+        ({"json": {"$ref": "#"}}, "may refer to itself with no way out"),
         ({"regex": ""}, "cannot be used"),
         ({"regex": 5}, "expected a string"),
         ({"regex": "\ud800"}, "not valid Unicode"),

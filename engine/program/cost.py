@@ -1,0 +1,25 @@
+"""Estimates from a program how the cost of a prompt token grows with its position."""
+
+import math
+
+from engine.program import ops
+
+# A multiplication in attention takes this many times as long as one by a weight. It was measured on the cpu backend
+# with SmolLM2-360M: about 2 in bfloat16 and 4 in wint8. An estimate that is too high only makes chunks shorter.
+_ATTENTION_SLOWDOWN = 4
+
+
+def cost_doubling_position(program: ops.Program) -> float:
+    """Returns the position at which a token's attention takes as long as its products with the weights."""
+    weights_per_token = attention_per_position = 0.0
+    for op in program.ops:
+        if isinstance(op, ops.Attention) and op.spec.window is None:
+            attention_per_position += 2 * len(op.kv_map) * op.spec.head_dim
+        elif isinstance(op, ops.Latent) and op.spec.window is None:
+            attention_per_position += op.heads * (2 * op.spec.kv_lora_rank + op.spec.qk_rope_head_dim)
+        elif isinstance(op, ops.Linear | ops.HeadLinear | ops.Experts) and op.out.rows == "tokens":
+            used = op.mixture.active / op.mixture.experts if isinstance(op, ops.Experts) else 1
+            weights_per_token += used * sum(matrix.size for bank in ops.banks_of(op) for matrix in bank)
+    if not attention_per_position:
+        return math.inf
+    return weights_per_token / (attention_per_position * _ATTENTION_SLOWDOWN)

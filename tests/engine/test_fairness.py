@@ -1,0 +1,65 @@
+"""One request does not make the engine repeat work, or make other requests wait."""
+
+from itertools import count
+from types import SimpleNamespace
+
+import pytest
+
+from engine import LLM, SamplingParams, StructuredOutputsParams
+from tests.engine.asking import all_pages_are_free, greedy, ids
+from tests.engine.checkpoints import PROMPT
+
+
+def record_chunks(llm):
+    """Returns a list that gains, for each step, the length of each chunk."""
+    backend, steps = llm._engine.backend, []
+    step = backend.step
+
+    def recording_step(chunks, draws):
+        steps.append([chunk.stop - chunk.start for chunk in chunks])
+        return step(chunks, draws)
+
+    backend.step = recording_step
+    return steps
+
+
+@pytest.mark.parametrize("prefix_caching", [True, False])
+def test_eight_completions_compute_the_prompts_full_pages_once(checkpoint, prefix_caching):
+    prompt, params = (PROMPT * 3)[: 8 * 16 + 1], SamplingParams(n=8, seed=1, max_tokens=1)
+    with LLM(checkpoint(), enable_prefix_caching=prefix_caching) as llm:
+        steps = record_chunks(llm)
+        first, second = (llm.generate(ids(prompt), params)[0] for _ in range(2))
+        assert all_pages_are_free(llm)
+    assert steps[:2] == [[len(prompt)], [1] * 7]
+    assert first.outputs == second.outputs and len({output.token_ids[0] for output in first.outputs}) > 1
+    assert second.num_cached_tokens == (8 * 16 if prefix_caching else 0)
+
+
+def test_a_long_prompts_chunks_shrink_beside_a_decoding_request(checkpoint):
+    with LLM(checkpoint(), max_num_batched_tokens=65) as llm:
+        steps = record_chunks(llm)
+        llm.generate([ids([1]), ids(PROMPT * 5)], [greedy(100), greedy(1)])
+    lengths = [step[1] for step in steps if len(step) == 2][:-1]
+    assert lengths == sorted(lengths, reverse=True) and lengths[-1] < lengths[0] / 2
+
+
+@pytest.mark.parametrize("alone", [False, True])
+def test_a_slow_grammar_holds_back_its_own_request_and_changes_no_output(checkpoint, monkeypatch, alone):
+    """Time is simulated: a step takes 8 ms, and a mask 1 ms, so a step may pay for two masks."""
+    grammar = StructuredOutputsParams(regex="[a-z]{40}")
+    params = SamplingParams(n=16, seed=1, max_tokens=20, structured_outputs=grammar)
+    with LLM(checkpoint()) as llm:
+        expected = llm.generate(ids([1]), params)[0].outputs
+    with LLM(checkpoint()) as llm:
+        steps, ticks = record_chunks(llm), count()
+        monkeypatch.setattr("engine.text.guide.time", SimpleNamespace(thread_time=lambda: next(ticks) / 1000))
+        elapsed = SimpleNamespace(perf_counter=lambda: sum(0.008 + 0.001 * (len(step) - 1) for step in steps))
+        monkeypatch.setattr("engine.runtime.grammar_throttle.time", elapsed)
+        others = [] if alone else [greedy(60)]
+        outputs = llm.generate([ids([1])] * (1 + len(others)), [params, *others])
+    assert outputs[0].outputs == expected
+    if alone:
+        assert steps == [[1] * 16] * 20
+    else:
+        masks_beside_the_other_request = sum(len(step) - 1 for step in steps[:60])
+        assert 60 < masks_beside_the_other_request <= 2 * 60 + 16

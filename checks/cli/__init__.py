@@ -1,6 +1,7 @@
 """The `checks` command. Each command imports what it needs, so that none pays for the others' libraries."""
 
 import atexit
+import errno
 import gc
 import io
 import signal
@@ -29,12 +30,27 @@ def main() -> None:
             signal.signal(signal.Signals[name], lambda number, _: sys.exit(128 + number))
     try:
         application(next(iter(sys.argv[1:]), None))(spread(sys.argv[1:]), prog_name="checks")
-    except CannotCheck as error:
-        from checks.report.text import plain
+    except Exception as error:  # Python's own exit status would read as "something blocks"
+        _print_error(error)
+        sys.exit(_CANNOT_CHECK)
 
+
+def _print_error(error: Exception) -> None:
+    from checks.report.text import plain
+
+    if isinstance(error, OSError) and _is_disk_full(error):
+        place = f" ({error.filename})" if error.filename else ""
+        error = CannotCheck(
+            f"The disk is full: {error.strerror}{place}.", "Free some space, or point TMPDIR at a folder with room."
+        )
+    if isinstance(error, CannotCheck):
         print(f"checks: {plain(error.cause)}\n{plain(error.remedy)}", file=sys.stderr)
-        sys.exit(_CANNOT_CHECK)
-    except Exception:  # Python's own exit status would read as "something blocks"
-        traceback.print_exc()
+    else:
+        traceback.print_exception(error)
         print("checks: this is a fault in Paddock itself. Please report it with the text above.", file=sys.stderr)
-        sys.exit(_CANNOT_CHECK)
+
+
+def _is_disk_full(error: OSError) -> bool:
+    # This is how `tempfile` reports that it could write to none of its folders.
+    no_temporary_folder = (error.strerror or "").startswith("No usable temporary directory")
+    return error.errno in (errno.ENOSPC, errno.EDQUOT) or no_temporary_folder

@@ -59,6 +59,7 @@ RULES: Mapping[str, Level] = {
     "agreement-unsigned": "error",
     "agreement-signoff": "error",
     "run-policy": "warning",
+    "run-no-sandbox": "note",
     "run-stopped": "error",
 }
 

@@ -238,6 +238,7 @@ class Policy(Table):
     select: Literal["suites", "at-risk"] = "suites"
     quarantine: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], _ONE_OR_MANY] = ()
     tolerate_base_failures: bool = False
+    disposable: bool | Literal["ci"] = False
     levels: dict[str, Literal[Level, "off"]] = {}
     impact: dict[Tag, Patterns] = {}
     title: TitlePolicy = Field(default_factory=TitlePolicy)

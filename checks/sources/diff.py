@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,6 +12,7 @@ from pathlib import Path
 from checks.model.change import ChangedFile, FileStatus, Hunk
 from checks.model.languages import language
 from checks.sources.git import Repository
+from checks.sources.temporary import temporary_folder
 
 MAX_UNTRACKED_BYTES = 10 << 20  # a larger untracked file is listed, but not read
 IGNORE_SUBMODULES = "--ignore-submodules=untracked"  # a submodule with an edited file counts as changed
@@ -71,8 +71,8 @@ class WorkingTree:
 @contextmanager
 def working_tree(repository: Repository, ignore: Collection[str] = ()) -> Iterator[WorkingTree]:
     """`ignore` names untracked files that are not part of the work, such as the command's own input."""
-    with tempfile.TemporaryDirectory(prefix="checks-") as folder:
-        index = Path(folder, "index")
+    with temporary_folder() as folder:
+        index = folder / "index"
         if repository.index.exists():
             shutil.copy2(repository.index, index)  # git compares each entry's time with the index's own
         yield WorkingTree(repository, index, [path for path in repository.untracked if path not in ignore])

@@ -1,10 +1,8 @@
 """A copy of the working tree, in which files can be taken back to the base or edited."""
 
 import os
-import shutil
-import tempfile
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -12,40 +10,41 @@ from checks.model.change import ChangedFile
 from checks.model.errors import CannotCheck
 from checks.model.paths import parents
 from checks.sources.git import Repository
+from checks.sources.temporary import temporary_folder
+from checks.sources.tree_copy import Budget, Entry, File, Folder, Link, TreeCopy, entries_of
 
-_MOST_COPIED_BYTES = 4 << 20  # a larger file is linked
+MIB = 1 << 20
+ALWAYS_COPIED_BYTES = 4 * MIB
+LARGE_FILES_BYTES = 256 * MIB  # for all larger files together
+FOLDER_BYTES, FOLDER_ENTRIES = 64 * MIB, 10_000  # for each submodule, and each folder that git ignores
+CACHE_BYTES, CACHE_ENTRIES = 4 * MIB, 300  # for each program's folder in the user's cache
+_HOME, _TEMP, _CACHE, _MACOS_CACHE = "home", "tmp", ".cache", "Library/Caches"
 
 
 class Scratch:
-    """Made when it is first used. Folders that git ignores, and submodules, are linked: no change is in them."""
+    """The copy is made when it is first used. Each `show` also undoes whatever the code that ran in it has changed."""
 
     def __init__(self, repository: Repository, files: Iterable[str]) -> None:
         self._repository, self._files = repository, frozenset(files)
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
-        self._shown: dict[str, bytes | None] = {}
+        self._prefix = f"copy/{repository.top.name}"
+        self._cleanup = ExitStack()
+        self._user_folders: dict[str, Entry] = {}
 
     @cached_property
-    def ignored(self) -> list[str]:
-        folders = {folder for path in self._files for folder in parents(path)}
-        return [path for path in self._repository.ignored() if path not in folders]
+    def root(self) -> Path:
+        """The folder that holds the copy, and the private home and temporary folders of the code that runs in it."""
+        return self._cleanup.enter_context(temporary_folder())
 
-    @cached_property
+    @property
     def top(self) -> Path:
-        self._folder = tempfile.TemporaryDirectory(prefix="checks-", ignore_cleanup_errors=True)
-        top = Path(self._folder.name).resolve() / self._repository.top.name
-        top.mkdir()
-        ignored = set(self.ignored)
-        for path in (*self._files, *(path for path in ignored if ignored.isdisjoint(parents(path)))):
-            self._copy(path, top)
-        return top
+        return self.root / self._prefix
 
-    @cached_property
-    def may_link_code(self) -> bool:
-        """Whether a linked folder, other than an environment, may hold Python that the tests import."""
-        folders = (self._repository.top / path for path in (*self.ignored, *self._files))
-        return any(
-            folder.is_dir() and "." not in folder.name and not (folder / "pyvenv.cfg").exists() for folder in folders
-        )
+    def private_environment(self) -> dict[str, str]:
+        """Returns variables that lead a program to a private home, cache and temporary folder, from the next `show`."""
+        if not self._user_folders:
+            self._user_folders = {_TEMP: Folder(), **_private_home()}
+        home, temp = self.root / _HOME, str(self.root / _TEMP)
+        return {"HOME": str(home), "XDG_CACHE_HOME": str(home / _CACHE), "TMPDIR": temp, "TEMP": temp, "TMP": temp}
 
     def undone(self, files: Iterable[ChangedFile]) -> dict[str, bytes | None]:
         """What to `show` to take these files back to the base."""
@@ -57,63 +56,76 @@ class Scratch:
 
     def show(self, edits: Mapping[str, bytes | None]) -> Path:
         """Makes the copy the working tree but for `edits`, in which None stands for no file. Returns its top."""
-        top = self.top
-        differing = [path for path in {*edits, *self._shown} if edits.get(path, "") != self._shown.get(path, "")]
-        for path in differing:
-            self._detach(path)
-        for path in differing:  # all go before any comes, since a file may take a folder's place
-            with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError):
-                (top / path).unlink()
-            shutil.rmtree((top / path).parent / "__pycache__", ignore_errors=True)  # its time stamps are too coarse
-            for folder in filter(None, parents(path)):
-                with suppress(OSError):  # an empty folder would be importable
-                    (top / folder).rmdir()
-        for path in sorted(differing):  # a link is put back before what lay under it, which is then there already
-            if any((top / folder).is_symlink() for folder in parents(path)):
-                continue
-            if (content := edits.get(path)) is not None:
-                (top / path).parent.mkdir(parents=True, exist_ok=True)
-                (top / path).write_bytes(content)
-                with suppress(OSError):
-                    shutil.copymode(self._repository.top / path, top / path)
-            elif path not in edits and os.path.lexists(self._repository.top / path):
-                self._copy(path, top)
-        self._shown = dict(edits)
-        return top
-
-    def close(self) -> None:
-        if self._folder:
-            self._folder.cleanup()
-
-    def _detach(self, path: str) -> None:
-        """Makes each linked folder above `path` a real one, of links, lest a write reach the user's files."""
-        for folder in (self.top / name for name in reversed(list(parents(path))) if name):
-            if folder.is_symlink():
-                target = folder.resolve()
-                folder.unlink()
-                folder.mkdir()
-                for entry in target.iterdir() if target.is_dir() else ():
-                    if entry.name != "__pycache__":
-                        (folder / entry.name).symlink_to(entry, entry.is_dir())
-
-    def _copy(self, path: str, top: Path) -> None:
-        source, target = self._repository.top / path, top / path
+        entries: dict[str, Entry] = {self._prefix: Folder(), **self._user_folders}
+        for path, entry in self._working_tree.items():
+            if path not in edits and edits.keys().isdisjoint(parents(path)):
+                entries[f"{self._prefix}/{path}"] = entry
+        for path, content in edits.items():
+            if content is not None:
+                entries[f"{self._prefix}/{path}"] = File(self._repository.top / path, content)
         try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            if target.is_dir() and not target.is_symlink():  # it stood for a link while a file in it was edited
-                shutil.rmtree(target)
-            if source.is_symlink():
-                real = Path(os.path.realpath(source))
-                inside = real.is_relative_to(self._repository.top)
-                target.symlink_to(top / real.relative_to(self._repository.top) if inside else real)
-            elif source.is_file() and source.stat().st_size <= _MOST_COPIED_BYTES:
-                shutil.copy2(source, target)
-            else:
-                target.symlink_to(source, source.is_dir())
-        except (FileNotFoundError, PermissionError):  # the tests could not read it either
-            return
+            self._copy.update(entries)
         except OSError as error:
             raise CannotCheck(
-                f"Cannot copy the working tree to {top}: {error.strerror}.",
+                f"Cannot copy the working tree to {self.top}: {error.strerror}.",
                 "Point TMPDIR at a folder with room, or pass `--skip analyse proof mutants`.",
             ) from None
+        return self.top
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    @cached_property
+    def _copy(self) -> TreeCopy:
+        return TreeCopy(self.root)
+
+    @cached_property
+    def _working_tree(self) -> dict[str, Entry]:
+        """The entries that copy the working tree, with the files that git ignores, by repository path."""
+        folders = {folder for path in self._files for folder in parents(path)}
+        ignored = set(self._repository.ignored()) - folders
+        outermost = {path for path in ignored if ignored.isdisjoint(parents(path))}
+        large_files = Budget(LARGE_FILES_BYTES)
+        entries: dict[str, Entry] = {}
+        for path in sorted(self._files | outermost):
+            source = self._repository.top / path
+            if source.is_symlink() or not source.is_file():
+                entries |= entries_of(source, path, Budget(FOLDER_BYTES, FOLDER_ENTRIES))
+            elif source.stat().st_size <= ALWAYS_COPIED_BYTES:
+                entries[path] = File(source)
+            else:
+                entries[path] = large_files.entry_for(source)
+        for path, entry in entries.items():
+            if isinstance(entry, Link) and entry.target.is_symlink():
+                entries[path] = Link(self._target_in_copy(entry.target))
+        return entries
+
+    def _target_in_copy(self, link: Path) -> Path:
+        """A link that stays inside the working tree stays inside the copy."""
+        target, original = Path(os.path.realpath(link)), self._repository.top
+        return self.top / target.relative_to(original) if target.is_relative_to(original) else target
+
+
+def _private_home() -> dict[str, Entry]:
+    """Returns a home folder of links to the user's files, in which the caches are copies that can be written."""
+    home = Path(os.path.expanduser("~"))  # noqa: PTH111 - unlike `Path.home`, it does not fail where there is none
+    caches = {_CACHE: Path(os.environ.get("XDG_CACHE_HOME") or home / _CACHE)}
+    linked = [home]
+    if (home / _MACOS_CACHE).is_dir():
+        caches[_MACOS_CACHE] = home / _MACOS_CACHE
+        linked.append((home / _MACOS_CACHE).parent)
+    entries: dict[str, Entry] = {}
+    for folder in linked:
+        for child in _children(folder):
+            entries[f"{_HOME}/{child.relative_to(home).as_posix()}"] = Link(child)
+    for name, cache in caches.items():
+        entries[f"{_HOME}/{name}"] = Folder()
+        for child in _children(cache):
+            entries |= entries_of(child, f"{_HOME}/{name}/{child.name}", Budget(CACHE_BYTES, CACHE_ENTRIES))
+    return entries
+
+
+def _children(folder: Path) -> list[Path]:
+    with suppress(OSError):
+        return list(folder.iterdir())
+    return []

@@ -1,17 +1,16 @@
 """Finds out more about the tests that failed: whether they pass on retry, and whether they fail on the base too."""
 
 import re
-import tempfile
 from collections.abc import Collection
 from dataclasses import replace
-from pathlib import Path
 
 from checks.model.project import is_named_like
 from checks.model.suite_run import Failure, SuiteRun
 from checks.model.words import Words
 from checks.report.progress import repeat_progress
 from checks.rules.suites import is_quarantined
-from checks.steps.trials import Ran, Trials
+from checks.sources.temporary import temporary_folder
+from checks.steps.variants import Ran, VariantRunner
 from checks.steps.work import Work
 from checks.testing.runner import Pick
 from checks.testing.selection import DEPENDENCY_FILES
@@ -20,11 +19,11 @@ from checks.testing.tracing import Tracer
 MAX_RETRIED = 50  # more failures than this are not caused by flakiness
 
 
-def examine_failures(ran: Ran, work: Work, tracer: Tracer | None, trials: Trials | None) -> Ran:
+def examine_failures(ran: Ran, work: Work, tracer: Tracer | None, variants: VariantRunner | None) -> Ran:
     """Labels each failure, and sets aside those that the policy tolerates. `tracer` is the one that the run had."""
     policy = work.settings.policy
     run = _retried(ran, work, tracer)
-    failing_on_base = _failing_on_base(replace(ran, run=run), work, trials) if trials else set()
+    failing_on_base = _failing_on_base(replace(ran, run=run), work, variants) if variants else set()
     blocking, tolerated = [], []
     for failure in run.failures:
         failure = replace(failure, on_base=failure.test in failing_on_base, quarantined=_is_quarantined(failure, work))
@@ -86,24 +85,24 @@ def _retried(ran: Ran, work: Work, tracer: Tracer | None) -> SuiteRun:
 def _run_again(ran: Ran, pick: Pick, tracer: Tracer | None, say: Words) -> SuiteRun:
     invocation = replace(ran.invocation, pick=pick, enforce_cov_fail_under=False)
     with (
-        tempfile.TemporaryDirectory(prefix="checks-") as folder,
+        temporary_folder() as folder,
         repeat_progress(invocation.name, "again", say) as show,
     ):
-        return invocation.with_timeout(ran.rerun_timeout).run(Path(folder), tracer, show)
+        return invocation.with_timeout(ran.rerun_timeout).run(folder, tracer, show)
 
 
-def _failing_on_base(ran: Ran, work: Work, trials: Trials) -> set[str]:
+def _failing_on_base(ran: Ran, work: Work, variants: VariantRunner) -> set[str]:
     """Returns the failed tests that fail with the same error when the same selection runs on the base."""
     failed = _tests_to_examine(ran.run, work)
-    if not failed or not _can_recreate_base(work):
+    if not failed or not _can_recreate_base(work) or not variants.may_run():
         return set()
-    base = trials.scratch.undone(work.change.files)
+    base = variants.scratch.undone(work.change.files)
     if not work.settings.policy.tolerate_base_failures:
         # Only a label is at stake, so the whole selection runs only if the failed tests alone suggest that it applies.
-        alone = trials.run(ran, base, Pick.of(failed), ran.patience)
+        alone = variants.run(ran, base, Pick.of(failed), ran.patience)
         if not _same_failures(ran.run.failures, alone):
             return set()
-    return _same_failures(ran.run.failures, trials.run(ran, base, ran.invocation.pick, ran.rerun_timeout))
+    return _same_failures(ran.run.failures, variants.run(ran, base, ran.invocation.pick, ran.rerun_timeout))
 
 
 def _can_recreate_base(work: Work) -> bool:

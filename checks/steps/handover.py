@@ -29,7 +29,7 @@ _FAILURES = (
     *("tests-failed", "tests-flaky", "tests-collection", "tests-timeout", "tests-crash", "tests-none"),
     "tests-foreign",
 )
-_REMARKS = ("tests-skipped", "tests-tolerated", "tests-untraced")
+_REMARKS = ("tests-skipped", "tests-tolerated", "tests-untraced", "run-no-sandbox")
 _MOST_FINDINGS = 100  # of one report
 Waiting = Literal["running", "no-run", "conflicts", "awaits-approval"]
 

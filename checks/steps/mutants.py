@@ -14,7 +14,7 @@ from checks.sources.python_text import first_lines
 from checks.steps.draft import Draft
 from checks.steps.measure import source_files
 from checks.steps.tests import Tested
-from checks.steps.trials import Contents, Ran, Trials
+from checks.steps.variants import Contents, Ran, VariantRunner
 from checks.steps.work import Work
 from checks.testing.runner import Pick
 
@@ -29,16 +29,18 @@ class _Mutant:
     tests: Sequence[tuple[Ran, Sequence[str], float]]  # in each suite, fastest first, with the seconds that they take
 
 
-def mutate(draft: Draft, work: Work, trials: Trials, tested: Tested) -> None:
+def mutate(draft: Draft, work: Work, variants: VariantRunner, tested: Tested) -> None:
     """Tests that fail as it is, or that were not traced, can tell nothing."""
     if not tested.traced or any(suite.status != "passed" for suite in draft.suites):
         return
-    draft.steps.append("mutants")
     deadline = time.monotonic() + work.settings.policy.mutants.seconds
     mutants = sorted(_mutants(work, tested.suites), key=lambda each: sum(seconds for *_, seconds in each.tests))
+    if mutants and not variants.may_run():
+        return
+    draft.steps.append("mutants")
     fates: Counter[Fate] = Counter()
     for mutant in mutants:
-        fate = _fate(mutant, work, trials, deadline) if fates["survived"] < MOST_SURVIVORS else "untried"
+        fate = _fate(mutant, work, variants, deadline) if fates["survived"] < MOST_SURVIVORS else "untried"
         fates[fate] += 1
         if fate == "survived":
             draft.observations.append(_survivor(mutant))
@@ -65,32 +67,34 @@ def _mutants(work: Work, suites: Sequence[Ran]) -> Iterator[_Mutant]:
                 yield _Mutant(file.path, mutation, tests)
 
 
-def _fate(mutant: _Mutant, work: Work, trials: Trials, deadline: float) -> Fate:
+def _fate(mutant: _Mutant, work: Work, variants: VariantRunner, deadline: float) -> Fate:
     rows = (work.project.top / mutant.path).read_bytes().split(b"\n")
     line, before, after = mutant.mutation.line, mutant.mutation.before.encode(), mutant.mutation.after.encode()
     if before not in rows[line - 1]:  # it is not UTF-8
         return "untried"
     rows[line - 1] = rows[line - 1].replace(before, after)
     edits = {mutant.path: b"\n".join(rows)}
-    fates = (_fate_in(ran, tests, seconds, edits, trials, deadline) for ran, tests, seconds in mutant.tests)
+    fates = (_fate_in(ran, tests, seconds, edits, variants, deadline) for ran, tests, seconds in mutant.tests)
     return next((fate for fate in fates if fate != "survived"), "survived")
 
 
-def _fate_in(ran: Ran, tests: Sequence[str], seconds: float, edits: Contents, trials: Trials, deadline: float) -> Fate:
+def _fate_in(
+    ran: Ran, tests: Sequence[str], seconds: float, edits: Contents, variants: VariantRunner, deadline: float
+) -> Fate:
     idle = ran.run.seconds - sum(ran.reach.seconds.values() if ran.reach else ())
     patience = 3 * (seconds + max(idle, 1)) + 2
-    if (left := deadline - time.monotonic()) <= 0 or not all(trials.sound.get(test, True) for test in tests):
+    if (left := deadline - time.monotonic()) <= 0 or not all(variants.sound.get(test, True) for test in tests):
         return "untried"
-    run = trials.run(ran, edits, Pick.of(tests, hasty=True), min(left, patience))
+    run = variants.run(ran, edits, Pick.of(tests, hasty=True), min(left, patience))
     if run.strangers or (run.ending == "timeout" and left < patience):
         return "untried"
     if run.complete and not run.failures:
         return "survived" if run.passed else "untried"
     # A test that fails in the copy as it is has caught nothing.
     blamed = (*(failure.test for failure in run.failures if not failure.collecting), *run.running, tests[0])
-    if (catcher := function_of(blamed[0])) not in trials.sound:
-        trials.run(ran, {}, Pick.of([catcher], hasty=True), patience)
-    return "caught" if trials.sound.setdefault(catcher, False) else "untried"
+    if (catcher := function_of(blamed[0])) not in variants.sound:
+        variants.run(ran, {}, Pick.of([catcher], hasty=True), patience)
+    return "caught" if variants.sound.setdefault(catcher, False) else "untried"
 
 
 def _survivor(mutant: _Mutant) -> Observation:

@@ -18,7 +18,7 @@ from checks.steps.draft import Draft
 from checks.steps.lint import checklist_reason
 from checks.steps.subject import Subject
 from checks.steps.tests import Tested
-from checks.steps.trials import Contents, Ran, Trials
+from checks.steps.variants import Contents, Ran, VariantRunner
 from checks.steps.work import Work
 from checks.testing.interpreter import Interpreter
 from checks.testing.runner import Invocation, Pick
@@ -34,7 +34,7 @@ _BINARIES = (".so", ".pyd", ".dylib", ".dll")
 @dataclass
 class _Inquiry:
     work: Work
-    trials: Trials
+    variants: VariantRunner
     edits: Contents
     tracer: Tracer | None
     proof: list[Proof] = field(default_factory=list)
@@ -53,7 +53,7 @@ class _Inquiry:
         tests = [
             test for test in (*ran.run.outcomes, *(f.test for f in ran.run.failures)) if function_of(test) in wanted
         ]
-        base = self.trials.run(ran, self.edits, Pick.of(functions), ran.patience, self.tracer)
+        base = self.variants.run(ran, self.edits, Pick.of(functions), ran.patience, self.tracer)
         if base.strangers:
             self._hindered("foreign", copy=base.strangers[0].copy)
             return
@@ -76,11 +76,11 @@ class _Inquiry:
                 self.proof.append(Proof(test=test, base=before, head=head, evidence=evidence, message=message))
 
     def _confirmed(self, ran: Ran, tests: Sequence[str]) -> set[str]:
-        control = self.trials.run(ran, {}, Pick.of(tests), ran.patience)
+        control = self.variants.run(ran, {}, Pick.of(tests), ran.patience)
         if not (sound := [test for test in tests if control.outcomes.get(test) == "passed"]):
             self._hindered("copy", test=tests[0])
             return set()
-        again = _Results(self.trials.run(ran, self.edits, Pick.of(sound), min(ran.patience, 3 * control.seconds + 5)))
+        again = _Results(self.variants.run(ran, self.edits, Pick.of(sound), min(ran.patience, 3 * control.seconds + 5)))
         if not (confirmed := {test for test in sound if again(test) in ("failed", "error")}):
             self._hindered("flaky", test=sound[0])
         return confirmed
@@ -107,14 +107,17 @@ class _Results:
         return "failed" if test in self._run.running else None
 
 
-def prove(draft: Draft, work: Work, trials: Trials, tested: Tested, any_title: bool, by_name: bool) -> None:
+def prove(draft: Draft, work: Work, variants: VariantRunner, tested: Tested, any_title: bool, by_name: bool) -> None:
     """With `any_title` the evidence is gathered as for a fix, and judged by whoever knows the title."""
-    draft.steps.append("proof")
     subject = Subject(work)
-    if not subject.files or not work.change.merge_base:
+    can_undo = bool(subject.files and work.change.merge_base)
+    if can_undo and tested.suites and not variants.may_run():
+        return
+    draft.steps.append("proof")
+    if not can_undo:
         return
     tracer = tested.traced.tracer if tested.traced else None
-    inquiry = _Inquiry(work, trials, trials.scratch.undone(subject.files), tracer)
+    inquiry = _Inquiry(work, variants, variants.scratch.undone(subject.files), tracer)
     changed = [subject.changed_tests(ran) for ran in tested.suites]
     for ran, tests in zip(tested.suites, changed, strict=True):
         inquiry.compare(ran, tests, list_all=True)
@@ -129,7 +132,7 @@ def prove(draft: Draft, work: Work, trials: Trials, tested: Tested, any_title: b
                 covered=any(subject.was_run(ran) for ran in tested.suites),
                 files=[path for suite, path in places if suite == places[0][0]][:_MOST_FILES],
                 suite=places[0][0] if places else None,
-                obstacle=inquiry.obstacle or _unseen(draft, subject, trials, by_name and not any_title),
+                obstacle=inquiry.obstacle or _unseen(draft, subject, by_name and not any_title),
             )
     draft.proof = strongest_first(inquiry.proof)
     if not any_title:
@@ -153,7 +156,7 @@ def judge_proof(draft: Draft, work: Work, interpreter: Interpreter | None = None
     draft.observations += review_proof(draft.proof, draft.undoing, claim)
 
 
-def _unseen(draft: Draft, subject: Subject, trials: Trials, by_name: bool) -> str | None:
+def _unseen(draft: Draft, subject: Subject, by_name: bool) -> str | None:
     """Why tests that all passed may not have been tests of the base."""
     say = draft.settings.say
     if by_name and draft.left_out:
@@ -163,7 +166,8 @@ def _unseen(draft: Draft, subject: Subject, trials: Trials, by_name: bool) -> st
     if stuck := [file.path for file in subject.files if file.status != "added" and not file.old_blob]:
         return say("obstacle.link", path=stuck[0])
     native = [file.path for file in subject.behavioural if language(file.path) not in (None, PYTHON, "Shell")]
-    built = any(path.endswith(_BINARIES) or posixpath.basename(path) == "build" for path in trials.scratch.ignored)
+    ignored = subject.work.repository.ignored()
+    built = any(path.endswith(_BINARIES) or posixpath.basename(path) == "build" for path in ignored)
     return say("obstacle.compiled", path=native[0]) if native and built else None
 
 

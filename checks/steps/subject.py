@@ -12,7 +12,7 @@ from checks.model.reach import MODULE, declared, file_of
 from checks.sources.python_text import first_lines, owners, statements, without_prose
 from checks.sources.python_units import differing, read_units
 from checks.steps.measure import source_files
-from checks.steps.trials import Ran
+from checks.steps.variants import Ran
 from checks.steps.work import Work
 from checks.testing.selection import SETTINGS
 

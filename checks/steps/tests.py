@@ -1,20 +1,19 @@
 """The `tests` step: runs the chosen suites, one after another."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from checks.model.report import SuiteResult
 from checks.report.progress import suite_progress
 from checks.rules.suites import review_hardware, review_run, status
 from checks.sources.coverage.coverage_data import read_folder
 from checks.sources.reach import read_reach
+from checks.sources.temporary import temporary_folder
 from checks.steps.draft import Draft
 from checks.steps.failures import examine_failures
 from checks.steps.plan import Placed, planned
 from checks.steps.testmap import Maps
-from checks.steps.trials import Ran, Trials
+from checks.steps.variants import Ran, VariantRunner
 from checks.steps.work import Work
 from checks.testing.inspector import Inspector
 from checks.testing.interpreter import Interpreter
@@ -35,9 +34,9 @@ def run_suites(
     suites: Sequence[Placed],
     inspector: Inspector,
     sources: Sequence[str] | None,
-    trials: Trials | None,
+    variants: VariantRunner | None,
 ) -> Tested:
-    """Measures `sources`, unless that is None. With `trials`, a test that fails is also tried on the base."""
+    """Measures `sources`, unless that is None. With `variants`, a test that fails is also tried on the base."""
     draft.steps.append("tests")
     tested, say, interpreter = Tested(), work.settings.say, inspector.interpreter
     if any(placed.device for placed in suites):
@@ -52,12 +51,12 @@ def run_suites(
             draft.suites.append(planned(work, placed).model_copy(update={"status": "skipped"}))
             continue
         flag = _flag(work, placed, placed.device)
-        ran = _run_suite(_invocation(work, placed, interpreter), work, tested.traced, flag, trials)
+        ran = _run_suite(_invocation(work, placed, interpreter), work, tested.traced, flag, variants)
         nothing_ran = ran.run.ending == "finished" and not (ran.run.passed or ran.run.failures or ran.run.tolerated)
         if placed.choice.files and nothing_ran:
             # The chosen files held nothing that runs here, which says nothing about the change.
             placed = replace(placed, choice=Choice(placed.choice.name, placed.choice.reason))
-            ran = _run_suite(_invocation(work, placed, interpreter), work, tested.traced, flag, trials)
+            ran = _run_suite(_invocation(work, placed, interpreter), work, tested.traced, flag, variants)
         tested.suites.append(ran)
         draft.observations += review_run(placed.choice.name, ran.run, ran.invocation.suite.timeout, say)
         draft.suites.append(_result(work, placed, ran, flag if tested.traced else None))
@@ -104,7 +103,9 @@ def _result(work: Work, placed: Placed, ran: Ran, flag: str | None) -> SuiteResu
     )
 
 
-def _run_suite(invocation: Invocation, work: Work, traced: Traced | None, flag: str, trials: Trials | None) -> Ran:
+def _run_suite(
+    invocation: Invocation, work: Work, traced: Traced | None, flag: str, variants: VariantRunner | None
+) -> Ran:
     ran = _invoke(invocation, work, traced, flag)
     tracer = traced.tracer if traced else None
     if ran.run.needs_untraced_run:
@@ -114,21 +115,21 @@ def _run_suite(invocation: Invocation, work: Work, traced: Traced | None, flag: 
             measured = _invoke(replace(invocation, enforce_cov_fail_under=False), work, traced, flag)
             ran = replace(ran, reach=measured.reach)
     work.cache.write(f"logs/{invocation.name}.log", ran.run.log)
-    return examine_failures(ran, work, tracer, trials)
+    return examine_failures(ran, work, tracer, variants)
 
 
 def _invoke(invocation: Invocation, work: Work, traced: Traced | None, flag: str) -> Ran:
     with (
-        tempfile.TemporaryDirectory(prefix="checks-") as folder,
+        temporary_folder() as folder,
         suite_progress(invocation.name, work.settings.say) as show,
     ):
-        run = invocation.run(Path(folder), traced.tracer if traced else None, show)
+        run = invocation.run(folder, traced.tracer if traced else None, show)
         if not traced:
             return Ran(invocation, run)
         traces = traced.flags.setdefault(flag, {})
-        for path, trace in read_folder(Path(folder), DATA_FILE):
+        for path, trace in read_folder(folder, DATA_FILE):
             traces[path] = traces[path].merged(trace) if path in traces else trace
-        reach = read_reach(Path(folder), DATA_FILE, work.project)
+        reach = read_reach(folder, DATA_FILE, work.project)
     if run.complete and reach.lines and not run.strangers and not invocation.suite.hardware:
         Maps(work).record(invocation.name, run, reach)
     return Ran(invocation, run, reach)

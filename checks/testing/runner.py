@@ -1,5 +1,6 @@
 """Runs one suite under pytest, in a subprocess on the project's interpreter."""
 
+import errno
 import json
 import os
 import re
@@ -20,6 +21,7 @@ from checks.model.suite_run import SuiteRun
 from checks.testing.events import Tally
 from checks.testing.interpreter import CONTEXT_VARIABLE, STANDALONE, Interpreter
 from checks.testing.process import contained, signal_group
+from checks.testing.sandbox import Sandbox
 from checks.testing.tracing import Tracer
 
 _LOG_FILE = "output"
@@ -27,6 +29,7 @@ _PLUGIN, _START = "paddock_checks_plugin", "paddock_checks_start"
 _XDIST = re.compile(r"-n\w*|--(?:numprocesses|dist)(?:=.*)?")
 _POLL_SECONDS = 0.1
 _LOG_TAIL_BYTES = 1 << 20
+_MIN_FREE_BYTES = 64 << 10
 _MOST_SERIAL = 20  # starting workers for so few tests would take longer than running them
 _MOST_IDS = 10  # a command to rerun more tests than this names their functions, or their files
 
@@ -58,6 +61,7 @@ class Invocation:
     original: Path | None = None  # the working tree, where this run is in a copy of it
     enforce_cov_fail_under: bool = False  # pytest-cov's threshold applies only to a run of the whole suite
     keep_going: bool = False  # overrides the project's `-x`, for a policy under which a failure may not block
+    sandbox: Sandbox | None = None
 
     def with_timeout(self, seconds: float) -> "Invocation":
         return replace(self, suite=self.suite.model_copy(update={"timeout": seconds}))
@@ -76,16 +80,19 @@ class Invocation:
         for name in ("events", "stacks"):
             (folder / name).touch()
         command, env = self._command(folder), self._environment(folder, tracer) | ({} if spying else tracing)
+        if self.sandbox:
+            command = self.sandbox.wrap(command)
         tally, started, code = Tally(folder / "events", project), time.monotonic(), None
         with contained(command, project.folder, env, folder / _LOG_FILE) as process:
             while code is None and time.monotonic() - started < self.suite.timeout:
                 with suppress(subprocess.TimeoutExpired):
                     code = process.wait(_POLL_SECONDS)
+                _require_room(folder)
                 tally.catch_up()
                 progress(tally)
             seconds = time.monotonic() - started
             if code is None:
-                signal_group(process, "SIGUSR2")  # the plugin answers with every thread's stack
+                signal_group(process.pid, "SIGUSR2")  # the plugin answers with every thread's stack
                 time.sleep(2 * _POLL_SECONDS)
         log, stacks = _tail(folder / _LOG_FILE), _tail(folder / "stacks")
         return tally.outcome(code, seconds, log, stacks, self.enforce_cov_fail_under)
@@ -164,6 +171,13 @@ class Invocation:
 
 def _is_for_xdist(before: str, word: str) -> bool:
     return before in ("-n", "--numprocesses", "--dist") or bool(_XDIST.fullmatch(word))
+
+
+def _require_room(folder: Path) -> None:
+    """On a full disk, tests fail and their records are cut short, which must not be taken for a result."""
+    usage = shutil.disk_usage(folder)
+    if usage.total and usage.free < _MIN_FREE_BYTES:  # some file systems report no size
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
 
 
 def _tail(path: Path) -> str:

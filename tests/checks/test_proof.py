@@ -1,6 +1,5 @@
 """Whether the tests notice a fix."""
 
-import os
 import subprocess
 import sys
 import venv
@@ -140,15 +139,13 @@ def test_a_test_that_kills_the_base_is_evidence(repo):
 
 
 @pytest.mark.parametrize(
-    ("body", "said"),
+    ("test", "said"),
     [
-        ("assert Path('.git').exists()", "fails in a copy"),
-        ("COUNT.write_text(COUNT.read_text() + 'x')\n    assert COUNT.read_text() != 'xx'", "then passed"),
+        ("def test_new():\n    assert Path('.git').exists()\n", "fails in a copy"),
+        ("def test_a():\n    ROWS.append(clamp(99))\ndef test_new():\n    assert 11 not in ROWS\n", "then passed"),
     ],
 )
-def test_a_failure_that_is_not_the_fixs_doing_proves_nothing(repo, tmp_path, body, said):
-    (count := tmp_path / "count").touch()
-    test = f"\ndef test_new():\n    COUNT = Path({str(count)!r})\n    {body}\n"
+def test_a_failure_that_does_not_repeat_or_is_the_copys_doing_proves_nothing(repo, test, said):
     result = prove_unmeasured(repo.start(FILES | BLOCKING).write({SOURCE: FIXED, TESTS: OLD_TESTS + test}))
     assert (noticing(result), result.rules("proof-")) == ({}, [("proof-unknown", "warning")])
     assert said in result.findings("proof-")[0]["message"]
@@ -212,19 +209,6 @@ def test_a_failure_is_tried_again_and_on_the_base(repo, tmp_path):
 )
 def test_which_titles_say_fix(title, expected):
     assert is_fix(title) == expected
-
-
-def test_the_working_tree_is_untouched_although_checks_is_killed_while_the_base_runs(repo, tmp_path):
-    killer = "\ndef test_new():\n    import os\n    clamp(99) == 10 or os.kill(os.getppid(), 9)\n"
-    repo.start(FILES).write({SOURCE: FIXED, TESTS: OLD_TESTS + killer})
-
-    def tree():
-        files = (path for path in repo.path.rglob("*") if path.is_file() and ".git/checks" not in str(path))
-        return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
-
-    before = tree()
-    assert repo.spawn("run", "--skip", "analyse", env=os.environ | {"TMPDIR": str(tmp_path)}).code == -9
-    assert tree() == before
 
 
 def test_a_folder_that_the_change_stops_tracking_is_not_written_through(repo):

@@ -1,11 +1,12 @@
-"""Runs a few of a suite's tests on another version of the source, in the copy of the working tree."""
+"""Runs a few of a suite's tests on another version of the source, in a sandboxed copy of the working tree."""
 
-import tempfile
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from checks.model.finding import Observation
 from checks.model.paths import join
 from checks.model.reach import Reach, function_of
 from checks.model.suite_run import Stranger, SuiteRun
@@ -14,6 +15,7 @@ from checks.sources.coverage.coverage_data import read_folder
 from checks.sources.scratch import Scratch
 from checks.steps.work import Work
 from checks.testing.runner import Invocation, Pick
+from checks.testing.sandbox import Sandbox
 from checks.testing.tracing import DATA_FILE, Tracer
 
 Contents = Mapping[str, bytes | None]  # of the files that differ from the working tree; None for no file
@@ -45,22 +47,37 @@ class Ran:
         return self.patience if self.run.complete else self.invocation.suite.timeout
 
 
-class Trials:
+class VariantRunner:
+    """Runs code that the user did not choose to run: mutants, and the base version of the change."""
+
     def __init__(self, work: Work) -> None:
         self._work = work
         self.scratch = Scratch(work.repository, work.project.files)
         self._roots = work.project.source_roots
-        self._verified = False
+        self.notes: list[Observation] = []  # why experiments were skipped
         self.sound: dict[str, bool] = {}  # of each test function tried on the unchanged copy, whether it passed
+
+    def may_run(self) -> bool:
+        """Whether experiments are safe on this machine. If they are not, a note records that some were skipped."""
+        disposable = self._work.settings.policy.disposable
+        if self._sandbox or disposable is True or (disposable == "ci" and os.environ.get("CI") == "true"):
+            return True
+        self.notes = [Observation("run-no-sandbox")]
+        return False
+
+    @cached_property
+    def _sandbox(self) -> Sandbox | None:
+        return Sandbox.find(self.scratch.root, [self._work.project.top, self._work.repository.shared])
 
     def run(self, ran: Ran, edits: Contents, pick: Pick, seconds: float, tracer: Tracer | None = None) -> SuiteRun:
         """With a `tracer`, child processes too are watched for imports from the working tree."""
+        if not self.may_run():
+            raise RuntimeError("An experiment was started without a sandbox.")
         run = self._run(ran, edits, pick, seconds, tracer)
         # An editable install leads back to the working tree. Its folder in the copy then has to come first.
         if found := [root for root in map(self._root_of, run.strangers) if root not in (None, *self._roots)]:
             self._roots = tuple(dict.fromkeys([*(root or "" for root in found), *self._roots]))
             run = self._run(ran, edits, pick, seconds, tracer)
-        self._verified = not run.strangers
         if not edits and not run.strangers:
             self.sound |= {function_of(test): True for test, outcome in run.outcomes.items() if outcome == "passed"}
             self.sound |= {function_of(failure.test): False for failure in run.failures}
@@ -71,10 +88,11 @@ class Trials:
 
     def _run(self, ran: Ran, edits: Contents, pick: Pick, seconds: float, tracer: Tracer | None) -> SuiteRun:
         original, invocation = self._work.project, ran.invocation
+        private = self.scratch.private_environment()
         project = replace(original, top=self.scratch.show(edits), source_roots=self._roots)
         watched = sorted({*self._work.changed_modules, *(path for path in edits if path.endswith(".py"))})
-        env = {name: self._moved(value) for name, value in invocation.env.items()}
-        if self._verified and not self.scratch.may_link_code:  # it saves compiling, and stays in the copy
+        env = private | {name: self._moved(value) for name, value in invocation.env.items()}
+        if self._sandbox:  # bytecode saves time, and cannot be written outside the copy
             env["PYTHONDONTWRITEBYTECODE"] = ""
         trial = replace(
             invocation,
@@ -85,17 +103,17 @@ class Trials:
             watched=watched,
             original=original.top,
             enforce_cov_fail_under=False,
+            sandbox=self._sandbox,
         )
         spied: Sequence[Path] = [original.top / path for path in watched if path in original.files]
-        with (
-            tempfile.TemporaryDirectory(prefix="checks-") as folder,
-            repeat_progress(invocation.name, "in-copy", self._work.settings.say) as show,
-        ):
-            run = trial.run(Path(folder), replace(tracer, spied=spied) if tracer and spied else None, show)
-            for file, _ in read_folder(Path(folder), DATA_FILE):
-                path = Path(file).relative_to(original.top).as_posix()
-                stranger = Stranger(path, original.in_package(path) or Path(path).stem, file)
-                run = replace(run, strangers=(*run.strangers, stranger))
+        folder = self.scratch.root / "run"  # the next `show` removes it
+        folder.mkdir()
+        with repeat_progress(invocation.name, "in-copy", self._work.settings.say) as show:
+            run = trial.run(folder, replace(tracer, spied=spied) if tracer and spied else None, show)
+        for file, _ in read_folder(folder, DATA_FILE):
+            path = Path(file).relative_to(original.top).as_posix()
+            stranger = Stranger(path, original.in_package(path) or Path(path).stem, file)
+            run = replace(run, strangers=(*run.strangers, stranger))
         return replace(
             run,
             failures=tuple(replace(failure, test=self._moved_back(failure.test)) for failure in run.failures),

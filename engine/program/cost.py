@@ -4,9 +4,9 @@ import math
 
 from engine.program import ops
 
-# A multiplication in attention takes this many times as long as one by a weight. It was measured on the cpu backend
-# with SmolLM2-360M: about 2 in bfloat16 and 4 in wint8. An estimate that is too high only makes chunks shorter.
-_ATTENTION_SLOWDOWN = 4
+# A multiplication in attention takes this many times as long as one by a weight. With SmolLM2-360M on one Zen 3
+# core, it measured 3.1 in wint8 and 1.4 in bfloat16. An estimate that is too high only makes chunks shorter.
+_ATTENTION_SLOWDOWN = 3
 
 
 def cost_doubling_position(program: ops.Program) -> float:

@@ -80,7 +80,9 @@ class Gate:
             exchange.interrupt(error)
 
     async def _handle(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange = scope["exchange"] = Exchange(scope, send, self._settings.request_timeout)
+        """uvicorn keeps a scope until the keep-alive timeout, even if the client has left. So the app gets a copy."""
+        exchange = Exchange(scope, send, self._settings.request_timeout)
+        scope = {**scope, "exchange": exchange}
         error = await self._attempt(app, scope, receive, exchange)
         if error and error.status != _GONE and not exchange.complete:
             with suppress(TimeoutError):

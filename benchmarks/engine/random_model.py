@@ -8,13 +8,14 @@ import numpy as np
 
 from tests.regression.checkpoints import Case
 
+_DRAWN_VALUES = 4_999_999  # a prime, so that no two rows of a matrix start at the same place in the repeated noise
+
 
 def write(case: Case, folder: Path) -> int:
     """Returns the number of parameters."""
     random, shapes = np.random.default_rng(0), case.shapes()
-    noise = (random.standard_normal(2 * max(map(math.prod, shapes.values())), np.float32) / 50).astype(
-        ml_dtypes.bfloat16
-    )
+    drawn = (random.standard_normal(_DRAWN_VALUES, np.float32) / 50).astype(ml_dtypes.bfloat16)
+    noise = np.resize(drawn, 2 * max(map(math.prod, shapes.values())))
 
     def values(name: str, shape: tuple[int, ...]) -> np.ndarray:
         start = random.integers(len(noise) // 2)

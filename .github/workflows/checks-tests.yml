@@ -96,3 +96,37 @@ jobs:
           name: checks-report-${{ matrix.suite }}
           path: ${{ runner.temp }}/report.json
           overwrite: true
+
+  # The first suite's job runs the analysis tools. Where there is no such job, this one does.
+  analyse:
+    name: analyse
+    needs: plan
+    if: needs.plan.outputs.matrix == '[]' && github.event_name == 'pull_request'
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          # The head itself and not the merge ref, so that every line number is one that the author sees.
+          ref: ${{ github.event.pull_request.head.sha || github.sha }}
+          fetch-depth: 0
+          persist-credentials: false
+      - uses: ./ # zizmor: ignore[self-repository] actionlint does not know `$/`
+      - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
+        with:
+          python-version: "3.12"
+      - name: Install the project into .venv
+        run: bash -ec "$INSTALL"
+        env:
+          INSTALL: "make install"
+      - name: Run the analysis tools
+        run: |
+          checks run --target "$TARGET" --skip lint,tests --for-post \
+            --output "$RUNNER_TEMP/report.json" || test -f "$RUNNER_TEMP/report.json"
+          GITHUB_STEP_SUMMARY='' checks show
+      - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+        if: ${{ !cancelled() }}
+        with:
+          name: checks-analysis
+          path: ${{ runner.temp }}/report.json
+          overwrite: true

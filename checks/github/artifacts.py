@@ -10,7 +10,7 @@ from checks.github.client import PAGE, absent_is_fine, log
 from checks.github.jobs import Ci, is_workflow
 from checks.github.payloads import Artifact, Run
 from checks.github.visit import Visit
-from checks.model.conventions import ARTIFACT, REPORT_FILE, SUITE_JOB, TESTS_WORKFLOW
+from checks.model.conventions import ANALYSIS_ARTIFACT, ANALYSIS_JOB, ARTIFACT, REPORT_FILE, SUITE_JOB, TESTS_WORKFLOW
 from checks.model.report import Report
 from checks.sources.saved_report import MAX_REPORT_BYTES
 from checks.steps.handover import Baseline, Waiting
@@ -35,10 +35,9 @@ def head_reports(visit: Visit, ci: Ci) -> tuple[list[Report], Waiting | None]:
     states = {job.name: job.state for job in ci.jobs if job.run_id == run.id}
     reports = [
         report
-        for name, report in _reports(visit, run)
+        for job, report in _reports(visit, run)
         # An artifact outlives its attempt, so it counts only where the job as it now stands bears it out.
-        if states.get(SUITE_JOB + name) == "passed"
-        or (states.get(SUITE_JOB + name) == "failed" and report.verdict != "pass")
+        if states.get(job) == "passed" or (states.get(job) == "failed" and report.verdict != "pass")
     ]
     return reports, "awaits-approval" if run.awaits_approval else "running" if run.status != "completed" else None
 
@@ -69,12 +68,17 @@ def _pushes(visit: Visit, commit: str) -> Iterator[Run]:
 
 
 def _reports(visit: Visit, run: Run) -> Iterator[tuple[str, Report]]:
+    """Yields each report of a run, with the name of the job that made it."""
     listed = sorted(visit.api.pages(Artifact, f"actions/runs/{run.id}/artifacts", "artifacts"), key=lambda a: a.id)
     ours = {each.name.removeprefix(ARTIFACT): each for each in listed if each.name.startswith(ARTIFACT)}
     for name, artifact in sorted(ours.items())[:_MOST_ARTIFACTS]:
         report = visit.site.kept(("artifact", artifact.id), partial(_download, visit, artifact))
         if report and is_of(report, run.head_sha) and [suite.name for suite in report.suites] == [name]:
-            yield name, report
+            yield SUITE_JOB + name, report
+    if analyses := [each for each in listed if each.name == ANALYSIS_ARTIFACT]:
+        report = visit.site.kept(("artifact", analyses[-1].id), partial(_download, visit, analyses[-1]))
+        if report and is_of(report, run.head_sha) and not (report.suites or report.lines):
+            yield ANALYSIS_JOB, report
 
 
 def is_of(report: Report, commit: str) -> bool:

@@ -8,5 +8,6 @@ SUITE_JOB = "suite "  # and the suite's name
 ACTIONS_LOGIN = "github-actions[bot]"
 BOT_JOB = "post"
 ARTIFACT = "checks-report-"  # and the suite's name
+ANALYSIS_JOB, ANALYSIS_ARTIFACT = "analyse", "checks-analysis"  # for a change that selects no suite
 REPORT_FILE = "report.json"
 BACKPORT_LABEL = "cherry-pick:"  # and the branch

@@ -29,6 +29,7 @@ RULES: Mapping[str, Level] = {
     "tests-none": "error",
     "tests-foreign": "error",
     "tests-missing": "warning",
+    "tests-stale-build": "warning",
     "tests-skipped": "warning",
     "tests-hardware": "warning",
     "tests-tolerated": "warning",
@@ -50,6 +51,8 @@ RULES: Mapping[str, Level] = {
     "code-fallback": "warning",
     "code-test-weakened": "warning",
     "code-api": "warning",
+    "code-missing": "warning",
+    "code-pending": "note",
     "code-unanalysed": "note",
     "code-silenced": "note",
     "assist-suspect": "note",
@@ -62,6 +65,8 @@ RULES: Mapping[str, Level] = {
     "run-no-sandbox": "note",
     "run-stopped": "error",
 }
+# A finding of one of these rules says that something was not checked, so the verdict cannot be `pass`.
+INCOMPLETE_RULES = ("tests-stale-build", "code-missing", "code-pending")
 
 
 @dataclass(frozen=True)

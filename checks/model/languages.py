@@ -39,6 +39,7 @@ _SUFFIXES = {
     "XPU": ".xpu",
     "Zig": ".zig",
 }
+_COMPILED = ("C/C++", "CUDA", "Cython", "Fortran", "Go", "Rust", "XPU")
 _BY_SUFFIX = {suffix: name for name, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
 _DECLARATION_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".d.ts", ".d.mts", ".d.cts")
 _TEST_FOLDERS = {"test", "tests", "__tests__", "__mocks__", "testdata", "androidtest"}
@@ -66,3 +67,8 @@ def is_test_by_convention(path: str) -> bool:
     *folders, name = path.split("/")
     in_test_folder = any(folder.lower() in _TEST_FOLDERS for folder in folders)
     return in_test_folder or bool(_TEST_FILE_STEM.fullmatch(posixpath.splitext(name)[0]))
+
+
+def is_compiled(path: str) -> bool:
+    """Whether a change to the file reaches Python only through a build."""
+    return language(path) in _COMPILED or path.endswith((".pxd", ".pxi"))

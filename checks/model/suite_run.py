@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 # refused: pytest rejected its arguments or settings. stopped: it ended in order, but early or with an error of its own.
@@ -48,6 +49,7 @@ class SuiteRun:
     log: str = ""  # the end of pytest's output, to keep
     outcomes: Mapping[str, str] = field(default_factory=dict)  # `passed` or `skipped`, for the tests that did not fail
     complete: bool = False  # every test that was collected ran
+    extensions: Mapping[str, Path] = field(default_factory=dict)  # the extension modules that were imported, by name
     deselected: int = 0  # the tests that the at-risk selection left out
     tolerated: tuple[Failure, ...] = ()  # failures that the policy keeps from blocking; they are not in `failures`
     broken_by_tracer: tuple[str, ...] = ()  # tests that fail only while coverage is measured, and count as passed

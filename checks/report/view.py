@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import get_args
 
 from checks.model.finding import Level
+from checks.model.reach import function_of
 from checks.model.report import Counts, Evidence, FilePatch, Finding, Report, SuiteResult
 from checks.model.words import Words
 
@@ -29,7 +30,9 @@ class View:
 
     @property
     def pending(self) -> bool:
-        """Whether suites have yet to report."""
+        """Whether suites, or the analysis tools, have yet to report."""
+        if any(finding.rule == "code-pending" for finding in self.report.findings):
+            return True
         return not self.planning and any(suite.status == "planned" for suite in self.report.suites)
 
     @property
@@ -105,8 +108,9 @@ class View:
             if found := [each for each in proof if each.evidence == kind]:
                 error = f": {found[0].message[:120]}" if found[0].message else ""
                 lines.append(f"{say.some([each.test for each in found], 1)} {say(f'evidence.{kind}')}{error}")
-        if not lines and (count := sum(each.base == each.head == "passed" for each in proof)):
-            lines.append(say("evidence.indifferent", count=count))
+        indifferent = {function_of(each.test) for each in proof if each.base == each.head == "passed"}
+        if indifferent and not lines:
+            lines.append(say("evidence.indifferent", count=len(indifferent)))
         if mutants:
             lines.append(say("evidence.mutants-untried" if mutants.untried else "evidence.mutants", **dict(mutants)))
         return lines

@@ -1,7 +1,7 @@
 """Whether a change says that it is a fix, and whether its tests bear that out."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from checks.model.change import Commit
@@ -16,6 +16,11 @@ _FIX_SUBJECT = re.compile(r"[\s:]*(?:(?:bug|hot)?fix(?:e[sd])?\b(?![-.]\w)|ä¿®å¤
 _TRAILER = re.compile(r"^No-Tests?:[ \t]*(\S.*(?:\n[ \t]+\S.*)*)", re.IGNORECASE | re.MULTILINE)
 _ASSERTION = re.compile(r"assert\b|AssertionError|Failed\b")
 _ABSENCE = re.compile(r"ImportError|ModuleNotFoundError|AttributeError: module |TypeError: .*unexpected keyword")
+_MISSING_NAME = re.compile(
+    r"AttributeError: (?!'NoneType').* (?:has no|does not have the) attribute '?(\w+)"
+    r"|NameError: name '(\w+)'"
+    r"|TypeError: (?:\S+\.)?(\w+)\(\) takes .* given"
+)
 
 
 @dataclass(frozen=True)
@@ -38,10 +43,17 @@ def trailer_reason(commits: Sequence[Commit]) -> str | None:
     return next((" ".join(match[1].split()) for commit in commits if (match := _TRAILER.search(commit.body))), None)
 
 
-def evidence_of(failure: Failure) -> Evidence:
-    if failure.collecting or _ABSENCE.match(failure.message):
+def evidence_of(failure: Failure, new_names: Collection[str] = ()) -> Evidence:
+    """A test that misses one of `new_names`, or calls it with new arguments, shows only that the name is new."""
+    uses_new_name = not set(new_names).isdisjoint(_names_missed(failure.message))
+    if failure.collecting or uses_new_name or _ABSENCE.match(failure.message):
         return "absence"
     return "assertion" if _ASSERTION.match(failure.message) else "exception"
+
+
+def _names_missed(message: str) -> list[str]:
+    match = _MISSING_NAME.match(message)
+    return [name for name in match.groups() if name] if match else []
 
 
 def review_proof(proof: Sequence[Proof], undoing: Undoing | None, claim: Claim) -> Iterator[Observation]:

@@ -11,6 +11,14 @@ from checks.model.suite_run import Failure, SuiteRun
 from checks.model.words import Words
 
 _MOST_PLACES = 20  # the suite's `failed` list has every test
+_COLLECTION_ERRORS = {
+    "fix-name": ("import file mismatch", "ImportPathMismatchError"),
+    "fix-settings": (
+        *("configuration option", "PytestUnknownMarkWarning", "PytestConfigWarning", "UsageError", "pytest_plugins"),
+        "ImproperlyConfigured",
+    ),
+    "fix-import": ("ImportError", "ModuleNotFoundError", "SyntaxError", "IndentationError", "TabError"),
+}
 
 
 def status(run: SuiteRun) -> SuiteStatus:
@@ -57,7 +65,16 @@ def _review_failures(name: str, run: SuiteRun, say: Words) -> Iterator[Observati
     for (rule, case, path, line), failures in list(groups.items())[:_MOST_PLACES]:
         tests = [failure.test.removeprefix(f"{path}::") for failure in failures]  # the finding shows the file
         facts = {"suite": name, "tests": say.some(tests, 1), "error": failures[0].message}
-        yield Observation(rule, facts, case, path, line, failures[0].detail)
+        fix = collection_fix(failures[0].message) if failures[0].collecting else None
+        yield Observation(rule, facts, case, path, line, failures[0].detail, fix=fix)
+
+
+def collection_fix(error: str) -> str:
+    """Returns the key of the advice that fits a collection error."""
+    for key, signs in _COLLECTION_ERRORS.items():
+        if any(sign in error for sign in signs):
+            return f"tests-collection.{key}"
+    return "tests-collection.fix"
 
 
 def _rule_and_case(failure: Failure) -> tuple[str, str]:

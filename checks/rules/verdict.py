@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import get_args
 
-from checks.model.finding import Level, Observation
+from checks.model.finding import INCOMPLETE_RULES, Level, Observation
 from checks.model.policy import Policy
 from checks.model.report import Finding, SuiteResult, Verdict
 from checks.model.words import Words
@@ -13,7 +13,10 @@ def findings(
     observations: Iterable[Observation], policy: Policy, has_policy: bool, last_commit: bool, say: Words
 ) -> list[Finding]:
     """Errors first, and tests before all else. A commit that has already landed can only be faulted by its tests."""
-    advisory = ("assist-", "mutant-") if has_policy else ("assist-", "mutant-", "proof-", "code-")
+    observations = list(observations)
+    advisory: tuple[str, ...] = ("assist-", "mutant-") if has_policy else ("assist-", "mutant-", "proof-", "code-")
+    if policy.level("tests-stale-build") != "off" and any(seen.rule == "tests-stale-build" for seen in observations):
+        advisory += ("tests-failed", "tests-flaky", "tests-collection", "tests-crash")  # they tested the old code
     found = []
     for seen in observations:
         if (level := policy.level(seen.rule)) == "off":
@@ -44,6 +47,8 @@ def verdict(found: Sequence[Finding], suites: Sequence[SuiteResult]) -> Verdict:
     """`suites` are those that were due to run."""
     if any(finding.level == "error" for finding in found):
         return "fail"
+    if any(finding.rule in INCOMPLETE_RULES for finding in found):
+        return "incomplete"
     return "incomplete" if any(suite.status in ("skipped", "planned") for suite in suites) else "pass"
 
 

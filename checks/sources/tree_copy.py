@@ -60,7 +60,7 @@ def entries_of(folder: Path, path: str, budget: Budget) -> dict[str, Entry]:
                 continue
             if source.is_file():
                 entries[target] = budget.entry_for(source)
-            elif source.is_dir() and not _is_environment(source):
+            elif source.is_dir() and not is_environment(source):
                 children = sorted(child for child in source.iterdir() if child.name not in (".git", _BYTECODE))
                 if len(children) <= budget.entries:
                     budget.entries -= len(children)
@@ -69,7 +69,7 @@ def entries_of(folder: Path, path: str, budget: Budget) -> dict[str, Entry]:
     return entries
 
 
-def _is_environment(folder: Path) -> bool:
+def is_environment(folder: Path) -> bool:
     return folder.name == "node_modules" or (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
 
 

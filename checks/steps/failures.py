@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 
+from checks.model.languages import is_compiled
 from checks.model.project import is_named_like
 from checks.model.suite_run import Failure, SuiteRun
 from checks.model.words import Words
@@ -109,7 +110,7 @@ def _can_recreate_base(work: Work) -> bool:
     """The scratch copy keeps the head's packages, build products, submodules and links, which may be the cause."""
     for file in work.change.files:
         is_link_or_submodule = file.status != "added" and not file.old_blob
-        if is_link_or_submodule or is_named_like(file.path, DEPENDENCY_FILES):
+        if is_link_or_submodule or is_compiled(file.path) or is_named_like(file.path, DEPENDENCY_FILES):
             return False
     return work.change.merge_base is not None
 

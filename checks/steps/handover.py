@@ -5,7 +5,7 @@ the levels, the threshold, the diff and every command shown are worked out again
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -15,7 +15,7 @@ from checks.model.languages import PYTHON
 from checks.model.paths import within
 from checks.model.reach import file_of
 from checks.model.report import LeftOut, Report, SuiteResult
-from checks.rules.suites import is_quarantined, review_hardware
+from checks.rules.suites import collection_fix, is_quarantined, review_hardware
 from checks.steps.coverage import Figures, measure
 from checks.steps.draft import Draft
 from checks.steps.evidence import retold, take_evidence
@@ -29,7 +29,7 @@ _FAILURES = (
     *("tests-failed", "tests-flaky", "tests-collection", "tests-timeout", "tests-crash", "tests-none"),
     "tests-foreign",
 )
-_REMARKS = ("tests-skipped", "tests-tolerated", "tests-untraced", "run-no-sandbox")
+_REMARKS = ("tests-skipped", "tests-tolerated", "tests-untraced", "tests-stale-build", "run-no-sandbox")
 _MOST_FINDINGS = 100  # of one report
 Waiting = Literal["running", "no-run", "conflicts", "awaits-approval"]
 
@@ -74,11 +74,20 @@ def take_over(draft: Draft, work: Work, handed: Handed) -> None:
             draft.suites.append(_believed(work, told[name], due[name].reason if name in due else say("reason.added")))
     draft.observations += [seen for report in reports for seen in _observations(work, report)]
     draft.observations += review_hardware(draft.suites, say)
+    if not due and _tools_may_apply(work) and not any("analyse" in report.steps for report in reports):
+        draft.observations.append(Observation("code-pending" if handed.pending else "code-missing"))
     if all(suite.status != "planned" for suite in draft.suites):
         ended = all(suite.status in ("passed", "failed") for suite in draft.suites)
         finished = ended and not due.keys() & handed.waived
         _cover(draft, work, reports, handed.baseline(), finished)
         take_evidence(draft, work, reports, finished)
+
+
+def _tools_may_apply(work: Work) -> bool:
+    """Whether a laptop would run an analysis tool on the change. Where no suite is due, a job of its own does that."""
+    policy = work.settings.policy.analyse
+    python_changed = any(path.endswith((".py", ".pyi")) for path in work.change.paths)
+    return bool(policy.tools) or (python_changed and (policy.ruff or policy.types))
 
 
 def _under_our_policy(work: Work, report: Report) -> Report:
@@ -139,7 +148,11 @@ def _observations(work: Work, report: Report) -> Iterator[Observation]:
     found = [finding for finding in report.findings if finding.rule in (*_FAILURES, *_REMARKS)][:_MOST_FINDINGS]
     bad = [suite for suite in report.suites if suite.failed or suite.status in ("failed", "error")]
     name = next((suite.name for suite in (*bad, *report.suites)), "")
-    yield from (retold(work, finding, suite=name) for finding in found)
+    for finding in found:
+        observation = retold(work, finding, suite=name)
+        if finding.rule == "tests-collection":
+            observation = replace(observation, fix=collection_fix(finding.message))
+        yield observation
     if not any(finding.rule in _FAILURES for finding in found):  # the change's own policy may have turned them off
         yield from (Observation("tests-failed", {"suite": suite.name}, "suite") for suite in bad)
 

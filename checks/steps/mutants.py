@@ -11,6 +11,7 @@ from checks.model.reach import function_of
 from checks.model.report import Mutants
 from checks.rules.mutations import Mutation, mutations
 from checks.sources.python_text import first_lines
+from checks.sources.text import source_encoding
 from checks.steps.draft import Draft
 from checks.steps.measure import source_files
 from checks.steps.tests import Tested
@@ -31,7 +32,7 @@ class _Mutant:
 
 def mutate(draft: Draft, work: Work, variants: VariantRunner, tested: Tested) -> None:
     """Tests that fail as it is, or that were not traced, can tell nothing."""
-    if not tested.traced or any(suite.status != "passed" for suite in draft.suites):
+    if not tested.traced or tested.stale_builds or any(suite.status != "passed" for suite in draft.suites):
         return
     deadline = time.monotonic() + work.settings.policy.mutants.seconds
     mutants = sorted(_mutants(work, tested.suites), key=lambda each: sum(seconds for *_, seconds in each.tests))
@@ -68,9 +69,10 @@ def _mutants(work: Work, suites: Sequence[Ran]) -> Iterator[_Mutant]:
 
 
 def _fate(mutant: _Mutant, work: Work, variants: VariantRunner, deadline: float) -> Fate:
-    rows = (work.project.top / mutant.path).read_bytes().split(b"\n")
-    line, before, after = mutant.mutation.line, mutant.mutation.before.encode(), mutant.mutation.after.encode()
-    if before not in rows[line - 1]:  # it is not UTF-8
+    content = (work.project.top / mutant.path).read_bytes()
+    rows, line, encoding = content.split(b"\n"), mutant.mutation.line, source_encoding(content).removesuffix("-sig")
+    before, after = (text.encode(encoding, "replace") for text in (mutant.mutation.before, mutant.mutation.after))
+    if before not in rows[line - 1]:  # the line is not valid in the file's encoding
         return "untried"
     rows[line - 1] = rows[line - 1].replace(before, after)
     edits = {mutant.path: b"\n".join(rows)}

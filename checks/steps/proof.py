@@ -3,13 +3,13 @@
 import posixpath
 import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 from typing import get_args
 
-from checks.model.languages import PYTHON, language
+from checks.model.languages import is_compiled
 from checks.model.reach import file_of, function_of
 from checks.model.report import Evidence, Outcome, Proof, Undoing
 from checks.model.suite_run import Failure, SuiteRun
@@ -28,7 +28,6 @@ _MOST_CONFIRMED = 100
 _MOST_SHOWN = 500
 _MOST_PLACES = 3
 _MOST_FILES = 5
-_BINARIES = (".so", ".pyd", ".dylib", ".dll")
 
 
 @dataclass
@@ -37,6 +36,7 @@ class _Inquiry:
     variants: VariantRunner
     edits: Contents
     tracer: Tracer | None
+    new_names: Collection[str]
     proof: list[Proof] = field(default_factory=list)
     indifferent: Counter[tuple[str, str]] = field(default_factory=Counter)  # tests that passed, by suite and file
     obstacle: str | None = None
@@ -45,8 +45,11 @@ class _Inquiry:
     def noticed(self) -> bool:
         return any(each.evidence for each in self.proof)
 
-    def compare(self, ran: Ran, functions: Sequence[str], list_all: bool) -> None:
-        """A failure counts once the same test has passed on the head in that very copy, and then failed again."""
+    def compare(self, ran: Ran, functions: Sequence[str], listed: Collection[str]) -> None:
+        """A failure counts once the same test has passed on the head in that very copy, and then failed again.
+
+        The `listed` test functions enter the report even if they pass either way.
+        """
         if not functions:
             return
         wanted = set(functions)
@@ -69,11 +72,17 @@ class _Inquiry:
             head, before = head_of(test), base_of(test)
             if head == before == "passed":
                 self.indifferent[ran.invocation.name, file_of(test)] += 1
-            if head and before and (list_all or test in confirmed or head != "passed"):
+            if head and before and (function_of(test) in listed or test in confirmed or head != "passed"):
                 failure = base_of.failure(test)
-                evidence = (evidence_of(failure) if failure else "hang") if test in confirmed else None
+                evidence = self._evidence(failure) if test in confirmed else None
                 message = failure.message if failure else None
                 self.proof.append(Proof(test=test, base=before, head=head, evidence=evidence, message=message))
+
+    def _evidence(self, failure: Failure | None) -> Evidence:
+        if failure is None:
+            return "hang"
+        raised_in_test = failure.path is not None and self.work.project.is_test(failure.path)
+        return evidence_of(failure, self.new_names if raised_in_test else ())
 
     def _confirmed(self, ran: Ran, tests: Sequence[str]) -> set[str]:
         control = self.variants.run(ran, {}, Pick.of(tests), ran.patience)
@@ -116,15 +125,28 @@ def prove(draft: Draft, work: Work, variants: VariantRunner, tested: Tested, any
     draft.steps.append("proof")
     if not can_undo:
         return
+    if tested.stale_builds:
+        draft.undoing = Undoing(obstacle=work.settings.say("obstacle.stale", path=tested.stale_builds[0].source))
+    else:
+        _gather_proof(draft, subject, variants, tested, any_title, by_name)
+    if not any_title:
+        judge_proof(draft, work, next((ran.invocation.interpreter for ran in tested.suites), None))
+
+
+def _gather_proof(
+    draft: Draft, subject: Subject, variants: VariantRunner, tested: Tested, any_title: bool, by_name: bool
+) -> None:
     tracer = tested.traced.tracer if tested.traced else None
-    inquiry = _Inquiry(work, variants, variants.scratch.undone(subject.files), tracer)
-    changed = [subject.changed_tests(ran) for ran in tested.suites]
-    for ran, tests in zip(tested.suites, changed, strict=True):
-        inquiry.compare(ran, tests, list_all=True)
+    inquiry = _Inquiry(subject.work, variants, variants.scratch.undone(subject.files), tracer, subject.new_names)
+    changed = []
+    for ran in tested.suites:
+        edited = subject.changed_tests(ran)
+        changed.append(list(dict.fromkeys([*edited, *subject.tests_of_changed_fixtures(ran)])))
+        inquiry.compare(ran, changed[-1], listed=set(edited))
     if subject.behavioural and (any_title or is_fix(draft.pr.title)):
         for ran, tried in zip(tested.suites, map(set, changed), strict=True):
             if not inquiry.noticed:
-                inquiry.compare(ran, [test for test in subject.covering(ran) if test not in tried], list_all=False)
+                inquiry.compare(ran, [test for test in subject.covering(ran) if test not in tried], listed=())
         if not inquiry.noticed:
             places = [place for place, _ in inquiry.indifferent.most_common()]
             draft.undoing = Undoing(
@@ -135,8 +157,6 @@ def prove(draft: Draft, work: Work, variants: VariantRunner, tested: Tested, any
                 obstacle=inquiry.obstacle or _unseen(draft, subject, by_name and not any_title),
             )
     draft.proof = strongest_first(inquiry.proof)
-    if not any_title:
-        judge_proof(draft, work, next((ran.invocation.interpreter for ran in tested.suites), None))
 
 
 def strongest_first(proof: Sequence[Proof]) -> list[Proof]:
@@ -165,10 +185,8 @@ def _unseen(draft: Draft, subject: Subject, by_name: bool) -> str | None:
         return say("obstacle.suite", suite=broken[0])
     if stuck := [file.path for file in subject.files if file.status != "added" and not file.old_blob]:
         return say("obstacle.link", path=stuck[0])
-    native = [file.path for file in subject.behavioural if language(file.path) not in (None, PYTHON, "Shell")]
-    ignored = subject.work.repository.ignored()
-    built = any(path.endswith(_BINARIES) or posixpath.basename(path) == "build" for path in ignored)
-    return say("obstacle.compiled", path=native[0]) if native and built else None
+    compiled = [file.path for file in subject.files if is_compiled(file.path)]
+    return say("obstacle.compiled", path=compiled[0]) if compiled else None
 
 
 def _nearest(source: str, tests: Sequence[str]) -> str | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from checks.model.change import ChangedFile
-from checks.model.languages import PYTHON, language
+from checks.model.languages import PYTHON, is_compiled, language
 from checks.model.project import is_named_like
 from checks.model.reach import MODULE, declared, file_of
 from checks.sources.python_text import first_lines, owners, statements, without_prose
@@ -17,6 +17,7 @@ from checks.steps.work import Work
 from checks.testing.selection import SETTINGS
 
 _DECLARATION = re.compile(r"\s*(?:@|(?:async|def|class|import|from)\b)")
+_DEFINED_NAME = re.compile(r"\s*(?:(?:async def|def|class)\s+(\w+)|(?:self\.)?(\w+)\s*[:=])")
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Subject:
             file
             for file in self.files
             if file.path in code
+            or (is_compiled(file.path) and work.project.owns(file.path))
             or (not language(file.path) and work.graph.readers(file.path) and file.path[-4:] != ".pyi")
             if language(file.path) != PYTHON
             or file.old_path
@@ -60,15 +62,36 @@ class Subject:
         lines = sorted((line for line in file.added if line in code), key=lambda line: line not in inside)
         return lines[0] if lines else file.line_for(file.removed[0]) if file.removed else None
 
+    @cached_property
+    def new_names(self) -> set[str]:
+        """The names of the functions, classes and attributes whose definitions the change adds or edits."""
+        lines = [line for file in self.files if language(file.path) == PYTHON for line in file.added.values()]
+        return {match[1] or match[2] for match in map(_DEFINED_NAME.match, lines) if match}
+
     def changed_tests(self, ran: Ran) -> list[str]:
-        """Test functions. Where a table or a fixture of a file changed, those of its tests that reach the source."""
-        tests: list[str] = []
+        """Returns the test functions that the change adds or edits, under each class that inherits them."""
+        tests = []
+        for file, own in self._changed_test_files(ran):
+            touched = set(self._touched(file))
+            defined = {each.name for each in owners(self.work.project.source(file.path)).values()}
+            touched_methods = {name.rpartition(".")[2] for name in touched if "." in name}
+            for name, test in own.items():
+                inherited = name not in defined and name.rpartition(".")[2] in touched_methods
+                if file.status == "added" or name in touched or inherited:
+                    tests.append(test)
+        return tests
+
+    def tests_of_changed_fixtures(self, ran: Ran) -> list[str]:
+        """Returns the tests that reach the source, from the files in which a table, fixture or helper changed."""
+        files = {file.path for file, own in self._changed_test_files(ran) if set(self._touched(file)) - own.keys()}
+        return [test for test in self.covering(ran) if file_of(test) in files] if files else []
+
+    def _changed_test_files(self, ran: Ran) -> Iterator[tuple[ChangedFile, dict[str, str]]]:
+        """Yields each changed file that has tests, with their ids by names such as `TestPool.test_free`."""
         for file in self.work.change.files:
-            if own := [test for test in ran.functions if file_of(test) == file.path]:
-                names = {f"{file.path}::{name.replace('.', '::')}" for name in self._touched(file)}
-                tests += [test for test in own if test in names or file.status == "added"]
-                tests += [test for test in self.covering(ran) if file_of(test) == file.path] if names - set(own) else []
-        return list(dict.fromkeys(tests))
+            tests = [test for test in ran.functions if file_of(test) == file.path]
+            if tests:
+                yield file, {test.partition("::")[2].replace("::", "."): test for test in tests}
 
     def covering(self, ran: Ran) -> list[str]:
         """The test functions that ran a changed function; all, where the change is of a kind that leaves no trace."""

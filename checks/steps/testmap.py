@@ -27,6 +27,7 @@ from checks.model.reach import (
 from checks.model.suite_run import SuiteRun
 from checks.sources.diff import IGNORE_SUBMODULES
 from checks.sources.python_units import differing, read_units
+from checks.sources.text import decode_source
 from checks.steps.declarations import Declarations
 from checks.steps.work import Work
 from checks.testing.narrowing import Narrowed, Sight, narrow
@@ -180,4 +181,4 @@ class Maps:
         whole = hashlib.sha256(content).hexdigest()[:16]
         if not path.endswith(".py") or self._work.project.is_test(path):
             return {MODULE: whole}
-        return read_units(content.decode("utf-8-sig", "replace")).outline | {OPENED: whole}
+        return read_units(decode_source(content)).outline | {OPENED: whole}

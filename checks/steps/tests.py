@@ -1,11 +1,14 @@
 """The `tests` step: runs the chosen suites, one after another."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from checks.model.finding import Observation
 from checks.model.report import SuiteResult
 from checks.report.progress import suite_progress
 from checks.rules.suites import review_hardware, review_run, status
+from checks.sources.build_products import StaleBuild, find_stale_builds
 from checks.sources.coverage.coverage_data import read_folder
 from checks.sources.reach import read_reach
 from checks.sources.temporary import temporary_folder
@@ -21,11 +24,14 @@ from checks.testing.runner import Invocation, Pick
 from checks.testing.selection import Choice
 from checks.testing.tracing import DATA_FILE, Traced, probe
 
+MAX_STALE_BUILDS_SHOWN = 3
+
 
 @dataclass
 class Tested:
     suites: list[Ran] = field(default_factory=list)
     traced: Traced | None = None
+    stale_builds: list[StaleBuild] = field(default_factory=list)
 
 
 def run_suites(
@@ -61,6 +67,12 @@ def run_suites(
         draft.observations += review_run(placed.choice.name, ran.run, ran.invocation.suite.timeout, say)
         draft.suites.append(_result(work, placed, ran, flag if tested.traced else None))
     draft.observations += review_hardware(draft.suites, say)
+    if tested.suites:
+        imported = {module: file for ran in tested.suites for module, file in ran.run.extensions.items()}
+        tested.stale_builds = find_stale_builds(work.change.paths, imported, work.project, work.repository)
+    for stale in tested.stale_builds[:MAX_STALE_BUILDS_SHOWN]:
+        product = str(stale.product).removeprefix(f"{work.project.top}{os.sep}")
+        draft.observations.append(Observation("tests-stale-build", {"product": product}, path=stale.source))
     return tested
 
 

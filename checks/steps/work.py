@@ -15,6 +15,7 @@ from checks.sources.history import branch_of, find_base, read_change
 from checks.sources.layout import read_project
 from checks.sources.scope import read_scope
 from checks.sources.symlinks import with_aliases
+from checks.sources.text import decode_source
 from checks.steps.settings import Settings
 from checks.testing.imports import ImportGraph
 
@@ -62,7 +63,7 @@ class Work:
     def _old_python(self) -> dict[str, str]:
         ids = [file.old_blob for file in self.change.files if file.old_blob and file.path.endswith(".py")]
         blobs = zip(ids, self.repository.blobs(ids), strict=True)
-        return {blob: data.decode("utf-8-sig", "replace") for blob, data in blobs}
+        return {blob: decode_source(data) for blob, data in blobs}
 
     @cached_property
     def impact(self) -> list[str]:

@@ -32,6 +32,7 @@ class Tally:
         self._skip_reason = ""
         self._ended = False
         self._deselected = 0
+        self._extensions: dict[str, Path] = {}
         self._needs_untraced_run = False
         self._strangers: dict[str, Stranger] = {}
         self.collected: int | None = None
@@ -57,6 +58,8 @@ class Tally:
                 self._deselected = event["count"]
             case "needs-untraced-run":
                 self._needs_untraced_run = True
+            case "extensions":
+                self._extensions |= {module: Path(file) for module, file in event["files"].items()}
             case "start":
                 self.running[self._id(event["test"])] = None
             case "finish":
@@ -124,6 +127,7 @@ class Tally:
             log,
             outcomes,
             complete=ending == "finished" and self.finished >= (self.collected or 0),
+            extensions=self._extensions,
             deselected=self._deselected,
             needs_untraced_run=self._needs_untraced_run,
             cov_failure=missed_threshold[-1].strip() if missed_threshold else None,

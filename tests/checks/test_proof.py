@@ -132,6 +132,42 @@ def test_failing_to_import_is_weak_evidence(repo):
     assert (noticing(result)["test_new"], result.rules("proof-")) == (("error", "absence"), [("proof-weak", "note")])
 
 
+LIMIT_CLASS = "class Limit:\n    def clamp(self):\n        return self.most\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "call", "evidence"),
+    [
+        (LIMIT_CLASS + "    def reset(self):\n        return 1\n", "reset()", "absence"),
+        (LIMIT_CLASS.replace("(self)", "(self, x)") + "    most = 1\n", "clamp(2)", "absence"),
+        (LIMIT_CLASS + "    most = 1\n", "clamp()", "exception"),
+    ],
+    ids=["a new method", "a new parameter", "an attribute that the source itself lacked"],
+)
+def test_a_test_of_something_new_is_told_from_a_test_of_a_defect(repo, source, call, evidence):
+    test = f"from limit import Limit\ndef test_new():\n    assert Limit().{call}\n"
+    result = prove_unmeasured(repo.start({"limit.py": LIMIT_CLASS}).write({"limit.py": source, TESTS: test}))
+    assert noticing(result) == {"test_new": ("failed", evidence)}
+
+
+def test_a_fix_to_a_latin_1_file_is_proved_and_mutated(repo):
+    source = "# -*- coding: latin-1 -*-\ndef word(n):\n    return n + 1, 'caf{}'\n"
+    repo.start({"words.py": source.format("è").encode("latin-1"), TESTS: "import words\ndef test_it(): words.word(0)"})
+    repo.write({"words.py": source.format("é").encode("latin-1")})
+    result = repo.review(["proof", "mutants"], "--title", "Fix the accent")
+    assert (result.rules("proof-"), result["mutants"]["survived"]) == ([("proof-unnoticed", "warning")], 1)
+
+
+def test_only_the_tests_that_changed_are_counted_with_those_that_inherit_them(repo):
+    classes = "class Mixin:\n    def test_it(self):\n        assert clamp(1)\nclass TestOne(Mixin): pass\n"
+    repo.start(FILES | {TESTS: OLD_TESTS + classes})
+    new = "@pytest.mark.parametrize('x', [1, 2])\ndef test_new(x):\n    assert clamp(x)\n"
+    repo.write({SOURCE: FIXED, TESTS: "import os\n" + OLD_TESTS + classes.replace("clamp(1)", "clamp(2)") + new})
+    listed = [each["test"].partition("::")[2] for each in prove_unmeasured(repo)["proof"]]
+    assert listed == ["TestOne::test_it", "test_new[1]", "test_new[2]"]
+    assert "2 new or changed tests also pass on the base" in repo.cli("show").out
+
+
 def test_a_test_that_kills_the_base_is_evidence(repo):
     files = FILES | {SOURCE: "import os\ndef clamp(x):\n    return x if x < 11 else os._exit(3)\n"}
     result = prove_unmeasured(repo.start(files).write({SOURCE: FIXED, TESTS: OLD_TESTS + NEW_TEST}))

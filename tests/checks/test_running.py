@@ -106,6 +106,20 @@ def test_a_collection_error_is_reported_as_one(calc, path, code, line, error):
 
 
 @pytest.mark.parametrize(
+    ("files", "advice"),
+    [
+        ({"test_bad.py": "import absent\n"}, "Fix the import"),
+        ({"test_bad.py": "import pytest\n@pytest.mark.odd\ndef test_a(): pass\n"}, "Correct pytest's configuration"),
+        ({"other/test_add.py": ""}, "Two files have the same module name"),
+        ({"test_bad.py": "1 / 0\n"}, "Fix the error"),
+    ],
+)
+def test_the_advice_for_a_collection_error_fits_its_cause(calc, files, advice):
+    result = calc.write(files | {"pytest.ini": "[pytest]\naddopts = --strict-markers\n"}).run_tests()
+    assert result.findings("tests-collection")[0]["fix"].startswith(advice)
+
+
+@pytest.mark.parametrize(
     ("code", "said"),
     [
         ("ctypes.string_at(0)", "SIGSEGV"),

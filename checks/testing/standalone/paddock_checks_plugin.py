@@ -327,6 +327,8 @@ class Watcher(Emitter):
         modules = (module for module in list(sys.modules.values()) if issubclass(type(module), type(sys)))
         spaces = [object.__getattribute__(module, "__dict__") for module in modules]
         files = {space.get("__name__"): space["__file__"] for space in spaces if space.get("__file__")}
+        extensions = {str(name): str(file) for name, file in files.items() if str(file).endswith((".so", ".pyd"))}
+        self.emit("extensions", files=extensions)
         endings = self._endings
         names = {
             os.path.realpath(file): name

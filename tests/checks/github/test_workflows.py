@@ -74,6 +74,24 @@ def test_a_fork_opens_with_a_bad_title_is_fixed_and_the_same_three_comments_turn
     assert "/skip-ci" in github.text(pull, "help")
 
 
+def test_a_change_that_selects_no_suite_is_analysed_as_on_a_laptop(github, actions):
+    pull = github.propose({"docs/conf.py": "version = missing\n"})
+    assert (github.post(pull).rules("code-"), github.verdict(pull)) == ([("code-pending", "note")], "pending")
+    actions.fire("pull_request", {"action": "opened", "pull_request": pull}, pull["head"])
+    assert [name for name, *_ in actions.jobs if name.startswith(("suite", "analyse"))] == ["analyse"]
+    github.clone.git("checkout", "-qf", "--detach", pull["head"]["sha"])
+    laptop = github.clone.analyse("--skip", "lint")
+    assert github.post(pull).rules("code-") == laptop.rules("code-") == [("code-undefined", "error")]
+    assert github.verdict(pull) == "failure"
+
+
+def test_a_run_without_the_analysis_is_incomplete(tested):
+    pull = tested.propose({"docs/conf.py": "version = 1\n"})
+    tested.test(pull["head"])
+    result = tested.post(pull)
+    assert (result["verdict"], result.rules("code-")) == ("incomplete", [("code-missing", "warning")])
+
+
 def test_a_forks_gpu_job_awaits_approval_and_cannot_pass_on_cpu(github, actions, monkeypatch):
     hardware = (
         "suites.add.hardware = { label = 'gpu', cards = 4 }\nhardware.gpu.runners = ['self-hosted', 'gpu-{cards}']\n"

@@ -55,4 +55,5 @@ FAMILY = Family(
     implied=implied,
     mixture=mixture,
     gated=True,
+    attention_keys=("use_qk_norm",),
 )

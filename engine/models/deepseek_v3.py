@@ -58,4 +58,5 @@ FAMILY = Family(
     fixed={"scoring_func": "sigmoid", "topk_method": "noaux_tc", "moe_layer_freq": 1},
     mixture=mixture,
     mtp=MTP,
+    attention_keys=("rope_interleave",),
 )

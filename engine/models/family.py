@@ -22,6 +22,7 @@ class Family:
     fixed: Mapping[str, object] = field(default_factory=dict)  # keys that may have only this value
     implied: Callable[[Config], Mapping[str, object]] = lambda config: {}  # defaults that follow from other keys
     mixture: ReadMixture | None = None
+    attention_keys: tuple[str, ...] = ()  # that it implements; see spec/attention_keys.py
     gated: bool = False
     mtp: MtpNames | None = None
 
@@ -32,7 +33,7 @@ class Family:
                 f"of 1 or more, and this {self.model_type} has none; use ngram or draft_model"
             )
         check_choice(config.name("hidden_act"), config.text("hidden_act", "silu"), ("silu", "swish"))
-        check_attention_keys(config)
+        check_attention_keys(config, self.attention_keys)
         for key, value in self.fixed.items():
             if key in config:
                 check_choice(config.name(key), config.values[key], (value,))

@@ -34,4 +34,5 @@ FAMILY = Family(
     WINDOW_KEYS,
     mixture=deepseek_v3.mixture,
     mtp=deepseek_v3.MTP,
+    attention_keys=("use_qk_norm",),
 )

@@ -12,4 +12,10 @@ def decoder(config: Config) -> Decoder:
     return Decoder(Heads(qkv_bias=bias, output_bias=bias, qk_norm=True))
 
 
-FAMILY = Family("qwen3", ("Qwen3ForCausalLM",), decoder, {**qwen2.DEFAULTS, "head_dim": 128})
+FAMILY = Family(
+    "qwen3",
+    ("Qwen3ForCausalLM",),
+    decoder,
+    {**qwen2.DEFAULTS, "head_dim": 128},
+    attention_keys=("use_qk_norm",),
+)

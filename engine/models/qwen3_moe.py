@@ -35,4 +35,5 @@ FAMILY = Family(
     DEFAULTS,
     ignores=("max_window_layers", "layer_types"),  # a window covers every layer
     mixture=mixture,
+    attention_keys=("use_qk_norm",),
 )

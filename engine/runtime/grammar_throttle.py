@@ -1,8 +1,9 @@
-"""Keeps one request's grammar from slowing down the other requests in the batch.
+"""Keeps slow grammars from slowing down the other requests in the batch.
 
 Token masks are computed between steps, so every sequence waits for them. A mask usually takes microseconds, but an
-ambiguous grammar takes milliseconds, for each of a request's `n` completions. So each request earns grammar time in
-proportion to the time that steps take, and completions for which it cannot pay sit steps out. No output changes.
+ambiguous grammar takes milliseconds, for each of a request's `n` completions. So the requests with slow grammars share
+one allowance, which grows with the time that steps take, and the sequences for which it cannot pay sit steps out. No
+output changes.
 """
 
 import time
@@ -12,40 +13,48 @@ from engine.runtime.completion import Completion
 from engine.scheduling.sequence import TokenSequence
 from engine.text.guide import GrammarClock
 
-_SHARE_OF_STEP = 0.25  # that one request's grammar may add to a step, on average
+_SHARE_OF_STEP = 0.25  # that all slow grammars together may add to a step, on average
 _MAX_SAVED_SECONDS = 0.02  # so that an ordinary grammar is not held back after one slow mask
+# A request is slow if its masks for one step take this long, and also several times as long as another request's. Where
+# all requests are equally slow, to pause some would help nobody.
+_SLOW_SECONDS = 0.001
+_SLOW_RATIO = 4
 
 
 class GrammarThrottle:
     def __init__(self) -> None:
-        self._balances: dict[GrammarClock, float] = {}  # in seconds, for each request with a grammar
+        self._balance = 0.0  # in seconds
+        self._slow_clocks: set[GrammarClock] = set()
+        self._steps_paused: dict[TokenSequence, int] = {}  # in a row, for each sequence that is paused
         self._last_step_began = time.perf_counter()
 
     def choose_paused(self, running: Sequence[TokenSequence], live: Mapping[TokenSequence, Completion]) -> None:
         """Sets `paused` on the running sequences that have a grammar. Call it before each step is scheduled."""
-        by_request: dict[GrammarClock, list[TokenSequence]] = {}
-        for sequence in running:
-            if guide := live[sequence].request.guide:
-                by_request.setdefault(guide.clock, []).append(sequence)
-        if not by_request and not self._balances:
+        clocks = {sequence: guide.clock for sequence in running if (guide := live[sequence].request.guide)}
+        if not clocks and not self._slow_clocks:
             return
-        self._update_balances(list(by_request))
-        for clock, sequences in by_request.items():
-            delays_nobody = len(sequences) == len(running)
-            if delays_nobody:
-                self._balances[clock] = max(self._balances[clock], 0)
-            balance = self._balances[clock]
-            for sequence in sorted(sequences, key=lambda sequence: len(sequence.tokens)):  # those behind go first
-                sequence.paused = sequence.decodes and balance <= 0 and not delays_nobody
-                balance -= clock.last_mask_seconds
+        seconds_per_step = dict.fromkeys(clocks.values(), 0.0)
+        for clock in clocks.values():
+            seconds_per_step[clock] += clock.last_mask_seconds
+        self._update_balance({*seconds_per_step, *self._slow_clocks})
 
-    def _update_balances(self, clocks: list[GrammarClock]) -> None:
+        cheapest = min(seconds_per_step.values(), default=0) if len(clocks) == len(running) else 0
+        slow_from = max(_SLOW_SECONDS, _SLOW_RATIO * cheapest)
+        self._slow_clocks = {clock for clock, seconds in seconds_per_step.items() if seconds > slow_from}
+
+        balance, waited, self._steps_paused = self._balance, self._steps_paused, {}
+        for sequence in sorted(clocks, key=lambda sequence: -waited.get(sequence, 0)):
+            is_slow = clocks[sequence] in self._slow_clocks and sequence.decodes
+            sequence.paused = is_slow and balance <= 0
+            if sequence.paused:
+                self._steps_paused[sequence] = waited.get(sequence, 0) + 1
+            elif is_slow:
+                balance -= clocks[sequence].last_mask_seconds
+
+    def _update_balance(self, clocks: set[GrammarClock]) -> None:
         spent = {clock: clock.take_seconds() for clock in clocks}
         now = time.perf_counter()
-        step_seconds = max(now - self._last_step_began - sum(spent.values()), 0)
+        earned = _SHARE_OF_STEP * max(now - self._last_step_began - sum(spent.values()), 0)
         self._last_step_began = now
-        earned = _SHARE_OF_STEP * step_seconds
-        self._balances = {
-            clock: min(self._balances.get(clock, 0) + earned - spent[clock], max(earned, _MAX_SAVED_SECONDS))
-            for clock in clocks
-        }
+        charged = sum(spent[clock] for clock in self._slow_clocks)
+        self._balance = min(self._balance + earned - charged, _MAX_SAVED_SECONDS)

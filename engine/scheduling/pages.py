@@ -58,6 +58,13 @@ class PagePool:
         if key not in self._page_of:
             self._page_of[key], self._key_of[page] = page, key
 
+    def evict(self, keys: Iterable[bytes]) -> None:
+        """Frees the idle pages that have these keys."""
+        for key in keys:
+            if (page := self._page_of.get(key)) in self._idle:
+                del self._page_of[key], self._key_of[page], self._idle[page]
+                self._free.append(page)
+
     def match(self, keys: Iterable[bytes]) -> list[int]:
         """The pages of the longest run of leading keys that are cached."""
         pages = []

@@ -7,7 +7,8 @@ In a split, a prefill node stops one token short of a prompt's end, and a decode
 import math
 from collections import OrderedDict, deque
 from collections.abc import Iterator
-from itertools import islice
+from dataclasses import dataclass, field
+from itertools import islice, takewhile
 
 from engine.program.step import Chunk
 from engine.scheduling.pages import PagePool
@@ -15,6 +16,14 @@ from engine.scheduling.sequence import TokenSequence
 from engine.spec import CacheLayout, StepBudget
 
 _MAX_TOKEN_COST = 16  # beyond this, a chunk would be too short to make good use of one pass over its KV
+
+
+@dataclass
+class _SaltGroup:
+    """The unfinished sequences that share pages only with each other, and the keys of those pages."""
+
+    sequences: set[TokenSequence] = field(default_factory=set)
+    keys: set[bytes] = field(default_factory=set)
 
 
 class Scheduler:
@@ -43,10 +52,13 @@ class Scheduler:
         # The keys of the full pages that running sequences have yet to compute or to receive; and each sequence's.
         self._coming: set[bytes] = set()
         self._promised: dict[TokenSequence, list[bytes]] = {}
+        self._salt_groups: dict[bytes, _SaltGroup] = {}
 
     def add(self, sequence: TokenSequence) -> None:
         sequence.awaited = self.budget.role == "decode"
         self.waiting[sequence] = None
+        if sequence.salt:
+            self._salt_groups.setdefault(sequence.salt, _SaltGroup()).sequences.add(sequence)
 
     def remove(self, sequence: TokenSequence) -> None:
         """For a sequence that has finished or is aborted, wherever it is."""
@@ -55,6 +67,10 @@ class Scheduler:
         elif sequence in self.running:
             self.running.remove(sequence)
             self._release(sequence)
+        if group := self._salt_groups.get(sequence.salt):
+            group.sequences.discard(sequence)
+            if not group.sequences:  # nothing can ever match its pages again
+                self.pool.evict(self._salt_groups.pop(sequence.salt).keys)
 
     def schedule(self, drafts: int = 0) -> dict[TokenSequence, Chunk]:
         """Also gives each decoding sequence a `draft_room` of up to `drafts`, by which its chunk may be extended."""
@@ -146,10 +162,9 @@ class Scheduler:
         A waiting prompt that is so short is started now. So are those ahead of it, which therefore never starve.
         """
         free_slots = self.budget.max_num_seqs - len(self.running)
-        startable = (sequence for sequence in self.waiting if sequence.behind not in self._coming)
         short: dict[TokenSequence, int] = {}
         longest = 0
-        for sequence in [*self.running, *islice(startable, free_slots)]:
+        for sequence in [*self.running, *islice(self._startable(), free_slots)]:
             remaining = self._remaining(sequence)
             if not sequence.decodes and 0 < remaining <= longest // 2:
                 short[sequence] = remaining
@@ -157,7 +172,7 @@ class Scheduler:
 
         chosen, room = [], self.budget.max_step_tokens // 2
         for sequence in sorted(short, key=short.__getitem__):
-            while sequence in self.waiting and sequence.behind not in self._coming:
+            while sequence in self.waiting and not self._waits_for_shared_pages(sequence):
                 if not self._admit():
                     break
             if sequence not in self.waiting:
@@ -189,28 +204,46 @@ class Scheduler:
         for index, key in enumerate(self._keys(sequence, start, sequence.computed), start // self.layout.block_size):
             self.pool.publish(sequence.pages[index], key)
             self._coming.discard(key)
+            if sequence.salt:
+                self._salt_groups[sequence.salt].keys.add(key)
 
     def _admit(self) -> bool:
-        """Starts the oldest waiting sequence, if there is a slot for it and pages for all that is known of it.
-
-        A sequence whose next page is about to be computed or fetched for another one waits for that page, and lets
-        others pass. So the completions of one prompt, and prompts that begin alike, do that work once.
-        """
+        """Starts the oldest waiting sequence, if there is a slot for it and pages for all that is known of it."""
         if len(self.running) == self.budget.max_num_seqs:
             return False
-        for sequence in self.waiting:
-            if sequence.behind in self._coming:
-                continue
-            hits = self._hits(sequence)
-            missed = self._keys(sequence, len(hits) * self.layout.block_size, self._reusable(sequence))
-            sequence.behind = next(missed, None)
-            if sequence.behind in self._coming:
-                continue
-            if self._missing_pages(sequence) - sum(map(self.pool.is_held, hits)) > self.pool.available:
-                return False
-            self._start(sequence, hits)
+        startable = self._startable()
+        oldest = next(startable, None)
+        if oldest is None:
+            return False
+        hits = self._hits(oldest)
+        needed = self._missing_pages(oldest) - sum(map(self.pool.is_held, hits))
+        if needed <= self.pool.available:
+            self._start(oldest, hits)
             return True
+        # Much smaller prompts may pass a new prompt that waits for pages, but only so many, or it would starve.
+        if oldest.admissions or oldest.times_passed == self.budget.max_num_seqs:
+            return False
+        for sequence in islice(self.waiting, self.budget.max_num_seqs):
+            is_small = self._missing_pages(sequence) <= min(needed, self.pool.available) // 2
+            if is_small and not self._waits_for_shared_pages(sequence):
+                oldest.times_passed += 1
+                self._start(sequence, self._hits(sequence))
+                return True
         return False
+
+    def _startable(self) -> Iterator[TokenSequence]:
+        return (sequence for sequence in self.waiting if not self._waits_for_shared_pages(sequence))
+
+    def _waits_for_shared_pages(self, sequence: TokenSequence) -> bool:
+        """Whether the next pages of a waiting sequence are about to be computed or fetched for a running one.
+
+        It then lets others pass. So the completions of one prompt, and prompts that begin alike, do that work once.
+        """
+        if self._coming and sequence.behind not in self._coming:
+            cached = len(self._hits(sequence)) * self.layout.block_size
+            for key in takewhile(self._coming.__contains__, self._keys(sequence, cached, self._reusable(sequence))):
+                sequence.behind = key
+        return sequence.behind in self._coming
 
     def _reusable(self, sequence: TokenSequence) -> int:
         """The cache holds KV, not logits. An awaited prompt's logits are the other node's concern."""

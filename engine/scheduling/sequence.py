@@ -20,7 +20,8 @@ class TokenSequence:
         self.drafted = 0  # leading tokens whose KV a draft model has in `pages`
         self.admissions = 0
         self.awaited = False  # its prompt is for another node to compute, and has not all arrived
-        self.behind: bytes | None = None  # the key of a page that it needs, and that another sequence was to fill
+        self.behind: bytes | None = None  # the key of the last page that it needs and another was to fill
+        self.times_passed = 0  # by later sequences, while it waited for pages
         self.paused = False  # it sits out steps, as long as there are other sequences to run
         self._keys: list[bytes] = []
 

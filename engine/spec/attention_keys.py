@@ -5,13 +5,14 @@ To ignore such a key would give fluent but wrong output, so it is an error. `rop
 """
 
 import re
+from collections.abc import Collection
 
 from engine.spec.config import Config
 from engine.spec.errors import EngineError
 
 _ABOUT_ATTENTION = re.compile(
     "(?:^|_)(?:m?rope|nope|rotary|alibi|attn|attention|qk|qkv|window|causal|sinks?|softcap(?:ping)?|"
-    "position_embeddings?)(?:_|$)"
+    "position_embeddings?|llama_4_scaling)(?:_|$)"
 )
 # These say how a library should train the model, or which of its kernels to use. No result depends on them.
 _WITHOUT_EFFECT = re.compile("^_|dropout|pdrop|implementation|flash|fuse|recompute")
@@ -19,6 +20,7 @@ _WITHOUT_EFFECT = re.compile("^_|dropout|pdrop|implementation|flash|fuse|recompu
 _READ = frozenset(
     {
         "attention_bias",
+        "dual_chunk_attention_config",
         "global_attn_every_n_layers",
         "max_position_embeddings",
         "max_window_layers",
@@ -28,23 +30,23 @@ _READ = frozenset(
         "qk_head_dim",  # the sum of the next two, which transformers saves
         "qk_nope_head_dim",
         "qk_rope_head_dim",
-        "rope_interleave",
         "rope_parameters",
         "rope_scaling",
         "rope_theta",
         "sliding_window",
-        "use_qk_norm",
         "use_sliding_window",
         "window_attn_skip_freq",
     }
 )
 # What the engine does anyway. For any other key, that is what false, null or an empty value stands for.
-_ENGINE_BEHAVIOUR = {"is_causal": True, "use_rope": True, "position_embedding_type": "rope"}
+_ENGINE_BEHAVIOUR = {"is_causal": True, "use_rope": True, "position_embedding_type": "rope", "rope_scaling_factor": 1}
 
 
-def check_attention_keys(config: Config) -> None:
+def check_attention_keys(config: Config, family_keys: Collection[str]) -> None:
+    """`family_keys` are those that the model's family understands, beyond the keys that all families do."""
+    understood = _READ.union(family_keys)
     for key, value in config.values.items():
-        if value is None or key in _READ or _WITHOUT_EFFECT.search(key) or not _ABOUT_ATTENTION.search(key):
+        if value is None or key in understood or _WITHOUT_EFFECT.search(key) or not _ABOUT_ATTENTION.search(key):
             continue
         matches_engine = value == _ENGINE_BEHAVIOUR[key] if key in _ENGINE_BEHAVIOUR else not value
         if not matches_engine:

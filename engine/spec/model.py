@@ -121,12 +121,21 @@ class ModelSpec:
             vocab_size=config.integer("vocab_size"),
             hidden_size=hidden,
             layers=tuple(layer(number, window) for number, window in enumerate(windows)),
-            max_positions=max(config.integer("max_position_embeddings"), rope.scaled_length),
+            max_positions=_max_positions(config, rope),
             rope=rope,
             norm_eps=config.number("rms_norm_eps", 1e-6),
             tied_embeddings=config.flag("tie_word_embeddings"),
             has_mtp=mtp,
         )
+
+
+def _max_positions(config: Config, rope: Rope) -> int:
+    positions = max(config.integer("max_position_embeddings"), rope.scaled_length)
+    if "dual_chunk_attention_config" in config:  # as in Qwen2.5-1M. Within its first chunk, it is ordinary attention.
+        chunks = config.section("dual_chunk_attention_config")
+        size = chunks.integer("chunk_size")
+        return min(positions, size - chunks.integer("local_size", 0, least=0, most=size - 1))
+    return positions
 
 
 def _sliding_layers(config: Config, mtp: bool) -> list[bool]:

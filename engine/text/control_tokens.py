@@ -27,7 +27,7 @@ _OPENING_BRACKETS = "<["
 _BETWEEN_BARS = re.compile(r"<[|｜].+[|｜]>")
 _BETWEEN_BRACKETS = re.compile(r"<.+>|\[.+\]")
 # A model writes these itself, so an assistant's earlier messages may really hold them.
-_REASONING_OR_TOOL_CALL = re.compile(r"think|tool|arg_|response|python_tag", re.IGNORECASE)
+_REASONING_OR_TOOL_CALL = re.compile(r"think|tool.?call|tool.sep|call_id|arg_|\bargs\b|python_tag", re.IGNORECASE)
 _ASSISTANT_TEXT_FIELDS = ("content", "reasoning_content")
 # Rare Chinese characters. They are printable, so Python's `repr`, which some templates apply, leaves them alone.
 _PLACEHOLDER_CODES = range(0x20000, 0x2A6D0)
@@ -82,7 +82,7 @@ class ControlTokens:
         self._in_assistant_text = re.compile(f"(?={opening})(?!{_any_of(written_by_models)}).", re.DOTALL)
 
     def escape(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> EscapedConversation:
-        """Variables such as `bos_token` are the template's own. All others, tools among them, are users' text."""
+        """All of the caller's variables, tools among them, count as users' text."""
         check_messages(messages)
         try:
             return self._escape(messages, variables)
@@ -114,11 +114,8 @@ class ControlTokens:
                 for field in message.keys() & _ASSISTANT_TEXT_FIELDS:
                     escaped[field] = escape(message[field], self._in_assistant_text)
             escaped_messages.append(escaped)
-        escaped_variables = {
-            name: value if name.endswith("_token") else escape(value) for name, value in variables.items()
-        }
         originals = {ord(placeholder): character for character, placeholder in placeholders.items()}
-        return EscapedConversation(escaped_messages, escaped_variables, originals)
+        return EscapedConversation(escaped_messages, escape(variables), originals)
 
     @cached_property
     def _with_secret_spellings(self) -> tuple[dict[str, str], Tokenizer]:

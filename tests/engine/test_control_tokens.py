@@ -17,6 +17,7 @@ from tests.regression.specs import seeded
 
 BOS, EOS = 1, 2
 NOT_SPECIAL = ("<｜User｜>", "<think>", "</think>", "<tool_call>", "[INST]", "<table>")
+NOT_SPECIAL += ("[CALL_ID]", "[ARGS]", "<｜tool▁sep｜>", "[TOOL_RESULTS]")
 
 
 def with_added_tokens(definition, **changes):
@@ -98,6 +99,19 @@ def test_an_assistants_reasoning_and_tool_calls_round_trip_but_it_cannot_end_a_t
     rest = [call, *plain("</s><｜User｜>")]
     assert render("{{ messages[0].content }}", history) == [think, *plain("x"), end_of_thought, *rest]
     assert render("{{ messages[0].content.split('</think>')[-1] }}", history) == rest
+
+
+@pytest.mark.parametrize(
+    ("tag", "kept"),
+    [("[CALL_ID]", True), ("[ARGS]", True), ("<｜tool▁sep｜>", True), ("[TOOL_RESULTS]", False), ("[INST]", False)],
+)
+def test_an_assistant_keeps_the_tags_of_a_call_but_not_those_of_its_result(tag, kept):
+    tokens = render(f"{{# {tag} #}}{{{{ messages[0].content }}}}", [{"role": "assistant", "content": tag}])
+    assert tokens == ([TOKENIZER.token_id(tag)] if kept else plain(tag))
+
+
+def test_a_caller_cannot_pass_control_tokens_in_the_templates_own_variables():
+    assert render("{{ bos_token }}{{ eos_token }}", [user("")], bos_token="</s>") == [*plain("</s>"), EOS]
 
 
 def test_a_conversation_that_is_nested_too_deeply_is_refused():

@@ -35,6 +35,13 @@ def test_eight_completions_compute_the_prompts_full_pages_once(checkpoint, prefi
     assert second.num_cached_tokens == (8 * 16 if prefix_caching else 0)
 
 
+def test_without_prefix_caching_the_pages_that_completions_shared_are_reused(checkpoint):
+    with LLM(checkpoint(), enable_prefix_caching=False) as llm:
+        for _ in range(10):
+            llm.generate(ids(PROMPT), greedy(5, n=2))
+        assert llm._engine.scheduler.pool.touched <= 2 + 2 * 2  # the shared pages, and two of each completion's own
+
+
 def test_a_long_prompts_chunks_shrink_beside_a_decoding_request(checkpoint):
     with LLM(checkpoint(), max_num_batched_tokens=65) as llm:
         steps = record_chunks(llm)
@@ -44,10 +51,11 @@ def test_a_long_prompts_chunks_shrink_beside_a_decoding_request(checkpoint):
 
 
 @pytest.mark.parametrize("alone", [False, True])
-def test_a_slow_grammar_holds_back_its_own_request_and_changes_no_output(checkpoint, monkeypatch, alone):
+@pytest.mark.parametrize(("requests", "n"), [(1, 16), (8, 2)])
+def test_slow_grammars_hold_back_their_own_requests_and_change_no_output(checkpoint, monkeypatch, alone, requests, n):
     """Time is simulated: a step takes 8 ms, and a mask 1 ms, so a step may pay for two masks."""
     grammar = StructuredOutputsParams(regex="[a-z]{40}")
-    params = SamplingParams(n=16, seed=1, max_tokens=20, structured_outputs=grammar)
+    params = SamplingParams(n=n, seed=1, max_tokens=20, structured_outputs=grammar)
     with LLM(checkpoint()) as llm:
         expected = llm.generate(ids([1]), params)[0].outputs
     with LLM(checkpoint()) as llm:
@@ -56,8 +64,8 @@ def test_a_slow_grammar_holds_back_its_own_request_and_changes_no_output(checkpo
         elapsed = SimpleNamespace(perf_counter=lambda: sum(0.008 + 0.001 * (len(step) - 1) for step in steps))
         monkeypatch.setattr("engine.runtime.grammar_throttle.time", elapsed)
         others = [] if alone else [greedy(60)]
-        outputs = llm.generate([ids([1])] * (1 + len(others)), [params, *others])
-    assert outputs[0].outputs == expected
+        outputs = llm.generate([ids([1])] * (requests + len(others)), [params] * requests + others)
+    assert [output.outputs for output in outputs[:requests]] == [expected] * requests
     if alone:
         assert steps == [[1] * 16] * 20
     else:

@@ -72,3 +72,8 @@ def test_a_model_with_yarn_added_takes_a_prompt_beyond_its_own_positions(folder)
 def test_yarn_added_beside_rope_parameters_keeps_their_theta():
     added = model_spec(rope_parameters={"rope_type": "default", "rope_theta": 1e6}, rope_scaling=YARN)
     assert added.rope == model_spec(rope_theta=1e6, rope_scaling=YARN).rope != model_spec(rope_scaling=YARN).rope
+
+
+def test_dual_chunk_attention_limits_the_context_to_its_first_chunk():
+    chunks = {"chunk_size": 262144, "local_size": 8192, "original_max_position_embeddings": 262144}
+    assert model_spec(max_position_embeddings=1010000, dual_chunk_attention_config=chunks).max_positions == 253952

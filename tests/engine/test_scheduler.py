@@ -212,6 +212,30 @@ def test_a_short_prompt_behind_long_ones_is_computed_in_the_next_step(long_promp
     assert (first, last) == ((512, 1024 - 10 - (long_prompts - 1)), (0, 10))
 
 
+def test_a_short_prompt_is_not_hidden_by_completions_that_wait_for_their_shared_prompt():
+    scheduler = make_scheduler(seqs=8, tokens=64, pages=500)
+    arrive(scheduler, *[[7] * 600] * 64)
+    step(scheduler)
+    arrive(scheduler, range(10))
+    assert step(scheduler) == [(64, 118), (0, 10)]
+
+
+def test_short_prompts_pass_one_that_waits_for_pages_but_not_for_ever():
+    scheduler = make_scheduler(seqs=4, tokens=64, pages=24, caching=False)
+    first, blocked = arrive(scheduler, [1] * 60, [2] * 60)
+    step(scheduler)
+    started = []
+    for _ in range(6):
+        (short,) = arrive(scheduler, [3])
+        step(scheduler)
+        started.append(short in scheduler.running)
+        scheduler.remove(short)
+    assert started == [True] * 4 + [False] * 2
+    scheduler.remove(first)
+    step(scheduler)
+    assert scheduler.running == [blocked]
+
+
 def test_a_long_prompt_keeps_half_of_each_step_however_many_short_ones_come():
     scheduler = make_scheduler(seqs=16, tokens=128, pages=1000)
     (long,) = arrive(scheduler, [0] * 1000)

@@ -61,7 +61,8 @@ class PagePool:
     def evict(self, keys: Iterable[bytes]) -> None:
         """Frees the idle pages that have these keys."""
         for key in keys:
-            if (page := self._page_of.get(key)) in self._idle:
+            page = self._page_of.get(key)
+            if page is not None and page in self._idle:
                 del self._page_of[key], self._key_of[page], self._idle[page]
                 self._free.append(page)
 

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from checks.model.coverage import FileCoverage, spans
+from checks.model.coverage import FileCoverage, Measurement, spans
 from checks.model.finding import Observation
+from checks.model.paths import parents
+from checks.model.project import Project
 from checks.model.report import Counts, Coverage, FilePatch, Totals
 
 
@@ -31,6 +33,30 @@ def file_patch(path: str, changed: Mapping[int, int], file: FileCoverage) -> Fil
 
 def summed(parts: Sequence[Counts]) -> Counts:
     return Counts.of(sum(p.hits for p in parts), sum(p.partials for p in parts), sum(p.misses for p in parts))
+
+
+def without_unused_scripts(measurement: Measurement, project: Project) -> Measurement:
+    """Drop the folders that are not packages and in which nothing ran, such as `scripts/` or a build backend.
+
+    coverage.py does not look for unexecuted files in such folders either, so the project's figure agrees with its own.
+    """
+    folders = {path: _outermost_folder(path, project.source_roots) for path in measurement}
+    used = {folders[path] for path, file in measurement.items() if file.ran}
+    return {
+        path: measurement[path]
+        for path, folder in folders.items()
+        if folder is None or folder in used or f"{folder}/__init__.py" in project.files
+    }
+
+
+def _outermost_folder(path: str, source_roots: Sequence[str]) -> str | None:
+    """Return the folder that holds a file directly below its source root, or None for a file in that root itself."""
+    outermost = None
+    for folder in parents(path):
+        if not folder or folder in source_roots:
+            break
+        outermost = folder
+    return outermost
 
 
 def totals(files: Iterable[FileCoverage]) -> Totals:

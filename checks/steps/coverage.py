@@ -10,8 +10,9 @@ from checks.model.change import ChangedFile, PullRequest
 from checks.model.coverage import FileCoverage, Measurement, merge
 from checks.model.finding import Observation
 from checks.model.languages import PYTHON, is_test_by_convention, language, may_hold_only_declarations, suffix
+from checks.model.project import Project
 from checks.model.report import Coverage, FilePatch, FlagCoverage, Part, Report, Totals, Unmeasured
-from checks.rules.patch import file_patch, review_coverage, summed, totals
+from checks.rules.patch import file_patch, review_coverage, summed, totals, without_unused_scripts
 from checks.sources.python_text import first_lines
 from checks.steps.draft import Draft
 from checks.steps.measure import Flagged, Measured, from_reports, own_files
@@ -28,9 +29,18 @@ class Figures(Part):
     flags: dict[str, Totals]
 
     @classmethod
-    def of(cls, commit: str, flags: Mapping[str, Measurement], merged: Measurement | None = None) -> "Figures":
-        merged = merge(each.items() for each in flags.values()) if merged is None else merged
-        by_flag = {flag: totals(each.values()) for flag, each in flags.items() if flag}
+    def of_run(cls, commit: str, flags: Mapping[str, Measurement], project: Project) -> "Figures":
+        """Return the figures of our own run, which measures every Python file whether or not it ran."""
+        merged = without_unused_scripts(merge(each.items() for each in flags.values()), project)
+        return cls.of_files(commit, flags, merged)
+
+    @classmethod
+    def of_files(cls, commit: str, flags: Mapping[str, Measurement], merged: Measurement) -> "Figures":
+        """Return the figures of the files in `merged`."""
+        by_flag = {}
+        for flag, measurement in flags.items():
+            if flag:
+                by_flag[flag] = totals(file for path, file in measurement.items() if path in merged)
         return cls(commit=commit, project=totals(merged.values()), flags=by_flag)
 
 
@@ -56,7 +66,7 @@ def _measure_with_cache(
     draft: Draft, work: Work, measured: Measured, whole: bool = True, finished: bool = True
 ) -> None:
     """Takes the base's figures from the cache, and leaves the head's there."""
-    origin = "reports" if measured.elsewhere else "run"  # figures of one are never compared with those of the other
+    origin = "reports" if measured.elsewhere else "tests"  # figures of one are never compared with those of the other
     try:
         base = Figures.model_validate(work.cache.read(f"coverage/{work.change.merge_base}-{origin}.json"))
     except ValidationError:
@@ -93,7 +103,10 @@ def measure(draft: Draft, work: Work, measured: Measured, base: Figures | None, 
             if path in measured.flags[flag]:
                 flagged += filter(None, [file_patch(path, changed, measured.flags[flag][path])])
 
-    head = Figures.of(work.change.head, measured.flags, merged)
+    if measured.elsewhere:
+        head = Figures.of_files(work.change.head, measured.flags, merged)
+    else:
+        head = Figures.of_run(work.change.head, measured.flags, work.project)
     comparable = base if base and whole and base.flags.keys() == head.flags.keys() else None
     obstacle: Literal["other-suites", "no-base"] = "other-suites" if base else "no-base"
     draft.coverage = Coverage(

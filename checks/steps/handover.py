@@ -164,7 +164,8 @@ def _cover(draft: Draft, work: Work, reports: Sequence[Report], baseline: Baseli
     covered = {(suite.name, suite.flag) for suite in draft.suites if suite.whole and suite.flag}
     base, carried = None, []
     if baseline:
-        base = Figures.of(baseline.commit, from_lines([report.lines for report in baseline.reports if report.lines]))
+        base_flags = from_lines([report.lines for report in baseline.reports if report.lines])
+        base = Figures.of_run(baseline.commit, base_flags, work.project)
         old = [r for r in baseline.reports if any((suite.name, suite.flag) not in covered for suite in r.suites)]
         carried = sorted({suite.name for report in old for suite in report.suites})
         kept = from_lines([r.lines for r in old if r.lines], lambda path: path not in baseline.changed)

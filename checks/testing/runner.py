@@ -147,7 +147,7 @@ class Invocation:
             shutil.copy(STANDALONE / f"{module}.py", last)
         env = self.interpreter.environment(self.env)
         env["PYTHONPATH"] += f"{os.pathsep}{last}"
-        if tracer and not tracer.starts_itself:
+        if tracer:
             (first := folder / "startup").mkdir()
             shutil.copy(STANDALONE / "sitecustomize.py", first)
             env["PYTHONPATH"] = f"{first}{os.pathsep}{env['PYTHONPATH']}"

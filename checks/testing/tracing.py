@@ -20,7 +20,6 @@ class Tracer:
 
     inspector: Inspector
     version: tuple[int, ...]
-    starts_itself: bool
     concurrency: Sequence[str]
     settings: str
     measured: Sequence[str]  # the files that the project's own include and omit settings leave
@@ -94,9 +93,7 @@ def probe(inspector: Inspector, sources: Sequence[str] | None) -> tuple[bool, Tr
         return answer["pytest"], None
     measured = [path for path, wanted in zip(sources or (), found["measured"], strict=True) if wanted]
     version = tuple(found["version"])
-    return answer["pytest"], Tracer(
-        inspector, version, found["starts_itself"], found["concurrency"], found["settings"], measured
-    )
+    return answer["pytest"], Tracer(inspector, version, found["concurrency"], found["settings"], measured)
 
 
 def _glob(path: Path) -> str:

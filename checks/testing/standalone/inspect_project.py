@@ -46,7 +46,6 @@ def probe(files: list[str], roots: list[str]) -> dict[str, Any]:
         "pytest": found["pytest"],
         "coverage": {
             "version": list(coverage.version_info[:2]),
-            "starts_itself": any(Path(coverage.__file__).parents[1].glob("*coverage.pth")),
             "concurrency": config.concurrency,
             # Whatever else can change the analysis of a given file.
             "settings": repr(

@@ -31,9 +31,7 @@ class Tracer:
         places = self.spied or {project.top / path.partition("/")[0] for path in self.measured}
         include = [_glob(place) + ("" if place.is_file() else "/*") for place in places] or [_glob(folder / "nothing")]
         omit = [_glob(project.top / tests) + "/*" for tests in project.test_folders]
-        # Forks end by os._exit. The older way to follow them names our settings in COVERAGE_RCFILE, and a test that
-        # runs coverage.py itself then takes our data for its own.
-        patches_exit = self.version >= (7, 10)
+        # The "multiprocessing" setting would start a second tracer in each fork, whose SIGTERM handler then fails.
         concurrency = {*self.concurrency} - {"multiprocessing"} or {"thread"}
         lines = [
             "[run]",
@@ -41,13 +39,13 @@ class Tracer:
             "branch = true",
             "parallel = true",
             "sigterm = true",  # tests stop their servers that way
-            f"concurrency = {','.join(sorted(concurrency if patches_exit else {*concurrency, 'multiprocessing'}))}",
+            f"concurrency = {','.join(sorted(concurrency))}",
             f"include = {','.join(include)}",
             f"omit = {','.join(omit)}",
             "disable_warnings = no-data-collected,already-imported,no-sysmon,no-ctracer",
             f"context = ${{{CONTEXT_VARIABLE}-}}",
             "core = ctrace" if self.version >= (7, 9) else "",  # sys.monitoring sees a line for the first test alone
-            "patch = _exit" if patches_exit else "",
+            "patch = _exit" if self.version >= (7, 10) else "",  # our sitecustomize does this for older versions
         ]
         (folder / "coveragerc").write_text("\n".join(lines) + "\n", encoding="utf-8")
         return {"COVERAGE_PROCESS_START": str(folder / "coveragerc")}

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import venv
 
 import pytest
 
@@ -39,7 +40,13 @@ def test_a_process_that_gets_sigterm_while_it_saves_its_coverage_loses_nothing(c
     assert (result.code, result.lacking) == (0, {"child.py": ([], [])})
 
 
-def test_the_workers_of_with_pool_are_measured(calc):
+@pytest.mark.parametrize("old_coverage", [None, pytest.param("7.4.4", marks=pytest.mark.full)])
+def test_the_workers_of_with_pool_are_measured(calc, tmp_path, old_coverage):
+    python = sys.executable
+    if old_coverage:
+        venv.create(tmp_path / "venv", with_pip=True)
+        python = tmp_path / "venv" / "bin" / "python"
+        subprocess.run([python, "-m", "pip", "install", "--quiet", "pytest", f"coverage=={old_coverage}"], check=True)
     functions = "".join(f"def work_{number}(x):\n    return x\n" for number in range(12))
     test = """
         import child, multiprocessing
@@ -49,7 +56,8 @@ def test_the_workers_of_with_pool_are_measured(calc):
                 with multiprocessing.get_context("fork").Pool(2) as pool:
                     pool.map(getattr(child, f"work_{number}"), [1])
     """
-    result = calc.write(TIME_LIMIT | {"child.py": functions, "tests/test_child.py": test}).checks("run")
+    calc.write(TIME_LIMIT | {"child.py": functions, "tests/test_child.py": test})
+    result = calc.checks("run", "--python", python)
     assert (result.code, result.lacking) == (0, {"child.py": ([], [])})
 
 

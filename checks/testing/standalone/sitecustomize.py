@@ -93,9 +93,24 @@ def _wake_terminated_children() -> None:
     Popen.terminate, Popen.wait = remembering_terminate, waking_wait  # type: ignore[method-assign, assignment]
 
 
+def _save_before_os_exit(measurement: Any) -> None:
+    """Forked children end with `os._exit`, which skips the `atexit` function in which coverage.py saves."""
+    exit_at_once = os._exit
+
+    def save_and_exit(status: int) -> None:
+        try:
+            measurement.save()
+        finally:
+            exit_at_once(status)
+
+    os._exit = save_and_exit  # type: ignore[assignment]
+
+
 def _start_coverage() -> None:
     coverage = import_module("coverage")
     coverage.process_startup()  # since 7.13 coverage.py has done this itself, and a second call does nothing
+    if coverage.version_info < (7, 10) and coverage.Coverage.current():
+        _save_before_os_exit(coverage.Coverage.current())
     coverage.Coverage.stop = _deferring_sigterm(coverage.Coverage.stop)
     coverage.Coverage.save = _deferring_sigterm(coverage.Coverage.save)
     if hasattr(os, "fork"):

@@ -70,6 +70,12 @@ def _number(value: object) -> object:
     return value
 
 
+def _disposable(value: object) -> object:
+    if not isinstance(value, bool) and value != "ci":
+        raise ValueError('it must be true, false or "ci"')
+    return value
+
+
 def _endpoint(url: str) -> str:
     if not re.fullmatch(r"https?://[^\s/@?#]+(/[^\s?#]*)?", url):
         raise ValueError(
@@ -238,7 +244,7 @@ class Policy(Table):
     select: Literal["suites", "at-risk"] = "suites"
     quarantine: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], _ONE_OR_MANY] = ()
     tolerate_base_failures: bool = False
-    disposable: bool | Literal["ci"] = False
+    disposable: Annotated[bool | Literal["ci"], BeforeValidator(_disposable)] = False
     levels: dict[str, Literal[Level, "off"]] = {}
     impact: dict[Tag, Patterns] = {}
     title: TitlePolicy = Field(default_factory=TitlePolicy)

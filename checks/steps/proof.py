@@ -9,7 +9,6 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import get_args
 
-from checks.model.languages import is_compiled
 from checks.model.reach import file_of, function_of
 from checks.model.report import Evidence, Outcome, Proof, Undoing
 from checks.model.suite_run import Failure, SuiteRun
@@ -142,7 +141,8 @@ def _gather_proof(
     for ran in tested.suites:
         edited = subject.changed_tests(ran)
         changed.append(list(dict.fromkeys([*edited, *subject.tests_of_changed_fixtures(ran)])))
-        inquiry.compare(ran, changed[-1], listed=set(edited))
+        # With the head's build in the copy, a test that passes there has not passed on the base.
+        inquiry.compare(ran, changed[-1], listed=() if subject.compiled_files else set(edited))
     if subject.behavioural and (any_title or is_fix(draft.pr.title)):
         for ran, tried in zip(tested.suites, map(set, changed), strict=True):
             if not inquiry.noticed:
@@ -185,8 +185,7 @@ def _unseen(draft: Draft, subject: Subject, by_name: bool) -> str | None:
         return say("obstacle.suite", suite=broken[0])
     if stuck := [file.path for file in subject.files if file.status != "added" and not file.old_blob]:
         return say("obstacle.link", path=stuck[0])
-    compiled = [file.path for file in subject.files if is_compiled(file.path)]
-    return say("obstacle.compiled", path=compiled[0]) if compiled else None
+    return say("obstacle.compiled", path=subject.compiled_files[0]) if subject.compiled_files else None
 
 
 def _nearest(source: str, tests: Sequence[str]) -> str | None:

@@ -63,6 +63,11 @@ class Subject:
         return lines[0] if lines else file.line_for(file.removed[0]) if file.removed else None
 
     @cached_property
+    def compiled_files(self) -> list[str]:
+        """The undone files that take effect only through a build, which the scratch copy does not repeat."""
+        return [file.path for file in self.files if is_compiled(file.path)]
+
+    @cached_property
     def new_names(self) -> set[str]:
         """The names of the functions, classes and attributes whose definitions the change adds or edits."""
         lines = [line for file in self.files if language(file.path) == PYTHON for line in file.added.values()]

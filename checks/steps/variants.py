@@ -95,9 +95,8 @@ class VariantRunner:
         if self._sandbox:  # bytecode saves time, and cannot be written outside the copy
             env["PYTHONDONTWRITEBYTECODE"] = ""
         trial = replace(
-            invocation,
+            invocation.with_timeout(seconds),
             interpreter=replace(invocation.interpreter, project=project),
-            suite=invocation.suite.model_copy(update={"timeout": seconds}),
             env=env,
             pick=replace(pick, only=pick.only and [self._moved(test) for test in pick.only]),
             watched=watched,

@@ -46,6 +46,7 @@ def test_an_old_build_makes_the_verdict_incomplete_and_the_proof_unknown_until_i
     build(repo, repo.path / "fast")
     result = prove(repo)
     assert (result.code, result.rules("tests-"), result.rules("proof-")) == (0, [], [("proof-unknown", "warning")])
+    assert result["proof"] == []  # the changed test must not be said to pass on the base
 
 
 def test_the_imported_build_counts_although_it_is_installed_elsewhere_and_another_is_newer(repo, tmp_path):

@@ -40,6 +40,7 @@ def lint(repo, **options):
         ("mutants = false", "mutants", "is false, which is wrong: it must be a table."),
         ("advisory = 'soon'", "advisory", "true, false or a date"),
         ("bot.labels = 'maybe'", "bot.labels", "true or false"),
+        ("disposable = 'CI'", "disposable", 'true, false or "ci"'),
         ("base = 3", "base", "text in quotes"),
         ("[suites]\ntests = ['tests']", "suites.tests", "`[suites.NAME]`"),
         ("[[suites]]\nname = 'unit'", "suites", "`[suites.NAME]`"),

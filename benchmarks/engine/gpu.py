@@ -46,7 +46,7 @@ print(min(seconds))"""
 @triton.jit
 def read(out, x, BLOCK: tl.constexpr):
     program = tl.program_id(0).to(tl.int64)
-    tl.store(out + program, tl.sum(tl.load(x + program * BLOCK + tl.arange(0, BLOCK)), 0))
+    tl.store(out + program, tl.max(tl.load(x + program * BLOCK + tl.arange(0, BLOCK)), 0))
 
 
 class Bench:

@@ -80,8 +80,7 @@ class CardLauncher:
         arguments = [_kernel_argument(value) for value in launch.runtime_arguments]
         arguments += [c_uint64(0)] * _SCRATCH_POINTERS
         kernel = _loaded_kernels[self._index, launch.variant]
-        overlap = self.card.overlaps_kernels and "OVERLAP" in launch.arguments
-        return kernel.bind(launch.grid, arguments, self._stream, overlap=overlap)
+        return kernel.bind(launch.grid, arguments, self._stream)
 
 
 def _kernel_argument(value: Buffer | int | float) -> driver.KernelArgument:

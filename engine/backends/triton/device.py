@@ -22,7 +22,6 @@ class Card:
     arch: int  # 80 for sm_80
     multiprocessors: int
     shared_bytes: int  # the most that one program may have
-    overlaps_kernels: bool = False  # whether it has programmatic dependent launch; see kernels/overlap.py
 
     @property
     def has_fp8(self) -> bool:

@@ -7,7 +7,7 @@ cheaply whether the host has a GPU.
 
 import ctypes
 from collections.abc import Callable, Sequence
-from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_uint, c_uint64, c_void_p
+from ctypes import byref, c_char_p, c_float, c_int, c_uint, c_uint64, c_void_p
 from functools import cache
 
 from engine.backends.triton.device import Card, Work
@@ -21,7 +21,6 @@ _COMPUTE_CAPABILITY_MAJOR = 75
 _COMPUTE_CAPABILITY_MINOR = 76
 _MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97
 _FUNCTION_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
-_LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION = 6
 
 
 class CudaError(RuntimeError):
@@ -32,12 +31,6 @@ class GpuUnavailableError(EngineError):
     """This host's GPU, driver or packages cannot run the triton backend. The message says what would."""
 
 
-class _LaunchAttribute(ctypes.Structure):
-    """CUlaunchAttribute. Its value is a union of 64 bytes, of which only the first integer is used here."""
-
-    _fields_ = (("id", c_int), ("padding", c_int), ("value", c_int), ("rest_of_value", c_int * 15))
-
-
 class _LaunchConfig(ctypes.Structure):
     """CUlaunchConfig."""
 
@@ -46,7 +39,7 @@ class _LaunchConfig(ctypes.Structure):
         ("block", c_uint * 3),
         ("shared_bytes", c_uint),
         ("stream", c_void_p),
-        ("attributes", POINTER(_LaunchAttribute)),
+        ("attributes", c_void_p),
         ("attribute_count", c_uint),
     )
 
@@ -72,8 +65,7 @@ def describe_gpu(index: int) -> Card:
         return _read_integer("cuDeviceGetAttribute", name, device)
 
     arch = 10 * attribute(_COMPUTE_CAPABILITY_MAJOR) + attribute(_COMPUTE_CAPABILITY_MINOR)
-    overlaps_kernels = arch >= 90 and cuda_version() >= (12, 3)  # older drivers cannot capture it in a graph
-    return Card(arch, attribute(_MULTIPROCESSOR_COUNT), attribute(_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN), overlaps_kernels)
+    return Card(arch, attribute(_MULTIPROCESSOR_COUNT), attribute(_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN))
 
 
 def select_gpu(index: int) -> None:
@@ -96,15 +88,9 @@ class Kernel:
         _call("cuModuleGetFunction", byref(self._function), module, name.encode())
         _call("cuFuncSetAttribute", self._function, _FUNCTION_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes)
 
-    def bind(self, grid: Sequence[int], arguments: Sequence[KernelArgument], stream: int, *, overlap: bool) -> Work:
-        """Returns a function that launches the kernel.
-
-        `overlap` asks for programmatic dependent launch: the kernel may start before the previous kernel on the stream
-        has ended, and must itself wait before it touches memory that earlier kernels use.
-        """
-        attribute = _LaunchAttribute(_LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION, 0, 1)
-        block = (self._threads, 1, 1)
-        config = _LaunchConfig(tuple(grid), block, self._shared_bytes, stream, ctypes.pointer(attribute), int(overlap))
+    def bind(self, grid: Sequence[int], arguments: Sequence[KernelArgument], stream: int) -> Work:
+        """Returns a function that launches the kernel."""
+        config = _LaunchConfig(tuple(grid), (self._threads, 1, 1), self._shared_bytes, stream, None, 0)
         addresses = (c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
 
         def launch(_kept_alive: object = arguments) -> None:

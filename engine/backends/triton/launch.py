@@ -33,7 +33,6 @@ class Launch:
     def __init__(self, kernel: Any, grid: tuple[int, ...], warps: int = 4, stages: int = 1, **named: Argument) -> None:
         self.kernel, self.grid, self.warps, self.stages = kernel, (*grid, 1, 1)[:3], warps, stages
         named |= {"STAGES": stages} if "STAGES" in kernel.arg_names else {}
-        named |= {"OVERLAP": False} if "OVERLAP" in kernel.arg_names else {}  # `compile_for` sets it for the GPU
         self.arguments = {name: named.pop(name) for name in kernel.arg_names}
         assert not named, f"{kernel.__name__} takes no {', '.join(named)}"
 
@@ -90,8 +89,6 @@ def compile_for(card: Card, variant: Variant) -> Any:
     constants = {
         name: value for name, (kind, value) in zip(names, variant.parameters, strict=True) if kind == _CONSTANT
     }
-    if "OVERLAP" in constants:
-        constants["OVERLAP"] = card.overlaps_kernels
     aligned = (index for index, (kind, value) in enumerate(variant.parameters) if kind != _CONSTANT and value)
     hints = {(index,): [["tt.divisibility", ALIGNMENT]] for index in aligned}
     for stages in range(variant.stages, 0, -1):

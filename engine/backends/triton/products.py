@@ -117,7 +117,6 @@ class Products:
         named |= {"N": matrix.n, "K": matrix.k, "STRIDE": matrix.stride, "FORMAT": matrix.format, "GROUP": matrix.group}
         named |= {"GATED": matrix.gated, "X_STRIDE": matrix.k, "HEADS": 1, "SPLITS": 1, "EXPERTS": 0, "SHARED_BY": 1}
         named |= {"BLOCK_M": tile.tokens, "BLOCK_N": tile.outputs, "BLOCK_K": tile.columns, "PIECES": matrix.pieces}
-        named |= {"PREFETCH_STEPS": 0}
         grid = tiles, blocks(matrix.n, tile.outputs), parts
         return Launch(products.multiply, grid, tile.warps, tile.stages, **named | given)
 

@@ -25,7 +25,7 @@ from engine.runtime.rank import Blueprint, Seat
 from engine.spec import Config
 from tests.engine.nvidia.real_models import MODELS
 
-CARDS = {80: Card(80, 108, 163 << 10), 89: Card(89, 128, 99 << 10), 90: Card(90, 132, 227 << 10, True)}
+CARDS = {80: Card(80, 108, 163 << 10), 89: Card(89, 128, 99 << 10), 90: Card(90, 132, 227 << 10)}
 
 
 def launches(card, name):

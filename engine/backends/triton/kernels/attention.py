@@ -6,7 +6,6 @@ import triton.language as tl
 from engine.backends.triton import tiles
 from engine.backends.triton.kernels.caching import FP8_GROUP
 from engine.backends.triton.kernels.numbers import dot, from_fp8, narrow, sigmoid
-from engine.backends.triton.kernels.overlap import wait_for_earlier_kernels
 
 ITEM, MERGE = tl.constexpr(tiles.ITEM), tl.constexpr(tiles.MERGE)
 LOWEST = tl.constexpr(-1e30)  # a running maximum starts here, so that a row that has seen nothing has no NaN
@@ -68,14 +67,12 @@ def attend(
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     HAS_FP8: tl.constexpr,
-    OVERLAP: tl.constexpr,
 ):
     """A program takes an item's tokens times TILE_HEADS query heads of one KV head, and so reads its rows once for all.
 
     An item's PROGRAMS are neighbours, since they read the same pages. With `turned`, the RoPE part of MLA's queries, a
     row is both key and value. `scale` includes log2(e).
     """
-    wait_for_earlier_kernels(OVERLAP)
     item, program = items + tl.program_id(0) // PROGRAMS * ITEM, tl.program_id(0) % PROGRAMS
     count, first_row, position, table = tl.load(item), tl.load(item + 1), tl.load(item + 2), tl.load(item + 3)
     part, parts, first_slot = tl.load(item + 4), tl.load(item + 5), tl.load(item + 6)
@@ -161,10 +158,8 @@ def merge(
     GATE_STRIDE: tl.constexpr,
     BLOCK_PARTS: tl.constexpr,
     BLOCK: tl.constexpr,
-    OVERLAP: tl.constexpr,
 ):
     """Weighs the parts of one head of one row by their masses, which are logarithms to base 2."""
-    wait_for_earlier_kernels(OVERLAP)
     entry, head = merges + tl.program_id(0) * MERGE, tl.program_id(1)
     parts, row, first_slot = tl.load(entry), tl.load(entry + 1).to(tl.int64), tl.load(entry + 2)
     if parts == 0:

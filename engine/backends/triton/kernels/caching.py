@@ -4,7 +4,6 @@ import triton
 import triton.language as tl
 
 from engine.backends.triton.kernels.numbers import FP8_MAX, narrow
-from engine.backends.triton.kernels.overlap import wait_for_earlier_kernels
 from engine.backends.triton.kernels.rows import rms_factor
 from engine.spec import cache as layout
 
@@ -56,10 +55,8 @@ def place_heads(
     INTERLEAVED: tl.constexpr,
     PAGE: tl.constexpr,
     BLOCK: tl.constexpr,
-    OVERLAP: tl.constexpr,
 ):
     """A program takes BLOCK of a row's heads, be they of Q, K or V."""
-    wait_for_earlier_kernels(OVERLAP)
     row = tl.program_id(0).to(tl.int64)
     slot = _slot(pages, positions, row, PAGE)
     heads = (tl.program_id(1) * BLOCK + tl.arange(0, BLOCK))[:, None]
@@ -105,10 +102,8 @@ def place_latent(
     PACKED: tl.constexpr,
     PAGE: tl.constexpr,
     BLOCK: tl.constexpr,
-    OVERLAP: tl.constexpr,
 ):
     """A program turns the ROPE last dimensions of BLOCK query heads. A row's first also caches [latent | key]."""
-    wait_for_earlier_kernels(OVERLAP)
     row = tl.program_id(0).to(tl.int64)
     heads = (tl.program_id(1) * BLOCK + tl.arange(0, BLOCK))[:, None]
     dims = tl.arange(0, triton.next_power_of_2(ROPE))[None, :]

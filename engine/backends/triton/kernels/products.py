@@ -4,7 +4,6 @@ import triton
 import triton.language as tl
 
 from engine.backends.triton.kernels.numbers import dot, sigmoid, unpack
-from engine.backends.triton.kernels.overlap import prefetch_into_l2, wait_for_earlier_kernels
 from engine.backends.triton.kernels.rows import rms_factor
 
 
@@ -64,9 +63,7 @@ def multiply(
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
-    PREFETCH_STEPS: tl.constexpr,
     STAGES: tl.constexpr,
-    OVERLAP: tl.constexpr,
 ):
     """out is [rows, HEADS or SPLITS, N]. The grid is tiles of tokens, tiles of N, and heads or stretches of K.
 
@@ -76,7 +73,6 @@ def multiply(
     """
     tile, part = tl.program_id(0), tl.program_id(2)
     if members is not None:
-        wait_for_earlier_kernels(OVERLAP)
         experts = tl.arange(0, triton.next_power_of_2(EXPERTS))
         sizes = tl.load(counts + experts, experts < EXPERTS, 0)
         tiles = (sizes + BLOCK_M - 1) // BLOCK_M
@@ -106,13 +102,6 @@ def multiply(
 
     total = tl.zeros((BLOCK_N, BLOCK_M), tl.float32)
     split = part % SPLITS
-    if members is None:
-        if PREFETCH_STEPS > 0:
-            STEP_ITEMS: tl.constexpr = BLOCK_K if scales is None else BLOCK_K // PIECES // 2
-            STEP_BYTES: tl.constexpr = STEP_ITEMS * weights.dtype.element_ty.primitive_bitwidth // 8
-            halves = tl.arange(0, 2)[None, :] * (PREFETCH_STEPS * STEP_ITEMS // 2)
-            prefetch_into_l2(own + split * STEPS // SPLITS * STEP_ITEMS + halves, PREFETCH_STEPS * STEP_BYTES // 2)
-        wait_for_earlier_kernels(OVERLAP)
     for step in tl.range(split * STEPS // SPLITS, (split + 1) * STEPS // SPLITS, num_stages=STAGES):
         if scales is not None:
             PIECE: tl.constexpr = BLOCK_K // PIECES
@@ -150,13 +139,11 @@ def finish(
     TERMS: tl.constexpr,
     GATED: tl.constexpr,
     BLOCK: tl.constexpr,
-    OVERLAP: tl.constexpr,
 ):
     """Sums `terms`, which is [rows, TERMS, N]: stretches of K, or by `routes` the outputs of the experts held here.
 
     Then bias, gate and residual; and with `normed`, for which a program has a whole row, the next op's RMSNorm.
     """
-    wait_for_earlier_kernels(OVERLAP)
     row, first = tl.program_id(0).to(tl.int64), tl.program_id(1) * BLOCK
     columns = (first + tl.arange(0, BLOCK))[None, :]
     y = tl.zeros((1, BLOCK), tl.float32)

@@ -4,7 +4,6 @@ import triton
 import triton.language as tl
 
 from engine.backends.triton.kernels.numbers import sigmoid
-from engine.backends.triton.kernels.overlap import wait_for_earlier_kernels
 
 LOWEST = tl.constexpr(-1e38)
 GONE = tl.constexpr(float("-inf"))
@@ -30,10 +29,8 @@ def route(
     GROUPS: tl.constexpr,
     ACTIVE_GROUPS: tl.constexpr,
     SOFTMAX: tl.constexpr,
-    OVERLAP: tl.constexpr,
 ):
     """As spec.Mixture says. Whatever the logits, NaN too, a token's experts exist and differ."""
-    wait_for_earlier_kernels(OVERLAP)
     SIZE: tl.constexpr = EXPERTS // GROUPS
     row = tl.program_id(0).to(tl.int64)
     groups = tl.arange(0, triton.next_power_of_2(GROUPS))[:, None]
@@ -71,11 +68,8 @@ def route(
 
 
 @triton.jit
-def enlist(
-    members, counts, routes, live_rows, first, rows, ACTIVE: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr
-):
+def enlist(members, counts, routes, live_rows, first, rows, ACTIVE: tl.constexpr, BLOCK: tl.constexpr):
     """Choice c is slot c % ACTIVE of row c // ACTIVE. Padding rows choose nobody, so no weights are read for them."""
-    wait_for_earlier_kernels(OVERLAP)
     expert, choices, count = tl.program_id(0), tl.load(live_rows) * ACTIVE, 0
     for start in range(0, choices, BLOCK):
         choice = start + tl.arange(0, BLOCK)

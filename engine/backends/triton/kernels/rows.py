@@ -6,7 +6,6 @@ import triton
 import triton.language as tl
 
 from engine.backends.triton.kernels.numbers import bits_of, from_fp8
-from engine.backends.triton.kernels.overlap import wait_for_earlier_kernels
 
 TAU = tl.constexpr(math.tau)
 
@@ -34,9 +33,7 @@ def embed(
     RUN: tl.constexpr,
     PIECES: tl.constexpr,
     BLOCK: tl.constexpr,
-    OVERLAP: tl.constexpr,
 ):
-    wait_for_earlier_kernels(OVERLAP)
     row = tl.program_id(0).to(tl.int64)
     columns = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     index = resolve(tl.load(tokens + row), drawn).to(tl.int64) - first
@@ -54,9 +51,8 @@ def embed(
 
 
 @triton.jit
-def angles(out, positions, turns, magnitude, PAIRS: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr):
+def angles(out, positions, turns, magnitude, PAIRS: tl.constexpr, BLOCK: tl.constexpr):
     """`turns` are whole circles a position. A far position's angle needs float64 until whole circles are dropped."""
-    wait_for_earlier_kernels(OVERLAP)
     row, pairs = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK)
     turned = tl.load(positions + row).to(tl.float64) * tl.load(turns + pairs, pairs < PAIRS, 0)
     angle = (turned - tl.floor(turned + 0.5)).to(tl.float32) * TAU
@@ -65,19 +61,8 @@ def angles(out, positions, turns, magnitude, PAIRS: tl.constexpr, BLOCK: tl.cons
 
 
 @triton.jit
-def copy(
-    out,
-    x,
-    targets,
-    sources,
-    OUT: tl.constexpr,
-    WIDTH: tl.constexpr,
-    FIRST: tl.constexpr,
-    BLOCK: tl.constexpr,
-    OVERLAP: tl.constexpr,
-):
+def copy(out, x, targets, sources, OUT: tl.constexpr, WIDTH: tl.constexpr, FIRST: tl.constexpr, BLOCK: tl.constexpr):
     """out[targets[i]] = x[sources[i]], which starts at column FIRST and has zeros on both sides."""
-    wait_for_earlier_kernels(OVERLAP)
     target = tl.program_id(0)
     source = target
     if targets is not None:
@@ -98,8 +83,7 @@ def rms_factor(x, eps, WIDTH: tl.constexpr):
 
 
 @triton.jit
-def normalise(out, x, gain, residual, eps, WIDTH: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr):
-    wait_for_earlier_kernels(OVERLAP)
+def normalise(out, x, gain, residual, eps, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
     columns = tl.arange(0, BLOCK)
     at, inside = tl.program_id(0).to(tl.int64) * WIDTH + columns, columns < WIDTH
     y = tl.load(x + at, inside, 0).to(tl.float32)

@@ -3,7 +3,6 @@
 import triton
 import triton.language as tl
 
-from engine.backends.triton.kernels.overlap import wait_for_earlier_kernels
 from engine.backends.triton.kernels.rows import resolve
 
 # A record's words: integers, and then floats. An `_AT` counts words from the first record.
@@ -37,20 +36,8 @@ def _collect(marks, tokens, inside):
 
 
 @triton.jit
-def adjust(
-    adjusted,
-    marks,
-    peaks,
-    places,
-    logits,
-    records,
-    drawn,
-    VOCAB: tl.constexpr,
-    BLOCK: tl.constexpr,
-    OVERLAP: tl.constexpr,
-):
+def adjust(adjusted, marks, peaks, places, logits, records, drawn, VOCAB: tl.constexpr, BLOCK: tl.constexpr):
     """Bias, penalties and the mask, on BLOCK tokens of one draw. Also gives the block's highest logit and token."""
-    wait_for_earlier_kernels(OVERLAP)
     draw, block = tl.program_id(0).to(tl.int64), tl.program_id(1)
     record, lanes = records + draw * RECORD, tl.arange(0, BLOCK)
     tokens = block * BLOCK + lanes
@@ -121,22 +108,12 @@ def _raise_floor(weights, count, floor, wanted, BY_MASS: tl.constexpr, BLOCK: tl
 
 @triton.jit
 def pick(
-    drawn,
-    adjusted,
-    marks,
-    peaks,
-    places,
-    records,
-    VOCAB: tl.constexpr,
-    BLOCKS: tl.constexpr,
-    BLOCK: tl.constexpr,
-    OVERLAP: tl.constexpr,
+    drawn, adjusted, marks, peaks, places, records, VOCAB: tl.constexpr, BLOCKS: tl.constexpr, BLOCK: tl.constexpr
 ):
     """Tokens that top-k or top-p cannot keep are dropped first, so that the bisections read only a few.
 
     The rest move to the front: their weights in `adjusted`, and their numbers in `marks`.
     """
-    wait_for_earlier_kernels(OVERLAP)
     draw = tl.program_id(0).to(tl.int64)
     record, blocks = records + draw * RECORD, tl.arange(0, triton.next_power_of_2(BLOCKS))
     highs = tl.load(peaks + draw * BLOCKS + blocks, blocks < BLOCKS, FORBIDDEN)
@@ -193,9 +170,8 @@ def pick(
 
 
 @triton.jit
-def verify(verified, drawn, records, OVERLAP: tl.constexpr):
+def verify(verified, drawn, records):
     """A draw stands if each draft before it was drawn. Any other gives -1."""
-    wait_for_earlier_kernels(OVERLAP)
     draw = tl.program_id(0)
     token, earlier = tl.load(drawn + draw), draw - 1
     guess = tl.load(records + earlier * RECORD + GUESS, earlier >= 0, -1)

@@ -7,7 +7,7 @@ import pytest
 
 from engine import LLM, SamplingParams, StructuredOutputsParams
 from tests.engine.asking import all_pages_are_free, greedy, ids
-from tests.engine.checkpoints import PROMPT
+from tests.engine.checkpoints import PROMPT, Case
 
 
 def record_chunks(llm):
@@ -40,6 +40,24 @@ def test_without_prefix_caching_the_pages_that_completions_shared_are_reused(che
         for _ in range(10):
             llm.generate(ids(PROMPT), greedy(5, n=2))
         assert llm._engine.scheduler.pool.touched <= 2 + 2 * 2  # the shared pages, and two of each completion's own
+
+
+def test_six_conversations_with_much_kv_all_stay_in_the_prefix_cache(tmp_path):
+    """A token has 144 KiB of KV, as in an 8B model."""
+    case = Case().but(num_key_value_heads=6, head_dim=1024, hidden_size=8)
+    prompts = [ids([user] * 161) for user in range(6)]
+    with LLM(case.write(tmp_path), dtype="float32", skip_tokenizer_init=True) as llm:
+        cached = [llm.generate(prompt, greedy(1))[0].num_cached_tokens for prompt in prompts * 2]
+    assert cached == [0] * 6 + [160] * 6
+
+
+def test_a_short_request_gets_its_token_while_a_long_prompt_has_barely_begun(checkpoint):
+    with LLM(checkpoint(), max_num_batched_tokens=32) as llm:
+        engine = llm._engine
+        engine.add(engine.intake.prompt(ids(PROMPT * 5), greedy(1)))
+        (short,) = engine.add(engine.intake.prompt(ids([9] * 10), greedy(1)))
+        engine.step()
+        assert engine.step() == [short]
 
 
 def test_a_long_prompts_chunks_shrink_beside_a_decoding_request(checkpoint):

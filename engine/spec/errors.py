@@ -16,7 +16,7 @@ class BackendFailure(RuntimeError):
 def missing_extra(error: ModuleNotFoundError) -> str:
     return (
         f"the engine needs {error.name}, which comes with Paddock's `engine` extra: "
-        "in a clone of Paddock, run `pip install '.[engine]'`"
+        "in a clone of Paddock, run `pip install '.[engine]'`, or for a GPU with PyTorch `pip install '.[gpu-torch]'`"
     )
 
 

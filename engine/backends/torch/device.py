@@ -1,8 +1,8 @@
 """The triton backend's Device, on PyTorch. Every allocation is a flat tensor of bytes."""
 
 import gc
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from socket import socket
 from typing import Any
 
@@ -70,7 +70,8 @@ class TorchDevice:
 
     def matmul(self, out: Buffer, x: Buffer, weights: Buffer, columns: int) -> None:
         left, right = _tensor_of(x).view(-1, columns), _tensor_of(weights).view(-1, columns)
-        torch.mm(left, right.T, out=_tensor_of(out).view(len(left), len(right)))
+        with _sums_in_float32():
+            torch.mm(left, right.T, out=_tensor_of(out).view(len(left), len(right)))
 
     def join(self, meeting: Meeting, listener: socket | None) -> None:
         """The store takes over the first rank's socket. Given only a port, it would listen on every interface."""
@@ -120,6 +121,22 @@ class TorchDevice:
     def _host_bytes(self, count: int) -> torch.Tensor:
         """PyTorch does not reuse pinned memory until the copies that involve it have ended."""
         return torch.empty(count, dtype=torch.uint8, device="cpu", pin_memory=self._is_gpu)
+
+
+@contextmanager
+def _sums_in_float32() -> Iterator[None]:
+    """Overrides PyTorch's settings for cuBLAS, which belong to the whole process, and then restores them."""
+    settings = torch.backends.cuda.matmul
+    exact = {
+        "fp32_precision": "ieee",
+        "allow_bf16_reduced_precision_reduction": False,
+        "allow_fp16_reduced_precision_reduction": False,
+    }
+    with ExitStack() as restoring:
+        for name, value in exact.items():
+            restoring.callback(setattr, settings, name, getattr(settings, name))
+            setattr(settings, name, value)
+        yield
 
 
 def _bytes_of(buffer: Buffer) -> torch.Tensor:

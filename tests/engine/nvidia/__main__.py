@@ -17,21 +17,19 @@ from engine.runtime.host import usable_cores
 
 ROOT = Path(__file__).parents[3]
 MAX_WORKERS = 16  # each holds a CUDA context of some hundred megabytes
-HUNG_TEST_SECONDS = 180
-HUNG_BENCHMARK_SECONDS = 600
+HUNG_STAGE_SECONDS = 1200
+# pytest's own faulthandler plugin would cancel our timer at the first failure.
+RESTART_OPTIONS = ["-p", "tests.engine.nvidia.restart_worker", "-p", "no:faulthandler", "--max-worker-restart=1000"]
 
 
 def pytest_command(interpreter):
     command = [sys.executable, "-m", "pytest", "tests/engine/nvidia", "tests/regression", "-q", "--tb=short", "-m", ""]
     command += ["--numprocesses", str(min(usable_cores(), MAX_WORKERS)), "--dist", "worksteal"]
     command += ["--ignore", "tests/engine/nvidia/test_cubins.py"]  # it compiles for GPUs that are not there
-    if not interpreter:
-        command += ["-p", "tests.engine.nvidia.restart_worker"]
-        command += ["-o", f"faulthandler_timeout={HUNG_TEST_SECONDS}", "-o", "faulthandler_exit_on_timeout=true"]
-    return command
+    return command if interpreter else command + RESTART_OPTIONS
 
 
-def run_stage(command, env, timeout=None):
+def run_stage(command, env, timeout):
     """Returns the stage's outcome, in words. No process that the stage started outlives it."""
     with subprocess.Popen(command, cwd=ROOT, env=env, start_new_session=True) as process:
         try:
@@ -51,6 +49,7 @@ def main():
 
     search_path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     env = os.environ | {"PYTHONPATH": search_path, "OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
+    env.pop("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", None)  # the float32 tests need all of float32's bits
     benchmark = [sys.executable, "benchmarks/engine/gpu.py"]
     if interpreter:
         env |= {"CHECKS_DEVICE": "cpu", "TRITON_INTERPRET": "1"}
@@ -61,9 +60,10 @@ def main():
             sys.exit("Neither Paddle nor PyTorch sees an NVIDIA GPU. See docs/gpu.md, or pass --interpreter.")
         env |= {"CHECKS_DEVICE": "gpu", "CHECKS_CARDS": str(gpu_count), "TRITON_INTERPRET": "0"}
 
-    stages = {"Tests": (pytest_command(interpreter), None), "Benchmark": (benchmark, HUNG_BENCHMARK_SECONDS)}
+    stages = {"Tests": pytest_command(interpreter), "Benchmark": benchmark}
+    timeout = None if interpreter else HUNG_STAGE_SECONDS
     outcomes, summary = [], []
-    for name, (command, timeout) in stages.items():
+    for name, command in stages.items():
         started = time.monotonic()
         outcomes.append(run_stage(command, env, timeout))
         summary.append(f"{name}: {outcomes[-1]} ({time.monotonic() - started:.0f} s)")

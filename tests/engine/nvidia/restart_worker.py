@@ -1,18 +1,30 @@
-"""A pytest plugin that keeps one bad kernel from failing every later test.
+"""A pytest plugin that keeps one bad kernel from failing or stalling every later test.
 
-After an illegal memory access, every CUDA call of that process fails. The plugin then ends the worker, and pytest-xdist
-starts another for the remaining tests.
+A kernel may never end, and after an illegal memory access every CUDA call of that process fails. In both cases the
+plugin ends the worker, and pytest-xdist starts another for the remaining tests.
 """
 
+import faulthandler
 import os
+import sys
+
+import pytest
 
 from engine.backends.triton import driver
 
+HUNG_TEST_SECONDS = 300  # a test's first run compiles its kernels, while the other workers compile theirs
 
-def pytest_runtest_logreport(report):
-    is_worker = "PYTEST_XDIST_WORKER" in os.environ
-    if is_worker and report.when == "teardown" and not _cuda_works():
-        os._exit(1)
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol():
+    faulthandler.dump_traceback_later(HUNG_TEST_SECONDS, exit=True, file=sys.__stderr__)
+    try:
+        result = yield
+        if not _cuda_works():
+            os._exit(1)
+        return result
+    finally:
+        faulthandler.cancel_dump_traceback_later()
 
 
 def _cuda_works():

@@ -13,6 +13,7 @@ import pytest
 import triton
 
 from engine.backends.triton.memory import Arena
+from tests.engine.nvidia.__main__ import RESTART_OPTIONS
 from tests.engine.nvidia.rig import TINY
 from tests.regression.devices import ON_A_CARD
 
@@ -65,3 +66,44 @@ def test_the_benchmark_runs_at_toy_sizes():
     command, env = (sys.executable, "benchmarks/engine/gpu.py", "--toy"), os.environ | {"PYTHONPATH": str(ROOT)}
     done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
     assert len([line for line in done.stdout.splitlines() if line.startswith("| ")]) == 6, done.stderr
+
+
+BAD_KERNELS = """
+import time
+import pytest
+from engine.backends.triton import driver
+from tests.engine.nvidia import restart_worker
+
+restart_worker.HUNG_TEST_SECONDS = 2
+driver.select_gpu = lambda index: None
+driver.synchronize = lambda: None
+
+def lost_context():
+    raise driver.CudaError("an illegal memory access was encountered")
+
+@pytest.fixture
+def hangs_at_the_end():
+    yield
+    time.sleep(1000)
+
+def test_fails_and_then_hangs(hangs_at_the_end):
+    assert False
+
+def test_spoils_the_context():
+    driver.synchronize = lost_context
+
+def test_needs_a_working_context():
+    driver.synchronize()
+"""
+
+
+@pytest.mark.full
+@without_a_card
+def test_the_gpu_check_goes_on_after_a_test_that_hangs_or_spoils_the_cuda_context(tmp_path):
+    (tmp_path / "test_bad_kernels.py").write_text(BAD_KERNELS)
+    command = [sys.executable, "-m", "pytest", "-n1", "-rA", *RESTART_OPTIONS]
+    env = os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 1
+    assert "FAILED test_bad_kernels.py::test_spoils_the_context" in done.stdout
+    assert "PASSED test_bad_kernels.py::test_needs_a_working_context" in done.stdout

@@ -11,6 +11,7 @@ from checks.model.reach import DOCSTRING, MODULE, SIGNATURE, Outline, declared
 from checks.sources.python_text import is_string, owners, statements
 
 _PLAIN_FUNCTION = re.compile(r"\s*(?:async\s+)?def\s+(?!__)\w+")
+_STAR_IMPORT = re.compile(r"\bimport\s*\*")
 _RUNS_CODE = re.compile(r"[\w\])]\(|:=")  # in a default or an annotation
 
 
@@ -62,6 +63,8 @@ def read_units(source: str) -> Units:
             bodies[MODULE] += text
         inside, depth, decorated = None if is_decorator else name, indent, is_decorator
     taken = {*re.findall(r"\w+", bodies[MODULE]), *dir(builtins)}  # a new function of such a name may hide something
+    if _STAR_IMPORT.search(bodies[MODULE]):  # it may bring in any name
+        taken.update(headers)
     bodies[MODULE] += "".join(f"def {name}\n" for name in headers if name in taken)
     return Units(dict(bodies), dict(headers), of_line)
 

@@ -204,6 +204,14 @@ def test_whitespace_at_the_end_of_a_line_in_a_string_is_a_change(repo):
     assert repo.run_tests("--at-risk").suites["tests"]["failed"] == ["test_mail.py::test_dashes"]
 
 
+def test_a_new_function_may_hide_a_name_from_a_star_import(repo):
+    source = "from base import *\ndef uses():\n    return helper()\ndef other():\n    return 1\n"
+    tests = "import lib\ndef test_other(): assert lib.other()\ndef test_uses(): assert lib.uses() == 1\n"
+    repo.start({"base.py": "def helper():\n    return 1\n", "lib.py": source, "test_lib.py": tests}).checks("run")
+    repo.write({"lib.py": source.replace("return 1", "return 2") + "def helper():\n    return 2\n"})
+    assert repo.run_tests("--at-risk").suites["tests"]["failed"] == ["test_lib.py::test_uses"]
+
+
 @pytest.mark.parametrize("change", [{"locales/de.json": None}, {"locales/fr.json": "{}"}], ids=["deleted", "added"])
 def test_a_file_that_comes_or_goes_selects_the_tests_that_listed_its_folder(repo, change):
     tests = """

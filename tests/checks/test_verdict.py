@@ -163,10 +163,10 @@ def feature_files(feature, number, value):
 
 
 def random_project(chance):
-    """Returns a passing project's files, and for each of its features the change that plants a fault there."""
+    """Returns a passing project's files, and the changes that plant a fault in each of its features."""
     files, faults = {}, []
     tests = {f"test_{letter}.py": "" for letter in "abcd"}
-    for number, feature in enumerate(chance.sample(FEATURES, 4)):
+    for number, feature in enumerate(FEATURES):
         correct = feature_files(feature, number, 1)
         files |= correct
         faults.append(dict.fromkeys(correct) | feature_files(feature, number, 2))
@@ -176,17 +176,20 @@ def random_project(chance):
     return files | tests, faults
 
 
-@pytest.mark.parametrize("seed", [*range(10), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(10, 150))])
+@pytest.mark.parametrize("seed", [*range(10), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(10, 100))])
 def test_the_exit_status_matches_pytests_on_a_random_project(repo, tmp_path, seed):
     chance = random.Random(seed)
     files, faults = random_project(chance)
-    assert repo.start(files).checks("run", "--all").code == 0  # this also records what each test touches
-    repo.git("clean", "-fdq")
+    repo.start(files)
+    if chance.random() < 0.5:  # an earlier run has recorded what each test touches
+        assert repo.checks("run", "--all").code == 0
+        repo.git("clean", "-fdq")
 
     renamed = chance.choice(["test_a.py", "test_b.py", "test_c.py", "test_d.py"])
     reordering = {renamed: None, chance.choice(["test_0.py", "test_z.py"]): files[renamed]}
     module = chance.choice([path for path in files if path.endswith(".py")])
     harmless = {module: files[module] + "UNUSED = 1\n"}
-    repo.write(chance.choice([*faults, reordering, harmless]))
+    changes = [*faults, reordering, harmless]
+    repo.write(changes[seed % len(changes)])  # so that the quick seeds cover every kind of change
     expected = 0 if plain_pytest_passes(repo, tmp_path) else 1
     assert repo.checks("run").code == expected

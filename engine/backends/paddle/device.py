@@ -5,7 +5,6 @@ another dtype scales a slice's offset, which is in bytes already.
 """
 
 import ctypes
-import gc
 import time
 from collections import deque
 from collections.abc import Callable
@@ -19,7 +18,7 @@ from numpy.typing import NDArray
 from paddle.device.cuda import graphs
 
 from engine.backends.paddle import peers
-from engine.backends.triton.device import Work
+from engine.backends.triton.device import Work, no_garbage_collection
 from engine.backends.triton.memory import Buffer, Memory
 from engine.program.backend import Meeting
 from engine.spec import EngineError
@@ -144,10 +143,7 @@ class PaddleDevice:
         work()  # cuBLAS and NCCL set themselves up at their first call, which a capture would not allow
         paddle.device.synchronize(self.name)
         graph = graphs.CUDAGraph(paddle.CUDAPlace(self._index))
-        with ExitStack() as capturing:
-            if gc.isenabled():  # garbage may hold kernels or pinned memory, and to free those would spoil the capture
-                gc.disable()
-                capturing.callback(gc.enable)
+        with no_garbage_collection(), ExitStack() as capturing:
             graph.capture_begin()
             capturing.callback(graph.capture_end)
             work()

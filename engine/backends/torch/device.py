@@ -1,6 +1,5 @@
 """The triton backend's Device, on PyTorch. Every allocation is a flat tensor of bytes."""
 
-import gc
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from socket import socket
@@ -12,7 +11,7 @@ import torch.distributed
 from numpy.typing import NDArray
 
 from engine.backends.network import keep_collectives_on_one_interface
-from engine.backends.triton.device import Work
+from engine.backends.triton.device import Work, no_garbage_collection
 from engine.backends.triton.memory import Buffer, Memory
 from engine.program.backend import Meeting
 
@@ -100,10 +99,7 @@ class TorchDevice:
         work()  # cuBLAS and NCCL set themselves up at their first call, which a capture would not allow
         self._stream.synchronize()
         graph = torch.cuda.CUDAGraph()
-        with ExitStack() as capturing:
-            if gc.isenabled():  # garbage may hold graphs or pinned memory, and to free those would spoil the capture
-                gc.disable()
-                capturing.callback(gc.enable)
+        with no_garbage_collection(), ExitStack() as capturing:
             graph.capture_begin(capture_error_mode="thread_local")  # other threads may go on using the GPU
             capturing.callback(graph.capture_end)
             work()

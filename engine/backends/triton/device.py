@@ -1,7 +1,8 @@
 """All that the backend asks of a tensor library. backends/paddle and backends/torch each implement it."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from socket import socket
 from typing import Any, Protocol
@@ -26,6 +27,16 @@ class Card:
     @property
     def has_fp8(self) -> bool:
         return self.arch >= 89
+
+
+@contextmanager
+def no_garbage_collection() -> Iterator[None]:
+    """For a capture: garbage may hold graphs or pinned memory, and to free those would spoil it."""
+    with ExitStack() as stack:
+        if gc.isenabled():
+            gc.disable()
+            stack.callback(gc.enable)
+        yield
 
 
 class Device(Protocol):

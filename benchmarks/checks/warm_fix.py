@@ -13,7 +13,7 @@ from timing import BIN, compile_checks, git, once, row
 
 def main(origin: str, python: str, *commits: str) -> bool:
     compile_checks()
-    run, seconds, plain = [BIN / "checks", "run", "--python", Path(python).absolute()], [], 0.0
+    run, seconds, plain = [BIN / "checks", "run", "--at-risk", "--python", Path(python).absolute()], [], 0.0
     with tempfile.TemporaryDirectory() as folder:
         clone = Path(folder)
         git(clone, "clone", "-q", Path(origin).absolute(), ".")

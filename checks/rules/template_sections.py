@@ -22,7 +22,8 @@ _ASKS_FOR_MOTIVATION = re.compile(
 )
 _SAYS_OPTIONAL = re.compile(
     r"optional|not (?:required|mandatory)|(?:if|where|when) (?:applicable|any|appropriate|relevant|needed|necessary)"
-    r"|\b(?:remove|delete|skip|omit) (?:this|the) section|\bleave (?:\w+ ){0,2}(?:blank|empty)|可选|选填",
+    r"|\b(?:remove|delete|skip|omit) (?:this|the) section|\bleave (?:\w+ ){0,2}(?:blank|empty)"
+    r"|可选|选填|(?:非|不是?)必填",
     re.IGNORECASE,
 )
 _USUALLY_OPTIONAL_HEADING = re.compile(
@@ -30,13 +31,14 @@ _USUALLY_OPTIONAL_HEADING = re.compile(
     r"|screenshots?|breaking|review(?:ers?)?|thanks?)\b",
     re.IGNORECASE,
 )
-_REQUIRED_HEADING = re.compile(r"[(\[（]\W*(?:required|mandatory)\W*[)\]）]|必填", re.IGNORECASE)
+_REQUIRED_HEADING = re.compile(r"[(\[（]\W*(?:required|mandatory)\W*[)\]）]|(?<![非不])(?<!不是)必填", re.IGNORECASE)
 _SAYS_REQUIRED = re.compile(
     r"^\W*(?:required|mandatory)\s*(?:[.:!)\]*]|-->|$)"
     r"|\bthis (?:section|field) is (?:required|mandatory)(?! (?:if|only|when|for)\b)"
-    r"|\b(?:do not|don't|never) (?:remove|delete|skip) this section|必填",
+    r"|\b(?:do not|don't|never) (?:remove|delete|skip) this section|(?<![非不])(?<!不是)必填",
     re.IGNORECASE | re.MULTILINE,
 )
+_SAYS_CONDITIONAL = re.compile(r"\bonly (?:for|if|when)\b|\botherwise,? (?:remove|delete|skip|omit)\b", re.IGNORECASE)
 
 # A "required" section is one that the template says is required. A "summary" asks what the change is or why it is
 # made. An "expected" section is any other that does not look optional.
@@ -76,7 +78,8 @@ def _role(heading: Line) -> str:
 
 def _need(heading: Line, body: Sequence[Line]) -> Need:
     instructions = "\n".join(line.raw for line in body if line.kind != "task")  # with the text of comments
-    if _REQUIRED_HEADING.search(heading.raw) or _SAYS_REQUIRED.search(instructions):
+    says_required = _SAYS_REQUIRED.search(instructions) and not _SAYS_CONDITIONAL.search(instructions)
+    if _REQUIRED_HEADING.search(heading.raw) or says_required:
         return "required"
     if _SAYS_OPTIONAL.search(heading.raw):
         return "optional"

@@ -18,6 +18,10 @@ from checks.model.project import DEFAULT_TEST_PATTERNS, Project, is_named_like
 from checks.sources.policy_file import FoundPolicy
 from checks.sources.text import read_setting, read_source
 
+PYTEST_SETTINGS_FILES = (
+    *("pytest.toml", ".pytest.toml", "pytest.ini", ".pytest.ini"),
+    *("pyproject.toml", "tox.ini", "setup.cfg"),
+)
 _PROJECT_MARKERS = ("pyproject.toml", "setup.py", "setup.cfg", "pytest.ini", "tox.ini")
 _USUAL_SOURCE_FOLDERS = ("src", "lib", "python")
 _MEMBER = re.compile(r"((?!(?:tests?|testing|docs?|examples?)/)[^/]+/){1,2}(pyproject\.toml|setup\.py)")
@@ -51,6 +55,11 @@ def read_project(top: Path, start: Path, files: frozenset[str], found: FoundPoli
     return Project(
         top, root, files, roots, targets, collected, patterns, lambda name: read_source(top / name), docs, plugins
     )
+
+
+def pytest_import_path(folder: Path, root: str) -> set[str]:
+    """Returns the repository paths that pytest's `pythonpath` setting names. `folder` holds the settings of `root`."""
+    return {join(root, entry) for entry in _pytest_settings(folder).get("pythonpath", [])}
 
 
 def _plugins(folder: Path, options: list[str]) -> Iterator[str]:

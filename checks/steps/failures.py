@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import replace
+from difflib import SequenceMatcher
 
 from checks.model.languages import is_compiled
 from checks.model.project import is_named_like
@@ -101,9 +102,9 @@ def _failing_on_base(ran: Ran, work: Work, variants: VariantRunner) -> set[str]:
     if not work.settings.policy.tolerate_base_failures:
         # Only a label is at stake, so the whole selection runs only if the failed tests alone suggest that it applies.
         alone = variants.run(ran, base, Pick.of(failed), ran.patience)
-        if not _same_failures(ran.run.failures, alone):
+        if not _same_failures(ran.run.failures, alone, work):
             return set()
-    return _same_failures(ran.run.failures, variants.run(ran, base, ran.invocation.pick, ran.rerun_timeout))
+    return _same_failures(ran.run.failures, variants.run(ran, base, ran.invocation.pick, ran.rerun_timeout), work)
 
 
 def _can_recreate_base(work: Work) -> bool:
@@ -115,11 +116,24 @@ def _can_recreate_base(work: Work) -> bool:
     return work.change.merge_base is not None
 
 
-def _same_failures(on_head: Collection[Failure], base: SuiteRun) -> set[str]:
+def _same_failures(on_head: Collection[Failure], base: SuiteRun, work: Work) -> set[str]:
     if base.strangers:
         return set()
-    on_base = {_signature(failure) for failure in base.failures if not failure.collecting}
-    return {failure.test for failure in on_head if _signature(failure) in on_base}
+    on_base = {_signature(failure): failure for failure in base.failures if not failure.collecting}
+    pairs = [(failure, on_base[_signature(failure)]) for failure in on_head if _signature(failure) in on_base]
+    return {failure.test for failure, old in pairs if _same_statement(failure, old, work)}
+
+
+def _same_statement(on_head: Failure, on_base: Failure, work: Work) -> bool:
+    """Whether two failures in one file were raised by the same line, which the change may have moved."""
+    changed = next((file for file in work.change.files if file.path == on_head.path), None)
+    if changed is None or on_head.line is None or on_base.line is None:
+        return on_head.line == on_base.line
+    old_lines, new_lines = work.old_source(changed).split("\n"), work.project.source(changed.path).split("\n")
+    for old_start, new_start, size in SequenceMatcher(None, old_lines, new_lines).get_matching_blocks():
+        if old_start < on_base.line <= old_start + size:
+            return on_head.line - new_start == on_base.line - old_start
+    return False
 
 
 def _signature(failure: Failure) -> tuple[str, str | None, str]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from checks.model.finding import Observation
+from checks.model.project import Project
 from checks.model.report import SuiteResult
 from checks.report.progress import suite_progress
 from checks.rules.suites import review_hardware, review_run, status
@@ -25,6 +26,7 @@ from checks.testing.selection import Choice
 from checks.testing.tracing import DATA_FILE, Traced, probe
 
 MAX_STALE_BUILDS_SHOWN = 3
+_SIGNS_OF_TRACER_CHECK = ("gettrace", "COVERAGE_", "Coverage.current", '"coverage" in', "'coverage' in")
 
 
 @dataclass
@@ -89,6 +91,7 @@ def _invocation(work: Work, placed: Placed, interpreter: Interpreter) -> Invocat
         work.changed_modules,
         enforce_cov_fail_under=choice.files is None,
         keep_going=bool(policy.quarantine) or policy.tolerate_base_failures,
+        left_to_pytest=work.pytest_import_path,
     )
 
 
@@ -126,8 +129,16 @@ def _run_suite(
         if ran.run.ending == "finished":
             measured = _invoke(replace(invocation, enforce_cov_fail_under=False), work, traced, flag)
             ran = replace(ran, reach=measured.reach)
+    elif traced and ran.run.skipped and _looks_for_a_tracer(work.project):
+        # A test that skips itself under a tracer runs under plain pytest, so a run without one gives the verdict.
+        ran, tracer = replace(_invoke(invocation, work, None, flag), reach=ran.reach), None
     work.cache.write(f"logs/{invocation.name}.log", ran.run.log)
     return examine_failures(ran, work, tracer, variants)
+
+
+def _looks_for_a_tracer(project: Project) -> bool:
+    test_sources = (project.source(path) for path in project.files if path.endswith(".py") and project.is_test(path))
+    return any(sign in source for source in test_sources for sign in _SIGNS_OF_TRACER_CHECK)
 
 
 def _invoke(invocation: Invocation, work: Work, traced: Traced | None, flag: str) -> Ran:

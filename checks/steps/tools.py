@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,6 +16,7 @@ from checks.model.paths import parents, relative, within
 from checks.rules.code.diagnostics import RUFF, TYPES, introduced, is_fault, review_diagnostics, without_stub_errors
 from checks.sources.sarif import read_sarif
 from checks.sources.scratch import Scratch
+from checks.sources.temporary import temporary_folder
 from checks.steps.work import Work
 from checks.testing.interpreter import Interpreter
 from checks.testing.process import contained
@@ -122,7 +122,7 @@ class Tools:
         self, name: str, words: Sequence[str], top: Path, env: Mapping[str, str] | None = None
     ) -> list[Diagnostic]:
         folder = top / self.work.project.root
-        with tempfile.TemporaryDirectory(prefix="checks-") as temporary:
+        with temporary_folder() as temporary:
             output, printed, log = (Path(temporary, file) for file in ("output.sarif", "printed", "log"))
             command = [word.replace("{output}", str(output)) for word in words]
             try:

@@ -1,20 +1,24 @@
 """The change in hand, with the project that it is made to."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from checks.model.change import Change, ChangedFile
+from checks.model.errors import CannotCheck
+from checks.model.paths import join
 from checks.model.project import Project
 from checks.model.report import File, FileScope
 from checks.rules.tags import impact
 from checks.sources.cache import Cache
 from checks.sources.git import Repository
 from checks.sources.history import branch_of, find_base, read_change
-from checks.sources.layout import read_project
+from checks.sources.layout import PYTEST_SETTINGS_FILES, pytest_import_path, read_project
 from checks.sources.scope import read_scope
 from checks.sources.symlinks import with_aliases
+from checks.sources.temporary import temporary_folder
 from checks.sources.text import decode_source
 from checks.steps.settings import Settings
 from checks.testing.imports import ImportGraph
@@ -54,6 +58,21 @@ class Work:
     @cached_property
     def graph(self) -> ImportGraph:
         return ImportGraph(self.project, gone=[path for path in self.changed_paths if path not in self.project.files])
+
+    @cached_property
+    def pytest_import_path(self) -> frozenset[str]:
+        """The folders that pytest's own settings put on the import path, at the head or at the merge base."""
+        root = self.project.root
+        folders = pytest_import_path(self.project.folder, root)
+        settings = {join(root, name): name for name in PYTEST_SETTINGS_FILES}
+        with temporary_folder() as old_settings, suppress(CannotCheck):  # the change may be the one that repairs them
+            for file in self.change.files:
+                name = settings.get(file.old_path or file.path)
+                if name and file.old_blob:
+                    (content,) = self.repository.blobs([file.old_blob])
+                    (old_settings / name).write_bytes(content)
+            folders |= pytest_import_path(old_settings, root)
+        return frozenset(folders)
 
     def old_source(self, file: ChangedFile) -> str:
         """Of a Python file, at the merge base."""

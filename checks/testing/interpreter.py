@@ -4,7 +4,7 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,12 +48,14 @@ class Interpreter:
             )
         return cls(Path(found).absolute(), project)  # not resolved: a virtual environment's Python is a link
 
-    def environment(self, extra: Mapping[str, str] | None = None) -> dict[str, str]:
+    def environment(
+        self, extra: Mapping[str, str] | None = None, skipped_roots: Collection[str] = ()
+    ) -> dict[str, str]:
         env = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
         env["PATH"] = os.pathsep.join([str(self.path.parent), env.get("PATH", os.defpath)])
         env["PYTHONDONTWRITEBYTECODE"] = "1"  # the working tree stays as it is
         env |= extra or {}
-        roots = [str(self.project.top / root) for root in self.project.source_roots]
+        roots = [str(self.project.top / root) for root in self.project.source_roots if root not in skipped_roots]
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [*roots, env.get("PYTHONPATH")]))
         return env
 

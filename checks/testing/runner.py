@@ -62,6 +62,9 @@ class Invocation:
     enforce_cov_fail_under: bool = False  # pytest-cov's threshold applies only to a run of the whole suite
     keep_going: bool = False  # overrides the project's `-x`, for a policy under which a failure may not block
     sandbox: Sandbox | None = None
+    # Source roots that the project's `pythonpath` setting is responsible for. To add them too would hide a change that
+    # breaks that setting, and would let child processes import what they cannot under plain pytest.
+    left_to_pytest: Collection[str] = ()
 
     def with_timeout(self, seconds: float) -> "Invocation":
         return replace(self, suite=self.suite.model_copy(update={"timeout": seconds}))
@@ -107,7 +110,8 @@ class Invocation:
                 tests = list(dict.fromkeys(test.partition(separator)[0] for test in tests))
         if any(test.endswith("conftest.py") for test in tests):
             tests = project.suite_targets[self.name]
-        roots = [relative(root, project.root) for root in project.source_roots if root != project.root]
+        implied = {project.root, *self.left_to_pytest}
+        roots = [relative(root, project.root) for root in project.source_roots if root not in implied]
         env = dict(self.env)
         if roots:
             env["PYTHONPATH"] = os.pathsep.join(filter(None, [*roots, env.get("PYTHONPATH")]))
@@ -129,6 +133,7 @@ class Invocation:
         """For the plugin."""
         project, pick = self.interpreter.project, self.pick
         return {
+            "own_args": list(self.suite.args),
             "left_out": list(self._left_out),
             "watched": [(path, project.in_package(path)) for path in self.watched],
             "top": str(project.top),
@@ -145,8 +150,9 @@ class Invocation:
         (last := folder / "path").mkdir()
         for module in (_PLUGIN, _START):
             shutil.copy(STANDALONE / f"{module}.py", last)
-        env = self.interpreter.environment(self.env)
-        env["PYTHONPATH"] += f"{os.pathsep}{last}"
+        # In a copy of the working tree, every root must come before an editable install of the original.
+        env = self.interpreter.environment(self.env, () if self.original else self.left_to_pytest)
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [env["PYTHONPATH"], str(last)]))
         if tracer:
             (first := folder / "startup").mkdir()
             shutil.copy(STANDALONE / "sitecustomize.py", first)

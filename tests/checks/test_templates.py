@@ -31,6 +31,8 @@ def lint(repo, body):
         "## Tools used\n<!-- If a model wrote any of it, tick what applies. -->\n- [ ] Code\n",
         "## Benchmarks\nLeave this blank for a change that is not about speed.\n",
         "## Benchmarks\n<!-- This section is not required. -->\n",
+        "## 截图（非必填）\n",
+        "## Pictures\n<!-- Required. Only for UI changes; otherwise delete this section. -->\n",
         "## Our review process\n" + "A maintainer reads every change within a week or two. " * 5 + "\n",
     ],
 )

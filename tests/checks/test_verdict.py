@@ -37,6 +37,15 @@ FAILING_CHANGES = {
         {"prompt.md": "{name}", "test_it.py": "def test_it(): open('prompt.md').read().format(name=1)\n"},
         {"prompt.md": "{user}"},
     ),
+    "pytest's import path loses a folder": (
+        {"src/pkg/__init__.py": "", "test_it.py": "import pkg\ndef test_it(): pass\n"}
+        | {"pytest.ini": "[pytest]\npythonpath = src\n"},
+        {"pytest.ini": "[pytest]\n"},
+    ),
+    "a child process lacks pytest's import path": (
+        PASSING | {"src/pkg/__init__.py": "", "pytest.ini": "[pytest]\npythonpath = src\n"},
+        {"test_it.py": "import os, sys\ndef test_it(): assert not os.system(f'{sys.executable} -c \"import pkg\"')\n"},
+    ),
     "a deselected test cannot be collected": (
         PASSING | {"pytest.ini": "[pytest]\naddopts = -m 'not slow'\n"},
         {"test_it.py": "import pytest\n@pytest.mark.slow\n@pytest.mark.parametrize('a', [1])\ndef test_it(): pass\n"},
@@ -79,6 +88,20 @@ def test_a_test_that_passes_on_retry_blocks_and_is_labelled(repo):
     assert suite["failed"] == suite["flaky"] == ["test_it.py::test_save"]
 
 
+def test_a_failing_test_that_skips_itself_under_a_tracer_blocks(repo, tmp_path):
+    test = "import sys, pytest\n@pytest.mark.skipif(sys.gettrace(), reason='traced')\ndef test_it(): assert 0\n"
+    result = repo.start(CALC).write({"tests/test_it.py": test}).append("calc/add.py", "X = 1\n").checks("run")
+    assert (plain_pytest_passes(repo, tmp_path), result.code) == (False, 1)
+    assert result.suites["tests"]["failed"] == ["tests/test_it.py::test_it"]
+
+
+def test_code_that_parses_the_command_line_meets_none_of_our_options(repo):
+    repo.start(PASSING).write(
+        {"test_it.py": "import argparse\ndef test_it(): argparse.ArgumentParser().parse_args()\n"}
+    )
+    assert repo.run_tests().code == 0
+
+
 def test_a_test_that_only_the_coverage_tracer_breaks_passes(repo, tmp_path):
     repo.start(PASSING).write({"test_it.py": "import sys\ndef test_it(): assert sys.gettrace() is None\n"})
     result = repo.checks("run")
@@ -116,6 +139,13 @@ class TestFailuresOfTheBase:
     def test_the_policy_can_tolerate_the_same_error(self, repo, change, code):
         result = repo.start(self.TOLERANT | {"test_it.py": self.TEST}).write(change).run_tests()
         assert (result.code, len(result.suites["tests"]["tolerated"])) == (code, 1 - code)
+
+    @pytest.mark.parametrize("moved_down", ["", "\n\n"])
+    @pytest.mark.parametrize(("value", "code"), [(1, 0), (2, 1)])
+    def test_the_same_error_from_another_statement_is_not_tolerated(self, repo, moved_down, value, code):
+        test = "from value import V\ndef test_it():\n    ok = V == 1\n    assert ok\n    ok = V == 5\n    assert ok\n"
+        repo.start(self.TOLERANT | {"test_it.py": test})
+        assert repo.write({"value.py": f"V = +{value}\n", "test_it.py": moved_down + test}).run_tests().code == code
 
     def test_a_test_that_fails_on_the_base_only_when_it_runs_alone_does_not_fail_there_too(self, repo):
         tests = "import store\ndef test_fill(): store.fill()\ndef test_read(): assert store.ITEMS\n"

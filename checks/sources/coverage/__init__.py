@@ -3,7 +3,6 @@
 import json
 import shutil
 import sys
-import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -12,6 +11,7 @@ from pathlib import Path
 from checks.model.coverage import RawReport
 from checks.model.errors import CannotCheck
 from checks.sources.coverage import clover, cobertura, coverage_data, coverage_json, go_profile, jacoco, lcov
+from checks.sources.temporary import temporary_folder
 from checks.sources.text import STDIN
 
 MAX_REPORT_BYTES = 2 << 30
@@ -40,7 +40,7 @@ def read_soon(paths: Sequence[Path]) -> list[Callable[[], RawReport]]:
 def read_report(path: Path) -> RawReport:
     if path != STDIN and (path.is_file() or path.is_dir() or not path.exists()):
         return _read(path, str(path))
-    with tempfile.TemporaryDirectory(prefix="checks-") as folder:  # a pipe can be read only once
+    with temporary_folder() as folder:  # a pipe can be read only once
         copy = Path(folder, "report")
         with copy.open("wb") as file, sys.stdin.buffer if path == STDIN else path.open("rb") as pipe:
             shutil.copyfileobj(pipe, file)

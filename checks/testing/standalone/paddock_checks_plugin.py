@@ -56,6 +56,7 @@ def pytest_load_initial_conftests(early_config: Any, args: list[str]) -> Iterato
     if hasattr(signal, "SIGUSR2"):
         faulthandler.register(signal.SIGUSR2, os.open(folder / "stacks", os.O_WRONLY | os.O_CREAT | os.O_APPEND))
     orders = json.loads((folder / "orders.json").read_bytes())
+    sys.argv[1:] = orders["own_args"]  # code under test may parse it, and must not meet the options that we add
     _arrange_pytest_cov(early_config.known_args_namespace, folder, orders)
     if orders["serial"] and vars(early_config.known_args_namespace).get("numprocesses"):
         args.append("--numprocesses=0")

@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from engine.runtime.outputs import CompletionOutput, Logprob, RequestOutput
-from engine.spec import EngineError, SamplingParams
-from engine.spec.errors import missing_extra
-from engine.spec.sampling import StructuredOutputsParams
+from engine.config import EngineError, SamplingParams
+from engine.config.errors import missing_extra
+from engine.config.sampling import StructuredOutputsParams
+from engine.frontend.outputs import CompletionOutput, Logprob, RequestOutput
 
 if TYPE_CHECKING:
     from engine.llm import LLM

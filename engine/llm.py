@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self, cast
 
-from engine.runtime.completion import Completion, Request
-from engine.runtime.core import Engine
-from engine.runtime.intake import Prompt
-from engine.runtime.options import Options
-from engine.runtime.outputs import CompletionOutput, RequestMetrics, RequestOutput
-from engine.runtime.startup import start
-from engine.runtime.turns import Turns
-from engine.spec import EngineError, SamplingParams
-from engine.text.chat import Message
+from engine.config import EngineError, SamplingParams
+from engine.config.engine_args import EngineArgs
+from engine.frontend.chat_template import Message
+from engine.frontend.input_processor import Prompt
+from engine.frontend.output_processor import CompletionState, EngineRequest
+from engine.frontend.outputs import CompletionOutput, RequestMetrics, RequestOutput
+from engine.runtime.core import EngineCore
+from engine.runtime.startup import create_engine_core
+from engine.runtime.step_lock import StepLock
 
 ParamsArgument = SamplingParams | Sequence[SamplingParams] | None
 
@@ -23,8 +23,8 @@ class LLM:
 
     def __init__(self, model: str | os.PathLike[str], **options: Any) -> None:
         """`model` is a hub name or a folder. docs/engine.md and `engine generate --help` list the options."""
-        self._open: Engine | None = start(model, Options.of(options))
-        self._turns = Turns(self._engine)
+        self._open: EngineCore | None = create_engine_core(model, EngineArgs.of(options))
+        self._step_lock = StepLock(self._engine)
 
     def generate(
         self, prompts: Prompt | Sequence[Prompt], sampling_params: ParamsArgument = None
@@ -32,7 +32,9 @@ class LLM:
         """Completes each prompt. Every prompt is checked before any runs."""
         several = isinstance(prompts, Iterable) and not isinstance(prompts, str | bytes | Mapping)
         listed = list(cast(Iterable[Prompt], prompts if several else [prompts]))
-        return self._complete(list(map(self._engine.intake.prompt, listed, _each(sampling_params, len(listed)))))
+        return self._complete(
+            list(map(self._engine.input_processor.prompt, listed, _each(sampling_params, len(listed))))
+        )
 
     def chat(
         self,
@@ -45,11 +47,11 @@ class LLM:
         several = isinstance(messages, list | tuple) and messages and isinstance(messages[0], list | tuple)
         conversations = cast(Sequence[Sequence[Message]], messages if several else [messages])
         pairs = zip(conversations, _each(sampling_params, len(conversations)), strict=True)
-        return self._complete([self._engine.intake.chat(*pair, chat_template_kwargs or {}) for pair in pairs])
+        return self._complete([self._engine.input_processor.chat(*pair, chat_template_kwargs or {}) for pair in pairs])
 
     def stream(self, prompt: Prompt, sampling_params: SamplingParams | None = None) -> Iterator[CompletionOutput]:
         """Yields what is new of a completion as it is made. Closing or dropping the iterator aborts the request."""
-        return self._stream(self._engine.intake.prompt(prompt, sampling_params))
+        return self._stream(self._engine.input_processor.prompt(prompt, sampling_params))
 
     def stream_chat(
         self,
@@ -58,15 +60,15 @@ class LLM:
         *,
         chat_template_kwargs: Mapping[str, Any] | None = None,
     ) -> Iterator[CompletionOutput]:
-        return self._stream(self._engine.intake.chat(messages, sampling_params, chat_template_kwargs or {}))
+        return self._stream(self._engine.input_processor.chat(messages, sampling_params, chat_template_kwargs or {}))
 
     def get_default_sampling_params(self) -> SamplingParams:
         """What a request with no `sampling_params` uses, from the checkpoint's generation_config.json."""
-        return self._engine.intake.defaults
+        return self._engine.input_processor.defaults
 
     def close(self) -> None:
         """Frees the weights, the cache and the threads."""
-        with self._turns:
+        with self._step_lock:
             if self._open:
                 self._open.close()
                 self._open = None
@@ -78,41 +80,41 @@ class LLM:
         self.close()
 
     @property
-    def _engine(self) -> Engine:
+    def _engine(self) -> EngineCore:
         if self._open is None:
             raise EngineError("this LLM has been closed")
         return self._open
 
-    def _complete(self, requests: list[Request]) -> list[RequestOutput]:
+    def _complete(self, requests: list[EngineRequest]) -> list[RequestOutput]:
         with self._submitted(requests) as groups:
             for group in groups:
                 for completion in group:
                     while not completion.finish_reason:
-                        with self._turns:
+                        with self._step_lock:
                             self._engine.step()
-            with self._turns:  # another thread may still be handing out the last step's tokens
+            with self._step_lock:  # another thread may still be handing out the last step's tokens
                 return [_output(group) for group in groups]
 
-    def _stream(self, request: Request) -> Iterator[CompletionOutput]:
+    def _stream(self, request: EngineRequest) -> Iterator[CompletionOutput]:
         with self._submitted([request]) as (unfinished,):
             while unfinished:
-                with self._turns:
-                    if not any(completion.has_news for completion in unfinished):
+                with self._step_lock:
+                    if not any(completion.has_new_output for completion in unfinished):
                         self._engine.step()
-                    news = [completion.take() for completion in unfinished if completion.has_news]
+                    deltas = [completion.take_output() for completion in unfinished if completion.has_new_output]
                     unfinished = [completion for completion in unfinished if not completion.finish_reason]
-                yield from news
+                yield from deltas
 
     @contextmanager
-    def _submitted(self, requests: list[Request]) -> Iterator[list[list[Completion]]]:
+    def _submitted(self, requests: list[EngineRequest]) -> Iterator[list[list[CompletionState]]]:
         """However the caller leaves, by Ctrl-C too, its requests give their pages back."""
-        groups: list[list[Completion]] = []
+        groups: list[list[CompletionState]] = []
         try:
-            with self._turns:
+            with self._step_lock:
                 groups.extend(map(self._engine.add, requests))
             yield groups
         finally:
-            self._turns.abort(completion for group in groups for completion in group)
+            self._step_lock.abort(completion for group in groups for completion in group)
 
 
 def _each(params: ParamsArgument, count: int) -> Sequence[SamplingParams | None]:
@@ -123,13 +125,13 @@ def _each(params: ParamsArgument, count: int) -> Sequence[SamplingParams | None]
     return params
 
 
-def _output(group: list[Completion]) -> RequestOutput:
+def _output(group: list[CompletionState]) -> RequestOutput:
     first, request = group[0], group[0].request
     return RequestOutput(
         prompt=request.text,
         prompt_token_ids=request.prompt,
         prompt_logprobs=None if request.params.prompt_logprobs is None else first.prompt_logprobs,
-        outputs=[completion.take() for completion in group],
+        outputs=[completion.take_output() for completion in group],
         num_cached_tokens=first.sequence.cached or 0,
         metrics=RequestMetrics(
             first.arrival_time, first.first_token_time, max(completion.last_token_time for completion in group)

@@ -45,7 +45,7 @@ def print_memory(model: str, weights: str) -> None:
         engine, prompts, length = llm._engine, random.Random(0), 512
 
         def prompt(tokens: int) -> dict[str, list[int]]:
-            return {"prompt_token_ids": prompts.choices(range(engine.intake.vocab_size), k=tokens)}
+            return {"prompt_token_ids": prompts.choices(range(engine.input_processor.vocab_size), k=tokens)}
 
         budget, layout, pool = engine.scheduler.budget, engine.scheduler.layout, engine.scheduler.pool
         llm.generate([prompt(2) for _ in range(budget.max_num_seqs)], SamplingParams(max_tokens=1, prompt_logprobs=1))

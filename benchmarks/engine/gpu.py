@@ -74,7 +74,7 @@ class Bench:
             for _ in range(self.rounds):
                 began = time.perf_counter()
                 graph()
-                rig.download(rig.plan.sampler.drawn[:1])
+                rig.download(rig.plan.sampler.sampled[:1])
                 best = min(best, (time.perf_counter() - began) / self.repeats)
         return best
 

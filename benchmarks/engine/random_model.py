@@ -14,8 +14,8 @@ _DRAWN_VALUES = 4_999_999  # a prime, so that no two rows of a matrix start at t
 def write(case: Case, folder: Path) -> int:
     """Returns the number of parameters."""
     random, shapes = np.random.default_rng(0), case.shapes()
-    drawn = (random.standard_normal(_DRAWN_VALUES, np.float32) / 50).astype(ml_dtypes.bfloat16)
-    noise = np.resize(drawn, 2 * max(map(math.prod, shapes.values())))
+    sampled = (random.standard_normal(_DRAWN_VALUES, np.float32) / 50).astype(ml_dtypes.bfloat16)
+    noise = np.resize(sampled, 2 * max(map(math.prod, shapes.values())))
 
     def values(name: str, shape: tuple[int, ...]) -> np.ndarray:
         start = random.integers(len(noise) // 2)

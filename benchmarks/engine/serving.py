@@ -13,8 +13,8 @@ from load import Body, Result, measure
 from peers import Llama
 from servers import serving
 
-from engine.text.detokenizer import decode
-from engine.text.tokenizer import Tokenizer
+from engine.frontend.detokenizer import decode
+from engine.frontend.tokenizer import Tokenizer
 from engine.weights.checkpoint import Checkpoint
 
 PROMPT, OUTPUT, PREFIX, QUESTION = 256, 64, 1000, 32  # tokens

@@ -8,7 +8,7 @@ from pathlib import Path
 from harness import MODELS, print_header, print_row
 
 from engine import LLM, SamplingParams
-from engine.runtime.speculation.speculator import Acceptance
+from engine.speculative.speculator import SpecDecodingStats
 
 GREEDY = SamplingParams(temperature=0, max_tokens=96, ignore_eos=True)
 WILD = replace(GREEDY, temperature=3, seed=0)  # no draft can follow it
@@ -42,11 +42,11 @@ def main() -> None:
                 speculator = drafting._engine.speculator
                 assert speculator
                 for name, prompt, params, goal in CASES[method]:
-                    speculator.acceptance = Acceptance()
+                    speculator.stats = SpecDecodingStats()
                     runs = [[decode(llm, prompt, params) for llm in (drafting, plain)] for _ in range(arguments.rounds)]
                     (fast, found), (slow, expected) = map(max, zip(*runs, strict=True))
                     assert found == expected, "drafting changed the tokens"
-                    _, drafted, accepted = astuple(speculator.acceptance)
+                    _, drafted, accepted = astuple(speculator.stats)
                     met &= fast / slow >= goal
                     print_row(
                         method,

@@ -7,20 +7,20 @@ from importlib import util
 from engine.backends import gpu
 from engine.backends.cpu.build import NoCompilerError
 from engine.backends.triton.driver import GpuUnavailableError
-from engine.program.backend import RankBackend, Setup
-from engine.spec.errors import EngineError, missing_extra
+from engine.config.errors import EngineError, missing_extra
+from engine.program.backend import BackendConfig, RankBackend
 
 warnings.filterwarnings("ignore", "No ccache found")  # Paddle's advice on import; nothing here builds with Paddle
 
 
-def create_backend(name: str, device: str | None, setup: Setup) -> RankBackend:
+def create_backend(name: str, device: str | None, setup: BackendConfig) -> RankBackend:
     try:
         return _choose(name, device, setup)
     except ModuleNotFoundError as error:  # the cpu backend alone can do without Paddle
         raise EngineError(missing_extra(error)) from None
 
 
-def _choose(name: str, device: str | None, setup: Setup) -> RankBackend:
+def _choose(name: str, device: str | None, setup: BackendConfig) -> RankBackend:
     if name == "auto":
         device = device or _paddle_accelerator()
         if device is None and gpu.torch_gpu_count():
@@ -58,7 +58,7 @@ def _paddle_accelerator() -> str | None:
     return None if device == "cpu" else device
 
 
-def _paddle(device: str | None, setup: Setup) -> RankBackend:
+def _paddle(device: str | None, setup: BackendConfig) -> RankBackend:
     if setup.quantization:
         raise EngineError(
             f"the paddle backend has no {setup.quantization}; use the cpu or triton one, or no quantization"

@@ -10,8 +10,8 @@ from packaging.specifiers import SpecifierSet
 from engine.backends.triton import driver
 from engine.backends.triton.device import Device
 from engine.backends.triton.driver import GpuUnavailableError
-from engine.program.backend import RankBackend, Setup
-from engine.spec import EngineError
+from engine.config import EngineError
+from engine.program.backend import BackendConfig, RankBackend
 
 TRITON_VERSIONS = SpecifierSet(">=3.6,<3.10")
 
@@ -29,9 +29,9 @@ def has_paddle_gpu_build() -> bool:
 def paddle_gpu_count() -> int:
     if not has_paddle_gpu_build():
         return 0
-    from engine.backends.paddle.device import cuda_cards
+    from engine.backends.paddle.device import cuda_device_count
 
-    return cuda_cards()
+    return cuda_device_count()
 
 
 def torch_gpu_count() -> int:
@@ -52,11 +52,11 @@ def names_nvidia_gpu(device: str) -> bool:
     return not is_rocm()  # Paddle calls AMD's GPUs "gpu" too
 
 
-def create_triton_backend(device: str | None, setup: Setup) -> RankBackend:
+def create_triton_backend(device: str | None, setup: BackendConfig) -> RankBackend:
     """`device` is a GPU, None for the default GPU, or "cpu" for Triton's interpreter."""
     if device not in (None, "cpu") and not names_nvidia_gpu(device or ""):
         raise EngineError(f'the triton backend is for NVIDIA GPUs, not for device {device!r}; use backend="paddle"')
-    tensor_device = _host_device() if device == "cpu" else _gpu_device(device, setup.card)
+    tensor_device = _host_device() if device == "cpu" else _gpu_device(device, setup.gpu_index)
     _check_triton(interpreted=device == "cpu")
     from engine.backends.triton.backend import TritonBackend
 
@@ -64,9 +64,9 @@ def create_triton_backend(device: str | None, setup: Setup) -> RankBackend:
         from engine.backends.triton.interpreter import Interpreter
 
         return TritonBackend(setup, tensor_device, Interpreter())
-    from engine.backends.triton.cuda import CardLauncher
+    from engine.backends.triton.cuda import CudaLauncher
 
-    return TritonBackend(setup, tensor_device, CardLauncher(tensor_device, setup.threads))
+    return TritonBackend(setup, tensor_device, CudaLauncher(tensor_device, setup.threads))
 
 
 def _gpu_device(device: str | None, rank_offset: int) -> Device:

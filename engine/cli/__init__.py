@@ -6,7 +6,7 @@ import os
 import sys
 
 from engine.cli.arguments import parse
-from engine.spec.errors import BackendFailure, EngineError, missing_extra
+from engine.config.errors import BackendFailure, EngineError, missing_extra
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""The command line. The flags of `LLM` come from its Options."""
+"""The command line. The flags of `LLM` come from its EngineArgs."""
 
 import re
 from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
@@ -9,9 +9,9 @@ from typing import Any
 
 from engine.cli.serving_flags import add_route_flags, add_serve_flags
 from engine.cli.values import json_value, quantity
-from engine.runtime.options import Options
-from engine.spec import SamplingParams
-from engine.spec.version import paddock_version
+from engine.config import SamplingParams
+from engine.config.engine_args import EngineArgs
+from engine.config.version import paddock_version
 
 _SAMPLING: dict[str, dict[str, Any]] = {
     "max_tokens": {"type": int, "help": "by default, until the model stops or the context is full"},
@@ -71,7 +71,7 @@ def parse(words: Sequence[str] | None = None) -> Namespace:
 
 
 def llm_options(arguments: Namespace) -> dict[str, Any]:
-    return {option.name: vars(arguments)[option.name] for option in Options.arguments() if option.name in arguments}
+    return {option.name: vars(arguments)[option.name] for option in EngineArgs.arguments() if option.name in arguments}
 
 
 def sampling_params(arguments: Namespace, defaults: SamplingParams) -> SamplingParams:
@@ -101,7 +101,7 @@ def _switches_off(flag: str) -> bool:
 
 def _add_options(command: ArgumentParser) -> None:
     group = command.add_argument_group("engine")
-    for option in Options.arguments():
+    for option in EngineArgs.arguments():
         kind, choices = option.metadata["kind"], option.metadata.get("choices")
         form: dict[str, Any] = {"action": BooleanOptionalAction}
         if kind is not bool:

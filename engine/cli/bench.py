@@ -7,11 +7,11 @@ from argparse import Namespace
 from dataclasses import asdict, astuple, dataclass
 
 from engine.cli.arguments import llm_options
+from engine.config import EngineError, SamplingParams
+from engine.config.errors import check_integer
 from engine.llm import LLM
 from engine.program.ops import Embed, Experts, Sample, banks_of
-from engine.runtime.core import Engine
-from engine.spec import EngineError, SamplingParams
-from engine.spec.errors import check_integer
+from engine.runtime.core import EngineCore
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def run(arguments: Namespace) -> None:
         speeds = {name: measure(llm, load, rounds) for name, load in WORKLOADS.items()}
     if arguments.format == "json":
         facts: dict[str, object] = {"backend": engine.backend.name, "weight_bytes": engine.weight_bytes}
-        facts["acceptance"] = asdict(engine.speculator.acceptance) if engine.speculator else None
+        facts["acceptance"] = asdict(engine.speculator.stats) if engine.speculator else None
         print(json.dumps(facts | {name: asdict(speed) for name, speed in speeds.items()}))
         return
     print(f"{arguments.model} on {engine.backend.name}, {engine.weight_bytes / 1e6:.1f} MB of weights")
@@ -50,7 +50,7 @@ def run(arguments: Namespace) -> None:
         shape = f"{name:8}{load.sequences:10}{load.prompt:8}{load.decode:8}"
         print(f"{shape}{speed.tokens_per_s:10.1f}{speed.gb_per_s:8.1f}{speed.gop_per_s:8.0f}")
     if engine.speculator:
-        rounds, drafted, accepted = astuple(engine.speculator.acceptance)
+        rounds, drafted, accepted = astuple(engine.speculator.stats)
         print(f"{accepted} of {drafted} drafts were accepted ({accepted / max(drafted, 1):.0%}), in {rounds} rounds.")
 
 
@@ -61,29 +61,30 @@ def measure(llm: LLM, load: Workload, rounds: int = 1) -> Speed:
 
 
 def _seconds(llm: LLM, load: Workload, prompts: random.Random) -> float:
-    intake = llm._engine.intake
-    if load.prompt + load.decode >= intake.max_model_len:
+    input_processor = llm._engine.input_processor
+    if load.prompt + load.decode >= input_processor.max_model_len:
         raise EngineError(f"the benchmark needs a max_model_len above {load.prompt + load.decode}")
     batch = [
-        {"prompt_token_ids": prompts.choices(range(intake.vocab_size), k=load.prompt)} for _ in range(load.sequences)
+        {"prompt_token_ids": prompts.choices(range(input_processor.vocab_size), k=load.prompt)}
+        for _ in range(load.sequences)
     ]
     began = time.perf_counter()
     outputs = llm.generate(batch, SamplingParams(temperature=0, max_tokens=load.decode + 1, ignore_eos=True))
     return time.perf_counter() - (min(output.metrics.first_token_time for output in outputs) if load.decode else began)
 
 
-def _speed(engine: Engine, load: Workload, seconds: float) -> Speed:
+def _speed(engine: EngineCore, load: Workload, seconds: float) -> Speed:
     steps, tokens = load.decode or 1, load.sequences * (load.decode or load.prompt)
     rows = {"tokens": tokens, "logits": steps * load.sequences}
     operations = read = 0.0
     for op in engine.program.ops[: engine.program.parts[0].stop]:
         if not isinstance(op, Embed | Sample):
             size, count = sum(matrix.size for bank in banks_of(op) for matrix in bank), rows[op.out.rows]
-            chance = op.mixture.active / op.mixture.experts if isinstance(op, Experts) else 1  # if routing is even
+            chance = op.moe.active / op.moe.experts if isinstance(op, Experts) else 1  # if routing is even
             operations += 2 * count * size * chance
             read += size * (1 - (1 - chance) ** (count / steps))
     share = read / sum(matrix.size for bank in engine.program.banks for matrix in bank)
     layout = engine.scheduler.layout
     kv_bytes = load.sequences * (load.prompt + load.decode / 2) * layout.page_bytes / layout.block_size
-    traffic = steps * (engine.weight_bytes * share + kv_bytes)
-    return Speed(tokens / seconds, traffic / seconds / 1e9, operations / seconds / 1e9)
+    transfer_stats = steps * (engine.weight_bytes * share + kv_bytes)
+    return Speed(tokens / seconds, transfer_stats / seconds / 1e9, operations / seconds / 1e9)

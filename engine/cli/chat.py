@@ -7,9 +7,9 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from engine.cli.arguments import llm_options, sampling_params
+from engine.config import EngineError, SamplingParams
+from engine.frontend.chat_template import Message
 from engine.llm import LLM
-from engine.spec import EngineError, SamplingParams
-from engine.text.chat import Message
 
 
 def run(arguments: Namespace) -> None:

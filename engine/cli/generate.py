@@ -4,8 +4,8 @@ import sys
 from argparse import Namespace
 
 from engine.cli.arguments import llm_options, sampling_params
+from engine.config import EngineError
 from engine.llm import LLM
-from engine.spec import EngineError
 
 
 def run(arguments: Namespace) -> None:

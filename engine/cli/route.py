@@ -4,9 +4,9 @@ import asyncio
 from argparse import Namespace
 
 from engine.cli.serving_flags import http_settings
+from engine.config.errors import EngineError, check_number
+from engine.server.router.app import route
 from engine.server.router.pool import Pool
-from engine.server.router.routing import route
-from engine.spec.errors import EngineError, check_number
 
 
 def run(arguments: Namespace) -> None:

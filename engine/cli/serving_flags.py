@@ -7,10 +7,10 @@ from dataclasses import fields
 from typing import Any, get_args
 
 from engine.cli.values import origins, quantity
-from engine.server.settings import HttpSettings, ModelSettings, SplitSettings
-from engine.spec import EngineError
-from engine.spec.budget import Role
-from engine.text.dialects import DIALECTS
+from engine.config import EngineError
+from engine.config.budget import Role
+from engine.frontend.tool_parsers.formats import TOOL_FORMATS
+from engine.server.settings import DisaggregationSettings, HttpSettings, ModelSettings
 
 # What vLLM and FastDeploy call the same parsers.
 _ERNIE = ("ernie45", "ernie_x1", "ernie-x1")
@@ -24,7 +24,7 @@ def add_serve_flags(serve: ArgumentParser) -> None:
     add("--served-model-name", nargs="+", metavar="NAME", help="what clients call the model; MODEL by default")
     add("--chat-template", metavar="FILE", help="a Jinja file, in place of the checkpoint's")
     by_template = "auto, the default, goes by the chat template"
-    add("--tool-call-parser", type=_or(_TOOL_PARSERS), choices=("auto", *DIALECTS), help=by_template)
+    add("--tool-call-parser", type=_or(_TOOL_PARSERS), choices=("auto", *TOOL_FORMATS), help=by_template)
     add("--reasoning-parser", type=_or(_REASONING_PARSERS), choices=("auto", "think", "none"), help=by_template)
     waiting = f"sequences that may wait beyond --max-num-seqs; {ModelSettings.max_queue_length} by default"
     add("--max-queue-length", type=int, metavar="N", help=waiting)
@@ -34,7 +34,7 @@ def add_serve_flags(serve: ArgumentParser) -> None:
     reached = "where decode nodes reach this prefill node; by default as the router does"
     add("--kv-transfer-host", metavar="NAME", help=reached)
     add("--kv-transfer-port", type=int, metavar="N", help="of a prefill node; a free one by default")
-    silent = f"seconds that the other node may be silent; {SplitSettings.kv_transfer_timeout} by default"
+    silent = f"seconds that the other node may be silent; {DisaggregationSettings.kv_transfer_timeout} by default"
     add("--kv-transfer-timeout", type=float, metavar="S", help=silent)
 
 
@@ -51,8 +51,8 @@ def http_settings(arguments: Namespace) -> HttpSettings:
     return HttpSettings(**chosen)
 
 
-def split_settings(arguments: Namespace) -> SplitSettings:
-    return SplitSettings(**given(arguments, SplitSettings) | _key(arguments, "kv_transfer_key"))
+def disaggregation_settings(arguments: Namespace) -> DisaggregationSettings:
+    return DisaggregationSettings(**given(arguments, DisaggregationSettings) | _key(arguments, "kv_transfer_key"))
 
 
 def given(arguments: Namespace, settings: Any) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """The model families, one file each."""
 
+from engine.config import EngineError, JsonConfig
 from engine.models import afmoe, deepseek_v3, ernie4_5, ernie4_5_moe, glm4_moe, llama, mistral, qwen2, qwen3, qwen3_moe
 from engine.models.family import Family
-from engine.spec import Config, EngineError
 
 FAMILIES = (
     llama.FAMILY,
@@ -18,7 +18,7 @@ FAMILIES = (
 )
 
 
-def family_of(config: Config) -> Family:
+def family_of(config: JsonConfig) -> Family:
     named = config.items("architectures") or [config.text("model_type")]
     for family in FAMILIES:
         if any(name in named for name in (family.model_type, *family.architectures)):

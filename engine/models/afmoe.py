@@ -2,20 +2,20 @@
 
 from collections.abc import Mapping
 
+from engine.config import JsonConfig, MoEConfig
+from engine.config.model import MAX_LAYERS
 from engine.models.decoder import Decoder
 from engine.models.family import Family
 from engine.models.layers import Heads, Mlp
 from engine.program.ops import Value
 from engine.program.recorder import Recorder
-from engine.spec import Config, Mixture
-from engine.spec.model import MAX_LAYERS
 
 
 class Sandwich(Decoder):
-    def attend(self, net: Recorder, layer: int, block: str, x: Value, angles: Value) -> Value:
+    def attend(self, net: Recorder, layer: int, block: str, x: Value, rope_table: Value) -> Value:
         before, after = (net.norm(f"{block}.{name}_layernorm", x.width) for name in ("input", "post_attention"))
         return net.normalise(
-            self.attention(net, layer, f"{block}.self_attn", x, angles, before, None), after, residual=x
+            self.attention(net, layer, f"{block}.self_attn", x, rope_table, before, None), after, residual=x
         )
 
     def feed_forward(self, net: Recorder, layer: int, block: str, x: Value) -> Value:
@@ -23,7 +23,7 @@ class Sandwich(Decoder):
         return net.normalise(self.mlp(net, layer, f"{block}.mlp", x, before, None), after, residual=x)
 
 
-def decoder(config: Config) -> Decoder:
+def decoder(config: JsonConfig) -> Decoder:
     bias = config.flag("attention_bias")
     return Sandwich(
         Heads(qkv_bias=bias, output_bias=bias, qk_norm=True, rope_in_windows_only=True),
@@ -32,15 +32,15 @@ def decoder(config: Config) -> Decoder:
     )
 
 
-def mixture(config: Config, layer: int) -> tuple[Mixture, int] | None:
+def moe(config: JsonConfig, layer: int) -> tuple[MoEConfig, int] | None:
     if layer < config.integer("num_dense_layers", 1, least=0):
         return None
     experts, active = config.integer("num_experts", 64), config.integer("num_experts_per_tok", 6)
     size, scale = config.integer("moe_intermediate_size", 1408), config.number("route_scale", 1.0)
-    return Mixture(experts, active, size, "sigmoid", scale=scale), config.integer("num_shared_experts", 2, least=0)
+    return MoEConfig(experts, active, size, "sigmoid", scale=scale), config.integer("num_shared_experts", 2, least=0)
 
 
-def implied(config: Config) -> Mapping[str, object]:
+def implied(config: JsonConfig) -> Mapping[str, object]:
     every, count = config.integer("global_attn_every_n_layers", 4), config.integer("num_hidden_layers", most=MAX_LAYERS)
     return {"layer_types": ["sliding_attention" if (layer + 1) % every else "full_attention" for layer in range(count)]}
 
@@ -53,7 +53,7 @@ FAMILY = Family(
     DEFAULTS,
     fixed={"score_func": "sigmoid", "route_norm": True},
     implied=implied,
-    mixture=mixture,
+    moe=moe,
     gated=True,
     attention_keys=("use_qk_norm",),
 )

@@ -29,11 +29,11 @@ class Decoder:
     head_bias: bool = False
 
     def forward(self, net: Recorder, mtp: MtpNames | None) -> None:
-        x, angles = net.embed(_EMBEDDING, self.embedding_scale), net.angles()
+        x, rope_table = net.embed(_EMBEDDING, self.embedding_scale), net.rope_table()
         layers = range(len(net.model.layers) - net.model.has_mtp)
         for layer in layers:
             block = f"model.layers.{layer}"
-            x = self.attend(net, layer, block, x, angles)
+            x = self.attend(net, layer, block, x, rope_table)
             x = self.feed_forward(net, layer, block, net.select(x) if layer == layers[-1] and not mtp else x)
         norm = net.norm("model.norm", x.width)
         if mtp:  # which reads the hidden state of every token
@@ -49,7 +49,7 @@ class Decoder:
         embedding = net.embed(_EMBEDDING, self.embedding_scale), net.norm(names.embedding_norm, width)
         x = net.blend(names.projection, embedding, (net.recall(), net.norm(names.hidden_norm, width)))
         x = self.feed_forward(
-            net, layer, names.block, net.select(self.attend(net, layer, names.block, x, net.angles()))
+            net, layer, names.block, net.select(self.attend(net, layer, names.block, x, net.rope_table()))
         )
         norm = net.norm(names.final_norm, width)
         net.keep(x, norm)
@@ -59,9 +59,9 @@ class Decoder:
         head = _EMBEDDING if net.model.tied_embeddings else "lm_head"
         net.sample(net.logits(x, head, norm=norm, bias="lm_head.bias" if self.head_bias else None))
 
-    def attend(self, net: Recorder, layer: int, block: str, x: Value, angles: Value) -> Value:
+    def attend(self, net: Recorder, layer: int, block: str, x: Value, rope_table: Value) -> Value:
         norm = net.norm(f"{block}.input_layernorm", x.width)
-        return self.attention(net, layer, f"{block}.self_attn", x, angles, norm, residual=x)
+        return self.attention(net, layer, f"{block}.self_attn", x, rope_table, norm, residual=x)
 
     def feed_forward(self, net: Recorder, layer: int, block: str, x: Value) -> Value:
         norm = net.norm(f"{block}.post_attention_layernorm", x.width)

@@ -2,23 +2,23 @@
 
 from dataclasses import replace
 
+from engine.config import JsonConfig, MoEConfig
 from engine.models.decoder import Decoder, MtpNames
 from engine.models.family import Family
 from engine.models.layers import Latents, Mlp
-from engine.spec import Config, Mixture
 
 MLP = Mlp(correction="gate.e_score_correction_bias")
 MTP = MtpNames(*(f"model.layers.{{}}{name}" for name in (".enorm", ".hnorm", ".eh_proj", "", ".shared_head.norm")))
 
 
-def decoder(config: Config) -> Decoder:
+def decoder(config: JsonConfig) -> Decoder:
     return Decoder(Latents(bias=config.flag("attention_bias"), interleaved_rope=config.flag("rope_interleave")), MLP)
 
 
-def mixture(config: Config, layer: int) -> tuple[Mixture, int] | None:
+def moe(config: JsonConfig, layer: int) -> tuple[MoEConfig, int] | None:
     if layer < config.integer("first_k_dense_replace", least=0):
         return None
-    routed = Mixture(
+    routed = MoEConfig(
         experts=config.integer("n_routed_experts"),
         active=config.integer("num_experts_per_tok"),
         size=config.integer("moe_intermediate_size"),
@@ -56,7 +56,7 @@ FAMILY = Family(
     DEFAULTS,
     ignores=("layer_types",),  # only window_attn_skip_freq makes a window layer
     fixed={"scoring_func": "sigmoid", "topk_method": "noaux_tc", "moe_layer_freq": 1},
-    mixture=mixture,
+    moe=moe,
     mtp=MTP,
     attention_keys=("rope_interleave",),
 )

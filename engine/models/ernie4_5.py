@@ -1,12 +1,12 @@
 """ERNIE 4.5, dense: RoPE pairs neighbouring dimensions, and one flag puts a bias on every projection."""
 
+from engine.config import JsonConfig
 from engine.models.decoder import WINDOW_KEYS, Decoder
 from engine.models.family import Family
 from engine.models.layers import Heads, Mlp
-from engine.spec import Config
 
 
-def decoder(config: Config) -> Decoder:
+def decoder(config: JsonConfig) -> Decoder:
     bias = config.flag("use_bias")
     return Decoder(Heads(qkv_bias=bias, output_bias=bias, interleaved_rope=True), Mlp(bias=bias))
 

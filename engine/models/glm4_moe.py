@@ -1,13 +1,13 @@
 """GLM-4.5: DeepSeek-V3's mixture, with KV heads of which RoPE turns half."""
 
+from engine.config import JsonConfig
 from engine.models import deepseek_v3
 from engine.models.decoder import WINDOW_KEYS, Decoder
 from engine.models.family import Family
 from engine.models.layers import Heads
-from engine.spec import Config
 
 
-def decoder(config: Config) -> Decoder:
+def decoder(config: JsonConfig) -> Decoder:
     return Decoder(Heads(qkv_bias=config.flag("attention_bias"), qk_norm=config.flag("use_qk_norm")), deepseek_v3.MLP)
 
 
@@ -32,7 +32,7 @@ FAMILY = Family(
     decoder,
     DEFAULTS,
     WINDOW_KEYS,
-    mixture=deepseek_v3.mixture,
+    moe=deepseek_v3.moe,
     mtp=deepseek_v3.MTP,
     attention_keys=("use_qk_norm",),
 )

@@ -20,7 +20,7 @@ class Heads:
     rope_in_windows_only: bool = False
 
     def __call__(
-        self, net: Recorder, layer: int, module: str, x: Value, angles: Value, norm: Norm, residual: Value | None
+        self, net: Recorder, layer: int, module: str, x: Value, rope_table: Value, norm: Norm, residual: Value | None
     ) -> Value:
         rows = net.plan.fused_qkv(layer)
         biased = [f"{module}.{name}_proj" for name in "qkv" if self.qkv_bias]
@@ -28,7 +28,7 @@ class Heads:
         qk_norm = net.head_norms(layer, f"{module}.q_norm", f"{module}.k_norm") if self.qk_norm else None
         turned = net.plan.head_attention(layer).window or not self.rope_in_windows_only
         heads = net.attention(
-            layer, qkv, angles if turned else None, qk_norm=qk_norm, interleaved=self.interleaved_rope
+            layer, qkv, rope_table if turned else None, qk_norm=qk_norm, interleaved=self.interleaved_rope
         )
         own = net.partial(heads, f"{module}.o_proj", rows["q"], bias=self.output_bias, residual=net.once(residual))
         return net.sum(own)
@@ -42,7 +42,7 @@ class Latents:
     interleaved_rope: bool = True
 
     def __call__(
-        self, net: Recorder, layer: int, module: str, x: Value, angles: Value, norm: Norm, residual: Value | None
+        self, net: Recorder, layer: int, module: str, x: Value, rope_table: Value, norm: Norm, residual: Value | None
     ) -> Value:
         spec = net.plan.latent_attention(layer)
 
@@ -59,7 +59,7 @@ class Latents:
         row = compress("kv_a_proj_with_mqa", spec.kv_lora_rank + spec.qk_rope_head_dim)
         inner = net.norm(f"{module}.kv_a_layernorm", spec.kv_lora_rank, _LATENT_EPS)
         heads = net.latent_attention(
-            layer, queries, row, angles, norm=inner, expand=f"{module}.kv_b_proj", interleaved=self.interleaved_rope
+            layer, queries, row, rope_table, norm=inner, expand=f"{module}.kv_b_proj", interleaved=self.interleaved_rope
         )
         columns = net.plan.head_rows(layer, spec.v_head_dim)
         return net.sum(net.partial(heads, f"{module}.o_proj", columns, bias=self.bias, residual=net.once(residual)))
@@ -76,8 +76,8 @@ class Mlp:
 
     def __call__(self, net: Recorder, layer: int, module: str, x: Value, norm: Norm, residual: Value | None) -> Value:
         spec, total = net.model.layers[layer], net.once(residual)
-        if spec.mixture:
-            shape = self.correction_shape(spec.mixture.experts)
+        if spec.moe:
+            shape = self.correction_shape(spec.moe.experts)
             correction = net.tensor(f"{module}.{self.correction}", *shape) if self.correction else None
             routes = net.route(layer, x, f"{module}.{self.router}", norm=norm, bias=correction)
             total = net.experts(layer, x, routes, f"{module}.experts", norm=norm, residual=total)

@@ -1,11 +1,11 @@
 """Mistral: no biases, and a sliding window unless the config sets it to null."""
 
+from engine.config import JsonConfig
 from engine.models.decoder import Decoder
 from engine.models.family import Family
-from engine.spec import Config
 
 
-def decoder(config: Config) -> Decoder:
+def decoder(config: JsonConfig) -> Decoder:
     return Decoder()
 
 

@@ -1,12 +1,12 @@
 """Qwen2 and Qwen2.5: biases on Q, K and V."""
 
+from engine.config import JsonConfig
 from engine.models.decoder import Decoder
 from engine.models.family import Family
 from engine.models.layers import Heads
-from engine.spec import Config
 
 
-def decoder(config: Config) -> Decoder:
+def decoder(config: JsonConfig) -> Decoder:
     return Decoder(Heads(qkv_bias=True))
 
 

@@ -1,13 +1,13 @@
 """Qwen3: each query and key head is normalised."""
 
+from engine.config import JsonConfig
 from engine.models import qwen2
 from engine.models.decoder import Decoder
 from engine.models.family import Family
 from engine.models.layers import Heads
-from engine.spec import Config
 
 
-def decoder(config: Config) -> Decoder:
+def decoder(config: JsonConfig) -> Decoder:
     bias = config.flag("attention_bias")
     return Decoder(Heads(qkv_bias=bias, output_bias=bias, qk_norm=True))
 

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
+from engine.config import JsonConfig, MoEConfig
 from engine.models import qwen3
 from engine.models.family import Family
-from engine.spec import Config, Mixture
 
 
-def mixture(config: Config, layer: int) -> tuple[Mixture, int] | None:
+def moe(config: JsonConfig, layer: int) -> tuple[MoEConfig, int] | None:
     experts = config.integer("num_local_experts" if "num_local_experts" in config else "num_experts", least=0)
     if (
         not experts
@@ -15,7 +15,9 @@ def mixture(config: Config, layer: int) -> tuple[Mixture, int] | None:
         or (layer + 1) % config.integer("decoder_sparse_step", 1)
     ):
         return None
-    routed = Mixture(experts, config.integer("num_experts_per_tok"), config.integer("moe_intermediate_size"), "softmax")
+    routed = MoEConfig(
+        experts, config.integer("num_experts_per_tok"), config.integer("moe_intermediate_size"), "softmax"
+    )
     return routed if config.flag("norm_topk_prob") else replace(routed, norm_floor=None), 0
 
 
@@ -34,6 +36,6 @@ FAMILY = Family(
     qwen3.decoder,
     DEFAULTS,
     ignores=("max_window_layers", "layer_types"),  # a window covers every layer
-    mixture=mixture,
+    moe=moe,
     attention_keys=("use_qk_norm",),
 )

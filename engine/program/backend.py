@@ -8,18 +8,18 @@ from typing import Protocol, TypeGuard
 import numpy as np
 from numpy.typing import NDArray
 
+from engine.config import CacheLayout, StepBudget
 from engine.program.ops import Matrix, Program
-from engine.program.step import Chunk, Draw
+from engine.program.step import Chunk, SampleRequest
 from engine.program.weights import StoredDtype, Weights
-from engine.spec import CacheLayout, StepBudget
 
 # [tokens, bytes] of one layer's KV, as stored. Whatever a backend's order within a page, a row here has each KV head's
 # key and then its value, or is MLA's one row.
-Rows = NDArray[np.uint8]
+KVRows = NDArray[np.uint8]
 
 
 @dataclass(frozen=True)
-class Setup:
+class BackendConfig:
     program: Program
     budget: StepBudget
     dtype: str  # "auto" keeps each matrix as stored
@@ -29,11 +29,11 @@ class Setup:
     max_length: int  # no sequence is longer
     fp8_block: tuple[int, int] | None  # the rows and columns that share a scale, in a block-FP8 checkpoint
     rank: int
-    card: int  # how many cards past the device's own this rank's lies
+    gpu_index: int  # how many cards past the device's own this rank's lies
 
 
 @dataclass(frozen=True)
-class Meeting:
+class Rendezvous:
     """How a rank finds the others."""
 
     rank: int
@@ -48,47 +48,50 @@ class Backend(Protocol):
     """What the step loop runs a model on: one rank's backend, or all ranks' together."""
 
     name: str
-    queues: bool  # whether it is a QueueingBackend
+    supports_async: bool  # whether it is an AsyncBackend
 
-    def step(self, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> list[int]:
+    def step(self, chunks: Sequence[Chunk], sample_requests: Sequence[SampleRequest]) -> list[int]:
         """Runs the model, and returns each draw's token."""
 
-    def draft(self, chunks: Sequence[Chunk], rows: Sequence[int], draws: Sequence[Draw]) -> list[int]:
+    def draft(
+        self, chunks: Sequence[Chunk], rows: Sequence[int], sample_requests: Sequence[SampleRequest]
+    ) -> list[int]:
         """Runs the MTP layer as `step` runs the model. `rows` names a hidden state for each of its tokens.
 
         A step leaves a state for each of its tokens, and a draft one for each of its logit rows.
         """
 
-    def sample(self, draws: Sequence[Draw]) -> list[int]:
+    def sample(self, sample_requests: Sequence[SampleRequest]) -> list[int]:
         """More draws from the last step's logits."""
 
     def logits(self, row: int) -> NDArray[np.float32]:
         """A row of the last step's logits, valid until the next step."""
 
-    def read_kv(self, pages: Sequence[int], tokens: int) -> list[Rows]:
+    def read_kv(self, pages: Sequence[int], tokens: int) -> list[KVRows]:
         """For each layer, a copy of the first `tokens` rows that these pages hold."""
 
-    def write_kv(self, pages: Sequence[int], rows: Sequence[Rows]) -> None:
+    def write_kv(self, pages: Sequence[int], rows: Sequence[KVRows]) -> None:
         """The inverse of `read_kv`. Only the last page may be left short."""
 
     def close(self) -> None: ...
 
 
-class QueueingBackend(Backend, Protocol):
+class AsyncBackend(Backend, Protocol):
     """An accelerator's: a step runs while the host does something else, and each wait for a result is costly.
 
-    It honours `Draw.guess`. A token in a chunk or a draw may be `~i`, which stands for draw i of the step before.
+    It honours `SampleRequest.draft_token`. A token in a chunk or a sample request may be `~i`, which stands for the
+    result of sample request i of the step before.
     """
 
-    def begin(self, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> int:
+    def begin(self, chunks: Sequence[Chunk], sample_requests: Sequence[SampleRequest]) -> int:
         """Queues a step, and gives a ticket that is good until two more have begun."""
 
     def finish(self, ticket: int) -> list[int]:
         """Waits for what `step` would have given."""
 
 
-def queues(backend: Backend) -> TypeGuard[QueueingBackend]:
-    return backend.queues
+def is_async(backend: Backend) -> TypeGuard[AsyncBackend]:
+    return backend.supports_async
 
 
 class RankBackend(Backend, Protocol):
@@ -103,7 +106,7 @@ class RankBackend(Backend, Protocol):
     def device_memory(self) -> int | None:
         """What is free, in bytes, or None for a backend that uses the host's."""
 
-    def join(self, meeting: Meeting, listener: socket | None) -> None:
+    def join(self, rendezvous: Rendezvous, listener: socket | None) -> None:
         """All ranks call this together. The first is given the socket that listens at the meeting's address."""
 
     def load(self, weights: Weights, pages: int, advance: Callable[[float], None]) -> None:

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+from engine.config import StepBudget
 from engine.program.ops import Program, Value, values_of
-from engine.spec import StepBudget
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ def cost_doubling_position(program: ops.Program) -> float:
         elif isinstance(op, ops.Latent) and op.spec.window is None:
             attention_per_position += op.heads * (2 * op.spec.kv_lora_rank + op.spec.qk_rope_head_dim)
         elif isinstance(op, ops.Linear | ops.HeadLinear | ops.Experts) and op.out.rows == "tokens":
-            used = op.mixture.active / op.mixture.experts if isinstance(op, ops.Experts) else 1
+            used = op.moe.active / op.moe.experts if isinstance(op, ops.Experts) else 1
             weights_per_token += used * sum(matrix.size for bank in ops.banks_of(op) for matrix in bank)
     if not attention_per_position:
         return math.inf

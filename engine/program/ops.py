@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
 
-from engine.spec import Cut, HeadAttention, LatentAttention, Mixture, Rope
+from engine.config import DimShard, HeadAttention, LatentAttention, MoEConfig, RopeConfig
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +20,7 @@ class Tensor:
     """What a rank holds of a tensor that the checkpoint must have."""
 
     name: str
-    cuts: tuple[Cut, ...]  # one for each of its dimensions, as stored
+    cuts: tuple[DimShard, ...]  # one for each of its dimensions, as stored
     transposed: bool = False
 
     @property
@@ -76,11 +76,11 @@ class Embed:
 
 
 @dataclass(frozen=True)
-class Angles:
+class RopeTable:
     """Each token's RoPE cosines, then its sines."""
 
     out: Value
-    rope: Rope
+    rope: RopeConfig
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ class Attention:
 
     out: Value
     qkv: Value
-    angles: Value | None  # None in a layer without RoPE
+    rope_table: Value | None  # None in a layer without RoPE
     layer: int
     spec: HeadAttention
     kv_map: tuple[int, ...]  # ShardPlan.kv_map
@@ -147,7 +147,7 @@ class Latent:
     absorbed: Value
     queries: Value
     row: Value  # [latent | key]
-    angles: Value
+    rope_table: Value
     layer: int
     spec: LatentAttention
     norm: Norm
@@ -165,7 +165,7 @@ class Route:
 
     out: Value
     x: Value
-    mixture: Mixture
+    moe: MoEConfig
     bias: Tensor | None  # corrects the scores for the choice alone
 
 
@@ -176,7 +176,7 @@ class Experts:
     out: Value
     x: Value
     routes: Value
-    mixture: Mixture
+    moe: MoEConfig
     first: int  # the number of the first expert that is held
     ups: Bank
     downs: Bank
@@ -228,7 +228,7 @@ class Sample:
 
 Compute = (
     Embed
-    | Angles
+    | RopeTable
     | Linear
     | HeadLinear
     | Normalise

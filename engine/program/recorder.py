@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Mapping
 
+from engine.config import DimShard, ShardPlan
 from engine.program import ops
 from engine.program.ops import Bank, Matrix, Norm, Program, Tensor, Value
-from engine.spec import Cut, ShardPlan
 
 
 class Recorder:
@@ -20,8 +20,10 @@ class Recorder:
         self._tensors: dict[Tensor, None] = {}
         self._kept = Value(self.model.hidden_size)
 
-    def tensor(self, name: str, *shape: int | Cut, transposed: bool = False) -> Tensor:
-        tensor = Tensor(name, tuple(Cut.all_of(size) if isinstance(size, int) else size for size in shape), transposed)
+    def tensor(self, name: str, *shape: int | DimShard, transposed: bool = False) -> Tensor:
+        tensor = Tensor(
+            name, tuple(DimShard.all_of(size) if isinstance(size, int) else size for size in shape), transposed
+        )
         self._tensors[tensor] = None
         return tensor
 
@@ -36,13 +38,13 @@ class Recorder:
         out, first = Value(self.model.hidden_size), self.plan.vocab_rows().held.start
         return self.sum(self._record(ops.Embed(out, self._vocabulary(module), first, scale)))
 
-    def angles(self) -> Value:
-        return self._record(ops.Angles(Value(2 * len(self.model.rope.frequencies)), self.model.rope))
+    def rope_table(self) -> Value:
+        return self._record(ops.RopeTable(Value(2 * len(self.model.rope.frequencies)), self.model.rope))
 
     def linear(
         self,
         x: Value,
-        modules: Mapping[str, int | Cut],
+        modules: Mapping[str, int | DimShard],
         *,
         biased: Collection[str] = (),
         gated: bool = False,
@@ -53,7 +55,7 @@ class Recorder:
         biases = tuple(self.tensor(f"{name}.bias", rows) if name in biased else None for name, rows in modules.items())
         return self._linear(x, matrix, biases, norm=norm)
 
-    def partial(self, x: Value, module: str, columns: Cut, *, bias: bool, residual: Value | None) -> Value:
+    def partial(self, x: Value, module: str, columns: DimShard, *, bias: bool, residual: Value | None) -> Value:
         """A projection back to the hidden size, of which x is this rank's `columns`."""
         width = self.model.hidden_size
         matrix = Matrix((self.tensor(f"{module}.weight", width, columns),))
@@ -71,14 +73,14 @@ class Recorder:
         return self._record(ops.Normalise(Value(x.width, x.rows), x, norm, residual))
 
     def attention(
-        self, layer: int, qkv: Value, angles: Value | None, *, qk_norm: tuple[Norm, Norm] | None, interleaved: bool
+        self, layer: int, qkv: Value, rope_table: Value | None, *, qk_norm: tuple[Norm, Norm] | None, interleaved: bool
     ) -> Value:
         spec, kv_map = self.plan.head_attention(layer), self.plan.kv_map(layer)
         out = Value(len(kv_map) * spec.head_dim)
-        return self._record(ops.Attention(out, qkv, angles, layer, spec, kv_map, qk_norm, interleaved))
+        return self._record(ops.Attention(out, qkv, rope_table, layer, spec, kv_map, qk_norm, interleaved))
 
     def latent_attention(
-        self, layer: int, queries: Value, row: Value, angles: Value, *, norm: Norm, expand: str, interleaved: bool
+        self, layer: int, queries: Value, row: Value, rope_table: Value, *, norm: Norm, expand: str, interleaved: bool
     ) -> Value:
         """`expand` would turn a latent into each head's key and value. It is applied to queries and outputs instead."""
         spec = self.plan.latent_attention(layer)
@@ -86,25 +88,25 @@ class Recorder:
 
         def each_head(x: Value, start: int, stop: int, *, transposed: bool) -> Value:
             rows = (range(head * height + start, head * height + stop) for head in self.plan.query_heads(layer))
-            cuts = (Cut(held, spec.heads * height) for held in rows)
+            cuts = (DimShard(held, spec.heads * height) for held in rows)
             parts = (self.tensor(f"{expand}.weight", cut, width, transposed=transposed) for cut in cuts)
             bank = Bank(Matrix((part,), least_bits=8) for part in parts)
             return self._record(ops.HeadLinear(Value(len(bank) * bank[0].outputs), x, bank))
 
         absorbed = each_head(queries, 0, spec.qk_nope_head_dim, transposed=True)
         out, scale = Value(absorbed.width), spec.qk_head_dim**-0.5 * self.model.rope.latent_gain
-        self._record(ops.Latent(out, absorbed, queries, row, angles, layer, spec, norm, scale, interleaved))
+        self._record(ops.Latent(out, absorbed, queries, row, rope_table, layer, spec, norm, scale, interleaved))
         return each_head(out, spec.qk_nope_head_dim, height, transposed=False)
 
     def route(self, layer: int, x: Value, module: str, *, norm: Norm, bias: Tensor | None) -> Value:
         """A router stays in float32: a rounded score would pick another expert."""
-        mixture = self.plan.mixture(layer)
-        router = Matrix((self.tensor(f"{module}.weight", mixture.experts, x.width),), least_bits=32)
+        moe = self.plan.moe(layer)
+        router = Matrix((self.tensor(f"{module}.weight", moe.experts, x.width),), least_bits=32)
         scores = self._linear(x, router, (None,), norm=norm)
-        return self._record(ops.Route(Value(2 * mixture.active, x.rows), scores, mixture, bias))
+        return self._record(ops.Route(Value(2 * moe.active, x.rows), scores, moe, bias))
 
     def experts(self, layer: int, x: Value, routes: Value, module: str, *, norm: Norm, residual: Value | None) -> Value:
-        mixture, held, columns = self.plan.mixture(layer), self.plan.experts(layer), self.plan.expert_columns(layer)
+        moe, held, columns = self.plan.moe(layer), self.plan.experts(layer), self.plan.expert_columns(layer)
 
         def up(expert: int) -> Matrix:
             names = (f"{module}.{expert}.{half}_proj.weight" for half in ("gate", "up"))
@@ -112,9 +114,9 @@ class Recorder:
 
         ups = Bank(map(up, held))
         downs = Bank(Matrix((self.tensor(f"{module}.{expert}.down_proj.weight", x.width, columns),)) for expert in held)
-        hidden, parts = (Value(mixture.active * width, x.rows) for width in (len(columns.held), x.width))
+        hidden, parts = (Value(moe.active * width, x.rows) for width in (len(columns.held), x.width))
         out = Value(x.width, x.rows)
-        return self._record(ops.Experts(out, x, routes, mixture, held.start, ups, downs, norm, residual, hidden, parts))
+        return self._record(ops.Experts(out, x, routes, moe, held.start, ups, downs, norm, residual, hidden, parts))
 
     def select(self, x: Value) -> Value:
         """The rows that need logits. After the last attention, nothing reads the others."""
@@ -143,7 +145,7 @@ class Recorder:
         """A projection of normalised inputs that lie side by side, as a sum of its columns' products with each."""
         total, first, width = None, 0, sum(x.width for x, _ in inputs)
         for x, norm in inputs:
-            columns = Cut(range(first, first := first + x.width), width)
+            columns = DimShard(range(first, first := first + x.width), width)
             matrix = Matrix((self.tensor(f"{module}.weight", self.model.hidden_size, columns),))
             total = self._linear(x, matrix, (None,), norm=norm, residual=total)
         assert total

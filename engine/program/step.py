@@ -3,7 +3,7 @@
 from array import array
 from typing import NamedTuple
 
-from engine.spec import SamplingParams
+from engine.config import SamplingParams
 
 _GREEDY_BELOW = 1e-5
 
@@ -18,14 +18,14 @@ class Chunk(NamedTuple):
     logit_rows: int
 
 
-class Bias(NamedTuple):
+class LogitBias(NamedTuple):
     """Added to the logits of some tokens, each named once."""
 
     tokens: "array[int]"
     values: "array[float]"
 
 
-class Draw(NamedTuple):
+class SampleRequest(NamedTuple):
     """One token to choose from a row of the step's logits, which the choice leaves as they were.
 
     In order: `allowed`; the bias; the repetition penalty on prompt and output; the frequency and presence penalties
@@ -38,11 +38,11 @@ class Draw(NamedTuple):
     params: SamplingParams
     tokens: "array[int]"
     prompt_length: int
-    bias: Bias
+    bias: LogitBias
     uniform: float  # in [0, 1)
     # Token t is allowed if bit t % 32 of little-endian word t // 32 is set. Tokens past the end are not.
     allowed: bytes | None = None
-    guess: int = -1  # a draft. The next draw supposes that this one gives it, and if not gives -1.
+    draft_token: int = -1  # a draft. The next draw supposes that this one gives it, and if not gives -1.
 
     @property
     def temperature(self) -> float:
@@ -51,9 +51,9 @@ class Draw(NamedTuple):
         return 0 if temperature < _GREEDY_BELOW else temperature
 
 
-_GREEDY, _NONE = SamplingParams(temperature=0), Bias(array("i"), array("f"))
+_GREEDY, _NONE = SamplingParams(temperature=0), LogitBias(array("i"), array("f"))
 
 
-def likeliest(rows: int) -> list[Draw]:
+def greedy_sample_requests(rows: int) -> list[SampleRequest]:
     """Draws that take each row's highest logit."""
-    return [Draw(row, _GREEDY, _NONE.tokens, 0, _NONE, 0.0) for row in range(rows)]
+    return [SampleRequest(row, _GREEDY, _NONE.tokens, 0, _NONE, 0.0) for row in range(rows)]

@@ -9,9 +9,9 @@ output changes.
 import time
 from collections.abc import Mapping, Sequence
 
-from engine.runtime.completion import Completion
+from engine.frontend.grammar_matcher import GrammarClock
+from engine.frontend.output_processor import CompletionState
 from engine.scheduling.sequence import TokenSequence
-from engine.text.guide import GrammarClock
 
 _SHARE_OF_STEP = 0.25  # that all slow grammars together may add to a step, on average
 _MAX_SAVED_SECONDS = 0.02  # so that an ordinary grammar is not held back after one slow mask
@@ -28,9 +28,9 @@ class GrammarThrottle:
         self._steps_paused: dict[TokenSequence, int] = {}  # in a row, for each sequence that is paused
         self._last_step_began = time.perf_counter()
 
-    def choose_paused(self, running: Sequence[TokenSequence], live: Mapping[TokenSequence, Completion]) -> None:
+    def choose_paused(self, running: Sequence[TokenSequence], live: Mapping[TokenSequence, CompletionState]) -> None:
         """Sets `paused` on the running sequences that have a grammar. Call it before each step is scheduled."""
-        clocks = {sequence: guide.clock for sequence in running if (guide := live[sequence].request.guide)}
+        clocks = {sequence: matcher.clock for sequence in running if (matcher := live[sequence].request.matcher)}
         if not clocks and not self._slow_clocks:
             return
         seconds_per_step = dict.fromkeys(clocks.values(), 0.0)

@@ -1,68 +1,70 @@
-"""From a model's name to a running Engine. Whatever can be refused is refused before the weights are fetched."""
+"""From a model's name to a running EngineCore. Whatever can be refused is refused before the weights are fetched."""
 
 import logging
 import os
 import random
 from typing import Any
 
-from engine.program.backend import queues
+from engine.config import EngineError, JsonConfig, SamplingParams
+from engine.config.engine_args import EngineArgs
+from engine.config.errors import check_integer
+from engine.distributed.worker_group import WorkerGroup
+from engine.frontend.chat_template import ChatTemplate, special_tokens
+from engine.frontend.input_processor import InputProcessor
+from engine.frontend.tokenizer import Tokenizer
+from engine.kv_transfer.kv_codec import KVCodec
+from engine.program.backend import is_async
 from engine.program.cost import cost_doubling_position
-from engine.runtime.core import Engine
-from engine.runtime.intake import Intake
-from engine.runtime.options import Options
-from engine.runtime.progress import progress_bar
-from engine.runtime.queued import QueuedEngine
-from engine.runtime.rank import Blueprint, Rank, Seat
-from engine.runtime.ranks.group import RankGroup
-from engine.runtime.sizing import Needs, PoolSize, fit, in_words
-from engine.runtime.speculation.startup import create_speculator, draft_rank
-from engine.runtime.transfer.cargo import Cargo
+from engine.runtime.async_scheduling import AsyncSchedulingEngineCore
+from engine.runtime.core import EngineCore
 from engine.scheduling.pages import PagePool
 from engine.scheduling.scheduler import Scheduler
-from engine.spec import Config, EngineError, SamplingParams
-from engine.spec.errors import check_integer
-from engine.text.chat import ChatTemplate, special_tokens
-from engine.text.tokenizer import Tokenizer
+from engine.speculative.startup import create_draft_runner, create_speculator
 from engine.weights.checkpoint import Checkpoint
+from engine.worker.model_runner import EngineConfig, ModelRunner, Placement
+from engine.worker.progress import progress_bar
+from engine.worker.sizing import MemoryRequirement, PoolSize, format_bytes, size_pool_for_ranks
 
 
-def start(model: str | os.PathLike[str], options: Options) -> Engine:
+def create_engine_core(model: str | os.PathLike[str], options: EngineArgs) -> EngineCore:
     budget = options.budget
     checkpoint = Checkpoint(model, options.revision)
     config, generation = checkpoint.config("config.json", required=True), checkpoint.config("generation_config.json")
-    blueprint = Blueprint(checkpoint, config, options)
-    whole = blueprint.plan()
-    spec, layout, program = whole.model, blueprint.layout(whole), blueprint.program(whole)
+    engine_config = EngineConfig(checkpoint, config, options)
+    whole = engine_config.plan()
+    spec, layout, program = whole.model, engine_config.layout(whole), engine_config.program(whole)
 
     defaults = _default_params(generation)
     eos_tokens = _eos_tokens(generation if "eos_token_id" in generation else config)
     tokenizer = template = None
     if not options.skip_tokenizer_init:
-        tokenizer, template, own_eos = _text(checkpoint)
+        tokenizer, template, own_eos = _load_tokenizer(checkpoint)
         eos_tokens |= own_eos
 
-    draft = draft_rank(blueprint)
-    ranks = _ranks(blueprint)
+    draft = create_draft_runner(engine_config)
+    ranks = _create_runner(engine_config)
     try:
-        fit(options, ranks.needs() + (draft.needs() if draft else []), spec.max_positions)
-        needs = ranks.fetch()
+        size_pool_for_ranks(
+            options, ranks.memory_requirements() + (draft.memory_requirements() if draft else []), spec.max_positions
+        )
+        requirements = ranks.fetch_weights()
         if ranks.stored_head_differs():  # only the weights can tell, so the ranks must start again
             ranks.close()
-            blueprint = blueprint.untied()
-            program, ranks = blueprint.program(blueprint.plan()), _ranks(blueprint)
-            ranks.needs()
-            needs = ranks.fetch()
-        all_needs = needs + (draft.fetch() if draft else [])
+            engine_config = engine_config.untied()
+            program, ranks = engine_config.program(engine_config.plan()), _create_runner(engine_config)
+            ranks.memory_requirements()
+            requirements = ranks.fetch_weights()
+        all_requirements = requirements + (draft.fetch_weights() if draft else [])
         if draft and draft.stored_head_differs():
             draft.close()
-            draft = Rank(draft.blueprint.untied(), Seat())
-            all_needs = needs + draft.fetch()
-        size = fit(options, all_needs, spec.max_positions)
-        _announce(options, all_needs, size, spec.max_positions)
+            draft = ModelRunner(draft.engine_config.untied(), Placement())
+            all_requirements = requirements + draft.fetch_weights()
+        size = size_pool_for_ranks(options, all_requirements, spec.max_positions)
+        _log_memory_plan(options, all_requirements, size, spec.max_positions)
         with progress_bar("Loading weights") as advance:
             backend = ranks.load(size.pages, advance)
-        speculator = create_speculator(blueprint, backend, draft, size.pages)
-        cargo = None if options.role == "mixed" else Cargo(blueprint, backend, ranks.weights_digest(), draft)
+        speculator = create_speculator(engine_config, backend, draft, size.pages)
+        kv_codec = None if options.role == "mixed" else KVCodec(engine_config, backend, ranks.weights_digest(), draft)
     except BaseException:
         ranks.close()
         raise
@@ -77,21 +79,36 @@ def start(model: str | os.PathLike[str], options: Options) -> Engine:
     )
     eos = frozenset(token for token in eos_tokens if 0 <= token < spec.vocab_size)  # no other can ever be drawn
     seeds = random.Random(None if options.seed is None else int(options.seed))
-    intake = Intake(tokenizer, template, spec.vocab_size, size.max_model_len, eos, defaults, seeds)
-    kind = QueuedEngine if queues(backend) else Engine
-    return kind(program, backend, sum(own.weight_bytes for own in needs), scheduler, intake, speculator, cargo)
+    input_processor = InputProcessor(tokenizer, template, spec.vocab_size, size.max_model_len, eos, defaults, seeds)
+    kind = AsyncSchedulingEngineCore if is_async(backend) else EngineCore
+    return kind(
+        program,
+        backend,
+        sum(own.weight_bytes for own in requirements),
+        scheduler,
+        input_processor,
+        speculator,
+        kv_codec,
+    )
 
 
-def _ranks(blueprint: Blueprint) -> Rank | RankGroup:
-    options = blueprint.options
+def _create_runner(engine_config: EngineConfig) -> ModelRunner | WorkerGroup:
+    options = engine_config.options
     alone = options.tensor_parallel_size == 1 and options.distributed_executor_backend == "mp"
-    return Rank(blueprint, Seat()) if alone else RankGroup(blueprint)
+    return ModelRunner(engine_config, Placement()) if alone else WorkerGroup(engine_config)
 
 
-def _announce(options: Options, needs: list[Needs], size: PoolSize, max_positions: int) -> None:
+def _log_memory_plan(
+    options: EngineArgs, requirements: list[MemoryRequirement], size: PoolSize, max_positions: int
+) -> None:
     log, tokens = logging.getLogger("engine"), size.pages * options.block_size
-    weights, pool = sum(own.weight_bytes for own in needs), sum(size.pages * own.layout.page_bytes for own in needs)
-    log.info("Loading %s of weights, with a KV pool of %s for %d tokens", in_words(weights), in_words(pool), tokens)
+    weights, pool = (
+        sum(own.weight_bytes for own in requirements),
+        sum(size.pages * own.layout.page_bytes for own in requirements),
+    )
+    log.info(
+        "Loading %s of weights, with a KV pool of %s for %d tokens", format_bytes(weights), format_bytes(pool), tokens
+    )
     if size.max_model_len < (options.max_model_len or max_positions):
         log.warning(
             "The KV pool holds %d tokens, so that is the context, and not the model's %d. "
@@ -100,7 +117,7 @@ def _announce(options: Options, needs: list[Needs], size: PoolSize, max_position
         )
 
 
-def _text(checkpoint: Checkpoint) -> tuple[Tokenizer, ChatTemplate, set[int]]:
+def _load_tokenizer(checkpoint: Checkpoint) -> tuple[Tokenizer, ChatTemplate, set[int]]:
     """The tokeniser, the chat template, and the tokeniser's own end token."""
     definition = checkpoint.text("tokenizer.json")
     if definition is None:
@@ -110,18 +127,18 @@ def _text(checkpoint: Checkpoint) -> tuple[Tokenizer, ChatTemplate, set[int]]:
         )
     tokenizer, config = Tokenizer(definition), checkpoint.config("tokenizer_config.json")
     if "eos_token" not in config:  # older checkpoints name their special tokens apart
-        config = Config({**config.values, **checkpoint.config("special_tokens_map.json").values}, config.source)
+        config = JsonConfig({**config.values, **checkpoint.config("special_tokens_map.json").values}, config.source)
     eos = tokenizer.token_id(special_tokens(config).get("eos_token", ""))
     return tokenizer, ChatTemplate(config, checkpoint.text("chat_template.jinja")), set() if eos is None else {eos}
 
 
-def _eos_tokens(config: Config) -> set[int]:
+def _eos_tokens(config: JsonConfig) -> set[int]:
     value = config.values.get("eos_token_id")
     listed = value if isinstance(value, list) else [value]
     return {check_integer(config.name("eos_token_id"), token, -1) for token in listed if token is not None}
 
 
-def _default_params(generation: Config) -> SamplingParams:
+def _default_params(generation: JsonConfig) -> SamplingParams:
     """The checkpoint's advice. As in transformers, it is greedy unless `do_sample` is set."""
     names = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
     advice: dict[str, Any] = {name: generation.values[name] for name in names if name in generation}

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
 
+from engine.config import CacheLayout, StepBudget
 from engine.program.step import Chunk
 from engine.scheduling.pages import PagePool
 from engine.scheduling.sequence import TokenSequence
-from engine.spec import CacheLayout, StepBudget
 
 _MAX_TOKEN_COST = 16  # beyond this, a chunk would be too short to make good use of one pass over its KV
 
@@ -55,7 +55,7 @@ class Scheduler:
         self._salt_groups: dict[bytes, _SaltGroup] = {}
 
     def add(self, sequence: TokenSequence) -> None:
-        sequence.awaited = self.budget.role == "decode"
+        sequence.awaits_remote_kv = self.budget.role == "decode"
         self.waiting[sequence] = None
         if sequence.salt:
             self._salt_groups.setdefault(sequence.salt, _SaltGroup()).sequences.add(sequence)
@@ -120,21 +120,21 @@ class Scheduler:
         sequence.computed = min(chunk.stop, len(sequence.tokens) - 1)
         sequence.logits_from = max(sequence.logits_from, sequence.computed)
 
-    def share(self, sequence: TokenSequence, chunk: Chunk) -> None:
+    def cache_full_pages(self, sequence: TokenSequence, chunk: Chunk) -> None:
         """Offers other sequences the pages that a chunk filled. Every layer must have computed them by now."""
         self._publish(sequence, chunk.start)
 
-    def receive(self, sequence: TokenSequence, tokens: int, *, last: bool) -> None:
+    def receive_remote_kv(self, sequence: TokenSequence, tokens: int, *, last: bool) -> None:
         """Records that the KV of an awaited sequence's next tokens is in its pages."""
         start, sequence.computed = sequence.computed, sequence.computed + tokens
         sequence.drafted = sequence.computed - sequence.computed % self.layout.block_size
         self._publish(sequence, start)
         if last:
-            sequence.awaited, sequence.logits_from = False, sequence.computed
+            sequence.awaits_remote_kv, sequence.logits_from = False, sequence.computed
 
     def _end(self, sequence: TokenSequence) -> int:
         """How many of its tokens this node can compute now."""
-        return 0 if sequence.awaited else len(sequence.tokens) - (self.budget.role == "prefill")
+        return 0 if sequence.awaits_remote_kv else len(sequence.tokens) - (self.budget.role == "prefill")
 
     def _remaining(self, sequence: TokenSequence) -> int:
         """How many tokens this node would still have to compute before the sequence's next token is drawn."""
@@ -247,7 +247,7 @@ class Scheduler:
 
     def _reusable(self, sequence: TokenSequence) -> int:
         """The cache holds KV, not logits. An awaited prompt's logits are the other node's concern."""
-        return len(sequence.tokens) - 1 if sequence.awaited else sequence.logits_from
+        return len(sequence.tokens) - 1 if sequence.awaits_remote_kv else sequence.logits_from
 
     def _hits(self, sequence: TokenSequence) -> list[int]:
         return self.pool.match(self._keys(sequence, 0, self._reusable(sequence)))
@@ -255,7 +255,9 @@ class Scheduler:
     def _needs_fetch(self, sequence: TokenSequence, hits: int) -> bool:
         """Not for part of a page after a hit: for that, the other node might compute the whole prompt again."""
         size, last = self.layout.block_size, len(sequence.tokens) - 1
-        return sequence.awaited and (sequence.logits_from < last or last - hits * size >= (size if hits else 1))
+        return sequence.awaits_remote_kv and (
+            sequence.logits_from < last or last - hits * size >= (size if hits else 1)
+        )
 
     def _start(self, sequence: TokenSequence, hits: list[int]) -> None:
         del self.waiting[sequence]
@@ -268,7 +270,7 @@ class Scheduler:
         if sequence.cached is None:
             sequence.cached = sequence.computed
         self._grow(sequence)
-        sequence.awaited = self._needs_fetch(sequence, len(hits))
+        sequence.awaits_remote_kv = self._needs_fetch(sequence, len(hits))
         self._promised[sequence] = list(self._keys(sequence, sequence.computed, len(sequence.tokens) - 1))
         self._coming.update(self._promised[sequence])
 

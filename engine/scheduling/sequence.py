@@ -19,7 +19,7 @@ class TokenSequence:
         self.draft_room = 0  # drafts for which the step in hand has tokens and pages
         self.drafted = 0  # leading tokens whose KV a draft model has in `pages`
         self.admissions = 0
-        self.awaited = False  # its prompt is for another node to compute, and has not all arrived
+        self.awaits_remote_kv = False  # its prompt is for another node to compute, and has not all arrived
         self.behind: bytes | None = None  # the key of the last page that it needs and another was to fill
         self.times_passed = 0  # by later sequences, while it waited for pages
         self.paused = False  # it sits out steps, as long as there are other sequences to run

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from engine.spec.budget import DEFAULT_STEP_TIMEOUT, Role
-from engine.spec.errors import EngineError, check_integer, check_number
+from engine.config.budget import DEFAULT_STEP_TIMEOUT, Role
+from engine.config.errors import EngineError, check_integer, check_number
 
 MAX_N = 128
 MAX_CHOICES = 1024  # prompts times n
@@ -53,7 +53,7 @@ class ModelSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SplitSettings:
+class DisaggregationSettings:
     splitwise_role: Role = "mixed"
     kv_transfer_key: str | None = field(default=None, repr=False)
     kv_transfer_host: str | None = None

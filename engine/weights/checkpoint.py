@@ -7,7 +7,7 @@ import os
 import re
 from pathlib import Path
 
-from engine.spec import Config, EngineError
+from engine.config import EngineError, JsonConfig
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _UNWRITABLE = (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.ENOTDIR)
@@ -53,7 +53,7 @@ class Checkpoint:
         except (OSError, UnicodeError) as error:
             raise EngineError(f"{path} cannot be read as UTF-8 text: {error}") from None
 
-    def config(self, name: str, *, required: bool = False) -> Config:
+    def config(self, name: str, *, required: bool = False) -> JsonConfig:
         """A JSON file's settings; none if an optional file is absent."""
         path = self.require(name) if required else self.find(name)
         try:
@@ -62,7 +62,7 @@ class Checkpoint:
             raise EngineError(f"{path} cannot be read as JSON: {error}") from None
         if not isinstance(values, dict):
             raise EngineError(f"{path} holds a JSON {type(values).__name__}; expected an object")
-        return Config(values, name)
+        return JsonConfig(values, name)
 
     def _locate(self, name: str) -> Path | None:
         if self._folder is None:

@@ -20,10 +20,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from engine.config import DimShard
+from engine.config.cache import FP8_MAX
 from engine.program import ops
 from engine.program.weights import Weights, widen
-from engine.spec import Cut
-from engine.spec.cache import FP8_MAX
 
 _MIN_SCALE = 2.0**-4  # a smaller one would push float16 weights towards their subnormal range
 
@@ -67,11 +67,11 @@ class WeightsScaledForFp8Cache:
         query, key, value = 0, 1, 2  # the parts of the fused projection
         if op.qk_norm:
             query_norm, key_norm = op.qk_norm
-            key_scale = _scale_for(self._norm_bound(key_norm) * self._rope_growth(op.angles))
+            key_scale = _scale_for(self._norm_bound(key_norm) * self._rope_growth(op.rope_table))
             self._multiply(key_norm.gain, 1 / key_scale)
             self._multiply(query_norm.gain, key_scale)
         else:
-            key_scale = _scale_for(self._row_bounds(qkv, key).max() * self._rope_growth(op.angles))
+            key_scale = _scale_for(self._row_bounds(qkv, key).max() * self._rope_growth(op.rope_table))
             self._multiply_projection(qkv, key, 1 / key_scale)
             self._multiply_projection(qkv, query, key_scale)
         value_scale = _scale_for(self._row_bounds(qkv, value).max())
@@ -88,7 +88,7 @@ class WeightsScaledForFp8Cache:
         compressing, queries = self._linear(op.row), self._linear(op.queries)
         is_key = np.arange(op.row.width) >= spec.kv_lora_rank
         is_rope_query = np.arange(spec.heads * spec.qk_head_dim) % spec.qk_head_dim >= spec.qk_nope_head_dim
-        key_scale = _scale_for(self._row_bounds(compressing, 0)[is_key].max() * self._rope_growth(op.angles))
+        key_scale = _scale_for(self._row_bounds(compressing, 0)[is_key].max() * self._rope_growth(op.rope_table))
         self._multiply_projection(compressing, 0, np.where(is_key, 1 / key_scale, 1))
         self._multiply_projection(queries, 0, np.where(is_rope_query, key_scale, 1))
 
@@ -104,12 +104,12 @@ class WeightsScaledForFp8Cache:
         gain = self._read_whole(norm.gain)
         return float(np.abs(gain).max()) * math.sqrt(len(gain))
 
-    def _rope_growth(self, angles: ops.Value | None) -> float:
+    def _rope_growth(self, rope_table: ops.Value | None) -> float:
         """A rotation can turn the whole length of a pair into one of its two values."""
-        if angles is None:
+        if rope_table is None:
             return 1.0
-        op = self._producers[angles]
-        assert isinstance(op, ops.Angles)
+        op = self._producers[rope_table]
+        assert isinstance(op, ops.RopeTable)
         return math.sqrt(2) * max(op.rope.magnitude, 1)
 
     def _linear(self, value: ops.Value) -> ops.Linear:
@@ -118,7 +118,7 @@ class WeightsScaledForFp8Cache:
         return op
 
     def _read_whole(self, tensor: ops.Tensor) -> NDArray[np.float32]:
-        return widen(self._weights.read(ops.Tensor(tensor.name, tuple(map(Cut.all_of, tensor.stored_shape)))))
+        return widen(self._weights.read(ops.Tensor(tensor.name, tuple(map(DimShard.all_of, tensor.stored_shape)))))
 
     def _multiply_projection(self, op: ops.Linear, part: int, factors: float | NDArray[Any]) -> None:
         self._multiply(op.matrix.parts[part], factors)

@@ -17,10 +17,10 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
+from engine.config import EngineError, JsonConfig
+from engine.config.errors import check_integer
 from engine.program.ops import Tensor
 from engine.program.weights import ARRAY_TYPES, FP8, FP8_VALUES, widen
-from engine.spec import Config, EngineError
-from engine.spec.errors import check_integer
 from engine.weights.checkpoint import Checkpoint
 
 _DTYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
@@ -40,7 +40,7 @@ class _Stored(NamedTuple):
     offset: int
 
 
-def fp8_block(config: Config) -> Block | None:
+def fp8_block(config: JsonConfig) -> Block | None:
     """The rows and columns that share a scale, if the checkpoint is block-FP8. Any other quantised one is refused."""
     if "quantization_config" not in config:
         return None

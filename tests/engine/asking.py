@@ -49,7 +49,7 @@ def all_pages_are_free(llm):
 def watch_drafts(engine):
     """Each round's sequence length, drafts, and how many of them were accepted."""
     speculator, rounds = engine.speculator, []
-    settle = speculator.settle
+    settle = speculator.update_from_step
 
     def watched(chunks):
         for sequence, chunk in chunks.items():
@@ -58,7 +58,7 @@ def watch_drafts(engine):
                 rounds.append((known, chunk.tokens[known:].tolist(), sequence.computed - known))
         settle(chunks)
 
-    speculator.settle = watched
+    speculator.update_from_step = watched
     return rounds
 
 

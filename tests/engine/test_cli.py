@@ -15,7 +15,7 @@ import pytest
 from engine import LLM, SamplingParams
 from engine.cli.arguments import parse
 from engine.cli.serving_flags import http_settings
-from engine.runtime.options import Options
+from engine.config.engine_args import EngineArgs
 from tests.engine.asking import ENGINE, edit_json, greedy, oracle, run_engine
 from tests.engine.checkpoints import REAL_MODEL
 
@@ -38,7 +38,7 @@ def test_generate_takes_the_flags_of_both_the_engine_and_sampling(checkpoint):
 
 def test_every_argument_of_llm_is_a_flag_and_in_the_manual():
     usage, manual = run_engine("generate", "--help").stdout, (ROOT / "docs/engine.md").read_text()
-    for option in Options.arguments():
+    for option in EngineArgs.arguments():
         assert f"--{option.name.replace('_', '-')}" in usage and f"`{option.name}`" in manual
     assert all(f"`{field.name}`" in manual for field in fields(SamplingParams))
 

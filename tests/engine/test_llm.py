@@ -150,10 +150,10 @@ def test_calls_from_several_threads_share_steps(llm, monkeypatch):
     prompts, step, sizes, ready = [[token] for token in range(4)], llm._engine.backend.step, [], threading.Barrier(4)
     expected = [complete(llm, prompt, greedy(200)) for prompt in prompts]
 
-    def counted_step(chunks, draws):
+    def counted_step(chunks, sample_requests):
         sizes.append(len(chunks))
         threading.Event().wait(0.001)  # as long as a real model's, so that no call is over before the next begins
-        return step(chunks, draws)
+        return step(chunks, sample_requests)
 
     def call(prompt):
         ready.wait()

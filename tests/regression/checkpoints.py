@@ -103,7 +103,7 @@ class Case:
         norms = ["input", "post_attention", *["pre_mlp", "post_mlp"] * (self.family == "afmoe")]
         shapes = {f"{name}_layernorm.weight": (config["hidden_size"],) for name in norms}
         shapes |= _within("self_attn", self._latents() if self.family == "deepseek_v3" else self._heads())
-        return shapes | _within("mlp", self._mixture() if sparse else self._mlp(config["intermediate_size"]))
+        return shapes | _within("mlp", self._moe() if sparse else self._mlp(config["intermediate_size"]))
 
     def _heads(self):
         config = self.config
@@ -132,7 +132,7 @@ class Case:
         hidden = self.config["hidden_size"]
         return self._projections(gate=(size, hidden), up=(size, hidden), down=(hidden, size))
 
-    def _mixture(self):
+    def _moe(self):
         config, size = self.config, self.config["moe_intermediate_size"]
         experts, shared = (sum(config.get(key, 0) for key in keys) for keys in (_EXPERTS, _SHARED))
         shapes = {"router.gate.weight" if self.family == "afmoe" else "gate.weight": (experts, config["hidden_size"])}

@@ -1,4 +1,4 @@
-"""Defects that other engines shipped, as edits to `engine/spec/`. Each must fail its suite."""
+"""Defects that other engines shipped, as edits to `engine/config/`. Each must fail its suite."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ DEFECTS = (
         name="decode-node-forgets-drafts",
         suite="mtp_budget",
         on_a_model="test_engine_serve_as_a_decode_node",
-        path="engine/spec/budget.py",
+        path="engine/config/budget.py",
         correct="            return self.max_decode_tokens\n",
         planted="            return self.max_num_seqs\n",
     ),
@@ -28,7 +28,7 @@ DEFECTS = (
         name="gated-attention-lacks-kv-shard-helper",
         suite="tp_kv_shard",
         on_a_model="test_eight_ranks_load_four_kv_heads_as_0_0_1_1_2_2_3_3[gated",
-        path="engine/spec/shard.py",
+        path="engine/config/shard.py",
         correct='            heads["gate"] = queries\n',
         planted=(
             '            heads["gate"] = queries\n'
@@ -40,7 +40,7 @@ DEFECTS = (
         name="one-mla-shape-for-all-layers",
         suite="mla_shape",
         on_a_model="test_a_mixed_model_matches_numpy",
-        path="engine/spec/cache.py",
+        path="engine/config/cache.py",
         correct="    if attention.window is None:\n",
         planted='    if getattr(attention, "layer_id", None) is None or attention.window is None:\n',
     ),
@@ -48,7 +48,7 @@ DEFECTS = (
         name="largest-mla-shape-for-all-layers",
         suite="mla_shape",
         on_a_model="test_a_mixed_model_matches_numpy",
-        path="engine/spec/cache.py",
+        path="engine/config/cache.py",
         correct=_PER_LAYER,
         planted="        layers = (max(layers, key=lambda row: row.width),) * len(layers)\n" + _PER_LAYER,
     ),

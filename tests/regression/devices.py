@@ -15,14 +15,14 @@ from tests.regression.checkpoints import PROMPT
 class Device:
     backend: str
     name: str = "cpu"
-    cards: float = float("inf")
+    gpu_count: float = float("inf")
 
     def options(self, ranks=1, **options):
-        if ranks > self.cards:
-            pytest.skip(f"needs {ranks} {self.name} cards, and this runner has {self.cards}")
+        if ranks > self.gpu_count:
+            pytest.skip(f"needs {ranks} {self.name} cards, and this runner has {self.gpu_count}")
         chosen = {"backend": self.backend, "device": self.name, "tensor_parallel_size": ranks}
-        threads = None if ON_A_CARD else 1  # there they compile
-        if ON_A_CARD:
+        threads = None if ON_GPU else 1  # there they compile
+        if ON_GPU:
             chosen["gpu_memory_utilization"] = 0.02  # tests run side by side, and their models are tiny
         return chosen | {"dtype": "float32", "threads": threads, "skip_tokenizer_init": True} | options
 
@@ -34,12 +34,12 @@ class Device:
 
 
 _LABEL = os.environ.get("CHECKS_DEVICE", "cpu")
-ON_A_CARD = _LABEL == "gpu"
-if not ON_A_CARD:
+ON_GPU = _LABEL == "gpu"
+if not ON_GPU:
     os.environ["TRITON_INTERPRET"] = "1"
-_CARDS = int(os.environ.get("CHECKS_CARDS") or 1)
+_GPU_COUNT = int(os.environ.get("CHECKS_CARDS") or 1)
 _CPU_BACKENDS = ["cpu", "paddle", "triton"] if find_spec("paddle") else ["cpu", "triton"]
-DEVICES = list(map(Device, _CPU_BACKENDS)) if _LABEL == "cpu" else [Device("auto", _LABEL, _CARDS)]
+DEVICES = list(map(Device, _CPU_BACKENDS)) if _LABEL == "cpu" else [Device("auto", _LABEL, _GPU_COUNT)]
 
 
 def _marks(slow):

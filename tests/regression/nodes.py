@@ -6,32 +6,36 @@ import time
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
-from engine.runtime.options import Options
-from engine.runtime.startup import start
-from engine.runtime.transfer.decode import DecodeNode
-from engine.runtime.transfer.link import Terms
-from engine.runtime.transfer.prefill import PrefillNode
+from engine.config.engine_args import EngineArgs
+from engine.kv_transfer.decode import DecodeNode
+from engine.kv_transfer.prefill import PrefillNode
+from engine.kv_transfer.transport import TransportConfig
+from engine.runtime.startup import create_engine_core
 
-TERMS = Terms(b"key", 60)
+TRANSPORT_CONFIG = TransportConfig(b"key", 60)
 
 
 class Pair:
     """`prefill` and `decode` are the options that differ. A `model` among them takes the place of `folder`."""
 
-    def __init__(self, folder, prefill=(), decode=(), *, terms=TERMS, max_queue_length=64, **options):
+    def __init__(
+        self, folder, prefill=(), decode=(), *, transport_config=TRANSPORT_CONFIG, max_queue_length=64, **options
+    ):
         self.failures, self._woken = {}, threading.Event()
         with ExitStack() as stack:
 
             def engine(role, own):
                 own = options | dict(own)
-                return stack.enter_context(closing(start(own.pop("model", folder), Options.of(own, role))))
+                return stack.enter_context(
+                    closing(create_engine_core(own.pop("model", folder), EngineArgs.of(own, role)))
+                )
 
             self.prefill, self.decode = engine("prefill", prefill), engine("decode", decode)
             listener = socket.create_server(("127.0.0.1", 0))
             self.address = listener.getsockname()
-            self.sender = PrefillNode(self.prefill, terms, self._woken.set, listener, max_queue_length)
+            self.sender = PrefillNode(self.prefill, transport_config, self._woken.set, listener, max_queue_length)
             stack.callback(self.sender.close)
-            self.receiver = DecodeNode(self.decode, terms, self._woken.set, self.failures.__setitem__)
+            self.receiver = DecodeNode(self.decode, transport_config, self._woken.set, self.failures.__setitem__)
             stack.callback(self.receiver.close)
             self._stack = stack.pop_all()
 
@@ -41,9 +45,9 @@ class Pair:
     def __exit__(self, *_):
         self._stack.close()
 
-    def add(self, prompt, params, source=None):
-        request = self.decode.intake.prompt({"prompt_token_ids": prompt}, params)
-        return self.decode.add(replace(request, source=source or self.address))
+    def add(self, prompt, params, prefill_address=None):
+        request = self.decode.input_processor.prompt({"prompt_token_ids": prompt}, params)
+        return self.decode.add(replace(request, prefill_address=prefill_address or self.address))
 
     def run(self, until, *, prefill=True, decode=True):
         """A node that is switched off takes no step, but still looks after its transfers."""
@@ -59,7 +63,7 @@ class Pair:
                     engine.step()
                 if engine.steps > steps:  # work is no hang, and in Triton's interpreter a step takes seconds
                     deadline += time.monotonic() - began
-                busy |= node.tend() or engine.steps > steps
+                busy |= node.run_callbacks() or engine.steps > steps
             if not busy:
                 self._woken.wait(0.005)
 
@@ -71,4 +75,6 @@ class Pair:
 
     def is_idle(self):
         pools = (engine.scheduler.pool for engine in (self.prefill, self.decode))
-        return not (self.prefill.live or self.decode.live) and all(pool.available == pool.size for pool in pools)
+        return not (self.prefill.active_completions or self.decode.active_completions) and all(
+            pool.available == pool.size for pool in pools
+        )

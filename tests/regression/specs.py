@@ -2,7 +2,7 @@
 
 from hypothesis import settings
 
-from engine.spec import Config, ModelSpec
+from engine.config import JsonConfig, ModelConfig
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 
@@ -17,4 +17,4 @@ BASE = {
 
 
 def model_spec(*, gated=False, **config):
-    return ModelSpec.from_config(Config(BASE | config), gated=gated)
+    return ModelConfig.from_config(JsonConfig(BASE | config), gated=gated)

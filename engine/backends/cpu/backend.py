@@ -13,17 +13,17 @@ from engine.backends.cpu.machine import Machine
 from engine.backends.cpu.packing import PackedWeights, lay_out
 from engine.backends.cpu.pages import Pages
 from engine.backends.cpu.steps import Steps
-from engine.program.backend import Meeting, Rows, Setup
+from engine.program.backend import BackendConfig, KVRows, Rendezvous
 from engine.program.buffers import plan_buffers
 from engine.program.ops import Attention, Matrix, Sample
-from engine.program.step import Chunk, Draw
+from engine.program.step import Chunk, SampleRequest
 from engine.program.weights import StoredDtype, Weights
 
 
 class CpuBackend:
-    device, queues = "cpu", False
+    device, supports_async = "cpu", False
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: BackendConfig) -> None:
         self._setup = setup
         self._machine = Machine(setup.threads)
         self._steps = Steps(self._machine)
@@ -41,8 +41,8 @@ class CpuBackend:
     def device_memory(self) -> None:
         return None
 
-    def join(self, meeting: Meeting, listener: socket | None) -> None:
-        self._peers = peers.join(self._machine, meeting, listener)
+    def join(self, rendezvous: Rendezvous, listener: socket | None) -> None:
+        self._peers = peers.join(self._machine, rendezvous, listener)
 
     def load(self, weights: Weights, pages: int, advance: Callable[[float], None]) -> None:
         machine, program, layout = self._machine, self._setup.program, self._setup.layout
@@ -54,15 +54,17 @@ class CpuBackend:
         self._caches = [Pages(lowering.caches[layer], head_dims.get(layer)) for layer in range(len(layout.layers))]
         self._logits = lowering.buffers[next(op.logits for op in program.ops if isinstance(op, Sample))]
 
-    def step(self, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> list[int]:
-        return self._steps.run(self._parts[0], chunks, draws)
+    def step(self, chunks: Sequence[Chunk], sample_requests: Sequence[SampleRequest]) -> list[int]:
+        return self._steps.run(self._parts[0], chunks, sample_requests)
 
-    def draft(self, chunks: Sequence[Chunk], rows: Sequence[int], draws: Sequence[Draw]) -> list[int]:
+    def draft(
+        self, chunks: Sequence[Chunk], rows: Sequence[int], sample_requests: Sequence[SampleRequest]
+    ) -> list[int]:
         recalled = np.array(rows, np.int32)
-        return self._steps.run(self._parts[1], chunks, draws, recalled.ctypes.data)
+        return self._steps.run(self._parts[1], chunks, sample_requests, recalled.ctypes.data)
 
-    def sample(self, draws: Sequence[Draw]) -> list[int]:
-        return self._steps.run(self._parts[0][-1:], (), draws)
+    def sample(self, sample_requests: Sequence[SampleRequest]) -> list[int]:
+        return self._steps.run(self._parts[0][-1:], (), sample_requests)
 
     def logits(self, row: int) -> NDArray[np.float32]:
         logits: NDArray[np.float32] = self._logits[row]
@@ -71,10 +73,10 @@ class CpuBackend:
     def matrix(self, matrix: Matrix) -> NDArray[np.float32]:
         return self._weights.unpack(matrix)
 
-    def read_kv(self, pages: Sequence[int], tokens: int) -> list[Rows]:
+    def read_kv(self, pages: Sequence[int], tokens: int) -> list[KVRows]:
         return [cache.read(pages, tokens) for cache in self._caches]
 
-    def write_kv(self, pages: Sequence[int], rows: Sequence[Rows]) -> None:
+    def write_kv(self, pages: Sequence[int], rows: Sequence[KVRows]) -> None:
         for cache, own in zip(self._caches, rows, strict=True):
             cache.write(pages, own)
 

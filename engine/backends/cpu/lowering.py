@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from engine.backends.cpu.abi import STORAGE, structs
 from engine.backends.cpu.machine import Machine
 from engine.backends.cpu.packing import PackedWeights
+from engine.config import CacheLayout
+from engine.config.cache import FP8_GROUP, FP8_PEAK_FLOOR, ITEM_BYTES, PACKED
 from engine.program import ops
 from engine.program.buffers import BufferPlan
-from engine.spec import CacheLayout
-from engine.spec.cache import FP8_GROUP, FP8_PEAK_FLOOR, ITEM_BYTES, PACKED
 
 INT_MAX = 2**31 - 1
 
@@ -35,9 +35,9 @@ class Lowering:
             case ops.Embed():
                 (table,) = self._members(ops.Bank([op.table]), None)
                 return structs.Embed(at(op.out), table.matrix, op.first, op.scale, table.gain)
-            case ops.Angles():
+            case ops.RopeTable():
                 frequencies = constant(op.rope.frequencies, np.float64)
-                return structs.Angles(at(op.out), frequencies, len(op.rope.frequencies), op.rope.magnitude)
+                return structs.RopeTable(at(op.out), frequencies, len(op.rope.frequencies), op.rope.magnitude)
             case ops.Linear():
                 return self._linear(op)
             case ops.HeadLinear():
@@ -89,14 +89,14 @@ class Lowering:
         native = structs.Attention(
             out=self._address(op.out),
             qkv=self._address(op.qkv),
-            angles=self._address(op.angles),
+            rope_table=self._address(op.rope_table),
             group_starts=self._machine.constant(starts, np.int32),
             cache=self._cache(op.layer, 2 * kv_heads * op.spec.head_dim, packed=False),
             storage=STORAGE[dtype],
             block_size=self._layout.block_size,
             kv_heads=kv_heads,
             head_dim=op.spec.head_dim,
-            pairs=op.angles.width // 2 if op.angles else 0,
+            pairs=op.rope_table.width // 2 if op.rope_table else 0,
             interleaved=op.interleaved,
             window=op.spec.window or INT_MAX,
             gated=op.spec.gated,
@@ -109,7 +109,7 @@ class Lowering:
 
     def _latent(self, op: ops.Latent) -> Any:
         native = structs.Latent(
-            *map(self._address, (op.out, op.absorbed, op.queries, op.row, op.angles)),
+            *map(self._address, (op.out, op.absorbed, op.queries, op.row, op.rope_table)),
             gain=self._vector(op.norm.gain),
             storage=STORAGE[self._layout.layers[op.layer].dtype],
             block_size=self._layout.block_size,
@@ -129,18 +129,18 @@ class Lowering:
         return native
 
     def _route(self, op: ops.Route) -> Any:
-        mixture = op.mixture
+        moe = op.moe
         return structs.Route(
             out=self._address(op.out),
             x=self._address(op.x),
             bias=self._vector(op.bias) if op.bias else None,
-            experts=mixture.experts,
-            active=mixture.active,
-            groups=mixture.groups,
-            active_groups=mixture.active_groups,
-            softmax=mixture.scoring == "softmax",
-            norm_floor=max(mixture.norm_floor, 1e-37) if mixture.norm_floor else 0,  # stays above 0 as a float32
-            scale=mixture.scale,
+            experts=moe.experts,
+            active=moe.active,
+            groups=moe.groups,
+            active_groups=moe.active_groups,
+            softmax=moe.scoring == "softmax",
+            norm_floor=max(moe.norm_floor, 1e-37) if moe.norm_floor else 0,  # stays above 0 as a float32
+            scale=moe.scale,
             on_logit_rows=op.x.rows == "logits",
         )
 
@@ -151,7 +151,7 @@ class Lowering:
             downs=self._members(op.downs, None),
             first=op.first,
             count=len(op.ups),
-            active=op.mixture.active,
+            active=op.moe.active,
             width=op.x.width,
             norm_eps=op.norm.eps,
             on_logit_rows=op.x.rows == "logits",

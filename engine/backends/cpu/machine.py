@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from engine.backends.cpu.abi import load_library
 from engine.backends.cpu.build import build
-from engine.spec import EngineError
+from engine.config import EngineError
 
 ALIGNMENT = 64  # a cache line, and the widest vector
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from engine.backends.cpu.abi import STORAGE, structs
 from engine.backends.cpu.balance import SAMPLE_ROWS, balance
 from engine.backends.cpu.machine import ALIGNMENT, Machine
-from engine.program.backend import Setup
+from engine.program.backend import BackendConfig
 from engine.program.ops import Bank, Experts, Linear, Matrix, Norm, Tensor
 from engine.program.weights import ARRAY_TYPES, StoredDtype, Weights, float_dtype, widen
 
@@ -19,7 +19,7 @@ _SLAB_VALUES = 1 << 21
 _SLAB_ROWS = 64  # a slab holds a multiple of this many rows: whole strips on every instruction set
 
 
-def lay_out(machine: Machine, setup: Setup, stored: StoredDtype) -> dict[Matrix, tuple[Any, int]]:
+def lay_out(machine: Machine, setup: BackendConfig, stored: StoredDtype) -> dict[Matrix, tuple[Any, int]]:
     """Each matrix's native description, with no address yet, and its bytes."""
     laid_out = {}
     for bank in setup.program.banks:
@@ -30,7 +30,7 @@ def lay_out(machine: Machine, setup: Setup, stored: StoredDtype) -> dict[Matrix,
     return laid_out
 
 
-def _storage(bank: Bank, setup: Setup, stored: StoredDtype) -> str:
+def _storage(bank: Bank, setup: BackendConfig, stored: StoredDtype) -> str:
     if bank[0].least_bits == 32:
         return "float32"
     if setup.quantization:
@@ -41,7 +41,7 @@ def _storage(bank: Bank, setup: Setup, stored: StoredDtype) -> str:
     return dtypes.pop() if len(dtypes) == 1 else "float32"
 
 
-def _norms_before(setup: Setup) -> dict[Matrix, Norm | None]:
+def _norms_before(setup: BackendConfig) -> dict[Matrix, Norm | None]:
     norms: dict[Matrix, Norm | None] = {}
     for op in setup.program.ops:
         if isinstance(op, Linear):
@@ -54,7 +54,9 @@ def _norms_before(setup: Setup) -> dict[Matrix, Norm | None]:
 class PackedWeights:
     """All matrices lie in one block of memory, in the order in which a step reads them."""
 
-    def __init__(self, machine: Machine, setup: Setup, weights: Weights, advance: Callable[[float], None]) -> None:
+    def __init__(
+        self, machine: Machine, setup: BackendConfig, weights: Weights, advance: Callable[[float], None]
+    ) -> None:
         self._machine, self._weights = machine, weights
         self.packed: dict[Matrix, Any] = {}
         self.input_gains: dict[Matrix, NDArray[np.float32]] = {}  # what a balanced matrix's inputs are multiplied by

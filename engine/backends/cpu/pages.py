@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.program.backend import Rows
+from engine.program.backend import KVRows
 
 
 class Pages:
@@ -15,13 +15,13 @@ class Pages:
     def __init__(self, cache: NDArray[Any], head_dim: int | None) -> None:
         self._cache, self._head_dim = cache, head_dim
 
-    def read(self, pages: Sequence[int], tokens: int) -> Rows:
+    def read(self, pages: Sequence[int], tokens: int) -> KVRows:
         rows = self._blank(len(pages))
         for stored, ordered in self._parts(rows):
             ordered[...] = stored[list(pages)]
         return rows.reshape(-1, rows.shape[2])[:tokens].view(np.uint8)
 
-    def write(self, pages: Sequence[int], given: Rows) -> None:
+    def write(self, pages: Sequence[int], given: KVRows) -> None:
         rows = self._blank(len(pages))
         rows.reshape(-1, rows.shape[2]).view(np.uint8)[: len(given)] = given
         for stored, ordered in self._parts(rows):

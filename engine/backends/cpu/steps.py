@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from engine.backends.cpu.abi import OUTCOME, packer, structs
 from engine.backends.cpu.lowering import INT_MAX
 from engine.backends.cpu.machine import Machine
-from engine.program.step import Chunk, Draw
+from engine.program.step import Chunk, SampleRequest
 
-_STEP, _CHUNK, _DRAW = map(packer, (structs.Step, structs.Chunk, structs.Draw))
+_STEP, _CHUNK, _SAMPLE_REQUEST = map(packer, (structs.Step, structs.Chunk, structs.SampleRequest))
 _WORD = array("i").itemsize
 
 
@@ -23,25 +23,31 @@ class Steps:
         self._machine = machine
         self._grow(_STEP.size)
 
-    def run(self, part: range, chunks: Sequence[Chunk], draws: Sequence[Draw], recalled: int = 0) -> list[int]:
-        draws_at = _STEP.size + len(chunks) * _CHUNK.size
-        end = draws_at + len(draws) * _DRAW.size
+    def run(
+        self, part: range, chunks: Sequence[Chunk], sample_requests: Sequence[SampleRequest], recalled: int = 0
+    ) -> list[int]:
+        requests_at = _STEP.size + len(chunks) * _CHUNK.size
+        end = requests_at + len(sample_requests) * _SAMPLE_REQUEST.size
         if end > len(self._words) * _WORD:
             self._grow(2 * end)
         words, base, at = self._words, self._address, _STEP.size
-        _STEP.pack_into(words, 0, base + at, base + draws_at, recalled, len(chunks), len(draws), part.start, part.stop)
+        _STEP.pack_into(
+            words, 0, base + at, base + requests_at, recalled, len(chunks), len(sample_requests), part.start, part.stop
+        )
         for tokens, pages, start, stop, logit_rows in chunks:
             _CHUNK.pack_into(words, at, tokens.buffer_info()[0], pages.buffer_info()[0], start, stop, logit_rows)
             at += _CHUNK.size
-        for draw in draws:
-            _DRAW.pack_into(words, at, *_fields(draw))
-            at += _DRAW.size
+        for request in sample_requests:
+            _SAMPLE_REQUEST.pack_into(words, at, *_fields(request))
+            at += _SAMPLE_REQUEST.size
         outcome = self._machine.library.engine_step(self._machine.handle, self._step)
         if outcome == OUTCOME["no_memory"]:
             raise MemoryError("no memory for a step's scratch space; lower max_num_batched_tokens")
         if outcome == OUTCOME["peer_lost"]:
             raise ConnectionError("the connection to another rank broke")
-        return words[(draws_at + structs.Draw.token.offset) // _WORD : end // _WORD : _DRAW.size // _WORD].tolist()
+        return words[
+            (requests_at + structs.SampleRequest.token.offset) // _WORD : end // _WORD : _SAMPLE_REQUEST.size // _WORD
+        ].tolist()
 
     def _grow(self, size: int) -> None:
         self._words = array("i", bytes(size))
@@ -49,21 +55,21 @@ class Steps:
         self._step = ctypes.cast(self._address, ctypes.POINTER(structs.Step))
 
 
-def _fields(draw: Draw) -> tuple[float, ...]:
-    params, bias, allowed = draw.params, draw.bias, draw.allowed
+def _fields(request: SampleRequest) -> tuple[float, ...]:
+    params, bias, allowed = request.params, request.bias, request.allowed
     return (
-        draw.tokens.buffer_info()[0],
+        request.tokens.buffer_info()[0],
         bias.tokens.buffer_info()[0],
         bias.values.buffer_info()[0],
         0 if allowed is None else ctypes.cast(ctypes.c_char_p(allowed), ctypes.c_void_p).value or 0,
-        draw.uniform,
-        draw.row,
-        draw.prompt_length,
-        len(draw.tokens),
+        request.uniform,
+        request.row,
+        request.prompt_length,
+        len(request.tokens),
         len(bias.tokens),
         len(allowed or b""),
         min(params.top_k, INT_MAX),
-        draw.temperature,
+        request.temperature,
         max(params.top_p, 1e-30),  # stays above 0 as a float32
         params.min_p,
         params.presence_penalty,

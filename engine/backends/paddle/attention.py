@@ -10,10 +10,10 @@ from engine.program.ops import Attention, Latent
 from engine.program.step import Chunk
 
 
-def rotate(x: paddle.Tensor, angles: paddle.Tensor, interleaved: bool) -> paddle.Tensor:
+def rotate(x: paddle.Tensor, rope_table: paddle.Tensor, interleaved: bool) -> paddle.Tensor:
     """x is [tokens, heads, head_dim]. Dimensions beyond the angles stay as they are."""
-    width = angles.shape[1]
-    cos, sin = paddle.split(angles.unsqueeze(1), 2, axis=2)
+    width = rope_table.shape[1]
+    cos, sin = paddle.split(rope_table.unsqueeze(1), 2, axis=2)
     turned = x[:, :, :width]
     a, b = (turned[:, :, 0::2], turned[:, :, 1::2]) if interleaved else paddle.split(turned, 2, axis=2)
     turned = paddle.stack([a * cos - b * sin, b * cos + a * sin], axis=3 if interleaved else 2).flatten(2)

@@ -17,18 +17,18 @@ from engine.backends.paddle.device import default_device, free_bytes, place
 from engine.backends.paddle.experts import mix_experts, route
 from engine.backends.paddle.sampling import choose
 from engine.program import ops
-from engine.program.backend import Meeting, Rows, Setup
+from engine.program.backend import BackendConfig, KVRows, Rendezvous
 from engine.program.buffers import plan_buffers
-from engine.program.step import Chunk, Draw
+from engine.program.step import Chunk, SampleRequest
 from engine.program.weights import StoredDtype, Weights, float_dtype, widen
 
 
 class PaddleBackend:
-    queues = False
+    supports_async = False
 
-    def __init__(self, setup: Setup, device: str | None) -> None:
+    def __init__(self, setup: BackendConfig, device: str | None) -> None:
         self._setup = setup
-        self.device = place(device or default_device(), setup.card)
+        self.device = place(device or default_device(), setup.gpu_index)
         self._plan = plan_buffers(setup.program, setup.budget)
         self._parts = setup.program.parts
         self._recalled: Sequence[int] = ()
@@ -44,8 +44,8 @@ class PaddleBackend:
     def device_memory(self) -> int | None:
         return free_bytes(self.device)
 
-    def join(self, meeting: Meeting, listener: socket | None) -> None:
-        peers.join(meeting, listener, self.device)
+    def join(self, rendezvous: Rendezvous, listener: socket | None) -> None:
+        peers.join(rendezvous, listener, self.device)
 
     def load(self, weights: Weights, pages: int, advance: Callable[[float], None]) -> None:
         program, layout, total = self._setup.program, self._setup.layout, self.weight_bytes(weights.dtype)
@@ -66,16 +66,18 @@ class PaddleBackend:
                     packed = op.spec.kv_lora_rank if op.spec.window else None
                     self._caches[op.layer] = PagedCache(layout, op.layer, op.row.width, packed)
 
-    def step(self, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> list[int]:
-        return self._run_part(0, chunks, draws)
+    def step(self, chunks: Sequence[Chunk], sample_requests: Sequence[SampleRequest]) -> list[int]:
+        return self._run_part(0, chunks, sample_requests)
 
-    def draft(self, chunks: Sequence[Chunk], rows: Sequence[int], draws: Sequence[Draw]) -> list[int]:
+    def draft(
+        self, chunks: Sequence[Chunk], rows: Sequence[int], sample_requests: Sequence[SampleRequest]
+    ) -> list[int]:
         self._recalled = rows
-        return self._run_part(1, chunks, draws)
+        return self._run_part(1, chunks, sample_requests)
 
-    def sample(self, draws: Sequence[Draw]) -> list[int]:
+    def sample(self, sample_requests: Sequence[SampleRequest]) -> list[int]:
         with paddle.device.device_guard(self.device):
-            return [choose(self._value(self._logits)[draw.row], draw) for draw in draws]
+            return [choose(self._value(self._logits)[request.row], request) for request in sample_requests]
 
     def logits(self, row: int) -> NDArray[np.float32]:
         return np.asarray(self._value(self._logits)[row].numpy())
@@ -83,11 +85,11 @@ class PaddleBackend:
     def matrix(self, matrix: ops.Matrix) -> NDArray[np.float32]:
         return np.concatenate([self._weights[part].numpy() for part in matrix.parts])
 
-    def read_kv(self, pages: Sequence[int], tokens: int) -> list[Rows]:
+    def read_kv(self, pages: Sequence[int], tokens: int) -> list[KVRows]:
         with paddle.device.device_guard(self.device):
             return [self._caches[layer].read(pages, tokens) for layer in range(len(self._caches))]
 
-    def write_kv(self, pages: Sequence[int], rows: Sequence[Rows]) -> None:
+    def write_kv(self, pages: Sequence[int], rows: Sequence[KVRows]) -> None:
         with paddle.device.device_guard(self.device):
             for layer, own in enumerate(rows):
                 self._caches[layer].write(pages, own)
@@ -95,7 +97,7 @@ class PaddleBackend:
     def close(self) -> None:
         self._weights, self._caches, self._buffers = {}, {}, {}
 
-    def _run_part(self, part: int, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> list[int]:
+    def _run_part(self, part: int, chunks: Sequence[Chunk], sample_requests: Sequence[SampleRequest]) -> list[int]:
         with paddle.device.device_guard(self.device), paddle.no_grad():
             for position in self._parts[part]:
                 op = self._setup.program.ops[position]
@@ -105,7 +107,7 @@ class PaddleBackend:
                     break
                 else:
                     self._buffers[self._plan.index[op.out]] = self._run(op, chunks)
-        return self.sample(draws)
+        return self.sample(sample_requests)
 
     def _run(self, op: ops.Compute, chunks: Sequence[Chunk]) -> paddle.Tensor:
         match op:
@@ -114,10 +116,12 @@ class PaddleBackend:
                 held = rows.clip(0, op.table.outputs - 1)
                 scales = paddle.to_tensor((rows == held)[:, None] * op.scale, "float32")
                 return paddle.gather(self._weights[op.table.parts[0]], paddle.to_tensor(held)) * scales
-            case ops.Angles():  # on the host: not every device has float64, and long contexts need it
+            case ops.RopeTable():  # on the host: not every device has float64, and long contexts need it
                 positions = [position for chunk in chunks for position in range(chunk.start, chunk.stop)]
-                angles = np.outer(positions, op.rope.frequencies)
-                return paddle.to_tensor(np.hstack([np.cos(angles), np.sin(angles)]) * op.rope.magnitude, "float32")
+                rope_table = np.outer(positions, op.rope.frequencies)
+                return paddle.to_tensor(
+                    np.hstack([np.cos(rope_table), np.sin(rope_table)]) * op.rope.magnitude, "float32"
+                )
             case ops.Linear():
                 x = self._normalise(self._value(op.x), op.norm) if op.norm else self._value(op.x)
                 return self._add(self._multiply(x, op.matrix, op.bias), op.residual)
@@ -131,7 +135,7 @@ class PaddleBackend:
             case ops.Latent():
                 return self._latent(op, chunks)
             case ops.Route():
-                return route(op.mixture, self._value(op.x), self._weights[op.bias] if op.bias else None)
+                return route(op.moe, self._value(op.x), self._weights[op.bias] if op.bias else None)
             case ops.Experts():
                 x = self._normalise(self._value(op.x), op.norm)
                 return self._add(mix_experts(op, x, self._value(op.routes), self._multiply), op.residual)
@@ -161,8 +165,8 @@ class PaddleBackend:
         q, k, v, *gate = paddle.split(fused.reshape([len(fused), -1, op.spec.head_dim]), counts, axis=1)
         if op.qk_norm:
             q, k = self._normalise(q, op.qk_norm[0]), self._normalise(k, op.qk_norm[1])
-        if op.angles:
-            q, k = (rotate(x, self._value(op.angles), op.interleaved) for x in (q, k))
+        if op.rope_table:
+            q, k = (rotate(x, self._value(op.rope_table), op.interleaved) for x in (q, k))
         out = attend(op, q, paddle.concat([k, v], axis=1), self._caches[op.layer], chunks)
         return out * paddle.nn.functional.sigmoid(gate[0].flatten(1)) if gate else out
 
@@ -170,7 +174,7 @@ class PaddleBackend:
         latent, key = paddle.split(self._value(op.row), [op.spec.kv_lora_rank, -1], axis=1)
         absorbed, queries = (self._value(x).reshape([len(latent), op.heads, -1]) for x in (op.absorbed, op.queries))
         turning = queries[:, :, op.spec.qk_nope_head_dim :], key.unsqueeze(1)
-        queries, key = (rotate(x, self._value(op.angles), op.interleaved) for x in turning)
+        queries, key = (rotate(x, self._value(op.rope_table), op.interleaved) for x in turning)
         rows = paddle.concat([self._normalise(latent, op.norm), key.squeeze(1)], axis=1)
         return attend_latents(op, paddle.concat([absorbed, queries], axis=2), rows, self._caches[op.layer], chunks)
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import paddle
 
-from engine.program.backend import Rows
+from engine.config import CacheLayout
+from engine.config.cache import FLOAT_DTYPES, FP8_GROUP, FP8_MAX, FP8_PEAK_FLOOR, ITEM_BYTES, PACKED
+from engine.program.backend import KVRows
 from engine.program.step import Chunk
 from engine.program.weights import FP8_VALUES
-from engine.spec import CacheLayout
-from engine.spec.cache import FLOAT_DTYPES, FP8_GROUP, FP8_MAX, FP8_PEAK_FLOOR, ITEM_BYTES, PACKED
 
 _FLOAT16_MAX = float(np.finfo(np.float16).max)
 
@@ -40,11 +40,11 @@ class PagedCache:
         used = chunk.pages[: (chunk.stop - 1) // size + 1]
         return self._decode(paddle.concat([self._pages[page] for page in used]))
 
-    def read(self, pages: Sequence[int], tokens: int) -> Rows:
+    def read(self, pages: Sequence[int], tokens: int) -> KVRows:
         stored = paddle.concat([self._pages[page] for page in pages])[:tokens].numpy().view(np.uint8)
         return _regroup(stored, 2, self._kv_heads)
 
-    def write(self, pages: Sequence[int], rows: Rows) -> None:
+    def write(self, pages: Sequence[int], rows: KVRows) -> None:
         size, rows = self._block_size, _regroup(rows, self._kv_heads, 2)
         for index, page in enumerate(pages):
             stored = paddle.to_tensor(rows[index * size : (index + 1) * size])
@@ -63,8 +63,8 @@ class PagedCache:
         return _from_fp8(rows) if self._dtype == "fp8" else rows.astype("float32")
 
 
-def _regroup(rows: Rows, outer: int, inner: int) -> Rows:
-    """A page's row has all keys and then all values. With one head, or with MLA, that is the order of Rows too."""
+def _regroup(rows: KVRows, outer: int, inner: int) -> KVRows:
+    """A page's row has all keys and then all values. With one head, or with MLA, that is the order of KVRows too."""
     if 1 in (outer, inner):
         return rows
     return rows.reshape(len(rows), outer, inner, -1).swapaxes(1, 2).reshape(rows.shape)

@@ -20,8 +20,8 @@ from paddle.device.cuda import graphs
 from engine.backends.paddle import peers
 from engine.backends.triton.device import Work, no_garbage_collection
 from engine.backends.triton.memory import Buffer, Memory
-from engine.program.backend import Meeting
-from engine.spec import EngineError
+from engine.config import EngineError
+from engine.program.backend import Rendezvous
 
 _COPIES_IN_FLIGHT = 8
 
@@ -34,20 +34,20 @@ def is_rocm() -> bool:
     return bool(paddle.is_compiled_with_rocm())
 
 
-def cuda_cards() -> int:
+def cuda_device_count() -> int:
     return 0 if is_rocm() else int(paddle.device.cuda.device_count())
 
 
-def place(device: str, card: int) -> str:
+def place(device: str, gpu_index: int) -> str:
     """The device that many cards further on, once it has shown that it works. Products there are in full float32."""
     kind, _, index = device.partition(":")
     kind = "gpu" if kind == "cuda" else kind
     try:
-        number = int(index or 0) + card
-        if kind == "gpu" or (card and kind != "cpu"):
+        number = int(index or 0) + gpu_index
+        if kind == "gpu" or (gpu_index and kind != "cpu"):
             device = f"{kind}:{number}"
-        if kind == "gpu" and 0 < (cards := paddle.device.cuda.device_count()) <= number:
-            raise ValueError(f"it sees {cards} card(s), and each rank takes one")
+        if kind == "gpu" and 0 < (gpu_count := paddle.device.cuda.device_count()) <= number:
+            raise ValueError(f"it sees {gpu_count} card(s), and each rank takes one")
         with paddle.device.device_guard(device):
             paddle.zeros([1])
     except (ValueError, RuntimeError, OSError) as error:
@@ -85,11 +85,11 @@ class PaddleDevice:
     """On "cpu" it serves Triton's interpreter: every call is then done when it returns, and a capture is the work."""
 
     def __init__(self, name: str) -> None:
-        self.name, self._is_card = name, name != "cpu"
+        self.name, self._is_gpu = name, name != "cpu"
         self._parcels: deque[_Parcel] = deque()  # the longest unused first
         self._graphs: list[Any] = []
         self.stream = 0
-        if self._is_card:
+        if self._is_gpu:
             self._index = int(name.partition(":")[2])
             self.stream = paddle.device.current_stream(name).stream_base.cuda_stream
 
@@ -120,25 +120,25 @@ class PaddleDevice:
     def matmul(self, out: Buffer, x: Buffer, weights: Buffer, columns: int) -> None:
         left, right = (_tensor(buffer).view([buffer.count // columns, columns]) for buffer in (x, weights))
         result = _tensor(out).view([left.shape[0], right.shape[0]])
-        if self._is_card or x.dtype == "float32":
+        if self._is_gpu or x.dtype == "float32":
             paddle.matmul(left, right, transpose_y=True, out=result)
         else:  # Paddle has no 16-bit product on a CPU
             exact = paddle.matmul(left.astype("float32"), right.astype("float32"), transpose_y=True)
             result.copy_(exact.astype(x.dtype), True)
         assert result.data_ptr() == out.data_ptr(), "Paddle has moved a product's output"
 
-    def join(self, meeting: Meeting, listener: socket | None) -> None:
-        peers.join(meeting, listener, self.name)
+    def join(self, rendezvous: Rendezvous, listener: socket | None) -> None:
+        peers.join(rendezvous, listener, self.name)
 
     def all_reduce(self, buffer: Buffer) -> None:
         tensor = _tensor(buffer)
-        if self._is_card:
+        if self._is_gpu:
             paddle.distributed.stream.all_reduce(tensor, use_calc_stream=True)
         else:  # gloo has no streams, and no bfloat16
             tensor.copy_(peers.all_reduce(tensor.astype("float32")).astype(buffer.dtype), True)
 
     def capture(self, work: Work) -> Work:
-        if not self._is_card:
+        if not self._is_gpu:
             return work
         work()  # cuBLAS and NCCL set themselves up at their first call, which a capture would not allow
         paddle.device.synchronize(self.name)
@@ -152,7 +152,7 @@ class PaddleDevice:
         return replay
 
     def release(self) -> None:
-        if self._is_card:
+        if self._is_gpu:
             paddle.device.synchronize(self.name)
             while self._graphs:
                 self._graphs.pop().reset()
@@ -164,7 +164,7 @@ class PaddleDevice:
         if parcel:
             parcel.bytes(0)
         return (
-            parcel if parcel and parcel.size >= size else _Parcel(1 << max((size - 1).bit_length(), 16), self._is_card)
+            parcel if parcel and parcel.size >= size else _Parcel(1 << max((size - 1).bit_length(), 16), self._is_gpu)
         )
 
     def _copy(self, target: paddle.Tensor, source: paddle.Tensor, parcel: _Parcel) -> None:

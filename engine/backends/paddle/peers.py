@@ -7,20 +7,20 @@ import paddle
 import psutil
 
 from engine.backends.network import keep_collectives_on_one_interface
-from engine.program.backend import Meeting
+from engine.program.backend import Rendezvous
 
 
-def join(meeting: Meeting, listener: socket.socket | None, device: str) -> None:
+def join(rendezvous: Rendezvous, listener: socket.socket | None, device: str) -> None:
     """Paddle takes its settings from the environment, and only once: a rank has a process to itself."""
-    kind, _, card = device.partition(":")
+    kind, _, gpu_index = device.partition(":")
     if kind != "cpu":
-        os.environ[f"FLAGS_selected_{kind}s"] = card or "0"
+        os.environ[f"FLAGS_selected_{kind}s"] = gpu_index or "0"
     os.environ["PADDLE_DISTRI_BACKEND"] = "gloo" if kind == "cpu" else "auto"
-    os.environ["PADDLE_TRAINER_ID"] = str(meeting.rank)
-    keep_collectives_on_one_interface(meeting)
+    os.environ["PADDLE_TRAINER_ID"] = str(rendezvous.rank)
+    keep_collectives_on_one_interface(rendezvous)
     if listener:
-        _start_store(meeting.host, listener)
-    _describe_store(meeting.host, meeting.port, meeting.ranks)
+        _start_store(rendezvous.host, listener)
+    _describe_store(rendezvous.host, rendezvous.port, rendezvous.ranks)
     paddle.distributed.init_parallel_env()
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from engine.backends.network import keep_collectives_on_one_interface
 from engine.backends.triton.device import Work, no_garbage_collection
 from engine.backends.triton.memory import Buffer, Memory
-from engine.program.backend import Meeting
+from engine.program.backend import Rendezvous
 
 
 def gpu_count() -> int:
@@ -72,21 +72,21 @@ class TorchDevice:
         with _sums_in_float32():
             torch.mm(left, right.T, out=_tensor_of(out).view(len(left), len(right)))
 
-    def join(self, meeting: Meeting, listener: socket | None) -> None:
+    def join(self, rendezvous: Rendezvous, listener: socket | None) -> None:
         """The store takes over the first rank's socket. Given only a port, it would listen on every interface."""
-        keep_collectives_on_one_interface(meeting)
+        keep_collectives_on_one_interface(rendezvous)
         store = torch.distributed.TCPStore(
-            meeting.host,
-            meeting.port,
-            meeting.ranks,
+            rendezvous.host,
+            rendezvous.port,
+            rendezvous.ranks,
             is_master=listener is not None,
             master_listen_fd=listener.detach() if listener else None,
         )
         torch.distributed.init_process_group(
             "nccl" if self._is_gpu else "gloo",
             store=store,
-            rank=meeting.rank,
-            world_size=meeting.ranks,
+            rank=rendezvous.rank,
+            world_size=rendezvous.ranks,
             device_id=self._device if self._is_gpu else None,
         )
 

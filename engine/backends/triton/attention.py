@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.backends.triton.device import Card
+from engine.backends.triton.device import GpuInfo
 from engine.backends.triton.kernels import attention, caching
 from engine.backends.triton.launch import Argument, Launch, blocks, power_of_two, warps_for
 from engine.backends.triton.memory import Arena, Buffer
 from engine.backends.triton.table import StepTable
 from engine.backends.triton.tiles import Tiling, Tilings
 from engine.backends.triton.weights import DeviceWeights
+from engine.config import CacheLayout, StepBudget
+from engine.config.cache import FP8_GROUP, ITEM_BYTES, PACKED
 from engine.program.ops import Attention, Latent
-from engine.spec import CacheLayout, StepBudget
-from engine.spec.cache import FP8_GROUP, ITEM_BYTES, PACKED
 
 _PLACED_VALUES = 1024  # that one program of the cache write takes
 _MERGED_PARTS, _MERGED_DIMS = 32, 128
@@ -35,7 +35,9 @@ class _Shape(NamedTuple):
 class Layer:
     """One layer's attention. Its dots take the cache's own 16-bit type, so that keys go straight to tensor cores."""
 
-    def __init__(self, op: Attention | Latent, layout: CacheLayout, dtype: str, budget: StepBudget, card: Card) -> None:
+    def __init__(
+        self, op: Attention | Latent, layout: CacheLayout, dtype: str, budget: StepBudget, gpu_info: GpuInfo
+    ) -> None:
         if isinstance(op, Attention):
             self.kv_map, self.dim, self.rope, self.packed = op.kv_map, op.spec.head_dim, 0, False
             self.kv_heads, width, self.scale = op.kv_heads, 2 * op.kv_heads * self.dim, self.dim**-0.5
@@ -46,7 +48,7 @@ class Layer:
                 width = self.dim + self.dim // FP8_GROUP * ITEM_BYTES["float32"] + self.rope * ITEM_BYTES["bfloat16"]
         layout.check_row(op.layer, width, PACKED if self.packed else None)
         stored = layout.layers[op.layer].dtype
-        self.window, self.row, self.page, self.card = op.spec.window, width, layout.block_size, card
+        self.window, self.row, self.page, self.gpu_info = op.spec.window, width, layout.block_size, gpu_info
         self.stored = "uint8" if stored == "fp8" else stored
         self.dots = "float32" if dtype == "float32" else {"fp8": "float16", PACKED: "bfloat16"}.get(stored, stored)
         self.first_heads = np.searchsorted(self.kv_map, np.arange(self.kv_heads + 1)).astype(np.int32)
@@ -68,20 +70,20 @@ class Layer:
         positions, warps = 64, 8 if lanes == 128 else 4
         if exact:
             lanes, positions, warps = 16, max(min((1 << 12) // dim, 64), 16), 4
-        elif dim == 512 and lanes > 16 and self.card.shared_bytes > _ROOMY_BYTES:
+        elif dim == 512 and lanes > 16 and self.gpu_info.shared_bytes > _ROOMY_BYTES:
             lanes, positions, warps = 32, 32 if self.packed else 64, 8  # unpacking 64 rows would spill
         elif dim > 256:
             lanes, positions = 16, max((1 << 14) // dim, 16)
         return _Shape(lanes, min(self.group, lanes), positions, warps, 2 if exact else _STAGES)
 
 
-def tilings_of(layers: list[Layer], budget: StepBudget, card: Card) -> Tilings:
+def tilings_of(layers: list[Layer], budget: StepBudget, gpu_info: GpuInfo) -> Tilings:
     """One for all layers. Several thin programs share a multiprocessor, and so hide each other's waits for memory."""
 
     def tiling(shapes: list[_Shape], most: int, waves: int) -> Tiling:
         programs = max(map(Layer.programs, layers, shapes))
         tokens = min(most, *(shape.lanes // shape.heads for shape in shapes))
-        return Tiling(tokens, max(waves * card.multiprocessors // programs, 1))
+        return Tiling(tokens, max(waves * gpu_info.multiprocessors // programs, 1))
 
     thin = tiling([layer.thin for layer in layers], budget.tokens_per_seq, 2 if layers[0].rope else 4)
     return Tilings(thin, tiling([layer.wide for layer in layers], budget.max_step_tokens, 1), budget)
@@ -99,10 +101,10 @@ class Attending:
     rows: int
     mixed: bool
 
-    def heads(self, op: Attention, out: Buffer, qkv: Buffer, angles: Buffer | None) -> Iterator[Launch]:
+    def heads(self, op: Attention, out: Buffer, qkv: Buffer, rope_table: Buffer | None) -> Iterator[Launch]:
         layer, heads, kv_heads = self.layer, len(op.kv_map), op.kv_heads
         queries = self.arena.reserve("queries", self.rows * heads * layer.dim, layer.dots)
-        named = self._placing(op, angles)
+        named = self._placing(op, rope_table)
         named |= {"queries": queries, "qkv": qkv, "KV_HEADS": kv_heads, "QKV": op.qkv.width}
         for name, norm in zip(("query", "key"), op.qk_norm or (None, None), strict=True):
             named[f"{name}_gain"] = self.weights.vector(norm.gain) if norm else None
@@ -113,23 +115,23 @@ class Attending:
         yield from self._attend(out, queries, None, gates, op.qkv.width * op.spec.gated)
 
     def latents(
-        self, op: Latent, out: Buffer, absorbed: Buffer, queries: Buffer, row: Buffer, angles: Buffer
+        self, op: Latent, out: Buffer, absorbed: Buffer, queries: Buffer, row: Buffer, rope_table: Buffer
     ) -> Iterator[Launch]:
         layer = self.layer
         turned = self.arena.reserve("queries", self.rows * op.heads * layer.rope, layer.dots)
-        named = self._placing(op, angles) | {"turned": turned, "queries": queries, "compressed": row}
+        named = self._placing(op, rope_table) | {"turned": turned, "queries": queries, "compressed": row}
         named |= {"gain": self.weights.vector(op.norm.gain), "eps": op.norm.eps}
         named |= {"ROPE": layer.rope, "PLAIN": op.spec.qk_nope_head_dim, "ROW": layer.row, "PACKED": layer.packed}
         block = max(_PLACED_VALUES // power_of_two(layer.rope), 1)
         yield Launch(caching.place_latent, (self.rows, blocks(op.heads, block)), 4, 1, BLOCK=block, **named)
         yield from self._attend(out, absorbed, turned, None, 0)
 
-    def _placing(self, op: Attention | Latent, angles: Buffer | None) -> dict[str, Argument]:
+    def _placing(self, op: Attention | Latent, rope_table: Buffer | None) -> dict[str, Argument]:
         named: dict[str, Argument] = {"cache": self.cache, "pages": self.table["pages"], "PAGE": self.layer.page}
         named |= {"positions": self.table["positions"], "HEADS": len(self.layer.kv_map), "DIM": self.layer.dim}
         return named | {
-            "angles": angles,
-            "PAIRS": op.angles.width // 2 if op.angles else 0,
+            "rope_table": rope_table,
+            "PAIRS": op.rope_table.width // 2 if op.rope_table else 0,
             "INTERLEAVED": op.interleaved,
         }
 
@@ -149,7 +151,7 @@ class Attending:
         for name, shape, items in [*kinds, ("thin", layer.thin, tilings.thin_items(self.rows))]:
             named |= {"items": table[name], "BLOCK_M": shape.lanes, "BLOCK_N": shape.positions}
             named |= {"TILE_HEADS": shape.heads, "HEAD_TILES": blocks(layer.group, shape.heads)}
-            named |= {"PROGRAMS": layer.programs(shape), "HAS_FP8": layer.card.has_fp8}
+            named |= {"PROGRAMS": layer.programs(shape), "HAS_FP8": layer.gpu_info.has_fp8}
             yield Launch(attention.attend, (items * layer.programs(shape),), shape.warps, shape.stages, **named)
         if merges := tilings.merges(self.rows, self.mixed):
             block = min(power_of_two(layer.dim), _MERGED_DIMS)

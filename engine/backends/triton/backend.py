@@ -16,9 +16,9 @@ from engine.backends.triton.lowering import embed, every_launch, lower, move_pag
 from engine.backends.triton.memory import Arena, Buffer
 from engine.backends.triton.plan import Plan
 from engine.backends.triton.weights import DeviceWeights
-from engine.program.backend import Meeting, Rows, Setup
+from engine.program.backend import BackendConfig, KVRows, Rendezvous
 from engine.program.ops import Gather, Matrix
-from engine.program.step import Chunk, Draw
+from engine.program.step import Chunk, SampleRequest
 from engine.program.weights import StoredDtype, Weights
 
 _ANY_PAGES = 1 << 20  # until the pool has been sized
@@ -27,19 +27,21 @@ Tokens = Callable[[], list[int]]  # waits for them
 
 
 class TritonBackend:
-    queues = True
+    supports_async = True
 
-    def __init__(self, setup: Setup, device: Device, launcher: Launcher) -> None:
+    def __init__(self, setup: BackendConfig, device: Device, launcher: Launcher) -> None:
         self._setup, self._device, self._launcher = setup, device, launcher
         self._lacks_peers = any(isinstance(op, Gather) for op in setup.program.ops)
         self._graphs: dict[tuple[int, Bucket], Work] = {}
         self._begun: dict[int, Tokens] = {}
         self._tickets, self._part = count(), 0
         self._loose: dict[str, Buffer] = {}
-        self._plan = Plan(setup, launcher.card, lambda _: "float32", _ANY_PAGES)  # the widest buffers
+        self._plan = Plan(setup, launcher.gpu_info, lambda _: "float32", _ANY_PAGES)  # the widest buffers
         self._lower(self._plan.table.buckets.largest())
         self.device, self.buffer_bytes = device.name, self._plan.arena.bytes + self._plan.weights.constant_bytes
-        self.name = f"triton ({device.name}, {'interpreted' if device.name == 'cpu' else f'sm_{launcher.card.arch}'})"
+        self.name = (
+            f"triton ({device.name}, {'interpreted' if device.name == 'cpu' else f'sm_{launcher.gpu_info.arch}'})"
+        )
 
     def weight_bytes(self, stored: StoredDtype) -> int:
         return DeviceWeights(self._setup, stored).arena.bytes
@@ -48,13 +50,13 @@ class TritonBackend:
         with self._current():
             return self._device.free_bytes()
 
-    def join(self, meeting: Meeting, listener: socket | None) -> None:
+    def join(self, rendezvous: Rendezvous, listener: socket | None) -> None:
         with self._current():
-            self._device.join(meeting, listener)
+            self._device.join(rendezvous, listener)
         self._lacks_peers = False
 
     def load(self, weights: Weights, pages: int, advance: Callable[[float], None]) -> None:
-        plan = self._plan = Plan(self._setup, self._launcher.card, weights.dtype, pages)
+        plan = self._plan = Plan(self._setup, self._launcher.gpu_info, weights.dtype, pages)
         graphs = self._lower(plan.table.buckets)
         with self._current():
             self._launcher.prepare(every_launch(plan, graphs.values()))
@@ -66,25 +68,27 @@ class TritonBackend:
                 for key, own in graphs.items():
                     self._graphs[key] = self._device.capture(partial(_run, list(map(self._bind, own))))
 
-    def step(self, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> list[int]:
-        return self._run_part(0, chunks, (), draws)()
+    def step(self, chunks: Sequence[Chunk], sample_requests: Sequence[SampleRequest]) -> list[int]:
+        return self._run_part(0, chunks, (), sample_requests)()
 
-    def begin(self, chunks: Sequence[Chunk], draws: Sequence[Draw]) -> int:
+    def begin(self, chunks: Sequence[Chunk], sample_requests: Sequence[SampleRequest]) -> int:
         ticket = next(self._tickets)
         self._begun.pop(ticket - 2, None)
-        self._begun[ticket] = self._run_part(0, chunks, (), draws)
+        self._begun[ticket] = self._run_part(0, chunks, (), sample_requests)
         return ticket
 
     def finish(self, ticket: int) -> list[int]:
         return self._begun.pop(ticket)()
 
-    def draft(self, chunks: Sequence[Chunk], rows: Sequence[int], draws: Sequence[Draw]) -> list[int]:
-        tokens = self._run_part(1, chunks, rows, draws)
-        return tokens() if draws else []
+    def draft(
+        self, chunks: Sequence[Chunk], rows: Sequence[int], sample_requests: Sequence[SampleRequest]
+    ) -> list[int]:
+        tokens = self._run_part(1, chunks, rows, sample_requests)
+        return tokens() if sample_requests else []
 
-    def sample(self, draws: Sequence[Draw]) -> list[int]:
+    def sample(self, sample_requests: Sequence[SampleRequest]) -> list[int]:
         with self._current():
-            return self._draw(draws)()
+            return self._sample_request(sample_requests)()
 
     def logits(self, row: int) -> NDArray[np.float32]:
         logits = self._plan.logits[self._part]
@@ -100,7 +104,7 @@ class TritonBackend:
             self._bind(launch)()
             return self._device.download(out)().view(np.float32).reshape(matrix.outputs, -1)
 
-    def read_kv(self, pages: Sequence[int], tokens: int) -> list[Rows]:
+    def read_kv(self, pages: Sequence[int], tokens: int) -> list[KVRows]:
         layout = self._setup.layout
         rows = [np.empty((tokens, layer.row_bytes), np.uint8) for layer in layout.layers]
         with self._current():
@@ -109,7 +113,7 @@ class TritonBackend:
                 own[:] = self._device.download(self._plan.staging[: own.size])().reshape(own.shape)
         return rows
 
-    def write_kv(self, pages: Sequence[int], rows: Sequence[Rows]) -> None:
+    def write_kv(self, pages: Sequence[int], rows: Sequence[KVRows]) -> None:
         with self._current():
             for own, launch in self._transfers(pages, rows, reading=False):
                 self._device.upload(self._plan.staging, own)
@@ -136,27 +140,34 @@ class TritonBackend:
     def _bind(self, command: Command) -> Work:
         return partial(command.work, self._device) if isinstance(command, Call) else self._launcher.bind(command)
 
-    def _run_part(self, part: int, chunks: Sequence[Chunk], recalled: Sequence[int], draws: Sequence[Draw]) -> Tokens:
+    def _run_part(
+        self, part: int, chunks: Sequence[Chunk], recalled: Sequence[int], sample_requests: Sequence[SampleRequest]
+    ) -> Tokens:
         words, buckets = self._plan.table.fill(chunks, recalled)
         self._part = part
         with self._current():
             self._device.upload(self._plan.table.buffer, words)
             for bucket in buckets:
                 self._graphs[part, bucket]()
-            return self._draw(draws)
+            return self._sample_request(sample_requests)
 
-    def _draw(self, draws: Sequence[Draw]) -> Tokens:
+    def _sample_request(self, sample_requests: Sequence[SampleRequest]) -> Tokens:
         plan, sampler = self._plan, self._plan.sampler
-        tokens = sampler.drawn[:1]  # with no draws, there is still the step to wait for
-        if draws:
+        tokens = sampler.sampled[:1]  # with no draws, there is still the step to wait for
+        if sample_requests:
             logits = plan.buffer(plan.logits[self._part], self._setup.budget.max_logit_rows)
-            records, drafts = self._uploaded("records", sampler.records(draws)), any(d.guess >= 0 for d in draws)
-            launches, tokens = sampler.launches(logits, records, len(draws), drafts)
+            records, drafts = (
+                self._uploaded("records", sampler.records(sample_requests)),
+                any(d.draft_token >= 0 for d in sample_requests),
+            )
+            launches, tokens = sampler.launches(logits, records, len(sample_requests), drafts)
             _run(map(self._bind, launches))
-        wait, drawn = self._device.download(tokens), len(draws)
-        return lambda: wait().view(np.int32)[:drawn].tolist()
+        wait, sampled = self._device.download(tokens), len(sample_requests)
+        return lambda: wait().view(np.int32)[:sampled].tolist()
 
-    def _transfers(self, pages: Sequence[int], rows: Sequence[Rows], reading: bool) -> Iterator[tuple[Rows, Launch]]:
+    def _transfers(
+        self, pages: Sequence[int], rows: Sequence[KVRows], reading: bool
+    ) -> Iterator[tuple[KVRows, Launch]]:
         """As many of a layer's rows as `staging` holds, and the launch that moves their pages to it or from it."""
         size = self._setup.layout.block_size
         for layer, own in enumerate(rows):

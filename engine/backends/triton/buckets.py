@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from engine.spec import StepBudget
+from engine.config import StepBudget
 
 # A part of a program is two graphs: one up to its Select, for a decode step or for a mixed one, and one from there.
 Kind = Literal["decode", "mixed", "logits"]

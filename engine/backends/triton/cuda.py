@@ -9,7 +9,7 @@ import triton
 from triton.backends.nvidia.compiler import get_ptxas
 
 from engine.backends.triton import driver
-from engine.backends.triton.device import Card, Device, Work
+from engine.backends.triton.device import Device, GpuInfo, Work
 from engine.backends.triton.driver import GpuUnavailableError
 from engine.backends.triton.launch import Launch, Variant, compile_for
 from engine.backends.triton.memory import Buffer
@@ -22,38 +22,38 @@ _FIRST_DRIVER_FOR_CUDA = {12: 525, 13: 580}
 _loaded_kernels: dict[tuple[int, Variant], driver.Kernel] = {}  # by GPU index; engines in one process share them
 
 
-def check_gpu(index: int) -> Card:
+def check_gpu(index: int) -> GpuInfo:
     """Describes the GPU, or raises GpuUnavailableError if it or its driver cannot run what Triton compiles."""
-    card = driver.describe_gpu(index)
-    if card.arch < MIN_ARCH:
+    gpu_info = driver.describe_gpu(index)
+    if gpu_info.arch < MIN_ARCH:
         raise GpuUnavailableError(
-            f"the triton backend needs sm_{MIN_ARCH} (A100, RTX 30) or later, and gpu:{index} is sm_{card.arch}; "
+            f"the triton backend needs sm_{MIN_ARCH} (A100, RTX 30) or later, and gpu:{index} is sm_{gpu_info.arch}; "
             'use backend="paddle" or backend="cpu"'
         )
     # A driver loads the binaries of any assembler that has the same major version, or an older one.
-    assembler_version = get_ptxas(card.arch).version
+    assembler_version = get_ptxas(gpu_info.arch).version
     assembler_major = int(assembler_version.partition(".")[0])
     driver_major, driver_minor = driver.cuda_version()
     if driver_major < assembler_major:
         remedy = f"update the NVIDIA driver to one for CUDA {assembler_major}"
         if assembler_major in _FIRST_DRIVER_FOR_CUDA:
             remedy += f" ({_FIRST_DRIVER_FOR_CUDA[assembler_major]} or later)"
-        if driver_major == 12 and card.arch < 100:
+        if driver_major == 12 and gpu_info.arch < 100:
             remedy += ", or run `pip install 'triton<3.9'`, which builds for this GPU with CUDA 12"
         raise GpuUnavailableError(
-            f"Triton {triton.__version__} builds sm_{card.arch} kernels with CUDA {assembler_version}, but the driver "
-            f"supports only CUDA {driver_major}.{driver_minor}; {remedy}"
+            f"Triton {triton.__version__} builds sm_{gpu_info.arch} kernels with CUDA {assembler_version}, "
+            f"but the driver supports only CUDA {driver_major}.{driver_minor}; {remedy}"
         )
-    return card
+    return gpu_info
 
 
-class CardLauncher:
+class CudaLauncher:
     """The Launcher for a real GPU. It compiles on `threads` threads."""
 
     def __init__(self, device: Device, threads: int) -> None:
         self._index = int(device.name.partition(":")[2])
         self._stream, self._threads = device.stream, threads
-        self.card = check_gpu(self._index)
+        self.gpu_info = check_gpu(self._index)
 
     def enter(self) -> None:
         driver.select_gpu(self._index)
@@ -64,7 +64,7 @@ class CardLauncher:
         if not missing:
             return
         with ThreadPoolExecutor(self._threads) as pool:
-            jobs = [pool.submit(compile_for, self.card, variant) for variant in missing]
+            jobs = [pool.submit(compile_for, self.gpu_info, variant) for variant in missing]
             try:
                 if wait(jobs, _QUIET_SECONDS).not_done:
                     logging.getLogger("engine").warning("Compiling the GPU kernels; later starts will skip this.")

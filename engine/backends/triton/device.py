@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.backends.triton.memory import Buffer, Memory
-from engine.program.backend import Meeting
+from engine.program.backend import Rendezvous
 
 Work = Callable[[], object]
 
 
 @dataclass(frozen=True)
-class Card:
+class GpuInfo:
     """What the kernels' shapes depend on."""
 
     arch: int  # 80 for sm_80
@@ -63,7 +63,7 @@ class Device(Protocol):
     def matmul(self, out: Buffer, x: Buffer, weights: Buffer, columns: int) -> None:
         """out = x @ weights.T, where both have that many columns."""
 
-    def join(self, meeting: Meeting, listener: socket | None) -> None: ...
+    def join(self, rendezvous: Rendezvous, listener: socket | None) -> None: ...
 
     def all_reduce(self, buffer: Buffer) -> None:
         """Sums over the ranks, in place."""

@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from ctypes import byref, c_char_p, c_float, c_int, c_uint, c_uint64, c_void_p
 from functools import cache
 
-from engine.backends.triton.device import Card, Work
-from engine.spec import EngineError
+from engine.backends.triton.device import GpuInfo, Work
+from engine.config import EngineError
 
 KernelArgument = c_uint64 | c_int | c_float
 
@@ -58,14 +58,14 @@ def cuda_version() -> tuple[int, int]:
     return version // 1000, version % 1000 // 10
 
 
-def describe_gpu(index: int) -> Card:
+def describe_gpu(index: int) -> GpuInfo:
     device = _read_integer("cuDeviceGet", index)
 
     def attribute(name: int) -> int:
         return _read_integer("cuDeviceGetAttribute", name, device)
 
     arch = 10 * attribute(_COMPUTE_CAPABILITY_MAJOR) + attribute(_COMPUTE_CAPABILITY_MINOR)
-    return Card(arch, attribute(_MULTIPROCESSOR_COUNT), attribute(_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN))
+    return GpuInfo(arch, attribute(_MULTIPROCESSOR_COUNT), attribute(_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN))
 
 
 def select_gpu(index: int) -> None:

@@ -14,10 +14,10 @@ import numpy as np
 import triton.language as tl
 from triton.runtime import interpreter
 
-from engine.backends.triton.device import Card, Work
+from engine.backends.triton.device import GpuInfo, Work
 from engine.backends.triton.launch import Launch
 
-CARD = Card(80, 4, 163 << 10)  # whose tiles it takes: an A100's, with few enough programs to be quick
+GPU_INFO = GpuInfo(80, 4, 163 << 10)  # whose tiles it takes: an A100's, with few enough programs to be quick
 _builder, _Handle = interpreter.interpreter_builder, interpreter.TensorHandle
 _AS_BITS = {"bf16": ml_dtypes.bfloat16, "fp8e4nv": ml_dtypes.float8_e4m3fn}
 _numpy_types: dict[str, Any] = {}
@@ -26,7 +26,7 @@ _one_at_a_time = threading.Lock()  # the interpreter's state is global
 
 class Interpreter:
     def __init__(self) -> None:
-        self.card = CARD
+        self.gpu_info = GPU_INFO
 
     def enter(self) -> None:
         """Any thread will do."""

@@ -8,9 +8,9 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from engine.backends.triton.device import Card, Device, Work
+from engine.backends.triton.device import Device, GpuInfo, Work
 from engine.backends.triton.memory import ALIGNMENT, Buffer
-from engine.spec import EngineError
+from engine.config import EngineError
 
 _TYPES = {"float64": "fp64", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "int32": "i32", "uint8": "u8"}
 _CONSTANT = "constexpr"
@@ -57,7 +57,7 @@ Command = Launch | Call
 
 
 class Launcher(Protocol):
-    card: Card
+    gpu_info: GpuInfo
 
     def enter(self) -> None:
         """Called by each thread before it launches."""
@@ -82,7 +82,7 @@ def warps_for(values: int) -> int:
     return min(max(values // 512, 1), 16)
 
 
-def compile_for(card: Card, variant: Variant) -> Any:
+def compile_for(gpu_info: GpuInfo, variant: Variant) -> Any:
     """Gives Triton's CompiledKernel, from its cache if it is there."""
     names = variant.kernel.arg_names
     signature = {name: kind for name, (kind, _) in zip(names, variant.parameters, strict=True)}
@@ -94,12 +94,12 @@ def compile_for(card: Card, variant: Variant) -> Any:
     for stages in range(variant.stages, 0, -1):
         source = ASTSource(variant.kernel, signature, constants | dict.fromkeys({"STAGES"} & {*names}, stages), hints)
         options = {"num_warps": variant.warps, "num_stages": stages, "enable_fp_fusion": True}
-        compiled = triton.compile(source, GPUTarget("cuda", card.arch, 32), options)
-        if compiled.metadata.shared <= card.shared_bytes:
+        compiled = triton.compile(source, GPUTarget("cuda", gpu_info.arch, 32), options)
+        if compiled.metadata.shared <= gpu_info.shared_bytes:
             return compiled
     raise EngineError(
         f"at this model's sizes the kernel `{compiled.name}` needs {compiled.metadata.shared} bytes of shared memory, "
-        f'and an sm_{card.arch} card has {card.shared_bytes}; use 16-bit dtypes, or backend="paddle"'
+        f'and an sm_{gpu_info.arch} card has {gpu_info.shared_bytes}; use 16-bit dtypes, or backend="paddle"'
     )
 
 

@@ -47,9 +47,15 @@ def move_pages(plan: Plan, layer: int, pages: Buffer, reading: bool) -> Launch:
     return _copy(cache.view("uint8"), plan.staging, *shape, targets=pages)
 
 
-def embed(out: Buffer, tokens: Buffer, drawn: Buffer, table: Packed, first: int = 0, scale: float = 1.0) -> Launch:
+def embed(out: Buffer, tokens: Buffer, sampled: Buffer, table: Packed, first: int = 0, scale: float = 1.0) -> Launch:
     block = min(power_of_two(table.k), _ROW_BLOCK)
-    named: dict[str, Argument] = {"out": out, "tokens": tokens, "drawn": drawn, "first": first, "scale": float(scale)}
+    named: dict[str, Argument] = {
+        "out": out,
+        "tokens": tokens,
+        "sampled": sampled,
+        "first": first,
+        "scale": float(scale),
+    }
     named |= {"table": table.values, "scales": table.scales, "FORMAT": table.format, "GROUP": table.group}
     named |= {"N": table.n, "K": table.k, "STRIDE": table.stride, "RUN": table.run, "PIECES": table.pieces}
     return Launch(
@@ -68,7 +74,7 @@ class Lowering:
     def __init__(self, plan: Plan, bucket: Bucket) -> None:
         self._plan, self._kind, self._rows = plan, bucket.kind, bucket.rows
         self._weights, self._table = plan.weights, plan.table
-        self._products = Products(plan.card, plan.arena, bucket.rows)
+        self._products = Products(plan.gpu_info, plan.arena, bucket.rows)
         # What the buffer for normalised values of each width holds. A router and its experts share one, for instance.
         self._normed: dict[int, tuple[ops.Value, ops.Norm]] = {}
 
@@ -76,9 +82,11 @@ class Lowering:
         plan, rows, out = self._plan, self._rows, self._buffer(op.out)
         match op:
             case ops.Embed():
-                yield embed(out, self._table["tokens"], plan.sampler.drawn, self._weights[op.table], op.first, op.scale)
-            case ops.Angles():
-                yield self._angles(op, out)
+                yield embed(
+                    out, self._table["tokens"], plan.sampler.sampled, self._weights[op.table], op.first, op.scale
+                )
+            case ops.RopeTable():
+                yield self._rope_table(op, out)
             case ops.Linear():
                 yield from self._normalise_once(op.x, op.norm)
                 x, matrix = self.normed_buffer(op.x) if op.norm else self._buffer(op.x), self._weights[op.matrix]
@@ -93,9 +101,9 @@ class Lowering:
             case ops.Normalise():
                 yield self._normalise(out, op.x, op.norm, op.residual)
             case ops.Attention():
-                yield from self._attending(op).heads(op, out, self._buffer(op.qkv), self._optional(op.angles))
+                yield from self._attending(op).heads(op, out, self._buffer(op.qkv), self._optional(op.rope_table))
             case ops.Latent():
-                inputs = map(self._buffer, (op.absorbed, op.queries, op.row, op.angles))
+                inputs = map(self._buffer, (op.absorbed, op.queries, op.row, op.rope_table))
                 yield from self._attending(op).latents(op, out, *inputs)
             case ops.Route():
                 yield self._route(op, out)
@@ -114,24 +122,32 @@ class Lowering:
             case _:
                 assert_never(op)
 
-    def _angles(self, op: ops.Angles, out: Buffer) -> Launch:
+    def _rope_table(self, op: ops.RopeTable, out: Buffer) -> Launch:
         pairs = len(op.rope.frequencies)
         turns = self._weights.constant(op.rope, pairs, "float64", lambda _: np.array(op.rope.frequencies) / math.tau)
         named: dict[str, Argument] = {"positions": self._table["positions"], "magnitude": float(op.rope.magnitude)}
         return Launch(
-            by_row.angles, (self._rows,), 1, 1, out=out, turns=turns, PAIRS=pairs, BLOCK=power_of_two(pairs), **named
+            by_row.rope_table,
+            (self._rows,),
+            1,
+            1,
+            out=out,
+            turns=turns,
+            PAIRS=pairs,
+            BLOCK=power_of_two(pairs),
+            **named,
         )
 
     def _route(self, op: ops.Route, out: Buffer) -> Launch:
-        mixture = op.mixture
-        named: dict[str, Argument] = {"out": out, "logits": self._buffer(op.x), "scale": float(mixture.scale)}
-        named |= {"bias": self._weights.vector(op.bias) if op.bias else None, "floor": mixture.norm_floor or None}
-        named |= {"EXPERTS": mixture.experts, "ACTIVE": mixture.active, "SOFTMAX": mixture.scoring == "softmax"}
-        named |= {"GROUPS": mixture.groups, "ACTIVE_GROUPS": mixture.active_groups}
-        return Launch(routing.route, (self._rows,), warps_for(power_of_two(mixture.experts)), 1, **named)
+        moe = op.moe
+        named: dict[str, Argument] = {"out": out, "logits": self._buffer(op.x), "scale": float(moe.scale)}
+        named |= {"bias": self._weights.vector(op.bias) if op.bias else None, "floor": moe.norm_floor or None}
+        named |= {"EXPERTS": moe.experts, "ACTIVE": moe.active, "SOFTMAX": moe.scoring == "softmax"}
+        named |= {"GROUPS": moe.groups, "ACTIVE_GROUPS": moe.active_groups}
+        return Launch(routing.route, (self._rows,), warps_for(power_of_two(moe.experts)), 1, **named)
 
     def _experts(self, op: ops.Experts, out: Buffer, following: ops.Compute | None) -> Iterator[Command]:
-        rows, held, active, arena = self._rows, len(op.ups), op.mixture.active, self._plan.arena
+        rows, held, active, arena = self._rows, len(op.ups), op.moe.active, self._plan.arena
         routes, hidden, parts = map(self._buffer, (op.routes, op.hidden, op.parts))
         if held:
             members, counts = arena.reserve("members", held * rows, "int32"), arena.reserve("counts", held, "int32")
@@ -139,7 +155,7 @@ class Lowering:
             named |= {"live_rows": self._table[f"live {op.x.rows}"], "rows": rows, "ACTIVE": active}
             yield Launch(routing.enlist, (held,), 4, 1, BLOCK=_CHOICES_BLOCK, **named)
             yield from self._normalise_once(op.x, op.norm)
-            choices = Choices(members, counts, held, active, blocks(rows * active, op.mixture.experts))
+            choices = Choices(members, counts, held, active, blocks(rows * active, op.moe.experts))
             yield self._products.each_expert(hidden, self.normed_buffer(op.x), self._weights[op.ups[0]], choices)
             yield self._products.each_expert(parts, hidden, self._weights[op.downs[0]], choices)
         norm, residual = self._next_norm(op, following), self._optional(op.residual)

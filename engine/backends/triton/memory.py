@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 
-from engine.spec.cache import ITEM_BYTES
+from engine.config.cache import ITEM_BYTES
 
 ALIGNMENT = 16  # of every allocation, and what a kernel's widest load needs
 _ITEM_BYTES = ITEM_BYTES | {"int32": 4, "float64": 8}

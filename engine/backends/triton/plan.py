@@ -4,13 +4,13 @@ from dataclasses import replace
 from itertools import pairwise
 
 from engine.backends.triton.attention import Layer, tilings_of
-from engine.backends.triton.device import Card
+from engine.backends.triton.device import GpuInfo
 from engine.backends.triton.memory import Arena, Buffer
 from engine.backends.triton.sampler import Sampler
 from engine.backends.triton.table import StepTable
 from engine.backends.triton.weights import DeviceWeights
 from engine.program import ops
-from engine.program.backend import Setup
+from engine.program.backend import BackendConfig
 from engine.program.buffers import plan_buffers
 from engine.program.weights import StoredDtype
 
@@ -18,17 +18,17 @@ _STAGING_BYTES = 32 << 20
 
 
 class Plan:
-    def __init__(self, setup: Setup, card: Card, stored: StoredDtype, pages: int) -> None:
+    def __init__(self, setup: BackendConfig, gpu_info: GpuInfo, stored: StoredDtype, pages: int) -> None:
         budget, layout = setup.budget, setup.layout
-        self.card, self.program, self.rank = card, _summing_in_place(setup.program), setup.rank
+        self.gpu_info, self.program, self.rank = gpu_info, _summing_in_place(setup.program), setup.rank
         self.weights, self.arena, self.pool = DeviceWeights(setup, stored), Arena(), Arena()
         attending = (op for op in self.program.ops if isinstance(op, ops.Attention | ops.Latent))
-        self.layers = {op.layer: Layer(op, layout, self.weights.dtype, budget, card) for op in attending}
+        self.layers = {op.layer: Layer(op, layout, self.weights.dtype, budget, gpu_info) for op in attending}
         self.caches = {
             index: self.pool.reserve(index, pages * layer.page * layer.row, layer.stored)
             for index, layer in self.layers.items()
         }
-        tilings = tilings_of(list(self.layers.values()), budget, card)
+        tilings = tilings_of(list(self.layers.values()), budget, gpu_info)
         self.table = StepTable(self.arena, tilings, layout.block_size, min(setup.max_length, pages * layout.block_size))
         self._buffers, self._exact = plan_buffers(self.program, budget), _float32_values(self.program)
         self.logits = [op.logits for op in self.program.ops if isinstance(op, ops.Sample)]
@@ -48,7 +48,7 @@ def _float32_values(program: ops.Program) -> set[ops.Value]:
     """RoPE's angles, a router's scores and choices, and logits. All other values have the weights' dtype."""
     exact = {op.logits for op in program.ops if isinstance(op, ops.Sample)}
     for op in program.ops:
-        if isinstance(op, ops.Angles | ops.Route | ops.Gather):
+        if isinstance(op, ops.RopeTable | ops.Route | ops.Gather):
             exact.update(ops.values_of(op))
     return exact
 

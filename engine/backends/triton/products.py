@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from engine.backends.triton.device import Card
+from engine.backends.triton.device import GpuInfo
 from engine.backends.triton.kernels import products
 from engine.backends.triton.launch import Argument, Call, Command, Launch, blocks, power_of_two, warps_for
 from engine.backends.triton.memory import Arena, Buffer
@@ -36,7 +36,7 @@ class Choices(NamedTuple):
 class Products:
     """For values of `rows` rows."""
 
-    card: Card
+    gpu_info: GpuInfo
     arena: Arena
     rows: int
 
@@ -61,9 +61,9 @@ class Products:
         tile = self._tile(matrix, x, rows)
         programs = blocks(rows, tile.tokens) * blocks(matrix.n, tile.outputs)
         splits = min(
-            tile.resident * self.card.multiprocessors // programs, blocks(matrix.k, tile.columns), _MOST_SPLITS
+            tile.resident * self.gpu_info.multiprocessors // programs, blocks(matrix.k, tile.columns), _MOST_SPLITS
         )
-        if programs >= self.card.multiprocessors or splits <= 1:
+        if programs >= self.gpu_info.multiprocessors or splits <= 1:
             return [self._multiply(out, x, matrix, tile, blocks(rows, tile.tokens), 1, **last)], False
         terms = self.arena.reserve("terms", rows * splits * matrix.n, "float32")
         partial = self._multiply(terms, x, matrix, tile, blocks(rows, tile.tokens), splits, SPLITS=splits, GATED=False)
@@ -106,7 +106,7 @@ class Products:
         outputs, resident = (64, 2) if thin else (128, 1)
         weight_bytes = 2 / matrix.pieces if matrix.scales else matrix.values.item_bytes
         stage = int(columns * (outputs * weight_bytes + tokens * x.item_bytes))
-        stages = min(max(self.card.shared_bytes // resident // stage, 3), 8 if thin else 4)
+        stages = min(max(self.gpu_info.shared_bytes // resident // stage, 3), 8 if thin else 4)
         return _Tile(tokens, outputs, columns, 4 if thin else 8, stages, resident)
 
     def _multiply(

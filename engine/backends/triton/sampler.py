@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from engine.backends.triton.kernels import sampling
 from engine.backends.triton.launch import Argument, Launch, blocks, power_of_two, warps_for
 from engine.backends.triton.memory import Arena, Buffer
-from engine.program.step import Draw
+from engine.program.step import SampleRequest
 
 _RECORD = struct.Struct("10i7f")  # as kernels/sampling.py names its words
 _BLOCK = 4096
@@ -20,9 +20,9 @@ class Sampler:
     def __init__(self, arena: Arena, vocab: int, most: int) -> None:
         self._vocab, self._most, self._block = vocab, most, min(power_of_two(vocab), _BLOCK)
         self._blocks = blocks(vocab, self._block)
-        self.drawn, self._verified = (arena.reserve(name, most, "int32") for name in ("drawn", "verified"))
+        self.sampled, self._verified = (arena.reserve(name, most, "int32") for name in ("sampled", "verified"))
         self._shared: dict[str, Argument] = {
-            "drawn": self.drawn,
+            "sampled": self.sampled,
             "adjusted": arena.reserve("adjusted", most * vocab, "float32"),
             "marks": arena.reserve("marks", most * vocab, "int32"),
             "peaks": arena.reserve("peaks", most * self._blocks, "float32"),
@@ -41,25 +41,25 @@ class Sampler:
             Launch(sampling.pick, (count,), 2 * warps, 1, BLOCKS=self._blocks, **named),
         ]
         if not drafts:
-            return launches, self.drawn[:count]
-        checking = Launch(sampling.verify, (count,), 1, verified=self._verified, drawn=self.drawn, records=records)
+            return launches, self.sampled[:count]
+        checking = Launch(sampling.verify, (count,), 1, verified=self._verified, sampled=self.sampled, records=records)
         return [*launches, checking], self._verified[:count]
 
-    def records(self, draws: Sequence[Draw]) -> NDArray[np.int32]:
+    def records(self, sample_requests: Sequence[SampleRequest]) -> NDArray[np.int32]:
         """A record for each draw, and then the lists that they point to."""
-        records, lists, start = bytearray(), bytearray(), len(draws) * _RECORD.size
-        for draw in draws:
-            params = draw.params
+        records, lists, start = bytearray(), bytearray(), len(sample_requests) * _RECORD.size
+        for request in sample_requests:
+            params = request.params
             penalised = params.repetition_penalty != 1 or params.frequency_penalty or params.presence_penalty
-            length, mask = len(draw.tokens) if penalised else 0, draw.allowed or b""
+            length, mask = len(request.tokens) if penalised else 0, request.allowed or b""
             bias_at, words = (start + len(lists)) // 4, blocks(len(mask), 4)
-            tokens_at = bias_at + 2 * len(draw.bias.tokens)
-            lists += b"".join([*draw.bias, draw.tokens[:length], mask.ljust(4 * words, b"\0")])
+            tokens_at = bias_at + 2 * len(request.bias.tokens)
+            lists += b"".join([*request.bias, request.tokens[:length], mask.ljust(4 * words, b"\0")])
             records += _RECORD.pack(
-                *(draw.row, params.top_k if 0 < params.top_k < self._vocab else 0, draw.guess),
-                *(bias_at, len(draw.bias.tokens), tokens_at, draw.prompt_length, length),
-                *(tokens_at + length, -1 if draw.allowed is None else words),
-                *(draw.temperature, params.top_p, max(params.min_p, _LEAST_WEIGHT), draw.uniform),
+                *(request.row, params.top_k if 0 < params.top_k < self._vocab else 0, request.draft_token),
+                *(bias_at, len(request.bias.tokens), tokens_at, request.prompt_length, length),
+                *(tokens_at + length, -1 if request.allowed is None else words),
+                *(request.temperature, params.top_p, max(params.min_p, _LEAST_WEIGHT), request.uniform),
                 *(params.repetition_penalty, params.frequency_penalty, params.presence_penalty),
             )
         return np.frombuffer(records + lists, np.int32)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.backends.triton.launch import blocks
-from engine.spec import StepBudget
+from engine.config import StepBudget
 
 ITEM = 8  # words: tokens (0 in a spare item), first row, first position, page table, part, parts, first slot
 MERGE = 4  # words: parts (0 in a spare one), row, first slot

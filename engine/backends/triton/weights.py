@@ -24,7 +24,7 @@ from engine.backends.triton.device import Device
 from engine.backends.triton.kernels.packing import pack
 from engine.backends.triton.launch import Launch, Launcher, blocks
 from engine.backends.triton.memory import Arena, Buffer
-from engine.program.backend import Setup
+from engine.program.backend import BackendConfig
 from engine.program.ops import Bank, Linear, Matrix, Tensor
 from engine.program.weights import ARRAY_TYPES, FP8, StoredDtype, Weights, float_dtype, widen
 
@@ -59,7 +59,7 @@ class Packed:
 class DeviceWeights:
     """Lowering asks this for buffers. `load` then fills all that were asked for."""
 
-    def __init__(self, setup: Setup, stored: StoredDtype) -> None:
+    def __init__(self, setup: BackendConfig, stored: StoredDtype) -> None:
         self._setup, self._stored, self._banks = setup, stored, setup.program.banks
         self.arena = Arena()
         self.dtype = self._activations()

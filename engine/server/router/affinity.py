@@ -6,8 +6,8 @@ from itertools import accumulate, takewhile
 
 import msgspec
 
-from engine.server.api.reading import read_json
-from engine.server.errors import ApiError
+from engine.server.http.errors import ApiError
+from engine.server.protocols.openai.parsing import read_json
 
 _BLOCK_BYTES = 64  # about a page of tokens
 _MAX_BLOCKS = 2048  # of one prompt

@@ -8,13 +8,13 @@ from fastapi import Request, Response
 from prometheus_client import CollectorRegistry, Counter
 from yarl import URL
 
-from engine.server.errors import ApiError
-from engine.server.events import MEDIA_TYPE, EventStream
-from engine.server.gate import Exchange, log
+from engine.server.disaggregation.tickets import TICKET_HEADER
+from engine.server.http.errors import PREFILL_FAILED_HEADER, ApiError
+from engine.server.http.middleware import RequestContext, log
+from engine.server.http.sse import MEDIA_TYPE, EventStream
 from engine.server.router.attempts import Attempt, Attempts
 from engine.server.router.health import Health
 from engine.server.router.pool import Pool, Replica
-from engine.server.tickets import BLAME_HEADER, TICKET_HEADER
 
 _BUSY_OR_BROKEN = (429, 500, 502, 503)
 _LOST = (aiohttp.ClientError, TimeoutError)
@@ -27,10 +27,10 @@ class Forwarder:
         self._retries = Counter("engine_router_retries", "Those that another had been sent first", registry=registry)
 
     async def forward(self, request: Request, pool: Pool, keys: Sequence[int], sources: Pool | None = None) -> Response:
-        exchange, attempts, refusal = Exchange.of(request), Attempts(pool, sources, keys), None
+        context, attempts, refusal = RequestContext.of(request), Attempts(pool, sources, keys), None
         for attempt in attempts:
             replica, source, _ = attempt
-            self._count(exchange, attempt, attempts.count)
+            self._count(context, attempt, attempts.count)
             async with AsyncExitStack() as exits:
                 exits.enter_context(pool.using(replica, keys))
                 try:
@@ -43,16 +43,16 @@ class Forwarder:
                     attempts.replica_failed(attempt)
                     continue
                 status = response.status_code
-                if source and BLAME_HEADER in response.headers:
-                    del response.headers[BLAME_HEADER]
-                    log.info("%s %s failed for %s: %.600r", exchange.id, source.url, replica.url, bytes(response.body))
+                if source and PREFILL_FAILED_HEADER in response.headers:
+                    del response.headers[PREFILL_FAILED_HEADER]
+                    log.info("%s %s failed for %s: %.600r", context.id, source.url, replica.url, bytes(response.body))
                     (attempts.transfer_failed if status == 502 else attempts.source_refused)(attempt)
                 elif status in _BUSY_OR_BROKEN:
                     attempts.replica_failed(attempt)
                 else:
                     if status == 200:
                         attempts.succeeded(attempt)
-                    await exchange.exits.enter_async_context(exits.pop_all())
+                    await context.exits.enter_async_context(exits.pop_all())
                     return response
                 if not refusal or status != 400:  # a client gives up at a 400, though a busy node might serve it later
                     refusal = response
@@ -63,25 +63,25 @@ class Forwarder:
                 needed.check_health()
         raise ApiError(503, f"no {pool.kind} could answer", code="no_replica")
 
-    def _count(self, exchange: Exchange, attempt: Attempt, number: int) -> None:
+    def _count(self, context: RequestContext, attempt: Attempt, number: int) -> None:
         replica, source, _ = attempt
         for node in filter(None, (replica, source)):
             self._sent.labels(node.url).inc()
         self._retries.inc(number > 1)
-        exchange.note = f" replica={replica.url}{f' prefill={source.url}' if source else ''} attempts={number}"
+        context.note = f" replica={replica.url}{f' prefill={source.url}' if source else ''} attempts={number}"
 
     async def _ask(self, attempt: Attempt, request: Request, exits: AsyncExitStack) -> Response:
-        exchange, (replica, _, ticket) = Exchange.of(request), attempt
-        headers = {"content-type": "application/json", "x-request-id": exchange.id, "accept-encoding": "identity"}
-        if (key := exchange.headers.get("authorization", "")) and key.isascii() and key.isprintable():
+        context, (replica, _, ticket) = RequestContext.of(request), attempt
+        headers = {"content-type": "application/json", "x-request-id": context.id, "accept-encoding": "identity"}
+        if (key := context.headers.get("authorization", "")) and key.isascii() and key.isprintable():
             headers["authorization"] = key
         if ticket:
             headers[TICKET_HEADER] = ticket
         url = URL(replica.url).joinpath(request.scope["path"].removeprefix("/"))
-        asking = self._session.request(request.method, url, data=exchange.body, headers=headers, allow_redirects=False)
+        asking = self._session.request(request.method, url, data=context.body, headers=headers, allow_redirects=False)
         answer = await exits.enter_async_context(asking)
         if answer.status != 200 or answer.content_type != MEDIA_TYPE:
-            names = "content-type", "retry-after", "www-authenticate", BLAME_HEADER
+            names = "content-type", "retry-after", "www-authenticate", PREFILL_FAILED_HEADER
             kept = {name: answer.headers[name] for name in names if name in answer.headers}
             return Response(await answer.read(), answer.status, kept)
         events = _WholeEvents(answer.content)

@@ -9,9 +9,9 @@ from typing import Annotated
 import aiohttp
 import msgspec
 
-from engine.server.gate import log
+from engine.config.budget import Role
+from engine.server.http.middleware import log
 from engine.server.router.pool import Replica
-from engine.spec.budget import Role
 
 _PATIENCE = 5  # intervals that a probe may take
 
@@ -38,7 +38,9 @@ class Health:
                 ):
                     body = await response.read()
                 fault = (
-                    _take_advert(replica, body) if response.status == 200 else f"its /health gives {response.status}"
+                    _read_health_fields(replica, body)
+                    if response.status == 200
+                    else f"its /health gives {response.status}"
                 )
                 self.mark(replica, fault)
             except TimeoutError:
@@ -68,15 +70,15 @@ class Health:
                 self._waits[replica].remove(wait)
 
 
-def _take_advert(replica: Replica, body: bytes) -> str | None:
+def _read_health_fields(replica: Replica, body: bytes) -> str | None:
     """Gives what is wrong with it."""
     try:
-        advert = msgspec.json.decode(body, type=_Advert)
+        health_fields = msgspec.json.decode(body, type=_Advert)
     except (ValueError, RecursionError):  # a replica may be another make of server
-        advert = _Advert()
-    if advert.role != replica.role:
-        return f"it is a {advert.role} node, and was given as {_FLAGS[replica.role]}; see its --splitwise-role"
-    if advert.ticket != replica.ticket:  # it has been restarted
-        replica.ticket = advert.ticket
+        health_fields = _Advert()
+    if health_fields.role != replica.role:
+        return f"it is a {health_fields.role} node, and was given as {_FLAGS[replica.role]}; see its --splitwise-role"
+    if health_fields.ticket != replica.ticket:  # it has been restarted
+        replica.ticket = health_fields.ticket
         replica.forget()
     return None

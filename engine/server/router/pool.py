@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from engine.server.errors import ApiError
+from engine.config import EngineError
+from engine.config.budget import Role
+from engine.server.http.errors import ApiError
 from engine.server.router.affinity import Prefixes
-from engine.spec import EngineError
-from engine.spec.budget import Role
 
 # A replica that has the whole prompt is chosen until it has this many more open requests than the idlest, plus a
 # share of the idlest's own. One that has half of the prompt, until it has half as many more.
@@ -42,7 +42,7 @@ class Pool:
     def __init__(self, urls: Sequence[str], role: Role = "mixed") -> None:
         self.kind = "replica" if role == "mixed" else f"{role} node"
         self.replicas = [Replica(url, role) for url in dict.fromkeys(map(_base, urls))]
-        self._turns = itertools.count(1)
+        self._step_lock = itertools.count(1)
 
     def check_health(self) -> None:
         if not any(replica.healthy for replica in self.replicas):
@@ -61,7 +61,7 @@ class Pool:
     @contextmanager
     def using(self, replica: Replica, keys: Sequence[int]) -> Iterator[None]:
         replica.prefixes.remember(keys)
-        replica.turn = next(self._turns)
+        replica.turn = next(self._step_lock)
         replica.load += 1
         try:
             yield

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from engine.backends import gpu
-from engine.runtime.host import usable_cores
+from engine.worker.host import usable_cores
 
 ROOT = Path(__file__).parents[3]
 MAX_WORKERS = 16  # each holds a CUDA context of some hundred megabytes

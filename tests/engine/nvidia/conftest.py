@@ -5,26 +5,26 @@ from itertools import count
 
 import pytest
 
-from tests.regression.devices import ON_A_CARD
+from tests.regression.devices import ON_GPU
 
 pytest.importorskip("triton", reason="Triton is for Linux only")
 
 
 @pytest.fixture
 def load(tmp_path, monkeypatch):
-    """Loads a Case, or a folder, on the triton backend. `card` is what the interpreter pretends to be."""
+    """Loads a Case, or a folder, on the triton backend. `gpu_info` is what the interpreter pretends to be."""
     from engine import LLM
     from tests.engine.nvidia.rig import OPTIONS
 
-    if not ON_A_CARD:
+    if not ON_GPU:
         from tests.engine.nvidia.sanitizer import Sanitizer
 
         Sanitizer(monkeypatch)
     numbers = count()
 
-    def loaded(model, tensors=None, card=None, **options):
-        if card and not ON_A_CARD:
-            monkeypatch.setattr("engine.backends.triton.interpreter.CARD", card)
+    def loaded(model, tensors=None, gpu_info=None, **options):
+        if gpu_info and not ON_GPU:
+            monkeypatch.setattr("engine.backends.triton.interpreter.GPU_INFO", gpu_info)
         folder = model.write(tmp_path / f"model-{next(numbers)}", tensors) if hasattr(model, "write") else model
         return stack.enter_context(LLM(folder, **OPTIONS | options))
 

@@ -15,30 +15,32 @@ from itertools import product
 
 from triton import knobs
 
-from engine.backends.triton.device import Card
+from engine.backends.triton.device import GpuInfo
 from engine.backends.triton.kernels.products import multiply
 from engine.backends.triton.launch import compile_for
 from engine.backends.triton.lowering import every_launch, lower
 from engine.backends.triton.plan import Plan
-from engine.runtime.options import Options
-from engine.runtime.rank import Blueprint, Seat
-from engine.spec import Config
+from engine.config import JsonConfig
+from engine.config.engine_args import EngineArgs
+from engine.worker.model_runner import EngineConfig, Placement
 from tests.engine.nvidia.real_models import MODELS
 
-CARDS = {80: Card(80, 108, 163 << 10), 89: Card(89, 128, 99 << 10), 90: Card(90, 132, 227 << 10)}
+GPUS = {80: GpuInfo(80, 108, 163 << 10), 89: GpuInfo(89, 128, 99 << 10), 90: GpuInfo(90, 132, 227 << 10)}
 
 
-def launches(card, name):
+def launches(gpu_info, name):
     config, options = MODELS[name]
-    setup = Blueprint(None, Config(config), Options(**options)).setup(Seat(), 1)
+    setup = EngineConfig(None, JsonConfig(config), EngineArgs(**options)).setup(Placement(), 1)
     stored = "float32" if options.get("dtype") == "float32" else "bfloat16"
-    plan = Plan(setup, card, lambda tensor: "fp8" if setup.fp8_block and "_proj" in tensor.name else stored, 1 << 16)
+    plan = Plan(
+        setup, gpu_info, lambda tensor: "fp8" if setup.fp8_block and "_proj" in tensor.name else stored, 1 << 16
+    )
     graphs = [lower(plan, *key) for key in product(range(len(plan.logits)), plan.table.buckets)]
     return every_launch(plan, graphs)
 
 
-def facts(card, launch):
-    compiled = compile_for(card, launch.variant)
+def facts(gpu_info, launch):
+    compiled = compile_for(gpu_info, launch.variant)
     cubin = next(path for file, path in compiled.metadata_group.items() if file.endswith(".cubin"))
     usage = subprocess.check_output([knobs.nvidia.cuobjdump.path, "-res-usage", cubin], text=True)
     ptx = compiled.asm["ptx"]
@@ -57,21 +59,23 @@ def facts(card, launch):
     }
 
 
-def few(card):
+def few(gpu_info):
     """The last of each are the largest, and have the most features: experts, FP8 weights, window rows, drafts."""
-    latent = {launch.kernel: launch for launch in launches(card, "deepseek-v3-8-ranks")}
-    heads = {launch.kernel: launch for launch in launches(card, "llama-8b-wint8-fp8-kv") if "PAGE" in launch.arguments}
+    latent = {launch.kernel: launch for launch in launches(gpu_info, "deepseek-v3-8-ranks")}
+    heads = {
+        launch.kernel: launch for launch in launches(gpu_info, "llama-8b-wint8-fp8-kv") if "PAGE" in launch.arguments
+    }
     latent[multiply] = next(
-        own for own in launches(card, "deepseek-v3-8-ranks") if own.arguments.get("SHARED_BY", 1) > 1
+        own for own in launches(gpu_info, "deepseek-v3-8-ranks") if own.arguments.get("SHARED_BY", 1) > 1
     )
     return [*latent.values(), *heads.values()]
 
 
 def main(arch, *names):
-    card = CARDS[int(arch)]
-    chosen = (launch for name in names for launch in launches(card, name)) if names else few(card)
+    gpu_info = GPUS[int(arch)]
+    chosen = (launch for name in names for launch in launches(gpu_info, name)) if names else few(gpu_info)
     for launch in {launch.variant: launch for launch in chosen}.values():
-        print(json.dumps(facts(card, launch)), flush=True)
+        print(json.dumps(facts(gpu_info, launch)), flush=True)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import numpy as np
 import paddle
 
 from engine import LLM
-from engine.backends.triton.cuda import CardLauncher
+from engine.backends.triton.cuda import CudaLauncher
 from engine.backends.triton.memory import Buffer
 from tests.engine.asking import complete, greedy
 
@@ -44,7 +44,7 @@ def on_launch(config, stream, parameters):
     events.append(launch.kernel.__name__)
 
 
-def watched_bind(launcher, launch, bind=CardLauncher.bind):
+def watched_bind(launcher, launch, bind=CudaLauncher.bind):
     work = bind(launcher, launch)
     return lambda: (launching.append(launch), work())
 
@@ -60,7 +60,7 @@ def mock(name, **behaviour):
 
 def main(folder):
     ctypes.c_void_p.in_dll(driver, "on_launch").value = ctypes.cast(on_launch, ctypes.c_void_p).value
-    CardLauncher.bind = watched_bind
+    CudaLauncher.bind = watched_bind
     for name in "device.device_guard", "device.Event", "device.synchronize", "device.cuda.empty_cache":
         mock(name)
     patch("engine.backends.gpu.has_paddle_gpu_build", return_value=True).start()
@@ -89,7 +89,7 @@ def main(folder):
     assert [own for own in events if own not in ("allocate", "parcel")] == ["replay", "replay", "adjust", "pick"] * 2
     llm._engine.backend.write_kv([3], llm._engine.backend.read_kv([2], 5))
     assert modules.value == loaded, "a kernel was compiled after the start"
-    summing, words = mock("distributed.stream.all_reduce"), llm._engine.backend._plan.sampler.drawn[:1]
+    summing, words = mock("distributed.stream.all_reduce"), llm._engine.backend._plan.sampler.sampled[:1]
     llm._engine.backend._device.all_reduce(words)
     assert summing.call_args.args[0].data_ptr() == words.data_ptr() and summing.call_args.kwargs["use_calc_stream"]
     llm.close()

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from engine.backends.triton.device import Card
+from engine.backends.triton.device import GpuInfo
 from engine.backends.triton.tiles import LEAST_PART, Chunks, Tiling, Tilings
+from engine.config import StepBudget
 from engine.program import ops
-from engine.spec import StepBudget
 from tests.engine.nvidia.rig import SLIGHT, TINY, TYPES, Rig, assert_close, chunk, rms_norm, rounded
 from tests.regression.checkpoints import AFMOE, DEEPSEEK, GLM
 from tests.regression.mla_shape import reference
@@ -16,7 +16,7 @@ from tests.regression.mla_shape import reference
 FULL = pytest.mark.full
 LONG = {"max_position_embeddings": 2048}
 DRAFTS = {"speculative_config": {"method": "ngram", "num_speculative_tokens": 2}}
-A100, H100 = Card(80, 8, 163 << 10), Card(90, 8, 227 << 10)
+A100, H100 = GpuInfo(80, 8, 163 << 10), GpuInfo(90, 8, 227 << 10)
 MIXED = [
     (0, 1),
     (530, 532),
@@ -29,7 +29,7 @@ CHUNKED = [(0, 150), (1000, 1009), (127, 128), (128, 131)]
 @pytest.fixture(autouse=True)
 def unscaled_weights(monkeypatch):
     """These tests give the kernels their inputs directly, and compare with the checkpoint's own norm gains."""
-    monkeypatch.setattr("engine.runtime.rank.WeightsScaledForFp8Cache", lambda weights, program: weights)
+    monkeypatch.setattr("engine.worker.model_runner.WeightsScaledForFp8Cache", lambda weights, program: weights)
 
 
 def heads(case, **settings):
@@ -37,8 +37,8 @@ def heads(case, **settings):
     return replace(case, sparse=()).but(**SLIGHT | LONG | dense | settings)
 
 
-def turn(x, angles, interleaved):
-    cos, sin = np.split(angles[:, None], 2, axis=2)
+def turn(x, rope_table, interleaved):
+    cos, sin = np.split(rope_table[:, None], 2, axis=2)
     pairs, out = cos.shape[2], x.copy()
     first, second = (
         (np.s_[0 : 2 * pairs : 2], np.s_[1 : 2 * pairs : 2])
@@ -82,9 +82,9 @@ def check_heads(rig, case, spans, kv_dtype, first_page=0):
     q, k, v, gate = np.split(fused, np.cumsum([count, kv_heads, kv_heads]), axis=1)
     if op.qk_norm:
         q, k = (rms_norm(x, tensors[norm.gain.name], norm.eps) for x, norm in zip((q, k), op.qk_norm, strict=True))
-    if op.angles:
-        angles = rig.feed(op.angles)
-        q, k = turn(q, angles, op.interleaved), turn(k, angles, op.interleaved)
+    if op.rope_table:
+        rope_table = rig.feed(op.rope_table)
+        q, k = turn(q, rope_table, op.interleaved), turn(k, rope_table, op.interleaved)
     found = rig.run(op)
     for own, rows in chunks:
         cached = (
@@ -123,20 +123,22 @@ def each_with_both_spans(names):
 
 @each_with_both_spans(HEADS)
 def test_attention_over_kv_heads(load, name, spans):
-    case, dtype, kv_dtype, card, size = HEADS[name]
-    card = card if spans is MIXED else replace(card, multiprocessors=48)  # so that a prompt's context is split too
+    case, dtype, kv_dtype, gpu_info, size = HEADS[name]
+    gpu_info = (
+        gpu_info if spans is MIXED else replace(gpu_info, multiprocessors=48)
+    )  # so that a prompt's context is split too
     sizes = {
         "block_size": size,
         "num_gpu_blocks_override": 2048 // size,
         "max_num_batched_tokens": 16 if spans is MIXED else 176,
     }
-    rig = Rig(load(case, dtype=dtype, kv_cache_dtype=kv_dtype, card=card, **DRAFTS, **sizes))
+    rig = Rig(load(case, dtype=dtype, kv_cache_dtype=kv_dtype, gpu_info=gpu_info, **DRAFTS, **sizes))
     check_heads(rig, case, spans, kv_dtype)
     assert rig.download(rig.plan.table["merges"])[0] > 1, "no context was split"
 
 
 def test_a_rank_whose_kv_heads_serve_unequal_numbers_of_query_heads(load, monkeypatch):
-    monkeypatch.setattr("engine.spec.ShardPlan.kv_map", lambda *_: (0, 1, 1, 1, 1, 1))
+    monkeypatch.setattr("engine.config.ShardPlan.kv_map", lambda *_: (0, 1, 1, 1, 1, 1))
     check_heads(Rig(load(GQA)), GQA, [(0, 5), (20, 21)], "float32")
 
 
@@ -147,17 +149,17 @@ def test_pages_past_two_to_the_31_elements(load):
     check_heads(rig, GQA, [(17, 19)], "fp8", first_page=pages - 2)
 
 
-@pytest.mark.parametrize("card", [A100, H100], ids=["by-bits", "by-instruction"])
-def test_an_fp8_cache_rounds_and_saturates_as_numpy_does_and_gives_each_code_back(load, card):
+@pytest.mark.parametrize("gpu_info", [A100, H100], ids=["by-bits", "by-instruction"])
+def test_an_fp8_cache_rounds_and_saturates_as_numpy_does_and_gives_each_code_back(load, gpu_info):
     exact = np.arange(127, dtype=np.uint8).view(TYPES["fp8"]).astype(np.float32)
     ties = (exact[1:] + exact[:-1]) / 2
     values = np.concatenate(
         [exact, -ties, np.nextafter(ties, 0), -np.nextafter(ties, 999), [1e-9, 464, 1e9, -np.inf, -448, 0, 3]]
     )
-    rig = Rig(load(heads(TINY, num_attention_heads=1, head_dim=256), kv_cache_dtype="fp8", card=card))
+    rig = Rig(load(heads(TINY, num_attention_heads=1, head_dim=256), kv_cache_dtype="fp8", gpu_info=gpu_info))
     (op,), chunks = rig.ops(ops.Attention), [chunk(0, 1, [0]), chunk(0, 1, [1])]
     rig.begin(chunks)
-    rig.feed(op.angles)
+    rig.feed(op.rope_table)
     rig.feed(op.qkv, np.hstack([np.zeros((2, 512)), values.reshape(2, 256)]))
     assert np.array_equal(rig.run(op).ravel(), rounded(values.clip(-448, 448), "fp8"))
 
@@ -189,9 +191,9 @@ LATENTS = {
 
 @each_with_both_spans(LATENTS)
 def test_attention_over_latent_rows(load, name, spans):
-    case, dtype, kv_dtype, card = LATENTS[name]
+    case, dtype, kv_dtype, gpu_info = LATENTS[name]
     sizes = {"num_gpu_blocks_override": 128, "max_num_batched_tokens": 16 if spans is MIXED else 176}
-    rig = Rig(load(case, dtype=dtype, kv_cache_dtype=kv_dtype, card=card, **DRAFTS, **sizes))
+    rig = Rig(load(case, dtype=dtype, kv_cache_dtype=kv_dtype, gpu_info=gpu_info, **DRAFTS, **sizes))
     (op,), stored = rig.ops(ops.Latent), TYPES.get(kv_dtype, kv_dtype)
     dim, rope, window = op.spec.kv_lora_rank, op.spec.qk_rope_head_dim, op.spec.window
 
@@ -212,14 +214,14 @@ def test_attention_over_latent_rows(load, name, spans):
         spans,
         lambda n: encode(rig.noise.standard_normal((n + 1, dim)) * sizes, rig.noise.standard_normal((n + 1, rope)))[:n],
     )
-    angles, (latent, key) = rig.feed(op.angles), np.split(rig.feed(op.row), [dim], axis=1)
+    rope_table, (latent, key) = rig.feed(op.rope_table), np.split(rig.feed(op.row), [dim], axis=1)
     absorbed = rig.feed(op.absorbed, rig.noise.standard_normal((rig.rows, op.absorbed.width)) * 4 / dim**0.5)
-    turned = turn(rig.feed(op.queries).reshape(rig.rows, op.heads, -1)[:, :, -rope:], angles, op.interleaved)
+    turned = turn(rig.feed(op.queries).reshape(rig.rows, op.heads, -1)[:, :, -rope:], rope_table, op.interleaved)
     queries = np.concatenate([absorbed.reshape(rig.rows, op.heads, dim), turned], axis=2) * op.scale
     written = decode(
         encode(
             rms_norm(latent, case.tensors()[op.norm.gain.name], op.norm.eps),
-            turn(key[:, None], angles, op.interleaved)[:, 0],
+            turn(key[:, None], rope_table, op.interleaved)[:, 0],
         )
     )
     found = rig.run(op)

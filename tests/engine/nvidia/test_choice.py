@@ -10,15 +10,15 @@ from engine import LLM, EngineError
 from engine.backends import create_backend, gpu
 from engine.backends.triton import backend, driver
 from engine.backends.triton.buckets import Buckets
-from engine.backends.triton.device import Card
+from engine.backends.triton.device import GpuInfo
 from engine.backends.triton.driver import GpuUnavailableError
-from engine.spec import StepBudget
+from engine.config import StepBudget
 from tests.engine.nvidia.rig import TINY
-from tests.regression.devices import ON_A_CARD
+from tests.regression.devices import ON_GPU
 
-without_a_card = pytest.mark.skipif(ON_A_CARD, reason="this is for a machine with no card")
+without_a_gpu = pytest.mark.skipif(ON_GPU, reason="this is for a machine with no card")
 with_paddle = pytest.mark.skipif(not find_spec("paddle"), reason="Paddle is not installed")
-H100, T4 = Card(90, 132, 227 << 10), Card(75, 40, 64 << 10)
+H100, T4 = GpuInfo(90, 132, 227 << 10), GpuInfo(75, 40, 64 << 10)
 
 
 @pytest.fixture
@@ -33,7 +33,9 @@ def torch_host(monkeypatch):
     monkeypatch.setitem(sys.modules, "engine.backends.torch.device", torch_device)
     monkeypatch.setattr("engine.backends.cpu.backend.CpuBackend", lambda setup: "cpu")
     monkeypatch.setattr(backend, "TritonBackend", lambda setup, device, launcher: device.name)
-    return lambda name="auto", device=None, rank=0: create_backend(name, device, SimpleNamespace(card=rank, threads=1))
+    return lambda name="auto", device=None, rank=0: create_backend(
+        name, device, SimpleNamespace(gpu_index=rank, threads=1)
+    )
 
 
 @with_paddle
@@ -113,18 +115,18 @@ def test_an_unusable_gpu_is_an_error_if_it_was_asked_for_and_otherwise_a_warning
     assert str(refusal.value) in caplog.text
 
 
-@without_a_card
+@without_a_gpu
 def test_pytorch_is_not_imported_on_a_host_without_a_gpu(monkeypatch):
     monkeypatch.setattr("engine.backends.gpu.util.find_spec", lambda name: True)
     monkeypatch.setitem(sys.modules, "engine.backends.torch.device", None)  # importing it would now raise
     assert gpu.torch_gpu_count() == 0
 
 
-@without_a_card
+@without_a_gpu
 @pytest.mark.parametrize(
     "options", [{"backend": "triton"}, {"device": "gpu"}, {"backend": "triton", "device": "gpu:1"}], ids=str
 )
-def test_without_a_card_it_says_what_to_install(tmp_path, options):
+def test_without_a_gpu_it_says_what_to_install(tmp_path, options):
     advice = r"nor PyTorch sees one.*pip install 'paddlepaddle-gpu>=3.3' -i .*'\.\[gpu\]'.*'\.\[gpu-torch\]'"
     with pytest.raises(EngineError, match=advice):
         LLM(TINY.write(tmp_path), skip_tokenizer_init=True, **options)

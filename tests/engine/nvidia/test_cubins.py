@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.engine.nvidia.cubins import CARDS
+from tests.engine.nvidia.cubins import GPUS
 from tests.engine.nvidia.real_models import MODELS
-from tests.regression.devices import ON_A_CARD
+from tests.regression.devices import ON_GPU
 
-KERNELS = {"embed", "angles", "copy", "normalise", "multiply", "finish", "pack", "route", "enlist"}
+KERNELS = {"embed", "rope_table", "copy", "normalise", "multiply", "finish", "pack", "route", "enlist"}
 KERNELS |= {"place_heads", "place_latent", "attend", "merge", "adjust", "pick", "verify"}
 
 
@@ -25,7 +25,7 @@ def compiled(arch, *models):
 def assert_fit(arch, binaries, spills=64):
     for own in binaries:
         constants, found = own["constants"], {*own["instructions"]}
-        assert own["shared"] <= CARDS[arch].shared_bytes and max(own["grid"][1:]) < 2**16, own
+        assert own["shared"] <= GPUS[arch].shared_bytes and max(own["grid"][1:]) < 2**16, own
         assert own["scratch"] == 0, "it would allocate at each launch, which no graph can hold"
         assert own["spilled"] <= spills or own["kernel"] == "pack", own
         assert arch >= 89 or "e4m3x2" not in found, own
@@ -44,7 +44,7 @@ def test_one_of_each_kernel(arch):
 
 
 @pytest.mark.full
-@pytest.mark.skipif(ON_A_CARD, reason="it needs no card, and would keep one for half an hour")
+@pytest.mark.skipif(ON_GPU, reason="it needs no card, and would keep one for half an hour")
 @pytest.mark.parametrize("arch", [80, 90])
 @pytest.mark.parametrize("model", MODELS)
 def test_every_bucket_of_a_real_model(arch, model):

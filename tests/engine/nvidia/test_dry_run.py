@@ -15,10 +15,10 @@ import triton
 from engine.backends.triton.memory import Arena
 from tests.engine.nvidia.__main__ import RESTART_OPTIONS
 from tests.engine.nvidia.rig import TINY
-from tests.regression.devices import ON_A_CARD
+from tests.regression.devices import ON_GPU
 
 ROOT = Path(__file__).parents[3]
-without_a_card = pytest.mark.skipif(ON_A_CARD, reason="the other tests take this path for real")
+without_a_gpu = pytest.mark.skipif(ON_GPU, reason="the other tests take this path for real")
 with_paddle = pytest.mark.skipif(not find_spec("paddle"), reason="Paddle is not installed")
 
 
@@ -47,7 +47,7 @@ def test_a_copy_and_a_product_keep_to_their_part_of_a_buffer(load):
 
 
 @pytest.mark.full
-@without_a_card
+@without_a_gpu
 @with_paddle
 def test_a_model_loads_and_steps_through_tritons_own_launcher(tmp_path):
     headers = Path(triton.__file__).parent / "backends/nvidia/include"
@@ -61,7 +61,7 @@ def test_a_model_loads_and_steps_through_tritons_own_launcher(tmp_path):
 
 
 @pytest.mark.full
-@without_a_card
+@without_a_gpu
 def test_the_benchmark_runs_at_toy_sizes():
     command, env = (sys.executable, "benchmarks/engine/gpu.py", "--toy"), os.environ | {"PYTHONPATH": str(ROOT)}
     done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
@@ -98,7 +98,7 @@ def test_needs_a_working_context():
 
 
 @pytest.mark.full
-@without_a_card
+@without_a_gpu
 def test_the_gpu_check_goes_on_after_a_test_that_hangs_or_spoils_the_cuda_context(tmp_path):
     (tmp_path / "test_bad_kernels.py").write_text(BAD_KERNELS)
     command = [sys.executable, "-m", "pytest", "-n1", "-rA", *RESTART_OPTIONS]

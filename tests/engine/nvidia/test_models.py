@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 
 from engine import LLM, SamplingParams
-from engine.runtime.queued import QueuedEngine
+from engine.runtime.async_scheduling import AsyncSchedulingEngineCore
 from tests.engine.asking import all_pages_are_free, complete, greedy, ids, watch_drafts
 from tests.engine.checkpoints import CASES, MTP_CASES, PROMPT
+from tests.engine.models.test_families import EXPECTED
+from tests.engine.models.test_families import error as logprob_errors
 from tests.engine.nvidia.quantised import dequantised
 from tests.engine.nvidia.rig import OPTIONS, TINY
 from tests.engine.server.running import COMPLETIONS, serve
-from tests.engine.test_families import EXPECTED
-from tests.engine.test_families import error as logprob_errors
 from tests.regression.checkpoints import AFMOE, DEEPSEEK, GLM, write_drafting
-from tests.regression.devices import ON_A_CARD, trace
+from tests.regression.devices import ON_GPU, trace
 from tests.regression.nodes import Pair
 
 FULL = pytest.mark.full
@@ -50,7 +50,7 @@ def assert_same(found, expected, error=1e-4):
 def test_a_model_of_each_kind(load, tmp_path, kind):
     folder, sizes = KINDS[kind].write(tmp_path), {"max_num_batched_tokens": 5, "block_size": 4}
     with LLM(folder, **REFERENCE | sizes) as reference:  # in a window row, a value may move to the next FP8 code
-        assert_same(traces(load(folder, **sizes)), traces(reference), 0.02 if "mla" in kind and ON_A_CARD else 1e-4)
+        assert_same(traces(load(folder, **sizes)), traces(reference), 0.02 if "mla" in kind and ON_GPU else 1e-4)
 
 
 @FULL
@@ -65,7 +65,7 @@ def test_every_family(load, checkpoint, name):
 def test_every_family_gives_the_stored_results_of_transformers(load, checkpoint, name):
     llm = load(checkpoint(name), max_num_batched_tokens=32)
     assert logprob_errors(llm, name).max() < 1e-3
-    if ON_A_CARD:  # twelve more steps are too slow for the interpreter
+    if ON_GPU:  # twelve more steps are too slow for the interpreter
         assert complete(llm, PROMPT, greedy(12)).token_ids == EXPECTED[name]["greedy"]
 
 
@@ -91,7 +91,7 @@ def test_a_16_bit_model_is_near_its_float32_self(load, tmp_path, name, dtype):
 @pytest.mark.parametrize(
     "method", ["mtp", *(pytest.param(own, marks=FULL) for own in ("draft_model", "deepseek", "ernie-moe"))]
 )
-def test_drafts_and_their_fate_are_the_same_with_one_wait_a_step(load, tmp_path, method):
+def test_drafts_and_their_outcome_are_the_same_with_one_wait_a_step(load, tmp_path, method):
     case = MTP_CASES.get(method, replace(GLM, sparse=(1,)).but(**SMALL | FEW | {"num_hidden_layers": 1}))
     folder = write_drafting(tmp_path, case, noise=0.02)
     own = {"method": "draft_model", "model": folder} if method == "draft_model" else {"method": "mtp"}
@@ -152,17 +152,17 @@ def test_a_decode_node_takes_a_prefill_nodes_pages(load, tmp_path, prefill):
     folder, prompts = KINDS["gated-moe"].write(tmp_path), [own["prompt_token_ids"] for own in PROMPTS]
     other = {"backend": "cpu", "device": "cpu"} if prefill == "cpu" else {}
     with Pair(folder, other, **OPTIONS | {"block_size": 4}) as pair, LLM(folder, **REFERENCE) as reference:
-        found = [own.take().token_ids for (own,) in pair.generate(prompts, [greedy(4)] * 2)]
+        found = [own.take_output().token_ids for (own,) in pair.generate(prompts, [greedy(4)] * 2)]
         assert found == [own.outputs[0].token_ids for own in reference.generate(PROMPTS, greedy(4))]
 
 
 @FULL
-@pytest.mark.skipif(ON_A_CARD, reason="tests/regression/tp_kv_shard knows how many cards there are")
-def test_ranks_that_run_ahead_draw_the_same_tokens(tmp_path):
+@pytest.mark.skipif(ON_GPU, reason="tests/regression/tp_kv_shard knows how many cards there are")
+def test_ranks_that_run_ahead_sample_the_same_tokens(tmp_path):
     folder, params = KINDS["gated-moe"].write(tmp_path), SamplingParams(seed=1, max_tokens=5, ignore_eos=True)
     with LLM(folder, **OPTIONS, tensor_parallel_size=2) as llm, LLM(folder, **REFERENCE) as reference:
         found, expected = ([own.outputs for own in engine.generate(PROMPTS, params)] for engine in (llm, reference))
-        assert isinstance(llm._engine, QueuedEngine)
+        assert isinstance(llm._engine, AsyncSchedulingEngineCore)
     assert found == expected
 
 

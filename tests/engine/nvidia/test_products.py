@@ -6,12 +6,12 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from engine.backends.triton.device import Card
+from engine.backends.triton.device import GpuInfo
 from engine.program import ops
 from tests.engine.nvidia.quantised import dequantised
 from tests.engine.nvidia.rig import SLIGHT, TINY, Rig, assert_close, rms_norm, rounded
 from tests.regression.checkpoints import AFMOE, DEEPSEEK, GLM, Case
-from tests.regression.devices import ON_A_CARD
+from tests.regression.devices import ON_GPU
 
 FULL = pytest.mark.full
 BLOCKS = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [16, 64]}}
@@ -59,7 +59,7 @@ FORMATS = [*QUICK, *(pytest.param(*own, marks=FULL) for own in OTHERS)]
     ("rows", "cores"), [(3, 4), *(pytest.param(*own, marks=FULL) for own in [(1, 1), (37, 1), (131, 9)])]
 )
 def test_an_mlp_and_the_next_norm(load, name, dtype, rows, cores):
-    options = {"max_num_batched_tokens": max(rows, 4), "max_num_seqs": 1, "card": Card(80, cores, 163 << 10)}
+    options = {"max_num_batched_tokens": max(rows, 4), "max_num_seqs": 1, "gpu_info": GpuInfo(80, cores, 163 << 10)}
     rig, tensors, matrix = loaded(load, MLP, name, dtype, **options)
     _, _, up, down, following, *_ = rig.ops(ops.Linear)
     assert rig.plan.weights[up.matrix].format == (dtype if name == "plain" else name)
@@ -155,13 +155,13 @@ def sparse(case, **settings):
 QWEN = Case("qwen3_moe", {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 3})
 
 
-def routed(logits, mixture, bias):
-    scores = np.exp(logits) / (np.exp(logits).sum() if mixture.scoring == "softmax" else 1 + np.exp(logits))
-    merits = (scores + bias).reshape(mixture.groups, -1)
-    merits[np.argsort(-np.sort(merits)[:, -2:].sum(axis=1), kind="stable")[mixture.active_groups :]] = -np.inf
-    chosen = np.argsort(-merits.ravel(), kind="stable")[: mixture.active]
-    total = max(scores[chosen].sum(), mixture.norm_floor) if mixture.norm_floor else 1
-    return np.concatenate([chosen, scores[chosen] / total * mixture.scale])
+def routed(logits, moe, bias):
+    scores = np.exp(logits) / (np.exp(logits).sum() if moe.scoring == "softmax" else 1 + np.exp(logits))
+    merits = (scores + bias).reshape(moe.groups, -1)
+    merits[np.argsort(-np.sort(merits)[:, -2:].sum(axis=1), kind="stable")[moe.active_groups :]] = -np.inf
+    chosen = np.argsort(-merits.ravel(), kind="stable")[: moe.active]
+    total = max(scores[chosen].sum(), moe.norm_floor) if moe.norm_floor else 1
+    return np.concatenate([chosen, scores[chosen] / total * moe.scale])
 
 
 @pytest.mark.parametrize(
@@ -173,12 +173,12 @@ def test_routing_with_ties_and_with_nan(load, case):
     rig = Rig(load(case))
     (op,), rig_rows = rig.ops(ops.Route), 6
     rig.begin(rig_rows)
-    logits = 2 * rig.noise.standard_normal((rig_rows, op.mixture.experts))
+    logits = 2 * rig.noise.standard_normal((rig_rows, op.moe.experts))
     logits[-2:] = [[0], [np.nan]]
     logits = rig.feed(op.x, logits)
     found, bias = rig.run(op), case.tensors()[op.bias.name] if op.bias else 0
-    assert np.allclose(found[:-1], [routed(row, op.mixture, bias) for row in logits[:-1]], atol=1e-5)
-    assert len({*found[-1, : op.mixture.active]} & {*range(op.mixture.experts)}) == op.mixture.active
+    assert np.allclose(found[:-1], [routed(row, op.moe, bias) for row in logits[:-1]], atol=1e-5)
+    assert len({*found[-1, : op.moe.active]} & {*range(op.moe.experts)}) == op.moe.active
 
 
 @pytest.mark.parametrize(
@@ -218,17 +218,17 @@ def test_the_embedding_of_a_ranks_rows_and_of_tokens_that_are_still_on_the_devic
     rig, _, matrix = loaded(load, TINY.but(hidden_size=150, head_dim=2), "wint8", "float16")
     op = replace(rig.ops(ops.Embed)[0], first=3, scale=2.5)
     rig.begin(5)
-    rig.upload(rig.plan.sampler.drawn, np.int32([0, 7]))
+    rig.upload(rig.plan.sampler.sampled, np.int32([0, 7]))
     rig.upload(rig.plan.table["tokens"], np.int32([2, 3, 11, 12, ~1]))
     assert_close(rig.run(op), 2.5 * np.pad(matrix(op.table), ((3, 1), (0, 0)))[[2, 3, 11, 12, 7]], "float16")
 
 
 def test_angles_stay_exact_at_far_positions(load):
     rig = Rig(load(TINY.but(head_dim=6)))
-    (op,), positions = rig.ops(ops.Angles), np.int32([0, 1, 131071, 9_999_999])
+    (op,), positions = rig.ops(ops.RopeTable), np.int32([0, 1, 131071, 9_999_999])
     rig.begin(4)
     rig.upload(rig.plan.table["positions"], positions)
-    angles = np.outer(positions, op.rope.frequencies)
+    rope_table = np.outer(positions, op.rope.frequencies)
     assert np.allclose(
-        rig.run(op), np.hstack([np.cos(angles), np.sin(angles)]), atol=2e-6 if ON_A_CARD else 5e-7, rtol=0
+        rig.run(op), np.hstack([np.cos(rope_table), np.sin(rope_table)]), atol=2e-6 if ON_GPU else 5e-7, rtol=0
     )

@@ -7,7 +7,7 @@ import weakref
 from prometheus_client import CollectorRegistry
 from starlette.responses import Response
 
-from engine.server.gate import Gate
+from engine.server.http.middleware import RequestMiddleware
 from engine.server.settings import HttpSettings
 
 
@@ -16,7 +16,7 @@ def test_a_request_is_freed_without_the_garbage_collector_while_the_server_still
     incoming = [{"type": "http.request", "body": b"{}", "more_body": False}]
 
     async def app(scope, receive, send):
-        exchanges.append(weakref.ref(scope["exchange"]))
+        exchanges.append(weakref.ref(scope["request_context"]))
         await Response()(scope, receive, send)
 
     async def receive():
@@ -27,7 +27,9 @@ def test_a_request_is_freed_without_the_garbage_collector_while_the_server_still
 
     gc.disable()
     try:
-        asyncio.run(Gate(HttpSettings(access_log=False), CollectorRegistry()).around(app)(scope, receive, send))
-        assert [exchange() for exchange in exchanges] == [None]
+        asyncio.run(
+            RequestMiddleware(HttpSettings(access_log=False), CollectorRegistry()).around(app)(scope, receive, send)
+        )
+        assert [context() for context in exchanges] == [None]
     finally:
         gc.enable()

@@ -176,7 +176,7 @@ def test_structured_output(client, extra, pattern):
     assert re.fullmatch(pattern, content) and reason == "stop"
 
 
-def weather_talk(thought="", answer=None):
+def weather_talk(reasoning_state="", answer=None):
     """A model this small calls a tool, or thinks, only by example."""
 
     def turn(city):
@@ -185,14 +185,17 @@ def weather_talk(thought="", answer=None):
             "type": "function",
             "function": {"name": "get_weather", "arguments": json.dumps({"city": city})},
         }
-        reply = {"content": thought.format(city) + (answer or "").format(city), "tool_calls": [] if answer else [call]}
+        reply = {
+            "content": reasoning_state.format(city) + (answer or "").format(city),
+            "tool_calls": [] if answer else [call],
+        }
         return [user(f"Weather in {city}?"), {"role": "assistant", **reply}]
 
     return [*turn("Oslo"), *turn("Rome"), user("Weather in Paris?")]
 
 
 PARIS = [("get_weather", '{"city": "Paris"}')]
-THOUGHT = "<think>\nThe city is {}.\n</think>"
+REASONING = "<think>\nThe city is {}.\n</think>"
 
 
 def test_a_tool_is_called_and_its_result_is_used(client):
@@ -230,20 +233,20 @@ def test_errors_are_the_clients_own(server, client):
     assert "word" not in server.log and "secret" not in server.log
 
 
-def test_llamas_calls_and_a_thought():
+def test_llamas_calls_and_reasoning():
     with start("--tool-call-parser=llama3_json", "--reasoning-parser=qwen3") as server:
-        found = whole_and_streamed(strict_client(server), messages=weather_talk(THOUGHT), tools=[WEATHER])
+        found = whole_and_streamed(strict_client(server), messages=weather_talk(REASONING), tools=[WEATHER])
     assert found == (None, "The city is Paris.", PARIS, "tool_calls")
 
 
-def test_ernies_thought_response_and_calls(tmp_path):
+def test_ernies_reasoning_response_and_calls(tmp_path):
     template = tmp_path / "template.jinja"
     template.write_text(
         "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
         "<|im_start|>assistant\n<think>\n\n"
     )
     with start("--tool-call-parser=ernie", f"--chat-template={template}") as server:
-        client, answered = strict_client(server), weather_talk(THOUGHT, "\n<response>\n{} is fine.\n</response>")
+        client, answered = strict_client(server), weather_talk(REASONING, "\n<response>\n{} is fine.\n</response>")
         assert whole_and_streamed(client, messages=answered) == ("Paris is fine.", "The city is Paris.", [], "stop")
-        found = whole_and_streamed(client, messages=weather_talk(THOUGHT), tools=[WEATHER], tool_choice="required")
+        found = whole_and_streamed(client, messages=weather_talk(REASONING), tools=[WEATHER], tool_choice="required")
         assert found == (None, "The city is Paris.", PARIS, "tool_calls")

@@ -7,11 +7,11 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from engine import CompletionOutput, SamplingParams
-from engine.server import jobs
-from engine.server.messages import News, Submit
-from engine.server.metrics import Metrics
+from engine.server.core import jobs
+from engine.server.core.messages import AddRequest, OutputDelta
+from engine.server.core.metrics import Metrics
+from tests.engine.frontend.test_structured_outputs import WIDE
 from tests.engine.server.running import CHAT, COMPLETIONS, HELLO, answer_of
-from tests.engine.test_structured_outputs import WIDE
 
 
 def tool(name="f", **more):
@@ -129,14 +129,14 @@ def test_a_long_chain_of_rules_does_not_overflow_the_step_loops_stack(tiny):
 
 def test_a_response_that_outgrows_the_limit_fails_unless_it_is_taken_as_it_comes(monkeypatch):
     monkeypatch.setattr(jobs, "MAX_HELD_ENTRIES", 10)
-    job = jobs.Job(Submit(0, [[1]], SamplingParams()), 0, Metrics(CollectorRegistry()))
-    news = News(0, 0, [CompletionOutput(0, "", [5] * 6, None, None, None)], None)
+    job = jobs.Job(AddRequest(0, [[1]], SamplingParams()), 0, Metrics(CollectorRegistry()))
+    delta = OutputDelta(0, 0, [CompletionOutput(0, "", [5] * 6, None, None, None)], None)
     for _ in range(3):
-        job.take()
-        job.hear(news)
+        job.take_deltas()
+        job.add_delta(delta)
     assert job.error is None
-    job.hear(news)
-    assert job.error.code == "response_too_large" and job.take() == [news]
+    job.add_delta(delta)
+    assert job.error.code == "response_too_large" and job.take_deltas() == [delta]
 
 
 def test_a_body_past_the_limit_is_refused_declared_or_not(tiny):

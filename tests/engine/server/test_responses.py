@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from engine import LLM, Logprob, SamplingParams, StructuredOutputsParams
-from engine.server.api.bodies import CompletionBody
-from engine.server.api.logprobs import CompletionLogprobs, chat_logprobs, prompt_logprobs
+from engine.server.protocols.openai.bodies import CompletionBody
+from engine.server.protocols.openai.logprobs import CompletionLogprobs, chat_logprobs, prompt_logprobs
 from tests.engine.server.running import CHAT, COMPLETIONS, HELLO, X, serve
 from tests.engine.vocabularies import byte_tokens
 from tests.regression.specs import seeded

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine.spec import CacheLayout, EngineError, LayerCache, ShardPlan
+from engine.config import CacheLayout, EngineError, LayerCache, ShardPlan
 from tests.regression.specs import model_spec, seeded
 
 PLAIN, WINDOW = LayerCache(576, "bfloat16"), LayerCache(656, "uint8")

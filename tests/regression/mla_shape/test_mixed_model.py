@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from engine import EngineError, SamplingParams
-from engine.runtime.rank import Blueprint
-from engine.spec import LayerCache
+from engine.config import LayerCache
+from engine.worker.model_runner import EngineConfig
 from tests.regression.checkpoints import DEEPSEEK, PROMPT
 from tests.regression.devices import cases, every_device, trace
 from tests.regression.mla_shape import reference
@@ -110,8 +110,8 @@ def test_the_pool_is_sized_by_each_layers_own_row(device, tmp_path):
     ids=["one-shape", "largest-shape", "plain-dtype", "window-dtype", "no-scales"],
 )
 def test_a_cache_of_the_wrong_shape_is_refused_before_any_step(device, tmp_path, monkeypatch, rows, message):
-    right = Blueprint.layout
+    right = EngineConfig.layout
     wrong = tuple(LayerCache(*row) for row in rows)
-    monkeypatch.setattr(Blueprint, "layout", lambda self, plan: replace(right(self, plan), layers=wrong))
+    monkeypatch.setattr(EngineConfig, "layout", lambda self, plan: replace(right(self, plan), layers=wrong))
     with pytest.raises(EngineError, match=message):
         device.load(mixed([0, 1], 512, 64).write(tmp_path))

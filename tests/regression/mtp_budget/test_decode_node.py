@@ -26,12 +26,12 @@ def watch(engine, most):
     """The tokens that each sequence has in each step."""
     steps, step = [], engine.backend.step
 
-    def watched(chunks, draws):
+    def watched(chunks, sample_requests):
         steps.append([chunk.stop - chunk.start for chunk in chunks])
-        due = [sequence for sequence in engine.scheduler.running if not sequence.awaited]
+        due = [sequence for sequence in engine.scheduler.running if not sequence.awaits_remote_kv]
         assert len(chunks) == len(due) and min(steps[-1]) > 0, "a sequence is starved"
         assert sum(steps[-1]) <= engine.scheduler.budget.max_step_tokens == most
-        return step(chunks, draws)
+        return step(chunks, sample_requests)
 
     engine.backend.step = watched
     return steps
@@ -45,10 +45,10 @@ def test_a_full_step_fits_a_decode_node_and_starves_nobody(device, folder, metho
         steps = watch(pair.decode, seqs * (drafts + 1))
         completions = [pair.add(PROMPT, PARAMS)[0] for _ in range(seqs + 1)]
         pair.decode.step()  # fills the slots. The next waits for all of their KV, so that they are in step.
-        pair.run(lambda: pair.receiver.traffic.transfers == seqs, decode=False)
+        pair.run(lambda: pair.receiver.transfer_stats.transfers == seqs, decode=False)
         pair.run(pair.is_idle)
     assert steps[:2] == [[1] * seqs, [drafts + 1] * seqs], "the prompts' last tokens, and then a full step"
-    assert [completion.take().token_ids for completion in completions] == [[7] * MADE] * (seqs + 1)
+    assert [completion.take_output().token_ids for completion in completions] == [[7] * MADE] * (seqs + 1)
 
 
 @every_device

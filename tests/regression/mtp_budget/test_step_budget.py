@@ -6,7 +6,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from engine.spec import EngineError, StepBudget
+from engine.config import EngineError, StepBudget
 from tests.regression.specs import seeded
 
 seqs, drafts, batched = st.integers(1, 64), st.integers(0, 8), st.integers(1, 600)

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from engine.config.engine_args import EngineArgs
 from engine.program.ops import Linear
-from engine.runtime.options import Options
-from engine.runtime.rank import Blueprint, Rank, Seat
 from engine.weights.checkpoint import Checkpoint
+from engine.worker.model_runner import EngineConfig, ModelRunner, Placement
 from tests.regression.checkpoints import AFMOE, DEEPSEEK, Case
 from tests.regression.devices import cases, every_device, trace
 
@@ -32,15 +32,15 @@ def assert_same_as_one_rank(device, folder, llm):
 def test_eight_ranks_load_four_kv_heads_as_0_0_1_1_2_2_3_3(device, tmp_path, kind):
     """One after another in this process, so it needs one card."""
     case, checkpoint = MODELS[kind], Checkpoint(MODELS[kind].write(tmp_path))
-    options = Options(**device.options() | {"tensor_parallel_size": 8})
-    blueprint, stored = Blueprint(checkpoint, checkpoint.config("config.json"), options), case.tensors()
+    options = EngineArgs(**device.options() | {"tensor_parallel_size": 8})
+    engine_config, stored = EngineConfig(checkpoint, checkpoint.config("config.json"), options), case.tensors()
 
     def head(projection, index):
         return stored[f"model.layers.0.self_attn.{projection}_proj.weight"][6 * index : 6 * index + 6]
 
     for number, shard in enumerate([0, 0, 1, 1, 2, 2, 3, 3]):
-        rank = Rank(blueprint, Seat(number))
-        rank.fetch()
+        rank = ModelRunner(engine_config, Placement(number))
+        rank.fetch_weights()
         rank.load(1, lambda _: None)
         fused = next(op.matrix for op in rank.program.ops if isinstance(op, Linear))
         gate = [head("gate", number)] if kind == "gated" else []
@@ -69,7 +69,7 @@ def test_whole_experts_on_each_rank_match_one_rank_even_where_a_rank_has_none(de
 def test_two_kv_heads_on_four_ranks_are_cached_one_a_rank(device, tmp_path):
     with device.load(MODELS["plain"].but(num_key_value_heads=2).write(tmp_path), 4) as llm:
         assert_same_as_one_rank(device, tmp_path, llm)
-        pages = [layers[0].tobytes() for layers in llm._engine.backend._ask_all("read_kv", [0], 16)]
+        pages = [layers[0].tobytes() for layers in llm._engine.backend._call_all("read_kv", [0], 16)]
     assert pages[0] == pages[1] != pages[2] == pages[3]
     assert len(pages[0]) == 16 * 2 * 6 * 4  # a page of one head's keys and values, in float32
 

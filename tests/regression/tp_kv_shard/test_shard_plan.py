@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine.spec import CacheLayout, EngineError, Mixture, ShardPlan
+from engine.config import CacheLayout, EngineError, MoEConfig, ShardPlan
 from tests.regression.specs import model_spec, seeded
 
 HEAD_DIM = 2
@@ -73,7 +73,7 @@ def test_a_rank_loads_what_its_query_heads_read_and_nothing_else(gated, shape):
 def test_every_head_column_expert_and_vocabulary_row_has_one_owner(shape, mlp_size, vocab_size, experts):
     heads, _, ranks = shape
     model = plans(*shape, intermediate_size=mlp_size, vocab_size=vocab_size)[0].model
-    model = replace(model, layers=(replace(model.layers[0], mixture=Mixture(experts, 1, mlp_size, "softmax")),))
+    model = replace(model, layers=(replace(model.layers[0], moe=MoEConfig(experts, 1, mlp_size, "softmax")),))
     everyone = [ShardPlan(model, ranks, rank) for rank in range(ranks)]
     for shares, total, spread in (
         ([plan.query_heads(0) for plan in everyone], heads, 1),

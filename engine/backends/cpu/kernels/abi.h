@@ -34,7 +34,7 @@ struct Embed {
   const float* gain;  // multiplies each column, or null
 };
 
-struct Angles {
+struct RopeTable {
   float* out;  // a token's cosines, then its sines
   const double* frequencies;
   int32_t pairs;
@@ -79,7 +79,7 @@ struct Normalise {
 struct Attention {
   float* out;
   const float* qkv;
-  const float* angles;
+  const float* rope_table;
   const float* q_gain;  // RMSNorm of each head, or null
   const float* k_gain;
   const int32_t* group_starts;  // KV head k serves query heads group_starts[k] to group_starts[k + 1]
@@ -101,7 +101,7 @@ struct Latent {
   const float* absorbed;
   const float* queries;
   const float* row;
-  const float* angles;
+  const float* rope_table;
   const float* gain;  // of the latent's RMSNorm
   void* cache;
   int32_t storage;  // UINT8 is the packed row of a window layer
@@ -196,7 +196,7 @@ struct Chunk {
   int32_t logit_rows;
 };
 
-struct Draw {
+struct SampleRequest {
   const int32_t* tokens;
   const int32_t* bias_tokens;
   const float* bias_values;
@@ -219,10 +219,10 @@ struct Draw {
 
 struct Step {
   const Chunk* chunks;
-  Draw* draws;
+  SampleRequest* sample_requests;
   const int32_t* recalled;  // for each token, if the ops have a Recall
   int32_t chunk_count;
-  int32_t draw_count;
+  int32_t sample_request_count;
   int32_t first_op;
   int32_t end_op;
 };
@@ -243,7 +243,7 @@ int64_t engine_shared_bytes(int32_t ranks);
 void engine_join(Machine* machine, const Peers* peers);
 int32_t engine_latent_width(const Latent* op);  // the elements that the kernel takes a cache row to have
 void engine_add_embed(Machine* machine, const Embed* op);
-void engine_add_angles(Machine* machine, const Angles* op);
+void engine_add_ropetable(Machine* machine, const RopeTable* op);
 void engine_add_linear(Machine* machine, const Linear* op);
 void engine_add_attention(Machine* machine, const Attention* op);
 void engine_add_headlinear(Machine* machine, const HeadLinear* op);

@@ -145,7 +145,7 @@ class Head {
     const float* x = projection(row, head);
     if (gain) scale *= inverse_rms(x, dim_, op_.norm_eps);
     for (int d = 0; d < dim_; ++d) out[d] = gain ? x[d] * scale * gain[d] : x[d] * scale;
-    turn(out, op_.angles + size_t(row) * 2 * op_.pairs, op_.pairs, op_.interleaved);
+    turn(out, op_.rope_table + size_t(row) * 2 * op_.pairs, op_.pairs, op_.interleaved);
   }
 
   void remember(Range positions) const {
@@ -384,7 +384,7 @@ void attend(Machine& machine, const Attention& op) {
 
 }  // namespace
 
-void run(Machine& machine, const Angles& op) {
+void run(Machine& machine, const RopeTable& op) {
   machine.threads.run(int(machine.tokens.size()), [&](int row, int) {
     float* out = op.out + size_t(row) * 2 * op.pairs;
     for (int i = 0; i < op.pairs; ++i) {

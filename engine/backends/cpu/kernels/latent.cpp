@@ -153,7 +153,7 @@ class Attender {
       size_t query = tile_.query + std::min(lane, tile_.count - 1), row = query / op_.heads;
       float* key = std::copy_n(op_.absorbed + query * op_.latent_dim, op_.latent_dim, rows_);
       std::copy_n(op_.queries + (query + 1) * op_.query_dim - rope_dim(op_), rope_dim(op_), key);
-      turn(key, op_.angles + row * rope_dim(op_), op_.pairs, op_.interleaved);
+      turn(key, op_.rope_table + row * rope_dim(op_), op_.pairs, op_.interleaved);
       float* column = reinterpret_cast<float*>(queries_) + lane;
       for (int d = 0, dim = row_dim(op_); d < dim; ++d) column[d * kTileQueries] = rows_[d] * op_.scale;
       last_[lane / kLanes][lane % kLanes] = machine_.tokens[row].position;
@@ -246,7 +246,7 @@ void remember(const Machine& machine, const Latent& op, int row, float* values) 
   const float* x = op.row + size_t(row) * row_dim(op);
   float factor = inverse_rms(x, op.latent_dim, op.norm_eps);
   for (int d = 0; d < row_dim(op); ++d) values[d] = d < op.latent_dim ? x[d] * factor * op.gain[d] : x[d];
-  turn(values + op.latent_dim, op.angles + size_t(row) * rope_dim(op), op.pairs, op.interleaved);
+  turn(values + op.latent_dim, op.rope_table + size_t(row) * rope_dim(op), op.pairs, op.interleaved);
   Cache(op).write(*machine.tokens[row].chunk, machine.tokens[row].position, values);
 }
 

@@ -60,7 +60,7 @@ Machine* engine_open(int32_t threads) try {
 void engine_close(Machine* machine) { delete machine; }
 
 void engine_add_embed(Machine* machine, const Embed* op) { add(machine, op); }
-void engine_add_angles(Machine* machine, const Angles* op) { add(machine, op); }
+void engine_add_ropetable(Machine* machine, const RopeTable* op) { add(machine, op); }
 void engine_add_linear(Machine* machine, const Linear* op) { add(machine, op); }
 void engine_add_attention(Machine* machine, const Attention* op) { add(machine, op); }
 void engine_add_headlinear(Machine* machine, const HeadLinear* op) { add(machine, op); }

@@ -86,7 +86,7 @@ struct Machine {
 };
 
 void run(Machine&, const Embed&);
-void run(Machine&, const Angles&);
+void run(Machine&, const RopeTable&);
 void run(Machine&, const Linear&);
 void run(Machine&, const Attention&);
 void run(Machine&, const HeadLinear&);
@@ -125,10 +125,10 @@ void with_cache_element(int storage, const Visit& visit) {
   else with_element(storage, visit);
 }
 
-// RoPE, in place. `angles` holds a token's cosines, then its sines.
-inline void turn(float* __restrict x, const float* angles, int pairs, bool interleaved) {
+// RoPE, in place. `rope_table` holds a token's cosines, then its sines.
+inline void turn(float* __restrict x, const float* rope_table, int pairs, bool interleaved) {
   auto turn_pair = [&](float& a, float& b, int i) {
-    float cos = angles[i], sin = angles[pairs + i], real = a * cos - b * sin;
+    float cos = rope_table[i], sin = rope_table[pairs + i], real = a * cos - b * sin;
     b = b * cos + a * sin;
     a = real;
   };

@@ -12,32 +12,33 @@ class Sampler {
     return (2 * round_up(vocab_size, kLanes) + divide_up(vocab_size, kStretch)) * sizeof(float);
   }
 
-  Sampler(const Draw& draw, const float* logits, int vocab_size, const Scratch& scratch)
-      : draw_(draw), size_(round_up(vocab_size, kLanes)), values_(scratch.as<float>()),
+  Sampler(const SampleRequest& request, const float* logits, int vocab_size, const Scratch& scratch)
+      : request_(request), size_(round_up(vocab_size, kLanes)), values_(scratch.as<float>()),
         counts_(scratch.as<int>() + size_), peaks_(values_ + 2 * size_) {
     std::fill(std::copy_n(logits, vocab_size, values_), values_ + size_, -kInfinity);
   }
 
   int choose() {
-    if (draw_.allowed) forbid();
-    for (int i = 0; i < draw_.bias_count; ++i) values_[draw_.bias_tokens[i]] += draw_.bias_values[i];
-    if (draw_.repetition_penalty != 1 || draw_.presence_penalty != 0 || draw_.frequency_penalty != 0) penalise();
+    if (request_.allowed) forbid();
+    for (int i = 0; i < request_.bias_count; ++i) values_[request_.bias_tokens[i]] += request_.bias_values[i];
+    if (request_.repetition_penalty != 1 || request_.presence_penalty != 0 || request_.frequency_penalty != 0)
+      penalise();
     const float peak = find_peaks([](Floats logits) { return logits; });
-    if (draw_.allowed && peak == -kInfinity) return first_allowed();
-    if (draw_.temperature == 0 || !std::isfinite(peak)) return find(peak);
+    if (request_.allowed && peak == -kInfinity) return first_allowed();
+    if (request_.temperature == 0 || !std::isfinite(peak)) return find(peak);
 
-    float coldness = 1 / draw_.temperature;
+    float coldness = 1 / request_.temperature;
     find_peaks([&](Floats logits) { return exp((logits - peak) * coldness); });
-    float floor = std::max(draw_.min_p, std::numeric_limits<float>::min());
-    if (draw_.top_k > 0) floor = raise_floor(floor, draw_.top_k, [](Floats) { return splat(1); });
+    float floor = std::max(request_.min_p, std::numeric_limits<float>::min());
+    if (request_.top_k > 0) floor = raise_floor(floor, request_.top_k, [](Floats) { return splat(1); });
     auto mass = [](Floats weights) { return weights; };
-    if (draw_.top_p < 1) floor = raise_floor(floor, draw_.top_p * total(floor, mass), mass);
-    return walk(floor, draw_.uniform * total(floor, mass));
+    if (request_.top_p < 1) floor = raise_floor(floor, request_.top_p * total(floor, mass), mass);
+    return walk(floor, request_.uniform * total(floor, mass));
   }
 
  private:
   uint32_t allowed_from(int token) const {
-    return token / 8 < draw_.allowed_bytes ? uint8_t(draw_.allowed[token / 8]) >> token % 8 : 0;
+    return token / 8 < request_.allowed_bytes ? uint8_t(request_.allowed[token / 8]) >> token % 8 : 0;
   }
 
   void forbid() {
@@ -56,15 +57,15 @@ class Sampler {
   }
 
   void penalise() {
-    const int32_t *tokens = draw_.tokens, *end = tokens + draw_.length;
+    const int32_t *tokens = request_.tokens, *end = tokens + request_.length;
     for (auto token = tokens; token < end; ++token) counts_[*token] = 0;
-    for (auto token = tokens + draw_.prompt_length; token < end; ++token) ++counts_[*token];
+    for (auto token = tokens + request_.prompt_length; token < end; ++token) ++counts_[*token];
     for (auto token = tokens; token < end; ++token) {
       int count = std::exchange(counts_[*token], -1);
       if (count < 0) continue;
       float& logit = values_[*token];
-      logit = logit > 0 ? logit / draw_.repetition_penalty : logit * draw_.repetition_penalty;
-      if (count > 0) logit -= draw_.frequency_penalty * float(count) + draw_.presence_penalty;
+      logit = logit > 0 ? logit / request_.repetition_penalty : logit * request_.repetition_penalty;
+      if (count > 0) logit -= request_.frequency_penalty * float(count) + request_.presence_penalty;
     }
   }
 
@@ -137,7 +138,7 @@ class Sampler {
     return chosen;
   }
 
-  const Draw& draw_;
+  const SampleRequest& request_;
   const int size_;
   float* const values_;  // logits, and then weights in (0, 1]
   int* const counts_;
@@ -148,9 +149,10 @@ class Sampler {
 
 void run(Machine& machine, const Sample& op) {
   machine.reserve_scratch(Sampler::scratch_bytes(op.vocab_size));
-  machine.threads.run(machine.step.draw_count, [&](int index, int thread) {
-    Draw& draw = machine.step.draws[index];
-    const float* logits = op.logits + size_t(draw.row) * op.vocab_size;
-    draw.token = std::min(Sampler(draw, logits, op.vocab_size, machine.scratch[thread]).choose(), op.vocab_size - 1);
+  machine.threads.run(machine.step.sample_request_count, [&](int index, int thread) {
+    SampleRequest& request = machine.step.sample_requests[index];
+    const float* logits = op.logits + size_t(request.row) * op.vocab_size;
+    int token = Sampler(request, logits, op.vocab_size, machine.scratch[thread]).choose();
+    request.token = std::min(token, op.vocab_size - 1);
   });
 }

@@ -1,18 +1,18 @@
-"""Head norms, RoPE and the cache write. A cache is [pages, PAGE, row], and a row is laid out as backend.Rows is."""
+"""Head norms, RoPE and the cache write. A cache is [pages, PAGE, row], and a row is laid out as KVRows is."""
 
 import triton
 import triton.language as tl
 
 from engine.backends.triton.kernels.numbers import FP8_MAX, narrow
 from engine.backends.triton.kernels.rows import rms_factor
-from engine.spec import cache as layout
+from engine.config import cache as layout
 
 FP8_GROUP = tl.constexpr(layout.FP8_GROUP)
 FP8_PEAK_FLOOR = tl.constexpr(layout.FP8_PEAK_FLOOR)
 
 
 @triton.jit
-def _turn(angles, dims, PAIRS: tl.constexpr, INTERLEAVED: tl.constexpr):
+def _turn(rope_table, dims, PAIRS: tl.constexpr, INTERLEAVED: tl.constexpr):
     """For each dimension: its partner, and what each of the two is multiplied by. Past the pairs nothing turns."""
     turns = dims < 2 * PAIRS
     if INTERLEAVED:
@@ -20,8 +20,8 @@ def _turn(angles, dims, PAIRS: tl.constexpr, INTERLEAVED: tl.constexpr):
     else:
         second = dims >= PAIRS
         pair, partner = tl.where(second, dims - PAIRS, dims), tl.where(second, dims - PAIRS, dims + PAIRS)
-    sin = tl.load(angles + PAIRS + pair, turns, 0)
-    return tl.where(turns, partner, dims), tl.load(angles + pair, turns, 1), tl.where(second, sin, -sin)
+    sin = tl.load(rope_table + PAIRS + pair, turns, 0)
+    return tl.where(turns, partner, dims), tl.load(rope_table + pair, turns, 1), tl.where(second, sin, -sin)
 
 
 @triton.jit
@@ -40,7 +40,7 @@ def place_heads(
     queries,
     cache,
     qkv,
-    angles,
+    rope_table,
     query_gain,
     key_gain,
     pages,
@@ -69,8 +69,8 @@ def place_heads(
     if query_gain is not None:
         factor = rms_factor(given, tl.where(is_query, query_eps, key_eps), DIM)
         x = given * factor * _gains(query_gain, key_gain, is_query, dims, DIM)
-    if angles is not None:
-        partners, cos, sin = _turn(angles + row * 2 * PAIRS, dims, PAIRS, INTERLEAVED)
+    if rope_table is not None:
+        partners, cos, sin = _turn(rope_table + row * 2 * PAIRS, dims, PAIRS, INTERLEAVED)
         other = tl.load(own + partners, inside, 0).to(tl.float32)
         if query_gain is not None:
             other = other * factor * _gains(query_gain, key_gain, is_query, partners, DIM)
@@ -87,7 +87,7 @@ def place_latent(
     cache,
     queries,
     compressed,
-    angles,
+    rope_table,
     gain,
     pages,
     positions,
@@ -107,7 +107,7 @@ def place_latent(
     row = tl.program_id(0).to(tl.int64)
     heads = (tl.program_id(1) * BLOCK + tl.arange(0, BLOCK))[:, None]
     dims = tl.arange(0, triton.next_power_of_2(ROPE))[None, :]
-    partners, cos, sin = _turn(angles + row * 2 * PAIRS, dims, PAIRS, INTERLEAVED)
+    partners, cos, sin = _turn(rope_table + row * 2 * PAIRS, dims, PAIRS, INTERLEAVED)
     own, inside = queries + (row * HEADS + heads) * (PLAIN + ROPE) + PLAIN, (heads < HEADS) & (dims < ROPE)
     x = tl.load(own + dims, inside, 0).to(tl.float32) * cos + tl.load(own + partners, inside, 0).to(tl.float32) * sin
     tl.store(turned + (row * HEADS + heads) * ROPE + dims, narrow(x, turned.dtype.element_ty), inside)

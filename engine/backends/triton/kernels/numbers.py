@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from engine.spec import cache
+from engine.config import cache
 
 FP8_MAX = tl.constexpr(cache.FP8_MAX)
 FLOAT16_MAX = tl.constexpr(65504.0)

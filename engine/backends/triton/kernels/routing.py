@@ -30,7 +30,7 @@ def route(
     ACTIVE_GROUPS: tl.constexpr,
     SOFTMAX: tl.constexpr,
 ):
-    """As spec.Mixture says. Whatever the logits, NaN too, a token's experts exist and differ."""
+    """As spec.MoEConfig says. Whatever the logits, NaN too, a token's experts exist and differ."""
     SIZE: tl.constexpr = EXPERTS // GROUPS
     row = tl.program_id(0).to(tl.int64)
     groups = tl.arange(0, triton.next_power_of_2(GROUPS))[:, None]

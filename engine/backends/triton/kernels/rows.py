@@ -11,16 +11,16 @@ TAU = tl.constexpr(math.tau)
 
 
 @triton.jit
-def resolve(tokens, drawn):
+def resolve(tokens, sampled):
     """A negative token is the complement of the index of one of the last step's draws."""
-    return tl.where(tokens < 0, tl.load(drawn + ~tokens, tokens < 0, 0), tokens)
+    return tl.where(tokens < 0, tl.load(sampled + ~tokens, tokens < 0, 0), tokens)
 
 
 @triton.jit
 def embed(
     out,
     tokens,
-    drawn,
+    sampled,
     table,
     scales,
     first,
@@ -36,7 +36,7 @@ def embed(
 ):
     row = tl.program_id(0).to(tl.int64)
     columns = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
-    index = resolve(tl.load(tokens + row), drawn).to(tl.int64) - first
+    index = resolve(tl.load(tokens + row), sampled).to(tl.int64) - first
     held = (columns < K) & (index >= 0) & (index < N)
     if scales is not None:
         words, shifts = bits_of(columns, RUN, PIECES)
@@ -51,7 +51,7 @@ def embed(
 
 
 @triton.jit
-def angles(out, positions, turns, magnitude, PAIRS: tl.constexpr, BLOCK: tl.constexpr):
+def rope_table(out, positions, turns, magnitude, PAIRS: tl.constexpr, BLOCK: tl.constexpr):
     """`turns` are whole circles a position. A far position's angle needs float64 until whole circles are dropped."""
     row, pairs = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK)
     turned = tl.load(positions + row).to(tl.float64) * tl.load(turns + pairs, pairs < PAIRS, 0)

@@ -6,7 +6,7 @@ import triton.language as tl
 from engine.backends.triton.kernels.rows import resolve
 
 # A record's words: integers, and then floats. An `_AT` counts words from the first record.
-ROW, TOP_K, GUESS, BIAS_AT, BIASES, TOKENS_AT, PROMPT, LENGTH, MASK_AT, MASK_WORDS = map(tl.constexpr, range(10))
+ROW, TOP_K, DRAFT_TOKEN, BIAS_AT, BIASES, TOKENS_AT, PROMPT, LENGTH, MASK_AT, MASK_WORDS = map(tl.constexpr, range(10))
 TEMPERATURE, TOP_P, MIN_P, UNIFORM, REPETITION, FREQUENCY, PRESENCE, RECORD = map(tl.constexpr, range(10, 18))
 
 HIGHEST = tl.constexpr(3e38)  # the logit of an allowed token lies within this and its negative
@@ -36,13 +36,13 @@ def _collect(marks, tokens, inside):
 
 
 @triton.jit
-def adjust(adjusted, marks, peaks, places, logits, records, drawn, VOCAB: tl.constexpr, BLOCK: tl.constexpr):
+def adjust(adjusted, marks, peaks, places, logits, records, sampled, VOCAB: tl.constexpr, BLOCK: tl.constexpr):
     """Bias, penalties and the mask, on BLOCK tokens of one draw. Also gives the block's highest logit and token."""
-    draw, block = tl.program_id(0).to(tl.int64), tl.program_id(1)
-    record, lanes = records + draw * RECORD, tl.arange(0, BLOCK)
+    request, block = tl.program_id(0).to(tl.int64), tl.program_id(1)
+    record, lanes = records + request * RECORD, tl.arange(0, BLOCK)
     tokens = block * BLOCK + lanes
     inside = tokens < VOCAB
-    marks += draw * VOCAB
+    marks += request * VOCAB
     x = tl.load(logits + tl.load(record + ROW).to(tl.int64) * VOCAB + tokens, inside, 0)
 
     biases, length = tl.load(record + BIASES), tl.load(record + LENGTH)
@@ -57,7 +57,7 @@ def adjust(adjusted, marks, peaks, places, logits, records, drawn, VOCAB: tl.con
         _clear(marks, tokens, inside)
         for start in range(0, length, BLOCK):
             listed, prompted = start + lanes < length, start + lanes < tl.load(record + PROMPT)
-            named = resolve(tl.load(records + tl.load(record + TOKENS_AT) + start + lanes, listed, 0), drawn)
+            named = resolve(tl.load(records + tl.load(record + TOKENS_AT) + start + lanes, listed, 0), sampled)
             own = listed & (named // BLOCK == block)
             tl.atomic_or(marks + named, IN_PROMPT, own & prompted, sem="relaxed")
             tl.atomic_add(marks + named, 1, own & ~prompted, sem="relaxed")
@@ -73,10 +73,10 @@ def adjust(adjusted, marks, peaks, places, logits, records, drawn, VOCAB: tl.con
         x = tl.where((bits >> tokens % 32) & 1 == 1, x, FORBIDDEN)
     x = tl.where(inside, x, FORBIDDEN)
     if _float(record + TEMPERATURE) > 0:
-        tl.store(adjusted + draw * VOCAB + tokens, x, inside)
+        tl.store(adjusted + request * VOCAB + tokens, x, inside)
     peak = tl.max(x, 0)
-    tl.store(peaks + draw * tl.num_programs(1) + block, peak)
-    tl.store(places + draw * tl.num_programs(1) + block, tl.min(tl.where(x == peak, tokens, BEYOND), 0))
+    tl.store(peaks + request * tl.num_programs(1) + block, peak)
+    tl.store(places + request * tl.num_programs(1) + block, tl.min(tl.where(x == peak, tokens, BEYOND), 0))
 
 
 @triton.jit
@@ -108,20 +108,20 @@ def _raise_floor(weights, count, floor, wanted, BY_MASS: tl.constexpr, BLOCK: tl
 
 @triton.jit
 def pick(
-    drawn, adjusted, marks, peaks, places, records, VOCAB: tl.constexpr, BLOCKS: tl.constexpr, BLOCK: tl.constexpr
+    sampled, adjusted, marks, peaks, places, records, VOCAB: tl.constexpr, BLOCKS: tl.constexpr, BLOCK: tl.constexpr
 ):
     """Tokens that top-k or top-p cannot keep are dropped first, so that the bisections read only a few.
 
     The rest move to the front: their weights in `adjusted`, and their numbers in `marks`.
     """
-    draw = tl.program_id(0).to(tl.int64)
-    record, blocks = records + draw * RECORD, tl.arange(0, triton.next_power_of_2(BLOCKS))
-    highs = tl.load(peaks + draw * BLOCKS + blocks, blocks < BLOCKS, FORBIDDEN)
+    request = tl.program_id(0).to(tl.int64)
+    record, blocks = records + request * RECORD, tl.arange(0, triton.next_power_of_2(BLOCKS))
+    highs = tl.load(peaks + request * BLOCKS + blocks, blocks < BLOCKS, FORBIDDEN)
     peak, temperature = tl.max(highs, 0), _float(record + TEMPERATURE)
-    token = tl.min(tl.load(places + draw * BLOCKS + blocks, (blocks < BLOCKS) & (highs == peak), BEYOND), 0)
+    token = tl.min(tl.load(places + request * BLOCKS + blocks, (blocks < BLOCKS) & (highs == peak), BEYOND), 0)
     if (temperature > 0) & (peak > -HIGHEST):
-        adjusted += draw * VOCAB
-        marks += draw * VOCAB
+        adjusted += request * VOCAB
+        marks += request * VOCAB
         lanes, top_k, top_p = tl.arange(0, BLOCK), tl.load(record + TOP_K), _float(record + TOP_P)
         floor, total = _float(record + MIN_P), 0.0
         if (top_k > 0) | (top_p < 1):
@@ -166,17 +166,17 @@ def pick(
             last = tl.maximum(last, tl.max(tl.where(own > 0, start + lanes, 0), 0))
             before += tl.sum(own, 0)
         token = tl.load(marks + tl.minimum(found, last))
-    tl.store(drawn + draw, token)
+    tl.store(sampled + request, token)
 
 
 @triton.jit
-def verify(verified, drawn, records):
+def verify(verified, sampled, records):
     """A draw stands if each draft before it was drawn. Any other gives -1."""
-    draw = tl.program_id(0)
-    token, earlier = tl.load(drawn + draw), draw - 1
-    guess = tl.load(records + earlier * RECORD + GUESS, earlier >= 0, -1)
-    while guess >= 0:
-        token = tl.where(tl.load(drawn + earlier) == guess, token, -1)
+    request = tl.program_id(0)
+    token, earlier = tl.load(sampled + request), request - 1
+    draft_token = tl.load(records + earlier * RECORD + DRAFT_TOKEN, earlier >= 0, -1)
+    while draft_token >= 0:
+        token = tl.where(tl.load(sampled + earlier) == draft_token, token, -1)
         earlier -= 1
-        guess = tl.load(records + earlier * RECORD + GUESS, earlier >= 0, -1)
-    tl.store(verified + draw, token)
+        draft_token = tl.load(records + earlier * RECORD + DRAFT_TOKEN, earlier >= 0, -1)
+    tl.store(verified + request, token)

@@ -1,0 +1,30 @@
+"""The facts that every other part of the engine reads and none works out again. Standard library only."""
+
+from engine.config.budget import StepBudget
+from engine.config.cache import CacheLayout, LayerCache
+from engine.config.errors import EngineError
+from engine.config.json_config import JsonConfig
+from engine.config.model import HeadAttention, LatentAttention, LayerConfig, ModelConfig
+from engine.config.moe import MoEConfig
+from engine.config.rope import RopeConfig
+from engine.config.sampling import SamplingParams
+from engine.config.shard import DimShard, ShardPlan
+from engine.config.speculative import SpeculativeConfig
+
+__all__ = [
+    "CacheLayout",
+    "DimShard",
+    "EngineError",
+    "HeadAttention",
+    "JsonConfig",
+    "LatentAttention",
+    "LayerCache",
+    "LayerConfig",
+    "MoEConfig",
+    "ModelConfig",
+    "RopeConfig",
+    "SamplingParams",
+    "ShardPlan",
+    "SpeculativeConfig",
+    "StepBudget",
+]

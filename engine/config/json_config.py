@@ -1,0 +1,57 @@
+"""Typed reading of a checkpoint's JSON settings, with errors that name the file and the key."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from engine.config.errors import EngineError, check_integer, check_number
+
+
+@dataclass(frozen=True)
+class JsonConfig:
+    """A key that is null counts as absent, and an absent key with no default is an error."""
+
+    values: Mapping[str, object]
+    source: str = "config.json"
+
+    def __contains__(self, key: str) -> bool:
+        return self.values.get(key) is not None
+
+    def integer(self, key: str, default: int | None = None, *, least: int = 1, most: int = 2**31 - 1) -> int:
+        value = self._get(key, default)
+        whole = int(value) if isinstance(value, float) and value.is_integer() else value  # JSON has one number type
+        return check_integer(self.name(key), whole, least, most)
+
+    def number(self, key: str, default: float | None = None) -> float:
+        return check_number(self.name(key), self._get(key, default), 0, above=True)
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        return self._typed(key, default, bool, "true or false") is True
+
+    def text(self, key: str, default: str | None = None) -> str:
+        return str(self._typed(key, default, str, "a string"))
+
+    def items(self, key: str) -> list[object]:
+        value = self._typed(key, [], list, "a list")
+        assert isinstance(value, list)
+        return value
+
+    def section(self, key: str) -> "JsonConfig":
+        value = self._typed(key, {}, dict, "an object")
+        assert isinstance(value, dict)
+        return JsonConfig(value, self.name(key))
+
+    def name(self, key: str) -> str:
+        return f"{self.source}: {key}"
+
+    def _get(self, key: str, default: object) -> object:
+        if key in self:
+            return self.values[key]
+        if default is None:
+            raise EngineError(f"{self.name(key)} is missing")
+        return default
+
+    def _typed(self, key: str, default: object, kind: type, expected: str) -> object:
+        value = self._get(key, default)
+        if not isinstance(value, kind):
+            raise EngineError(f"{self.name(key)} is {value!r}; expected {expected}")
+        return value

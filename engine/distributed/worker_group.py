@@ -1,0 +1,159 @@
+"""Drives all ranks as one. The first failure ends them all, and is the answer to every later call."""
+
+import math
+import secrets
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engine.config.errors import BackendFailure, EngineError
+from engine.distributed.executor import Executor, encode_call
+from engine.program.backend import Backend, KVRows, Rendezvous
+from engine.program.step import Chunk, SampleRequest
+from engine.worker.model_runner import EngineConfig
+from engine.worker.sizing import MemoryRequirement
+
+
+def _create_executor(engine_config: EngineConfig) -> Executor:
+    if engine_config.options.distributed_executor_backend == "ray":
+        from engine.distributed.ray_executor import RayExecutor
+
+        return RayExecutor(engine_config.options)
+    from engine.distributed.multiproc_executor import MultiprocExecutor
+
+    return MultiprocExecutor(engine_config.options.tensor_parallel_size)
+
+
+class WorkerGroup:
+    """Starts as a ModelRunner does, and is then the Backend."""
+
+    def __init__(self, engine_config: EngineConfig) -> None:
+        self._engine_config, self._executor = engine_config, _create_executor(engine_config)
+        self._end = weakref.finalize(self, self._executor.close)
+        # Ctrl-C lands in the main thread. There it could fall between two ranks' requests, and leave them out of step.
+        self._rpc_thread = ThreadPoolExecutor(1, "ranks")
+        self._failures: list[Exception] = []
+        self._timeout = math.inf  # to download and load a model may take any time
+        self.name, self.supports_async = "", False
+
+    def memory_requirements(self) -> list[MemoryRequirement]:
+        placements = self._executor.placements
+        opened = self._call(
+            {placement.rank: encode_call("open", self._engine_config, placement) for placement in placements}
+        )
+        names, (self.supports_async, *_) = zip(*opened, strict=True)
+        if len({name.split()[0] for name in names}) > 1:
+            raise EngineError(f"the ranks chose different backends ({', '.join(names)}); name one in `backend`")
+        self.name = f"{names[0]} x {len(placements)} ranks"
+        return [requirement for own in self._call_all("memory_requirements") for requirement in own]
+
+    def fetch_weights(self) -> list[MemoryRequirement]:
+        return [requirement for own in self._call_all("fetch_weights") for requirement in own]
+
+    def stored_head_differs(self) -> bool:
+        return any(self._call_all("stored_head_differs"))
+
+    def load(self, pages: int, advance: Callable[[float], None]) -> Backend:
+        placements, key = self._executor.placements, secrets.token_bytes()
+        (port,) = self._call({0: encode_call("listen", placements[0].host)})
+        all_rendezvous = (
+            Rendezvous(placement.rank, len(placements), placements[0].host, port, key, self._executor.shared_file)
+            for placement in placements
+        )
+        self._call({rendezvous.rank: encode_call("join", rendezvous) for rendezvous in all_rendezvous})
+        self._call_all("load", pages)
+        self._timeout = self._engine_config.options.step_timeout
+        return self
+
+    def step(self, chunks: Sequence[Chunk], sample_requests: Sequence[SampleRequest]) -> list[int]:
+        return self._run("step", sample_requests, chunks)
+
+    def begin(self, chunks: Sequence[Chunk], sample_requests: Sequence[SampleRequest]) -> int:
+        """Every rank draws, and draws the same: the next step may need the tokens before the host has them."""
+        return int(self._call_all("begin", chunks, sample_requests)[0])
+
+    def finish(self, ticket: int) -> list[int]:
+        tokens: list[int] = self._call({0: encode_call("finish", ticket)})[0]
+        return tokens
+
+    def draft(
+        self, chunks: Sequence[Chunk], rows: Sequence[int], sample_requests: Sequence[SampleRequest]
+    ) -> list[int]:
+        return self._run("draft", sample_requests, chunks, rows)
+
+    def sample(self, sample_requests: Sequence[SampleRequest]) -> list[int]:
+        tokens: list[int] = self._call({0: encode_call("sample", sample_requests)})[0]
+        return tokens
+
+    def logits(self, row: int) -> NDArray[np.float32]:
+        logits: NDArray[np.float32] = self._call({0: encode_call("logits", row)})[0]
+        return logits
+
+    def read_kv(self, pages: Sequence[int], tokens: int) -> list[KVRows]:
+        """The whole model's rows, so that ranks of any number can take them."""
+        whole = [np.empty((tokens, part.stop), np.uint8) for part in self._row_parts[-1]]
+        holders = {tuple((part.start, part.stop) for part in parts): rank for rank, parts in enumerate(self._row_parts)}
+        asked = dict.fromkeys(
+            holders.values(), encode_call("read_kv", pages, tokens)
+        )  # of ranks that hold the same, one
+        for rank, layers in zip(asked, self._call(asked), strict=True):
+            for rows, part, own in zip(whole, self._row_parts[rank], layers, strict=True):
+                rows[:, part] = own
+        return whole
+
+    def write_kv(self, pages: Sequence[int], rows: Sequence[KVRows]) -> None:
+        shares = ([own[:, part] for own, part in zip(rows, parts, strict=True)] for parts in self._row_parts)
+        self._call({rank: encode_call("write_kv", pages, share) for rank, share in enumerate(shares)})
+
+    def weights_digest(self) -> str:
+        return str(self._call({0: encode_call("weights_digest")})[0])
+
+    def check(self) -> None:
+        """Raises if a rank has died, which would otherwise wait for the next step to show."""
+        self._call_all("ping")
+
+    def close(self) -> None:
+        self._end()
+        self._rpc_thread.shutdown()
+
+    @cached_property
+    def _row_parts(self) -> list[list[slice]]:
+        """For each rank and layer."""
+        plans = self._engine_config.plan(0).everyone()
+        return [self._engine_config.layout(plan).row_parts(plan) for plan in plans]
+
+    def _run(self, method: str, sample_requests: Sequence[SampleRequest], *arguments: object) -> list[int]:
+        others = dict.fromkeys(range(1, len(self._executor.placements)), encode_call(method, *arguments, ()))
+        tokens: list[int] = self._call({0: encode_call(method, *arguments, sample_requests)} | others)[0]
+        return tokens
+
+    def _call_all(self, method: str, *arguments: object) -> list[Any]:
+        return self._call(dict.fromkeys(range(len(self._executor.placements)), encode_call(method, *arguments)))
+
+    def _call(self, requests: Mapping[int, bytes]) -> list[Any]:
+        """Seconds are counted, not read off a clock, so that a pause of the whole machine is not taken for a hang."""
+        answers = self._rpc_thread.submit(_deliver, self._executor, requests, self._failures)
+        waited, interval = 0.0, min(self._timeout, 1.0)
+        while not wait([answers], interval).done:
+            waited += interval
+            if waited >= self._timeout:
+                message = f"a step took over {self._timeout:g} s, the --step-timeout, so a rank has probably hung"
+                self._failures.append(BackendFailure(message))
+                self._executor.close()
+                raise self._failures[0]
+        return answers.result()
+
+
+def _deliver(executor: Executor, requests: Mapping[int, bytes], failures: list[Exception]) -> list[Any]:
+    if not failures:
+        try:
+            return executor.call_workers(requests)
+        except Exception as error:
+            failures.append(error)
+            executor.close()
+    raise failures[0].with_traceback(None)

@@ -1,0 +1,1 @@
+"""Turns prompts into checked requests, and generated tokens into text, logprobs and tool calls."""

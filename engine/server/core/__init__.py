@@ -1,0 +1,1 @@
+"""The engine core's process, and the client through which the HTTP process talks to it."""

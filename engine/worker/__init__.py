@@ -1,0 +1,1 @@
+"""One rank of a model: its configuration, its memory requirements and its model runner."""

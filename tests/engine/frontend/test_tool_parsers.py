@@ -1,0 +1,204 @@
+"""Reasoning and tool calls, read from a reply however it is cut, and the grammars that enforce them."""
+
+import json
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from engine import EngineError
+from engine.frontend.grammar_matcher import GrammarCompiler
+from engine.frontend.tokenizer import Tokenizer
+from engine.frontend.tool_parsers.formats import ERNIE, HERMES, LLAMA3_JSON, TOOL_FORMATS, detect_tool_format
+from engine.frontend.tool_parsers.reply_parser import ReplyFormat, ReplyParser
+from engine.frontend.tool_parsers.tool_choice import ToolChoice, reply_grammar, tools_as_plain_messages
+from tests.engine.checkpoints import VOCAB
+from tests.engine.vocabularies import DEFINITIONS
+from tests.regression.specs import seeded
+
+TOOLS = ("f", "g")
+QWEN = ReplyFormat(HERMES, "possible", TOOLS)
+LLAMA = ReplyFormat(LLAMA3_JSON, "none", TOOLS)
+THINKING_ERNIE = ReplyFormat(ERNIE, "open", TOOLS)
+F = '<tool_call>\n{"name": "f", "arguments": {"a": [1, {"b": "}"}]}}\n</tool_call>'
+F_CALL = ("f", '{"a": [1, {"b": "}"}]}')
+
+
+def read(form, pieces):
+    parser, reasoning, content, calls = ReplyParser(form), [], [], []
+    for parts in [*map(parser.push, pieces), parser.push("", last=True)]:
+        reasoning += parts.reasoning
+        content += parts.content
+        for part in parts.calls:
+            if part.name is not None:
+                calls.append((part.name, ""))
+            assert part.index == len(calls) - 1
+            calls[-1] = calls[-1][0], calls[-1][1] + "".join(part.arguments)
+    return "".join(reasoning), "".join(content), calls
+
+
+@pytest.mark.parametrize(
+    ("form", "text", "expected"),
+    [
+        (QWEN, "", ("", "", [])),
+        (QWEN, " Plain <b>text</b> <tool_cal \n", ("", " Plain <b>text</b> <tool_cal \n", [])),
+        (QWEN, "<think>\nHm.\n\nSo.\n</think>\n\n  Yes.", ("Hm.\n\nSo.", "  Yes.", [])),
+        (QWEN, "<think>\n\n</think>\n\nYes.", ("", "Yes.", [])),
+        (QWEN, "<think>\nCut </thi", ("Cut </thi", "", [])),
+        (QWEN, "Write <think>x</think>", ("", "Write <think>x</think>", [])),
+        (QWEN, f"<think>Perhaps {F}</think>No.", (f"Perhaps {F}", "No.", [])),
+        (QWEN, F, ("", "", [F_CALL])),
+        (QWEN, f"<think>Hm.</think>\nSure.\n\n{F}\n{F}\n", ("Hm.", "Sure.", [F_CALL] * 2)),
+        (QWEN, '<tool_call>{"arguments": {"a": 1}, "name": "g"}</tool_call>', ("", "", [("g", '{"a": 1}')])),
+        (QWEN, '<tool_call>{"name": "g"}</tool_call>', ("", "", [("g", "{}")])),
+        (QWEN, '<tool_call>{"name": "g", "arguments": "{\\"a\\": 1}"}</tool_call>', ("", "", [("g", '{"a": 1}')])),
+        (QWEN, '<tool_call>[{"name": "f"}, {"name": "g"}]</tool_call>', ("", "", [("f", "{}"), ("g", "{}")])),
+        (
+            QWEN,
+            '<tool_call>{"name":"f","arguments":{"a":"\\"</tool_call>"}}',
+            ("", "", [("f", '{"a":"\\"</tool_call>"}')]),
+        ),
+        (QWEN, '<tool_call>{"name": "f", "arguments": {"a": 1}</tool_call>', ("", "", [("f", '{"a": 1}')])),
+        (QWEN, '<tool_call>{"name": "f", "arguments": {"a": "cu', ("", "", [("f", '{"a": "cu')])),
+        (QWEN, 'So <tool_call>{"name": "f", "argu', ("", 'So <tool_call>{"name": "f", "argu', [])),
+        (QWEN, F.replace('"f"', '"other"'), ("", F.replace('"f"', '"other"'), [])),
+        (QWEN, f"<tool_call>oops</tool_call>{F}", ("", "<tool_call>oops</tool_call>", [F_CALL])),
+        (QWEN, F[:-4], ("", "", [F_CALL])),
+        (replace(QWEN, calls_only=True), f"{F}\n{F[:20]}", ("", "", [F_CALL])),
+        (replace(QWEN, tools=()), F, ("", F, [])),
+        (replace(QWEN, reasoning_state="none"), "<think>x</think>", ("", "<think>x</think>", [])),
+        (replace(QWEN, structured=True), f"[{F}]", ("", f"[{F}]", [])),
+        (replace(QWEN, structured=True), f"{F}\n{F}", ("", "", [F_CALL] * 2)),
+        (LLAMA, '{"name": "f", "parameters": {"a": 1}}', ("", "", [("f", '{"a": 1}')])),
+        (
+            LLAMA,
+            '{"name": "f", "parameters": {}}; {"name": "g", "parameters": {}}',
+            ("", "", [("f", "{}"), ("g", "{}")]),
+        ),
+        (LLAMA, '{"type": "function", "name": "f", "parameters": {"a": 1}}', ("", "", [("f", '{"a": 1}')])),
+        (LLAMA, '{"name": "f", "age": 3}', ("", '{"name": "f", "age": 3}', [])),
+        (LLAMA, ' [1] See {"name": "f"}', ("", ' [1] See {"name": "f"}', [])),
+        (THINKING_ERNIE, "Hm.\n</think>\n<response>\nYes.\nNo.\n</response>\n", ("Hm.", "Yes.\nNo.", [])),
+        (THINKING_ERNIE, f"Hm.\n</think>\n\n{F}\n\n{F}\n", ("Hm.", "", [F_CALL] * 2)),
+        (THINKING_ERNIE, f"Hm.</think><response>Wait.</response>\n{F}", ("Hm.", "Wait.", [F_CALL])),
+    ],
+)
+def test_a_reply_reads_the_same_whole_by_character_and_cut_anywhere(form, text, expected):
+    for pieces in [text], text, *([text[:cut], text[cut:]] for cut in range(len(text))):
+        assert read(form, pieces) == expected
+
+
+FRAGMENTS = [*'{}[]",;\\< \né', "<think>", "</think>", "<response>", "</response>", "<tool_call>", "</tool_call>"]
+FRAGMENTS += ['{"name": "f", "arguments": {', '{"name": "g"', '"parameters": ', F]
+
+
+@seeded
+@given(
+    form=st.sampled_from([QWEN, LLAMA, THINKING_ERNIE, replace(QWEN, structured=True)]),
+    text=st.lists(st.sampled_from(FRAGMENTS), max_size=14).map("".join),
+    size=st.integers(1, 20),
+)
+def test_any_text_reads_the_same_however_it_is_cut(form, text, size):
+    assert read(form, [text[start : start + size] for start in range(0, len(text), size)]) == read(form, [text])
+
+
+@seeded
+@given(
+    st.sampled_from(list(TOOL_FORMATS.values())),
+    st.lists(st.dictionaries(st.text(), st.text()), min_size=1, max_size=3),
+)
+def test_calls_are_read_back_as_a_tool_format_spells_them(tool_format, arguments):
+    calls = [("f", json.dumps(values, ensure_ascii=False)) for values in arguments]
+    text = tool_format.separator.join(tool_format.spell(*call) for call in calls)
+    assert read(ReplyFormat(tool_format, tools=TOOLS), text) == ("", "", calls)
+
+
+def test_words_and_arguments_are_passed_on_as_they_come():
+    parser = ReplyParser(QWEN)
+    assert "".join(parser.push("Let me see. <tool").content) == "Let me see."
+    (call,) = parser.push('_call>{"name": "f", "arguments": {"a": "Pa').calls
+    assert (call.name, "".join(call.arguments)) == ("f", '{"a": "Pa')
+
+
+@pytest.mark.parametrize(
+    ("template", "tool_format"),
+    [
+        ('{{ "<tool_call>\\n{\\"name\\": N, \\"arguments\\": A}" }}', HERMES),
+        ('<response></response><tool_call>{"name": "N", "arguments": A}', ERNIE),
+        ("<|start_header_id|>ipython<|end_header_id|>", LLAMA3_JSON),
+        ("<tool_call>{{ call.name }}<arg_key>{{ call.arguments }}", None),
+        ("ipython <function={{ call.name }}>", None),
+        ("[TOOL_CALLS]", None),
+    ],
+)
+def test_a_template_shows_its_tool_format(template, tool_format):
+    assert detect_tool_format(template) == tool_format
+
+
+def test_a_template_that_knows_no_tools_gets_them_as_content():
+    call = {"function": {"name": "f", "arguments": {"a": [1, {"b": "}"}]}}}
+    history = [{"role": "assistant", "content": "So.", "tool_calls": [call]}, {"role": "tool", "content": "7"}]
+    system, called, result = tools_as_plain_messages(
+        [{"role": "system", "content": "Be brief."}, *history], [{"name": "f"}], HERMES
+    )
+    assert system["content"].startswith("Be brief.\n\n") and '{"name": "f"}' in system["content"]
+    assert called == {"role": "assistant", "content": f"So.\n{F}"}
+    assert result == {"role": "user", "content": "<tool_response>\n7\n</tool_response>"}
+
+
+TOKENIZER = Tokenizer(DEFINITIONS["byte-level"])
+GRAMMAR_COMPILER = GrammarCompiler(TOKENIZER, VOCAB, [2])
+NUMBER = {"name": "f", "parameters": {"properties": {"a": {"type": "integer"}}, "required": ["a"]}}
+AUTO, REQUIRED = ToolChoice([NUMBER, {"name": "g"}]), ToolChoice([NUMBER, {"name": "g"}], required=True)
+
+
+def allows(grammar, text):
+    matcher = GRAMMAR_COMPILER.start(grammar)
+    for token in TOKENIZER.encode(text, add_special_tokens=False):
+        if matcher.is_over or not int.from_bytes(matcher.allowed([]), "little") >> token & 1:
+            return False
+        matcher.advance(token)
+    return not matcher.error and bool(matcher.allowed([2])[0] & 4)
+
+
+@pytest.mark.parametrize("tool_format", TOOL_FORMATS.values(), ids=TOOL_FORMATS)
+def test_a_grammar_allows_the_calls_that_were_offered_and_no_others(tool_format):
+    def verdicts(offer, content=None):
+        grammar = reply_grammar(ReplyFormat(tool_format), offer, content)
+        return {name for name, text in texts.items() if allows(grammar, text)}
+
+    f, g = tool_format.spell("f", '{"a": 1}'), tool_format.spell("g", "{}")
+    texts = {"f": f, "both": f + tool_format.separator + g, "words": "No.", "digits": "12"}
+    texts |= {"wrong type": tool_format.spell("f", '{"a": "1"}'), "made up": tool_format.spell("g", '{"a": 1}')}
+    texts |= {"unknown": tool_format.spell("h", "{}"), "cut": f[:-1]}
+    assert verdicts(REQUIRED) == {"f", "both"}
+    assert verdicts(replace(REQUIRED, several=False)) == {"f"}
+    assert verdicts(AUTO) == {"f", "both", "words", "digits"}
+    assert verdicts(AUTO, "start: /[0-9]+/") == {"f", "both", "digits"}
+
+
+@pytest.mark.parametrize(
+    ("reasoning_state", "allowed"),
+    [
+        ("none", {"1"}),
+        ("possible", {"1", "<think>a<b</think>\n\n1"}),
+        ("open", {"<think>a<b</think>\n\n1", "x</think>1"}),
+    ],
+)
+def test_a_grammar_leaves_the_reasoning_free(reasoning_state, allowed):
+    grammar = reply_grammar(ReplyFormat(HERMES, reasoning_state), ToolChoice(), "start: /[0-9]/")
+    texts = "1", "<think>a<b</think>\n\n1", "x</think>1", "<think>1", "<think></think>x", "x</think></think>1"
+    assert {text for text in texts if allows(grammar, text)} == allowed
+
+
+def test_where_think_is_one_token_only_that_opens_reasoning():
+    grammar = reply_grammar(ReplyFormat(HERMES, "possible"), ToolChoice(), "start: /[0-9]/", TOKENIZER.token_id("aba"))
+    assert allows(grammar, "aba..</think>1") and not allows(grammar, "<think>..</think>1")
+
+
+def test_only_a_strict_function_is_refused_for_a_keyword_that_cannot_be_enforced():
+    function = {"name": "f", "parameters": {"properties": {"a": {"type": "array", "uniqueItems": True}}}}
+    assert allows(reply_grammar(LLAMA, ToolChoice([function], True), None), LLAMA3_JSON.spell("f", '{"a": [1, 2]}'))
+    with pytest.raises(EngineError, match="uniqueItems"):
+        GRAMMAR_COMPILER.start(reply_grammar(LLAMA, ToolChoice([function | {"strict": True}], True), None))

@@ -30,7 +30,7 @@ import pytest
 from _pytest.runner import runtestprotocol
 from hypothesis import Phase, settings
 
-from checks.rules.mutations import mutations
+from checks.steps.mutants.mutations import mutations
 
 MOST_BYTES = 3 * 2**30
 QUIET = ["-qq", "--tb=no", "--no-summary", "--disable-warnings", "-p", "no:cacheprovider"]

@@ -1,62 +1,59 @@
-"""The steps of `checks run`, in order."""
+"""Runs the steps in order. `checks run`, the CI jobs and the bot all go through `_run_steps`."""
 
-from collections.abc import Collection
-from contextlib import closing
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
 
-from checks.model.change import PullRequest
-from checks.model.report import Report, Step
-from checks.rules.title import title_from
-from checks.sources.temporary import remove_leftovers
-from checks.steps.analyse import analyse
-from checks.steps.assist import assist
-from checks.steps.coverage import cover_run
-from checks.steps.draft import Draft
-from checks.steps.lint import lint
-from checks.steps.measure import from_run, python_sources
-from checks.steps.mutants import mutate
-from checks.steps.plan import Selection, choose, place
-from checks.steps.proof import prove
-from checks.steps.tests import run_suites
-from checks.steps.tools import Tools
-from checks.steps.variants import VariantRunner
-from checks.steps.work import Work
-from checks.testing.inspector import Inspector
-from checks.testing.interpreter import Interpreter
+from checks.context import RunContext
+from checks.core.observation import Observation
+from checks.core.report import Report
+from checks.steps import STEP_NAMES
+from checks.steps.ci_results import CiResults
+from checks.steps.lint.policy import LintKeys
+from checks.steps.lint.title import title_from_commits
+from checks.steps.local_environment import open_local_environment
+from checks.steps.protocol import Step
+from checks.steps.report_builder import ReportBuilder
 
 
-@dataclass(frozen=True)
-class Manner:
-    """How to run them."""
+def run_locally(context: RunContext) -> Report:
+    """Check the change by running its code on this machine, which is a developer's or a CI runner."""
+    context = _with_default_title(context)
+    with open_local_environment(context) as local:
+        report = _run_steps(context, lambda step: step.collect(context, local))
+        report.observations += local.variants.observations
+    return report.build()
 
-    skip: Collection[Step] = ()
-    python: str | None = None
-    device: str | None = None
-    for_post: bool = False
+
+def run_on_ci_results(context: RunContext, ci: CiResults, bot_observations: Iterable[Observation]) -> Report:
+    """Check the change from the reports of its CI jobs, without running any of its code.
+
+    `bot_observations` are those that need facts from GitHub, such as a missing approval.
+    """
+    report = _run_steps(context, lambda step: step.merge(context, ci))
+    report.observations += bot_observations
+    return report.build()
 
 
-def run(work: Work, pr: PullRequest, selection: Selection, how: Manner) -> Report:
-    remove_leftovers()
-    title = title_from(work.change.commits, work.settings.policy.title) if pr.title is None else pr.title
-    draft = Draft(work.settings, work, replace(pr, title=title, target=work.target))
-    interpreter = Interpreter.chosen(work.project, how.python)
-    with closing(VariantRunner(work)) as variants, closing(Inspector(interpreter)) as inspector:
-        if "lint" not in how.skip:
-            lint(draft, offer_description=not work.change.last_commit)
-        if "analyse" not in how.skip:
-            analyse(draft, work, Tools(work, interpreter, variants.scratch).review())
-        if "tests" not in how.skip:
-            suites = place(work, choose(draft, work, selection), interpreter, how.device)
-            sources = None if "coverage" in how.skip else python_sources(work)
-            try_base = "proof" not in how.skip or work.settings.policy.tolerate_base_failures
-            tested = run_suites(draft, work, suites, inspector, sources, variants if try_base else None)
-            if sources is not None:
-                cover_run(draft, work, from_run(work, tested.traced, sources), how.for_post, bool(selection.names))
-            if "proof" not in how.skip:
-                prove(draft, work, variants, tested, any_title=how.for_post, by_name=bool(selection.names))
-            if "mutants" not in how.skip:
-                mutate(draft, work, variants, tested)
-        draft.observations += variants.notes
-    if "assist" not in how.skip and not how.for_post:
-        assist(draft, work)
-    return draft.report()
+def _run_steps(context: RunContext, get_data: Callable[[Step[Any]], object]) -> ReportBuilder:
+    report = ReportBuilder.for_context(context)
+    for name in STEP_NAMES:
+        if name in context.options.skip:
+            continue
+        step: Step[Any] = import_module(f"checks.steps.{name}.step").STEP
+        data = get_data(step)
+        if data is None:
+            continue
+        context.results.add(data)
+        report.steps.append(name)
+        step.judge(context, data, report)
+    return report
+
+
+def _with_default_title(context: RunContext) -> RunContext:
+    """Take the title from the branch's commits, unless the user gave one."""
+    if context.pull_request.title is not None:
+        return context
+    title = title_from_commits(context.change.commits, LintKeys.of(context.policy).title)
+    return replace(context, pull_request=replace(context.pull_request, title=title))

@@ -15,9 +15,9 @@ from pathlib import Path
 from explain_labels import Labelled, labelled
 from timing import row
 
-from checks.model.explanation import EXCERPT_LINES
-from checks.steps.explain import explain
-from checks.steps.settings import read_settings
+from checks.config.settings import read_settings
+from checks.explain.explain_log import explain_log
+from checks.explain.explanation import EXCERPT_LINES
 
 GOAL = 0.85
 SAY = read_settings(Path(__file__).parent, "en").say
@@ -25,7 +25,7 @@ SAY = read_settings(Path(__file__).parent, "en").say
 
 def ours(log: Path) -> range:
     with log.open("rb") as stream:
-        excerpt = explain(stream, SAY).excerpt
+        excerpt = explain_log(stream, SAY).excerpt
     return range(excerpt.start, excerpt.end + 1)
 
 

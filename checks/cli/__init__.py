@@ -8,7 +8,7 @@ import signal
 import sys
 import traceback
 
-from checks.model.errors import CannotCheck
+from checks.core.errors import CannotCheck
 
 _CANNOT_CHECK = 2
 
@@ -36,7 +36,7 @@ def main() -> None:
 
 
 def _print_error(error: Exception) -> None:
-    from checks.report.text import plain
+    from checks.report.text import terminal_safe
 
     if isinstance(error, OSError) and _is_disk_full(error):
         place = f" ({error.filename})" if error.filename else ""
@@ -44,7 +44,7 @@ def _print_error(error: Exception) -> None:
             f"The disk is full: {error.strerror}{place}.", "Free some space, or point TMPDIR at a folder with room."
         )
     if isinstance(error, CannotCheck):
-        print(f"checks: {plain(error.cause)}\n{plain(error.remedy)}", file=sys.stderr)
+        print(f"checks: {terminal_safe(error.cause)}\n{terminal_safe(error.remedy)}", file=sys.stderr)
     else:
         traceback.print_exception(error)
         print("checks: this is a fault in Paddock itself. Please report it with the text above.", file=sys.stderr)

@@ -3,18 +3,17 @@
 import json
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast, get_args
+from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
-from checks.cli import github
+from checks.cli import bot as github
 from checks.cli.explain import explain
 from checks.cli.options import All, AtRisk, Base, BodyFile, Format, Language, Output, Pr, Python, Repo, Suites, Target
-from checks.model.change import PullRequest
-from checks.model.errors import CannotCheck, nearest
-
-if TYPE_CHECKING:
-    from checks.steps.plan import Selection
+from checks.core.change import PullRequest
+from checks.core.errors import CannotCheck, suggest_choice
+from checks.core.options import RunOptions
+from checks.steps import STEP_NAMES
 
 
 def _print_version(wanted: bool) -> None:
@@ -43,7 +42,7 @@ def run(
     at_risk: AtRisk = None,
     skip: Annotated[
         list[str] | None,
-        Option(metavar="STEP...", help="Leave out lint, analyse, tests, coverage, proof, mutants or assist."),
+        Option(metavar="STEP...", help=f"Skip these steps: {', '.join(STEP_NAMES)}."),
     ] = None,
     python: Python = None,
     device: Annotated[
@@ -59,17 +58,20 @@ def run(
     """Lint and analyse the change, run the tests, and see whether they notice it."""
     from checks import pipeline
     from checks.cli.delivery import Delivery
-    from checks.model.report import Step
-    from checks.steps.work import read_work
+    from checks.context import read_run_context
 
     for step in skip or ():
-        if step not in get_args(Step):
-            raise CannotCheck(f"There is no step `{step}` to skip.", nearest(step, get_args(Step)))
-    delivery, selection = Delivery.prepare(form, output, lang, body_file), _selection(everything, suites, at_risk)
-    pr = _pull_request(title, body_file, target)
-    work = read_work(delivery.settings, base, target, delivery.files)
-    how = pipeline.Manner(cast(list[Step], skip or []), python, device.lower() if device else None, for_post)
-    delivery.finish(pipeline.run(work, pr, selection, how), keep=True)
+        if step not in STEP_NAMES:
+            raise CannotCheck(f"There is no step `{step}` to skip.", suggest_choice(step, STEP_NAMES))
+    delivery = Delivery.prepare(form, output, lang, body_file)
+    _reject_all_with_suite(everything, suites)
+    options = RunOptions(
+        skip or (), everything, suites or (), at_risk, python, device.lower() if device else None, for_post
+    )
+    context = read_run_context(
+        delivery.settings, base, _pull_request(title, body_file, target), delivery.files, options
+    )
+    delivery.finish(pipeline.run_locally(context), keep=True)
 
 
 def lint(
@@ -85,7 +87,7 @@ def lint(
 ) -> None:
     """Check a title, and a description if one is given."""
     from checks.cli.delivery import Delivery
-    from checks.steps.lint import lint_only
+    from checks.steps.lint.step import lint_only
 
     delivery = Delivery.prepare(form, output, lang, body_file)
     if (title is None) == (number is None) or (number and body_file):
@@ -108,14 +110,16 @@ def plan(
 ) -> None:
     """Say which tests would run, and why."""
     from checks.cli.delivery import Delivery
-    from checks.steps.plan import plan_only
-    from checks.steps.work import read_work
+    from checks.context import read_run_context
+    from checks.steps.tests.step import plan_only
 
-    delivery, selection = Delivery.prepare(form, output, lang), _selection(everything, suites, at_risk)
-    report = plan_only(read_work(delivery.settings, base, target, delivery.files), selection)
+    delivery = Delivery.prepare(form, output, lang)
+    _reject_all_with_suite(everything, suites)
+    options = RunOptions(all_suites=everything, suite_names=suites or (), at_risk=at_risk)
+    report = plan_only(read_run_context(delivery.settings, base, PullRequest(target=target), delivery.files, options))
     if not matrix:
         delivery.finish(report)
-    from checks.steps.matrix import job_matrix
+    from checks.cli.matrix import job_matrix
 
     print(json.dumps(job_matrix(report, delivery.settings.policy)))
 
@@ -136,18 +140,21 @@ def coverage(
     lang: Language = None,
 ) -> None:
     """Patch coverage from reports made elsewhere."""
-    from checks.sources.coverage import read_soon
+    from checks.steps.coverage.formats import read_in_background
 
     parts = [("", "", report) if Path(report).exists() else report.rpartition("=") for report in reports]
     paths = [Path(path) for _, _, path in parts]
-    flagged = list(zip((flag for flag, _, _ in parts), paths, read_soon(paths), strict=True))
+    flagged = list(zip((flag for flag, _, _ in parts), paths, read_in_background(paths), strict=True))
 
     from checks.cli.delivery import Delivery
-    from checks.steps.coverage import coverage_only
-    from checks.steps.work import read_work
+    from checks.context import read_run_context
+    from checks.steps.coverage.step import coverage_only
 
     delivery = Delivery.prepare(form, output, lang, *paths)
-    delivery.finish(coverage_only(read_work(delivery.settings, base, target, delivery.files), flagged, python))
+    context = read_run_context(
+        delivery.settings, base, PullRequest(target=target), delivery.files, RunOptions(python=python)
+    )
+    delivery.finish(coverage_only(context, flagged))
 
 
 def show(
@@ -159,9 +166,9 @@ def show(
 ) -> None:
     """Print a report again, in any format, without running anything."""
     from checks.cli.delivery import Delivery
-    from checks.sources.saved_report import last_report, read_saved_report
+    from checks.git.saved_report import last_report_path, read_saved_report
 
-    saved = read_saved_report(report or last_report(Path.cwd()))
+    saved = read_saved_report(report or last_report_path(Path.cwd()))
     Delivery.prepare(form, output, saved.lang, report).finish(saved)
 
 
@@ -179,12 +186,12 @@ def init(
     lang: Language = None,
 ) -> None:
     """Write a policy, a pull-request template and workflows for this repository."""
-    from checks.steps.adopt import adopt
-    from checks.steps.settings import read_settings
+    from checks.config.settings import read_settings
+    from checks.init.setup import initialise
 
     if install and not source:
         raise CannotCheck("--install is for the workflows, which only --from writes.", "Give --from as well.")
-    for line in adopt(read_settings(Path.cwd(), lang), preset, source, install):
+    for line in initialise(read_settings(Path.cwd(), lang), preset, source, install):
         print(line)
 
 
@@ -200,14 +207,11 @@ def application(wanted: str | None) -> Typer:
 
 
 def _pull_request(title: str | None, body_file: Path | None, target: str | None) -> PullRequest:
-    from checks.sources.text import read_text
+    from checks.core.files import read_text
 
     return PullRequest(title, read_text(body_file, "the description") if body_file else None, target)
 
 
-def _selection(everything: bool, suites: list[str] | None, at_risk: bool | None) -> "Selection":
-    from checks.steps.plan import Selection
-
+def _reject_all_with_suite(everything: bool, suites: list[str] | None) -> None:
     if everything and suites:
         raise CannotCheck("--all and --suite were both given.", "Give one of them.")
-    return Selection(everything, suites or (), at_risk)

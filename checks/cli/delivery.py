@@ -10,14 +10,15 @@ from typing import NoReturn
 
 import typer
 
-from checks.model.errors import CannotCheck
-from checks.model.formats import SUFFIXES, Format
-from checks.model.report import Report
-from checks.model.words import Lang
+from checks.config.settings import read_settings
+from checks.core.errors import CannotCheck
+from checks.core.files import STDIN
+from checks.core.formats import SUFFIXES, Format
+from checks.core.messages import Lang
+from checks.core.report import Report
+from checks.git.saved_report import LAST_REPORT, last_run_cache
 from checks.report import RENDERERS, text
-from checks.sources.saved_report import LAST_REPORT, last_run_cache
-from checks.sources.text import STDIN
-from checks.steps.settings import Settings, read_settings
+from checks.settings import Settings
 
 EXIT = {"pass": 0, "fail": 1, "incomplete": 2}
 _COLOUR = re.compile("\x1b\\[[0-9;]*m")

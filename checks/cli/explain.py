@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument
 
 from checks.cli.options import Format, Language, Output
-from checks.model.errors import CannotCheck
+from checks.core.errors import CannotCheck
 
 
 def explain(
@@ -19,19 +19,19 @@ def explain(
 ) -> None:
     """Say why a CI job failed. Exit 0: the log was read. 2: it could not be."""
     from checks.cli.delivery import Delivery
-    from checks.model.explanation import EMPTY
-    from checks.report.explanation import render
-    from checks.sources.text import STDIN
-    from checks.steps import explain as step
+    from checks.core.files import STDIN
+    from checks.explain.explain_log import explain_log
+    from checks.explain.explanation import EMPTY_LOG
+    from checks.explain.render import render
 
     delivery = Delivery.prepare(form, output, lang, log)
     say, name = delivery.settings.say, "on standard input" if log == STDIN else log
     try:
         with nullcontext(sys.stdin.buffer) if log == STDIN else log.open("rb") as stream:
-            explanation = step.explain(stream, say)
+            explanation = explain_log(stream, say)
     except OSError as error:
         raise CannotCheck(f"Cannot read the log {name}: {error.strerror}.", "Name one job's log file.") from None
-    if explanation.kind == EMPTY:
+    if explanation.kind == EMPTY_LOG:
         raise CannotCheck(f"The log {name} is empty.", "Check that the download worked, and that the job started.")
     content = render(explanation, log.as_posix(), delivery.form, delivery.settings.templates)
     delivery.send(content, say("explain.wrote", path=output))

@@ -7,8 +7,8 @@ from typing import Annotated
 
 from typer import Option
 
-from checks.model.formats import Format as FormatName
-from checks.model.words import Lang
+from checks.core.formats import Format as FormatName
+from checks.core.messages import Lang
 
 _LISTS = ("--suite", "--skip")
 

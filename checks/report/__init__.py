@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping
 
-from checks.model.formats import Format
-from checks.model.report import Report
+from checks.core.formats import Format
+from checks.core.report import Report
 from checks.report import html, markdown, sarif, text
 from checks.report.templates import Templates
 

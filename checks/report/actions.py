@@ -1,9 +1,9 @@
 """What a step of GitHub Actions can show with no token: annotations and a summary."""
 
-from checks.model.report import Finding, Report
+from checks.core.report import Finding, Report
 from checks.report import comments, markdown
 from checks.report.templates import Templates
-from checks.report.text import plain
+from checks.report.text import terminal_safe
 from checks.report.view import View, one_line
 
 _SUMMARY_BYTES = 1 << 20
@@ -11,7 +11,7 @@ _MOST_OF_A_LEVEL = 10  # the runner shows no more
 
 
 def annotations(report: Report, templates: Templates) -> str:
-    findings = View(report, templates.say).findings
+    findings = View(report, templates.say, templates.rules).findings
     return "".join(
         _command(finding)
         for level in ("error", "warning")
@@ -35,4 +35,4 @@ def _command(finding: Finding) -> str:
 
 
 def _escaped(value: object, also: str = "") -> str:
-    return plain(one_line(value)).translate({ord(sign): f"%{ord(sign):02X}" for sign in "%" + also})
+    return terminal_safe(one_line(value)).translate({ord(sign): f"%{ord(sign):02X}" for sign in "%" + also})

@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from checks.model.errors import CannotCheck
-from checks.model.jobs import Status
-from checks.model.memory import Remembered
-from checks.model.report import Report
-from checks.report.markdown import rendered
+from checks.core.errors import CannotCheck
+from checks.core.report import Report
+from checks.report.markdown import render_template
 from checks.report.templates import Templates
 from checks.report.view import View
 
@@ -30,26 +28,22 @@ class Page:
     def fitted(self, name: str, limit: int, **context: object) -> str:
         """`limit` is in bytes, which is the stricter of the ways in which GitHub counts."""
         for room in _ROOMS:
-            text = rendered(self.templates, name, room=room, url=self.url, head=self.head, **context)
+            text = render_template(self.templates, name, room=room, url=self.url, head=self.head, **context)
             if len(text.encode()) <= limit:
                 return text
         raise CannotCheck(f"The template {name} gives more than GitHub takes.", "Cut its lists to `room` rows.")
 
 
-def review(
-    page: Page, report: Report, limit: int, newcomer: str | None = None, resolved: Sequence[Remembered] = ()
-) -> str:
-    view = View(report, page.templates.say)
+def review(page: Page, report: Report, limit: int, newcomer: str | None = None, resolved: Sequence[object] = ()) -> str:
+    view = View(report, page.templates.say, page.templates.rules)
     return page.fitted("review.md.j2", limit, report=report, view=view, newcomer=newcomer, resolved=resolved)
 
 
 def coverage(page: Page, report: Report, limit: int) -> str:
-    return page.fitted("coverage.md.j2", limit, report=report, view=View(report, page.templates.say))
-
-
-def status(page: Page, status: Status, limit: int) -> str:
-    return page.fitted("status.md.j2", limit, status=status, repository=page.repository)
+    return page.fitted(
+        "coverage.md.j2", limit, report=report, view=View(report, page.templates.say, page.templates.rules)
+    )
 
 
 def reply(templates: Templates, kind: str, **facts: object) -> str:
-    return rendered(templates, "reply.md.j2", kind=kind, **facts)
+    return render_template(templates, "reply.md.j2", kind=kind, **facts)

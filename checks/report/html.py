@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from markupsafe import Markup, escape
 
-from checks.model.change import Hunk
-from checks.model.report import File, FilePatch, FileScope, Finding, Report
+from checks.core.change import Hunk
+from checks.core.report import File, FilePatch, FileScope, Finding, Report
 from checks.report.templates import Templates
 from checks.report.view import CODE_SPAN, UNPRINTABLE, View
 
@@ -31,10 +31,10 @@ class Panel:
 
 
 def render(report: Report, templates: Templates) -> str:
-    view = View(report, templates.say)
+    view = View(report, templates.say, templates.rules)
     findings: dict[str | None, dict[int | None, list[Finding]]] = defaultdict(lambda: defaultdict(list))
     for finding in report.findings:
-        if finding.rule != "coverage-missed":  # the colours say it
+        if not templates.rules.of_stored_finding(finding.rule).coloured_in_diff:
             findings[finding.path][finding.line].append(finding)
     patches = {file.path: file for file in report.coverage.files} if report.coverage else {}
     panels, anchors = [], {}
@@ -63,7 +63,7 @@ def _rows(hunk: Hunk, states: dict[int, str], unplaced: dict[int | None, list[Fi
         Row(
             old, new, line[0], UNPRINTABLE.sub("\ufffd", line[1:]), states.get(new or 0, ""), unplaced.pop(new or 0, [])
         )
-        for old, new, line in hunk.numbered()
+        for old, new, line in hunk.numbered_lines()
     ]
 
 

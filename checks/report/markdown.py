@@ -10,9 +10,9 @@ from urllib.parse import quote
 
 from markupsafe import Markup
 
-from checks.model.coverage import spans
-from checks.model.markdown import code_span, fenced
-from checks.model.report import Report
+from checks.core.coverage import format_line_ranges
+from checks.core.markdown_code import backtick_fence, code_span
+from checks.core.report import Report
 from checks.report.templates import Templates
 from checks.report.view import CODE_SPAN, UNPRINTABLE, View, one_line
 
@@ -28,10 +28,10 @@ _ICONS = {
 
 
 def render(report: Report, templates: Templates) -> str:
-    return rendered(templates, "report.md.j2", report=report, view=View(report, templates.say))
+    return render_template(templates, "report.md.j2", report=report, view=View(report, templates.say, templates.rules))
 
 
-def rendered(templates: Templates, name: str, /, **context: object) -> str:
+def render_template(templates: Templates, name: str, /, **context: object) -> str:
     """`room` is the most rows that a table may have, and `url` gives the address of a line, where there is one."""
     usual = {"icons": _ICONS, "room": sys.maxsize, "url": lambda path, line=None: None}
     return templates.render(name, escaped, FILTERS, **(usual | context))
@@ -56,7 +56,7 @@ def _code(text: object) -> Markup:
 
 def _fence(text: str, info: str = "text") -> Markup:
     text = UNPRINTABLE.sub("\ufffd", text).rstrip("\n")
-    return Markup(f"{fenced(text, 3)}{info}\n{text}\n{fenced(text, 3)}")
+    return Markup(f"{backtick_fence(text, 3)}{info}\n{text}\n{backtick_fence(text, 3)}")
 
 
 def _html(text: object) -> Markup:
@@ -75,6 +75,6 @@ FILTERS: Mapping[str, Callable[..., Any]] = {
     "fence": _fence,
     "html": _html,
     "link": _link,
-    "spans": spans,
+    "spans": format_line_ranges,
     "quoted": shlex.quote,
 }

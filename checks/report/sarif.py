@@ -4,7 +4,7 @@ import json
 from typing import Any
 from urllib.parse import quote
 
-from checks.model.report import Finding, Report
+from checks.core.report import Finding, Report
 from checks.report.templates import Templates
 
 

@@ -19,8 +19,9 @@ from jinja2 import (
 from jinja2.bccache import Bucket
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from checks.model.errors import CannotCheck
-from checks.model.words import Words
+from checks.core.errors import CannotCheck
+from checks.core.messages import MessageCatalog
+from checks.core.rule import RuleCatalog
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the folder inside the package; a checkout has it at the top.
@@ -29,7 +30,8 @@ BUILT_IN = _PACKAGE / "templates" if (_PACKAGE / "templates").is_dir() else _PAC
 
 @dataclass(frozen=True)
 class Templates:
-    say: Words
+    say: MessageCatalog
+    rules: RuleCatalog
     own: Callable[[str], str | None]  # the repository's version of a template, if it has one
 
     def render(

@@ -8,8 +8,8 @@ from typing import Any
 
 from markupsafe import Markup
 
-from checks.model.coverage import spans
-from checks.model.report import Report
+from checks.core.coverage import format_line_ranges
+from checks.core.report import Report
 from checks.report.templates import Templates
 from checks.report.view import UNPRINTABLE, View, one_line
 
@@ -24,18 +24,18 @@ def render(report: Report, templates: Templates, description_file: Path | None =
         escaped,
         FILTERS,
         report=report,
-        view=View(report, templates.say),
+        view=View(report, templates.say, templates.rules),
         description_file=description_file,
     )
 
 
-def plain(text: str) -> str:
+def terminal_safe(text: str) -> str:
     """Text that neither a terminal nor GitHub's runner will obey. A zero-width space breaks a workflow command."""
     return _WORKFLOW_COMMAND.sub("\u200b", UNPRINTABLE.sub("\ufffd", text))
 
 
 def escaped(value: object) -> str:
-    return value if isinstance(value, Markup) else plain(one_line(value))
+    return value if isinstance(value, Markup) else terminal_safe(one_line(value))
 
 
 def _styled(style: str, value: object) -> Markup:
@@ -43,12 +43,12 @@ def _styled(style: str, value: object) -> Markup:
 
 
 def _block(text: str) -> Markup:
-    return Markup(plain(text.rstrip("\n")))
+    return Markup(terminal_safe(text.rstrip("\n")))
 
 
 FILTERS: Mapping[str, Callable[..., Any]] = {
     **{name: partial(_styled, name) for name in _STYLES},
     "style": lambda value, name: _styled(name, value),
     "block": _block,
-    "spans": spans,
+    "spans": format_line_ranges,
 }

@@ -5,10 +5,10 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import get_args
 
-from checks.model.finding import Level
-from checks.model.reach import function_of
-from checks.model.report import Counts, Evidence, FilePatch, Finding, Report, SuiteResult
-from checks.model.words import Words
+from checks.core.messages import MessageCatalog
+from checks.core.report import Counts, Evidence, FilePatch, Finding, Report, SuiteResult
+from checks.core.rule import Level, Rule, RuleCatalog
+from checks.core.test_id import TestId
 
 CODE_SPAN = re.compile(r"`([^`]+)`")  # sentences mark code as Markdown does
 # Control characters can rewrite a terminal, and those that reorder text can disguise a name.
@@ -22,7 +22,11 @@ def one_line(value: object) -> str:
 @dataclass(frozen=True)
 class View:
     report: Report
-    say: Words
+    say: MessageCatalog
+    rules: RuleCatalog
+
+    def rule(self, finding: Finding) -> Rule:
+        return self.rules.of_stored_finding(finding.rule)
 
     @property
     def planning(self) -> bool:
@@ -31,7 +35,7 @@ class View:
     @property
     def pending(self) -> bool:
         """Whether suites, or the analysis tools, have yet to report."""
-        if any(finding.rule == "code-pending" for finding in self.report.findings):
+        if any(self.rule(finding).is_pending for finding in self.report.findings):
             return True
         return not self.planning and any(suite.status == "planned" for suite in self.report.suites)
 
@@ -78,8 +82,11 @@ class View:
     @property
     def findings(self) -> list[Finding]:
         """Less those that only repeat the coverage table."""
-        listed = ("coverage-missed", "coverage-unmeasured")
-        return [finding for finding in self.report.findings if finding.rule not in listed or finding.level != "note"]
+        return [
+            finding
+            for finding in self.report.findings
+            if not self.rule(finding).repeats_coverage_table or finding.level != "note"
+        ]
 
     @property
     def advice(self) -> list[tuple[Finding, str | None]]:
@@ -97,8 +104,11 @@ class View:
     @property
     def description(self) -> str | None:
         """The suggested description, where a finding calls for it."""
-        wanted = ("description-missing", "description-empty", "description-absent")
-        return self.report.suggested_body if any(f.rule in wanted for f in self.report.findings) else None
+        return (
+            self.report.suggested_body
+            if any(self.rule(f).remedy == "suggested-description" for f in self.report.findings)
+            else None
+        )
 
     @property
     def evidence(self) -> list[str]:
@@ -108,7 +118,7 @@ class View:
             if found := [each for each in proof if each.evidence == kind]:
                 error = f": {found[0].message[:120]}" if found[0].message else ""
                 lines.append(f"{say.some([each.test for each in found], 1)} {say(f'evidence.{kind}')}{error}")
-        indifferent = {function_of(each.test) for each in proof if each.base == each.head == "passed"}
+        indifferent = {TestId(each.test).function for each in proof if each.base == each.head == "passed"}
         if indifferent and not lines:
             lines.append(say("evidence.indifferent", count=len(indifferent)))
         if mutants:
@@ -117,7 +127,7 @@ class View:
 
     @property
     def reproduction(self) -> str | None:
-        return next((each.detail for each in self.report.findings if each.rule == "proof-unnoticed"), None)
+        return next((each.detail for each in self.report.findings if self.rule(each).detail_kind == "command"), None)
 
     @property
     def lacking(self) -> list[FilePatch]:
@@ -174,8 +184,8 @@ class View:
         return say("list.separator").join(parts)
 
     def detail_heading(self, finding: Finding) -> str:
-        keys = {"proof-unnoticed": "evidence.reproduce", "mutant-survived": "heading.changes"}
-        return keys.get(finding.rule, "heading.output")
+        keys = {"command": "evidence.reproduce", "diff": "heading.changes", "output": "heading.output"}
+        return keys[self.rule(finding).detail_kind]
 
     def place(self, finding: Finding) -> str:
         return f"{finding.path}:{finding.line}" if finding.line else finding.path or ""

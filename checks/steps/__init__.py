@@ -1,1 +1,10 @@
-"""Each step of a run: it reads through `sources`, decides through `rules` and `testing`, and adds to a `Draft`."""
+"""The steps of a run. Each step is a folder here; docs/contributing.md shows how to add one.
+
+- `step.py` defines `STEP`, which implements the protocol in `protocol.py`.
+- `rules.py` defines `RULES`, the kinds of finding that the step reports.
+- `messages.en.toml` and `messages.zh.toml` hold the sentences of those findings.
+- `policy.py`, if the step is configurable, defines a subclass of `PolicyKeys`.
+"""
+
+# The steps run in this order, so a step can use the results of the steps before it.
+STEP_NAMES = ("lint", "analyse", "tests", "coverage", "proof", "mutants", "assist")

@@ -5,11 +5,11 @@ import inspect
 import json
 from itertools import pairwise
 
-from checks.model import report
-from checks.sources.origin import Origin
-from checks.steps.lint import pull_request_template
-from checks.steps.settings import read_settings
-from checks.steps.workflows import workflows
+from checks.config.settings import read_settings
+from checks.core import report
+from checks.init.origin import Origin
+from checks.init.workflows import render_workflows
+from checks.steps.lint.review import pull_request_template
 from tests.checks.repo import ROOT
 
 
@@ -22,7 +22,7 @@ def generated():
                 schema["$defs"].get(part.name, schema)["properties"][field.target.id]["description"] = below.value.value
     settings = read_settings(ROOT, None)
     return {
-        **workflows(settings, settings.repository, Origin(), "3.12", "make install"),
+        **render_workflows(settings, settings.repository, Origin(), "3.12", "make install"),
         ".github/pull_request_template.md": pull_request_template(settings),
         "docs/report.schema.json": json.dumps(schema, indent=1) + "\n",
     }

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from checks.model.paths import PathSet
-from checks.steps.settings import read_settings
-from checks.steps.work import read_work
+from checks.config.settings import read_settings
+from checks.context import read_run_context
+from checks.core.change import PullRequest
+from checks.core.paths import PathSet
 from tests.checks.generated import generated
 from tests.checks.repo import ROOT
 from tests.regression.defects import DEFECTS
@@ -30,16 +31,18 @@ def test_a_generated_file_is_current(name, text):
 
 
 def test_every_trigger_path_of_the_policy_exists():
-    files = SETTINGS.repository.files()
+    files = SETTINGS.repository.list_files()
     patterns = [pattern.lstrip("!") for suite in SETTINGS.policy.suites.values() for pattern in suite.paths]
     assert [pattern for pattern in patterns if not any(map(PathSet([pattern]).__contains__, files))] == []
 
 
 def test_the_engines_tests_are_seen_to_import_all_of_it():
     """Or a change to the server, which they only start, would not select them."""
-    work = read_work(SETTINGS, "HEAD", None)
+    work = read_run_context(SETTINGS, "HEAD", PullRequest())
     modules = [path for path in work.project.files if path.startswith("engine/") and path.endswith(".py")]
-    assert [path for path in modules if "tests/engine/server/running.py" not in work.graph.importers([path])] == []
+    assert [
+        path for path in modules if "tests/engine/server/running.py" not in work.import_graph.importers([path])
+    ] == []
 
 
 @pytest.mark.parametrize(

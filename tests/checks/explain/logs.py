@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from checks.steps.explain import explain
-from checks.steps.settings import read_settings
+from checks.config.settings import read_settings
+from checks.explain.explain_log import explain_log
 from tests.checks.repo import ROOT, Repo
 
 STAMP = "2026-01-05T10:00:00.1234567Z "
@@ -24,7 +24,7 @@ def words(lang="en"):
 
 
 def explained(log, lang="en"):
-    return explain(io.BytesIO(log if isinstance(log, bytes) else log.encode()), words(lang))
+    return explain_log(io.BytesIO(log if isinstance(log, bytes) else log.encode()), words(lang))
 
 
 def fail(folder, command, files=None, needs=()):

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from checks.rules.causes.known import causes
-from checks.rules.causes.literals import literals
+from checks.explain.causes.known import causes
+from checks.explain.causes.literals import literals
 from tests.checks.explain.logs import NOISE, explained, github, job, step, words
 from tests.checks.repo import ROOT
 

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from checks.steps.explain import explain
+from checks.explain.explain_log import explain_log
 from tests.checks.explain.logs import NOISE, STAMP, SYSTEMS, explained, fail, github, job, step, words
 
 FAULT = "a.cc:2:19: error: ‘rows’ was not declared"
@@ -61,7 +61,7 @@ def test_every_saved_form_gives_the_same_explanation(form):
     clean = explained(LOG)
     assert clean.line == 61
     assert explained(SAVED[form]) == clean
-    assert explain(Trickle(SAVED[form]), words()) == clean
+    assert explain_log(Trickle(SAVED[form]), words()) == clean
 
 
 def test_a_pipe_is_read_to_its_end():
@@ -73,7 +73,7 @@ def test_a_pipe_is_read_to_its_end():
 
     threading.Thread(target=feed).start()
     with os.fdopen(reader, "rb", buffering=0) as pipe:
-        assert explain(pipe, words()).line == 60 * 50 + 61
+        assert explain_log(pipe, words()).line == 60 * 50 + 61
 
 
 def test_a_failed_test_is_found_in_a_log_with_cr_line_ends(tmp_path):
@@ -137,7 +137,7 @@ def test_memory_does_not_grow_with_the_log():
     def peak(megabytes):
         log = io.BytesIO(gzip.compress(b"error " * (megabytes << 20), 1))
         tracemalloc.start()
-        explain(log, words())
+        explain_log(log, words())
         size = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return size

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from checks.sources.python_text import first_lines
+from checks.python.statements import statement_first_lines
 
 pytestmark = pytest.mark.full
 
@@ -36,7 +36,7 @@ def compare(repo, python, fix):
         # diff-cover takes a partial for a hit, and overlooks a statement whose first line did not change.
         ran, missed = {*file["hit"], *file["partial"]}, set(file["missed"])
         seen = {*other["covered_lines"], *other["violation_lines"]}
-        starts = first_lines((repo.path / path).read_text()) if file["continued"] else {}
+        starts = statement_first_lines((repo.path / path).read_text()) if file["continued"] else {}
         overlooked = {starts[int(line)] for line in file["continued"]} - seen
         print(" ", path, "diff-cover:", len(other["covered_lines"]), "of", len(seen), "overlooked:", len(overlooked))
         assert (ran - overlooked, missed - overlooked) == (set(other["covered_lines"]), set(other["violation_lines"]))

@@ -7,9 +7,9 @@ from statistics import mean
 
 import pytest
 
-from checks.model.memory import digest
-from checks.model.reach import file_of, function_of
-from checks.rules.mutations import mutations
+from checks.core.hashing import short_hash
+from checks.core.test_id import TestId
+from checks.steps.mutants.mutations import mutations
 
 pytestmark = pytest.mark.full
 FAULTS = {"humanize": 70, "click": 80, "more-itertools": 40, "packaging": 10}  # a fault counts if a test fails
@@ -32,10 +32,12 @@ def test_selection_misses_no_failing_test(public):
         rows = (public.path / path).read_text().split("\n")
         rows[mutation.line - 1] = mutation.after
         (public.path / path).write_text("\n".join(rows))
-        fault = digest(path, mutation.line, mutation.after)
+        fault = short_hash(path, mutation.line, mutation.after)
         if failing := set(remembered(public, f"failing-{fault}", lambda: newly_failing(public, clean))):
             chosen = set(public.checks("plan", "--at-risk", *options[:2]).selected)
-            ours.add({test for test in (*clean, *failing) if {function_of(test), file_of(test)} & chosen}, failing)
+            ours.add(
+                {test for test in (*clean, *failing) if {TestId(test).function, TestId(test).path} & chosen}, failing
+            )
             theirs.add(set(remembered(public, f"testmon-{fault}", testmon.selected)), failing)
             print("\nFAULT", path, mutation.line, len(failing), ours.rows[-1], theirs.rows[-1], flush=True)
         if len(ours.rows) == FAULTS[public.name]:

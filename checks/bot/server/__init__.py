@@ -1,0 +1,1 @@
+"""`checks serve`: the webhook server and its worker threads."""

@@ -1,0 +1,1 @@
+"""Loads a repository's policy, messages and templates."""

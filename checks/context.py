@@ -1,0 +1,146 @@
+"""The change in hand, with the project that it is made to."""
+
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from checks.core.change import Change, ChangedFile, PullRequest
+from checks.core.errors import CannotCheck
+from checks.core.languages import PYTHON, language_of
+from checks.core.options import RunOptions
+from checks.core.paths import PathSet, join_paths
+from checks.core.policy import Policy
+from checks.core.report import File, FileScope
+from checks.core.step_results import StepResults
+from checks.core.temporary import temporary_folder
+from checks.git.cache import Cache
+from checks.git.history import branch_name, find_base, read_change
+from checks.git.repository import Repository
+from checks.git.symlinks import with_aliases
+from checks.python.changed_symbols import read_scope
+from checks.python.encoding import decode_source
+from checks.python.imports import ImportGraph
+from checks.python.layout import pytest_import_path, read_project
+from checks.python.project import PYTEST_SETTINGS_FILES, Project
+from checks.settings import Settings
+
+
+@dataclass(frozen=True)
+class RunContext:
+    settings: Settings
+    repository: Repository
+    change: Change
+    project: Project
+    pull_request: PullRequest
+    options: RunOptions = field(default_factory=RunOptions)
+    results: StepResults = field(default_factory=StepResults)
+
+    @property
+    def policy(self) -> Policy:
+        return self.settings.policy
+
+    def own_files(self, paths: Iterable[str]) -> list[str]:
+        """Return the `paths` that belong to the project and are not tests, documentation or excluded by the policy."""
+        project = self.project
+        excluded = PathSet(self.policy.coverage.exclude, project.root)
+        own = []
+        for path in paths:
+            if project.contains(path) and not (project.is_test(path) or path in project.docs or path in excluded):
+                own.append(path)
+        return sorted(own)
+
+    def source_files(self, paths: Iterable[str]) -> list[str]:
+        """Return the `paths` that are the project's own source code, in any programming language."""
+        return self.own_files(path for path in paths if language_of(path))
+
+    @cached_property
+    def python_source_files(self) -> list[str]:
+        return self.own_files(path for path in self.project.files if language_of(path) == PYTHON)
+
+    @property
+    def cache(self) -> Cache:
+        return Cache.of(self.repository)
+
+    @cached_property
+    def files(self) -> list[File]:
+        return [File(path=file.path, status=file.status, old_path=file.old_path) for file in self.change.files]
+
+    @cached_property
+    def scope(self) -> list[FileScope]:
+        return read_scope(self.change, self.old_source, self.project.source)
+
+    @cached_property
+    def changed_modules(self) -> list[str]:
+        """The Python files, other than tests, that the change adds or edits."""
+        paths = (file.path for file in self.change.files if file.status != "deleted" and file.path.endswith(".py"))
+        return [path for path in paths if not self.project.is_test(path)]
+
+    @cached_property
+    def changed_paths(self) -> list[str]:
+        """Every path that the change touches, including the paths that lead there through a symbolic link."""
+        return with_aliases(self.change.paths, self.project.top, self.project.files)
+
+    @cached_property
+    def import_graph(self) -> ImportGraph:
+        return ImportGraph(self.project, gone=[path for path in self.changed_paths if path not in self.project.files])
+
+    @cached_property
+    def pytest_import_path(self) -> frozenset[str]:
+        """The folders that pytest's own settings put on the import path, at the head or at the merge base."""
+        root = self.project.root
+        folders = pytest_import_path(self.project.folder, root)
+        settings = {join_paths(root, name): name for name in PYTEST_SETTINGS_FILES}
+        with temporary_folder() as old_settings, suppress(CannotCheck):  # the change may be the one that repairs them
+            for file in self.change.files:
+                name = settings.get(file.old_path or file.path)
+                if name and file.old_blob:
+                    (content,) = self.repository.read_blobs([file.old_blob])
+                    (old_settings / name).write_bytes(content)
+            folders |= pytest_import_path(old_settings, root)
+        return frozenset(folders)
+
+    def old_source(self, file: ChangedFile) -> str:
+        """Of a Python file, at the merge base."""
+        return self._old_python.get(file.old_blob or "", "")
+
+    @cached_property
+    def _old_python(self) -> dict[str, str]:
+        ids = [file.old_blob for file in self.change.files if file.old_blob and file.path.endswith(".py")]
+        blobs = zip(ids, self.repository.read_blobs(ids), strict=True)
+        return {blob: decode_source(data) for blob, data in blobs}
+
+    @cached_property
+    def impact(self) -> list[str]:
+        """The policy's `impact` tags that match changed paths. The tag that matches the most paths comes first."""
+        counts: Counter[str] = Counter()
+        for tag, patterns in self.policy.impact.items():
+            tagged_paths = PathSet(patterns, self.project.root)
+            counts[tag] = sum(path in tagged_paths for path in self.change.paths)
+        return [tag for tag, count in counts.most_common() if count]
+
+
+def read_run_context(
+    settings: Settings,
+    base: str | None,
+    pull_request: PullRequest,
+    own_files: Iterable[Path] = (),
+    options: RunOptions | None = None,
+) -> RunContext:
+    """Read the change and the project from the working tree.
+
+    Without a `base`, the change is compared with the pull request's target branch. `own_files` are the command's input
+    and output files, which are not part of the change even if they lie in the working tree.
+    """
+    repository = settings.repository or Repository.containing(settings.start)
+    base = base or find_base(repository, pull_request.target or settings.policy.base)
+    ignored_paths = set()
+    for file in map(Path.resolve, own_files):
+        if file.is_relative_to(repository.top):
+            ignored_paths.add(file.relative_to(repository.top).as_posix())
+    change = read_change(repository, base, ignored_paths)
+    project = read_project(repository.top, settings.start, repository.list_files(), settings.found_policy)
+    pull_request = replace(pull_request, target=pull_request.target or branch_name(repository, base))
+    return RunContext(settings, repository, change, project, pull_request, options or RunOptions())

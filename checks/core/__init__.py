@@ -1,0 +1,1 @@
+"""The data types and small utilities that every other package shares."""

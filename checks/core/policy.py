@@ -1,0 +1,127 @@
+"""The policy keys that several steps share. docs/policy.md explains each key.
+
+A key that only one step reads is defined in that step's `policy.py`.
+"""
+
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from checks.core.messages import Lang
+from checks.core.policy_types import (
+    Command,
+    Folder,
+    Folders,
+    Name,
+    Patterns,
+    PolicyTable,
+    Seconds,
+    Tag,
+    Texts,
+    expand_string,
+    must_match,
+)
+from checks.core.rule import Level, Rule
+
+POLICY_FILE = "checks.toml"
+
+
+def _to_environment_value(value: object) -> object:
+    """Let users write a number or a boolean as the value of an environment variable."""
+    if isinstance(value, bool | int | float):
+        return str(value).lower()
+    return value
+
+
+def _validate_disposable(value: object) -> object:
+    if not isinstance(value, bool) and value != "ci":
+        raise ValueError('it must be true, false or "ci"')
+    return value
+
+
+HardwareLabel = Annotated[Name, AfterValidator(str.lower)]
+EnvironmentName = Annotated[str, must_match(r"[^=\x00]+", "the name of a variable, without `=`")]
+EnvironmentValue = Annotated[str, BeforeValidator(_to_environment_value)]
+
+
+class Hardware(PolicyTable):
+    """The accelerators that a suite asks for."""
+
+    label: HardwareLabel
+    cards: Annotated[int, Field(ge=1)] = 1
+    required: bool = False
+
+
+class Device(PolicyTable):
+    """A `[hardware.LABEL]` table, which says how to find one kind of accelerator on this machine and in CI."""
+
+    probe: Command = ()
+    verify: Command = ()
+    flag: Name | None = None
+    runners: Texts = ()
+    install: str | None = None
+
+
+class Suite(PolicyTable):
+    """A `[suites.NAME]` table, which describes one pytest command."""
+
+    tests: Folders = ()
+    paths: Patterns = ()
+    hardware: Annotated[Hardware, expand_string(lambda label: {"label": label})] | None = None
+    flag: Name | None = None
+    args: Command = ()
+    env: dict[EnvironmentName, EnvironmentValue] = Field(default={})
+    timeout: Seconds = 1800
+
+
+class SourceExclusions(PolicyTable):
+    """The key of `[coverage]` that every step obeys: excluded files do not count as the project's source code.
+
+    The coverage step adds the table's other keys.
+    """
+
+    exclude: Patterns = ("/setup.py", "/noxfile.py")
+
+
+class Policy(PolicyTable):
+    """A repository's configuration, from `checks.toml` or from `[tool.checks]` in `pyproject.toml`."""
+
+    preset: str | None = None
+    root: Folder = "."
+    sources: Folders = ()
+    base: str | None = None
+    advisory: bool | date = False
+    lang: Lang = "en"
+    templates: Folder = ".github/checks"
+    docs: Patterns | None = None
+    select: Literal["suites", "at-risk"] = "suites"
+    disposable: Annotated[bool | Literal["ci"], BeforeValidator(_validate_disposable)] = False
+    levels: dict[str, Literal[Level, "off"]] = Field(default={})
+    impact: dict[Tag, Patterns] = Field(default={})
+    coverage: SourceExclusions = Field(default_factory=SourceExclusions)
+    hardware: dict[HardwareLabel, Device] = Field(default={})
+    suites: Annotated[dict[Name, Suite], Field(min_length=1)] = Field(default_factory=lambda: {"tests": Suite()})
+
+    def level_of(self, rule: Rule) -> Level | Literal["off"]:
+        return self.levels.get(rule.id, rule.level)
+
+    def device(self, label: str) -> Device:
+        """Return the `[hardware.LABEL]` table, or an empty one if the policy has none."""
+        return self.hardware.get(label) or Device()
+
+    def is_advisory(self, today: date) -> bool:
+        """Return whether findings never block. A date makes the policy advisory up to and including that day."""
+        if isinstance(self.advisory, date):
+            return today <= self.advisory
+        return self.advisory
+
+
+@dataclass(frozen=True)
+class FoundPolicy:
+    """A policy with the file that it was read from. `file` is None if there is none, so the defaults apply."""
+
+    policy: Policy
+    file: Path | None

@@ -1,0 +1,1 @@
+"""Explains why a CI job failed, from its log."""

@@ -1,0 +1,40 @@
+"""Reads a report that was saved as JSON."""
+
+import os
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from checks.core.errors import CannotCheck
+from checks.core.files import read_text
+from checks.core.report import Report
+from checks.git.cache import Cache
+from checks.git.repository import Repository
+
+LAST_REPORT = "report.json"
+MAX_REPORT_BYTES = 64 << 20
+
+
+def last_run_cache(repository: Repository) -> Cache:
+    """Return the cache for the last report and its description. Each worktree of a repository has its own."""
+    git_folder = os.fsdecode(repository.run("rev-parse", "--absolute-git-dir")).removesuffix("\n")
+    return Cache(Path(git_folder, "checks"))
+
+
+def last_report_path(folder: Path) -> Path:
+    path = last_run_cache(Repository.containing(folder)).folder / LAST_REPORT
+    if not path.is_file():
+        raise CannotCheck("No run has been saved in this worktree.", "Run `checks run` first, or name a JSON report.")
+    return path
+
+
+def read_saved_report(path: Path) -> Report:
+    try:
+        return Report.model_validate_json(read_text(path, "the report", MAX_REPORT_BYTES))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"]))
+        raise CannotCheck(
+            f"{path} is not a report that this version can read: {f'`{where}`: ' if where else ''}{problem['msg']}.",
+            "Give the output of `--format json`. If a later version wrote it, upgrade Paddock.",
+        ) from None

@@ -1,0 +1,1 @@
+"""What `checks` needs to know about a Python project: its layout, imports, source code and interpreter."""

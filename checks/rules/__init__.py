@@ -1,1 +1,0 @@
-"""Pure functions from the model to observations and suggestions."""

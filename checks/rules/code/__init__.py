@@ -1,1 +1,0 @@
-"""The rules about code for which no tool has one. Each reads the changed files before and after."""

@@ -1,0 +1,1 @@
+"""Runs pytest on the project's interpreter, with coverage tracing and an optional sandbox."""

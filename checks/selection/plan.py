@@ -1,0 +1,40 @@
+"""Decides which suites run, from the command line, the policy and the change."""
+
+from dataclasses import replace
+
+from checks.context import RunContext
+from checks.core.errors import CannotCheck, suggest_choice
+from checks.core.messages import Message
+from checks.selection.history import TestHistory
+from checks.selection.suites import SuitePlan, SuiteSelector, plan_by_name
+
+
+def plan_suites(context: RunContext) -> SuitePlan:
+    """Return the suites that the user asked for, or by default every suite that the change can affect."""
+    policy, options = context.policy, context.options
+    for name in options.suite_names:
+        if name not in policy.suites:
+            raise CannotCheck(f"There is no suite `{name}`.", suggest_choice(name, policy.suites))
+
+    at_risk = options.at_risk
+    if at_risk is None:
+        at_risk = policy.select == "at-risk" and not options.all_suites
+    if not options.all_suites and not options.suite_names:
+        return _plan_for_change(context, at_risk)
+
+    reason = Message("reason.all" if options.all_suites else "reason.asked")
+    plan = plan_by_name(options.suite_names or list(policy.suites), policy, reason)
+    if not at_risk:
+        return plan
+    narrowed = {choice.name: choice for choice in _plan_for_change(context, at_risk).selected}
+    return replace(plan, selected=[narrowed.get(choice.name, choice) for choice in plan.selected])
+
+
+def _plan_for_change(context: RunContext, at_risk: bool) -> SuitePlan:
+    adds_or_deletes = any(file.status != "modified" for file in context.change.files)
+    selector = SuiteSelector(
+        context.changed_paths, adds_or_deletes, context.project, context.import_graph, context.policy
+    )
+    if at_risk:
+        return TestHistory(context).narrow(selector.files_at_risk())
+    return selector.whole_suites()

@@ -1,1 +1,0 @@
-"""Reads the outside world into the model: git, policy files, Markdown, Python text and coverage reports."""

@@ -1,0 +1,87 @@
+"""The `analyse` step."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from checks.context import RunContext
+from checks.core.observation import Observation
+from checks.core.report import Finding
+from checks.core.silencing import apply_ignore_comments
+from checks.selection.plan import plan_suites
+from checks.steps.analyse.grouping import join_by_cause
+from checks.steps.analyse.own_rules import review_code, review_description_symbols
+from checks.steps.analyse.policy import AnalyseKeys
+from checks.steps.analyse.rules import RULES
+from checks.steps.analyse.tools import Tools
+from checks.steps.ci_results import CiResults, copy_finding, findings_to_copy
+from checks.steps.local_environment import LocalEnvironment
+from checks.steps.protocol import Step
+from checks.steps.report_builder import ReportBuilder
+
+MAX_FINDINGS_OF_A_RULE = 30
+_MAX_COPIED_FINDINGS = 50
+
+
+@dataclass(frozen=True)
+class ToolResults:
+    observations: Sequence[Observation]
+    """What ruff, ty and the policy's own tools found."""
+    missing: Observation | None = None
+    """Set if a CI job should have run those tools and has not reported."""
+
+
+class AnalyseStep(Step[ToolResults]):
+    def collect(self, context: RunContext, local: LocalEnvironment) -> ToolResults:
+        return ToolResults(list(Tools(context, local.interpreter, local.variants.scratch).review()))
+
+    def merge(self, context: RunContext, ci: CiResults) -> ToolResults:
+        findings: list[Finding] = []
+        for report in ci.reports:
+            findings += findings_to_copy(report, RULES)
+        observations = []
+        for finding in list(dict.fromkeys(findings))[:_MAX_COPIED_FINDINGS]:
+            # If the job lowered an error to a warning, its evidence was too weak to block, as for a name in a test.
+            was_downgraded = RULES[finding.rule].level == "error" and finding.level != "error"
+            observations.append(replace(copy_finding(context, finding), may_block=not was_downgraded))
+        if _analysis_job_is_missing(context, ci):
+            return ToolResults(observations, Observation("code-pending" if ci.waiting_reason else "code-missing"))
+        return ToolResults(observations)
+
+    def judge(self, context: RunContext, data: ToolResults, report: ReportBuilder) -> None:
+        try:
+            observations = list(review_code(context))
+        except RecursionError:
+            observations = [Observation("code-unanalysed", case="deep")]
+        # Where we have found a missing method, a tool's finding on the same line would say the same thing.
+        reported_lines = {(found.path, found.line) for found in observations if found.rule == "code-undefined"}
+        observations += [found for found in data.observations if (found.path, found.line) not in reported_lines]
+
+        # A comment silences only its own line, so comments are applied before observations are joined.
+        unsilenced = apply_ignore_comments(observations, RULES, context.project.source)
+        report.observations += _limit_each_rule(join_by_cause(unsilenced, context.settings.say))
+        report.observations += review_description_symbols(context.pull_request.body or "", context)
+        if data.missing:
+            report.observations.append(data.missing)
+
+
+STEP = AnalyseStep()
+
+
+def _analysis_job_is_missing(context: RunContext, ci: CiResults) -> bool:
+    """The first suite's job runs the tools. If no suite is selected, a separate job does, and it has to report."""
+    if not ci.expects_reports or any("analyse" in report.steps for report in ci.counted_reports):
+        return False
+    policy = AnalyseKeys.of(context.policy).analyse
+    changes_python = any(path.endswith((".py", ".pyi")) for path in context.change.paths)
+    tools_apply = bool(policy.tools) or (changes_python and (policy.ruff or policy.types))
+    return tools_apply and not plan_suites(context).selected
+
+
+def _limit_each_rule(observations: Iterable[Observation]) -> Iterator[Observation]:
+    """Yield at most `MAX_FINDINGS_OF_A_RULE` observations of each rule, starting with those that can block."""
+    counts: Counter[str] = Counter()
+    for observation in sorted(observations, key=lambda found: not found.may_block):
+        counts[observation.rule] += 1
+        if counts[observation.rule] <= MAX_FINDINGS_OF_A_RULE:
+            yield observation

@@ -1,0 +1,22 @@
+"""The policy's `[coverage]` table."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from checks.core.policy import SourceExclusions
+from checks.core.policy_types import Number, PolicyKeys
+
+
+def _reject_fraction(percent: float) -> float:
+    if 0 < percent < 1:
+        raise ValueError(f"it is a percentage, so write {percent * 100:g} for {percent * 100:g} %")
+    return percent
+
+
+class CoveragePolicy(SourceExclusions):
+    threshold: Annotated[Number, Field(ge=0, le=100), AfterValidator(_reject_fraction)] | None = None
+
+
+class CoverageKeys(PolicyKeys):
+    coverage: CoveragePolicy = Field(default_factory=CoveragePolicy)

@@ -1,0 +1,1 @@
+"""The `lint` step checks the pull request's title, description and checklist."""

@@ -1,0 +1,1 @@
+"""The `tests` step runs the selected suites with pytest."""

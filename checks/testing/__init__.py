@@ -1,1 +1,0 @@
-"""Selects tests and runs them on the project's own interpreter."""

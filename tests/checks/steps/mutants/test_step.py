@@ -100,7 +100,7 @@ def test_the_mistake_that_a_line_gets(line, mutated):
 
 def test_every_mutant_of_real_code_compiles_and_differs():
     count = 0
-    for path in (ROOT / "engine/spec").glob("*.py"):
+    for path in (ROOT / "engine/config").glob("*.py"):
         source = path.read_text()
         rows, original = source.split("\n"), ast.dump(ast.parse(source))
         for each in mutations(source, range(len(rows))):

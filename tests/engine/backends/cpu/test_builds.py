@@ -104,6 +104,8 @@ def test_without_paddle_the_error_names_what_is_really_missing(checkpoint, tmp_p
     with pytest.raises(EngineError, match=r"needs a C\+\+ compiler"):
         LLM(checkpoint())
     with pytest.raises(EngineError, match="needs paddle, which comes with Paddock's `engine` extra"):
+        LLM(checkpoint(), backend="paddle")
+    with pytest.raises(EngineError, match="needs an NVIDIA GPU, and neither Paddle nor PyTorch sees one"):
         LLM(checkpoint(), device="gpu")
 
 

@@ -35,7 +35,7 @@ def main() -> bool:
     with tempfile.TemporaryDirectory() as folder:
         clone = Path(folder)
         git(clone, "clone", "-q", Path(__file__).parents[2], ".")
-        with (clone / "engine/spec/budget.py").open("a") as file:
+        with (clone / "engine/config/budget.py").open("a") as file:
             file.write("CHANGED = True\n")
         git(clone, "commit", "-qam", "[Engine] Change a line")
         python = median([sys.executable, "-c", "pass"], clone, 11).seconds

@@ -1,4 +1,4 @@
-"""Where a command's report goes, and the exit status that goes with it."""
+"""Writes a command's report to the terminal or to a file, and gives the exit status that matches its verdict."""
 
 import os
 import re
@@ -13,7 +13,7 @@ import typer
 from checks.config.settings import read_settings
 from checks.core.errors import CannotCheck
 from checks.core.files import STDIN
-from checks.core.formats import SUFFIXES, Format
+from checks.core.formats import FORMAT_BY_SUFFIX, Format
 from checks.core.messages import Lang
 from checks.core.report import Report
 from checks.git.saved_report import LAST_REPORT, last_run_cache
@@ -21,78 +21,107 @@ from checks.report import RENDERERS, text
 from checks.settings import Settings
 
 EXIT = {"pass": 0, "fail": 1, "incomplete": 2}
-_COLOUR = re.compile("\x1b\\[[0-9;]*m")
+_COLOUR_CODE = re.compile("\x1b\\[[0-9;]*m")
 
 
 @dataclass(frozen=True)
 class Delivery:
+    """Where one command's report goes, and in which format."""
+
     settings: Settings
     form: Format
     output: Path | None
-    files: list[Path]  # all that the command reads or writes
+    """The file to write, or None for standard output."""
+    files: list[Path]
+    """The command's input and output files, which do not count as part of the change."""
 
     @classmethod
     def prepare(cls, form: Format | None, output: Path | None, lang: Lang | None, *inputs: Path | None) -> "Delivery":
-        """Refuses an output that cannot be written now, and not after the tests have run."""
-        output = None if output == STDIN else output
-        files = list(filter(None, inputs))
+        """Load the settings and check `--output`, so that a bad one is refused now and not after the tests have run."""
+        files = [path for path in inputs if path]
+        if output == STDIN:
+            output = None
         if output:
-            if output.is_dir():
-                raise CannotCheck(f"--output {output} is a folder.", "Name a file.")
-            if output.resolve() in map(Path.resolve, files):
-                raise CannotCheck(f"--output {output} is also an input, and would be lost.", "Name another file.")
-            try:
-                output.parent.mkdir(parents=True, exist_ok=True)
-            except OSError as error:
-                raise _unwritable(output, error) from None
+            _prepare_output_file(output, files)
             files.append(output)
-        form = form or SUFFIXES.get(output.suffix.lower() if output else "", "text")
-        return cls(read_settings(Path.cwd(), lang), form, output, files)
+            form = form or FORMAT_BY_SUFFIX.get(output.suffix.lower())
+        return cls(read_settings(Path.cwd(), lang), form or "text", output, files)
 
     def finish(self, report: Report, keep: bool = False) -> NoReturn:
+        """Deliver the report, and exit with the status of its verdict."""
         self.deliver(report, keep)
         raise typer.Exit(EXIT[report.verdict])
 
     def deliver(self, report: Report, keep: bool = False, annotate: bool = True) -> None:
-        """`keep` saves the report for `checks show`, and its description as a file."""
-        settings, description = self.settings, None
-        if keep and settings.repository:
-            cache = last_run_cache(settings.repository)
-            cache.write(LAST_REPORT, report.model_dump_json())
-            if report.suggested_body and (saved := cache.write("description.md", report.suggested_body)):
-                description = saved.relative_to(settings.start) if saved.is_relative_to(settings.start) else saved
+        """Render and write the report.
+
+        `keep` also saves it for `checks show`. `annotate` allows annotations when the command runs in GitHub Actions.
+        """
+        settings = self.settings
+        description_file = self._save_last_run(report) if keep else None
         if self.form == "text":
-            content = text.render(report, settings.templates, description)
+            content = text.render(report, settings.templates, description_file)
         else:
             content = RENDERERS[self.form](report, settings.templates)
         verdict = settings.say(f"verdict.{report.verdict}")
         self.send(content, settings.say("progress.wrote", verdict=verdict, path=self.output))
         if os.environ.get("GITHUB_ACTIONS") == "true":
-            self._tell_actions(report, annotate and report.lines is None)
+            # A report with `lines` is passed on to the bot, which publishes the annotations itself.
+            self._publish_in_github_actions(report, annotate and report.lines is None)
 
-    def _tell_actions(self, report: Report, annotate: bool) -> None:
+    def send(self, content: str, confirmation: str) -> None:
+        """Write rendered content. If it goes to a file, `confirmation` is printed on standard error."""
+        if self.form == "text" and not self._uses_colour():
+            content = _COLOUR_CODE.sub("", content)
+        if self.output is None:
+            typer.echo(content, nl=False, color=True)
+            return
+        try:
+            self.output.write_text(content, encoding="utf-8", newline="\n")
+        except OSError as error:
+            raise _cannot_write(self.output, error) from None
+        print(confirmation, file=sys.stderr)
+
+    def _uses_colour(self) -> bool:
+        if self.output or "NO_COLOR" in os.environ:
+            return False
+        return sys.stdout.isatty() or "FORCE_COLOR" in os.environ
+
+    def _save_last_run(self, report: Report) -> Path | None:
+        """Save the report and its suggested description in the cache. Return the description's path, to show."""
+        if self.settings.repository is None:
+            return None
+        cache = last_run_cache(self.settings.repository)
+        cache.write(LAST_REPORT, report.model_dump_json())
+        if not report.suggested_body:
+            return None
+        description_file = cache.write("description.md", report.suggested_body)
+        if description_file and description_file.is_relative_to(self.settings.start):
+            return description_file.relative_to(self.settings.start)
+        return description_file
+
+    def _publish_in_github_actions(self, report: Report, annotate: bool) -> None:
         from checks.report import actions
 
         if annotate:
             print(actions.annotations(report, self.settings.templates), end="", file=sys.stderr)
-        if path := os.environ.get("GITHUB_STEP_SUMMARY"):
-            with suppress(OSError), Path(path).open("a", encoding="utf-8") as file:  # it is only a copy
-                file.write(actions.summary(report, self.settings.templates, file.tell()))
-
-    def send(self, content: str, receipt: str) -> None:
-        """`receipt` goes to standard error when the content goes to a file."""
-        if self.form == "text":
-            wanted = "NO_COLOR" not in os.environ and (sys.stdout.isatty() or "FORCE_COLOR" in os.environ)
-            content = content if wanted and not self.output else _COLOUR.sub("", content)
-        if self.output:
-            try:
-                self.output.write_text(content, encoding="utf-8", newline="\n")
-            except OSError as error:
-                raise _unwritable(self.output, error) from None
-            print(receipt, file=sys.stderr)
-        else:
-            typer.echo(content, nl=False, color=True)
+        summary_path = os.environ.get("GITHUB_STEP_SUMMARY")
+        if summary_path:
+            # The summary only repeats the report, so failing to write it is not an error.
+            with suppress(OSError), Path(summary_path).open("a", encoding="utf-8") as summary_file:
+                summary_file.write(actions.summary(report, self.settings.templates, summary_file.tell()))
 
 
-def _unwritable(path: Path, error: OSError) -> CannotCheck:
+def _prepare_output_file(output: Path, inputs: list[Path]) -> None:
+    if output.is_dir():
+        raise CannotCheck(f"--output {output} is a folder.", "Name a file.")
+    if any(output.resolve() == path.resolve() for path in inputs):
+        raise CannotCheck(f"--output {output} is also an input, and would be lost.", "Name another file.")
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise _cannot_write(output, error) from None
+
+
+def _cannot_write(path: Path, error: OSError) -> CannotCheck:
     return CannotCheck(f"Cannot write {path}: {error.strerror}.", "Name another file with --output.")

@@ -1,27 +1,55 @@
-"""`checks plan --matrix`: the jobs that the tests' workflow starts."""
+"""`checks plan --matrix`, which lists the jobs that the tests workflow starts: one for each selected suite."""
 
 import math
+from typing import TypedDict
 
-from checks.core.policy import Policy
+from checks.core.policy import Policy, Suite
 from checks.core.report import Report
 from checks.steps.mutants.policy import MutantsKeys
 from checks.steps.tests.placement import CPU
 
-_HOSTED = ("ubuntu-latest",)
-_SETUP_MINUTES = 30  # of a job, besides its suite's own limit
-_RUNS = 2  # on the head, and for the proof on the base
+_GITHUB_HOSTED_RUNNER = "ubuntu-latest"
+_SETUP_MINUTES = 30  # for checking out and installing the project
+_RUNS_OF_A_SUITE = 2  # once with the change, and once without it for the proof step
 
 
-def job_matrix(report: Report, policy: Policy) -> list[dict[str, object]]:
-    """A suite goes to its hardware's runners where the policy names some, and otherwise runs on CPU."""
-    jobs: list[dict[str, object]] = []
-    for result in report.suites:
-        suite = policy.suites[result.name]
-        label, runner, install = CPU, list(_HOSTED), None
-        if suite.hardware and (device := policy.device(suite.hardware.label)).runners:
-            label, install = suite.hardware.label, device.install
-            runner = [name.replace("{cards}", str(suite.hardware.cards)) for name in device.runners]
-        minutes = math.ceil((_RUNS * suite.timeout + MutantsKeys.of(policy).mutants.seconds) / 60) + _SETUP_MINUTES
-        jobs.append({"suite": result.name, "device": label, "runner": runner, "install": install, "minutes": minutes})
-        jobs[-1]["analyse"] = len(jobs) == 1  # the tools need the project installed, and once is enough
+class MatrixJob(TypedDict):
+    """One entry of the matrix. templates/checks-tests.yml.j2 reads these keys."""
+
+    suite: str
+    device: str
+    runner: list[str]
+    """The job's `runs-on` labels."""
+    install: str | None
+    """The command that installs the project on that runner, if it is not the workflow's usual one."""
+    minutes: int
+    analyse: bool
+
+
+def job_matrix(report: Report, policy: Policy) -> list[MatrixJob]:
+    """Return the jobs. A suite runs on its hardware if the policy names runners for that, and otherwise on CPU."""
+    jobs: list[MatrixJob] = []
+    for planned in report.suites:
+        suite = policy.suites[planned.name]
+        job = MatrixJob(
+            suite=planned.name,
+            device=CPU,
+            runner=[_GITHUB_HOSTED_RUNNER],
+            install=None,
+            minutes=_timeout_minutes(suite, policy),
+            # The analysis tools need the project installed and have to run only once, so the first job runs them.
+            analyse=not jobs,
+        )
+        hardware = suite.hardware
+        if hardware and policy.device(hardware.label).runners:
+            device = policy.device(hardware.label)
+            job["device"] = hardware.label
+            job["runner"] = [label.replace("{cards}", str(hardware.cards)) for label in device.runners]
+            job["install"] = device.install
+        jobs.append(job)
     return jobs
+
+
+def _timeout_minutes(suite: Suite, policy: Policy) -> int:
+    seconds = _RUNS_OF_A_SUITE * suite.timeout + MutantsKeys.of(policy).mutants.seconds
+    return math.ceil(seconds / 60) + _SETUP_MINUTES

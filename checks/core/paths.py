@@ -1,4 +1,8 @@
-"""Repository paths: forward slashes, relative to the top, and "" for the top itself."""
+"""Works with repository paths.
+
+A repository path is a string with forward slashes that is relative to the repository's top-level folder, as git prints
+it. The empty string stands for the top-level folder itself.
+"""
 
 import posixpath
 from collections.abc import Iterable, Iterator
@@ -8,43 +12,57 @@ from pathspec import GitIgnoreSpec
 
 
 def join_paths(folder: str, path: str) -> str:
+    """Return `path` inside `folder`, with `.` and `..` resolved."""
     joined = posixpath.normpath(posixpath.join(folder, path))
     return "" if joined == "." else joined
 
 
 def is_within(path: str, folder: str) -> bool:
+    """Return whether `path` is `folder` itself or lies anywhere below it."""
     return not folder or path == folder or path.startswith(folder + "/")
 
 
 def relative_path(path: str, folder: str) -> str:
+    """Return `path` relative to `folder`."""
+    # With the leading slashes, `relpath` accepts the empty path and does not look at the current directory.
     return posixpath.relpath("/" + path, "/" + folder)
 
 
 def parent_folders(path: str) -> Iterator[str]:
-    """The folders that hold `path`, nearest first and the top last."""
+    """Yield the folders that contain `path`: `a/b`, `a` and the empty string for `a/b/c.py`."""
     while path:
         path = path.rpartition("/")[0]
         yield path
 
 
 class PathSet:
-    """Patterns in .gitignore syntax, read from the folder `root`. They may leave it with `../`."""
+    """The repository paths that match some patterns, which are read like a .gitignore file in the folder `root`.
+
+    Unlike in .gitignore, a pattern may leave its folder with `../`.
+    """
 
     def __init__(self, patterns: Iterable[str], root: str = "") -> None:
-        self._spec = _compiled(tuple(patterns), root)
+        self._spec = _compile_patterns(tuple(patterns), root)
 
     def __contains__(self, path: str) -> bool:
         return self._spec.match_file(path)
 
 
 @lru_cache(maxsize=1024)
-def _compiled(patterns: tuple[str, ...], root: str) -> GitIgnoreSpec:
-    return GitIgnoreSpec.from_lines(_rebased(pattern, root) for pattern in patterns)
+def _compile_patterns(patterns: tuple[str, ...], root: str) -> GitIgnoreSpec:
+    return GitIgnoreSpec.from_lines(_anchor_at_top(pattern, root) for pattern in patterns)
 
 
-def _rebased(pattern: str, root: str) -> str:
-    sign, pattern = ("!", pattern[1:]) if pattern.startswith("!") else ("", pattern)
-    if "/" not in pattern.rstrip("/") and pattern.rstrip("/") not in (".", ".."):
+def _anchor_at_top(pattern: str, root: str) -> str:
+    """Make a pattern that is relative to `root` relative to the top: `*.sql` becomes `/root/**/*.sql`."""
+    negation = "!" if pattern.startswith("!") else ""
+    pattern = pattern.removeprefix("!")
+    folders_only = "/" if pattern.endswith("/") else ""
+
+    name = pattern.rstrip("/")
+    if "/" not in name and name not in (".", ".."):  # git matches such a pattern at any depth
         pattern = "**/" + pattern
-    inside = join_paths(root, pattern.lstrip("/"))
-    return f"{sign}/{inside}{'/' if pattern.endswith('/') else ''}" if inside else f"{sign}*"
+    anchored = join_paths(root, pattern.lstrip("/"))
+    if not anchored:  # the pattern names the whole repository
+        return f"{negation}*"
+    return f"{negation}/{anchored}{folders_only}"

@@ -1,4 +1,8 @@
-"""The result of a run. Its JSON form is public: keys may be added, but never renamed, removed or retyped."""
+"""The result of a run, from which every output format is rendered.
+
+The JSON form of these models is public (docs/report.schema.json is generated from them). Keys may be added, but never
+renamed, removed or given another type. "Base" is the merge base, and "head" is the version that is being checked.
+"""
 
 from typing import Annotated, Literal
 
@@ -12,79 +16,104 @@ Verdict = Literal["pass", "fail", "incomplete"]
 SuiteStatus = Literal["passed", "failed", "skipped", "error", "planned"]
 
 
-def _encodable(value: object) -> object:
-    """File names and arguments need not be Unicode, and JSON must be."""
+def _replace_surrogates(value: object) -> object:
+    """Python keeps the undecodable bytes of a file name as surrogate characters, which JSON cannot hold."""
     return value.encode(errors="replace").decode() if isinstance(value, str) else value
 
 
-Text = Annotated[str, BeforeValidator(_encodable)]
+Text = Annotated[str, BeforeValidator(_replace_surrogates)]
 
 
 class JsonModel(BaseModel):
+    """The base class of the immutable models that are stored as JSON."""
+
     model_config = ConfigDict(frozen=True, defer_build=True, serialize_by_alias=True)
 
 
 class Finding(JsonModel):
+    """One problem that a rule found."""
+
     rule: str
     level: Level
     message: Text
     path: Text | None = None
     line: int | None = None
     fix: Text | None = None
+    """Advice on how to resolve the finding."""
     detail: Text | None = None
+    """Evidence that takes several lines, such as a traceback."""
+
+
+# The change
 
 
 class Comparison(JsonModel):
-    """The two trees that the diff, the tests and the coverage are all about."""
+    """The two versions that were compared. Every line number in the report refers to them."""
 
     base: Text
     merge_base: str | None
     head: str
     dirty: bool = False
-    """Uncommitted work is included."""
+    """True if uncommitted changes are included."""
     last_commit: bool = False
-    """There was nothing to compare, so the report is on the last commit."""
+    """True if the working tree equals the base, so that the report is about the last commit."""
     merged_head: str | None = None
-    """`head` is a merge of this commit into the base."""
+    """Set if `head` is a merge of this commit into the base."""
 
 
 class File(JsonModel):
+    """A changed file."""
+
     path: Text
     status: FileStatus
     old_path: Text | None = None
 
 
 class Symbol(JsonModel):
+    """A changed function or class."""
+
     name: Text
     kind: Literal["function", "class"]
     status: Literal["added", "modified", "deleted"]
 
 
 class FileScope(JsonModel):
+    """What changed within one file."""
+
     path: Text
     added: int
     removed: int
     symbols: list[Symbol] = []
     hunks: list[Hunk] | None = None
-    """Null where the diff is too long to carry, or the file is untracked and not code."""
+    """Null if the diff is too long to include, or if the file is untracked and is not source code."""
 
     def symbols_in_words(self, file: File, say: MessageCatalog, limit: int) -> str:
-        """In a file that came or went, it goes without saying that each symbol did."""
-        keys = [f"change.{'modified' if each.status == file.status else each.status}" for each in self.symbols]
-        return say.listed([say(key, name=f"`{s.name}`") for key, s in zip(keys, self.symbols, strict=True)], limit)
+        """Return the first `limit` symbols as text, such as "`total`, `Cart` (new)"."""
+        descriptions = []
+        for symbol in self.symbols:
+            # Every symbol of a new or deleted file is new or deleted too, so that is not repeated for each.
+            status = "modified" if symbol.status == file.status else symbol.status
+            descriptions.append(say(f"change.{status}", name=f"`{symbol.name}`"))
+        return say.listed(descriptions, limit)
+
+
+# The `tests` step
 
 
 class SuiteResult(JsonModel):
+    """The outcome of one selected suite."""
+
     name: str
     status: SuiteStatus
     reason: Text
     """Why the suite was selected, or why it could not run."""
     tests: list[Text] = []
+    """The selected test files, or single tests where only part of a file was selected."""
     failed: list[Text] = []
     whole: bool = True
-    """False where the at-risk selection narrowed the suite."""
+    """False if the at-risk selection left out some of the suite's tests."""
     excused: list[Text] = []
-    """Files that import the change, but of which the map shows that no test reaches it."""
+    """Test files that import the change, but were left out because none of their tests executed it in earlier runs."""
     flaky: list[Text] = []
     """Tests that failed, and passed on retry. They still count as failed."""
     tolerated: list[Text] = []
@@ -92,24 +121,33 @@ class SuiteResult(JsonModel):
     failed_on_base: list[Text] = []
     """Tests that fail with the same error when the same selection runs on the base."""
     deselected: int = 0
-    """How many tests the at-risk selection did not run."""
+    """The number of tests that the at-risk selection did not run."""
     passed: int = 0
     skipped: int = 0
     seconds: float = 0
     device: str | None = None
-    """What it ran on: `cpu` or a hardware label."""
+    """What the suite ran on: `cpu` or a hardware label."""
     absent_hardware: str | None = None
+    """The label of the hardware that the suite asks for, if the machine did not have it."""
     flag: str | None = None
+    """The name under which the suite's coverage is reported."""
     rerun: Text | None = None
-    """A shell command, from the top of the repository, that runs just the failures."""
+    """A shell command that runs only the failed tests, from the top of the repository."""
 
 
 class LeftOut(JsonModel):
+    """A suite that was not selected."""
+
     name: str
     reason: Text
 
 
+# The `coverage` step
+
+
 class Counts(JsonModel):
+    """Statements that ran and took every branch (hits), ran but missed a branch (partials), or never ran (misses)."""
+
     percent: float | None
     hits: int
     partials: int
@@ -117,53 +155,68 @@ class Counts(JsonModel):
 
     @classmethod
     def of(cls, hits: int, partials: int, misses: int) -> "Counts":
-        lines = hits + partials + misses
-        return cls(percent=100 * hits / lines if lines else None, hits=hits, partials=partials, misses=misses)
+        statements = hits + partials + misses
+        percent = 100 * hits / statements if statements else None
+        return cls(percent=percent, hits=hits, partials=partials, misses=misses)
 
     @property
     def lines(self) -> int:
+        """The number of statements."""
         return self.hits + self.partials + self.misses
 
     @property
     def shown(self) -> str:
-        """Rounded down, so that a figure never looks as if it reached 100 % or a threshold when it did not."""
-        return f"{10_000 * self.hits // self.lines / 100:g}%" if self.lines else "-"
+        """The percentage as text. It is rounded down, so it never seems to reach a threshold that it misses."""
+        if not self.lines:
+            return "-"
+        hundredths_of_a_percent = 10_000 * self.hits // self.lines
+        return f"{hundredths_of_a_percent / 100:g}%"
 
 
 class Totals(Counts):
+    """The coverage of a whole project."""
+
     files: int
     branches: int
 
 
 class FilePatch(Counts):
+    """The coverage of the changed statements in one file. Each statement is listed by its first line."""
+
     path: Text
     missed: list[int]
     partial: list[int]
     hit: list[int] = []
     continued: dict[int, int] = {}
-    """The first line of the statement, for each changed line that is not itself a first line."""
+    """For each changed line in the middle of a statement, the line on which that statement starts."""
     project: Counts | None = None
-    """The whole file."""
+    """The coverage of the whole file."""
 
 
 class FlagCoverage(JsonModel):
+    """The coverage under one flag. A flag names a group of suites or reports, such as `GPU`."""
+
     name: Text
     patch: Counts
     project: Totals
     base: Totals | None = None
     carried: bool = False
-    """Nothing ran under this flag, so its figures are the base's."""
+    """True if nothing ran under this flag, so that its figures are the base's."""
 
 
 class Unmeasured(JsonModel):
+    """A changed source file for which there is no coverage data."""
+
     path: Text
     language: str
     lines: int
     omitted: bool = False
-    """By the project's own coverage settings."""
+    """True if the project's own coverage.py settings omit the file."""
 
 
 class Coverage(JsonModel):
+    """The coverage of the changed statements (patch) and of all statements (project)."""
+
     patch: Counts
     files: list[FilePatch] = []
     threshold: float | None = None
@@ -174,80 +227,96 @@ class Coverage(JsonModel):
     flags: list[FlagCoverage] = []
     not_measured: list[Unmeasured] = []
     base_commit: str | None = None
-    """The commit that `base` was measured on: the merge base, or its nearest ancestor with a report."""
+    """The commit that `base` was measured on: the merge base, or its nearest ancestor that has a report."""
     carried_suites: list[Text] = []
     """Suites that did not run, whose coverage of unchanged files is taken from the base."""
 
 
 LineNumber = Annotated[int, Field(ge=0, lt=1 << 31)]
+BranchName = Annotated[str, Field(min_length=1)]
 
 
 class FileLines(JsonModel):
+    """The line-by-line coverage of one file."""
+
     ran: list[LineNumber]
     missed: list[LineNumber]
-    branches: dict[LineNumber, tuple[int, list[Annotated[str, Field(min_length=1)]]]] = {}
-    """For a line, how many ways lead out of it, and the names of those never taken."""
+    branches: dict[LineNumber, tuple[int, list[BranchName]]] = {}
+    """For each line that branches, the number of its branches and the names of those that were never taken."""
 
 
 class Lines(JsonModel):
-    flags: dict[str, dict[Text, FileLines]]
-    omitted: list[Text] = []
-    """Files that the project's own coverage settings leave out."""
+    """The line-by-line coverage of every file, which a CI job passes to the bot."""
 
+    flags: dict[str, dict[Text, FileLines]]
+    """For each flag, the coverage of each file by its path."""
+    omitted: list[Text] = []
+    """Files that the project's own coverage.py settings omit."""
+
+
+# The `proof`, `mutants` and `assist` steps
 
 Outcome = Literal["passed", "failed", "error"]
-Evidence = Literal["assertion", "exception", "hang", "absence"]  # the strongest first
+# The ways in which a test can fail without the change, from the most convincing to the least.
+Evidence = Literal["assertion", "exception", "hang", "absence"]
 
 
 class Proof(JsonModel):
-    """One test, with the change's source undone and with it in place."""
+    """The outcome of one test without the change's source files (base) and with them (head)."""
 
     test: Text
     base: Outcome
     head: Outcome
     evidence: Evidence | None = None
-    """How it fails on the base, where it does so twice and passes on the head. `absence`: it uses something new."""
+    """How the test fails, if it fails twice on the base and passes on the head. `absence`: it uses a new name."""
     message: Text | None = None
+    """The error on the base."""
 
 
 class Undoing(JsonModel):
-    """What came of running, without the change's source, the tests that could notice."""
+    """What happened when a fix was undone and no test failed."""
 
     tests: int = 0
-    """How many of them passed all the same."""
+    """The number of tests that passed without the fix."""
     covered: bool = False
-    """Whether any of the changed statements ran."""
+    """True if some test executes a changed statement."""
     files: list[Text] = []
-    """The files of those, the one with most first."""
+    """The files of the tests that passed, starting with the file that has the most."""
     suite: Text | None = None
-    """The suite of that file."""
+    """The suite that those files belong to."""
     obstacle: Text | None = None
-    """Why nothing can be concluded."""
+    """Why the result is inconclusive, if it is."""
 
 
 class Mutants(JsonModel):
+    """The number of mutants that made a test fail (caught), that did not (survived), and that were not tried."""
+
     caught: int = 0
     survived: int = 0
     untried: int = 0
-    """For want of time, or because the tests could not be run on a copy."""
+    """Time ran out, or the tests could not run in a copy of the working tree."""
 
 
 class Assist(JsonModel):
-    """What a language model wrote. Nothing depends on it."""
+    """What a language model wrote about the change. It never affects the verdict."""
 
     model: Text
     overview: Text
     motivation: Text
     files_left_out: int = 0
+    """The number of files that the model saw only in part, or not at all."""
 
 
 class Report(JsonModel):
+    """The result of `checks run`, `checks lint`, `checks plan`, `checks coverage` or `checks post`."""
+
     version: Literal[1] = Field(default=1, alias="schema")
     verdict: Verdict
     findings: list[Finding] = []
     suggested_title: Text | None = None
     suggested_body: Text | None = None
     impact: list[str] = []
+    """The policy's `impact` tags that match the changed paths."""
     files: list[File] = []
     suites: list[SuiteResult] = []
     coverage: Coverage | None = None
@@ -255,16 +324,17 @@ class Report(JsonModel):
     waived_verdict: Verdict | None = None
     """What the verdict would be if the policy were not advisory."""
     steps: list[str] = []
-    """The steps that ran."""
+    """The names of the steps that ran."""
     lang: Lang = "en"
     title: Text | None = None
     target: Text | None = None
     change: Comparison | None = None
     scope: list[FileScope] = []
+    """One entry for each entry of `files`, in the same order."""
     suites_left_out: list[LeftOut] = []
     lines: Lines | None = None
-    """Every file's coverage by flag, from `checks run --for-post`."""
+    """Only `checks run --for-post` sets this."""
     undoing: Undoing | None = None
-    """Null where no test had to notice, or one did."""
+    """Null if the change is not a fix, or if a test fails without it."""
     mutants: Mutants | None = None
     assist: Assist | None = None

@@ -1,4 +1,8 @@
-"""Temporary folders that a later run removes if `checks` was killed before it could do so itself."""
+"""Temporary folders that the next run removes if `checks` is killed before it can remove them itself.
+
+A folder that is in use is locked with `flock`. The operating system releases the lock when the process ends, so a
+folder of ours that is not locked is a leftover.
+"""
 
 import os
 import shutil
@@ -10,48 +14,51 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 _PREFIX = "checks-"
-_MARKER = ".paddock-scratch"  # tells our folders from others that have the same prefix
+_MARKER_FILE = ".paddock-scratch"  # distinguishes our folders from other programs' folders with the same prefix
 
 
 @contextmanager
 def temporary_folder() -> Iterator[Path]:
-    """Yields an empty folder. Its parent is locked while it is in use, and the lock ends with the process."""
-    parent = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
+    """Yield an empty folder, and remove it afterwards."""
+    # The lock and the marker file are on an outer folder, so that the folder which the caller gets is empty.
+    outer_folder = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
     with ExitStack() as stack:
-        stack.callback(remove_tree, parent)
-        with suppress(OSError):  # without a lock the folder gets no marker, so that no other run removes it
-            stack.enter_context(_locked(parent))
-            (parent / _MARKER).touch()
-        folder = parent / "w"  # the name is short because the path of a Unix socket is limited to about 100 bytes
+        stack.callback(remove_tree, outer_folder)
+        with suppress(OSError):  # a folder that cannot be locked gets no marker, so no other run will remove it
+            stack.enter_context(_lock_folder(outer_folder))
+            (outer_folder / _MARKER_FILE).touch()
+        folder = outer_folder / "w"  # the name is short because the path of a Unix socket is limited to about 100 bytes
         folder.mkdir()
         try:
             yield folder
         finally:
-            remove_tree(folder)  # before the marker goes, in case this process is killed meanwhile
+            remove_tree(folder)  # the content goes before the marker, in case this process is killed in between
 
 
 def remove_leftovers() -> None:
-    """Removes this user's temporary folders that no running `checks` holds."""
+    """Remove this user's temporary folders that no running `checks` process has locked."""
     for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
-        with suppress(OSError):
-            if (folder / _MARKER).is_file() and not folder.is_symlink():
-                with _locked(folder):
-                    if folder.stat().st_uid == os.getuid():
-                        remove_tree(folder)
+        with suppress(OSError):  # the folder is in use, or belongs to another user
+            if folder.is_symlink() or not (folder / _MARKER_FILE).is_file():
+                continue
+            with _lock_folder(folder):
+                if folder.stat().st_uid == os.getuid():
+                    remove_tree(folder)
 
 
 def remove_tree(folder: Path) -> None:
-    """Removes as much of a folder as it can, even where tests made parts of it read-only. It follows no link."""
+    """Remove as much of a folder as possible, even if tests made parts of it read-only. No link is followed."""
     if folder.is_symlink():
         return
     make_accessible(folder)
-    for parent, names, _ in os.walk(folder):
-        for name in names:
+    for parent, subfolders, _ in os.walk(folder):
+        for name in subfolders:
             make_accessible(Path(parent, name))
     shutil.rmtree(folder, ignore_errors=True)
 
 
 def make_accessible(folder: Path) -> None:
+    """Give the owner of a folder permission to list, enter and modify it. Do nothing to a link or a file."""
     with suppress(OSError):
         mode = folder.lstat().st_mode
         if stat.S_ISDIR(mode) and mode & stat.S_IRWXU != stat.S_IRWXU:
@@ -59,8 +66,8 @@ def make_accessible(folder: Path) -> None:
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Raises OSError if another process holds the lock, or if folders cannot be locked here."""
+def _lock_folder(folder: Path) -> Iterator[None]:
+    """Hold an exclusive lock. Raise OSError if another process holds it, or if this system cannot lock folders."""
     if sys.platform == "win32":
         raise OSError("Windows cannot lock a folder")
     import fcntl

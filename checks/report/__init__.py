@@ -1,4 +1,4 @@
-"""Turns a `Report` into each of its formats."""
+"""Renders a `Report` in each output format. The layout of the formats that people read is in `templates/`."""
 
 from collections.abc import Callable, Mapping
 
@@ -7,9 +7,14 @@ from checks.core.report import Report
 from checks.report import html, markdown, sarif, text
 from checks.report.templates import Templates
 
+
+def _render_json(report: Report, templates: Templates) -> str:
+    return report.model_dump_json(indent=2) + "\n"
+
+
 RENDERERS: Mapping[Format, Callable[[Report, Templates], str]] = {
     "text": text.render,
-    "json": lambda report, _: report.model_dump_json(indent=2) + "\n",
+    "json": _render_json,
     "markdown": markdown.render,
     "html": html.render,
     "sarif": sarif.render,

@@ -1,4 +1,4 @@
-"""What a step of GitHub Actions can show with no token: annotations and a summary."""
+"""Renders annotations and a job summary, which a GitHub Actions step can publish without a token."""
 
 from checks.core.report import Finding, Report
 from checks.report import comments, markdown
@@ -6,33 +6,43 @@ from checks.report.templates import Templates
 from checks.report.text import terminal_safe
 from checks.report.view import View, one_line
 
-_SUMMARY_BYTES = 1 << 20
-_MOST_OF_A_LEVEL = 10  # the runner shows no more
+# These are GitHub's limits for one step.
+_MAX_SUMMARY_BYTES = 1 << 20
+_MAX_ANNOTATIONS_OF_A_LEVEL = 10
+
+_MIN_SHORT_SUMMARY_BYTES = 1 << 16  # the shortened summary is sure to fit into this much
 
 
 def annotations(report: Report, templates: Templates) -> str:
+    """Return the workflow commands that make the runner annotate the errors and warnings."""
     findings = View(report, templates.say, templates.rules).findings
-    return "".join(
-        _command(finding)
-        for level in ("error", "warning")
-        for finding in [each for each in findings if each.level == level][:_MOST_OF_A_LEVEL]
-    )
+    commands = []
+    for level in ("error", "warning"):
+        findings_of_level = [finding for finding in findings if finding.level == level]
+        commands += [_workflow_command(finding) for finding in findings_of_level[:_MAX_ANNOTATIONS_OF_A_LEVEL]]
+    return "".join(commands)
 
 
-def summary(report: Report, templates: Templates, used: int) -> str:
-    """`used` bytes of the step's summary are already taken."""
-    whole, room = markdown.render(report, templates), _SUMMARY_BYTES - used
-    if len(whole.encode()) <= room:
-        return whole
+def summary(report: Report, templates: Templates, bytes_used: int) -> str:
+    """Return the Markdown for the job summary, shortened if the full report does not fit after `bytes_used`."""
+    bytes_left = _MAX_SUMMARY_BYTES - bytes_used
+    full_report = markdown.render(report, templates)
+    if len(full_report.encode()) <= bytes_left:
+        return full_report
+    if bytes_left <= _MIN_SHORT_SUMMARY_BYTES:
+        return ""
     page = comments.Page(templates, None, report.change.head if report.change else "")
-    return comments.review(page, report, room) if room > 1 << 16 else ""
+    return comments.review(page, report, bytes_left)
 
 
-def _command(finding: Finding) -> str:
-    facts = {"title": finding.rule, "file": finding.path, "line": finding.line}
-    properties = ",".join(f"{key}={_escaped(value, ':,')}" for key, value in facts.items() if value)
-    return f"::{finding.level} {properties}::{_escaped(' '.join(filter(None, [finding.message, finding.fix])))}\n"
+def _workflow_command(finding: Finding) -> str:
+    """Return a line such as `::error title=tests-failed,file=a.py,line=3::The message`."""
+    values = {"title": finding.rule, "file": finding.path, "line": finding.line}
+    properties = ",".join(f"{name}={_percent_encode(value, '%:,')}" for name, value in values.items() if value)
+    message = f"{finding.message} {finding.fix}" if finding.fix else finding.message
+    return f"::{finding.level} {properties}::{_percent_encode(message, '%')}\n"
 
 
-def _escaped(value: object, also: str = "") -> str:
-    return terminal_safe(one_line(value)).translate({ord(sign): f"%{ord(sign):02X}" for sign in "%" + also})
+def _percent_encode(value: object, special_characters: str) -> str:
+    encodings = {ord(character): f"%{ord(character):02X}" for character in special_characters}
+    return terminal_safe(one_line(value)).translate(encodings)

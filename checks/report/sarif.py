@@ -1,4 +1,4 @@
-"""The findings as SARIF 2.1.0."""
+"""Renders a report's findings as SARIF 2.1.0, the format that GitHub code scanning reads."""
 
 import json
 from typing import Any
@@ -11,36 +11,32 @@ from checks.report.templates import Templates
 def render(report: Report, templates: Templates) -> str:
     from importlib.metadata import version  # slow to import, and no other format needs it
 
-    rules = {finding.rule: finding for finding in report.findings}
-    # GitHub rejects a result with no place, so one about the whole change is put on its first file.
-    anywhere = next((file.path for file in report.files if file.status != "deleted"), ".")
-    driver = {
-        "name": "checks",
-        "version": version("paddock"),
-        "rules": [
-            {"id": rule, "shortDescription": {"text": rule}, "help": {"text": finding.fix or rule}}
-            for rule, finding in rules.items()
-        ],
-    }
+    advice_by_rule = {finding.rule: finding.fix for finding in report.findings}
+    rules = []
+    for rule_id, advice in advice_by_rule.items():
+        rules.append({"id": rule_id, "shortDescription": {"text": rule_id}, "help": {"text": advice or rule_id}})
+
+    # GitHub rejects a result that has no location, so a finding about the whole change is put on its first file.
+    default_path = next((file.path for file in report.files if file.status != "deleted"), ".")
     run = {
-        "tool": {"driver": driver},
+        "tool": {"driver": {"name": "checks", "version": version("paddock"), "rules": rules}},
         "invocations": [{"executionSuccessful": report.verdict != "incomplete"}],
-        "results": [_result(finding, anywhere) for finding in report.findings],
+        "results": [_result(finding, default_path) for finding in report.findings],
         "properties": {"verdict": report.verdict},
     }
     log = {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}
     return json.dumps(log, indent=2, ensure_ascii=False) + "\n"
 
 
-def _result(finding: Finding, anywhere: str) -> dict[str, Any]:
-    place = {
-        "artifactLocation": {"uri": quote(finding.path or anywhere), "uriBaseId": "%SRCROOT%"},
+def _result(finding: Finding, default_path: str) -> dict[str, Any]:
+    location = {
+        "artifactLocation": {"uri": quote(finding.path or default_path), "uriBaseId": "%SRCROOT%"},
         "region": {"startLine": finding.line or 1},
     }
-    text = " ".join(filter(None, [finding.message, finding.fix])).replace("](", "\\](")  # or it would be a link
+    text = f"{finding.message} {finding.fix}" if finding.fix else finding.message
     return {
         "ruleId": finding.rule,
         "level": finding.level,
-        "message": {"text": text},
-        "locations": [{"physicalLocation": place}],
+        "message": {"text": text.replace("](", "\\](")},  # SARIF would read `[text](url)` as a link
+        "locations": [{"physicalLocation": location}],
     }

@@ -1,4 +1,8 @@
-"""Finds and runs the Jinja2 templates. A repository's own come before the built-in ones, and all are sandboxed."""
+"""Loads and renders the Jinja2 templates.
+
+A repository's own template replaces the built-in one of the same name, which it can still extend as `default/NAME`.
+Every template runs in Jinja2's sandbox, because a repository's templates are not trusted code.
+"""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -24,15 +28,18 @@ from checks.core.messages import MessageCatalog
 from checks.core.rule import RuleCatalog
 
 _PACKAGE = Path(__file__).parents[1]
-# A wheel carries the folder inside the package; a checkout has it at the top.
+# A wheel has the built-in templates inside the package, and a checkout has them beside it.
 BUILT_IN = _PACKAGE / "templates" if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent / "templates"
 
 
 @dataclass(frozen=True)
 class Templates:
+    """Everything that rendering needs besides the report."""
+
     say: MessageCatalog
     rules: RuleCatalog
-    own: Callable[[str], str | None]  # the repository's version of a template, if it has one
+    read_override: Callable[[str], str | None]
+    """Returns the source of the repository's own template with the given name, or None if it has none."""
 
     def render(
         self,
@@ -40,13 +47,13 @@ class Templates:
         escape: Callable[[Any], str] | None = None,
         filters: Mapping[str, Callable[..., Any]] | None = None,
         /,
-        **context: object,
+        **variables: object,
     ) -> str:
-        """Every value that the template prints goes through `escape`, or through HTML escaping in a page."""
-        built_in = FunctionLoader(_built_in)
+        """Render a template. Each value that it prints goes through `escape`, or is HTML-escaped in `*.html.j2`."""
+        built_in = FunctionLoader(_read_built_in)
         environment = ImmutableSandboxedEnvironment(
-            loader=ChoiceLoader([PrefixLoader({"default": built_in}), FunctionLoader(self.own), built_in]),
-            bytecode_cache=_compiled(),
+            loader=ChoiceLoader([PrefixLoader({"default": built_in}), FunctionLoader(self.read_override), built_in]),
+            bytecode_cache=_bytecode_cache(),
             autoescape=name.endswith(".html.j2"),
             finalize=escape,
             undefined=StrictUndefined,
@@ -56,31 +63,39 @@ class Templates:
         )
         environment.filters |= filters or {}
         try:
-            return environment.get_template(name).render(say=self.say, **context)
+            return environment.get_template(name).render(say=self.say, **variables)
         except (TemplateError, ArithmeticError, LookupError, RecursionError, TypeError, ValueError) as error:
-            where = f"{error.name}, line {error.lineno}" if isinstance(error, TemplateSyntaxError) else name
+            location = f"{error.name}, line {error.lineno}" if isinstance(error, TemplateSyntaxError) else name
             raise CannotCheck(
-                f"The template {where} failed: {error}",
-                "If the repository overrides it, correct or delete that copy.",
+                f"The template {location} failed: {error}",
+                "If the repository overrides this template, correct or delete its copy.",
             ) from None
 
 
-class _Compiled(FileSystemBytecodeCache):
-    """Compiling takes a quarter of `checks lint`. Jinja2 keeps the result in a private folder of the user's."""
+def _read_built_in(name: str) -> str | None:
+    # A template may ask for any name. Comparing it with the folder's listing keeps `../` from leading elsewhere.
+    for path in BUILT_IN.glob("*.*"):
+        if path.name == name:
+            return path.read_text(encoding="utf-8")
+    return None
 
+
+class _BestEffortBytecodeCache(FileSystemBytecodeCache):
     def dump_bytecode(self, bucket: Bucket) -> None:
-        with suppress(OSError):  # a full disk, or a cleaner of temporary files, only costs the time
+        with suppress(OSError):  # on a full disk, the template is simply compiled again next time
             super().dump_bytecode(bucket)
 
 
 @cache
-def _compiled() -> _Compiled | None:
-    # Jinja2 notices a changed template. Constants are escaped as it compiles, so a change to our code counts too.
-    stamp = max(path.stat().st_mtime_ns for path in Path(__file__).parent.glob("*.py"))
-    with suppress(OSError, RuntimeError):
-        return _Compiled(pattern=f"checks-{stamp}-%s")
-    return None
+def _bytecode_cache() -> FileSystemBytecodeCache | None:
+    """Return a cache of compiled templates, in the private temporary folder that Jinja2 makes for each user.
 
-
-def _built_in(name: str) -> str | None:
-    return next((path.read_text(encoding="utf-8") for path in BUILT_IN.glob("*.*") if path.name == name), None)
+    Compiling would otherwise take a quarter of the time of `checks lint`.
+    """
+    # Jinja2 notices when a template changes. But it escapes constants while it compiles, so the cache must also be
+    # dropped when our escaping code changes.
+    last_modified = max(path.stat().st_mtime_ns for path in Path(__file__).parent.glob("*.py"))
+    try:
+        return _BestEffortBytecodeCache(pattern=f"checks-{last_modified}-%s")
+    except (OSError, RuntimeError):  # there is no usable temporary folder
+        return None

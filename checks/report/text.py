@@ -1,4 +1,4 @@
-"""The report for a terminal. It always carries colour codes; whoever prints it drops them for a file or a pipe."""
+"""Renders a report for a terminal. It always has colour codes, which the caller removes for a file or a pipe."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -11,44 +11,45 @@ from markupsafe import Markup
 from checks.core.coverage import format_line_ranges
 from checks.core.report import Report
 from checks.report.templates import Templates
-from checks.report.view import UNPRINTABLE, View, one_line
+from checks.report.view import View, one_line, printable
 
-_STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36", "reverse": "1;7"}
-_WORKFLOW_COMMAND = re.compile(r"(?<=^:)(?=:)|(?<=\s:)(?=:\S)|(?<=##)(?=\[)", re.MULTILINE)
+_ANSI_CODES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36", "reverse": "1;7"}
+# The GitHub Actions runner obeys output such as `::error::` and `##[group]`. This matches the position inside such a
+# prefix where a zero-width space breaks it.
+_INSIDE_WORKFLOW_COMMAND = re.compile(r"(?<=^:)(?=:)|(?<=\s:)(?=:\S)|(?<=##)(?=\[)", re.MULTILINE)
 
 
 def render(report: Report, templates: Templates, description_file: Path | None = None) -> str:
-    """With `description_file`, the suggested description is pointed to instead of printed."""
+    """With a `description_file`, the report names that file instead of printing the suggested description."""
+    view = View(report, templates.say, templates.rules)
     return templates.render(
-        "report.txt.j2",
-        escaped,
-        FILTERS,
-        report=report,
-        view=View(report, templates.say, templates.rules),
-        description_file=description_file,
+        "report.txt.j2", escaped, FILTERS, report=report, view=view, description_file=description_file
     )
 
 
 def terminal_safe(text: str) -> str:
-    """Text that neither a terminal nor GitHub's runner will obey. A zero-width space breaks a workflow command."""
-    return _WORKFLOW_COMMAND.sub("\u200b", UNPRINTABLE.sub("\ufffd", text))
+    """Return `text` without anything that a terminal or the GitHub Actions runner would treat as a command."""
+    return _INSIDE_WORKFLOW_COMMAND.sub("\N{ZERO WIDTH SPACE}", printable(text))
 
 
 def escaped(value: object) -> str:
-    return value if isinstance(value, Markup) else terminal_safe(one_line(value))
+    """Return a value as one safe line. A `Markup` value comes from one of the filters, and is already safe."""
+    if isinstance(value, Markup):
+        return value
+    return terminal_safe(one_line(value))
 
 
-def _styled(style: str, value: object) -> Markup:
-    return Markup(f"\x1b[{_STYLES[style]}m{escaped(value)}\x1b[0m")
+def _apply_style(value: object, style: str) -> Markup:
+    return Markup(f"\x1b[{_ANSI_CODES[style]}m{escaped(value)}\x1b[0m")
 
 
-def _block(text: str) -> Markup:
+def _keep_lines(text: str) -> Markup:
     return Markup(terminal_safe(text.rstrip("\n")))
 
 
 FILTERS: Mapping[str, Callable[..., Any]] = {
-    **{name: partial(_styled, name) for name in _STYLES},
-    "style": lambda value, name: _styled(name, value),
-    "block": _block,
+    **{style: partial(_apply_style, style=style) for style in _ANSI_CODES},
+    "style": _apply_style,
+    "block": _keep_lines,
     "spans": format_line_ranges,
 }

@@ -1,4 +1,8 @@
-"""What every human-readable format says about a report, worked out once."""
+"""The sentences and lists that the text, Markdown and HTML reports share.
+
+Templates receive a `View` as the variable `view`. Repositories copy and edit the built-in templates, so renaming a
+property here breaks their copies.
+"""
 
 import re
 from collections import Counter
@@ -6,17 +10,28 @@ from dataclasses import dataclass
 from typing import get_args
 
 from checks.core.messages import MessageCatalog
-from checks.core.report import Counts, Evidence, FilePatch, Finding, Report, SuiteResult
+from checks.core.report import Counts, Evidence, FilePatch, Finding, Proof, Report, SuiteResult
 from checks.core.rule import Level, Rule, RuleCatalog
 from checks.core.test_id import TestId
 
-CODE_SPAN = re.compile(r"`([^`]+)`")  # sentences mark code as Markdown does
-# Control characters can rewrite a terminal, and those that reorder text can disguise a name.
+# Sentences mark code with backticks, as Markdown does. `split` puts the code at the odd indexes of its result.
+CODE_SPAN = re.compile(r"`([^`]+)`")
+# Control characters can rewrite a terminal, and characters that reverse the direction of text can disguise a name.
 UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+_SHORT_SHA_LENGTH = 7
+_MAX_ERROR_CHARACTERS = 120
+_HEADING_OF_DETAIL = {"output": "heading.output", "command": "evidence.reproduce", "diff": "heading.changes"}
+
+
+def printable(text: str) -> str:
+    """Return `text` with each unprintable character replaced. Tabs and line feeds are kept."""
+    return UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", text)
 
 
 def one_line(value: object) -> str:
-    return UNPRINTABLE.sub("\ufffd", re.sub(r"[\r\n\t]+", " ", str(value)))
+    """Return a value as one line of printable text."""
+    return printable(re.sub(r"[\r\n\t]+", " ", str(value)))
 
 
 @dataclass(frozen=True)
@@ -25,40 +40,43 @@ class View:
     say: MessageCatalog
     rules: RuleCatalog
 
-    def rule(self, finding: Finding) -> Rule:
-        return self.rules.of_stored_finding(finding.rule)
+    # The verdict
 
     @property
     def planning(self) -> bool:
+        """True for the report of `checks plan`, which lists suites but ran no step."""
         return not self.report.steps and bool(self.report.suites or self.report.suites_left_out)
 
     @property
     def pending(self) -> bool:
-        """Whether suites, or the analysis tools, have yet to report."""
+        """True if some CI job has not reported yet."""
         if any(self.rule(finding).is_pending for finding in self.report.findings):
             return True
         return not self.planning and any(suite.status == "planned" for suite in self.report.suites)
 
     @property
     def verdict(self) -> str:
-        """The report's, or what stands for one where there is none yet."""
+        """The report's verdict, or `plan` or `pending` if it does not have a final one."""
         if self.planning:
             return "plan"
-        return "pending" if self.pending and self.report.verdict == "incomplete" else self.report.verdict
+        if self.pending and self.report.verdict == "incomplete":
+            return "pending"
+        return self.report.verdict
 
     @property
     def headline(self) -> str:
+        """The summary beside the verdict, such as "1 error, 12 tests passed, patch coverage 80%"."""
         say, report = self.say, self.report
         if self.planning:
             return say(
                 "headline.plan", count=len(report.suites), total=len(report.suites) + len(report.suites_left_out)
             )
-        counts = Counter(finding.level for finding in self.findings)
-        parts = [say(f"count.{level}", count=counts[level]) for level in get_args(Level) if counts[level]]
-        if passed := sum(suite.passed for suite in report.suites):
-            parts.append(say("count.tests", count=passed))
-        if deselected := sum(suite.deselected for suite in report.suites):
-            parts.append(say("count.deselected", count=deselected))
+
+        findings_by_level = Counter(finding.level for finding in self.findings)
+        counts = {level: findings_by_level[level] for level in get_args(Level)}
+        counts["tests"] = sum(suite.passed for suite in report.suites)
+        counts["deselected"] = sum(suite.deselected for suite in report.suites)
+        parts = [say(f"count.{name}", count=count) for name, count in counts.items() if count]
         if report.coverage and report.coverage.patch.lines:
             parts.append(say("headline.patch", percent=report.coverage.patch.shown))
         if self.pending:
@@ -67,114 +85,95 @@ class View:
 
     @property
     def context(self) -> list[str]:
-        """Which trees were compared, and anything that changes what the verdict means."""
-        say, change, lines = self.say, self.report.change, []
+        """The lines below the verdict, which say what was compared and whether the policy is advisory."""
+        lines = []
+        change = self.report.change
         if change:
-            facts = {"head": change.head[:7], "base": change.base, "merge_base": (change.merge_base or "")[:7]}
-            key = "last-commit" if change.last_commit else "dirty" if change.dirty else "branch"
-            lines.append(say(f"context.{key}", **facts))
+            facts = {"head": _short(change.head), "base": change.base, "merge_base": _short(change.merge_base or "")}
+            if change.last_commit:
+                lines.append(self.say("context.last-commit", **facts))
+            elif change.dirty:
+                lines.append(self.say("context.dirty", **facts))
+            else:
+                lines.append(self.say("context.branch", **facts))
             if change.merged_head:
-                lines.append(say("context.merge", **facts, merged=change.merged_head[:7]))
+                lines.append(self.say("context.merge", **facts, merged=_short(change.merged_head)))
         if self.report.waived_verdict:
-            lines.append(say(f"context.waived-{self.report.waived_verdict}"))
+            lines.append(self.say(f"context.waived-{self.report.waived_verdict}"))
         return lines
+
+    # Findings
+
+    def rule(self, finding: Finding) -> Rule:
+        return self.rules.of_stored_finding(finding.rule)
 
     @property
     def findings(self) -> list[Finding]:
-        """Less those that only repeat the coverage table."""
-        return [
-            finding
-            for finding in self.report.findings
-            if not self.rule(finding).repeats_coverage_table or finding.level != "note"
-        ]
+        """The findings to list, which are all except the notes that only repeat the coverage table."""
+        listed = []
+        for finding in self.report.findings:
+            if finding.level != "note" or not self.rule(finding).repeats_coverage_table:
+                listed.append(finding)
+        return listed
 
     @property
-    def advice(self) -> list[tuple[Finding, str | None]]:
-        """Each finding with its fix, unless an earlier one has the same."""
-        return [(finding, None if at else finding.fix) for group in self.groups for at, finding in enumerate(group)]
+    def findings_heading(self) -> str:
+        """The heading above the findings. A run that passed has nothing that the author must do."""
+        return self.say("heading.remarks" if self.report.verdict == "pass" else "heading.findings")
 
     @property
     def groups(self) -> list[list[Finding]]:
-        """Findings that share a fix."""
+        """The findings, grouped so that those with the same level and the same advice are together."""
         groups: dict[tuple[str, str | None], list[Finding]] = {}
         for finding in self.findings:
             groups.setdefault((finding.level, finding.fix), []).append(finding)
         return list(groups.values())
 
     @property
-    def description(self) -> str | None:
-        """The suggested description, where a finding calls for it."""
-        return (
-            self.report.suggested_body
-            if any(self.rule(f).remedy == "suggested-description" for f in self.report.findings)
-            else None
-        )
+    def advice(self) -> list[tuple[Finding, str | None]]:
+        """Each finding with the advice to show beside it. Only the first finding of a group has any."""
+        pairs: list[tuple[Finding, str | None]] = []
+        for first, *others in self.groups:
+            pairs.append((first, first.fix))
+            pairs += [(finding, None) for finding in others]
+        return pairs
 
     @property
-    def evidence(self) -> list[str]:
-        """What the tests were shown to notice, a sentence each."""
-        say, proof, mutants, lines = self.say, self.report.proof, self.report.mutants, []
-        for kind in get_args(Evidence):
-            if found := [each for each in proof if each.evidence == kind]:
-                error = f": {found[0].message[:120]}" if found[0].message else ""
-                lines.append(f"{say.some([each.test for each in found], 1)} {say(f'evidence.{kind}')}{error}")
-        indifferent = {TestId(each.test).function for each in proof if each.base == each.head == "passed"}
-        if indifferent and not lines:
-            lines.append(say("evidence.indifferent", count=len(indifferent)))
-        if mutants:
-            lines.append(say("evidence.mutants-untried" if mutants.untried else "evidence.mutants", **dict(mutants)))
-        return lines
+    def description(self) -> str | None:
+        """The suggested description, if some finding asks the author to use it."""
+        if any(self.rule(finding).remedy == "suggested-description" for finding in self.report.findings):
+            return self.report.suggested_body
+        return None
 
     @property
     def reproduction(self) -> str | None:
-        return next((each.detail for each in self.report.findings if self.rule(each).detail_kind == "command"), None)
+        """The shell command that reproduces a finding, if one has such a command."""
+        for finding in self.report.findings:
+            if self.rule(finding).detail_kind == "command":
+                return finding.detail
+        return None
 
-    @property
-    def lacking(self) -> list[FilePatch]:
-        """Files with changed statements that did not fully run, the worst first."""
-        files = self.report.coverage.files if self.report.coverage else []
-        return sorted((file for file in files if file.hits < file.lines), key=lambda file: file.hits - file.lines)
+    def detail_heading(self, finding: Finding) -> str:
+        """Return the key of the sentence that stands above a finding's `detail`."""
+        return _HEADING_OF_DETAIL[self.rule(finding).detail_kind]
 
-    @property
-    def patch(self) -> str:
-        if not (coverage := self.report.coverage) or not coverage.patch.lines:
-            return self.say("coverage.no-statements")
-        key = "patch" if coverage.threshold is None else "patch-threshold"
-        return self.say(f"coverage.{key}", **self._facts(coverage.patch), threshold=f"{coverage.threshold or 0:g}%")
+    def place(self, finding: Finding) -> str:
+        """Return `path:line`, or as much of that as the finding has."""
+        if finding.line:
+            return f"{finding.path}:{finding.line}"
+        return finding.path or ""
 
-    @property
-    def project(self) -> str | None:
-        if not (coverage := self.report.coverage) or not coverage.project or not coverage.project.lines:
-            return None
-        base = (coverage.base_commit or (self.report.change and self.report.change.merge_base) or "-")[:7]
-        facts = {**self._facts(coverage.project), "base": base, "delta": self.delta(coverage.project, coverage.base)}
-        return self.say(f"coverage.{coverage.comparison}", **facts)
-
-    def _facts(self, counts: Counts) -> dict[str, object]:
-        return {**dict(counts), "percent": counts.shown}
-
-    def delta(self, head: Counts, base: Counts | None) -> str:
-        if base is None or base.percent is None or head.percent is None:
-            return "?"
-        return f"{head.percent - base.percent:+z.2f}%"
+    # Suites
 
     def outcome(self, suite: SuiteResult) -> str:
+        """Return a summary of one suite, such as "1 failed, 11 passed, 0.4 s on CPU"."""
         say = self.say
-        if suite.status == "planned" and not self.planning:
-            parts = [say("status.pending")]
-        elif suite.status == "planned":
-            part = "tests" if any("::" in test for test in suite.tests) else "files"
-            parts = [say(f"suite.{'whole' if suite.whole else part}", count=len(suite.tests))]
+        if suite.status != "planned":
+            parts = self._test_counts(suite)
+        elif self.planning:
+            parts = [self._planned_size(suite)]
         else:
-            counts = {
-                "failed": len(suite.failed),
-                "tolerated": len(suite.tolerated),
-                "flaky": len(suite.flaky),
-                "passed": suite.passed,
-                "skipped": suite.skipped,
-                "deselected": suite.deselected,
-            }
-            parts = [say(f"suite.{name}", count=count) for name, count in counts.items() if count]
+            parts = [say("status.pending")]
         if suite.status == "error" or not parts:
             parts.insert(0, say(f"status.{suite.status}"))
         if suite.device:
@@ -183,12 +182,102 @@ class View:
             parts.append(say("suite.absent", label=suite.absent_hardware.upper()))
         return say("list.separator").join(parts)
 
-    def detail_heading(self, finding: Finding) -> str:
-        keys = {"command": "evidence.reproduce", "diff": "heading.changes", "output": "heading.output"}
-        return keys[self.rule(finding).detail_kind]
+    def _test_counts(self, suite: SuiteResult) -> list[str]:
+        counts = {
+            "failed": len(suite.failed),
+            "tolerated": len(suite.tolerated),
+            "flaky": len(suite.flaky),
+            "passed": suite.passed,
+            "skipped": suite.skipped,
+            "deselected": suite.deselected,
+        }
+        return [self.say(f"suite.{name}", count=count) for name, count in counts.items() if count]
 
-    def place(self, finding: Finding) -> str:
-        return f"{finding.path}:{finding.line}" if finding.line else finding.path or ""
+    def _planned_size(self, suite: SuiteResult) -> str:
+        if suite.whole:
+            key = "suite.whole"
+        elif any(TestId(test).name for test in suite.tests):
+            key = "suite.tests"
+        else:
+            key = "suite.files"
+        return self.say(key, count=len(suite.tests))
+
+    # Proof and mutants
+
+    @property
+    def evidence(self) -> list[str]:
+        """One sentence for each way in which tests failed without the change, and one about the mutants."""
+        sentences = []
+        for kind in get_args(Evidence):
+            tests = [test for test in self.report.proof if test.evidence == kind]
+            if tests:
+                sentences.append(self._describe_failures_on_base(kind, tests))
+        passing_on_both = {
+            TestId(test.test).function for test in self.report.proof if test.base == test.head == "passed"
+        }
+        if passing_on_both and not sentences:
+            sentences.append(self.say("evidence.indifferent", count=len(passing_on_both)))
+        mutants = self.report.mutants
+        if mutants:
+            key = "evidence.mutants-untried" if mutants.untried else "evidence.mutants"
+            sentences.append(self.say(key, **dict(mutants)))
+        return sentences
+
+    def _describe_failures_on_base(self, kind: str, tests: list[Proof]) -> str:
+        names = self.say.some([test.test for test in tests], 1)
+        sentence = f"{names} {self.say(f'evidence.{kind}')}"
+        error = tests[0].message
+        return f"{sentence}: {error[:_MAX_ERROR_CHARACTERS]}" if error else sentence
+
+    # Coverage
+
+    @property
+    def lacking(self) -> list[FilePatch]:
+        """The files whose changed statements are not fully covered, starting with the file that lacks the most."""
+        if not self.report.coverage:
+            return []
+        files = [file for file in self.report.coverage.files if file.misses or file.partials]
+        return sorted(files, key=lambda file: -(file.misses + file.partials))
+
+    @property
+    def patch(self) -> str:
+        """The sentence about patch coverage."""
+        coverage = self.report.coverage
+        if not coverage or not coverage.patch.lines:
+            return self.say("coverage.no-statements")
+        key = "coverage.patch" if coverage.threshold is None else "coverage.patch-threshold"
+        return self.say(key, **_facts_of(coverage.patch), threshold=f"{coverage.threshold or 0:g}%")
+
+    @property
+    def project(self) -> str | None:
+        """The sentence about project coverage, which compares it with the base's or says why it cannot."""
+        coverage, change = self.report.coverage, self.report.change
+        if not coverage or not coverage.project or not coverage.project.lines:
+            return None
+        merge_base = change.merge_base if change else None
+        return self.say(
+            f"coverage.{coverage.comparison}",
+            **_facts_of(coverage.project),
+            base=_short(coverage.base_commit or merge_base or "-"),
+            delta=self.delta(coverage.project, coverage.base) or "-",
+        )
+
+    def delta(self, head: Counts, base: Counts | None) -> str:
+        """Return the change in coverage, such as "+1.25%", or an empty string if there is nothing to compare with."""
+        if base is None or base.percent is None or head.percent is None:
+            return ""
+        return f"{head.percent - base.percent:+z.2f}%"
+
+    # The changed files
 
     def symbols(self, index: int, limit: int) -> str:
+        """Return the first `limit` changed functions and classes of `report.files[index]`."""
         return self.report.scope[index].symbols_in_words(self.report.files[index], self.say, limit)
+
+
+def _short(sha: str) -> str:
+    return sha[:_SHORT_SHA_LENGTH]
+
+
+def _facts_of(counts: Counts) -> dict[str, object]:
+    return {**dict(counts), "percent": counts.shown}

@@ -13,7 +13,7 @@ def test_missed_lines_are_linked_and_the_base_is_compared_with_what_did_not_run_
     assert f"[6]({tested.url}/acme/calc/blob/{pull['head']['sha']}/calc/add.py?plain=1#L6)" in text
     for row in (
         "| Coverage | 100% | 83.33% | -16.67% |",
-        "| Lines | 4 | 6 | +2 |",
+        "| Statements | 4 | 6 | +2 |",
         "| `CPU` | 50% | 83.33% | -16.67% |",
     ):
         assert row in text
@@ -47,10 +47,10 @@ def test_with_no_base_at_all_it_says_so(tested):
     pull = tested.propose()
     tested.test(pull["head"], "add")
     assert tested.post(pull)["coverage"]["base"] is None
-    assert "not comparable with the base" in tested.text(pull, "coverage")
+    assert "cannot be compared with the base" in tested.text(pull, "coverage")
 
 
 def test_a_change_to_docs_passes_without_waiting_for_tests(tested):
     result = tested.post(pull := tested.propose({"README.md": "x"}))
     assert (result.code, tested.verdict(pull)) == (0, "success")
-    assert "no changed statement" in tested.text(pull, "coverage")
+    assert "No changed statement" in tested.text(pull, "coverage")

@@ -62,7 +62,7 @@ def test_a_fork_opens_with_a_bad_title_is_fixed_and_the_same_three_comments_turn
     resolved = github.text(pull, "review").partition("**Resolved**")[2]
     assert "The title has no tag" in resolved
     assert "test_add` failed" in resolved
-    assert "Project 100%, +0.00% against" in github.text(pull, "coverage")
+    assert "Whole project: 100% covered, +0.00% compared with" in github.text(pull, "coverage")
     ran = [name for name, *_ in actions.jobs if name.startswith("suite")]
     assert ran == ["suite add", "suite mul", "suite add", "suite add"]
     assert "PASS" in actions.jobs[-1][-1]

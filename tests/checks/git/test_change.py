@@ -158,7 +158,7 @@ def test_a_fresh_clone_of_main_reports_on_the_last_commit_and_only_tests_block(r
     result = clone.checks("run")
     assert (result.code, result["change"]["last_commit"], result.lacking) == (0, True, {"calc/unused.py": ([1], [])})
     assert {("title-tag", "warning"), ("coverage-threshold", "warning")} <= set(result.rules())
-    assert "Nothing to compare with `origin/main`" in clone.cli("show").out
+    assert "There are no changes since `origin/main`" in clone.cli("show").out
     repo.commit({"calc/add.py": "def add(a, b):\n    return 0\n"})
     clone.git("pull", "-q")
     assert clone.run_tests().code == 1

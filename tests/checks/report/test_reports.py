@@ -51,11 +51,23 @@ def test_the_terminal_gives_the_verdict_then_what_to_do_in_one_screen(failing):
     text = failing.cli("run").out
     lines = text.splitlines()
     assert lines[0] == "FAIL 3 errors, 1 note, 1 test passed, patch coverage 33.33%"
-    assert [line.split()[0] for line in lines[2:] if line[:1].strip()] == ["To", "Suites", "Coverage", "Scope"]
+    assert [line.split()[0] for line in lines[2:] if line[:1].strip()] == ["To", "Suites", "Coverage", "Changed"]
     assert len(lines) <= 24
-    for part in ("[BugFix][OP] Fix add for None", "pytest tests/test_add.py::test_add", "missed 3  partial 2"):
+    for part in (
+        "[BugFix][OP] Fix add for None",
+        "pytest tests/test_add.py::test_add",
+        "lines never run: 3  lines with a branch not taken: 2",
+    ):
         assert part in text
     assert "## Motivation" in (failing.path / re.search(r"Suggested description: (.*)", text)[1]).read_text()
+
+
+@pytest.mark.parametrize("form", ["text", "markdown", "html"])
+def test_a_passing_run_has_nothing_to_do(tagged, form):
+    result = tagged.cli("lint", "--title", "[bugfix] Fix the pool", "--format", form)
+    assert result.code == 0
+    assert "Findings that do not block" in result.out
+    assert "To do" not in result.out
 
 
 def test_json_follows_the_published_schema(failing):
@@ -89,7 +101,8 @@ def test_markdown_has_the_findings_a_copyable_title_and_the_coverage_table(faili
     page = rendered(failing.cli("show", "--format", "markdown").out)
     rows = [[cell.text_content() for cell in row] for row in page.iter("tr")]
     assert ["calc/add.py", "33.33%", "3", "2"] in rows
-    assert ["Partials", "?", "1", "?"] in rows
+    assert ["Partials", "1"] in rows
+    assert not any("?" in row for row in rows)
     assert [row[1] for row in rows if "error" in row[0]] == ["tests/test_add.py:5", "", ""]
     assert "[BugFix][OP] Fix add for None\n" in [block.text_content() for block in page.iter("pre")]
 
@@ -101,7 +114,7 @@ def test_an_authors_text_stays_text_in_markdown(hostile):
     prose = "".join(page.xpath("//text()[not(ancestor::code)]"))
     assert "onerror" in prose
     assert not re.search(r"@team|#12|http://", prose)
-    assert [heading.text for heading in page.iter("h3")] == ["To do", "Suites", "Coverage", "Scope"]
+    assert [heading.text for heading in page.iter("h3")] == ["To do", "Suites", "Coverage", "Changed files"]
 
 
 def test_an_authors_text_stays_text_in_a_terminal_and_a_job_log(hostile):

@@ -165,7 +165,7 @@ def test_only_the_tests_that_changed_are_counted_with_those_that_inherit_them(re
     repo.write({SOURCE: FIXED, TESTS: "import os\n" + OLD_TESTS + classes.replace("clamp(1)", "clamp(2)") + new})
     listed = [each["test"].partition("::")[2] for each in prove_unmeasured(repo)["proof"]]
     assert listed == ["TestOne::test_it", "test_new[1]", "test_new[2]"]
-    assert "2 new or changed tests also pass on the base" in repo.cli("show").out
+    assert "2 new or changed tests also pass without the change" in repo.cli("show").out
 
 
 def test_a_test_that_kills_the_base_is_evidence(repo):

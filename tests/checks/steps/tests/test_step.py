@@ -79,7 +79,7 @@ def test_many_failures_at_one_line_are_one_finding_a_short_command_and_a_few_lin
     monkeypatch.setattr("checks.runner.progress._LOG_EVERY_SECONDS", 0)
     result = run(repo, "import pytest\n@pytest.mark.parametrize('n', range(50))\ndef test_n(n): assert n < 0\n")
     assert re.findall(r"tests: failed: (.*)", result.err) == [f"test_it.py::test_n[{n}]" for n in range(3)]
-    assert "tests, again: 50/50, 50 failed\n" in result.err
+    assert "tests, retrying: 50/50, 50 failed\n" in result.err
     assert (len(result.suites["tests"]["failed"]), len(result.findings("tests-"))) == (50, 1)
     assert result.suites["tests"]["rerun"].endswith("pytest test_it.py::test_n")
 
@@ -196,7 +196,7 @@ def test_a_terminal_gets_a_live_bar_and_colour(calc):
     ):
         os.close(theirs)
         screen = b""
-        while b"Scope" not in screen:
+        while b"Changed files" not in screen:
             screen += os.read(ours, 65536)
     os.close(ours)
     assert b"3/4" in screen

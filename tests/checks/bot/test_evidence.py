@@ -24,7 +24,7 @@ def test_the_live_title_and_description_decide_what_the_evidence_means(tested):
     )
     tested.test(pull["head"], "add", steps=["proof"])
     assert (tested.post(pull).rules(), tested.verdict(pull)) == ([], "success")
-    assert "fails without the change, on an assertion" in tested.text(pull, "review")
+    assert "failed without the change, on an assertion" in tested.text(pull, "review")
 
 
 def test_our_own_rules_are_applied_by_the_trusted_job_and_the_tools_are_believed(tested):

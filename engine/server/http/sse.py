@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
-MEDIA_TYPE = "frontend/event-stream"
+MEDIA_TYPE = "text/event-stream"
 
 
 def event(data: bytes) -> bytes:

@@ -60,7 +60,7 @@ class Answer(NamedTuple):
     @property
     def events(self):
         *events, done, rest = self.body.split(b"\n\n")
-        assert (done, rest) == (b"data: [DONE]", b"") and self.headers.get_content_type() == "frontend/event-stream"
+        assert (done, rest) == (b"data: [DONE]", b"") and self.headers.get_content_type() == "text/event-stream"
         return [json.loads(event.removeprefix(b"data: ")) for event in events]
 
 

@@ -1,1 +1,1 @@
-"""Starts an engine and runs its steps."""
+"""Starts an engine core and runs its steps."""

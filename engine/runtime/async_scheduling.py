@@ -1,4 +1,4 @@
-"""The step loop for a backend that queues its work: the next step is scheduled and begun while this one runs."""
+"""Async scheduling, for a backend that queues its work: the next step is scheduled and begun while this one runs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,86 +6,115 @@ from functools import partial
 
 from engine.frontend.output_processor import CompletionState
 from engine.program.backend import AsyncBackend
-from engine.program.step import Chunk, SampleRequest
-from engine.runtime.core import EngineCore
-from engine.scheduling.sequence import TokenSequence
+from engine.program.step import SampleRequest
+from engine.runtime.core import Chunks, EngineCore, LogitsRows, SampleRows
 
 
 @dataclass(frozen=True)
-class _Step:
-    chunks: dict[TokenSequence, Chunk]
-    scored: list[tuple[CompletionState, int]]
-    sample_requests: list[tuple[CompletionState, SampleRequest]]  # with drafts, several for a completion
-    tokens: Callable[[], list[int]]  # waits for them
+class _PendingStep:
+    """A step that has been scheduled, and whose tokens have not been read yet."""
+
+    chunks: Chunks
+    rows: LogitsRows
+    sample_requests: list[SampleRequest]  # a completion has one, and one more for each of its draft tokens
+    wait_for_tokens: Callable[[], list[int]]  # returns one token for each sample request
 
 
 class AsyncSchedulingEngineCore(EngineCore):
-    """A step that is ahead has changed nothing that the scheduler relies on. So it can be dropped at any moment.
+    """An engine core that keeps the backend one step ahead of the host.
 
-    It may hold a sequence that has ended since. That one's slot is written after its pages were freed, which is
-    harmless: the slot is in no cached page, and whatever reuses the page comes later in the queue.
+    Beginning the next step early changes nothing that the scheduler relies on, so that step can be dropped at any time.
+
+    The early step may include a sequence that has ended since. The sequence's KV slot is then written after its pages
+    were freed. That is harmless: the slot is in no cached page, and whatever reuses the page is later in the queue.
     """
 
     backend: AsyncBackend
-    _ahead: _Step | None = None
+    _next_step: _PendingStep | None = None
 
     def step(self) -> list[CompletionState]:
         self._grammar_throttle.choose_paused(self.scheduler.running, self.active_completions)
-        step, self._ahead = self._ahead, None
-        if not step or self.active_completions.keys().isdisjoint(step.chunks):
-            chunks = self.scheduler.schedule(self.speculator.num_drafts if self.speculator else 0)
-            if not chunks:
+        step = self._next_step
+        self._next_step = None
+        if step is None or self.active_completions.keys().isdisjoint(step.chunks):
+            scheduled = self._schedule()
+            if not scheduled:
                 return []
-            step = self._begin(self.speculator.add_drafts(chunks) if self.speculator else chunks)
+            step = self._begin(scheduled)
         self.steps += 1
-        chunks = {sequence: chunk for sequence, chunk in step.chunks.items() if sequence in self.active_completions}
-        ahead = self._begin_after(step, chunks) if self._can_look_past(step) else None
 
-        tokens = step.tokens()
+        chunks, rows = self._without_ended_sequences(step)
+        next_step = None
+        if self._can_schedule_ahead(step):
+            next_step = self._begin_next_step(step, chunks)
 
-        for completion, row in step.scored:
-            if completion.sequence in chunks:
-                completion.score_prompt(self.backend.logits(row))
-        grown: dict[CompletionState, None] = {}
-        try:
-            for (completion, request), token in zip(step.sample_requests, tokens, strict=True):
-                if token >= 0 and completion.sequence in chunks and not completion.finish_reason:
-                    completion.append(
-                        token, None if request.params.logprobs is None else self.backend.logits(request.row)
-                    )
-                    grown[completion] = None
-        finally:  # after Ctrl-C, other callers' requests go on
-            self._settle(chunks)
-        self._ahead = ahead
-        return list(grown)
+        tokens = step.wait_for_tokens()
 
-    def _begin(self, chunks: dict[TokenSequence, Chunk]) -> _Step:
-        """All drafts are verified within the step."""
-        scored, firsts = self._uses_of_logits(chunks)
-        sample_requests = [
-            (completion, request)
-            for completion, first in firsts.items()
-            for request in completion.sample_requests_for_drafts(
-                first, chunks[completion.sequence].tokens[len(first.tokens) :]
-            )
-        ]
-        work = list(chunks.values()), [request for _, request in sample_requests]
-        if self.speculator:
-            return _Step(chunks, scored, sample_requests, partial(self.backend.step, *work))
-        return _Step(chunks, scored, sample_requests, partial(self.backend.finish, self.backend.begin(*work)))
+        token_of_row = {request.row: token for request, token in zip(step.sample_requests, tokens, strict=True)}
 
-    def _can_look_past(self, step: _Step) -> bool:
-        """Drafts and grammars need this step's tokens on the host, and the next step would overwrite its logits."""
-        if self.speculator or step.scored or self.scheduler.budget.role == "prefill":
+        def look_up_tokens(wanted: SampleRows) -> list[int]:
+            return [token_of_row[row] for row in wanted.values()]
+
+        self._update_from_output(chunks, rows, look_up_tokens(rows.next_tokens), look_up_tokens)
+        self._next_step = next_step
+        return list(rows.next_tokens)
+
+    def _begin(self, chunks: Chunks) -> _PendingStep:
+        """Hands a batch to the backend.
+
+        Each wait for an accelerator is costly, so the rows after the draft tokens are sampled within the same step, as
+        if every draft were right. The tokens that follow a rejected draft are never read.
+        """
+        rows = self._assign_logits_rows(chunks)
+        sample_requests: list[SampleRequest] = []
+        for completion, row in rows.next_tokens.items():
+            first_request = completion.sample_request(row)
+            drafts = chunks[completion.sequence].tokens[len(first_request.tokens) :]
+            sample_requests += completion.sample_requests_for_drafts(first_request, drafts)
+
+        batch = list(chunks.values())
+        if self.speculator:  # no step is begun ahead of this one, so it need not be queued
+            wait_for_tokens = partial(self.backend.step, batch, sample_requests)
+        else:
+            handle = self.backend.begin(batch, sample_requests)
+            wait_for_tokens = partial(self.backend.finish, handle)
+        return _PendingStep(chunks, rows, sample_requests, wait_for_tokens)
+
+    def _without_ended_sequences(self, step: _PendingStep) -> tuple[Chunks, LogitsRows]:
+        """Leaves out the sequences that have finished or been aborted since the step was begun."""
+        active = self.active_completions
+        if active.keys() >= step.chunks.keys():
+            return step.chunks, step.rows
+        chunks = {sequence: chunk for sequence, chunk in step.chunks.items() if sequence in active}
+        rows = LogitsRows([], {})
+        for completion, row in step.rows.prompt_logprobs:
+            if completion.sequence in active:
+                rows.prompt_logprobs.append((completion, row))
+        for completion, row in step.rows.next_tokens.items():
+            if completion.sequence in active:
+                rows.next_tokens[completion] = row
+        return chunks, rows
+
+    def _can_schedule_ahead(self, step: _PendingStep) -> bool:
+        """Returns whether the next step may begin before the host has the results of `step`.
+
+        Speculative decoding and grammars need this step's tokens on the host first. Logprobs need this step's logits,
+        which the next step would overwrite.
+        """
+        if self.speculator or step.rows.prompt_logprobs or self.scheduler.budget.role == "prefill":
             return False
-        return all(request.allowed is None and request.params.logprobs is None for _, request in step.sample_requests)
+        return all(request.allowed is None and request.params.logprobs is None for request in step.sample_requests)
 
-    def _begin_after(self, step: _Step, chunks: dict[TokenSequence, Chunk]) -> _Step | None:
-        """Schedules as if `step` had ended, with a stand-in for each token that it draws."""
+    def _begin_next_step(self, step: _PendingStep, chunks: Chunks) -> _PendingStep | None:
+        """Schedules and begins a step as if `step` had ended, and then puts the sequences back as they were.
+
+        The token that sample request `i` of `step` will give is not known yet. The placeholder `~i` stands for it, and
+        the backend fills it in.
+        """
         scheduler = self.scheduler
-        before = {sequence: (len(sequence.tokens), sequence.computed, sequence.logits_from) for sequence in chunks}
+        saved = {sequence: (len(sequence.tokens), sequence.computed, sequence.logits_from) for sequence in chunks}
         try:
-            for index, (completion, _) in enumerate(step.sample_requests):
+            for index, completion in enumerate(step.rows.next_tokens):  # without drafts, each has one sample request
                 if completion.sequence in chunks:
                     completion.sequence.tokens.append(~index)
             if scheduler.must_preempt():
@@ -93,9 +122,16 @@ class AsyncSchedulingEngineCore(EngineCore):
             for sequence, chunk in chunks.items():
                 scheduler.advance(sequence, chunk)
                 scheduler.cache_full_pages(sequence, chunk)
-            following = {own: chunk for own, chunk in scheduler.schedule().items() if chunk.stop < own.final_length}
-            return self._begin(following) if following else None
+
+            next_chunks: Chunks = {}
+            for sequence, chunk in scheduler.schedule().items():
+                if chunk.stop < sequence.final_length:  # otherwise the pending token is the sequence's last
+                    next_chunks[sequence] = chunk
+            if not next_chunks:
+                return None
+            return self._begin(next_chunks)
         finally:
-            for sequence, (length, computed, logits_from) in before.items():
-                sequence.computed, sequence.logits_from = computed, logits_from
-                del sequence.tokens[length:]
+            for sequence, (num_tokens, computed, logits_from) in saved.items():
+                sequence.computed = computed
+                sequence.logits_from = logits_from
+                del sequence.tokens[num_tokens:]

@@ -1,21 +1,35 @@
-"""The step loop: schedule, run the backend, hand out the tokens."""
+"""The engine core. Each step schedules a batch, runs it on the backend, and appends the sampled tokens."""
 
 import secrets
+from collections.abc import Callable
+from typing import NamedTuple
 
 from engine.frontend.input_processor import InputProcessor
 from engine.frontend.output_processor import CompletionState, EngineRequest
 from engine.kv_transfer.kv_codec import KVCodec
 from engine.program.backend import Backend
 from engine.program.ops import Program
-from engine.program.step import Chunk, SampleRequest
+from engine.program.step import Chunk
 from engine.runtime.grammar_throttle import GrammarThrottle
 from engine.scheduling.scheduler import Scheduler
 from engine.scheduling.sequence import TokenSequence
 from engine.speculative.speculator import Speculator
 
+# The scheduler's output: the positions that a step computes for each sequence, in the order of the batch.
+Chunks = dict[TokenSequence, Chunk]
+# For each completion, the row of the step's logits from which its next token is sampled.
+SampleRows = dict[CompletionState, int]
+
+
+class LogitsRows(NamedTuple):
+    """What each row of a step's logits is used for. Rows that follow a draft token are not listed."""
+
+    prompt_logprobs: list[tuple[CompletionState, int]]  # these rows predict a prompt token that is already known
+    next_tokens: SampleRows
+
 
 class EngineCore:
-    """Not thread-safe: one caller at a time."""
+    """Holds the scheduler, the backend and the unfinished completions. Only one thread may use it at a time."""
 
     def __init__(
         self,
@@ -27,18 +41,28 @@ class EngineCore:
         speculator: Speculator | None = None,
         kv_codec: KVCodec | None = None,
     ) -> None:
-        self.program, self.backend, self.weight_bytes = program, backend, weight_bytes
-        self.scheduler, self.input_processor, self.speculator = scheduler, input_processor, speculator
-        self.kv_codec = kv_codec  # on a prefill or a decode node
+        self.program = program
+        self.backend = backend
+        self.weight_bytes = weight_bytes
+        self.scheduler = scheduler
+        self.input_processor = input_processor
+        self.speculator = speculator
+        self.kv_codec = kv_codec  # only a prefill node or a decode node has one
         self.active_completions: dict[TokenSequence, CompletionState] = {}
         self.steps = 0
         self._grammar_throttle = GrammarThrottle()
 
     def add(self, request: EngineRequest) -> list[CompletionState]:
-        # Without prefix caching, a request's completions still share their prompt's pages, but with no other request.
-        count = request.params.n
-        salt = secrets.token_bytes() if count > 1 and not self.scheduler.prefix_caching else b""
-        completions = [CompletionState(request, index, self.input_processor.tokenizer, salt) for index in range(count)]
+        """Queues the request's `n` completions, and returns them in order."""
+        # Without prefix caching, the completions of one request still share their prompt's pages. A random salt in the
+        # pages' keys keeps every other request from matching them.
+        salt = b""
+        if request.params.n > 1 and not self.scheduler.prefix_caching:
+            salt = secrets.token_bytes()
+
+        completions = []
+        for index in range(request.params.n):
+            completions.append(CompletionState(request, index, self.input_processor.tokenizer, salt))
         for completion in completions:
             completion.sequence.final_length = len(request.prompt) + request.max_tokens
             self.active_completions[completion.sequence] = completion
@@ -46,74 +70,101 @@ class EngineCore:
         return completions
 
     def remove(self, completion: CompletionState) -> None:
-        """Frees a completion's slot and pages, whether it has finished or not."""
+        """Frees a completion's place in the batch and its KV pages, whether it has finished or not."""
         if self.active_completions.pop(completion.sequence, None):
             self.scheduler.remove(completion.sequence)
 
     def step(self) -> list[CompletionState]:
-        """Gives the completions that have grown."""
-        speculator = self.speculator
+        """Runs the model on one batch, and returns the completions that have gained tokens."""
         self._grammar_throttle.choose_paused(self.scheduler.running, self.active_completions)
-        chunks = self.scheduler.schedule(speculator.num_drafts if speculator else 0)
+        chunks = self._schedule()
         if not chunks:
             return []
         self.steps += 1
-        if speculator:
-            chunks = speculator.add_drafts(chunks)
-        scored, sample_requests = self._uses_of_logits(chunks)
+        rows = self._assign_logits_rows(chunks)
+        sample_requests = [completion.sample_request(row) for completion, row in rows.next_tokens.items()]
 
-        tokens = self.backend.step(list(chunks.values()), list(sample_requests.values()))
+        tokens = self.backend.step(list(chunks.values()), sample_requests)
 
-        for completion, row in scored:
-            completion.score_prompt(self.backend.logits(row))
-        try:
-            self._verify(chunks, sample_requests, tokens)
-        finally:  # after Ctrl-C, other callers' requests go on
-            self._settle(chunks)
-        return list(sample_requests)
+        self._update_from_output(chunks, rows, tokens, self._sample_rows)
+        return list(rows.next_tokens)
 
     def close(self) -> None:
         self.backend.close()
         if self.speculator:
             self.speculator.proposer.close()
 
-    def _uses_of_logits(
-        self, chunks: dict[TokenSequence, Chunk]
-    ) -> tuple[list[tuple[CompletionState, int]], dict[CompletionState, SampleRequest]]:
-        """The rows that score a prompt's tokens, and each completion's first draw."""
-        scored: list[tuple[CompletionState, int]] = []
-        sample_requests: dict[CompletionState, SampleRequest] = {}
-        end = 0
+    def _schedule(self) -> Chunks:
+        """Returns the next batch. With speculative decoding, a decoding sequence's chunk ends in its draft tokens."""
+        if not self.speculator:
+            return self.scheduler.schedule()
+        chunks = self.scheduler.schedule(self.speculator.num_drafts)
+        if not chunks:
+            return chunks
+        return self.speculator.add_drafts(chunks)
+
+    def _assign_logits_rows(self, chunks: Chunks) -> LogitsRows:
+        """The step's logits have one row for each of the last `logit_rows` positions of each chunk, in batch order."""
+        prompt_logprobs: list[tuple[CompletionState, int]] = []
+        next_tokens: SampleRows = {}
+        first_row = 0
         for sequence, chunk in chunks.items():
-            completion, end = self.active_completions[sequence], end + chunk.logit_rows
-            for position in range(chunk.stop - chunk.logit_rows, min(chunk.stop, len(sequence.tokens))):
-                row = end - chunk.stop + position
-                if position + 1 < len(sequence.tokens):
-                    scored.append((completion, row))
+            completion = self.active_completions[sequence]
+            num_known_tokens = len(sequence.tokens)
+            first_position = chunk.stop - chunk.logit_rows
+            for position in range(first_position, min(chunk.stop, num_known_tokens)):
+                row = first_row + position - first_position
+                if position + 1 < num_known_tokens:
+                    prompt_logprobs.append((completion, row))
                 else:
-                    sample_requests[completion] = completion.sample_request(row)
-        return scored, sample_requests
+                    next_tokens[completion] = row
+            first_row += chunk.logit_rows
+        return LogitsRows(prompt_logprobs, next_tokens)
 
-    def _verify(
-        self,
-        chunks: dict[TokenSequence, Chunk],
-        sample_requests: dict[CompletionState, SampleRequest],
-        tokens: list[int],
+    def _sample_rows(self, rows: SampleRows) -> list[int]:
+        """Samples one more token for each completion from the logits of the step that has just run."""
+        return self.backend.sample([completion.sample_request(row) for completion, row in rows.items()])
+
+    def _update_from_output(
+        self, chunks: Chunks, rows: LogitsRows, tokens: list[int], sample_rows: Callable[[SampleRows], list[int]]
     ) -> None:
-        """Every token is drawn from the model's own logits, just as it is without drafts.
+        """Applies the results of a step. `tokens` holds one token for each entry of `rows.next_tokens`."""
+        for completion, row in rows.prompt_logprobs:
+            completion.score_prompt(self.backend.logits(row))
+        try:
+            self._append_tokens_and_verify_drafts(chunks, rows.next_tokens, tokens, sample_rows)
+        finally:  # Ctrl-C ends one caller's requests. Those of other callers go on, so the scheduler must be told.
+            self._finish_step(chunks)
 
-        Where it turns out to be the draft, the next row of logits is valid too, and gives one more.
+    def _append_tokens_and_verify_drafts(
+        self, chunks: Chunks, rows: SampleRows, tokens: list[int], sample_rows: Callable[[SampleRows], list[int]]
+    ) -> None:
+        """Appends each completion's sampled token, and one more for each of its draft tokens that is accepted.
+
+        Every token is sampled from the model's own logits, exactly as it is without speculative decoding. A draft token
+        is accepted if it equals the sampled token. The next row of logits was then computed from the right context, so
+        `sample_rows` is asked for a token from that row too.
         """
-        while sample_requests:
-            further = {}
-            for (completion, request), token in zip(sample_requests.items(), tokens, strict=True):
-                chunk, position = chunks[completion.sequence], len(completion.sequence.tokens)
-                completion.append(token, None if request.params.logprobs is None else self.backend.logits(request.row))
-                if position < chunk.stop and chunk.tokens[position] == token and not completion.finish_reason:
-                    further[completion] = completion.sample_request(request.row + 1)
-            sample_requests, tokens = further, self.backend.sample(list(further.values())) if further else []
+        while rows:
+            rows_after_accepted_drafts: SampleRows = {}
+            for (completion, row), token in zip(rows.items(), tokens, strict=True):
+                chunk = chunks[completion.sequence]
+                position = len(completion.sequence.tokens)
+                logits = None
+                if completion.request.params.logprobs is not None:
+                    logits = self.backend.logits(row)
+                completion.append(token, logits)
 
-    def _settle(self, chunks: dict[TokenSequence, Chunk]) -> None:
+                draft_is_accepted = position < chunk.stop and chunk.tokens[position] == token
+                if draft_is_accepted and not completion.finish_reason:
+                    rows_after_accepted_drafts[completion] = row + 1
+
+            rows = rows_after_accepted_drafts
+            if rows:
+                tokens = sample_rows(rows)
+
+    def _finish_step(self, chunks: Chunks) -> None:
+        """Records what was computed, offers full pages to the prefix cache, and removes finished completions."""
         for sequence, chunk in chunks.items():
             self.scheduler.advance(sequence, chunk)
         try:
@@ -122,6 +173,7 @@ class EngineCore:
             for sequence, chunk in chunks.items():
                 self.scheduler.cache_full_pages(sequence, chunk)
         finally:
-            for completion in map(self.active_completions.__getitem__, chunks):
+            for sequence in chunks:
+                completion = self.active_completions[sequence]
                 if completion.finish_reason:
                     self.remove(completion)

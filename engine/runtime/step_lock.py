@@ -1,4 +1,4 @@
-"""Lets several threads, and streams that are open together, share one EngineCore."""
+"""Lets several threads, and several open streams, share one EngineCore."""
 
 import threading
 from collections import deque
@@ -9,41 +9,48 @@ from engine.runtime.core import EngineCore
 
 
 class StepLock:
-    """Whoever has the turn steps for everyone."""
+    """A lock around the engine core. Whichever caller holds it runs a step for every caller's requests.
+
+    `__enter__` and `__exit__` are written out because, through contextlib, they took a sixth of a step's Python time.
+    """
 
     def __init__(self, engine: EngineCore) -> None:
         self._engine = engine
-        self._turn = threading.Lock()
-        # Held by whoever is next. Without it a thread that gives up the turn takes it again before a waiter wakes.
-        self._next = threading.Lock()
+        self._lock = threading.Lock()
+        # The thread that is next in line holds this while it waits. Without it, a thread that releases `_lock` would
+        # acquire it again before a waiting thread wakes.
+        self._next_in_line = threading.Lock()
         self._aborted: deque[CompletionState] = deque()
 
     def __enter__(self) -> None:
-        """Takes the turn. Through contextlib this would be a sixth of Python's time in a step."""
-        taken = False
+        acquired = False
         try:
-            with self._next:
-                taken = self._turn.acquire()
+            with self._next_in_line:
+                acquired = self._lock.acquire()
             self._remove_aborted()
         except BaseException:
-            if taken:
-                self._turn.release()
+            if acquired:
+                self._lock.release()
             raise
 
     def __exit__(self, *_: object) -> None:
         try:
             self._remove_aborted()
         finally:
-            self._turn.release()
+            self._lock.release()
 
     def abort(self, completions: Iterable[CompletionState]) -> None:
-        """Never waits: the garbage collector closes a dropped stream at any moment, even in the middle of a step."""
+        """Removes the completions now if the lock is free, and otherwise when its holder releases it.
+
+        This method must never wait, because the garbage collector may close a dropped stream at any moment, even in the
+        middle of a step on the thread that holds the lock.
+        """
         self._aborted.extend(completions)
-        if self._turn.acquire(blocking=False):
+        if self._lock.acquire(blocking=False):
             try:
                 self._remove_aborted()
             finally:
-                self._turn.release()
+                self._lock.release()
 
     def _remove_aborted(self) -> None:
         while self._aborted:

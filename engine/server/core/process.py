@@ -224,7 +224,10 @@ async def _serve(connection: socket.socket, model: str, arguments: Mapping[str, 
     await worker.channel.open(connection)
     join = await worker.joined  # it was sent before this process began
     try:
-        engine = create_engine_core(model, EngineArgs.of(arguments, join.role))
+        # The API server's process enforces --step-timeout, for any number of ranks. A second timer, in the group of
+        # ranks, would race with it to report a hung step.
+        engine_args = replace(EngineArgs.of(arguments, join.role), step_timeout=sys.float_info.max)
+        engine = create_engine_core(model, engine_args)
         threading.stack_size(_COMPILER_STACK_BYTES)
         gc.freeze()
         atexit.register(gc.unfreeze)  # Triton reports whatever of its own is left uncollected as a leak

@@ -1,7 +1,7 @@
 """The facts that every other part of the engine reads and none works out again. Standard library only."""
 
 from engine.config.budget import StepBudget
-from engine.config.cache import CacheLayout, LayerCache
+from engine.config.cache import FULL_ATTENTION, CacheGroup, CacheLayout, LayerCache
 from engine.config.errors import EngineError
 from engine.config.json_config import JsonConfig
 from engine.config.model import HeadAttention, LatentAttention, LayerConfig, ModelConfig
@@ -12,6 +12,8 @@ from engine.config.shard import DimShard, ShardPlan
 from engine.config.speculative import SpeculativeConfig
 
 __all__ = [
+    "FULL_ATTENTION",
+    "CacheGroup",
     "CacheLayout",
     "DimShard",
     "EngineError",

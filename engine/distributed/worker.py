@@ -1,11 +1,12 @@
 """What a rank's process does when it is called, whoever started it."""
 
 import socket
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from engine.config import CacheGroup
 from engine.program.backend import KVRows, Rendezvous, is_async
 from engine.program.step import Chunk, SampleRequest
 from engine.worker.model_runner import EngineConfig, ModelRunner, Placement
@@ -41,8 +42,8 @@ class Worker:
         if self._listener:
             self._listener.close()
 
-    def load(self, pages: int) -> None:
-        self._runner.load(pages, lambda _: None)
+    def load(self, pool_sizes: Mapping[CacheGroup, int]) -> None:
+        self._runner.load(pool_sizes, lambda _: None)
 
     def step(self, chunks: Sequence[Chunk], sample_requests: Sequence[SampleRequest]) -> list[int]:
         return self._runner.backend.step(chunks, sample_requests)
@@ -68,11 +69,11 @@ class Worker:
     def logits(self, row: int) -> NDArray[np.float32]:
         return self._runner.backend.logits(row)
 
-    def read_kv(self, pages: Sequence[int], tokens: int) -> list[KVRows]:
-        return self._runner.backend.read_kv(pages, tokens)
+    def read_kv(self, pages: Sequence[int], tokens: int, group: CacheGroup | None = None) -> list[KVRows]:
+        return self._runner.backend.read_kv(pages, tokens, group)
 
-    def write_kv(self, pages: Sequence[int], rows: Sequence[KVRows]) -> None:
-        self._runner.backend.write_kv(pages, rows)
+    def write_kv(self, pages: Sequence[int], rows: Sequence[KVRows], group: CacheGroup | None = None) -> None:
+        self._runner.backend.write_kv(pages, rows, group)
 
     def weights_digest(self) -> str:
         return self._runner.weights_digest()

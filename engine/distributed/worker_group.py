@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from engine.config import CacheGroup, CacheLayout
 from engine.config.errors import BackendFailure, EngineError
 from engine.distributed.executor import Executor, encode_call
 from engine.program.backend import Backend, KVRows, Rendezvous
@@ -58,7 +59,7 @@ class WorkerGroup:
     def stored_head_differs(self) -> bool:
         return any(self._call_all("stored_head_differs"))
 
-    def load(self, pages: int, advance: Callable[[float], None]) -> Backend:
+    def load(self, pool_sizes: Mapping[CacheGroup, int], advance: Callable[[float], None]) -> Backend:
         placements, key = self._executor.placements, secrets.token_bytes()
         (port,) = self._call({0: encode_call("listen", placements[0].host)})
         all_rendezvous = (
@@ -66,7 +67,7 @@ class WorkerGroup:
             for placement in placements
         )
         self._call({rendezvous.rank: encode_call("join", rendezvous) for rendezvous in all_rendezvous})
-        self._call_all("load", pages)
+        self._call_all("load", pool_sizes)
         self._timeout = self._engine_config.options.step_timeout
         return self
 
@@ -94,21 +95,26 @@ class WorkerGroup:
         logits: NDArray[np.float32] = self._call({0: encode_call("logits", row)})[0]
         return logits
 
-    def read_kv(self, pages: Sequence[int], tokens: int) -> list[KVRows]:
-        """The whole model's rows, so that ranks of any number can take them."""
-        whole = [np.empty((tokens, part.stop), np.uint8) for part in self._row_parts[-1]]
-        holders = {tuple((part.start, part.stop) for part in parts): rank for rank, parts in enumerate(self._row_parts)}
-        asked = dict.fromkeys(
-            holders.values(), encode_call("read_kv", pages, tokens)
-        )  # of ranks that hold the same, one
-        for rank, layers in zip(asked, self._call(asked), strict=True):
-            for rows, part, own in zip(whole, self._row_parts[rank], layers, strict=True):
-                rows[:, part] = own
-        return whole
+    def read_kv(self, pages: Sequence[int], tokens: int, group: CacheGroup | None = None) -> list[KVRows]:
+        """Joins the ranks' KV heads into the unsharded model's rows, which any number of ranks can then take."""
+        parts_by_rank = self._row_parts(group)
+        joined = [np.empty((tokens, part.stop), np.uint8) for part in parts_by_rank[-1]]
+        # Ranks that hold the same KV heads have the same rows, so only one of them is asked.
+        rank_by_parts = {
+            tuple((part.start, part.stop) for part in parts): rank for rank, parts in enumerate(parts_by_rank)
+        }
+        calls = dict.fromkeys(rank_by_parts.values(), encode_call("read_kv", pages, tokens, group))
+        for rank, rank_rows in zip(calls, self._call(calls), strict=True):
+            for layer_rows, part, shard in zip(joined, parts_by_rank[rank], rank_rows, strict=True):
+                layer_rows[:, part] = shard
+        return joined
 
-    def write_kv(self, pages: Sequence[int], rows: Sequence[KVRows]) -> None:
-        shares = ([own[:, part] for own, part in zip(rows, parts, strict=True)] for parts in self._row_parts)
-        self._call({rank: encode_call("write_kv", pages, share) for rank, share in enumerate(shares)})
+    def write_kv(self, pages: Sequence[int], rows: Sequence[KVRows], group: CacheGroup | None = None) -> None:
+        calls = {}
+        for rank, parts in enumerate(self._row_parts(group)):
+            shards = [layer_rows[:, part] for layer_rows, part in zip(rows, parts, strict=True)]
+            calls[rank] = encode_call("write_kv", pages, shards, group)
+        self._call(calls)
 
     def weights_digest(self) -> str:
         return str(self._call({0: encode_call("weights_digest")})[0])
@@ -121,11 +127,17 @@ class WorkerGroup:
         self._end()
         self._rpc_thread.shutdown()
 
+    def _row_parts(self, group: CacheGroup | None) -> list[list[slice]]:
+        """Returns, for each rank and each layer of `group`, which bytes of the unsharded row the rank holds."""
+        return [[parts[layer] for layer in layout.layers_in(group)] for layout, parts in self._rank_layouts]
+
     @cached_property
-    def _row_parts(self) -> list[list[slice]]:
-        """For each rank and layer."""
-        plans = self._engine_config.plan(0).everyone()
-        return [self._engine_config.layout(plan).row_parts(plan) for plan in plans]
+    def _rank_layouts(self) -> list[tuple[CacheLayout, list[slice]]]:
+        layouts = []
+        for plan in self._engine_config.plan(0).everyone():
+            layout = self._engine_config.layout(plan)
+            layouts.append((layout, layout.row_parts(plan)))
+        return layouts
 
     def _run(self, method: str, sample_requests: Sequence[SampleRequest], *arguments: object) -> list[int]:
         others = dict.fromkeys(range(1, len(self._executor.placements)), encode_call(method, *arguments, ()))

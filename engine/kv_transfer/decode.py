@@ -13,7 +13,7 @@ from functools import partial
 
 from engine.frontend.output_processor import CompletionState
 from engine.frontend.outputs import Logprobs
-from engine.kv_transfer.kv_codec import describe_mismatch
+from engine.kv_transfer.kv_codec import PromptSpan, describe_mismatch
 from engine.kv_transfer.messages import Handshake, KVChunk, KVRefusal, KVRequest, TransferError
 from engine.kv_transfer.node import TransferEngine, TransferNode
 from engine.kv_transfer.transport import SLICE_BYTES, PeerTimeoutError, Transport, TransportConfig, with_peer_timeout
@@ -91,9 +91,13 @@ class DecodeNode(TransferNode):
         missing, scores = len(kv_request.prompt) - 1 - kv_request.held, list[Logprobs | None]()
         due_scores = 0 if kv_request.scores is None else len(kv_request.prompt) - 1
         while True:
-            part, rows = await transport.receive(KVChunk | KVRefusal, self._kv_codec.size(self._frame_tokens))
+            part, rows = await transport.receive(
+                KVChunk | KVRefusal, self._kv_codec.max_token_bytes * self._frame_tokens
+            )
             if isinstance(part, KVRefusal):
                 raise TransferError(part.message, part.status)
+            start = len(kv_request.prompt) - 1 - missing
+            span = PromptSpan(start, start + part.tokens, len(kv_request.prompt))
             missing -= part.tokens
             scores += part.scores
             last = part.cached is not None
@@ -101,19 +105,21 @@ class DecodeNode(TransferNode):
                 fits = not missing and len(scores) == due_scores
             else:
                 fits = missing >= 0 and len(scores) <= due_scores and not part.tokens % self._block_size
-            if not fits or len(rows) != self._kv_codec.size(part.tokens):
+            if not fits or len(rows) != self._kv_codec.size(span):
                 raise TransferError("it sent rows or logprobs that do not fit the prompt")
             if part.tokens or last:
-                await self._run_between_steps(partial(self._store, fetch, part, rows, scores))
+                await self._run_between_steps(partial(self._store, fetch, part, span, rows, scores))
             if last:
                 return
 
     # The rest runs between steps.
 
-    def _store(self, fetch: _Fetch, part: KVChunk, rows: bytearray, scores: list[Logprobs | None]) -> bool:
+    def _store(
+        self, fetch: _Fetch, part: KVChunk, span: PromptSpan, rows: bytearray, scores: list[Logprobs | None]
+    ) -> bool:
         if fetch.is_wanted:
             sequence = fetch.completion.sequence
-            self._kv_codec.write(sequence.pages[sequence.computed // self._block_size :], part.tokens, rows)
+            self._kv_codec.write(sequence.pages, span, rows)
             self._engine.scheduler.receive_remote_kv(sequence, part.tokens, last=part.cached is not None)
             self.transfer_stats.tokens += part.tokens
             self.transfer_stats.bytes += len(rows)

@@ -48,7 +48,8 @@ class TransferNode:
             wake,
         )
         self._block_size = engine.scheduler.layout.block_size
-        self._frame_tokens = max(FRAME_BYTES // self._kv_codec.size(self._block_size), 1) * self._block_size
+        page_bytes = self._kv_codec.max_token_bytes * self._block_size
+        self._frame_tokens = max(FRAME_BYTES // page_bytes, 1) * self._block_size
         self._posted: deque[tuple[Callable[[], object], asyncio.Future[Any]]] = deque()
         self._unready: list[tuple[Callable[[], object], asyncio.Future[Any]]] = []
         self._loop, self._closing = asyncio.new_event_loop(), asyncio.Event()

@@ -13,7 +13,7 @@ from functools import partial
 
 from engine.config import EngineError, SamplingParams
 from engine.frontend.output_processor import CompletionState
-from engine.kv_transfer.kv_codec import describe_mismatch
+from engine.kv_transfer.kv_codec import PromptSpan, describe_mismatch
 from engine.kv_transfer.messages import Handshake, KVChunk, KVRefusal, KVRequest, TransferError
 from engine.kv_transfer.node import TransferEngine, TransferNode
 from engine.kv_transfer.transport import PeerDisconnectedError, Transport, TransportConfig, with_peer_timeout
@@ -109,10 +109,11 @@ class PrefillNode(TransferNode):
         ready -= 0 if ready == end else ready % size
         while export.sent < ready:
             tokens = min(ready - export.sent, self._frame_tokens)
-            frames.append((KVChunk(tokens), self._kv_codec.read(sequence.pages[export.sent // size :], tokens)))
+            span = PromptSpan(export.sent, export.sent + tokens, len(sequence.tokens))
+            frames.append((KVChunk(tokens), self._kv_codec.read(sequence.pages, span)))
             export.sent += tokens
             self.transfer_stats.tokens += tokens
-            self.transfer_stats.bytes += self._kv_codec.size(tokens)
+            self.transfer_stats.bytes += self._kv_codec.size(span)
         if sequence.computed == export.sent == end:
             frames = frames or [(KVChunk(), [])]
             frames[-1][0].cached = sequence.cached or 0

@@ -23,7 +23,7 @@ import msgspec
 from engine.kv_transfer.messages import TransferError
 from engine.program.backend import KVRows
 
-GREETING = b"paddock kv 1\n"  # with the protocol's version
+GREETING = b"paddock kv 2\n"  # with the protocol's version
 MAX_MESSAGE_BYTES = 16 << 20  # a prompt of three million tokens
 SLICE_BYTES = 1 << 20  # of reading and writing
 HEARTBEAT_SECONDS = 1.0

@@ -1,6 +1,6 @@
 """What a backend is given, and what it gives."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from socket import socket
 from typing import Protocol, TypeGuard
@@ -8,7 +8,7 @@ from typing import Protocol, TypeGuard
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.config import CacheLayout, StepBudget
+from engine.config import CacheGroup, CacheLayout, StepBudget
 from engine.program.ops import Matrix, Program
 from engine.program.step import Chunk, SampleRequest
 from engine.program.weights import StoredDtype, Weights
@@ -67,10 +67,10 @@ class Backend(Protocol):
     def logits(self, row: int) -> NDArray[np.float32]:
         """A row of the last step's logits, valid until the next step."""
 
-    def read_kv(self, pages: Sequence[int], tokens: int) -> list[KVRows]:
-        """For each layer, a copy of the first `tokens` rows that these pages hold."""
+    def read_kv(self, pages: Sequence[int], tokens: int, group: CacheGroup | None = None) -> list[KVRows]:
+        """Returns a copy of the first `tokens` rows of these pages, for each layer of `group` or else of the model."""
 
-    def write_kv(self, pages: Sequence[int], rows: Sequence[KVRows]) -> None:
+    def write_kv(self, pages: Sequence[int], rows: Sequence[KVRows], group: CacheGroup | None = None) -> None:
         """The inverse of `read_kv`. Only the last page may be left short."""
 
     def close(self) -> None: ...
@@ -109,7 +109,7 @@ class RankBackend(Backend, Protocol):
     def join(self, rendezvous: Rendezvous, listener: socket | None) -> None:
         """All ranks call this together. The first is given the socket that listens at the meeting's address."""
 
-    def load(self, weights: Weights, pages: int, advance: Callable[[float], None]) -> None:
+    def load(self, weights: Weights, pool_sizes: Mapping[CacheGroup, int], advance: Callable[[float], None]) -> None:
         """Reads the weights and sets up the cache. Calls `advance` with each share of the work done."""
 
     def matrix(self, matrix: Matrix) -> NDArray[np.float32]:

@@ -3,16 +3,20 @@
 from array import array
 from typing import NamedTuple
 
-from engine.config import SamplingParams
+from engine.config import CacheGroup, SamplingParams
 
 _GREEDY_BELOW = 1e-5
+
+# A sequence's page table in each cache group: entry i is the page that holds tokens i * block_size onwards.
+PageTables = dict[CacheGroup, "array[int]"]
+NO_PAGE = -1  # the entry of a page that has left a sliding window. A kernel must not follow it.
 
 
 class Chunk(NamedTuple):
     """Positions `start` to `stop` of one sequence. The last `logit_rows` of them need logits."""
 
     tokens: "array[int]"
-    pages: "array[int]"
+    pages: PageTables
     start: int
     stop: int
     logit_rows: int

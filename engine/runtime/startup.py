@@ -17,13 +17,12 @@ from engine.program.backend import is_async
 from engine.program.cost import cost_doubling_position
 from engine.runtime.async_scheduling import AsyncSchedulingEngineCore
 from engine.runtime.core import EngineCore
-from engine.scheduling.pages import PagePool
 from engine.scheduling.scheduler import Scheduler
 from engine.speculative.startup import create_draft_runner, create_speculator
 from engine.weights.checkpoint import Checkpoint
 from engine.worker.model_runner import EngineConfig, ModelRunner, Placement
 from engine.worker.progress import progress_bar
-from engine.worker.sizing import MemoryRequirement, PoolSize, format_bytes, size_pool_for_ranks
+from engine.worker.sizing import MemoryRequirement, PoolSize, format_bytes, pool_bytes, size_pool_for_ranks
 
 
 def create_engine_core(model: str | os.PathLike[str], options: EngineArgs) -> EngineCore:
@@ -62,8 +61,8 @@ def create_engine_core(model: str | os.PathLike[str], options: EngineArgs) -> En
         size = size_pool_for_ranks(options, all_requirements, spec.max_positions)
         _log_memory_plan(options, all_requirements, size, spec.max_positions)
         with progress_bar("Loading weights") as advance:
-            backend = ranks.load(size.pages, advance)
-        speculator = create_speculator(engine_config, backend, draft, size.pages)
+            backend = ranks.load(size.pages_by_group, advance)
+        speculator = create_speculator(engine_config, backend, draft, size.pages_by_group)
         kv_codec = None if options.role == "mixed" else KVCodec(engine_config, backend, ranks.weights_digest(), draft)
     except BaseException:
         ranks.close()
@@ -72,7 +71,7 @@ def create_engine_core(model: str | os.PathLike[str], options: EngineArgs) -> En
     scheduler = Scheduler(
         budget,
         layout,
-        PagePool(size.pages),
+        size.pages_by_group,
         prefix_caching=options.enable_prefix_caching,
         lookahead=int(spec.has_mtp),
         cost_doubling_position=cost_doubling_position(program),
@@ -104,7 +103,7 @@ def _log_memory_plan(
     log, tokens = logging.getLogger("engine"), size.pages * options.block_size
     weights, pool = (
         sum(own.weight_bytes for own in requirements),
-        sum(size.pages * own.layout.page_bytes for own in requirements),
+        sum(pool_bytes(own.layout, size.pages_by_group) for own in requirements),
     )
     log.info(
         "Loading %s of weights, with a KV pool of %s for %d tokens", format_bytes(weights), format_bytes(pool), tokens
@@ -113,7 +112,7 @@ def _log_memory_plan(
         log.warning(
             "The KV pool holds %d tokens, so that is the context, and not the model's %d. "
             "Give the pool more memory, or set max_model_len.",
-            *(tokens, max_positions),
+            *(size.max_model_len, max_positions),
         )
 
 

@@ -1,1 +1,1 @@
-"""Decides what each step computes, and where its KV goes. No tensors."""
+"""Decides which tokens each step computes, and which pages hold their KV. This package holds no tensors."""

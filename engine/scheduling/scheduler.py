@@ -1,296 +1,293 @@
-"""Spends each step's budget on tokens that are known but not computed.
+"""Spends each step's token budget on the tokens that are known but not yet computed.
 
-There are no phases: a prompt, a chunk of one, a prefix hit, a decode and a preempted sequence are all that case.
-In a split, a prefill node stops one token short of a prompt's end, and a decode node goes on from there.
+The scheduler has no prefill or decode phase: a prompt, a chunk of a prompt, a prefix hit, a decode and a preempted
+sequence are all that one case. With disaggregated prefill, the prefill node stops one token short of the end of the
+prompt, and the decode node continues from there.
 """
 
 import math
 from collections import OrderedDict, deque
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import islice, takewhile
+from collections.abc import Iterator, Mapping
+from itertools import islice
 
-from engine.config import CacheLayout, StepBudget
+from engine.config import CacheGroup, CacheLayout, StepBudget
 from engine.program.step import Chunk
+from engine.scheduling.kv_cache_manager import KVCacheManager
 from engine.scheduling.pages import PagePool
 from engine.scheduling.sequence import TokenSequence
 
 _MAX_TOKEN_COST = 16  # beyond this, a chunk would be too short to make good use of one pass over its KV
 
 
-@dataclass
-class _SaltGroup:
-    """The unfinished sequences that share pages only with each other, and the keys of those pages."""
-
-    sequences: set[TokenSequence] = field(default_factory=set)
-    keys: set[bytes] = field(default_factory=set)
-
-
 class Scheduler:
-    """Sequences start in order of arrival. The caller sees to it that no sequence outgrows the whole pool.
+    """Starts sequences in order of arrival, and preempts the youngest when pages run out.
 
-    `lookahead` is 1 if a position's KV also depends on the next token, as an MTP layer's does.
-    `cost_doubling_position` is the position at which a prompt token costs twice as much as the first.
+    The caller must refuse a sequence that would not fit in the pools alone. `lookahead` is KVCacheManager's.
+    `cost_doubling_position` is the position at which a prompt token takes twice as long as the first.
     """
 
     def __init__(
         self,
         budget: StepBudget,
         layout: CacheLayout,
-        pool: PagePool,
+        pool_sizes: Mapping[CacheGroup, int],
         *,
         prefix_caching: bool,
         lookahead: int,
         cost_doubling_position: float = math.inf,
     ) -> None:
-        self.budget, self.layout, self.pool = budget, layout, pool
-        self.prefix_caching, self._lookahead = prefix_caching, lookahead
-        self._cost_doubling_position = cost_doubling_position
+        self.budget = budget
+        self.layout = layout
+        self.prefix_caching = prefix_caching
+        self.kv_cache = KVCacheManager(
+            pool_sizes, layout.block_size, budget.max_step_tokens, prefix_caching=prefix_caching, lookahead=lookahead
+        )
         self.waiting: OrderedDict[TokenSequence, None] = OrderedDict()
         self.running: list[TokenSequence] = []  # oldest first
         self.preemptions = 0
-        # The keys of the full pages that running sequences have yet to compute or to receive; and each sequence's.
-        self._coming: set[bytes] = set()
-        self._promised: dict[TokenSequence, list[bytes]] = {}
-        self._salt_groups: dict[bytes, _SaltGroup] = {}
+        self._cost_doubling_position = cost_doubling_position
+
+    @property
+    def pool(self) -> PagePool:
+        """The pool that the metrics report: that of the full-attention layers, if there are any."""
+        return next(iter(self.kv_cache.pools.values()))
 
     def add(self, sequence: TokenSequence) -> None:
         sequence.awaits_remote_kv = self.budget.role == "decode"
         self.waiting[sequence] = None
-        if sequence.salt:
-            self._salt_groups.setdefault(sequence.salt, _SaltGroup()).sequences.add(sequence)
+        self.kv_cache.register(sequence)
 
     def remove(self, sequence: TokenSequence) -> None:
-        """For a sequence that has finished or is aborted, wherever it is."""
+        """Removes a sequence that has finished or was aborted, whether it is waiting or running."""
         if sequence in self.waiting:
             del self.waiting[sequence]
         elif sequence in self.running:
             self.running.remove(sequence)
             self._release(sequence)
-        if group := self._salt_groups.get(sequence.salt):
-            group.sequences.discard(sequence)
-            if not group.sequences:  # nothing can ever match its pages again
-                self.pool.evict(self._salt_groups.pop(sequence.salt).keys)
+        self.kv_cache.unregister(sequence)
 
     def schedule(self, drafts: int = 0) -> dict[TokenSequence, Chunk]:
-        """Also gives each decoding sequence a `draft_room` of up to `drafts`, by which its chunk may be extended."""
+        """Returns the chunk that each sequence computes in the next step.
+
+        Each decoding sequence also gets a `draft_room` of up to `drafts` tokens, by which its chunk may be extended.
+        """
         for sequence in self.running:  # preemption shortens the list, but only at or after this sequence
-            self._grow(sequence)
-        prefilling = any(not sequence.decodes and self._remaining(sequence) > 1 for sequence in self.running)
-        short_prompts = self._admit_short_prompts() if prefilling else []
-        due = deque(self._due())
-        protects_decodes = (prefilling or bool(self.waiting)) and any(sequence.decodes for sequence in due)
-        set_aside = self._set_aside(short_prompts, len(due), protects_decodes)
+            if len(sequence.tokens) > sequence.num_slots:
+                self._allocate_or_preempt(sequence)
+        is_prefilling = any(not sequence.decodes and self._remaining(sequence) > 1 for sequence in self.running)
+        short_prompts = self._admit_short_prompts() if is_prefilling else []
+        runnable = deque(self._runnable())
+        has_prompts = is_prefilling or bool(self.waiting)
+        charge_by_cost = has_prompts and any(sequence.decodes for sequence in runnable)
+        reserved = self._reserve_for_short_prompts(short_prompts, len(runnable), charge_by_cost)
 
         chunks: dict[TokenSequence, Chunk] = {}
-        tokens, scored = self.budget.max_step_tokens, self.budget.max_scored_tokens
-        while due or (tokens and self._admit()):
-            sequence = due.popleft() if due else self.running[-1]
-            if sequence.computed >= (end := self._end(sequence)):
+        token_budget = self.budget.max_step_tokens
+        prompt_logprob_budget = self.budget.max_scored_tokens
+        while runnable or (token_budget and self._admit_next()):
+            sequence = runnable.popleft() if runnable else self.running[-1]
+            start, end = sequence.computed, self._computable_end(sequence)
+            if start >= end:
                 continue
-            # A long prompt leaves room for the sequences behind it, so every sequence that is due is in every step.
-            set_aside.pop(sequence, None)
-            available = tokens - len(due) * self.budget.tokens_per_seq - sum(set_aside.values())
-            cost = self._token_cost(sequence) if protects_decodes else 1
-            affordable = max(int(available / cost), 1)
-            stop = min(end, sequence.computed + affordable, sequence.logits_from + scored + 1)
-            rows = max(stop - sequence.logits_from, 0)
-            chunks[sequence] = Chunk(sequence.tokens, sequence.pages, sequence.computed, stop, rows)
-            sequence.draft_room = (
-                self._make_room(sequence, min(drafts, available - 1)) if drafts and sequence.decodes else 0
-            )
-            spent = math.ceil((stop - sequence.computed) * cost) + sequence.draft_room
-            tokens -= min(spent, available)
-            scored -= max(rows - 1, 0)
+            # A long prompt leaves room for the sequences behind it, so that every runnable sequence is in every step.
+            reserved.pop(sequence, None)
+            available = token_budget - len(runnable) * self.budget.tokens_per_seq - sum(reserved.values())
+            token_cost = self._token_cost(sequence) if charge_by_cost else 1
+            affordable = max(int(available / token_cost), 1)
+            stop = min(end, start + affordable, sequence.logits_from + prompt_logprob_budget + 1)
+            logit_rows = max(stop - sequence.logits_from, 0)
+            chunks[sequence] = Chunk(sequence.tokens, sequence.pages, start, stop, logit_rows)
+
+            sequence.draft_room = 0
+            if drafts and sequence.decodes:
+                sequence.draft_room = self._make_room_for_drafts(sequence, min(drafts, available - 1))
+            spent = math.ceil((stop - start) * token_cost) + sequence.draft_room
+            token_budget -= min(spent, available)
+            prompt_logprob_budget -= max(logit_rows - 1, 0)
         return chunks
 
     def must_preempt(self) -> bool:
-        """Whether `schedule` would."""
-        return sum(max(self._missing_pages(sequence), 0) for sequence in self.running) > self.pool.available
+        """Returns whether `schedule` may have to preempt a sequence, now or once the step in progress is recorded."""
+        return not self.kv_cache.can_allocate_all(self.running)
 
     def must_fetch(self, sequence: TokenSequence) -> bool:
-        """Whether a waiting sequence would need another node, were it to start now."""
-        return self._needs_fetch(sequence, len(self._hits(sequence)))
+        """Returns whether a waiting sequence would need KV from a prefill node if it started now."""
+        return self._needs_remote_kv(sequence, self.kv_cache.num_cached_pages(sequence))
 
     def advance(self, sequence: TokenSequence, chunk: Chunk) -> None:
-        """Records that a chunk has been computed, once the sequence has the tokens that came of it.
+        """Records that a chunk has been computed. Call it after appending the tokens that were sampled from the chunk.
 
-        Drafts that it did not take do not count: their slots will be overwritten.
+        Rejected draft tokens do not count as computed, so their slots will be overwritten.
         """
         sequence.computed = min(chunk.stop, len(sequence.tokens) - 1)
         sequence.logits_from = max(sequence.logits_from, sequence.computed)
 
     def cache_full_pages(self, sequence: TokenSequence, chunk: Chunk) -> None:
-        """Offers other sequences the pages that a chunk filled. Every layer must have computed them by now."""
-        self._publish(sequence, chunk.start)
+        """Caches the pages that a chunk filled, and frees the pages that were outside its sliding window.
+
+        Every layer, a draft model's included, must have computed the chunk or have it queued. The chunk's own window
+        is kept until the next call, because async scheduling may still drop the chunk's result and compute it again.
+        """
+        self.kv_cache.cache_full_pages(sequence, chunk.start)
+        self.kv_cache.free_pages_outside_window(sequence, chunk.start)
 
     def receive_remote_kv(self, sequence: TokenSequence, tokens: int, *, last: bool) -> None:
-        """Records that the KV of an awaited sequence's next tokens is in its pages."""
-        start, sequence.computed = sequence.computed, sequence.computed + tokens
-        sequence.drafted = sequence.computed - sequence.computed % self.layout.block_size
-        self._publish(sequence, start)
+        """Records that a prefill node's KV for the sequence's next `tokens` tokens has been written to its pages."""
+        start = sequence.computed
+        sequence.computed += tokens
+        sequence.drafted = sequence.computed - sequence.computed % self.layout.block_size  # only whole pages are sent
+        self.kv_cache.cache_full_pages(sequence, start)
         if last:
-            sequence.awaits_remote_kv, sequence.logits_from = False, sequence.computed
+            sequence.awaits_remote_kv = False
+            sequence.logits_from = sequence.computed
 
-    def _end(self, sequence: TokenSequence) -> int:
-        """How many of its tokens this node can compute now."""
-        return 0 if sequence.awaits_remote_kv else len(sequence.tokens) - (self.budget.role == "prefill")
+    # Sharing out the token budget
+
+    def _computable_end(self, sequence: TokenSequence) -> int:
+        """Returns the position up to which this node can compute the sequence now."""
+        if sequence.awaits_remote_kv:
+            return 0
+        if self.budget.role == "prefill":
+            return len(sequence.tokens) - 1
+        return len(sequence.tokens)
 
     def _remaining(self, sequence: TokenSequence) -> int:
-        """How many tokens this node would still have to compute before the sequence's next token is drawn."""
+        """Returns how many tokens this node has to compute before the sequence's next token can be sampled."""
         if sequence in self.waiting:
-            return self._end(sequence) - len(self._hits(sequence)) * self.layout.block_size
-        return self._end(sequence) - sequence.computed
+            return self._computable_end(sequence) - self.kv_cache.num_cached_pages(sequence) * self.layout.block_size
+        return self._computable_end(sequence) - sequence.computed
 
-    def _due(self) -> list[TokenSequence]:
-        computable = [sequence for sequence in self.running if sequence.computed < self._end(sequence)]
+    def _runnable(self) -> list[TokenSequence]:
+        """Returns the running sequences that have tokens to compute, without the paused ones unless all are paused."""
+        computable = [sequence for sequence in self.running if sequence.computed < self._computable_end(sequence)]
         return [sequence for sequence in computable if not sequence.paused] or computable
 
     def _token_cost(self, sequence: TokenSequence) -> float:
-        """What each token of the sequence's next chunk takes from the step's budget, while others are decoding.
+        """Returns what each token of the sequence's next chunk takes from the budget while other sequences decode.
 
-        Attention makes a token deep in a prompt several times as slow as the first. Counting that keeps the gaps
-        between the other sequences' tokens about as long at the end of a long prompt as at its start.
+        Attention makes a token deep in a prompt several times as slow as the first. Charging for that keeps the other
+        sequences' inter-token latency about the same at the end of a long prompt as at its start.
         """
         if sequence.decodes:
             return 1
         return min(1 + sequence.computed / self._cost_doubling_position, _MAX_TOKEN_COST)
 
     def _admit_short_prompts(self) -> list[TokenSequence]:
-        """Returns the running prompts that have at most half as much left as one ahead of them, shortest first.
+        """Returns the short prompts, shortest first: those with at most half as much left as a prompt ahead of them.
 
-        A waiting prompt that is so short is started now. So are those ahead of it, which therefore never starve.
+        A short prompt that is waiting is admitted now. So are the sequences ahead of it, which therefore never starve.
         """
         free_slots = self.budget.max_num_seqs - len(self.running)
-        short: dict[TokenSequence, int] = {}
-        longest = 0
-        for sequence in [*self.running, *islice(self._startable(), free_slots)]:
+        short_lengths: dict[TokenSequence, int] = {}
+        longest_so_far = 0
+        for sequence in [*self.running, *islice(self._admissible(), free_slots)]:
             remaining = self._remaining(sequence)
-            if not sequence.decodes and 0 < remaining <= longest // 2:
-                short[sequence] = remaining
-            longest = max(longest, remaining)
+            if not sequence.decodes and 0 < remaining <= longest_so_far // 2:
+                short_lengths[sequence] = remaining
+            longest_so_far = max(longest_so_far, remaining)
 
-        chosen, room = [], self.budget.max_step_tokens // 2
-        for sequence in sorted(short, key=short.__getitem__):
-            while sequence in self.waiting and not self._waits_for_shared_pages(sequence):
-                if not self._admit():
+        short_prompts = []
+        room = self.budget.max_step_tokens // 2
+        for sequence in sorted(short_lengths, key=short_lengths.__getitem__):
+            while sequence in self.waiting and not self.kv_cache.waits_for_shared_pages(sequence):
+                if not self._admit_next():
                     break
             if sequence not in self.waiting:
-                chosen.append(sequence)
-                room -= short[sequence]
+                short_prompts.append(sequence)
+                room -= short_lengths[sequence]
             if room <= 0:
                 break
-        return chosen
+        return short_prompts
 
-    def _set_aside(self, short_prompts: list[TokenSequence], due: int, by_cost: bool) -> dict[TokenSequence, int]:
-        """Shares out up to half of what the step has to spare. The other half stays with the oldest prompts."""
-        room = (self.budget.max_step_tokens - due * self.budget.tokens_per_seq) // 2
-        set_aside = {}
+    def _reserve_for_short_prompts(
+        self, short_prompts: list[TokenSequence], num_runnable: int, charge_by_cost: bool
+    ) -> dict[TokenSequence, int]:
+        """Reserves up to half of the step's spare budget for short prompts. The oldest prompts keep the other half."""
+        room = (self.budget.max_step_tokens - num_runnable * self.budget.tokens_per_seq) // 2
+        reserved = {}
         for sequence in short_prompts:
-            if self._remaining(sequence) > 0 and not sequence.paused:
-                cost = self._remaining(sequence) * (self._token_cost(sequence) if by_cost else 1)
-                set_aside[sequence] = min(max(math.ceil(cost) - self.budget.tokens_per_seq, 0), room)
-                room -= set_aside[sequence]
-        return set_aside
+            remaining = self._remaining(sequence)
+            if remaining <= 0 or sequence.paused:
+                continue
+            cost = remaining * self._token_cost(sequence) if charge_by_cost else remaining
+            beyond_own_share = max(math.ceil(cost) - self.budget.tokens_per_seq, 0)
+            reserved[sequence] = min(beyond_own_share, room)
+            room -= reserved[sequence]
+        return reserved
 
-    def _keys(self, sequence: TokenSequence, start: int, stop: int) -> Iterator[bytes]:
-        """Of the pages that end after `start` and by `stop`."""
-        size = self.layout.block_size
-        shares_pages = self.prefix_caching or sequence.salt
-        for index in range(start // size, stop // size if shares_pages else 0):
-            yield sequence.page_key(index, size, self._lookahead)
+    # Admission and preemption
 
-    def _publish(self, sequence: TokenSequence, start: int) -> None:
-        for index, key in enumerate(self._keys(sequence, start, sequence.computed), start // self.layout.block_size):
-            self.pool.publish(sequence.pages[index], key)
-            self._coming.discard(key)
-            if sequence.salt:
-                self._salt_groups[sequence.salt].keys.add(key)
+    def _admissible(self) -> Iterator[TokenSequence]:
+        """Yields the waiting sequences, except those whose next pages a running sequence is about to fill.
 
-    def _admit(self) -> bool:
-        """Starts the oldest waiting sequence, if there is a slot for it and pages for all that is known of it."""
+        Those let others pass. So the completions of one prompt, and prompts with a common prefix, compute it once.
+        """
+        return (sequence for sequence in self.waiting if not self.kv_cache.waits_for_shared_pages(sequence))
+
+    def _admit_next(self) -> bool:
+        """Starts the oldest waiting sequence if there are a slot and pages for it. Returns whether one was started."""
         if len(self.running) == self.budget.max_num_seqs:
             return False
-        startable = self._startable()
-        oldest = next(startable, None)
+        oldest = next(self._admissible(), None)
         if oldest is None:
             return False
-        hits = self._hits(oldest)
-        needed = self._missing_pages(oldest) - sum(map(self.pool.is_held, hits))
-        if needed <= self.pool.available:
-            self._start(oldest, hits)
+        num_cached_pages = self.kv_cache.num_cached_pages(oldest)
+        needed = self.kv_cache.pages_to_start(oldest, num_cached_pages)
+        if all(count <= pool.available for pool, count in needed.items()):
+            self._start(oldest, num_cached_pages)
             return True
-        # Much smaller prompts may pass a new prompt that waits for pages, but only so many, or it would starve.
-        if oldest.admissions or oldest.times_passed == self.budget.max_num_seqs:
+        return self._admit_smaller_than(oldest, needed)
+
+    def _admit_smaller_than(self, blocked: TokenSequence, blocked_needs: Mapping[PagePool, int]) -> bool:
+        """Lets a much smaller prompt pass a new prompt that waits for pages, but not so often that it would starve."""
+        was_preempted = blocked.admissions > 0
+        if was_preempted or blocked.times_passed == self.budget.max_num_seqs:
             return False
         for sequence in islice(self.waiting, self.budget.max_num_seqs):
-            is_small = self._missing_pages(sequence) <= min(needed, self.pool.available) // 2
-            if is_small and not self._waits_for_shared_pages(sequence):
-                oldest.times_passed += 1
-                self._start(sequence, self._hits(sequence))
+            needed = self.kv_cache.pages_to_start(sequence, num_cached_pages=0)
+            is_small = all(count <= min(blocked_needs[pool], pool.available) // 2 for pool, count in needed.items())
+            if is_small and not self.kv_cache.waits_for_shared_pages(sequence):
+                blocked.times_passed += 1
+                self._start(sequence, self.kv_cache.num_cached_pages(sequence))
                 return True
         return False
 
-    def _startable(self) -> Iterator[TokenSequence]:
-        return (sequence for sequence in self.waiting if not self._waits_for_shared_pages(sequence))
-
-    def _waits_for_shared_pages(self, sequence: TokenSequence) -> bool:
-        """Whether the next pages of a waiting sequence are about to be computed or fetched for a running one.
-
-        It then lets others pass. So the completions of one prompt, and prompts that begin alike, do that work once.
-        """
-        if self._coming and sequence.behind not in self._coming:
-            cached = len(self._hits(sequence)) * self.layout.block_size
-            for key in takewhile(self._coming.__contains__, self._keys(sequence, cached, self._reusable(sequence))):
-                sequence.behind = key
-        return sequence.behind in self._coming
-
-    def _reusable(self, sequence: TokenSequence) -> int:
-        """The cache holds KV, not logits. An awaited prompt's logits are the other node's concern."""
-        return len(sequence.tokens) - 1 if sequence.awaits_remote_kv else sequence.logits_from
-
-    def _hits(self, sequence: TokenSequence) -> list[int]:
-        return self.pool.match(self._keys(sequence, 0, self._reusable(sequence)))
-
-    def _needs_fetch(self, sequence: TokenSequence, hits: int) -> bool:
-        """Not for part of a page after a hit: for that, the other node might compute the whole prompt again."""
-        size, last = self.layout.block_size, len(sequence.tokens) - 1
-        return sequence.awaits_remote_kv and (
-            sequence.logits_from < last or last - hits * size >= (size if hits else 1)
-        )
-
-    def _start(self, sequence: TokenSequence, hits: list[int]) -> None:
+    def _start(self, sequence: TokenSequence, num_cached_pages: int) -> None:
         del self.waiting[sequence]
         self.running.append(sequence)
-        for page in hits:
-            self.pool.hold(page)
-        sequence.pages.extend(hits)
+        self.kv_cache.start(sequence, num_cached_pages)
+        allocated = self.kv_cache.allocate(sequence)
+        assert allocated, "a sequence was admitted without enough pages"
         sequence.admissions += 1
-        sequence.computed = sequence.drafted = len(hits) * self.layout.block_size
         if sequence.cached is None:
             sequence.cached = sequence.computed
-        self._grow(sequence)
-        sequence.awaits_remote_kv = self._needs_fetch(sequence, len(hits))
-        self._promised[sequence] = list(self._keys(sequence, sequence.computed, len(sequence.tokens) - 1))
-        self._coming.update(self._promised[sequence])
+        sequence.awaits_remote_kv = self._needs_remote_kv(sequence, num_cached_pages)
 
-    def _grow(self, sequence: TokenSequence) -> None:
-        """Gives every known token a page, at the cost of the youngest sequences, this one included."""
-        for _ in range(self._missing_pages(sequence)):
-            while not self.pool.available:
-                if self._preempt() is sequence:
-                    return
-            sequence.pages.append(self.pool.allocate())
+    def _needs_remote_kv(self, sequence: TokenSequence, num_cached_pages: int) -> bool:
+        """Less than a page after a prefix hit is computed here: a prefill node might compute the whole prompt again."""
+        if not sequence.awaits_remote_kv:
+            return False
+        block_size, last_position = self.layout.block_size, len(sequence.tokens) - 1
+        needs_prompt_logprobs = sequence.logits_from < last_position
+        missing_tokens = last_position - num_cached_pages * block_size
+        return needs_prompt_logprobs or missing_tokens >= (block_size if num_cached_pages else 1)
 
-    def _make_room(self, sequence: TokenSequence, drafts: int) -> int:
-        """For as many as pages can be found for. No sequence is preempted for a guess."""
+    def _allocate_or_preempt(self, sequence: TokenSequence) -> None:
+        """Gives the sequence pages for its next step, preempting the youngest sequences, itself included, if needed."""
+        while not self.kv_cache.allocate(sequence):
+            if self._preempt() is sequence:
+                return
+
+    def _make_room_for_drafts(self, sequence: TokenSequence, drafts: int) -> int:
+        """Returns how many of `drafts` draft tokens have pages. No sequence is preempted for the sake of a draft."""
         known = len(sequence.tokens)
         wanted = min(known + drafts, sequence.final_length - 1)
-        for _ in range(min(self.layout.pages_for(wanted) - len(sequence.pages), self.pool.available)):
-            sequence.pages.append(self.pool.allocate())
-        return min(wanted, len(sequence.pages) * self.layout.block_size) - known
+        if wanted > sequence.num_slots:
+            self.kv_cache.allocate_for_drafts(sequence, wanted)
+        return min(wanted, sequence.num_slots) - known
 
     def _preempt(self) -> TokenSequence:
+        """Moves the youngest running sequence to the front of the queue, and returns it. It will be recomputed."""
         victim = self.running.pop()
         self._release(victim)
         self.waiting[victim] = None
@@ -298,12 +295,6 @@ class Scheduler:
         self.preemptions += 1
         return victim
 
-    def _missing_pages(self, sequence: TokenSequence) -> int:
-        return self.layout.pages_for(len(sequence.tokens)) - len(sequence.pages)
-
     def _release(self, sequence: TokenSequence) -> None:
-        self._coming.difference_update(self._promised.pop(sequence))
         sequence.paused = False
-        while sequence.pages:  # last first, so that a prefix outlives its continuation in the cache
-            self.pool.release(sequence.pages.pop())
-        sequence.computed = sequence.drafted = 0
+        self.kv_cache.free(sequence)

@@ -1,39 +1,52 @@
-"""A sequence as the scheduler sees it: tokens that are known, and how many of them are computed."""
+"""A sequence as the scheduler sees it: its known tokens, how many of them are computed, and its pages."""
 
 import hashlib
 from array import array
 from collections.abc import Iterable
 
+from engine.config import CacheGroup
+from engine.program.step import PageTables
+
 
 class TokenSequence:
+    """One completion's tokens and scheduling state. A request with `n` completions has `n` sequences."""
+
     def __init__(self, prompt: Iterable[int], *, score_prompt: bool = False, salt: bytes = b"") -> None:
-        """Only sequences that have the same `salt` share pages."""
+        """`score_prompt` asks for logits at every prompt position. Only sequences with equal `salt` share pages."""
         self.salt = salt
         self.tokens = array("i", prompt)
         self.prompt_length = len(self.tokens)
-        self.pages = array("i")
-        self.computed = 0  # leading tokens whose KV is in `pages`
-        self.logits_from = 0 if score_prompt else len(self.tokens) - 1  # the first position whose logits are awaited
-        self.cached: int | None = None  # tokens that the prefix cache gave at first admission
-        self.final_length = 2**31  # it ends there at the latest, so no draft goes beyond
-        self.draft_room = 0  # drafts for which the step in hand has tokens and pages
-        self.drafted = 0  # leading tokens whose KV a draft model has in `pages`
-        self.admissions = 0
-        self.awaits_remote_kv = False  # its prompt is for another node to compute, and has not all arrived
-        self.behind: bytes | None = None  # the key of the last page that it needs and another was to fill
-        self.times_passed = 0  # by later sequences, while it waited for pages
-        self.paused = False  # it sits out steps, as long as there are other sequences to run
-        self._keys: list[bytes] = []
+        self.final_length = 2**31  # the sequence ends here at the latest, so no draft goes beyond it
+
+        self.computed = 0  # the number of leading tokens whose KV has been computed
+        self.drafted = 0  # the same, for the KV of a draft model
+        self.cached: int | None = None  # the number of tokens that the prefix cache supplied at first admission
+        self.logits_from = 0 if score_prompt else len(self.tokens) - 1  # the first position that still needs logits
+        self.draft_room = 0  # how many draft tokens the current step has budget and pages for
+
+        # KVCacheManager maintains these four.
+        self.pages: PageTables = {}  # empty unless the sequence is running
+        self.first_held_page: dict[CacheGroup, int] = {}  # earlier entries of the group's page table are NO_PAGE
+        self.num_slots = 0  # every group's page table reaches at least this many tokens
+        self.awaited_page: bytes | None = None  # the hash of the last prefix page that another sequence is to fill
+
+        self.admissions = 0  # how often the sequence has started running; more than once after a preemption
+        self.times_passed = 0  # how many later sequences started while this one waited for pages
+        self.awaits_remote_kv = False  # a prefill node computes the prompt, and its KV has not all arrived
+        self.paused = False  # the sequence is left out of steps, as long as there are others to run
+        self._page_hashes: list[bytes] = []
 
     @property
     def decodes(self) -> bool:
-        """Only its newest token is left to compute. A prompt's last does not count, however the prompt was cut."""
+        """Whether only the newest generated token is left to compute. The last token of a prompt does not count."""
         return self.computed == len(self.tokens) - 1 >= self.prompt_length
 
-    def page_key(self, index: int, block_size: int, lookahead: int) -> bytes:
-        """Names a full page by every token up to its end, and `lookahead` more."""
-        while len(self._keys) <= index:
-            start, parent = len(self._keys) * block_size, self._keys[-1] if self._keys else self.salt
-            own = self.tokens[start : start + block_size + lookahead]
-            self._keys.append(hashlib.sha256(parent + own.tobytes()).digest())
-        return self._keys[index]
+    def page_hash(self, index: int, block_size: int, lookahead: int) -> bytes:
+        """Returns the hash of the salt, all tokens up to the end of page `index`, and `lookahead` more tokens."""
+        hashes = self._page_hashes
+        while len(hashes) <= index:
+            start = len(hashes) * block_size
+            parent_hash = hashes[-1] if hashes else self.salt
+            page_tokens = self.tokens[start : start + block_size + lookahead]
+            hashes.append(hashlib.sha256(parent_hash + page_tokens.tobytes()).digest())
+        return hashes[index]

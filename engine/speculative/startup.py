@@ -1,8 +1,9 @@
 """From `speculative_config` to a Speculator. A new method is one more case here."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
-from engine.config import EngineError
+from engine.config import CacheGroup, EngineError
 from engine.program.backend import Backend
 from engine.speculative.draft_model import DraftModelProposer
 from engine.speculative.mtp import MtpProposer
@@ -34,7 +35,7 @@ def create_draft_runner(target: EngineConfig) -> ModelRunner | None:
 
 
 def create_speculator(
-    target: EngineConfig, backend: Backend, draft: ModelRunner | None, pages: int
+    target: EngineConfig, backend: Backend, draft: ModelRunner | None, pool_sizes: Mapping[CacheGroup, int]
 ) -> Speculator | None:
     options, settings = target.options, target.options.speculation
     if not settings:
@@ -43,7 +44,7 @@ def create_speculator(
     if draft:
         with progress_bar("Loading the draft model") as advance:
             sizes = options.budget.max_step_tokens, options.block_size, target.plan().model.vocab_size
-            proposer = DraftModelProposer(draft.load(pages, advance), *sizes)
+            proposer = DraftModelProposer(draft.load(pool_sizes, advance), *sizes)
     elif options.drafts_by_mtp:
         proposer = MtpProposer(backend)
     else:

@@ -1,11 +1,11 @@
 """One rank: its share of a model, from the config to a loaded backend. With one rank, that is the whole model."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from engine.backends import create_backend
-from engine.config import CacheLayout, JsonConfig, ShardPlan
+from engine.config import CacheGroup, CacheLayout, JsonConfig, ShardPlan
 from engine.config.engine_args import EngineArgs
 from engine.config.model import MAX_LAYERS
 from engine.models import family_of
@@ -108,11 +108,11 @@ class ModelRunner:
         embed = next(op for op in self.program.ops if isinstance(op, Embed))
         return self._files.stored_head_differs(embed.table.parts[0])
 
-    def load(self, pages: int, advance: Callable[[float], None]) -> Backend:
+    def load(self, pool_sizes: Mapping[CacheGroup, int], advance: Callable[[float], None]) -> Backend:
         weights: Weights = self._files
         if self.engine_config.options.kv_dtype == "fp8":
             weights = WeightsScaledForFp8Cache(weights, self.program)
-        self.backend.load(weights, pages, advance)
+        self.backend.load(weights, pool_sizes, advance)
         return self.backend
 
     def weights_digest(self) -> str:

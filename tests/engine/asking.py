@@ -43,7 +43,8 @@ def edit_json(path, **changes):
 
 def all_pages_are_free(llm):
     scheduler = llm._engine.scheduler
-    return scheduler.pool.available == scheduler.pool.size and not scheduler.running and not scheduler.waiting
+    pools = scheduler.kv_cache.pools.values()
+    return all(pool.available == pool.size for pool in pools) and not scheduler.running and not scheduler.waiting
 
 
 def watch_drafts(engine):

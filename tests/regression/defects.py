@@ -13,7 +13,7 @@ class Defect:
     planted: str
 
 
-_PER_LAYER = "        return cls(layers, block_size)\n"
+_PER_LAYER = "        return cls(layers, block_size, layer_groups)\n"
 
 DEFECTS = (
     Defect(

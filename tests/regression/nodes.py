@@ -74,7 +74,7 @@ class Pair:
         return groups
 
     def is_idle(self):
-        pools = (engine.scheduler.pool for engine in (self.prefill, self.decode))
+        pools = (pool for engine in (self.prefill, self.decode) for pool in engine.scheduler.kv_cache.pools.values())
         return not (self.prefill.active_completions or self.decode.active_completions) and all(
             pool.available == pool.size for pool in pools
         )

@@ -1,6 +1,6 @@
 """Hands a Program to the native machine, op by op, and then runs each step in one call."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from socket import socket
 
@@ -13,6 +13,7 @@ from engine.backends.cpu.machine import Machine
 from engine.backends.cpu.packing import PackedWeights, lay_out
 from engine.backends.cpu.pages import Pages
 from engine.backends.cpu.steps import Steps
+from engine.config import CacheGroup
 from engine.program.backend import BackendConfig, KVRows, Rendezvous
 from engine.program.buffers import plan_buffers
 from engine.program.ops import Attention, Matrix, Sample
@@ -26,7 +27,7 @@ class CpuBackend:
     def __init__(self, setup: BackendConfig) -> None:
         self._setup = setup
         self._machine = Machine(setup.threads)
-        self._steps = Steps(self._machine)
+        self._steps = Steps(self._machine, setup.layout.groups)
         self._plan = plan_buffers(setup.program, setup.budget)
         self._parts = setup.program.parts
         self._peers = ExitStack()
@@ -44,10 +45,10 @@ class CpuBackend:
     def join(self, rendezvous: Rendezvous, listener: socket | None) -> None:
         self._peers = peers.join(self._machine, rendezvous, listener)
 
-    def load(self, weights: Weights, pages: int, advance: Callable[[float], None]) -> None:
+    def load(self, weights: Weights, pool_sizes: Mapping[CacheGroup, int], advance: Callable[[float], None]) -> None:
         machine, program, layout = self._machine, self._setup.program, self._setup.layout
         self._weights = PackedWeights(machine, self._setup, weights, advance)
-        lowering = Lowering(machine, self._weights, self._plan, layout, pages)
+        lowering = Lowering(machine, self._weights, self._plan, layout, pool_sizes)
         for op in program.ops:
             getattr(machine.library, f"engine_add_{type(op).__name__.lower()}")(machine.handle, lowering.lower(op))
         head_dims = {op.layer: op.spec.head_dim for op in program.ops if isinstance(op, Attention)}
@@ -73,12 +74,12 @@ class CpuBackend:
     def matrix(self, matrix: Matrix) -> NDArray[np.float32]:
         return self._weights.unpack(matrix)
 
-    def read_kv(self, pages: Sequence[int], tokens: int) -> list[KVRows]:
-        return [cache.read(pages, tokens) for cache in self._caches]
+    def read_kv(self, pages: Sequence[int], tokens: int, group: CacheGroup | None = None) -> list[KVRows]:
+        return [self._caches[layer].read(pages, tokens) for layer in self._setup.layout.layers_in(group)]
 
-    def write_kv(self, pages: Sequence[int], rows: Sequence[KVRows]) -> None:
-        for cache, own in zip(self._caches, rows, strict=True):
-            cache.write(pages, own)
+    def write_kv(self, pages: Sequence[int], rows: Sequence[KVRows], group: CacheGroup | None = None) -> None:
+        for layer, layer_rows in zip(self._setup.layout.layers_in(group), rows, strict=True):
+            self._caches[layer].write(pages, layer_rows)
 
     def close(self) -> None:
         self._machine.close()

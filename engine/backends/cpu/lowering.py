@@ -1,6 +1,7 @@
 """Turns each op into the struct that the kernels take."""
 
 from bisect import bisect_left
+from collections.abc import Mapping
 from itertools import accumulate
 from typing import Any, assert_never
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from engine.backends.cpu.abi import STORAGE, structs
 from engine.backends.cpu.machine import Machine
 from engine.backends.cpu.packing import PackedWeights
-from engine.config import CacheLayout
+from engine.config import CacheGroup, CacheLayout
 from engine.config.cache import FP8_GROUP, FP8_PEAK_FLOOR, ITEM_BYTES, PACKED
 from engine.program import ops
 from engine.program.buffers import BufferPlan
@@ -22,9 +23,14 @@ class Lowering:
     """Allocates the buffers and caches that the structs point into."""
 
     def __init__(
-        self, machine: Machine, weights: PackedWeights, plan: BufferPlan, layout: CacheLayout, pages: int
+        self,
+        machine: Machine,
+        weights: PackedWeights,
+        plan: BufferPlan,
+        layout: CacheLayout,
+        pool_sizes: Mapping[CacheGroup, int],
     ) -> None:
-        self._machine, self._weights, self._layout, self._pages = machine, weights, layout, pages
+        self._machine, self._weights, self._layout, self._pool_sizes = machine, weights, layout, pool_sizes
         buffers = [machine.allocate(shape, np.float32) for shape in plan.shapes]
         self.buffers: dict[ops.Value, NDArray[np.float32]] = {value: buffers[i] for value, i in plan.index.items()}
         self.caches: dict[int, NDArray[Any]] = {}
@@ -101,6 +107,7 @@ class Lowering:
             window=op.spec.window or INT_MAX,
             gated=op.spec.gated,
             may_round=self._weights.are_coarse,
+            cache_group=self._cache_group(op.layer),
         )
         if op.qk_norm:
             native.q_gain, native.k_gain = (self._vector(norm.gain) for norm in op.qk_norm)
@@ -123,6 +130,7 @@ class Lowering:
             peak_floor=FP8_PEAK_FLOOR,
             norm_eps=op.norm.eps,
             scale=op.scale,
+            cache_group=self._cache_group(op.layer),
         )
         width = self._machine.library.engine_latent_width(native)
         native.cache = self._cache(op.layer, width, packed=op.spec.window is not None)
@@ -171,8 +179,12 @@ class Lowering:
         """`width` and `packed` are how the kernel will read a row."""
         self._layout.check_row(layer, width, PACKED if packed else None)
         item_bytes = ITEM_BYTES[self._layout.layers[layer].dtype]
-        self.caches[layer] = self._machine.allocate(self._layout.shape(layer, self._pages), f"u{item_bytes}")
+        num_pages = self._pool_sizes[self._layout.layer_groups[layer]]
+        self.caches[layer] = self._machine.allocate(self._layout.shape(layer, num_pages), f"u{item_bytes}")
         return self.caches[layer].ctypes.data
+
+    def _cache_group(self, layer: int) -> int:
+        return self._layout.groups.index(self._layout.layer_groups[layer])
 
     def _vector(self, tensor: ops.Tensor) -> int:
         return self._machine.constant(self._weights.vector(tensor))

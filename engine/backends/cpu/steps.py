@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from engine.backends.cpu.abi import OUTCOME, packer, structs
 from engine.backends.cpu.lowering import INT_MAX
 from engine.backends.cpu.machine import Machine
+from engine.config import CacheGroup
 from engine.program.step import Chunk, SampleRequest
 
 _STEP, _CHUNK, _SAMPLE_REQUEST = map(packer, (structs.Step, structs.Chunk, structs.SampleRequest))
@@ -19,14 +20,15 @@ _WORD = array("i").itemsize
 class Steps:
     """One block of memory holds the Step, its chunks and its draws, whose fields are packed in abi.h's order."""
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, cache_groups: Sequence[CacheGroup]) -> None:
         self._machine = machine
+        self._cache_groups = cache_groups
         self._grow(_STEP.size)
 
     def run(
         self, part: range, chunks: Sequence[Chunk], sample_requests: Sequence[SampleRequest], recalled: int = 0
     ) -> list[int]:
-        requests_at = _STEP.size + len(chunks) * _CHUNK.size
+        requests_at = _STEP.size + len(self._cache_groups) * len(chunks) * _CHUNK.size
         end = requests_at + len(sample_requests) * _SAMPLE_REQUEST.size
         if end > len(self._words) * _WORD:
             self._grow(2 * end)
@@ -34,9 +36,11 @@ class Steps:
         _STEP.pack_into(
             words, 0, base + at, base + requests_at, recalled, len(chunks), len(sample_requests), part.start, part.stop
         )
-        for tokens, pages, start, stop, logit_rows in chunks:
-            _CHUNK.pack_into(words, at, tokens.buffer_info()[0], pages.buffer_info()[0], start, stop, logit_rows)
-            at += _CHUNK.size
+        for group in self._cache_groups:
+            for tokens, pages, start, stop, logit_rows in chunks:
+                table = pages[group].buffer_info()[0]
+                _CHUNK.pack_into(words, at, tokens.buffer_info()[0], table, start, stop, logit_rows)
+                at += _CHUNK.size
         for request in sample_requests:
             _SAMPLE_REQUEST.pack_into(words, at, *_fields(request))
             at += _SAMPLE_REQUEST.size

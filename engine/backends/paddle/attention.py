@@ -26,7 +26,8 @@ def attend(
     """queries is [tokens, heads, head_dim]; kv is [tokens, the key heads and then the value heads, head_dim]."""
     kv_map, outputs = paddle.to_tensor(op.kv_map), []
     for chunk, rows in _rows_of(chunks):
-        history = cache.extend(chunk, kv[rows].flatten(1)).reshape([chunk.stop, *kv.shape[1:]]).transpose([1, 0, 2])
+        history = cache.extend(chunk, kv[rows].flatten(1), op.spec.window)
+        history = history.reshape([-1, *kv.shape[1:]]).transpose([1, 0, 2])
         keys, values = (paddle.gather(half, kv_map) for half in paddle.split(history, 2))
         outputs.append(_mix(queries[rows] * op.spec.head_dim**-0.5, keys, values, chunk, op.spec.window))
     return paddle.concat(outputs)
@@ -38,7 +39,7 @@ def attend_latents(
     """Every head takes a cached row as its key, and the row's latent as its value."""
     outputs = []
     for chunk, rows in _rows_of(chunks):
-        history = cache.extend(chunk, new_rows[rows])
+        history = cache.extend(chunk, new_rows[rows], op.spec.window)
         outputs.append(
             _mix(queries[rows] * op.scale, history, history[:, : op.spec.kv_lora_rank], chunk, op.spec.window)
         )
@@ -55,7 +56,7 @@ def _mix(
     queries: paddle.Tensor, keys: paddle.Tensor, values: paddle.Tensor, chunk: Chunk, window: int | None
 ) -> paddle.Tensor:
     scores = paddle.matmul(queries.transpose([1, 0, 2]), keys, transpose_y=True)
-    age = np.arange(chunk.start, chunk.stop)[:, None] - np.arange(chunk.stop)
+    age = np.arange(chunk.start, chunk.stop)[:, None] - np.arange(chunk.stop - scores.shape[-1], chunk.stop)
     mask = np.where((age >= 0) & (age < (window or chunk.stop)), np.float32(0), np.float32("-inf"))
     weights = paddle.nn.functional.softmax(scores + paddle.to_tensor(mask))
     return paddle.matmul(weights, values).transpose([1, 0, 2]).flatten(1)

@@ -1,7 +1,7 @@
 """Interprets a Program, op by op."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from socket import socket
 from typing import assert_never
 
@@ -16,6 +16,7 @@ from engine.backends.paddle.cache import PagedCache
 from engine.backends.paddle.device import default_device, free_bytes, place
 from engine.backends.paddle.experts import mix_experts, route
 from engine.backends.paddle.sampling import choose
+from engine.config import CacheGroup
 from engine.program import ops
 from engine.program.backend import BackendConfig, KVRows, Rendezvous
 from engine.program.buffers import plan_buffers
@@ -47,7 +48,7 @@ class PaddleBackend:
     def join(self, rendezvous: Rendezvous, listener: socket | None) -> None:
         peers.join(rendezvous, listener, self.device)
 
-    def load(self, weights: Weights, pages: int, advance: Callable[[float], None]) -> None:
+    def load(self, weights: Weights, pool_sizes: Mapping[CacheGroup, int], advance: Callable[[float], None]) -> None:
         program, layout, total = self._setup.program, self._setup.layout, self.weight_bytes(weights.dtype)
         narrowed = {part for bank in program.banks for one in bank if one.least_bits < 32 for part in one.parts}
         with paddle.device.device_guard(self.device):
@@ -85,14 +86,14 @@ class PaddleBackend:
     def matrix(self, matrix: ops.Matrix) -> NDArray[np.float32]:
         return np.concatenate([self._weights[part].numpy() for part in matrix.parts])
 
-    def read_kv(self, pages: Sequence[int], tokens: int) -> list[KVRows]:
+    def read_kv(self, pages: Sequence[int], tokens: int, group: CacheGroup | None = None) -> list[KVRows]:
         with paddle.device.device_guard(self.device):
-            return [self._caches[layer].read(pages, tokens) for layer in range(len(self._caches))]
+            return [self._caches[layer].read(pages, tokens) for layer in self._setup.layout.layers_in(group)]
 
-    def write_kv(self, pages: Sequence[int], rows: Sequence[KVRows]) -> None:
+    def write_kv(self, pages: Sequence[int], rows: Sequence[KVRows], group: CacheGroup | None = None) -> None:
         with paddle.device.device_guard(self.device):
-            for layer, own in enumerate(rows):
-                self._caches[layer].write(pages, own)
+            for layer, layer_rows in zip(self._setup.layout.layers_in(group), rows, strict=True):
+                self._caches[layer].write(pages, layer_rows)
 
     def close(self) -> None:
         self._weights, self._caches, self._buffers = {}, {}, {}

@@ -24,21 +24,24 @@ class PagedCache:
         self, layout: CacheLayout, layer: int, width: int, packed_latent: int | None = None, kv_heads: int = 1
     ) -> None:
         self._kv_heads = kv_heads
+        self._group = layout.layer_groups[layer]
         self._block_size, self._dtype, self._latent = layout.block_size, layout.layers[layer].dtype, packed_latent
         self._pages: dict[int, paddle.Tensor] = {}
         if packed_latent:
             width = _pack(paddle.zeros([1, width]), packed_latent).shape[1]
         layout.check_row(layer, width, PACKED if packed_latent else None)
 
-    def extend(self, chunk: Chunk, rows: paddle.Tensor) -> paddle.Tensor:
-        """Stores a chunk's rows, and returns those of the whole sequence so far, as stored."""
-        size, rows = self._block_size, self._encode(rows)
-        for first in range(chunk.start // size * size, chunk.stop, size):
-            page, new = chunk.pages[first // size], rows[max(first - chunk.start, 0) : first + size - chunk.start]
-            kept = [self._pages[page][: chunk.start - first]] if first < chunk.start else []
-            self._pages[page] = paddle.concat([*kept, new])
-        used = chunk.pages[: (chunk.stop - 1) // size + 1]
-        return self._decode(paddle.concat([self._pages[page] for page in used]))
+    def extend(self, chunk: Chunk, rows: paddle.Tensor, window: int | None) -> paddle.Tensor:
+        """Stores a chunk's rows. Returns the stored rows, from the first that the chunk attends to up to its end."""
+        size, table, encoded = self._block_size, chunk.pages[self._group], self._encode(rows)
+        for page_start in range(chunk.start // size * size, chunk.stop, size):
+            page = table[page_start // size]
+            new_rows = encoded[max(page_start - chunk.start, 0) : page_start + size - chunk.start]
+            kept_rows = [self._pages[page][: chunk.start - page_start]] if page_start < chunk.start else []
+            self._pages[page] = paddle.concat([*kept_rows, new_rows])
+        first_position = max(chunk.start - window + 1, 0) if window else 0
+        pages = table[first_position // size : (chunk.stop - 1) // size + 1]
+        return self._decode(paddle.concat([self._pages[page] for page in pages])[first_position % size :])
 
     def read(self, pages: Sequence[int], tokens: int) -> KVRows:
         stored = paddle.concat([self._pages[page] for page in pages])[:tokens].numpy().view(np.uint8)

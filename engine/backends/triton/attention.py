@@ -49,6 +49,7 @@ class Layer:
         layout.check_row(op.layer, width, PACKED if self.packed else None)
         stored = layout.layers[op.layer].dtype
         self.window, self.row, self.page, self.gpu_info = op.spec.window, width, layout.block_size, gpu_info
+        self.cache_group = layout.groups.index(layout.layer_groups[op.layer])
         self.stored = "uint8" if stored == "fp8" else stored
         self.dots = "float32" if dtype == "float32" else {"fp8": "float16", PACKED: "bfloat16"}.get(stored, stored)
         self.first_heads = np.searchsorted(self.kv_map, np.arange(self.kv_heads + 1)).astype(np.int32)
@@ -127,7 +128,8 @@ class Attending:
         yield from self._attend(out, absorbed, turned, None, 0)
 
     def _placing(self, op: Attention | Latent, rope_table: Buffer | None) -> dict[str, Argument]:
-        named: dict[str, Argument] = {"cache": self.cache, "pages": self.table["pages"], "PAGE": self.layer.page}
+        pages = self.table[f"pages {self.layer.cache_group}"]
+        named: dict[str, Argument] = {"cache": self.cache, "pages": pages, "PAGE": self.layer.page}
         named |= {"positions": self.table["positions"], "HEADS": len(self.layer.kv_map), "DIM": self.layer.dim}
         return named | {
             "rope_table": rope_table,
@@ -147,6 +149,7 @@ class Attending:
         named = both | {"queries": queries, "turned": turned, "cache": self.cache, "tables": table["tables"]}
         named |= {"first_heads": firsts, "scale": layer.scale * math.log2(math.e), "window": layer.window}
         named |= {"ROPE": layer.rope, "ROW": layer.row, "PACKED": layer.packed, "PAGE": layer.page}
+        named |= {"CACHE_GROUP": layer.cache_group, "CACHE_GROUPS": len(table.cache_groups)}
         kinds = [("wide", layer.wide, tilings.wide_items(self.rows))] * self.mixed
         for name, shape, items in [*kinds, ("thin", layer.thin, tilings.thin_items(self.rows))]:
             named |= {"items": table[name], "BLOCK_M": shape.lanes, "BLOCK_N": shape.positions}

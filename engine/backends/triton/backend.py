@@ -1,6 +1,6 @@
 """Captures every bucket's graphs at load. A step is then one upload, one or two replays, its draws and one download."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import count, product
@@ -16,6 +16,7 @@ from engine.backends.triton.lowering import embed, every_launch, lower, move_pag
 from engine.backends.triton.memory import Arena, Buffer
 from engine.backends.triton.plan import Plan
 from engine.backends.triton.weights import DeviceWeights
+from engine.config import CacheGroup
 from engine.program.backend import BackendConfig, KVRows, Rendezvous
 from engine.program.ops import Gather, Matrix
 from engine.program.step import Chunk, SampleRequest
@@ -36,7 +37,8 @@ class TritonBackend:
         self._begun: dict[int, Tokens] = {}
         self._tickets, self._part = count(), 0
         self._loose: dict[str, Buffer] = {}
-        self._plan = Plan(setup, launcher.gpu_info, lambda _: "float32", _ANY_PAGES)  # the widest buffers
+        any_pools = dict.fromkeys(setup.layout.groups, _ANY_PAGES)
+        self._plan = Plan(setup, launcher.gpu_info, lambda _: "float32", any_pools)  # the widest buffers
         self._lower(self._plan.table.buckets.largest())
         self.device, self.buffer_bytes = device.name, self._plan.arena.bytes + self._plan.weights.constant_bytes
         self.name = (
@@ -55,8 +57,8 @@ class TritonBackend:
             self._device.join(rendezvous, listener)
         self._lacks_peers = False
 
-    def load(self, weights: Weights, pages: int, advance: Callable[[float], None]) -> None:
-        plan = self._plan = Plan(self._setup, self._launcher.gpu_info, weights.dtype, pages)
+    def load(self, weights: Weights, pool_sizes: Mapping[CacheGroup, int], advance: Callable[[float], None]) -> None:
+        plan = self._plan = Plan(self._setup, self._launcher.gpu_info, weights.dtype, pool_sizes)
         graphs = self._lower(plan.table.buckets)
         with self._current():
             self._launcher.prepare(every_launch(plan, graphs.values()))
@@ -104,18 +106,18 @@ class TritonBackend:
             self._bind(launch)()
             return self._device.download(out)().view(np.float32).reshape(matrix.outputs, -1)
 
-    def read_kv(self, pages: Sequence[int], tokens: int) -> list[KVRows]:
+    def read_kv(self, pages: Sequence[int], tokens: int, group: CacheGroup | None = None) -> list[KVRows]:
         layout = self._setup.layout
-        rows = [np.empty((tokens, layer.row_bytes), np.uint8) for layer in layout.layers]
+        rows = [np.empty((tokens, layout.layers[layer].row_bytes), np.uint8) for layer in layout.layers_in(group)]
         with self._current():
-            for own, launch in self._transfers(pages, rows, reading=True):
+            for own, launch in self._transfers(pages, rows, group, reading=True):
                 self._bind(launch)()
                 own[:] = self._device.download(self._plan.staging[: own.size])().reshape(own.shape)
         return rows
 
-    def write_kv(self, pages: Sequence[int], rows: Sequence[KVRows]) -> None:
+    def write_kv(self, pages: Sequence[int], rows: Sequence[KVRows], group: CacheGroup | None = None) -> None:
         with self._current():
-            for own, launch in self._transfers(pages, rows, reading=False):
+            for own, launch in self._transfers(pages, rows, group, reading=False):
                 self._device.upload(self._plan.staging, own)
                 self._bind(launch)()
 
@@ -166,11 +168,11 @@ class TritonBackend:
         return lambda: wait().view(np.int32)[:sampled].tolist()
 
     def _transfers(
-        self, pages: Sequence[int], rows: Sequence[KVRows], reading: bool
+        self, pages: Sequence[int], rows: Sequence[KVRows], group: CacheGroup | None, reading: bool
     ) -> Iterator[tuple[KVRows, Launch]]:
         """As many of a layer's rows as `staging` holds, and the launch that moves their pages to it or from it."""
         size = self._setup.layout.block_size
-        for layer, own in enumerate(rows):
+        for layer, own in zip(self._setup.layout.layers_in(group), rows, strict=True):
             step = self._plan.staging.size // (size * own.shape[1])
             for first in range(0, blocks(len(own), size), step):
                 slab = own[first * size : (first + step) * size]

@@ -1,5 +1,6 @@
 """A rank's model as the device will hold it: its memory, and the commands of each graph. Making one needs no device."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import pairwise
 
@@ -9,6 +10,7 @@ from engine.backends.triton.memory import Arena, Buffer
 from engine.backends.triton.sampler import Sampler
 from engine.backends.triton.table import StepTable
 from engine.backends.triton.weights import DeviceWeights
+from engine.config import FULL_ATTENTION, CacheGroup
 from engine.program import ops
 from engine.program.backend import BackendConfig
 from engine.program.buffers import plan_buffers
@@ -18,18 +20,25 @@ _STAGING_BYTES = 32 << 20
 
 
 class Plan:
-    def __init__(self, setup: BackendConfig, gpu_info: GpuInfo, stored: StoredDtype, pages: int) -> None:
+    def __init__(
+        self, setup: BackendConfig, gpu_info: GpuInfo, stored: StoredDtype, pool_sizes: Mapping[CacheGroup, int]
+    ) -> None:
         budget, layout = setup.budget, setup.layout
         self.gpu_info, self.program, self.rank = gpu_info, _summing_in_place(setup.program), setup.rank
         self.weights, self.arena, self.pool = DeviceWeights(setup, stored), Arena(), Arena()
         attending = (op for op in self.program.ops if isinstance(op, ops.Attention | ops.Latent))
         self.layers = {op.layer: Layer(op, layout, self.weights.dtype, budget, gpu_info) for op in attending}
         self.caches = {
-            index: self.pool.reserve(index, pages * layer.page * layer.row, layer.stored)
+            index: self.pool.reserve(
+                index, pool_sizes[layout.layer_groups[index]] * layer.page * layer.row, layer.stored
+            )
             for index, layer in self.layers.items()
         }
         tilings = tilings_of(list(self.layers.values()), budget, gpu_info)
-        self.table = StepTable(self.arena, tilings, layout.block_size, min(setup.max_length, pages * layout.block_size))
+        max_length = setup.max_length
+        if FULL_ATTENTION in pool_sizes:
+            max_length = min(max_length, pool_sizes[FULL_ATTENTION] * layout.block_size)
+        self.table = StepTable(self.arena, tilings, layout, max_length)
         self._buffers, self._exact = plan_buffers(self.program, budget), _float32_values(self.program)
         self.logits = [op.logits for op in self.program.ops if isinstance(op, ops.Sample)]
         self.sampler = Sampler(self.arena, self.logits[0].width, budget.max_logit_rows)

@@ -7,6 +7,7 @@ import pytest
 
 from engine import EngineError, SamplingParams, StructuredOutputsParams
 from engine.config import (
+    FULL_ATTENTION,
     CacheLayout,
     DimShard,
     JsonConfig,
@@ -146,9 +147,9 @@ def test_the_kv_that_a_rank_is_sent_is_its_own_heads_or_the_whole_latent_row():
 @pytest.mark.parametrize("wrong", [{"width": 576}, {"dtype": "bfloat16"}], ids=str)
 def test_a_cache_row_is_refused_if_either_its_width_or_its_dtype_is_wrong(wrong):
     row = LayerCache(656, "uint8")
-    CacheLayout((row,), 16).check_row(0, 656, "uint8")
+    CacheLayout((row,), 16, (FULL_ATTENTION,)).check_row(0, 656, "uint8")
     with pytest.raises(EngineError, match="needs 656 x uint8"):
-        CacheLayout((replace(row, **wrong),), 16).check_row(0, 656, "uint8")
+        CacheLayout((replace(row, **wrong),), 16, (FULL_ATTENTION,)).check_row(0, 656, "uint8")
 
 
 def test_a_partial_rope_turns_its_share_of_a_head():

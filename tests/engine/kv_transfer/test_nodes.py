@@ -320,7 +320,11 @@ def test_random_arrivals_and_aborts_in_small_pools(drafting, monkeypatch, cachin
                 for completion in groups[victim]:
                     pair.decode.remove(completion)
         pair.run(pair.is_idle)
-        assert pair.decode.scheduler.preemptions and not pair.failures and not pair.decode.scheduler._coming
+        assert (
+            pair.decode.scheduler.preemptions
+            and not pair.failures
+            and not pair.decode.scheduler.kv_cache._pending_hashes
+        )
         assert method or pair.decode.backend.ahead
     for index in set(range(len(prompts))) - aborted:
         scores, outputs = expected[index]

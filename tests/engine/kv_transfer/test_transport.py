@@ -179,7 +179,7 @@ def test_a_decode_node_fails_a_request_whose_parts_are_bad(pair, parts, message)
         await introduce(pair, transport)
         await transport.receive(KVRequest)
         for part, tokens in parts:
-            await transport.send(part, [np.zeros(pair.decode.kv_codec.size(tokens), np.uint8)])
+            await transport.send(part, [np.zeros(pair.decode.kv_codec.max_token_bytes * tokens, np.uint8)])
 
     assert message in fetch_from(pair, play)[0]
 

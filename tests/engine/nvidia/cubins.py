@@ -32,8 +32,9 @@ def launches(gpu_info, name):
     config, options = MODELS[name]
     setup = EngineConfig(None, JsonConfig(config), EngineArgs(**options)).setup(Placement(), 1)
     stored = "float32" if options.get("dtype") == "float32" else "bfloat16"
+    pool_sizes = dict.fromkeys(setup.layout.groups, 1 << 16)
     plan = Plan(
-        setup, gpu_info, lambda tensor: "fp8" if setup.fp8_block and "_proj" in tensor.name else stored, 1 << 16
+        setup, gpu_info, lambda tensor: "fp8" if setup.fp8_block and "_proj" in tensor.name else stored, pool_sizes
     )
     graphs = [lower(plan, *key) for key in product(range(len(plan.logits)), plan.table.buckets)]
     return every_launch(plan, graphs)

@@ -2,6 +2,7 @@
 
 import os
 from array import array
+from collections import defaultdict
 
 import ml_dtypes
 import numpy as np
@@ -38,7 +39,9 @@ def rms_norm(x, gain, eps):
 
 
 def chunk(start, stop, pages):
-    return Chunk(array("i", [0] * stop), array("i", pages), start, stop, 0)
+    """The chunk has the same page table in every cache group."""
+    table = array("i", pages)
+    return Chunk(array("i", [0] * stop), defaultdict(lambda: table), start, stop, 0)
 
 
 class Rig:

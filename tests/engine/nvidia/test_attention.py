@@ -7,7 +7,7 @@ import pytest
 
 from engine.backends.triton.device import GpuInfo
 from engine.backends.triton.tiles import LEAST_PART, Chunks, Tiling, Tilings
-from engine.config import StepBudget
+from engine.config import FULL_ATTENTION, StepBudget
 from engine.program import ops
 from tests.engine.nvidia.rig import SLIGHT, TINY, TYPES, Rig, assert_close, chunk, rms_norm, rounded
 from tests.regression.checkpoints import AFMOE, DEEPSEEK, GLM
@@ -66,7 +66,7 @@ def begin(rig, spans, history, first_page=0):
     pages = iter(first_page + rig.noise.permutation(sum(-(-stop // size) for _, stop in spans)))
     for start, stop in spans:
         own = chunk(start, stop, [next(pages) for _ in range(0, stop, size)])
-        rig.backend.write_kv(own.pages, [history(start).view(np.uint8)])
+        rig.backend.write_kv(own.pages[FULL_ATTENTION], [history(start).view(np.uint8)])
         chunks[start, stop] = own, slice(row, row := row + stop - start)
     rig.begin([own for own, _ in chunks.values()])
     return chunks.values()
@@ -88,7 +88,10 @@ def check_heads(rig, case, spans, kv_dtype, first_page=0):
     found = rig.run(op)
     for own, rows in chunks:
         cached = (
-            rig.backend.read_kv(own.pages, own.stop)[0].view(stored).astype(float).reshape(own.stop, kv_heads, 2, dim)
+            rig.backend.read_kv(own.pages[FULL_ATTENTION], own.stop)[0]
+            .view(stored)
+            .astype(float)
+            .reshape(own.stop, kv_heads, 2, dim)
         )
         written = rounded(np.stack([k[rows], v[rows]], axis=2), kv_dtype)
         assert np.isclose(cached[own.start :], written, rtol=1e-5, atol=1e-6).mean() > 0.99  # a tie may fall either way
@@ -226,7 +229,7 @@ def test_attention_over_latent_rows(load, name, spans):
     )
     found = rig.run(op)
     for own, rows in chunks:
-        cached = decode(rig.backend.read_kv(own.pages, own.stop)[0])
+        cached = decode(rig.backend.read_kv(own.pages[FULL_ATTENTION], own.stop)[0])
         assert np.isclose(cached[own.start :], written[rows], rtol=1e-5, atol=1e-6).mean() > 0.99
         keys = cached[:, None].repeat(op.heads, axis=1)
         assert_close(found[rows], mix(queries[rows], keys, keys[:, :, :dim], own.start, window), dtype)

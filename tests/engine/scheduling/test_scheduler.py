@@ -4,14 +4,15 @@ import math
 import random
 from array import array
 from collections import Counter
+from itertools import product
 
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from engine.config import CacheLayout, LayerCache, StepBudget
-from engine.scheduling.pages import PagePool
+from engine.config import CacheGroup, CacheLayout, LayerCache, StepBudget
+from engine.program.step import NO_PAGE
 from engine.scheduling.scheduler import Scheduler
 from engine.scheduling.sequence import TokenSequence
 
@@ -28,11 +29,13 @@ def make_scheduler(
     caching=True,
     drafts=0,
     lookahead=0,
+    windows=(None,),
 ):
     budget = StepBudget(seqs, tokens, drafts, role, scored)
-    layout = CacheLayout((LayerCache(1, "float32"),), block_size)
+    groups = tuple(map(CacheGroup, windows))
+    layout = CacheLayout((LayerCache(1, "float32"),) * len(groups), block_size, groups)
     options = {"prefix_caching": caching, "lookahead": lookahead, "cost_doubling_position": doubling}
-    return Scheduler(budget, layout, PagePool(pages), **options)
+    return Scheduler(budget, layout, dict.fromkeys(groups, pages), **options)
 
 
 class Traffic(RuleBasedStateMachine):
@@ -48,16 +51,21 @@ class Traffic(RuleBasedStateMachine):
         caching=st.booleans(),
         drafts=st.integers(0, 3),
         lookahead=st.integers(0, 1),
+        windows=st.sampled_from([(None,), (None,), (1,), (3,), (None, 2), (5, None), (2, 6)]),
     )
     def start(self, seqs, spare_tokens, **options):
         self.scheduler = make_scheduler(seqs=seqs, tokens=seqs * (options["drafts"] + 1) + spare_tokens, **options)
         self.lookahead, self.guesses = options["lookahead"], random.Random(0)
-        self.size, self.pool = options["block_size"], self.scheduler.pool
+        self.size, self.pools = options["block_size"], self.scheduler.kv_cache.pools
+        # A sliding-window pool that has room for all that one sequence holds does not limit the sequence's length.
+        step_tokens, pages = self.scheduler.budget.max_step_tokens, options["pages"]
+        limits = [group.max_pages_per_sequence(step_tokens, self.size) for group in self.pools]
+        self.capacity = pages * self.size * (3 if all(limit and limit <= pages for limit in limits) else 1)
         self.slots, self.final_length, self.next_logits = {}, {}, {}
 
     @rule(data=st.data(), score=st.booleans(), copies=st.integers(1, 3))
     def arrive(self, data, score, copies):
-        capacity = self.pool.size * self.size
+        capacity = self.capacity
         prompt = data.draw(st.lists(st.integers(0, 1), min_size=1, max_size=capacity - 1))
         for _ in range(copies):
             sequence = TokenSequence(prompt, score_prompt=score)
@@ -87,11 +95,14 @@ class Traffic(RuleBasedStateMachine):
         assert len(chunks) <= budget.max_num_seqs
         assert sum(chunk.stop - chunk.start for chunk in chunks.values()) <= budget.max_step_tokens
         assert sum(chunk.logit_rows for chunk in chunks.values()) <= budget.max_logit_rows
-        holders = Counter(page for sequence in chunks for page in sequence.pages)
-        for chunk in chunks.values():
+        holders = Counter(
+            (group, page) for sequence in chunks for group in self.pools for page in sequence.pages[group]
+        )
+        for chunk, group in product(chunks.values(), self.pools):
             assert chunk.logit_rows <= chunk.stop - chunk.start > 0
-            for position in range(chunk.stop):
-                slot = self.slot(chunk, position)
+            first_attended = max(chunk.start - group.window + 1, 0) if group.window else 0
+            for position in range(first_attended, chunk.stop):
+                slot = self.slot(chunk, group, position)
                 if position < chunk.start:
                     assert self.slots[slot] == chunk.tokens[: position + 1 + self.lookahead]
                 else:
@@ -104,7 +115,8 @@ class Traffic(RuleBasedStateMachine):
                 tokens.append(sum(tokens) % 2)
             self.scheduler.advance(sequence, chunk)
             for position in range(chunk.start, sequence.computed * self.lookahead):
-                self.slots[self.slot(chunk, position)].append(tokens[position + 1])
+                for group in self.pools:
+                    self.slots[self.slot(chunk, group, position)].append(tokens[position + 1])
             self.scheduler.cache_full_pages(sequence, chunk)
             if chunk.logit_rows:
                 assert chunk.stop - chunk.logit_rows == self.next_logits[sequence], "logits are skipped or repeated"
@@ -112,8 +124,10 @@ class Traffic(RuleBasedStateMachine):
             if len(tokens) == self.final_length[sequence]:
                 self.leave(sequence)
 
-    def slot(self, chunk, position):
-        return chunk.pages[position // self.size], position % self.size
+    def slot(self, chunk, group, position):
+        page = chunk.pages[group][position // self.size]
+        assert page != NO_PAGE
+        return (group, page), position % self.size
 
     def leave(self, sequence):
         self.scheduler.remove(sequence)
@@ -122,26 +136,31 @@ class Traffic(RuleBasedStateMachine):
 
     @invariant()
     def every_page_is_accounted_for(self):
-        held = {page for sequence in self.final_length for page in sequence.pages}
-        assert held <= set(range(self.pool.size))
-        assert all(max(each.computed, each.drafted) <= len(each.pages) * self.size for each in self.final_length)
-        assert self.pool.available == self.pool.size - len(held)
+        for group, pool in self.pools.items():
+            tables = {sequence: sequence.pages.get(group, []) for sequence in self.final_length}
+            held = {page for table in tables.values() for page in table} - {NO_PAGE}
+            assert held <= set(range(pool.size))
+            assert all(max(each.computed, each.drafted) <= len(table) * self.size for each, table in tables.items())
+            assert pool.available == pool.size - len(held)
+            limit = group.max_pages_per_sequence(self.scheduler.budget.max_step_tokens, self.size) or math.inf
+            assert all(len(table) - table.count(NO_PAGE) <= limit for table in tables.values())
         assert {*self.scheduler.running, *self.scheduler.waiting} == set(self.final_length)
 
     def teardown(self):
         """The oldest sequence is never preempted, so each step brings it at least one token nearer its end."""
-        if not hasattr(self, "pool"):
+        if not hasattr(self, "pools"):
             return
         for _ in range(sum(self.final_length.values())):
             if self.final_length:
                 self.step()
         assert not self.final_length, "a request never finishes"
-        assert sorted(self.pool.allocate() for _ in range(self.pool.size)) == list(range(self.pool.size))
+        for pool in self.pools.values():
+            assert sorted(pool.allocate() for _ in range(pool.size)) == list(range(pool.size))
 
 
 TestTraffic = Traffic.TestCase
 TestTraffic.settings = settings(
-    derandomize=True, database=None, deadline=None, max_examples=150, stateful_step_count=30
+    derandomize=True, database=None, deadline=None, max_examples=250, stateful_step_count=30
 )
 
 
@@ -180,6 +199,23 @@ def test_a_page_is_reused_only_after_the_same_earlier_tokens():
     prefill(scheduler, [1] * 4 + [2] * 5)
     assert prefill(scheduler, [2] * 9) == (0, 9)
     assert prefill(scheduler, [1] * 4 + [3] * 5) == (4, 9)
+
+
+def test_a_prefix_hit_needs_the_full_layers_whole_prefix_but_only_the_last_window_of_the_others():
+    scheduler = make_scheduler(tokens=64, pages=50, windows=(None, 8))
+    (sequence,) = arrive(scheduler, range(41))
+    step(scheduler)
+    scheduler.remove(sequence)
+    full_pool, window_pool = scheduler.kv_cache.pools.values()
+
+    def hit_without(pool, *pages):
+        pool.evict(sequence.page_hash(page, 4, 0) for page in pages)
+        return scheduler.kv_cache.num_cached_pages(TokenSequence(range(41)))
+
+    assert hit_without(window_pool, 0, 1, 2, 7) == 10
+    assert hit_without(full_pool, 9) == 7  # a hit of 9 or of 8 pages would need the window layers' page 7
+    assert hit_without(window_pool, 5) == 5
+    assert hit_without(window_pool, 4) == 0
 
 
 def test_a_long_prompt_does_not_stall_a_decoding_sequence():

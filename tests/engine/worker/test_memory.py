@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from engine import LLM, EngineError
-from engine.config import CacheLayout, LayerCache
+from engine.config import FULL_ATTENTION, CacheGroup, CacheLayout, LayerCache
 from engine.config.engine_args import EngineArgs
 from engine.worker.host import usable_cores, usable_memory
 from engine.worker.sizing import MemoryRequirement, size_pool, size_pool_for_ranks
@@ -12,7 +12,7 @@ from tests.engine.asking import complete, greedy
 from tests.engine.checkpoints import PROMPT
 
 MIB, GIB = 2**20, 2**30
-LAYOUT = CacheLayout((LayerCache(32 * 1024, "float16"),), 16)  # a page is 1 MiB
+LAYOUT = CacheLayout((LayerCache(32 * 1024, "float16"),), 16, (FULL_ATTENTION,))  # a page is 1 MiB
 
 
 @pytest.mark.parametrize(
@@ -31,6 +31,26 @@ LAYOUT = CacheLayout((LayerCache(32 * 1024, "float16"),), 16)  # a page is 1 MiB
 def test_the_size_of_the_pool(options, positions, spare, on_host, pages, max_model_len):
     size = size_pool(EngineArgs(**options), LAYOUT, positions, model_bytes=GIB, memory=GIB + spare, on_host=on_host)
     assert (size.pages, size.max_model_len) == (pages, max_model_len)
+
+
+@pytest.mark.parametrize(
+    ("options", "spare_mib", "full_pages", "window_pages", "max_model_len"),
+    [
+        ({}, 6000, 1000, 1000, 16_000),
+        ({}, 60_000, 60_000 - 5 * 64 * 129, 64 * 129, 131_072),
+        ({"max_model_len": 80_000}, 6000, 5000, 200, 80_000),
+    ],
+    ids=["equal pools", "a window for every slot", "a chosen length comes first"],
+)
+def test_memory_that_window_layers_cannot_use_goes_to_the_full_layers(
+    options, spare_mib, full_pages, window_pages, max_model_len
+):
+    """One layer in six has full attention. A sequence holds at most 129 pages of the others."""
+    window = CacheGroup(1024)
+    layout = CacheLayout(LAYOUT.layers * 6, 16, (FULL_ATTENTION, *[window] * 5))
+    size = size_pool(EngineArgs(**options), layout, 131_072, model_bytes=0, memory=spare_mib * MIB, on_host=False)
+    assert size.pages_by_group == {FULL_ATTENTION: full_pages, window: window_pages}
+    assert size.max_model_len == max_model_len
 
 
 def test_ranks_on_one_host_share_its_memory_and_the_fullest_host_decides():

@@ -41,7 +41,7 @@ def test_eight_ranks_load_four_kv_heads_as_0_0_1_1_2_2_3_3(device, tmp_path, kin
     for number, shard in enumerate([0, 0, 1, 1, 2, 2, 3, 3]):
         rank = ModelRunner(engine_config, Placement(number))
         rank.fetch_weights()
-        rank.load(1, lambda _: None)
+        rank.load(dict.fromkeys(engine_config.layout(engine_config.plan()).groups, 1), lambda _: None)
         fused = next(op.matrix for op in rank.program.ops if isinstance(op, Linear))
         gate = [head("gate", number)] if kind == "gated" else []
         expected = np.vstack([head("q", number), head("k", shard), head("v", shard), *gate])

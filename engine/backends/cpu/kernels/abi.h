@@ -94,6 +94,7 @@ struct Attention {
   float norm_eps;
   int32_t gated;
   int32_t may_round;  // values to bfloat16, where the CPU then multiplies twice as fast
+  int32_t cache_group;
 };
 
 struct Latent {
@@ -116,6 +117,7 @@ struct Latent {
   float peak_floor;  // and the least magnitude that it is made for
   float norm_eps;
   float scale;
+  int32_t cache_group;
 };
 
 struct Route {
@@ -190,7 +192,7 @@ struct Sample {
 // Positions start to stop of one sequence. The last `logit_rows` of them need logits.
 struct Chunk {
   const int32_t* tokens;
-  const int32_t* pages;
+  const int32_t* pages;  // the page table in one cache group; entries before a sliding window may be invalid
   int32_t start;
   int32_t stop;
   int32_t logit_rows;
@@ -218,7 +220,7 @@ struct SampleRequest {
 };
 
 struct Step {
-  const Chunk* chunks;
+  const Chunk* chunks;  // [cache group][chunk_count]: the groups' copies differ only in `pages`
   SampleRequest* sample_requests;
   const int32_t* recalled;  // for each token, if the ops have a Recall
   int32_t chunk_count;

@@ -96,7 +96,8 @@ class Head {
   }
 
   Head(const Machine& machine, const Attention& op, int kv_head, Run run, int thread)
-      : op_(op), kv_head_(kv_head), run_(run), token_(machine.tokens[run.row]), dim_(op.head_dim),
+      : op_(op), kv_head_(kv_head), run_(run), token_(machine.tokens[run.row]),
+        pages_(machine.page_table(token_.chunk, op.cache_group)), dim_(op.head_dim),
         heads_(op.group_starts[op.kv_heads]), first_head_(op.group_starts[kv_head]),
         group_(op.group_starts[kv_head + 1] - first_head_), count_(run.count * group_),
         seen_{sees(0).first, sees(count_ - 1).end}, scores_(machine.scratch[thread].as<float>()),
@@ -126,7 +127,7 @@ class Head {
   }
 
   Element* page(int position) const {
-    size_t index = token_.chunk->pages[position / op_.block_size];
+    size_t index = pages_[position / op_.block_size];
     return static_cast<Element*>(op_.cache) + (index * op_.kv_heads + kv_head_) * 2 * op_.block_size * dim_;
   }
 
@@ -257,7 +258,7 @@ class Head {
   const Element* keys_at(int position, int end, Element* spare) const {
     if (op_.block_size % kLanes == 0) return page(position) + position % op_.block_size;
     for (int lane = 0; lane < kLanes; ++lane) {
-      int source = std::min(position + lane, end - 1);
+      int source = std::clamp(position + lane, seen_.first, end - 1);  // pages before the window may be gone
       const Element* key = page(source) + source % op_.block_size;
       for (int d = 0; d < dim_; ++d) spare[d * kLanes + lane] = key[d * op_.block_size];
     }
@@ -347,6 +348,7 @@ class Head {
   const int kv_head_;
   const Run run_;
   const Token token_;  // the run's first
+  const int32_t* const pages_;
   const int dim_, heads_, first_head_, group_;
   const int count_;   // of queries: each token's heads, token by token
   const Range seen_;  // by any of them

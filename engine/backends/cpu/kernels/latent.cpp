@@ -52,42 +52,44 @@ struct PackedRow {
   }
 };
 
-// A layer's pages. Each holds its tokens' rows one after the other.
+// One sequence's pages in one layer. Each holds its tokens' rows one after the other.
 class Cache {
  public:
-  explicit Cache(const Latent& op) : op_(op), row_bytes_(engine_latent_width(&op)) {
+  Cache(const Machine& machine, const Latent& op, const Chunk* chunk)
+      : op_(op), pages_(machine.page_table(chunk, op.cache_group)), row_bytes_(engine_latent_width(&op)) {
     if (op.storage != UINT8) with_cache_element(op.storage, [&](auto element) { row_bytes_ *= sizeof element; });
   }
 
   // Uses up `values`.
-  void write(const Chunk& chunk, int position, float* values) const {
-    char* row = at(chunk, position);
+  void write(int position, float* values) const {
+    char* row = at(position);
     if (op_.storage == UINT8) return PackedRow::write(op_, row, values);
     with_cache_element(op_.storage, [&](auto element) {
       convert(reinterpret_cast<decltype(element)*>(row), values, row_dim(op_));
     });
   }
 
-  void read(const Chunk& chunk, int position, float* values) const {
-    const char* row = at(chunk, position);
+  void read(int position, float* values) const {
+    const char* row = at(position);
     if (op_.storage == UINT8) return PackedRow::read(op_, row, values);
     with_cache_element(op_.storage, [&](auto element) {
       convert(values, reinterpret_cast<const decltype(element)*>(row), row_dim(op_));
     });
   }
 
-  void prefetch(const Chunk& chunk, int position) const {
-    const char* row = at(chunk, position);
+  void prefetch(int position) const {
+    const char* row = at(position);
     for (size_t offset = 0; offset < row_bytes_; offset += 64) __builtin_prefetch(row + offset, 0, 2);
   }
 
  private:
-  char* at(const Chunk& chunk, int position) const {
-    size_t page = chunk.pages[position / op_.block_size];
+  char* at(int position) const {
+    size_t page = pages_[position / op_.block_size];
     return static_cast<char*>(op_.cache) + (page * op_.block_size + position % op_.block_size) * row_bytes_;
   }
 
   const Latent& op_;
+  const int32_t* const pages_;
   size_t row_bytes_;
 };
 
@@ -143,7 +145,7 @@ class Attender {
   Attender(const Machine& machine, const Latent& op, const Tile& tile, int thread)
       : whole(op, machine.scratch[thread].as<Lanes>()),
         part(op, machine.scratch[thread].as<Lanes>() + Partial::size(op)),
-        machine_(machine), op_(op), cache_(op), tile_(tile), stride_(row_stride(op)),
+        machine_(machine), op_(op), cache_(machine, op, tile.chunk), tile_(tile), stride_(row_stride(op)),
         queries_(machine.scratch[thread].as<Lanes>() + 2 * Partial::size(op)), weights_(queries_ + row_dim(op)),
         rows_(reinterpret_cast<float*>(weights_ + kSegment)) {}
 
@@ -187,9 +189,9 @@ class Attender {
     for (int done = 0; done < count; done += kRows) {
       for (int i = done; i < done + kRows; ++i) {
         float* row = rows_ + i * stride_;
-        cache_.read(*tile_.chunk, std::min(first + i, end - 1), row);
+        cache_.read(std::min(first + i, end - 1), row);
         std::fill_n(row + row_dim(op_), kRows, 0.f);
-        cache_.prefetch(*tile_.chunk, std::min(first + i + kRows, tile_.end - 1));
+        cache_.prefetch(std::min(first + i + kRows, tile_.end - 1));
       }
       accumulate<Vectors>(weights_ + done, nullptr, queries_, row_dim(op_), rows_ + done * stride_, 1, stride_);
     }
@@ -247,7 +249,7 @@ void remember(const Machine& machine, const Latent& op, int row, float* values) 
   float factor = inverse_rms(x, op.latent_dim, op.norm_eps);
   for (int d = 0; d < row_dim(op); ++d) values[d] = d < op.latent_dim ? x[d] * factor * op.gain[d] : x[d];
   turn(values + op.latent_dim, op.rope_table + size_t(row) * rope_dim(op), op.pairs, op.interleaved);
-  Cache(op).write(*machine.tokens[row].chunk, machine.tokens[row].position, values);
+  Cache(machine, op, machine.tokens[row].chunk).write(machine.tokens[row].position, values);
 }
 
 // Returns them with the number of spans that they have in all.

@@ -72,6 +72,11 @@ struct Machine {
 
   int rows(bool on_logit_rows) const { return int(on_logit_rows ? logit_rows.size() : tokens.size()); }
 
+  // Returns the page table, in one cache group, of the sequence that `chunk` belongs to.
+  const int32_t* page_table(const Chunk* chunk, int cache_group) const {
+    return chunk[cache_group * step.chunk_count].pages;
+  }
+
   Threads threads;
   std::vector<Scratch> scratch;  // one for each thread
   Scratch shared;

@@ -61,6 +61,8 @@ def attend(
     GATE_STRIDE: tl.constexpr,
     PACKED: tl.constexpr,
     PAGE: tl.constexpr,
+    CACHE_GROUP: tl.constexpr,
+    CACHE_GROUPS: tl.constexpr,
     TILE_HEADS: tl.constexpr,
     HEAD_TILES: tl.constexpr,
     PROGRAMS: tl.constexpr,
@@ -101,7 +103,10 @@ def attend(
         start = low + block * BLOCK_N
         seen = start + tl.arange(0, BLOCK_N)
         known = seen < high
-        slots = tl.load(tables + table + seen // PAGE, known, 0).to(tl.int64) * PAGE + seen % PAGE
+        if window is not None:  # the pages before the window may have been freed
+            known &= seen > position - window
+        entries = tables + (table + seen // PAGE) * CACHE_GROUPS + CACHE_GROUP
+        slots = tl.load(entries, known, 0).to(tl.int64) * PAGE + seen % PAGE
         stored = cache + slots * ROW
         if PACKED:
             keys = _unpack(stored, known, DIM, q.dtype, HAS_FP8)

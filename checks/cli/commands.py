@@ -139,22 +139,18 @@ def coverage(
     output: Output = None,
     lang: Language = None,
 ) -> None:
-    """Patch coverage from reports made elsewhere."""
-    from checks.steps.coverage.formats import read_in_background
-
-    parts = [("", "", report) if Path(report).exists() else report.rpartition("=") for report in reports]
-    paths = [Path(path) for _, _, path in parts]
-    flagged = list(zip((flag for flag, _, _ in parts), paths, read_in_background(paths), strict=True))
-
+    """Report patch coverage from other tools' coverage reports, without running tests."""
     from checks.cli.delivery import Delivery
     from checks.context import read_run_context
+    from checks.steps.coverage.external_reports import ReportFile
     from checks.steps.coverage.step import coverage_only
 
-    delivery = Delivery.prepare(form, output, lang, *paths)
+    report_files = [ReportFile.from_argument(argument) for argument in reports]
+    delivery = Delivery.prepare(form, output, lang, *(report.path for report in report_files))
     context = read_run_context(
         delivery.settings, base, PullRequest(target=target), delivery.files, RunOptions(python=python)
     )
-    delivery.finish(coverage_only(context, flagged))
+    delivery.finish(coverage_only(context, report_files))
 
 
 def show(

@@ -1,4 +1,4 @@
-"""Which lines of which files ran, whatever tool measured it."""
+"""Records which lines of a source file ran and which branches were taken, whichever tool measured it."""
 
 from array import array
 from collections import defaultdict
@@ -7,48 +7,69 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 MAX_BRANCHES_ON_A_LINE = 99_999
+EXIT_BRANCH = ">exit"
+"""The name of a branch that leaves the function."""
 
 
-class Branch(NamedTuple):
-    """The ways out of one line, and the names of those never taken.
+class LineBranches(NamedTuple):
+    """The branches that start on one line: how many there are, and the names of those that were never taken.
 
-    The first character of a name says how the tool counts, and names only compare within one kind: `>12` and
-    `>exit` are destinations, `@0,1` is a compiler's numbering, and `#0` stands in where only a count is known.
+    With names, two reports that each missed a different branch can be merged into a fully covered line. Tools identify
+    branches in different ways, and the first character of a name says which way was used:
+
+    - `>12` and `>exit` give the branch's destination, as coverage.py does.
+    - `@0,1` gives a compiler's block number and branch number, as LCOV does.
+    - `#0` is a placeholder, for a tool that only counts the branches.
+
+    The names are stored in report JSON, so their spelling must not change.
     """
 
     total: int
     missing: frozenset[str]
 
     @classmethod
-    def counted(cls, taken: int, total: int) -> "Branch":
-        """Return the branches of a line for which a tool gives only counts."""
+    def from_counts(cls, taken: int, total: int) -> Self:
+        """Return the branches of a line for a tool that counts branches but does not name them."""
         if not 0 <= taken <= total <= MAX_BRANCHES_ON_A_LINE:
             raise ValueError(f"a line cannot have taken {taken} of {total} branches")
         return cls(total, frozenset(f"#{index}" for index in range(total - taken)))
 
-    def merged(self, other: "Branch") -> "Branch":
-        if len({name[0] for name in self.missing | other.missing}) > 1:
-            return min(self, other, key=lambda branch: len(branch.missing))
-        return Branch(max(self.total, other.total), self.missing & other.missing)
+    def merged(self, other: "LineBranches") -> "LineBranches":
+        """Combine two measurements of the same line. A branch stays missing only if both missed it."""
+        naming_schemes = {name[0] for name in self.missing | other.missing}
+        if len(naming_schemes) > 1:
+            # Names from different schemes cannot be compared, so the measurement that missed fewer branches is kept.
+            return min(self, other, key=lambda branches: len(branches.missing))
+        return LineBranches(max(self.total, other.total), self.missing & other.missing)
+
+
+def branch_name_for_destination(line: int) -> str:
+    """Return the name of the branch that leads to `line`. In coverage.py, a negative line is a function's exit."""
+    return f">{line}" if line > 0 else EXIT_BRANCH
 
 
 @dataclass(frozen=True, slots=True)
 class FileCoverage:
-    """Lines are held in arrays, because a large report has millions of them."""
+    """The coverage of one file. Line numbers are held in unsorted arrays, because a large report has millions."""
 
     ran: "array[int]"
     missed: "array[int]"
-    branches: Mapping[int, Branch]
+    """The lines that could have run but did not."""
+    branches: Mapping[int, LineBranches]
+    """The branches, by the line on which they start."""
 
     @classmethod
-    def of(cls, ran: Iterable[int], missed: Iterable[int], branches: Mapping[int, Branch] | None = None) -> Self:
-        executed = set(ran)
-        return cls(array("I", executed), array("I", set(missed) - executed), branches or {})
+    def of(cls, ran: Iterable[int], missed: Iterable[int], branches: Mapping[int, LineBranches] | None = None) -> Self:
+        """Build the coverage of a file. A line that is listed as both run and missed counts as run."""
+        ran_lines = set(ran)
+        missed_lines = set(missed) - ran_lines
+        return cls(array("I", ran_lines), array("I", missed_lines), branches or {})
 
     @property
     def partial(self) -> set[int]:
-        """Lines that ran without taking every way out."""
-        return {line for line, branch in self.branches.items() if branch.missing}.intersection(self.ran)
+        """The lines that ran, but have a branch that was never taken."""
+        with_missing_branch = {line for line, branches in self.branches.items() if branches.missing}
+        return with_missing_branch.intersection(self.ran)
 
     @classmethod
     def merge_all(cls, parts: Sequence[Self]) -> Self:
@@ -57,64 +78,91 @@ class FileCoverage:
             return parts[0]
         ran: set[int] = set()
         missed: set[int] = set()
-        branches: dict[int, Branch] = {}
+        branches: dict[int, LineBranches] = {}
         for part in parts:
-            part_ran = set(part.ran)
-            for line, branch in part.branches.items():
-                # What a report says of the branches of a line that it never ran adds nothing.
-                if line not in branches or (line in part_ran and line not in ran):
-                    branches[line] = branch
-                elif line in part_ran:
-                    branches[line] = branches[line].merged(branch)
-            ran |= part_ran
+            ran_in_part = set(part.ran)
+            for line, part_branches in part.branches.items():
+                # A measurement in which the line never ran took none of its branches, so any other one replaces it.
+                is_first_to_run_line = line in ran_in_part and line not in ran
+                if line not in branches or is_first_to_run_line:
+                    branches[line] = part_branches
+                elif line in ran_in_part:
+                    branches[line] = branches[line].merged(part_branches)
+            ran |= ran_in_part
             missed.update(part.missed)
         return cls.of(ran, missed, branches)
 
 
-Measurement = dict[str, FileCoverage]  # by path
+CoverageByPath = dict[str, FileCoverage]
+"""The coverage of several files, by their paths from the top of the repository."""
 
 
-def merge_measurements(measurements: Iterable[Iterable[tuple[str, FileCoverage]]]) -> Measurement:
+def merge_by_path(*sources: Iterable[tuple[str, FileCoverage]]) -> CoverageByPath:
+    """Merge `(path, coverage)` pairs, so that each path has one `FileCoverage`."""
     parts_by_path = defaultdict(list)
-    for measurement in measurements:
-        for path, file in measurement:
+    for source in sources:
+        for path, file in source:
             parts_by_path[path].append(file)
     return {path: FileCoverage.merge_all(parts) for path, parts in parts_by_path.items()}
 
 
-def branch_name_for_line(line: int) -> str:
-    """The name of a branch of coverage.py's, which numbers the way out of a function negatively."""
-    return f">{line}" if line > 0 else ">exit"
-
-
 @dataclass(frozen=True)
 class Trace:
-    """What coverage.py recorded in one Python file. It takes the source to turn this into statements."""
+    """The raw data that coverage.py recorded for one Python file.
 
-    steps: frozenset[tuple[int, int]] = frozenset()  # from line to line; (n, n) where branches were not recorded
-    branches: bool = True
+    A trace says only what ran. To learn what did not run, coverage.py has to analyse it together with the source.
+    """
+
+    arcs: frozenset[tuple[int, int]] = frozenset()
+    """Each arc is a jump from one line to the next. `-N` is the entry or exit of the code that starts on line N."""
+    has_branches: bool = True
+    """False if only lines were recorded. Line N is then stored as the arc `(N, N)`."""
+
+    @classmethod
+    def of_lines(cls, lines: Iterable[int]) -> Self:
+        """Return the trace of a run without branch coverage."""
+        return cls(frozenset((line, line) for line in lines), has_branches=False)
+
+    @property
+    def lines(self) -> set[int]:
+        """The lines that ran."""
+        lines: set[int] = set()
+        for arc in self.arcs:
+            lines.update(line for line in arc if line > 0)
+        return lines
 
     def merged(self, other: "Trace") -> "Trace":
-        if self.branches == other.branches:
-            return Trace(self.steps | other.steps, self.branches)
-        return Trace(frozenset((line, line) for step in self.steps | other.steps for line in step if line > 0), False)
+        """Combine two traces of the same file. If only one of them recorded branches, the result has none."""
+        if self.has_branches == other.has_branches:
+            return Trace(self.arcs | other.arcs, self.has_branches)
+        return Trace.of_lines(self.lines | other.lines)
 
 
 @dataclass(frozen=True)
-class RawReport:
-    """One report, with files named as the machine that made it named them."""
+class ParsedReport:
+    """The content of one coverage report. Its file names are those of the machine that wrote it, and may repeat."""
 
     files: Sequence[tuple[str, FileCoverage]] = ()
     traces: Sequence[tuple[str, Trace]] = ()
-    roots: Sequence[str] = ()  # the folders that the names are relative to, where the report says
+    """A coverage.py data file has these instead of `files`."""
+    source_folders: Sequence[str] = ()
+    """The folders that the file names are relative to, if the report says."""
+
+    @property
+    def file_names(self) -> list[str]:
+        return [name for name, _ in (*self.files, *self.traces)]
 
 
 def format_line_ranges(lines: Iterable[int]) -> str:
-    """`3, 7-9` for 3, 7, 8 and 9."""
-    runs: list[list[int]] = []
+    """Return line numbers with consecutive ones joined, such as `3, 7-9` for 3, 7, 8 and 9."""
+    ranges: list[range] = []
     for line in sorted(lines):
-        if runs and line == runs[-1][1] + 1:
-            runs[-1][1] = line
+        if ranges and line == ranges[-1].stop:
+            ranges[-1] = range(ranges[-1].start, line + 1)
         else:
-            runs.append([line, line])
-    return ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+            ranges.append(range(line, line + 1))
+    return ", ".join(_format_range(line_range) for line_range in ranges)
+
+
+def _format_range(lines: range) -> str:
+    return str(lines[0]) if len(lines) == 1 else f"{lines[0]}-{lines[-1]}"

@@ -1,58 +1,101 @@
-"""Reads coverage.py's own data file, by the SQLite schema that it documents."""
+"""Reads the data files that coverage.py writes as it measures a program, such as `.coverage`.
 
-import sqlite3
+A *context* is coverage.py's label for a part of a run. Our pytest plugin starts a new context for each test, so the
+data says which test ran which line. In a *parallel run*, each process writes a data file of its own.
+"""
+
+import shutil
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from checks.core.coverage import RawReport, Trace
+from checks.core.coverage import Trace
+from checks.core.temporary import temporary_folder
 
-NAME = "coverage.py's data"
-_SCHEMA = 7  # unchanged since coverage.py 5.0
+if TYPE_CHECKING:
+    from coverage import CoverageData
 
-
-def recognises(opening: str) -> bool:
-    return opening.startswith("SQLite format 3")
-
-
-def _opened(path: Path) -> "closing[sqlite3.Connection]":
-    return closing(sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True))
+_DEFAULT_CONTEXT = ""  # our pytest plugin records imports in this context
 
 
-def read(path: Path, encoding: str) -> RawReport:
-    steps: dict[int, set[tuple[int, int]]] = defaultdict(set)
-    try:
-        with _opened(path) as data:
-            if (found := data.execute("select version from coverage_schema").fetchone()) != (_SCHEMA,):
-                raise ValueError(f"its schema is {found}, not {_SCHEMA}; export it with `coverage json`")
-            meta = dict(data.execute("select key, value from meta"))
-            names = dict(data.execute("select id, path from file"))
-            for file, start, end in data.execute("select distinct file_id, fromno, tono from arc"):
-                steps[file].add((start, end))
-            for file, numbits in data.execute("select file_id, numbits from line_bits"):
-                lines = (8 * at + bit for at, byte in enumerate(numbits) if byte for bit in range(8) if byte >> bit & 1)
-                steps[file].update((line, line) for line in lines)
-    except sqlite3.Error as error:
-        raise ValueError(str(error)) from None
-    branches = meta.get("has_arcs") == "1"
-    return RawReport(traces=[(name, Trace(frozenset(steps[file]), branches)) for file, name in names.items()])
+def read_data_file(path: Path) -> dict[str, Trace]:
+    """Return the trace of each file that a data file lists. Raise ValueError if the data file is damaged."""
+    traces = {}
+    with _open_data_file(path) as data:
+        for file in sorted(data.measured_files()):
+            if data.has_arcs():
+                traces[file] = Trace(frozenset(data.arcs(file) or ()))
+            else:
+                traces[file] = Trace.of_lines(data.lines(file) or ())
+    return traces
 
 
-def read_traces(folder: Path, name: str) -> Iterator[tuple[str, Trace]]:
-    """The traces of a parallel run, in which each process writes a file of its own."""
-    for path in folder.glob(f"{name}.*"):
-        with suppress(ValueError):  # the process was killed as it wrote, and its lines count as missed
-            yield from (entry for entry in read(path, "").traces if entry[1].steps)
+def read_traces(folder: Path, base_name: str) -> Iterator[tuple[str, Trace]]:
+    """Yield the absolute path and the trace of each file that ran, once for each process of a parallel run."""
+    for path in folder.glob(f"{base_name}.*"):
+        # A process that was killed while it wrote leaves a damaged file. Its lines count as missed.
+        with suppress(ValueError, OSError):
+            for file, trace in read_data_file(path).items():
+                if trace.arcs:
+                    yield file, trace
 
 
-def read_contexts(folder: Path, name: str) -> Iterator[tuple[str, str, "array[int]"]]:
-    """Of such a run: a context, a file, and the lines that it left there. It entered a function by a negative one."""
-    query = """select context.context, file.path, lines from
-        (select context_id, file_id, group_concat(distinct fromno) as lines from arc group by file_id, context_id)
-        join context on context.id = context_id join file on file.id = file_id"""
-    for path in folder.glob(f"{name}.*"):
-        with suppress(sqlite3.Error), _opened(path) as data:
-            for context, file, lines in data.execute(query):
-                yield context, file, array("i", map(int, lines.split(",")))
+def read_contexts(folder: Path, base_name: str) -> Iterator[tuple[str, str, "array[int]"]]:
+    """Yield a context, a file's absolute path, and the lines of that file that ran in the context, for a parallel run.
+
+    The lines also include `-N` if the context called the function that starts on line N. For a one-line function, that
+    is the only way to tell a call from the definition.
+    """
+    for path in folder.glob(f"{base_name}.*"):
+        with suppress(ValueError, OSError), _open_data_file(path) as data:
+            for file in data.measured_files():
+                for context, lines in _lines_by_context(data, file).items():
+                    yield context, file, lines
+
+
+def _lines_by_context(data: "CoverageData", file: str) -> dict[str, "array[int]"]:
+    # coverage.py gives the lines of all contexts in one query, but their arcs only in one query for each context, which
+    # would take minutes for a large suite. So a context counts as calling a function if it ran a line at which that
+    # function was entered.
+    data.set_query_contexts(None)
+    calls_by_line = defaultdict(list)
+    for start, end in data.arcs(file) or ():
+        if start < 0:
+            calls_by_line[end].append(start)
+
+    lines_by_context: dict[str, array[int]] = defaultdict(lambda: array("i"))
+    for line, contexts in data.contexts_by_lineno(file).items():
+        line_and_calls = array("i", [line, *calls_by_line[line]])
+        for context in contexts:
+            lines_by_context[context].extend(line_and_calls)
+
+    # By that rule, an import would seem to call every one-line function that it defines. So its own arcs are read.
+    if _DEFAULT_CONTEXT in lines_by_context:
+        data.set_query_context(_DEFAULT_CONTEXT)
+        lines_by_context[_DEFAULT_CONTEXT] = array("i", {start for start, _ in data.arcs(file) or ()})
+    return lines_by_context
+
+
+@contextmanager
+def _open_data_file(path: Path) -> Iterator["CoverageData"]:
+    """Open a copy of a data file. Raise ValueError if coverage.py cannot read it.
+
+    The file may come from another machine or from sandboxed code. coverage.py opens it for writing, so it would add its
+    tables to any other SQLite database, and SQLite would act on a journal file that lies beside it.
+    """
+    # These imports are slow, and most commands read no data file.
+    import sqlite3
+
+    from coverage import CoverageData, CoverageException
+
+    with temporary_folder() as folder:
+        copy = shutil.copyfile(path, folder / "data")
+        try:
+            data = CoverageData(copy)
+            data.read()
+            yield data
+        except (CoverageException, sqlite3.Error) as error:
+            raise ValueError(str(error).replace(str(copy), path.name)) from None

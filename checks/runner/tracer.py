@@ -1,101 +1,122 @@
-"""Has coverage.py record a test run, child processes included, and turns its traces into statements."""
+"""Sets up the project's own coverage.py to record a test run, and asks it to analyse what was recorded."""
 
-import hashlib
 import re
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from checks.core.coverage import Trace
 from checks.python.inspector import Inspector
 from checks.python.interpreter import CONTEXT_VARIABLE
+from checks.python.project import Project
 
 DATA_FILE = "coverage-data"
+"""The base name of the data files. Each process adds a suffix of its own."""
+
+# The characters that have a meaning in coverage.py's file patterns or settings file, such as those in `a[1],b`.
+_SPECIAL_CHARACTER = re.compile(r"[][*,$\n]")
 
 
 @dataclass(frozen=True)
 class Tracer:
-    """The coverage.py of one interpreter, with the project's settings."""
+    """The coverage.py that is installed in one interpreter, together with the project's settings for it."""
 
     inspector: Inspector
     version: tuple[int, ...]
+    """coverage.py's major and minor version."""
     concurrency: Sequence[str]
-    settings: str
-    measured_files: Sequence[str]  # the files that the project's own include and omit settings leave
-    watched_in_subprocesses: Sequence[
-        Path
-    ] = ()  # files to record in place of those, and only in the tests' child processes
+    """The project's `concurrency` setting, such as `["gevent"]`."""
+    analysis_settings: str
+    """The versions and settings that can change the result of `analyse`, as text for use in a cache key."""
+    measured_files: Sequence[str]
+    """The source files that the project's `source`, `include` and `omit` settings select."""
+    watched_in_subprocesses: Sequence[Path] = ()
+    """If set, these files are recorded instead of `measured_files`, and only in the tests' child processes."""
+
+    @property
+    def _project(self) -> Project:
+        return self.inspector.interpreter.project
 
     def environment(self, folder: Path) -> dict[str, str]:
-        """Variables that make any Python process record into `folder`."""
-        project = self.inspector.interpreter.project
-        places = self.watched_in_subprocesses or {project.top / path.partition("/")[0] for path in self.measured_files}
-        include = [_glob(place) + ("" if place.is_file() else "/*") for place in places] or [_glob(folder / "nothing")]
-        omit = [_glob(project.top / tests) + "/*" for tests in project.test_folders]
+        """Write a settings file, and return the variables that make any Python process record data into `folder`."""
+        data_file = str(folder / DATA_FILE).replace("$", "$$")  # coverage.py expands `$NAME` in its settings
+        test_patterns = [_path_pattern(self._project.top / tests) + "/*" for tests in self._project.test_folders]
         # The "multiprocessing" setting would start a second tracer in each fork, whose SIGTERM handler then fails.
-        concurrency = {*self.concurrency} - {"multiprocessing"} or {"thread"}
-        lines = [
+        concurrency = set(self.concurrency) - {"multiprocessing"}
+        settings = [
             "[run]",
-            f"data_file = {str(folder / DATA_FILE).replace('$', '$$')}",
+            f"data_file = {data_file}",
             "branch = true",
             "parallel = true",
-            "sigterm = true",  # tests stop their servers that way
-            f"concurrency = {','.join(sorted(concurrency))}",
-            f"include = {','.join(include)}",
-            f"omit = {','.join(omit)}",
+            "sigterm = true",  # save the data on SIGTERM, which is how tests stop their servers
+            f"concurrency = {','.join(sorted(concurrency)) or 'thread'}",
+            f"include = {','.join(self._include_patterns(folder))}",
+            f"omit = {','.join(test_patterns)}",
             "disable_warnings = no-data-collected,already-imported,no-sysmon,no-ctracer",
-            f"context = ${{{CONTEXT_VARIABLE}-}}",
-            "core = ctrace" if self.version >= (7, 9) else "",  # sys.monitoring sees a line for the first test alone
-            "patch = _exit" if self.version >= (7, 10) else "",  # our sitecustomize does this for older versions
+            "context = ${" + CONTEXT_VARIABLE + "-}",  # a child process records under the test that started it
         ]
-        (folder / "coveragerc").write_text("\n".join(lines) + "\n", encoding="utf-8")
-        return {"COVERAGE_PROCESS_START": str(folder / "coveragerc")}
+        if self.version >= (7, 9):
+            # The `sys.monitoring` core would record each line only for the first test that runs it.
+            settings.append("core = ctrace")
+        if self.version >= (7, 10):
+            # Save the data on `os._exit`. For older versions, standalone/sitecustomize.py does this.
+            settings.append("patch = _exit")
 
-    def analyse(self, traces: Mapping[str, Trace], memo: MutableMapping[str, Any]) -> dict[str, Any]:
-        """An entry as in `coverage json` for each file that parses.
+        settings_file = folder / "coveragerc"
+        settings_file.write_text("\n".join(settings) + "\n", encoding="utf-8")
+        return {"COVERAGE_PROCESS_START": str(settings_file)}
 
-        Parsing is the slow part, so `memo` keeps each result under all that decides it, the latest use last.
-        """
-        project = self.inspector.interpreter.project
-        steps = {path: sorted(trace.steps) for path, trace in traces.items()}
-        keys = {
-            path: hashlib.sha256(
-                repr((self.settings, project.source(path), trace.branches, steps[path])).encode()
-            ).hexdigest()
-            for path, trace in traces.items()
-        }
-        if new := [path for path in traces if keys[path] not in memo]:
-            asked = [(str(project.top / path), traces[path].branches, steps[path]) for path in new]
-            memo.update(zip(map(keys.__getitem__, new), self.inspector.ask("analyse", traces=asked), strict=True))
-        for key in keys.values():
-            memo[key] = memo.pop(key)
-        return {path: memo[key] for path, key in keys.items() if memo[key] is not None}
+    def analyse(self, traces: Mapping[str, Trace]) -> dict[str, str | None]:
+        """Return coverage.py's XML report for each file, by repository path, or None if the file does not parse."""
+        requests = []
+        for path, trace in traces.items():
+            file = str(self._project.top / path)
+            requests.append({"file": file, "arcs": list(trace.arcs), "has_branches": trace.has_branches})
+        xml_reports = self.inspector.ask("analyse", traces=requests)
+        return dict(zip(traces, xml_reports, strict=True))
+
+    def _include_patterns(self, folder: Path) -> list[str]:
+        paths = set(self.watched_in_subprocesses)
+        if not paths:
+            # One pattern for each top-level file or folder keeps the list short in a large project.
+            paths = {self._project.top / path.partition("/")[0] for path in self.measured_files}
+        if not paths:
+            # An empty list would make coverage.py record every file.
+            return [_path_pattern(folder / "nothing")]
+        return [_path_pattern(path) if path.is_file() else _path_pattern(path) + "/*" for path in paths]
 
 
 @dataclass
 class SuiteTraces:
-    """What coverage.py saw the suites do: for each flag, a trace of each file by its absolute path."""
+    """What coverage.py recorded while the test suites ran."""
 
     tracer: Tracer
     flags: dict[str, dict[str, Trace]] = field(default_factory=dict)
+    """The traces, by the suite's coverage flag (a label such as `GPU`) and then by the file's absolute path."""
 
 
 def probe_interpreter(inspector: Inspector, sources: Sequence[str] | None) -> tuple[bool, Tracer | None]:
-    """Whether pytest is installed, and the tracer if coverage.py is. With None for `sources`, none is looked for."""
+    """Return whether the interpreter has pytest, and a tracer for `sources` if it has coverage.py 7 or later.
+
+    If `sources` is None, coverage is not wanted, so the project's coverage settings are not even read.
+    """
     project = inspector.interpreter.project
-    answer = inspector.ask(
-        "probe",
-        files=[str(project.top / path) for path in sources or ()],
-        roots=[] if sources is None else [str(project.top / root) for root in project.source_roots],
+    files = None if sources is None else [str(project.top / path) for path in sources]
+    source_roots = [str(project.top / root) for root in project.source_roots]
+    answer = inspector.ask("probe", files=files, source_roots=source_roots)
+    coverage = answer["coverage"]
+    if sources is None or coverage is None:
+        return answer["has_pytest"], None
+    tracer = Tracer(
+        inspector,
+        version=tuple(coverage["version"]),
+        concurrency=coverage["concurrency"],
+        analysis_settings=coverage["analysis_settings"],
+        measured_files=[path for path, measured in zip(sources, coverage["is_measured"], strict=True) if measured],
     )
-    if not (found := answer["coverage"]):
-        return answer["pytest"], None
-    measured = [path for path, wanted in zip(sources or (), found["measured"], strict=True) if wanted]
-    version = tuple(found["version"])
-    return answer["pytest"], Tracer(inspector, version, found["concurrency"], found["settings"], measured)
+    return answer["has_pytest"], tracer
 
 
-def _glob(path: Path) -> str:
-    """coverage.py's patterns and lists have no escapes, so a special character stands as "any one"."""
-    return re.sub(r"[][*,$\n]", "?", path.as_posix())
+def _path_pattern(path: Path) -> str:
+    """Return a file pattern that matches `path`. coverage.py has no escapes, so a special character becomes `?`."""
+    return _SPECIAL_CHARACTER.sub("?", path.as_posix())

@@ -1,105 +1,161 @@
-"""Answers questions that only the project's own Python and its coverage.py can. A line of JSON each way.
+"""A script that answers the questions that need the project's own Python and its own coverage.py.
 
-It runs in the project's folder on Python 3.8 or later, and imports nothing of ours.
+checks/python/inspector.py starts it in the project's folder. Each line on standard input is the JSON
+`[function name, keyword arguments]`. The script prints that function's result as JSON, after `ANSWER_PREFIX`.
+
+It must work on Python 3.8 and coverage.py 7.0, and it cannot import anything from `checks`.
 """
 
 from __future__ import annotations
 
 import gc
+import io
 import json
 import sys
+from contextlib import redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+ANSWER_PREFIX = "@@answer"  # tells an answer apart from whatever the project's start-up files and plugins print
+OLDEST_COVERAGE = (7,)
+# Importing and parsing create many objects but little garbage, so frequent collections would waste time.
+ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 
-def _coverage() -> Any:
-    """A coverage.py with the project's settings and plugins, and its data in memory."""
+
+def probe(files: list[str] | None, source_roots: list[str]) -> dict[str, Any]:
+    """Return whether pytest is installed and, unless `files` is None, the project's coverage settings for `files`."""
+    answer: dict[str, Any] = {"has_pytest": _is_installed("pytest"), "coverage": None}
+    if files is None or not _is_installed("coverage"):
+        return answer
+    import coverage
+
+    if coverage.version_info < OLDEST_COVERAGE:
+        return answer
+    cov = _new_coverage()
+    exclusions = [cov.get_option(f"report:{name}") for name in ("exclude_lines", "partial_branches")]
+    exclusions.append(cov.get_option("report:partial_branches_always"))
+    answer["coverage"] = {
+        "version": list(coverage.version_info[:2]),
+        "concurrency": cov.get_option("run:concurrency"),
+        "analysis_settings": repr([sys.version, coverage.__version__, exclusions]),
+        "is_measured": _which_are_measured(cov, files, source_roots),
+    }
+    return answer
+
+
+def analyse(traces: list[dict[str, Any]]) -> list[str | None]:
+    """Return coverage.py's XML report for each trace, or None where the file is missing or does not parse.
+
+    A trace has the keys `file`, `arcs` and `has_branches`, as `Trace` in checks/core/coverage.py describes them.
+    """
+    arcs_by_file = {}
+    lines_by_file = {}
+    for trace in traces:
+        if trace["has_branches"]:
+            arcs_by_file[trace["file"]] = {tuple(arc) for arc in trace["arcs"]}
+        else:
+            lines_by_file[trace["file"]] = {line for line, _ in trace["arcs"]}
+
+    # One `Coverage` object holds either arcs or lines, but not both.
+    branch_coverage = _new_coverage()
+    branch_coverage.get_data().add_arcs(arcs_by_file)
+    line_coverage = _new_coverage()
+    line_coverage.get_data().add_lines(lines_by_file)
+
+    reports = []
+    for trace in traces:
+        cov = branch_coverage if trace["has_branches"] else line_coverage
+        reports.append(_xml_report(cov, trace["file"]))
+    return reports
+
+
+def _xml_report(cov: Any, file: str) -> str | None:
+    # In the public API of every version, only the XML report gives both the exact statements and the destinations of
+    # missed branches. The JSON report of older versions also lists docstrings as executed lines.
+    from coverage import CoverageException
+
+    output = io.StringIO()
+    try:
+        with redirect_stdout(output):
+            cov.xml_report([file], outfile="-", ignore_errors=False, skip_empty=False)
+    except (CoverageException, SyntaxError, ValueError, RecursionError):
+        return None
+    return output.getvalue()
+
+
+def _is_installed(package: str) -> bool:
+    spec = find_spec(package)
+    # A plain folder of that name, such as a `coverage` folder of reports, can be imported too, but it has no origin.
+    return spec is not None and spec.origin is not None
+
+
+def _new_coverage() -> Any:
+    """Return a `Coverage` object that has the project's settings and plugins, and keeps its data in memory."""
     import coverage
 
     cov = coverage.Coverage(data_file=None)
+    # We give absolute paths on this machine, and data without contexts. These settings would hide that data.
     cov.set_option("run:relative_files", False)
-    cov.get_data()  # plugins get their turn to change the settings
+    cov.set_option("paths", {})
+    cov.set_option("report:contexts", None)
+    cov.get_data()  # this loads the plugins, which may change the settings
     return cov
 
 
-def probe(files: list[str], roots: list[str]) -> dict[str, Any]:
-    """What is installed, and which of `files` the project wants measured."""
-    specs = {name: find_spec(name) for name in ("pytest", "coverage")}
-    found = {name: bool(spec and spec.origin) for name, spec in specs.items()}  # a bare folder of that name has none
-    if not found["coverage"] or not roots:
-        return {"pytest": found["pytest"], "coverage": None}
-    import coverage
-
-    if coverage.version_info < (7,):
-        return {"pytest": found["pytest"], "coverage": None}
+def _which_are_measured(cov: Any, files: list[str], source_roots: list[str]) -> list[bool]:
+    """Return, for each file, whether the project's `source`, `include` and `omit` settings select it."""
+    # coverage.py has no public way to match its file patterns, whose rules differ from `fnmatch`'s.
     from coverage.files import GlobMatcher, prep_patterns
 
-    config = _coverage().config
-    named = [*(config.source or ()), *config.source_pkgs, *vars(config).get("source_dirs", ())]
-    places = [Path(name).resolve() for name in named if Path(name).is_dir()]
-    places += [Path(root, name.replace(".", "/") + end) for name in named for root in roots for end in ("", ".py")]
-    sources = {place for place in places if place.exists()}
-    includes = [GlobMatcher(prep_patterns(each)) for each in (config.run_include, config.report_include) if each]
-    omit = GlobMatcher(prep_patterns([*(config.run_omit or ()), *(config.report_omit or ())]))
-    return {
-        "pytest": found["pytest"],
-        "coverage": {
-            "version": list(coverage.version_info[:2]),
-            "concurrency": config.concurrency,
-            # Whatever else can change the analysis of a given file.
-            "settings": repr(
-                (
-                    sys.version,
-                    coverage.__version__,
-                    config.exclude_list,
-                    config.partial_list,
-                    config.partial_always_list,
-                )
-            ),
-            "measured": [
-                (not sources or not sources.isdisjoint([Path(file), *Path(file).parents]))
-                and all(include.match(file) for include in includes)
-                and not omit.match(file)
-                for file in files
-            ],
-        },
-    }
+    include_matchers = []
+    omit_patterns: list[str] = []
+    for section in ("run", "report"):
+        include_patterns = cov.get_option(f"{section}:include")
+        if include_patterns:
+            include_matchers.append(GlobMatcher(prep_patterns(include_patterns)))
+        omit_patterns += cov.get_option(f"{section}:omit") or []
+    omit_matcher = GlobMatcher(prep_patterns(omit_patterns))
+    sources = _source_paths(cov, source_roots)
+
+    is_measured = []
+    for file in files:
+        is_in_sources = not sources or not sources.isdisjoint([Path(file), *Path(file).parents])
+        is_included = all(matcher.match(file) for matcher in include_matchers)
+        is_measured.append(is_in_sources and is_included and not omit_matcher.match(file))
+    return is_measured
 
 
-def analyse(traces: list[tuple[str, bool, list[tuple[int, int]]]]) -> list[dict[str, Any] | None]:
-    """For each file and its recorded steps, an entry as in `coverage json`. None for a file that does not parse."""
-    from coverage.exceptions import NoSource, NotPython
+def _source_paths(cov: Any, source_roots: list[str]) -> set[Path]:
+    """Return the folders and files that the project's `source` settings name, by path or by import name."""
+    import coverage
 
-    with_branches, without = _coverage(), _coverage()
-    with_branches.get_data().add_arcs({file: set(map(tuple, steps)) for file, branches, steps in traces if branches})
-    without.get_data().add_lines(
-        {file: {line for line, _ in steps} for file, branches, steps in traces if not branches}
-    )
-    entries: list[dict[str, Any] | None] = []
-    for file, branches, _ in traces:
-        try:
-            # What every one of coverage.py's reports calls. Those also parse each file a second time.
-            analysis = (with_branches if branches else without)._analyze(file)
-        except (NoSource, NotPython, SyntaxError, ValueError, RecursionError):
-            entries.append(None)
-            continue
-        entry = {
-            "executed_lines": sorted(analysis.statements - analysis.missing),
-            "missing_lines": sorted(analysis.missing),
-        }
-        if branches:
-            for key, ways in (
-                ("executed", analysis.executed_branch_arcs()),
-                ("missing", analysis.missing_branch_arcs()),
-            ):
-                entry[f"{key}_branches"] = [(line, to) for line, destinations in ways.items() for to in destinations]
-        entries.append(entry)
-    return entries
+    options = ["run:source", "run:source_pkgs"]
+    if coverage.version_info >= (7, 8):
+        options.append("run:source_dirs")
+    names: list[str] = []
+    for option in options:
+        names += cov.get_option(option) or []
+
+    paths = set()
+    for name in names:
+        if Path(name).is_dir():
+            paths.add(Path(name).resolve())
+        package = name.replace(".", "/")
+        for root in source_roots:
+            paths.update([Path(root, package), Path(root, package + ".py")])
+    return {path for path in paths if path.exists()}
+
+
+def main() -> None:
+    functions: dict[str, Any] = {"probe": probe, "analyse": analyse}
+    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
+    for line in sys.stdin:
+        name, arguments = json.loads(line)
+        answer = json.dumps(functions[name](**arguments))
+        # The first newline ends any unfinished line that the project's code printed.
+        print(f"\n{ANSWER_PREFIX} {answer}", flush=True)
 
 
 if __name__ == "__main__":
-    questions: dict[str, Any] = {"probe": probe, "analyse": analyse}
-    gc.set_threshold(200_000)  # importing and parsing make many objects and little garbage
-    for question, facts in map(json.loads, sys.stdin):
-        print("\n@@answer", json.dumps(questions[question](**facts)), flush=True)
+    main()

@@ -1,1 +1,1 @@
-"""The `coverage` step reports which changed statements the tests ran, and compares the project with the base."""
+"""The `coverage` step reports which changed statements the tests ran, and the coverage of the whole project."""

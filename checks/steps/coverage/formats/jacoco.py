@@ -1,43 +1,58 @@
-"""Reads JaCoCo's XML report, which Kover writes too."""
+"""Reads JaCoCo's XML report, which Kover writes too.
+
+    <report><package name="org/shop">
+      <sourcefile name="Cart.java">
+        <line nr="2" mi="2" ci="1" mb="1" cb="3"/>
+
+A line's counters are its missed and covered bytecode instructions (`mi`, `ci`) and branches (`mb`, `cb`).
+"""
 
 import posixpath
 from pathlib import Path
-from typing import Any
 
-from checks.core.coverage import Branch, FileCoverage, RawReport
-from checks.steps.coverage.formats.xml_report import attribute, count, elements, first_tags
+from checks.core.coverage import FileCoverage, LineBranches, ParsedReport
+from checks.steps.coverage.formats.xml_report import (
+    Element,
+    counter_attribute,
+    iter_elements,
+    opening_tags,
+    required_attribute,
+)
 
 NAME = "JaCoCo XML"
 
 
 def recognises(opening: str) -> bool:
-    return first_tags(opening)[:1] == ["report"]
+    return opening_tags(opening)[:1] == ["report"]
 
 
-def read(path: Path, encoding: str) -> RawReport:
-    """Files are named by their Java package, as in `org/shop/Cart.java`."""
+def read(path: Path, encoding: str) -> ParsedReport:
+    """Parse a report. Its files are named by their Java package, as in `org/shop/Cart.java`."""
     files = []
-    for package in elements(path, "package"):
+    for package in iter_elements(path, "package"):
         for source_file in package.iterfind("sourcefile"):
-            name = posixpath.join(attribute(package, "name"), attribute(source_file, "name"))
+            name = posixpath.join(required_attribute(package, "name"), required_attribute(source_file, "name"))
             files.append((name, _file_coverage(source_file)))
-    return RawReport(files=files)
+    return ParsedReport(files=files)
 
 
-def _file_coverage(source_file: Any) -> FileCoverage:
-    ran, missed, branches = [], [], {}
+def _file_coverage(source_file: Element) -> FileCoverage:
+    ran = []
+    missed = []
+    branches = {}
     for line in source_file.iterfind("line"):
-        number = int(attribute(line, "nr"))
-        if line.get("ci") is None and line.get("mi") is None:  # gcovr's JaCoCo reports are like this
+        number = int(required_attribute(line, "nr"))
+        if line.get("ci") is None and line.get("mi") is None:  # gcovr writes JaCoCo reports like this
             raise ValueError(
                 f"it does not say whether line {number} of {source_file.get('name')} ran, as it has neither `ci` nor "
                 "`mi` there; have the tool write Cobertura XML or LCOV instead"
             )
-        covered_instructions, covered_branches, missed_branches = (count(line, name) for name in ("ci", "cb", "mb"))
-        if covered_instructions:
+        if counter_attribute(line, "ci"):
             ran.append(number)
         else:
             missed.append(number)
+        covered_branches = counter_attribute(line, "cb")
+        missed_branches = counter_attribute(line, "mb")
         if covered_branches or missed_branches:
-            branches[number] = Branch.counted(covered_branches, covered_branches + missed_branches)
+            branches[number] = LineBranches.from_counts(covered_branches, covered_branches + missed_branches)
     return FileCoverage.of(ran, missed, branches)

@@ -2,11 +2,13 @@
 
 import pytest
 
-from checks.core.coverage import Branch, FileCoverage
+from checks.core.coverage import FileCoverage, LineBranches
 from checks.core.report import Counts, Coverage, Unmeasured
-from checks.steps.coverage.patch import file_patch, review_coverage, totals
+from checks.steps.coverage.patch_coverage import file_patch
+from checks.steps.coverage.project_coverage import sum_files
+from checks.steps.coverage.review import review_coverage
 
-FILE = FileCoverage.of([1, 3, 4], [5, 6], {3: Branch(2, frozenset({">5"})), 4: Branch(2, frozenset())})
+FILE = FileCoverage.of([1, 3, 4], [5, 6], {3: LineBranches(2, frozenset({">5"})), 4: LineBranches(2, frozenset())})
 
 
 def test_a_later_line_counts_as_its_statement_unless_the_tool_has_a_word_on_it():
@@ -16,7 +18,7 @@ def test_a_later_line_counts_as_its_statement_unless_the_tool_has_a_word_on_it()
 
 
 def test_totals_add_up_the_files_that_have_statements():
-    found = totals([FILE, FILE, FileCoverage.of([], [])])
+    found = sum_files([FILE, FILE, FileCoverage.of([], [])])
     assert dict(found) == {"percent": 40, "hits": 4, "partials": 2, "misses": 4, "files": 2, "branches": 4}
 
 

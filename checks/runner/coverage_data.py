@@ -75,7 +75,9 @@ def _lines_by_context(data: "CoverageData", file: str) -> dict[str, "array[int]"
     # By that rule, an import would seem to call every one-line function that it defines. So its own arcs are read.
     if _DEFAULT_CONTEXT in lines_by_context:
         data.set_query_context(_DEFAULT_CONTEXT)
-        lines_by_context[_DEFAULT_CONTEXT] = array("i", {start for start, _ in data.arcs(file) or ()})
+        calls = {start for start, _ in data.arcs(file) or () if start < 0}
+        lines = {line for line in lines_by_context[_DEFAULT_CONTEXT] if line > 0}
+        lines_by_context[_DEFAULT_CONTEXT] = array("i", lines | calls)
     return lines_by_context
 
 
@@ -96,6 +98,10 @@ def _open_data_file(path: Path) -> Iterator["CoverageData"]:
         try:
             data = CoverageData(copy)
             data.read()
+            # A forked child writes its arcs without marking the file as branch data, and coverage.py then ignores
+            # them. Adding no arcs sets that mark.
+            if not data.has_arcs() and any(data.arcs(file) for file in data.measured_files()):
+                data.add_arcs({})
             yield data
         except (CoverageException, sqlite3.Error) as error:
             raise ValueError(str(error).replace(str(copy), path.name)) from None

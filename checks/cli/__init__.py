@@ -23,7 +23,7 @@ def main() -> None:
     # exit, would take a sixth of a short command's time.
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
-    from checks.cli.commands import application
+    from checks.cli.application import make_application
     from checks.cli.options import expand_list_options
 
     _use_utf8_output()
@@ -31,7 +31,7 @@ def main() -> None:
     arguments = sys.argv[1:]
     subcommand = arguments[0] if arguments else None
     try:
-        application(subcommand)(expand_list_options(arguments), prog_name="checks")
+        make_application(subcommand)(expand_list_options(arguments), prog_name="checks")
     except Exception as error:  # an uncaught error would exit with status 1, which means that the change failed
         _print_error(error)
         sys.exit(_EXIT_CANNOT_CHECK)

@@ -53,7 +53,7 @@ class ShardPlan:
             )
         check_integer("rank", self.rank, 0, self.ranks - 1)
 
-    def everyone(self) -> list["ShardPlan"]:
+    def all_ranks(self) -> list["ShardPlan"]:
         return [replace(self, rank=rank) for rank in range(self.ranks)]
 
     def query_heads(self, layer: int) -> range:

@@ -134,7 +134,7 @@ class WorkerGroup:
     @cached_property
     def _rank_layouts(self) -> list[tuple[CacheLayout, list[slice]]]:
         layouts = []
-        for plan in self._engine_config.plan(0).everyone():
+        for plan in self._engine_config.plan(0).all_ranks():
             layout = self._engine_config.layout(plan)
             layouts.append((layout, layout.row_parts(plan)))
         return layouts

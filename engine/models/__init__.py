@@ -19,6 +19,7 @@ FAMILIES = (
 
 
 def family_of(config: JsonConfig) -> Family:
+    """Returns the family that a config names in `architectures`, or else in `model_type`."""
     named = config.items("architectures") or [config.text("model_type")]
     for family in FAMILIES:
         if any(name in named for name in (family.model_type, *family.architectures)):

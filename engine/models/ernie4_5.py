@@ -1,15 +1,21 @@
-"""ERNIE 4.5, dense: RoPE pairs neighbouring dimensions, and one flag puts a bias on every projection."""
+"""ERNIE 4.5, dense: RoPE rotates neighbouring dimensions, and `use_bias` puts a bias on every projection."""
 
-from engine.config import JsonConfig
-from engine.models.decoder import WINDOW_KEYS, Decoder
+from engine.config import (
+    JsonConfig,
+    LayerConfig,
+    ModelConfig,
+)
 from engine.models.family import Family
-from engine.models.layers import Heads, Mlp
-
-
-def decoder(config: JsonConfig) -> Decoder:
-    bias = config.flag("use_bias")
-    return Decoder(Heads(qkv_bias=bias, output_bias=bias, interleaved_rope=True), Mlp(bias=bias))
-
+from engine.models.layers import EMBEDDING, lm_head, o_proj, qkv_proj, swiglu_mlp
+from engine.models.rope import read_rope
+from engine.models.standard_config import (
+    read_attention,
+    read_head_dim,
+    read_model,
+    read_num_layers,
+)
+from engine.program.ops import Value
+from engine.program.recorder import Recorder
 
 DEFAULTS = {
     "head_dim": 128,
@@ -19,4 +25,42 @@ DEFAULTS = {
     "rope_theta": 500_000,
     "tie_word_embeddings": True,
 }
-FAMILY = Family("ernie4_5", ("Ernie4_5ForCausalLM", "Ernie4_5_ForCausalLM"), decoder, DEFAULTS, WINDOW_KEYS)
+
+
+def parse_config(config: JsonConfig) -> ModelConfig:
+    layer = LayerConfig(read_attention(config), config.integer("intermediate_size"))
+    return read_model(config, [layer] * read_num_layers(config), read_rope(config, read_head_dim(config)))
+
+
+def forward(net: Recorder, config: JsonConfig) -> Value:
+    x = net.embed(EMBEDDING)
+    rope_table = net.rope_table(net.model.rope)
+    for layer in range(net.model.num_hidden_layers):
+        prefix = f"model.layers.{layer}"
+        x = attention(net, config, layer, prefix, x, rope_table)
+        if layer == net.model.num_hidden_layers - 1:
+            x = net.select_logit_rows(x)
+        x = mlp(net, config, layer, prefix, x)
+    return lm_head(net, x, norm=net.norm("model.norm"))
+
+
+def attention(net: Recorder, config: JsonConfig, layer: int, prefix: str, x: Value, rope_table: Value) -> Value:
+    bias = config.flag("use_bias")
+    norm = net.norm(f"{prefix}.input_layernorm")
+    qkv = qkv_proj(net, layer, f"{prefix}.self_attn", x, norm=norm, bias=bias)
+    heads = net.attention(layer, qkv, rope_table, interleaved_rope=True)
+    return o_proj(net, layer, f"{prefix}.self_attn", heads, bias=bias, residual=x)
+
+
+def mlp(net: Recorder, config: JsonConfig, layer: int, prefix: str, x: Value) -> Value:
+    norm = net.norm(f"{prefix}.post_attention_layernorm")
+    return swiglu_mlp(net, layer, f"{prefix}.mlp", x, norm=norm, bias=config.flag("use_bias"), residual=x)
+
+
+FAMILY = Family(
+    model_type="ernie4_5",
+    architectures=("Ernie4_5ForCausalLM", "Ernie4_5_ForCausalLM"),
+    parse_config=parse_config,
+    forward=forward,
+    defaults=DEFAULTS,
+)

@@ -1,90 +1,67 @@
-"""The halves of a layer, which the families share. Each gives `residual` plus its output, summed over the ranks."""
+"""Building blocks for a `forward`, with the tensor names that transformers uses. They take care of tensor parallelism.
 
-from collections.abc import Callable
-from dataclasses import dataclass
+`prefix` is the name of a module in the checkpoint, such as "model.layers.0.self_attn". A `norm` is applied to the
+input, and a `residual` is added to the output, within the same op as the matrix product.
+"""
 
 from engine.program.ops import Norm, Value
 from engine.program.recorder import Recorder
 
-_LATENT_EPS = 1e-6  # of MLA's inner norms, whatever the config's rms_norm_eps
+EMBEDDING = "model.embed_tokens"
 
 
-@dataclass(frozen=True)
-class Heads:
-    """Attention with KV heads, plain or gated."""
-
-    qkv_bias: bool = False
-    output_bias: bool = False
-    qk_norm: bool = False
-    interleaved_rope: bool = False
-    rope_in_windows_only: bool = False
-
-    def __call__(
-        self, net: Recorder, layer: int, module: str, x: Value, rope_table: Value, norm: Norm, residual: Value | None
-    ) -> Value:
-        rows = net.plan.fused_qkv(layer)
-        biased = [f"{module}.{name}_proj" for name in "qkv" if self.qkv_bias]
-        qkv = net.linear(x, {f"{module}.{name}_proj": cut for name, cut in rows.items()}, biased=biased, norm=norm)
-        qk_norm = net.head_norms(layer, f"{module}.q_norm", f"{module}.k_norm") if self.qk_norm else None
-        turned = net.plan.head_attention(layer).window or not self.rope_in_windows_only
-        heads = net.attention(
-            layer, qkv, rope_table if turned else None, qk_norm=qk_norm, interleaved=self.interleaved_rope
-        )
-        own = net.partial(heads, f"{module}.o_proj", rows["q"], bias=self.output_bias, residual=net.once(residual))
-        return net.sum(own)
+def qkv_proj(net: Recorder, layer: int, prefix: str, x: Value, *, norm: Norm, bias: bool = False) -> Value:
+    """Returns [Q | K | V] for this rank's heads, or [Q | K | V | gate] if the layer's attention is gated."""
+    projections = {f"{prefix}.{name}_proj": rows for name, rows in net.plan.fused_qkv(layer).items()}
+    biased = [f"{prefix}.{name}_proj" for name in "qkv"] if bias else []
+    return net.linear(x, projections, biased=biased, norm=norm)
 
 
-@dataclass(frozen=True)
-class Latents:
-    """MLA. The low-rank projections are whole on every rank, and the heads are dealt out."""
-
-    bias: bool = False
-    interleaved_rope: bool = True
-
-    def __call__(
-        self, net: Recorder, layer: int, module: str, x: Value, rope_table: Value, norm: Norm, residual: Value | None
-    ) -> Value:
-        spec = net.plan.latent_attention(layer)
-
-        def compress(name: str, width: int) -> Value:
-            projection = {f"{module}.{name}": width}
-            return net.linear(x, projection, biased=projection if self.bias else (), norm=norm)
-
-        rows = net.plan.head_rows(layer, spec.qk_head_dim)
-        if spec.q_lora_rank:
-            inner = net.norm(f"{module}.q_a_layernorm", spec.q_lora_rank, _LATENT_EPS)
-            queries = net.linear(compress("q_a_proj", spec.q_lora_rank), {f"{module}.q_b_proj": rows}, norm=inner)
-        else:
-            queries = net.linear(x, {f"{module}.q_proj": rows}, norm=norm)
-        row = compress("kv_a_proj_with_mqa", spec.kv_lora_rank + spec.qk_rope_head_dim)
-        inner = net.norm(f"{module}.kv_a_layernorm", spec.kv_lora_rank, _LATENT_EPS)
-        heads = net.latent_attention(
-            layer, queries, row, rope_table, norm=inner, expand=f"{module}.kv_b_proj", interleaved=self.interleaved_rope
-        )
-        columns = net.plan.head_rows(layer, spec.v_head_dim)
-        return net.sum(net.partial(heads, f"{module}.o_proj", columns, bias=self.bias, residual=net.once(residual)))
+def qk_norms(net: Recorder, layer: int, prefix: str) -> tuple[Norm, Norm]:
+    """Returns the RMSNorms of each query head and of each key head."""
+    head_dim = net.plan.head_attention(layer).head_dim
+    return net.norm(f"{prefix}.q_norm", head_dim), net.norm(f"{prefix}.k_norm", head_dim)
 
 
-@dataclass(frozen=True)
-class Mlp:
-    """SwiGLU, or a mixture of such experts with its shared ones, as the layer's spec says."""
+def o_proj(
+    net: Recorder, layer: int, prefix: str, heads: Value, *, residual: Value | None, bias: bool = False
+) -> Value:
+    """Projects the attention output of all ranks' heads back to the hidden size."""
+    value_dim = heads.width // len(net.plan.query_heads(layer))
+    columns = net.plan.head_rows(layer, value_dim)
+    return net.all_reduce(net.row_parallel_linear(heads, f"{prefix}.o_proj", columns, bias=bias, residual=residual))
 
-    bias: bool = False  # routed experts never have one
-    router: str = "gate"
-    correction: str | None = None  # the name of the router's correction bias
-    correction_shape: Callable[[int], tuple[int, ...]] = lambda experts: (experts,)
 
-    def __call__(self, net: Recorder, layer: int, module: str, x: Value, norm: Norm, residual: Value | None) -> Value:
-        spec, total = net.model.layers[layer], net.once(residual)
-        if spec.moe:
-            shape = self.correction_shape(spec.moe.experts)
-            correction = net.tensor(f"{module}.{self.correction}", *shape) if self.correction else None
-            routes = net.route(layer, x, f"{module}.{self.router}", norm=norm, bias=correction)
-            total = net.experts(layer, x, routes, f"{module}.experts", norm=norm, residual=total)
-            if not spec.mlp_size:
-                return net.sum(total)
-            module = f"{module}.shared_experts"
-        columns = net.plan.mlp_columns(layer)
-        halves = {f"{module}.gate_proj": columns, f"{module}.up_proj": columns}
-        hidden = net.linear(x, halves, biased=halves if self.bias else (), gated=True, norm=norm)
-        return net.sum(net.partial(hidden, f"{module}.down_proj", columns, bias=self.bias, residual=total))
+def swiglu_mlp(
+    net: Recorder, layer: int, prefix: str, x: Value, *, norm: Norm, residual: Value | None, bias: bool = False
+) -> Value:
+    """Returns residual + down_proj(silu(gate_proj(norm(x))) * up_proj(norm(x)))."""
+    columns = net.plan.mlp_columns(layer)
+    gate_and_up = {f"{prefix}.gate_proj": columns, f"{prefix}.up_proj": columns}
+    hidden = net.linear(x, gate_and_up, biased=gate_and_up if bias else (), swiglu=True, norm=norm)
+    return net.all_reduce(net.row_parallel_linear(hidden, f"{prefix}.down_proj", columns, bias=bias, residual=residual))
+
+
+def moe_mlp(
+    net: Recorder,
+    layer: int,
+    prefix: str,
+    x: Value,
+    routes: Value,
+    *,
+    norm: Norm,
+    residual: Value | None,
+    shared_bias: bool = False,
+) -> Value:
+    """Returns residual + the weighted outputs of each token's routed experts + the shared experts' output, if any."""
+    routed = net.experts(layer, x, routes, f"{prefix}.experts", norm=norm, residual=residual)
+    if not net.model.layers[layer].mlp_size:
+        return net.all_reduce(routed)
+    # Each rank adds its part of the routed experts to its part of the shared ones, so one all-reduce serves both.
+    return swiglu_mlp(net, layer, f"{prefix}.shared_experts", x, norm=norm, residual=routed, bias=shared_bias)
+
+
+def lm_head(net: Recorder, x: Value, *, norm: Norm, bias: bool = False) -> Value:
+    """Returns the logits. With tied embeddings, the embedding matrix is the head."""
+    module = EMBEDDING if net.model.tied_embeddings else "lm_head"
+    return net.logits(x, module, norm=norm, bias="lm_head.bias" if bias else None)

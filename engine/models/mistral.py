@@ -1,13 +1,67 @@
-"""Mistral: no biases, and a sliding window unless the config sets it to null."""
+"""Mistral: Llama's architecture without biases, and with a sliding window unless the config sets it to null."""
 
-from engine.config import JsonConfig
-from engine.models.decoder import Decoder
+from engine.config import (
+    JsonConfig,
+    LayerConfig,
+    ModelConfig,
+)
 from engine.models.family import Family
-
-
-def decoder(config: JsonConfig) -> Decoder:
-    return Decoder()
-
+from engine.models.layers import EMBEDDING, lm_head, o_proj, qkv_proj, swiglu_mlp
+from engine.models.rope import read_rope
+from engine.models.standard_config import (
+    read_attention,
+    read_head_dim,
+    read_model,
+    read_num_layers,
+    read_windows,
+)
+from engine.program.ops import Value
+from engine.program.recorder import Recorder
 
 DEFAULTS = {"sliding_window": 4096, "num_key_value_heads": 8, "max_position_embeddings": 131072}
-FAMILY = Family("mistral", ("MistralForCausalLM",), decoder, DEFAULTS)
+
+
+def parse_config(config: JsonConfig) -> ModelConfig:
+    mlp_size = config.integer("intermediate_size")
+    layers = [LayerConfig(read_attention(config, window), mlp_size) for window in _windows(config)]
+    return read_model(config, layers, read_rope(config, read_head_dim(config)))
+
+
+def _windows(config: JsonConfig) -> list[int | None]:
+    if "layer_types" in config:
+        return read_windows(config)
+    has_window = "sliding_window" in config and config.flag("use_sliding_window", True)
+    return [config.integer("sliding_window") if has_window else None] * read_num_layers(config)
+
+
+def forward(net: Recorder, config: JsonConfig) -> Value:
+    x = net.embed(EMBEDDING)
+    rope_table = net.rope_table(net.model.rope)
+    for layer in range(net.model.num_hidden_layers):
+        prefix = f"model.layers.{layer}"
+        x = attention(net, layer, prefix, x, rope_table)
+        if layer == net.model.num_hidden_layers - 1:
+            x = net.select_logit_rows(x)
+        x = mlp(net, layer, prefix, x)
+    return lm_head(net, x, norm=net.norm("model.norm"))
+
+
+def attention(net: Recorder, layer: int, prefix: str, x: Value, rope_table: Value) -> Value:
+    norm = net.norm(f"{prefix}.input_layernorm")
+    qkv = qkv_proj(net, layer, f"{prefix}.self_attn", x, norm=norm)
+    heads = net.attention(layer, qkv, rope_table)
+    return o_proj(net, layer, f"{prefix}.self_attn", heads, residual=x)
+
+
+def mlp(net: Recorder, layer: int, prefix: str, x: Value) -> Value:
+    norm = net.norm(f"{prefix}.post_attention_layernorm")
+    return swiglu_mlp(net, layer, f"{prefix}.mlp", x, norm=norm, residual=x)
+
+
+FAMILY = Family(
+    model_type="mistral",
+    architectures=("MistralForCausalLM",),
+    parse_config=parse_config,
+    forward=forward,
+    defaults=DEFAULTS,
+)

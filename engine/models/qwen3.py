@@ -1,21 +1,42 @@
-"""Qwen3: each query and key head is normalised."""
+"""Qwen3: Qwen2's config and MLP, with an RMSNorm on each query head and each key head."""
 
-from engine.config import JsonConfig
+from engine.config import (
+    JsonConfig,
+)
 from engine.models import qwen2
-from engine.models.decoder import Decoder
 from engine.models.family import Family
-from engine.models.layers import Heads
+from engine.models.layers import EMBEDDING, lm_head, o_proj, qk_norms, qkv_proj
+from engine.program.ops import Value
+from engine.program.recorder import Recorder
+
+DEFAULTS = {**qwen2.DEFAULTS, "head_dim": 128}
 
 
-def decoder(config: JsonConfig) -> Decoder:
+def forward(net: Recorder, config: JsonConfig) -> Value:
+    x = net.embed(EMBEDDING)
+    rope_table = net.rope_table(net.model.rope)
+    for layer in range(net.model.num_hidden_layers):
+        prefix = f"model.layers.{layer}"
+        x = attention(net, config, layer, prefix, x, rope_table)
+        if layer == net.model.num_hidden_layers - 1:
+            x = net.select_logit_rows(x)
+        x = qwen2.mlp(net, layer, prefix, x)
+    return lm_head(net, x, norm=net.norm("model.norm"))
+
+
+def attention(net: Recorder, config: JsonConfig, layer: int, prefix: str, x: Value, rope_table: Value) -> Value:
     bias = config.flag("attention_bias")
-    return Decoder(Heads(qkv_bias=bias, output_bias=bias, qk_norm=True))
+    norm = net.norm(f"{prefix}.input_layernorm")
+    qkv = qkv_proj(net, layer, f"{prefix}.self_attn", x, norm=norm, bias=bias)
+    heads = net.attention(layer, qkv, rope_table, qk_norm=qk_norms(net, layer, f"{prefix}.self_attn"))
+    return o_proj(net, layer, f"{prefix}.self_attn", heads, bias=bias, residual=x)
 
 
 FAMILY = Family(
-    "qwen3",
-    ("Qwen3ForCausalLM",),
-    decoder,
-    {**qwen2.DEFAULTS, "head_dim": 128},
-    attention_keys=("use_qk_norm",),
+    model_type="qwen3",
+    architectures=("Qwen3ForCausalLM",),
+    parse_config=qwen2.parse_config,
+    forward=forward,
+    defaults=DEFAULTS,
+    extra_keys=("use_qk_norm",),
 )

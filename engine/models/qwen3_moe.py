@@ -1,25 +1,25 @@
-"""Qwen3-MoE: Qwen3's attention, softmax routing, and no shared expert."""
+"""Qwen3-MoE: Qwen3's attention, and experts with softmax routing. It has no shared expert."""
 
 from dataclasses import replace
 
-from engine.config import JsonConfig, MoEConfig
-from engine.models import qwen3
+from engine.config import (
+    JsonConfig,
+    LayerConfig,
+    ModelConfig,
+    MoEConfig,
+)
+from engine.models import qwen2, qwen3
 from engine.models.family import Family
-
-
-def moe(config: JsonConfig, layer: int) -> tuple[MoEConfig, int] | None:
-    experts = config.integer("num_local_experts" if "num_local_experts" in config else "num_experts", least=0)
-    if (
-        not experts
-        or layer in config.items("mlp_only_layers")
-        or (layer + 1) % config.integer("decoder_sparse_step", 1)
-    ):
-        return None
-    routed = MoEConfig(
-        experts, config.integer("num_experts_per_tok"), config.integer("moe_intermediate_size"), "softmax"
-    )
-    return routed if config.flag("norm_topk_prob") else replace(routed, norm_floor=None), 0
-
+from engine.models.layers import EMBEDDING, lm_head, moe_mlp, swiglu_mlp
+from engine.models.rope import read_rope
+from engine.models.standard_config import (
+    read_attention,
+    read_head_dim,
+    read_model,
+    read_num_layers,
+)
+from engine.program.ops import Value
+from engine.program.recorder import Recorder
 
 DEFAULTS = {
     "num_key_value_heads": 4,
@@ -30,12 +30,55 @@ DEFAULTS = {
     "num_experts_per_tok": 8,
     "moe_intermediate_size": 768,
 }
+
+
+def parse_config(config: JsonConfig) -> ModelConfig:
+    layers = [_parse_layer(config, layer) for layer in range(read_num_layers(config))]
+    return read_model(config, layers, read_rope(config, read_head_dim(config)))
+
+
+def _parse_layer(config: JsonConfig, layer: int) -> LayerConfig:
+    attention = read_attention(config, qwen2.sliding_window(config))  # a window covers every layer
+    num_experts = config.integer("num_local_experts" if "num_local_experts" in config else "num_experts", least=0)
+    is_sparse_step = (layer + 1) % config.integer("decoder_sparse_step", 1) == 0
+    if not num_experts or not is_sparse_step or layer in config.items("mlp_only_layers"):
+        return LayerConfig(attention, config.integer("intermediate_size"))
+    moe = MoEConfig(
+        experts=num_experts,
+        active=config.integer("num_experts_per_tok"),
+        size=config.integer("moe_intermediate_size"),
+        scoring="softmax",
+    )
+    if not config.flag("norm_topk_prob"):
+        moe = replace(moe, norm_floor=None)
+    return LayerConfig(attention, mlp_size=0, moe=moe)
+
+
+def forward(net: Recorder, config: JsonConfig) -> Value:
+    x = net.embed(EMBEDDING)
+    rope_table = net.rope_table(net.model.rope)
+    for layer in range(net.model.num_hidden_layers):
+        prefix = f"model.layers.{layer}"
+        x = qwen3.attention(net, config, layer, prefix, x, rope_table)
+        if layer == net.model.num_hidden_layers - 1:
+            x = net.select_logit_rows(x)
+        x = mlp(net, layer, prefix, x)
+    return lm_head(net, x, norm=net.norm("model.norm"))
+
+
+def mlp(net: Recorder, layer: int, prefix: str, x: Value) -> Value:
+    norm = net.norm(f"{prefix}.post_attention_layernorm")
+    if not net.model.layers[layer].moe:
+        return swiglu_mlp(net, layer, f"{prefix}.mlp", x, norm=norm, residual=x)
+    routes = net.route(layer, x, f"{prefix}.mlp.gate", norm=norm)
+    return moe_mlp(net, layer, f"{prefix}.mlp", x, routes, norm=norm, residual=x)
+
+
 FAMILY = Family(
-    "qwen3_moe",
-    ("Qwen3MoeForCausalLM",),
-    qwen3.decoder,
-    DEFAULTS,
-    ignores=("max_window_layers", "layer_types"),  # a window covers every layer
-    moe=moe,
-    attention_keys=("use_qk_norm",),
+    model_type="qwen3_moe",
+    architectures=("Qwen3MoeForCausalLM",),
+    parse_config=parse_config,
+    forward=forward,
+    defaults=DEFAULTS,
+    extra_keys=("use_qk_norm",),
 )

@@ -151,7 +151,6 @@ class Latent:
     layer: int
     spec: LatentAttention
     norm: Norm
-    scale: float  # of the scores
     interleaved: bool
 
     @property

@@ -1,45 +1,53 @@
-"""Records a Program while a family's `forward` runs once over symbolic values."""
+"""Records a Program while a model's `forward` runs once over symbolic values."""
 
 from collections.abc import Collection, Mapping
 
-from engine.config import DimShard, ShardPlan
+from engine.config import DimShard, RopeConfig, ShardPlan
 from engine.program import ops
 from engine.program.ops import Bank, Matrix, Norm, Program, Tensor, Value
 
 
 class Recorder:
-    """Weights are named as the checkpoint's modules are, without `.weight` or `.bias`.
+    """Each method appends ops for one tensor-parallel rank, and returns the Value that they will produce.
 
-    What is recorded is one rank's share. `partial` and `experts` give that rank's term of a sum, which `sum` ends.
+    A `module` is a name in the checkpoint without `.weight` or `.bias`. `row_parallel_linear` and `experts` return a
+    partial sum: this rank's term of the result. It must go to `all_reduce`, or be the residual of another partial sum.
     """
 
     def __init__(self, plan: ShardPlan) -> None:
         self.plan = plan
         self.model = plan.model
         self._ops: list[ops.Op] = []
-        self._tensors: dict[Tensor, None] = {}
-        self._kept = Value(self.model.hidden_size)
+        self._tensors: dict[Tensor, None] = {}  # an ordered set
+        self._partial_sums: set[Value] = set()
+        self._saved_hidden_states = Value(self.model.hidden_size)
+
+    # Weights
 
     def tensor(self, name: str, *shape: int | DimShard, transposed: bool = False) -> Tensor:
-        tensor = Tensor(
-            name, tuple(DimShard.all_of(size) if isinstance(size, int) else size for size in shape), transposed
-        )
+        """Declares a tensor that the checkpoint must have. This rank holds all of a dimension given as an int."""
+        shards = tuple(DimShard.all_of(size) if isinstance(size, int) else size for size in shape)
+        tensor = Tensor(name, shards, transposed)
         self._tensors[tensor] = None
         return tensor
 
-    def norm(self, module: str, width: int, eps: float | None = None) -> Norm:
-        return Norm(self.tensor(f"{module}.weight", width), eps or self.model.norm_eps)
+    def norm(self, module: str, width: int | None = None, eps: float | None = None) -> Norm:
+        """Declares an RMSNorm for a later op to apply. By default it has the model's hidden size and epsilon."""
+        return Norm(self.tensor(f"{module}.weight", width or self.model.hidden_size), eps or self.model.norm_eps)
 
-    def head_norms(self, layer: int, query: str, key: str) -> tuple[Norm, Norm]:
-        width = self.plan.head_attention(layer).head_dim
-        return self.norm(query, width), self.norm(key, width)
+    # Inputs
 
     def embed(self, module: str, scale: float = 1.0) -> Value:
-        out, first = Value(self.model.hidden_size), self.plan.vocab_rows().held.start
-        return self.sum(self._record(ops.Embed(out, self._vocabulary(module), first, scale)))
+        """Looks up the step's tokens. Each rank holds a part of the vocabulary."""
+        first_token = self.plan.vocab_rows().held.start
+        embed = ops.Embed(Value(self.model.hidden_size), self._vocabulary_matrix(module), first_token, scale)
+        return self.all_reduce(self._record(embed))
 
-    def rope_table(self) -> Value:
-        return self._record(ops.RopeTable(Value(2 * len(self.model.rope.frequencies)), self.model.rope))
+    def rope_table(self, rope: RopeConfig) -> Value:
+        """Computes the cosines and sines of the step's positions, once for all layers that use `rope`."""
+        return self._record(ops.RopeTable(Value(2 * len(rope.frequencies)), rope))
+
+    # Projections and norms
 
     def linear(
         self,
@@ -47,112 +55,183 @@ class Recorder:
         modules: Mapping[str, int | DimShard],
         *,
         biased: Collection[str] = (),
-        gated: bool = False,
+        swiglu: bool = False,
         norm: Norm | None = None,
     ) -> Value:
-        """`modules` gives each projection's rows; their outputs lie side by side."""
-        matrix = Matrix(tuple(self.tensor(f"{name}.weight", rows, x.width) for name, rows in modules.items()), gated)
-        biases = tuple(self.tensor(f"{name}.bias", rows) if name in biased else None for name, rows in modules.items())
-        return self._linear(x, matrix, biases, norm=norm)
+        """Applies several projections to norm(x) as one product, and concatenates their outputs.
 
-    def partial(self, x: Value, module: str, columns: DimShard, *, bias: bool, residual: Value | None) -> Value:
-        """A projection back to the hidden size, of which x is this rank's `columns`."""
+        `modules` maps each projection to its output rows, and `biased` names those that have a bias. With `swiglu`
+        there are two projections, gate and up, and the output is silu(gate) * up.
+        """
+        weights = tuple(self.tensor(f"{name}.weight", rows, x.width) for name, rows in modules.items())
+        biases = tuple(self.tensor(f"{name}.bias", rows) if name in biased else None for name, rows in modules.items())
+        return self._linear(x, Matrix(weights, gated=swiglu), biases, norm=norm)
+
+    def row_parallel_linear(
+        self, x: Value, module: str, columns: DimShard, *, bias: bool, residual: Value | None
+    ) -> Value:
+        """Projects this rank's `columns` of an input back to the hidden size. The result is a partial sum."""
         width = self.model.hidden_size
         matrix = Matrix((self.tensor(f"{module}.weight", width, columns),))
-        added = self.tensor(f"{module}.bias", width) if bias and self.plan.adds_row_bias else None
-        return self._linear(x, matrix, (added,), residual=residual)
+        bias_tensor = self.tensor(f"{module}.bias", width) if bias and self.plan.adds_row_bias else None
+        out = self._linear(x, matrix, (bias_tensor,), residual=self._as_partial_sum(residual))
+        self._partial_sums.add(out)
+        return out
 
-    def once(self, x: Value | None) -> Value | None:
-        """A value that all ranks have, as a term of their sum."""
-        return x if self.plan.adds_row_bias else None
+    def linear_of_concatenation(self, module: str, *inputs: tuple[Value, Norm]) -> Value:
+        """Projects the concatenation of several normalised inputs to the hidden size, as a sum of one product each."""
+        total_width = sum(x.width for x, _ in inputs)
+        total, first_column = None, 0
+        for x, norm in inputs:
+            columns = DimShard(range(first_column, first_column + x.width), total_width)
+            matrix = Matrix((self.tensor(f"{module}.weight", self.model.hidden_size, columns),))
+            total = self._linear(x, matrix, (None,), norm=norm, residual=total)
+            first_column += x.width
+        assert total, "there must be an input"
+        return total
 
-    def sum(self, x: Value) -> Value:
-        return x if self.plan.ranks == 1 else self._record(ops.AllReduce(Value(x.width, x.rows), x))
+    def all_reduce(self, x: Value) -> Value:
+        """Adds up the ranks' partial sums."""
+        if self.plan.ranks == 1:
+            return x
+        return self._record(ops.AllReduce(Value(x.width, x.rows), x))
 
-    def normalise(self, x: Value, norm: Norm, *, residual: Value | None = None) -> Value:
+    def apply_norm(self, x: Value, norm: Norm, *, residual: Value | None = None) -> Value:
+        """Returns residual + norm(x), for a norm that no projection follows."""
         return self._record(ops.Normalise(Value(x.width, x.rows), x, norm, residual))
 
+    # Attention
+
     def attention(
-        self, layer: int, qkv: Value, rope_table: Value | None, *, qk_norm: tuple[Norm, Norm] | None, interleaved: bool
+        self,
+        layer: int,
+        qkv: Value,
+        rope_table: Value | None,
+        *,
+        qk_norm: tuple[Norm, Norm] | None = None,
+        interleaved_rope: bool = False,
     ) -> Value:
+        """Applies the head norms and RoPE, writes K and V to the layer's cache, and attends over that cache."""
         spec, kv_map = self.plan.head_attention(layer), self.plan.kv_map(layer)
         out = Value(len(kv_map) * spec.head_dim)
-        return self._record(ops.Attention(out, qkv, rope_table, layer, spec, kv_map, qk_norm, interleaved))
+        return self._record(ops.Attention(out, qkv, rope_table, layer, spec, kv_map, qk_norm, interleaved_rope))
 
     def latent_attention(
-        self, layer: int, queries: Value, row: Value, rope_table: Value, *, norm: Norm, expand: str, interleaved: bool
+        self,
+        layer: int,
+        queries: Value,
+        compressed_kv: Value,
+        rope_table: Value,
+        *,
+        latent_norm: Norm,
+        kv_b_proj: str,
+        interleaved_rope: bool,
     ) -> Value:
-        """`expand` would turn a latent into each head's key and value. It is applied to queries and outputs instead."""
+        """Computes MLA in its absorbed form, and returns each head's output.
+
+        `kv_b_proj` would expand a cached latent into each head's key and value. Instead its key rows are applied to the
+        queries, and its value rows to the attention output, so that the cache is never expanded.
+        """
         spec = self.plan.latent_attention(layer)
-        width, height = spec.kv_lora_rank, spec.qk_nope_head_dim + spec.v_head_dim
+        rows_per_head = spec.qk_nope_head_dim + spec.v_head_dim
 
-        def each_head(x: Value, start: int, stop: int, *, transposed: bool) -> Value:
-            rows = (range(head * height + start, head * height + stop) for head in self.plan.query_heads(layer))
-            cuts = (DimShard(held, spec.heads * height) for held in rows)
-            parts = (self.tensor(f"{expand}.weight", cut, width, transposed=transposed) for cut in cuts)
-            bank = Bank(Matrix((part,), least_bits=8) for part in parts)
-            return self._record(ops.HeadLinear(Value(len(bank) * bank[0].outputs), x, bank))
+        def project_each_head(x: Value, rows: range, *, transposed: bool) -> Value:
+            matrices = []
+            for head in self.plan.query_heads(layer):
+                first = head * rows_per_head
+                shard = DimShard(range(first + rows.start, first + rows.stop), spec.heads * rows_per_head)
+                weight = self.tensor(f"{kv_b_proj}.weight", shard, spec.kv_lora_rank, transposed=transposed)
+                matrices.append(Matrix((weight,), least_bits=8))
+            return self._record(ops.HeadLinear(Value(len(matrices) * matrices[0].outputs), x, Bank(matrices)))
 
-        absorbed = each_head(queries, 0, spec.qk_nope_head_dim, transposed=True)
-        out, scale = Value(absorbed.width), spec.qk_head_dim**-0.5 * self.model.rope.latent_gain
-        self._record(ops.Latent(out, absorbed, queries, row, rope_table, layer, spec, norm, scale, interleaved))
-        return each_head(out, spec.qk_nope_head_dim, height, transposed=False)
+        absorbed = project_each_head(queries, range(spec.qk_nope_head_dim), transposed=True)
+        latents = self._record(
+            ops.Latent(
+                Value(absorbed.width),
+                absorbed,
+                queries,
+                compressed_kv,
+                rope_table,
+                layer,
+                spec,
+                latent_norm,
+                interleaved_rope,
+            )
+        )
+        return project_each_head(latents, range(spec.qk_nope_head_dim, rows_per_head), transposed=False)
 
-    def route(self, layer: int, x: Value, module: str, *, norm: Norm, bias: Tensor | None) -> Value:
-        """A router stays in float32: a rounded score would pick another expert."""
+    # Mixture of experts
+
+    def route(self, layer: int, x: Value, module: str, *, norm: Norm, correction_bias: Tensor | None = None) -> Value:
+        """Chooses each token's experts. The router stays in float32, since a rounded score may pick another expert."""
         moe = self.plan.moe(layer)
         router = Matrix((self.tensor(f"{module}.weight", moe.experts, x.width),), least_bits=32)
-        scores = self._linear(x, router, (None,), norm=norm)
-        return self._record(ops.Route(Value(2 * moe.active, x.rows), scores, moe, bias))
+        router_logits = self._linear(x, router, (None,), norm=norm)
+        return self._record(ops.Route(Value(2 * moe.active, x.rows), router_logits, moe, correction_bias))
 
     def experts(self, layer: int, x: Value, routes: Value, module: str, *, norm: Norm, residual: Value | None) -> Value:
+        """Adds the weighted outputs of each token's SwiGLU experts to the residual. The result is a partial sum."""
         moe, held, columns = self.plan.moe(layer), self.plan.experts(layer), self.plan.expert_columns(layer)
+        ups, downs = [], []
+        for expert in held:
+            gate = self.tensor(f"{module}.{expert}.gate_proj.weight", columns, x.width)
+            up = self.tensor(f"{module}.{expert}.up_proj.weight", columns, x.width)
+            ups.append(Matrix((gate, up), gated=True))
+            downs.append(Matrix((self.tensor(f"{module}.{expert}.down_proj.weight", x.width, columns),)))
+        op = ops.Experts(
+            out=Value(x.width, x.rows),
+            x=x,
+            routes=routes,
+            moe=moe,
+            first=held.start,
+            ups=Bank(ups),
+            downs=Bank(downs),
+            norm=norm,
+            residual=self._as_partial_sum(residual),
+            hidden=Value(moe.active * len(columns.held), x.rows),
+            parts=Value(moe.active * x.width, x.rows),
+        )
+        self._partial_sums.add(op.out)
+        return self._record(op)
 
-        def up(expert: int) -> Matrix:
-            names = (f"{module}.{expert}.{half}_proj.weight" for half in ("gate", "up"))
-            return Matrix(tuple(self.tensor(name, columns, x.width) for name in names), gated=True)
+    # Outputs
 
-        ups = Bank(map(up, held))
-        downs = Bank(Matrix((self.tensor(f"{module}.{expert}.down_proj.weight", x.width, columns),)) for expert in held)
-        hidden, parts = (Value(moe.active * width, x.rows) for width in (len(columns.held), x.width))
-        out = Value(x.width, x.rows)
-        return self._record(ops.Experts(out, x, routes, moe, held.start, ups, downs, norm, residual, hidden, parts))
+    def select_logit_rows(self, x: Value) -> Value:
+        """Keeps only the tokens that need logits. A forward pass calls this once, after its last attention.
 
-    def select(self, x: Value) -> Value:
-        """The rows that need logits. After the last attention, nothing reads the others."""
+        The earlier the call, the less is computed for the other tokens of a prompt.
+        """
         return self._record(ops.Select(Value(x.width, "logits"), x))
 
     def logits(self, x: Value, module: str, *, norm: Norm, bias: str | None = None) -> Value:
-        added = self.tensor(bias, self.plan.vocab_rows()) if bias else None
-        own = self._linear(x, self._vocabulary(module), (added,), norm=norm)
+        """Applies the head. Each rank computes its part of the vocabulary, and the first rank gathers all parts."""
+        if x.rows != "logits":
+            raise ValueError("a forward pass must call select_logit_rows before it computes logits")
+        bias_tensor = self.tensor(bias, self.plan.vocab_rows()) if bias else None
+        shard = self._linear(x, self._vocabulary_matrix(module), (bias_tensor,), norm=norm)
         if self.plan.ranks == 1:
-            return own
-        widths = tuple(len(plan.vocab_rows().held) for plan in self.plan.everyone())
-        return self._record(ops.Gather(Value(sum(widths), x.rows), own, widths))
+            return shard
+        widths = tuple(len(plan.vocab_rows().held) for plan in self.plan.all_ranks())
+        return self._record(ops.Gather(Value(sum(widths), x.rows), shard, widths))
+
+    def save_hidden_states(self, x: Value, norm: Norm) -> None:
+        """Stores norm(x) for the MTP layer's next run, in place of what was stored before."""
+        self._record(ops.Normalise(self._saved_hidden_states, x, norm, None))
+
+    def load_hidden_states(self) -> Value:
+        """Returns, for each token, the saved hidden state that the batch names for it."""
+        return self._record(ops.Recall(Value(self.model.hidden_size), self._saved_hidden_states))
 
     def sample(self, logits: Value) -> None:
-        """Ends a part of the program."""
+        """Ends a forward pass."""
         self._ops.append(ops.Sample(logits))
-
-    def keep(self, x: Value, norm: Norm) -> None:
-        """Leaves norm(x) for a later `recall`, in place of what was kept before."""
-        self._record(ops.Normalise(self._kept, x, norm, None))
-
-    def recall(self) -> Value:
-        return self._record(ops.Recall(Value(self._kept.width), self._kept))
-
-    def blend(self, module: str, *inputs: tuple[Value, Norm]) -> Value:
-        """A projection of normalised inputs that lie side by side, as a sum of its columns' products with each."""
-        total, first, width = None, 0, sum(x.width for x, _ in inputs)
-        for x, norm in inputs:
-            columns = DimShard(range(first, first := first + x.width), width)
-            matrix = Matrix((self.tensor(f"{module}.weight", self.model.hidden_size, columns),))
-            total = self._linear(x, matrix, (None,), norm=norm, residual=total)
-        assert total
-        return total
 
     def finish(self) -> Program:
         return Program(tuple(self._ops), tuple(self._tensors))
+
+    def _as_partial_sum(self, residual: Value | None) -> Value | None:
+        """A residual that every rank has in full is added by one rank only, or the all-reduce would multiply it."""
+        return residual if residual in self._partial_sums or self.plan.adds_row_bias else None
 
     def _linear(
         self,
@@ -169,7 +248,7 @@ class Recorder:
         self._ops.append(op)
         return op.out
 
-    def _vocabulary(self, module: str) -> Matrix:
-        """Four bits here cost too much accuracy."""
+    def _vocabulary_matrix(self, module: str) -> Matrix:
+        """The embedding and the head lose too much accuracy at four bits."""
         table = self.tensor(f"{module}.weight", self.plan.vocab_rows(), self.model.hidden_size)
         return Matrix((table,), least_bits=6)

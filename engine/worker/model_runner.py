@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from engine.backends import create_backend
 from engine.config import CacheGroup, CacheLayout, JsonConfig, ShardPlan
 from engine.config.engine_args import EngineArgs
-from engine.config.model import MAX_LAYERS
 from engine.models import family_of
 from engine.program.backend import Backend, BackendConfig
 from engine.program.ops import Embed, Program
@@ -43,7 +42,7 @@ class EngineConfig:
 
     def plan(self, rank: int | None = None) -> ShardPlan:
         """With no rank, of the whole model."""
-        spec = family_of(self.config).spec(self.config, mtp=self.options.drafts_by_mtp)
+        spec = family_of(self.config).model_config(self.config, with_mtp=self.options.drafts_by_mtp)
         if rank is None:
             return ShardPlan(spec)
         return ShardPlan(spec, self.options.tensor_parallel_size, rank, self.options.enable_expert_parallel)
@@ -98,7 +97,10 @@ class ModelRunner:
         self._files = TensorFiles(engine_config.checkpoint, self.program.tensors, self._setup.fp8_block)
         if self._placement.rank == 0:
             whole = engine_config.program(engine_config.plan()) if self._plan.expert_parallel else self.program
-            self._files.report_unused({tensor.name for tensor in whole.tensors}, self._draft_prefixes())
+            self._files.report_unused(
+                {tensor.name for tensor in whole.tensors},
+                family_of(engine_config.config).mtp_tensor_prefixes(engine_config.config),
+            )
         return self._memory_requirements(self._files.dtype)
 
     def stored_head_differs(self) -> bool:
@@ -134,9 +136,3 @@ class ModelRunner:
                 memory_domain, on_host, memory, backend.weight_bytes(stored), backend.buffer_bytes, self._setup.layout
             )
         ]
-
-    def _draft_prefixes(self) -> tuple[str, ...]:
-        """Of the tensors of a checkpoint's MTP layers."""
-        first = len(self._plan.model.layers) - self._plan.model.has_mtp
-        count = self.engine_config.config.integer("num_nextn_predict_layers", 0, least=0, most=MAX_LAYERS)
-        return "model.mtp_", *(f"model.layers.{layer}." for layer in range(first, first + count))

@@ -2,7 +2,8 @@
 
 from hypothesis import settings
 
-from engine.config import JsonConfig, ModelConfig
+from engine.config import JsonConfig
+from engine.models import afmoe, deepseek_v3, llama
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 
@@ -17,4 +18,7 @@ BASE = {
 
 
 def model_spec(*, gated=False, **config):
-    return ModelConfig.from_config(JsonConfig(BASE | config), gated=gated)
+    """A dense model: DeepSeek-V3 if the config has MLA's keys, AFMoE if its attention is gated, and otherwise Llama."""
+    family = deepseek_v3 if "kv_lora_rank" in config else afmoe if gated else llama
+    dense = {"first_k_dense_replace": 1024, "num_dense_layers": 1024}
+    return family.FAMILY.model_config(JsonConfig(BASE | dense | config))

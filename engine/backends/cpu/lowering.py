@@ -107,6 +107,7 @@ class Lowering:
             window=op.spec.window or INT_MAX,
             gated=op.spec.gated,
             may_round=self._weights.are_coarse,
+            scale=op.spec.scale,
             cache_group=self._cache_group(op.layer),
         )
         if op.qk_norm:
@@ -129,7 +130,7 @@ class Lowering:
             group=FP8_GROUP,
             peak_floor=FP8_PEAK_FLOOR,
             norm_eps=op.norm.eps,
-            scale=op.scale,
+            scale=op.spec.scale,
             cache_group=self._cache_group(op.layer),
         )
         width = self._machine.library.engine_latent_width(native)

@@ -29,7 +29,7 @@ def attend(
         history = cache.extend(chunk, kv[rows].flatten(1), op.spec.window)
         history = history.reshape([-1, *kv.shape[1:]]).transpose([1, 0, 2])
         keys, values = (paddle.gather(half, kv_map) for half in paddle.split(history, 2))
-        outputs.append(_mix(queries[rows] * op.spec.head_dim**-0.5, keys, values, chunk, op.spec.window))
+        outputs.append(_mix(queries[rows] * op.spec.scale, keys, values, chunk, op.spec.window))
     return paddle.concat(outputs)
 
 
@@ -41,7 +41,7 @@ def attend_latents(
     for chunk, rows in _rows_of(chunks):
         history = cache.extend(chunk, new_rows[rows], op.spec.window)
         outputs.append(
-            _mix(queries[rows] * op.scale, history, history[:, : op.spec.kv_lora_rank], chunk, op.spec.window)
+            _mix(queries[rows] * op.spec.scale, history, history[:, : op.spec.kv_lora_rank], chunk, op.spec.window)
         )
     return paddle.concat(outputs)
 

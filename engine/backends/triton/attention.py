@@ -40,15 +40,16 @@ class Layer:
     ) -> None:
         if isinstance(op, Attention):
             self.kv_map, self.dim, self.rope, self.packed = op.kv_map, op.spec.head_dim, 0, False
-            self.kv_heads, width, self.scale = op.kv_heads, 2 * op.kv_heads * self.dim, self.dim**-0.5
+            self.kv_heads, width = op.kv_heads, 2 * op.kv_heads * self.dim
         else:
             self.kv_map, self.dim, self.rope = (0,) * op.heads, op.spec.kv_lora_rank, op.spec.qk_rope_head_dim
-            self.kv_heads, self.packed, width, self.scale = 1, op.spec.window is not None, op.row.width, op.scale
+            self.kv_heads, self.packed, width = 1, op.spec.window is not None, op.row.width
             if self.packed:
                 width = self.dim + self.dim // FP8_GROUP * ITEM_BYTES["float32"] + self.rope * ITEM_BYTES["bfloat16"]
         layout.check_row(op.layer, width, PACKED if self.packed else None)
         stored = layout.layers[op.layer].dtype
         self.window, self.row, self.page, self.gpu_info = op.spec.window, width, layout.block_size, gpu_info
+        self.scale = op.spec.scale
         self.cache_group = layout.groups.index(layout.layer_groups[op.layer])
         self.stored = "uint8" if stored == "fp8" else stored
         self.dots = "float32" if dtype == "float32" else {"fp8": "float16", PACKED: "bfloat16"}.get(stored, stored)

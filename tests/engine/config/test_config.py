@@ -10,24 +10,23 @@ from engine.config import (
     FULL_ATTENTION,
     CacheLayout,
     DimShard,
-    JsonConfig,
     LayerCache,
-    ModelConfig,
     MoEConfig,
     ShardPlan,
     SpeculativeConfig,
     StepBudget,
 )
 from engine.config.field_errors import FieldError, errors_for_field
-from tests.regression.specs import BASE, model_spec
+from tests.regression.specs import model_spec
 
 MLA = {"kv_lora_rank": 128, "qk_rope_head_dim": 8, "qk_nope_head_dim": 8, "v_head_dim": 8}
 
 
 def with_experts(*counts, size=256):
     """A layer for each count."""
-    config = JsonConfig(BASE | {"num_hidden_layers": len(counts)})
-    return ModelConfig.from_config(config, moe=lambda _, layer: (MoEConfig(counts[layer], 1, size, "softmax"), 0))
+    model = model_spec()
+    layers = (replace(model.layers[0], mlp_size=0, moe=MoEConfig(count, 1, size, "softmax")) for count in counts)
+    return replace(model, layers=tuple(layers))
 
 
 def ngram(**keys):

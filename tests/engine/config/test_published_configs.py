@@ -26,7 +26,7 @@ YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 
 
 def spec_of(values):
     config = JsonConfig(values)
-    spec = family_of(config).spec(config)
+    spec = family_of(config).model_config(config)
     fp8_block(config)
     return spec
 

@@ -1,11 +1,14 @@
 """Every family, on every backend, against transformers."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from engine import LLM
 from engine.models import FAMILIES
-from tests.engine.asking import complete, greedy, oracle, prompt_logprobs
+from tests.engine.asking import complete, edit_json, greedy, oracle, prompt_logprobs
 from tests.engine.checkpoints import CASES, PROMPT, probed_tokens
 
 EXPECTED = oracle("families")
@@ -18,6 +21,19 @@ def error(llm, name):
 
 def test_every_family_has_a_case():
     assert {case.family for case in CASES.values()} == {family.model_type for family in FAMILIES}
+
+
+def test_the_family_in_the_architecture_page_runs(folder, monkeypatch):
+    """With RoPE in every layer it is Llama, so Llama's oracle applies."""
+    page = (Path(__file__).parents[3] / "docs/engine-architecture.md").read_text()
+    example = {}
+    exec(re.search(r"## Add a model family.*?```python\n(.*?)```", page, re.DOTALL)[1], example)
+    monkeypatch.setattr("engine.models.FAMILIES", [example["FAMILY"]])
+    for rope_layers, is_llama in ([1, 1, 1], True), ([1, 0, 1], False):
+        settings = {"architectures": ["SmolLM3ForCausalLM"], "rope_theta": 10_000, "no_rope_layers": rope_layers}
+        edit_json(folder / "config.json", **settings)
+        with LLM(folder, dtype="float32") as llm:
+            assert (error(llm, "llama").max() < 1e-3) == is_llama
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -220,7 +220,7 @@ def test_attention_over_latent_rows(load, name, spans):
     rope_table, (latent, key) = rig.feed(op.rope_table), np.split(rig.feed(op.row), [dim], axis=1)
     absorbed = rig.feed(op.absorbed, rig.noise.standard_normal((rig.rows, op.absorbed.width)) * 4 / dim**0.5)
     turned = turn(rig.feed(op.queries).reshape(rig.rows, op.heads, -1)[:, :, -rope:], rope_table, op.interleaved)
-    queries = np.concatenate([absorbed.reshape(rig.rows, op.heads, dim), turned], axis=2) * op.scale
+    queries = np.concatenate([absorbed.reshape(rig.rows, op.heads, dim), turned], axis=2) * op.spec.scale
     written = decode(
         encode(
             rms_norm(latent, case.tensors()[op.norm.gain.name], op.norm.eps),

@@ -73,6 +73,7 @@ def test_a_bad_config_names_its_cause(folder, changes, message):
 @pytest.mark.parametrize(
     ("name", "changes", "message"),
     [
+        ("glm", {"window_attn_skip_freq": [0, 1, 0]}, "window_attn_skip_freq is [0, 1, 0]. The engine does not"),
         ("deepseek", {"n_group": 5}, "n_group could be 1, 2, 3, 4, 6"),
         ("deepseek", {"topk_group": 5}, "expected 1 to n_group, which is 4"),
         ("deepseek", {"num_experts_per_tok": 7}, "can choose from 6; use 1 to 6"),
@@ -80,7 +81,7 @@ def test_a_bad_config_names_its_cause(folder, changes, message):
         ("deepseek", {"scoring_func": "softmax"}, "scoring_func is 'softmax'; expected one of 'sigmoid'"),
         ("deepseek", {"kv_lora_rank": None}, "no kv_lora_rank"),
         ("deepseek", {"window_attn_skip_freq": [0, 1, 0], "sliding_window": 4}, "such as 128; it is 26"),
-        ("deepseek", {"partial_rotary_factor": 0.7}, "MLA turns all 6"),
+        ("deepseek", {"partial_rotary_factor": 0.7}, "MLA rotates all 6"),
         ("qwen3-moe", {"num_hidden_layers": 1024, "num_experts": 4096}, "experts in all"),
         ("deepseek-block-fp8", {"quantization_config": None}, "is F8_E4M3"),
         ("deepseek-block-fp8", {"quantization_config": {"quant_method": "fp8"}}, "not as block-FP8"),

@@ -94,6 +94,7 @@ struct Attention {
   float norm_eps;
   int32_t gated;
   int32_t may_round;  // values to bfloat16, where the CPU then multiplies twice as fast
+  float scale;  // multiplies the scores
   int32_t cache_group;
 };
 

@@ -221,9 +221,8 @@ class Head {
       remember({std::max(positions.first, token_.position), positions.end});
     }
     if (!std::exchange(rotated_, true)) {
-      const float scale = 1 / std::sqrt(float(dim_));
       for (int query = 0; query < count_; ++query) {
-        rotate(row(query), head(query), op_.q_gain, scale, queries_ + query * dim_);
+        rotate(row(query), head(query), op_.q_gain, op_.scale, queries_ + query * dim_);
       }
     }
     for (int first = 0; first < count_; first += kQueries) {

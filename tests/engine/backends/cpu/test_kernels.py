@@ -263,7 +263,9 @@ def test_attention(kernels, storage, may_round, tolerance, groups, dim, block_si
         shape = block_size, len(groups), dim, len(frequencies), "interleaved" in extras, window
         with closing(Bench()) as bench:
             bench.add(structs.RopeTable(address(rope_table), address(frequencies), len(frequencies), 1))
-            bench.add(structs.Attention(*pointers, STORAGE[storage], *shape, 0.1, "gated" in extras, may_round))
+            bench.add(
+                structs.Attention(*pointers, STORAGE[storage], *shape, 0.1, "gated" in extras, may_round, dim**-0.5)
+            )
             bench.step(*spans, pages=pages)
         assert np.abs(out - wanted).max() < tolerance
 
@@ -285,7 +287,9 @@ def test_a_long_sequence_gets_the_same_bits_whole_as_in_steps_that_threads_share
             pointers = map(address, (out[start:], qkv[start:], None, None, None, starts, cache))
             with closing(Bench(threads)) as bench:
                 bench.add(
-                    structs.Attention(*pointers, STORAGE[storage], size, 2, dim, 0, False, window, may_round=True)
+                    structs.Attention(
+                        *pointers, STORAGE[storage], size, 2, dim, 0, False, window, may_round=True, scale=dim**-0.5
+                    )
                 )
                 bench.step((start, stop), pages=[pages])
         return out

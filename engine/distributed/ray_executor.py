@@ -62,7 +62,9 @@ class RayExecutor:
         self.placements = [Placement(rank, host, hosts.count(host)) for rank, host in enumerate(hosts)]
 
     def call_workers(self, requests: Mapping[int, bytes]) -> list[Any]:
-        return self._collect({self._actors[rank].answer.remote(request): rank for rank, request in requests.items()})
+        return self._collect(
+            {self._actors[rank].execute_call.remote(request): rank for rank, request in requests.items()}
+        )
 
     def close(self) -> None:
         if ray.is_initialized():

@@ -1,13 +1,12 @@
-"""The GitHub Actions workflows for a repository."""
+"""Renders the three GitHub Actions workflows that run `checks` in a repository: lint, tests and the bot."""
 
 import json
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 import yaml
 
-from checks.core import workflow_names as conventions
+from checks.core import workflow_names
 from checks.core.errors import CannotCheck
 from checks.core.files import read_text
 from checks.core.workflow_names import BOT_WORKFLOW, LINT_WORKFLOW, TESTS_WORKFLOW, WORKFLOWS_FOLDER
@@ -17,43 +16,78 @@ from checks.init.origin import Origin
 from checks.settings import Settings
 from checks.steps.lint.policy import LintKeys
 
-_OURS = (LINT_WORKFLOW, TESTS_WORKFLOW, BOT_WORKFLOW)
+_GENERATED_WORKFLOWS = (LINT_WORKFLOW, TESTS_WORKFLOW, BOT_WORKFLOW)
+# The characters that have a special meaning in GitHub's filter patterns: ] [ \ * ? + !
+_FILTER_PATTERN_CHARACTER = re.compile(r"[][\\*?+!]")
 
 
 def render_workflows(
     settings: Settings, repository: Repository, origin: Origin, python: str, install: str
 ) -> dict[str, str]:
-    """Each file's text, by its path. `python` and `install` set up the project."""
-    policy = settings.policy
-    main = _main_branch(repository, policy.base) if origin.url else "main"
+    """Return the text of each workflow, by its path in the repository.
+
+    The workflows install Paddock from `origin`. They install the project on the Python version `python`, with the
+    shell command `install`.
+    """
     if "${{" in install:
-        raise CannotCheck("The install command holds `${{`.", "Put that into the workflow yourself, through `env`.")
-    facts = {
+        raise CannotCheck(
+            "The install command contains `${{`, which GitHub would evaluate as an expression.",
+            "Leave it out, and then add the expression to the generated workflow yourself, under `env`.",
+        )
+    policy = settings.policy
+    # An origin with no URL means Paddock's own workflows, which must not depend on the branches of one clone.
+    default_branch = _default_branch(repository, policy.base) if origin.url else "main"
+    other_workflows = _other_pull_request_workflows(repository.top / WORKFLOWS_FOLDER)
+    variables = {
         "origin": origin,
-        "names": conventions,
+        "names": workflow_names,
         "python": python,
         "install": install,
-        "branches": [main, *LintKeys.of(policy).title.release_branches],
-        "others": sorted(_pull_request_workflows(repository.top / WORKFLOWS_FOLDER)),
+        "branches": [default_branch, *LintKeys.of(policy).title.release_branches],
+        # The bot runs when one of these starts or ends. GitHub reads each name as a pattern.
+        "others": sorted(_escape_filter_pattern(name) for name in other_workflows),
     }
-    filters = {"yaml": lambda value: json.dumps(value, ensure_ascii=False), "expression": "${{{{ {} }}}}".format}
-    return {
-        f"{WORKFLOWS_FOLDER}/{name}": settings.templates.render(f"{name}.j2", None, filters, **facts) for name in _OURS
-    }
+    filters = {"yaml": _yaml_value, "expression": _github_expression}
+
+    texts = {}
+    for name in _GENERATED_WORKFLOWS:
+        texts[f"{WORKFLOWS_FOLDER}/{name}"] = settings.templates.render(f"{name}.j2", None, filters, **variables)
+    return texts
 
 
-def _main_branch(repository: Repository, named: str | None) -> str:
-    unborn = None if repository.resolve_commit("HEAD") else repository.try_run("symbolic-ref", "--short", "HEAD")
-    return branch_name(repository, find_base(repository, named)) or named or unborn or "main"
+def _yaml_value(value: object) -> str:
+    """Format a value as JSON, which is valid YAML that needs no further quoting."""
+    return json.dumps(value, ensure_ascii=False)
 
 
-def _pull_request_workflows(folder: Path) -> Iterator[str]:
-    """The names of the repository's other workflows, whose start and end the bot should hear of."""
+def _github_expression(expression: object) -> str:
+    """Wrap text in GitHub's `${{ }}`. A template cannot write those braces itself, because Jinja uses them too."""
+    return "${{ " + str(expression) + " }}"
+
+
+def _escape_filter_pattern(text: str) -> str:
+    return _FILTER_PATTERN_CHARACTER.sub(r"\\\g<0>", text)
+
+
+def _default_branch(repository: Repository, base_in_policy: str | None) -> str:
+    """Return the name of the branch that pull requests are merged into."""
+    branch = branch_name(repository, find_base(repository, base_in_policy)) or base_in_policy
+    if not branch and not repository.resolve_commit("HEAD"):
+        branch = repository.try_run("symbolic-ref", "--short", "HEAD")  # a new repository's branch has no commit yet
+    return branch or "main"
+
+
+def _other_pull_request_workflows(folder: Path) -> list[str]:
+    """Return the names of the repository's own workflows that run on pull requests."""
+    names = []
     for path in folder.glob("*.y*ml"):
         try:
+            # BaseLoader leaves every value a string. Any other loader reads the key `on` as the boolean True.
             workflow = yaml.load(read_text(path, "the workflow"), yaml.BaseLoader)
         except yaml.YAMLError as error:
             raise CannotCheck(f"{path} is not valid YAML: {error}", "Correct it, then run this again.") from None
-        if path.name not in _OURS and isinstance(workflow, dict) and "pull_request" in str(workflow.get("on")):
-            name = str(workflow.get("name") or f"{WORKFLOWS_FOLDER}/{path.name}")
-            yield re.sub(r"[][\\*?+!]", r"\\\g<0>", name)  # GitHub reads each as a pattern
+        if path.name in _GENERATED_WORKFLOWS or not isinstance(workflow, dict):
+            continue
+        if "pull_request" in str(workflow.get("on")):  # `on` may be a string, a list or a mapping
+            names.append(str(workflow.get("name") or f"{WORKFLOWS_FOLDER}/{path.name}"))
+    return names

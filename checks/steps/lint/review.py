@@ -1,113 +1,117 @@
-"""Applies the title, description and checklist rules to a pull request."""
-
-import ast
+"""Applies the title, description and checklist rules to a pull request, and adds the results to the report."""
 
 from checks.context import RunContext
 from checks.core.change import PullRequest
 from checks.core.errors import CannotCheck
-from checks.core.languages import PYTHON, is_test_by_convention, language_of
-from checks.core.markdown_document import find_pull_request_template, parse_markdown
+from checks.core.markdown_document import MarkdownDocument, find_pull_request_template, parse_markdown
 from checks.core.observation import Observation
 from checks.core.paths import PathSet
-from checks.python.syntax import FunctionNode, parse_module
 from checks.settings import Settings
-from checks.steps.lint.checklist import no_test_reason, review_checklist, truths
-from checks.steps.lint.description import review_description
-from checks.steps.lint.outline import Form
+from checks.steps.lint.added_tests import change_adds_tests
+from checks.steps.lint.checklist import find_known_facts, reason_for_no_tests, review_checklist
+from checks.steps.lint.description import review_sections
+from checks.steps.lint.description_format import DescriptionFormat
 from checks.steps.lint.policy import LintKeys
-from checks.steps.lint.suggestion import Material, change_list, suggest_description
-from checks.steps.lint.title import TitleReview, review_title
+from checks.steps.lint.suggestion import ChangeSummary, list_changed_files, suggest_description
+from checks.steps.lint.title import review_title
+from checks.steps.lint.title_parts import TitleReview
 from checks.steps.report_builder import ReportBuilder
 
-# Four times what GitHub accepts.
+# These limits are four times what GitHub accepts.
 MAX_TITLE_CHARACTERS = 1024
-MAX_BODY_CHARACTERS = 262_144
+MAX_DESCRIPTION_CHARACTERS = 262_144
 
 
 def review_pull_request(report: ReportBuilder, offer_description: bool) -> None:
-    """Where there is no description yet, `offer_description` says whether to draft one."""
-    pr, context = report.pull_request, report.context
-    for name, text, limit in (("title", pr.title, MAX_TITLE_CHARACTERS), ("description", pr.body, MAX_BODY_CHARACTERS)):
-        if len(text or "") > limit:
-            raise CannotCheck(
-                f"The {name} is longer than {limit:,} characters.", "Shorten it; GitHub takes a quarter of that."
-            )
-    areas, paths = (context.impact, context.change.paths) if context else ([], [])
-    title = review_title(pr, LintKeys.of(report.settings.policy).title, areas, paths)
+    """Check the report's pull request. If it has no description, `offer_description` says whether to draft one."""
+    pr = report.pull_request
+    _check_length("title", pr.title, MAX_TITLE_CHARACTERS)
+    _check_length("description", pr.body, MAX_DESCRIPTION_CHARACTERS)
+
+    title_policy = LintKeys.of(report.settings.policy).title
+    if report.context is None:
+        title = review_title(pr, title_policy)
+    else:
+        title = review_title(pr, title_policy, report.context.impact, report.context.change.paths)
     report.observations += title.observations
     report.suggested_title = title.suggestion
+
     if pr.body is not None or offer_description:
-        _describe(report, title)
+        _review_description(report, title)
 
 
 def pull_request_template(settings: Settings) -> str:
-    """The template that the policy describes."""
+    """Return a pull-request template with the sections and the checklist that the policy lists."""
     policy = LintKeys.of(settings.policy)
     return settings.templates.render("description.md.j2", description=policy.description, title=policy.title)
 
 
 def checklist_reason(context: RunContext) -> str | None:
-    """Why the change has no test, if its description says."""
-    form = _form(context.settings)
-    return (
-        no_test_reason(form, form.blocks(parse_markdown(_description(context.pull_request, context))))
-        if form.sections
-        else None
-    )
+    """Return the reason that the description's checklist gives for adding no tests, if it gives one."""
+    expected = _read_description_format(context.settings)
+    if not expected.sections:
+        return None
+    description = _parse_description(context.pull_request, context)
+    return reason_for_no_tests(expected, expected.split(description))
 
 
-def _form(settings: Settings) -> Form:
-    policy = LintKeys.of(settings.policy).description
-    templates = [find_pull_request_template(settings.top), pull_request_template(settings) if policy.sections else None]
-    return Form(policy, [parse_markdown(text) for text in dict.fromkeys(templates) if text])
+def _check_length(name: str, text: str | None, limit: int) -> None:
+    if text is not None and len(text) > limit:
+        raise CannotCheck(
+            f"The {name} is longer than {limit:,} characters.",
+            f"Shorten it. GitHub accepts at most {limit // 4:,} characters.",
+        )
 
 
-def _description(pr: PullRequest, context: RunContext | None) -> str:
-    """Without one, the commit messages: they tend to say why, which is what a description opens with."""
-    reasons = [commit.body for commit in context.change.commits if commit.body] if context else []
-    return ("\n\n".join(reasons) if pr.body is None else pr.body)[:MAX_BODY_CHARACTERS]
-
-
-def _describe(report: ReportBuilder, title: TitleReview) -> None:
-    settings, context, body = report.settings, report.context, report.pull_request.body
-    policy, form = LintKeys.of(settings.policy).description, _form(settings)
-    if not form.sections:
+def _review_description(report: ReportBuilder, title: TitleReview) -> None:
+    settings = report.settings
+    expected = _read_description_format(settings)
+    if not expected.sections:
         return
-    changes, output_paths, tests_added = [], [], None
-    if context:
-        deciding = PathSet(policy.accuracy_paths, context.project.root)
-        changes = change_list(context.files, context.scope, settings.say)
-        output_paths = [path for path in context.change.paths if path in deciding]
-        tests_added = _tests_added(context)
-    document = parse_markdown(_description(report.pull_request, context))
-    blocks = form.blocks(document)
-    known = truths(form, blocks, title, tests_added)
-    if body is None:
+
+    changed_files = []
+    changed_accuracy_paths = []
+    adds_tests = None
+    context = report.context
+    if context is not None:  # `checks lint` also works where there is no change to look at
+        changed_files = list_changed_files(context.files, context.scope, settings.say)
+        accuracy_paths = PathSet(expected.policy.accuracy_paths, context.project.root)
+        changed_accuracy_paths = [path for path in context.change.paths if path in accuracy_paths]
+        adds_tests = change_adds_tests(context)
+
+    description = _parse_description(report.pull_request, context)
+    blocks = expected.split(description)
+    known_facts = find_known_facts(expected, blocks, title, adds_tests)
+    if report.pull_request.body is None:
         report.observations.append(Observation("description-absent"))
     else:
-        report.observations += [*review_description(form, blocks, output_paths), *review_checklist(form, blocks, known)]
-    report.suggested_body = suggest_description(
-        form, document, Material(changes, known, bool(output_paths)), settings.say
-    )
+        report.observations += review_sections(expected, blocks, changed_accuracy_paths)
+        report.observations += review_checklist(expected, blocks, known_facts)
+
+    change = ChangeSummary(changed_files, known_facts, needs_accuracy_results=bool(changed_accuracy_paths))
+    report.suggested_body = suggest_description(expected, description, change, settings.say)
 
 
-def _tests_added(context: RunContext) -> bool | None:
-    """Return True if the change adds a test function, False if it touches no test, and None for any other edit."""
-    project = context.project
-    modules = [file for file in context.change.files if file.path in project.test_modules or file.status == "deleted"]
-    before = sum(_count_tests(context.old_source(file)) for file in modules)
-    after = sum(_count_tests(project.source(file.path)) for file in modules)
-    if after > before:
-        return True
-    for file in context.change.files:
-        is_other_test = language_of(file.path) not in (None, PYTHON) and is_test_by_convention(file.path)
-        if file.status != "deleted" and (project.is_test(file.path) or is_other_test):
-            return None
-    return False
+def _read_description_format(settings: Settings) -> DescriptionFormat:
+    policy = LintKeys.of(settings.policy).description
+    templates = []
+    repository_template = find_pull_request_template(settings.top)
+    if repository_template:
+        templates.append(parse_markdown(repository_template))
+    if policy.sections:
+        generated_template = pull_request_template(settings)
+        if generated_template != repository_template:
+            templates.append(parse_markdown(generated_template))
+    return DescriptionFormat(policy, templates)
 
 
-def _count_tests(source: str) -> int:
-    tree = parse_module(source)
-    if tree is None:
-        return 0
-    return sum(isinstance(node, FunctionNode) and node.name.startswith("test") for node in ast.walk(tree))
+def _parse_description(pr: PullRequest, context: RunContext | None) -> MarkdownDocument:
+    """Parse the pull request's description. If there is none, use the bodies of the commit messages.
+
+    A commit message tends to say why the change is made, which is also how a description starts.
+    """
+    text = pr.body
+    if text is None:
+        commits = context.change.commits if context else ()
+        text = "\n\n".join(commit.body for commit in commits if commit.body)
+    return parse_markdown(text[:MAX_DESCRIPTION_CHARACTERS])

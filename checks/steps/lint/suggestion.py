@@ -1,132 +1,191 @@
-"""Completes a description. It only ever adds to what the author wrote, and doing it twice changes nothing."""
+"""Writes the suggested description, which is the author's description with the missing parts added.
 
-import re
+Nothing that the author wrote is removed. Completing a suggested description a second time changes nothing.
+"""
+
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from checks.core.markdown_code import code_span
-from checks.core.markdown_document import MarkdownDocument, MarkdownLine
+from checks.core.markdown_document import BOLD_LEVEL, MarkdownDocument, MarkdownLine
 from checks.core.messages import MessageCatalog
 from checks.core.report import File, FileScope
-from checks.steps.lint.checklist import Truths, is_verified
-from checks.steps.lint.outline import TODO, Block, Form
+from checks.steps.lint.blocks import Block, blocks_of, lines_of
+from checks.steps.lint.checklist import KnownFacts, can_be_ticked
+from checks.steps.lint.description_format import TODO_LINE, DescriptionFormat
 from checks.steps.lint.policy import Section
-from checks.steps.lint.tags import folded
+from checks.steps.lint.text import normalize
 
-_MOST_FILES = 30
-_MOST_SYMBOLS = 8
-_BLANK = MarkdownLine("", "blank")
+_MAX_LISTED_FILES = 30
+_MAX_SYMBOLS_PER_FILE = 8
+_DEFAULT_HEADING_LEVEL = 2
+_BLANK_LINE = MarkdownLine("", "blank")
 
 
 @dataclass(frozen=True)
-class Material:
-    """What is known about the change, to fill sections from."""
+class ChangeSummary:
+    """What is known about the change, from which sections can be filled and boxes ticked."""
 
-    changes: Sequence[str]  # Markdown list items
-    known: Truths
-    decides_output: bool
+    changed_files: Sequence[str]
+    """The result of `list_changed_files`."""
+    known_facts: KnownFacts
+    needs_accuracy_results: bool
+    """Whether the change touches one of the policy's `accuracy-paths`."""
 
 
-def change_list(files: Sequence[File], scope: Sequence[FileScope], say: MessageCatalog) -> list[str]:
+def list_changed_files(files: Sequence[File], scopes: Sequence[FileScope], say: MessageCatalog) -> list[str]:
+    """Return a Markdown list item for each changed file, with the functions and classes that changed in it."""
     items = []
-    for file, touched in zip(files[:_MOST_FILES], scope, strict=False):
-        listed = touched.symbols_in_words(file, say, _MOST_SYMBOLS)
+    for file, scope in zip(files[:_MAX_LISTED_FILES], scopes, strict=False):
         name = say(f"change.{file.status}", name=code_span(file.path), old=code_span(file.old_path or ""))
-        items.append(f"- {name}: {listed}" if listed else f"- {name}")
-    if len(files) > _MOST_FILES:
-        items.append("- " + say("change.more", count=len(files) - _MOST_FILES))
+        symbols = scope.symbols_in_words(file, say, _MAX_SYMBOLS_PER_FILE)
+        items.append(f"- {name}: {symbols}" if symbols else f"- {name}")
+    if len(files) > _MAX_LISTED_FILES:
+        items.append("- " + say("change.more", count=len(files) - _MAX_LISTED_FILES))
     return items
 
 
-def suggest_description(form: Form, document: MarkdownDocument, material: Material, say: MessageCatalog) -> str | None:
-    """None when there is nothing to add."""
-    blocks = form.blocks(document)
-    before = _text(blocks)
-    _add_headings(form, blocks)
-    for section in form.sections:
-        own = [block for block in blocks if block.section is section]
-        if not own:
+def suggest_description(
+    expected: DescriptionFormat, description: MarkdownDocument, change: ChangeSummary, say: MessageCatalog
+) -> str | None:
+    """Return the completed description as Markdown, or None if there is nothing to add."""
+    blocks = expected.split(description)
+    original = _to_markdown(blocks)
+    _move_misplaced_checklist_items(blocks)
+    _add_missing_sections(expected, blocks)
+
+    for section in expected.sections:
+        section_blocks = blocks_of(section, blocks)
+        if not section_blocks:
             continue
-        for block in own:
-            block.lines = [line for line in block.lines if not TODO.fullmatch(line.raw)]
-        state = form.state(section, blocks)
+        for block in section_blocks:  # an earlier suggestion's TODO lines are written again below, if still needed
+            block.lines = [line for line in block.lines if not TODO_LINE.fullmatch(line.raw)]
         if section.role == "checklist":
-            _complete_checklist(form, own, material.known)
-        elif section.required and (state == "empty" or (state == "na" and not section.allow_na)):
-            own[0].lines = [*_trimmed(own[0].lines), _BLANK, *_filling(form, section, material, say)]
-    after = _text(blocks)
-    return after if after != before else None
+            _add_missing_checklist_items(expected, section, section_blocks)
+            _tick_true_boxes(expected, section_blocks, change.known_facts)
+        elif _needs_content(expected, section, blocks):
+            _append_paragraph(section_blocks[0], _default_content(expected, section, change, say))
+
+    completed = _to_markdown(blocks)
+    return None if completed == original else completed
 
 
-def _add_headings(form: Form, blocks: list[Block]) -> None:
-    """Puts each missing section after the one that precedes it in the template."""
-    if blocks[-1].section and not blocks[-1].heading:  # checklist items that stood elsewhere
-        stray = blocks.pop()
-        home = next((block for block in blocks if block.section is stray.section), None)
-        if home:
-            home.lines = [*_trimmed(home.lines), _BLANK, *stray.lines]
-        elif stray.section:
-            blocks.append(Block(_heading(stray.section, blocks), stray.section, [_BLANK, *stray.lines]))
-    at = 1
-    for section in form.sections:
-        if places := [index for index, block in enumerate(blocks) if block.section is section]:
-            at = places[-1] + 1
-        elif section.required:
-            block = Block(_heading(section, blocks), section)
-            if section.role == "motivation" and any(map(form.is_content, blocks[0].lines)):
-                block.lines, blocks[0].lines = [_BLANK, *_trimmed(blocks[0].lines)], []
-            # Past the author's own headings, so that none of them nests under ours.
-            while at < len(blocks) and blocks[at].section is None:
-                at += 1
-            blocks.insert(at, block)
-            at += 1
+def _move_misplaced_checklist_items(blocks: list[Block]) -> None:
+    """Put the items that `DescriptionFormat.split` took out of other sections under the checklist's heading."""
+    misplaced = blocks[-1]
+    if misplaced.section is None or misplaced.heading is not None:
+        return
+    blocks.pop()
+    if not blocks_of(misplaced.section, blocks):
+        blocks.append(_new_block(misplaced.section, blocks))
+    _append_paragraph(blocks_of(misplaced.section, blocks)[0], misplaced.lines)
 
 
-def _heading(section: Section, blocks: Sequence[Block]) -> MarkdownLine:
-    """At the level that the author uses for sections."""
-    level = next((block.heading.level for block in blocks if block.heading and block.section), 2)
-    level = level if level <= 6 else 2
-    return MarkdownLine(f"{'#' * level} {section.name}", "heading", section.name, level)
+def _add_missing_sections(expected: DescriptionFormat, blocks: list[Block]) -> None:
+    """Insert a block for each required section that is missing, after the section that should precede it."""
+    introduction = blocks[0]  # the text before the first heading
+    insert_at = 1
+    for section in expected.sections:
+        positions = [index for index, block in enumerate(blocks) if block.section is section]
+        if positions:
+            insert_at = positions[-1] + 1
+            continue
+        if not section.required:
+            continue
+
+        new_block = _new_block(section, blocks)
+        if section.role == "motivation" and any(expected.is_content(line) for line in introduction.lines):
+            _append_paragraph(new_block, introduction.lines)
+            introduction.lines = []
+        # Skip the author's own headings, so that none of them becomes a subheading of the new section.
+        while insert_at < len(blocks) and blocks[insert_at].section is None:
+            insert_at += 1
+        blocks.insert(insert_at, new_block)
+        insert_at += 1
 
 
-def _filling(form: Form, section: Section, material: Material, say: MessageCatalog) -> list[MarkdownLine]:
-    if section.role == "changes" and material.changes:
-        return [MarkdownLine(item, "text", item) for item in material.changes]
-    results_owed = section.role == "accuracy" and material.decides_output
-    na_is_allowed = section.allow_na and bool(form.policy.sections)  # a template may want a real answer
-    if na_is_allowed and section.role in ("text", "accuracy") and not results_owed:
+def _new_block(section: Section, blocks: Sequence[Block]) -> Block:
+    """Return an empty block for `section`, with a heading at the level that the author uses for sections."""
+    levels = [block.heading.level for block in blocks if block.heading and block.section]
+    level = _DEFAULT_HEADING_LEVEL
+    if levels and levels[0] != BOLD_LEVEL:
+        level = levels[0]
+    heading = MarkdownLine(f"{'#' * level} {section.name}", "heading", section.name, level)
+    return Block(heading, section)
+
+
+def _needs_content(expected: DescriptionFormat, section: Section, blocks: Sequence[Block]) -> bool:
+    if not section.required:
+        return False
+    state = expected.section_state(section, blocks)
+    return state == "empty" or (state == "not-applicable" and not section.allow_na)
+
+
+def _default_content(
+    expected: DescriptionFormat, section: Section, change: ChangeSummary, say: MessageCatalog
+) -> list[MarkdownLine]:
+    """Return the lines for an empty section: the changed files, "N/A", or a TODO line for the author."""
+    if section.role == "changes" and change.changed_files:
+        return [MarkdownLine(item, "text", item) for item in change.changed_files]
+
+    # A section that was guessed from a template always accepts "N/A", but its question may need a real answer.
+    policy_allows_na = section.allow_na and bool(expected.policy.sections)
+    may_not_apply = section.role == "text" or (section.role == "accuracy" and not change.needs_accuracy_results)
+    if policy_allows_na and may_not_apply:
         return [MarkdownLine("N/A", "text", "N/A")]
-    return [MarkdownLine(f"> **TODO:** {say(f'todo.{section.role}')} <!-- replace this line -->", "text")]
+
+    request = say(f"todo.{section.role}")
+    return [MarkdownLine(f"> **TODO:** {request} <!-- replace this line -->", "text")]
 
 
-def _complete_checklist(form: Form, blocks: Sequence[Block], known: Truths) -> None:
-    tasks = [line for block in blocks for line in block.lines if line.kind == "task"]
-    facts, texts = {form.fact(line) for line in tasks} - {None}, [folded(line.text) for line in tasks]
-    lacking = [
-        line
-        for item in form.items_of(blocks[0].section)
-        if form.fact(item[0]) not in facts and not any(text.startswith(folded(item[0].text)) for text in texts)
-        for line in item
-    ]
-    if lacking:
-        lines = _trimmed(blocks[-1].lines)
-        blocks[-1].lines = lines + ([] if lines and lines[-1].kind == "task" else [_BLANK]) + lacking
+def _add_missing_checklist_items(expected: DescriptionFormat, section: Section, blocks: Sequence[Block]) -> None:
+    """Append the template's items that the author's checklist has neither in the same words nor in others."""
+    boxes = [line for line in lines_of(blocks) if line.kind == "task"]
+    present_facts = expected.claimed_facts(boxes)
+    present_wordings = [normalize(box.text) for box in boxes]
+
+    missing_lines = []
+    for item in expected.template_items(section):
+        template_wording = normalize(item.box.text)
+        has_same_words = any(wording.startswith(template_wording) for wording in present_wordings)
+        if not has_same_words and expected.claimed_fact(item.box) not in present_facts:
+            missing_lines += [item.box, *item.lines_below]
+    if not missing_lines:
+        return
+
+    last_block = blocks[-1]
+    lines = _without_trailing_blanks(last_block.lines)
+    if lines and lines[-1].kind == "task":
+        last_block.lines = lines + missing_lines  # this continues the author's list
+    else:
+        _append_paragraph(last_block, missing_lines)
+
+
+def _tick_true_boxes(expected: DescriptionFormat, blocks: Sequence[Block], known: KnownFacts) -> None:
     for block in blocks:
-        block.lines = [
-            replace(line, raw=re.sub(r"\[ \]", "[x]", line.raw, count=1))
-            if not line.ticked and is_verified(form, line, known)
-            else line
-            for line in block.lines
-        ]
+        for index, line in enumerate(block.lines):
+            if not line.ticked and can_be_ticked(expected, line, known):
+                block.lines[index] = replace(line, raw=line.raw.replace("[ ]", "[x]", 1))
 
 
-def _trimmed(lines: Sequence[MarkdownLine]) -> list[MarkdownLine]:
-    end = len(lines)
-    while end and not lines[end - 1].raw.strip():
-        end -= 1
-    return list(lines[:end])
+def _append_paragraph(block: Block, lines: Sequence[MarkdownLine]) -> None:
+    block.lines = [*_without_trailing_blanks(block.lines), _BLANK_LINE, *lines]
 
 
-def _text(blocks: Sequence[Block]) -> str:
-    parts = ("\n".join(line.raw for line in (block.heading, *_trimmed(block.lines)) if line) for block in blocks)
-    return "\n\n".join(filter(None, parts)) + "\n"
+def _without_trailing_blanks(lines: Sequence[MarkdownLine]) -> list[MarkdownLine]:
+    trimmed = list(lines)
+    while trimmed and not trimmed[-1].raw.strip():
+        trimmed.pop()
+    return trimmed
+
+
+def _to_markdown(blocks: Sequence[Block]) -> str:
+    """Join the blocks, with exactly one blank line between them."""
+    texts = []
+    for block in blocks:
+        lines = _without_trailing_blanks(block.lines)
+        if block.heading:
+            lines.insert(0, block.heading)
+        if lines:
+            texts.append("\n".join(line.raw for line in lines))
+    return "\n\n".join(texts) + "\n"

@@ -1,44 +1,56 @@
-"""Which listed tag an author meant, and which tags a change's wording and paths suggest."""
+"""Matches the tags in a title against the policy's list, and suggests tags for a title that has none.
+
+A tag is the `BugFix` in `[BugFix] Free the pages`, or the type `fix` in `fix: free the pages`.
+"""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 
 from checks.steps.lint.policy import TitlePolicy
+from checks.steps.lint.text import differ_by_one_typo, normalize
 
-_SHORTEST_MISSPELLABLE = 4  # `GPU` is no slip for `XPU`, nor `CE` for `CI`
-_MOST_SUGGESTED = 3
-
-
-def folded(text: str) -> str:
-    """`text` without case, spacing, width or punctuation."""
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text).casefold()))
+_MIN_LENGTH_FOR_TYPOS = 4  # shorter tags are too alike: `GPU` is not a typo for `XPU`, nor is `CE` one for `CI`
+_MAX_SUGGESTED_TAGS = 3
 
 
-def meant(written: str, policy: TitlePolicy) -> str | None:
-    """The listed tag that `written` is or stands for. None for a new tag."""
+def resolve_tag(written: str, policy: TitlePolicy) -> str | None:
+    """Return the policy's spelling of the tag that the author wrote, or None if the policy does not know the tag.
+
+    The author may have used another case or spacing, an alias, or a spelling with one typo.
+    """
     if written in policy.listed:
         return written
-    known = {folded(alias): tag for alias, tag in policy.aliases.items()}
-    known |= {folded(tag): tag for tag in (policy.cherry_pick_tag, *policy.listed)}
-    key = folded(written)
-    if key in known:
-        return known[key]
-    near = {tag for name, tag in known.items() if len(name) >= _SHORTEST_MISSPELLABLE and _one_slip(key, name)}
-    return near.pop() if len(near) == 1 else None
+
+    tags_by_spelling = {normalize(alias): tag for alias, tag in policy.aliases.items()}
+    for tag in (policy.cherry_pick_tag, *policy.listed):
+        tags_by_spelling[normalize(tag)] = tag
+    normalized = normalize(written)
+    if normalized in tags_by_spelling:
+        return tags_by_spelling[normalized]
+
+    similar_tags = set()
+    for spelling, tag in tags_by_spelling.items():
+        if len(spelling) >= _MIN_LENGTH_FOR_TYPOS and differ_by_one_typo(normalized, spelling):
+            similar_tags.add(tag)
+    return similar_tags.pop() if len(similar_tags) == 1 else None
 
 
-def _one_slip(a: str, b: str) -> bool:
-    """Whether one letter added, dropped, changed or swapped with its neighbour turns `a` into `b`."""
-    at = next((index for index, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
-    a, b = a[at:], b[at:]
-    return a[1:] == b[1:] or a[1:] == b or a == b[1:] or (a[:2] == b[1::-1] and a[2:] == b[2:])
+def suggest_tags(title: str, path_tags: Sequence[str], policy: TitlePolicy) -> list[str]:
+    """Return at least one of the policy's tags for a title, the best first.
 
+    `path_tags` are the tags that the policy's `[impact]` table gives to the changed files.
+    """
+    keyword_tags = []
+    for tag, pattern in policy.keywords.items():
+        # With ASCII word boundaries, `\bmtp\b` is also found between Chinese characters, as in `修复mtp的问题`.
+        if re.search(pattern, title, re.IGNORECASE | re.ASCII):
+            keyword_tags.append(tag)
 
-def inferred(wording: str, areas: Sequence[str], policy: TitlePolicy) -> list[str]:
-    """Listed tags for a title that has none. Never empty."""
-    # ASCII word boundaries, so that `mtp` is found in `修复mtp的问题`.
-    said = [tag for tag, pattern in policy.keywords.items() if re.search(pattern, wording, re.IGNORECASE | re.ASCII)]
-    tags = [tag for tag in dict.fromkeys([*said[:1], *areas[:1], *said[1:]]) if tag in policy.listed]
-    fallback = policy.default_tag if policy.default_tag in policy.listed else policy.listed[-1]
-    return tags[:_MOST_SUGGESTED] or [fallback]
+    # The first keyword usually gives the kind of change, and the first path gives the part of the project.
+    candidates = [*keyword_tags[:1], *path_tags[:1], *keyword_tags[1:]]
+    listed_candidates = [tag for tag in dict.fromkeys(candidates) if tag in policy.listed]
+    if listed_candidates:
+        return listed_candidates[:_MAX_SUGGESTED_TAGS]
+    if policy.default_tag in policy.listed:
+        return [policy.default_tag]
+    return [policy.listed[-1]]

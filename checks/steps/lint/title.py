@@ -1,151 +1,67 @@
-"""Checks a title and corrects it, in the style that the policy names."""
+"""Checks a pull request's title against the style that the policy names, and suggests a corrected title."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 from checks.core.change import Commit, PullRequest
 from checks.core.observation import Observation
-from checks.core.paths import PathSet
 from checks.steps.lint.policy import TitlePolicy
 from checks.steps.lint.rules import RULES
-from checks.steps.lint.tags import inferred, meant
+from checks.steps.lint.title_bracketed import review_bracketed_title
+from checks.steps.lint.title_conventional import review_conventional_title
+from checks.steps.lint.title_parts import REFERENCE, TitleReview
 
-ORIGINAL_PLACEHOLDER = "(#<original PR>)"
-
-_REVERT = re.compile(r'(Revert|Reapply) ["“].+["”]')
-_GAP = re.compile(r"(?:\s|[:：](?!:)|[-–—]+(?=\s|$))*+")
-_TAG = re.compile(_GAP.pattern + r"([\[【［]+)([^\[\]【】［］]*\w[^\[\]【】［］]*)([\]】］]+)")
-_CONVENTIONAL = re.compile(r"(\w+)\s*(\([^()]*\))?\s*(!?)\s*[:：]\s*(.*)")
-_CITATION = re.compile(r"[#＃]\d+")
-_ORIGINAL = re.compile(
-    r"(?:cherry.?pick(?:ed)?|backport|devPR|\bcp)\W{0,3}(?:of|from)?\W{0,3}(?:PR)?\W{0,3}(\d{1,9})(?!\w|\.\d)", re.I
-)
-
-
-@dataclass(frozen=True)
-class TitleReview:
-    observations: list[Observation] = field(default_factory=list)
-    suggestion: str | None = None
-    tagged: bool | None = None  # None where the policy asks for no tag
-    cherry_picked: bool | None = None  # None unless the target is a release branch
+# The title that git and GitHub give to a revert, such as: Revert "[CI] Run it". It passes in every style.
+_REVERT = re.compile(r'(?:Revert|Reapply) ["“].+["”]')
+# Tabs, line breaks, no-break spaces and any other whitespace except the ordinary space.
+_UNUSUAL_WHITESPACE = re.compile(r"[^\S ]+")
+# The subjects of the commits that `git rebase --autosquash` folds into others.
+_AUTOSQUASH_PREFIXES = ("fixup! ", "squash! ", "amend! ")
 
 
 def review_title(
-    pr: PullRequest, policy: TitlePolicy, areas: Sequence[str] = (), paths: Sequence[str] = ()
+    pr: PullRequest, policy: TitlePolicy, path_tags: Sequence[str] = (), changed_paths: Sequence[str] = ()
 ) -> TitleReview:
-    """`areas` are the impact tags of the changed `paths`."""
+    """Check the title of `pr`. The last two arguments only improve the suggested title.
+
+    `path_tags` are the tags that the policy's `[impact]` table gives to the `changed_paths`.
+    """
     if policy.style == "none":
         return TitleReview()
     if pr.title is None:
         return TitleReview([Observation("title-absent")])
-    title = re.sub(r"[^\S ]+", " ", re.sub("[\u200b\ufeff]", "", pr.title)).strip()
+    title = _without_stray_whitespace(pr.title)
     if _REVERT.match(title):
-        return TitleReview(tagged=True)
-    stand_in = f"Update {paths[0].rpartition('/')[2].strip()}" if paths else "Describe the change"
+        return TitleReview(has_tag=True)
     if policy.style == "conventional":
-        return _conventional(title, policy, areas, stand_in)
-    return _tagged(title, pr, policy, areas, stand_in)
+        return review_conventional_title(title, policy, path_tags, changed_paths)
+    return review_bracketed_title(title, pr, policy, path_tags, changed_paths)
 
 
 def title_from_commits(commits: Sequence[Commit], policy: TitlePolicy) -> str | None:
-    """The first subject that passes the rules, or else the first: later commits tend to be `wip` and fix-ups."""
-    subjects = [commit.subject for commit in commits if not re.match(r"(fixup|squash|amend)! ", commit.subject)]
-    passing = (
-        subject
-        for subject in subjects
-        if all(RULES[seen.rule].level != "error" for seen in review_title(PullRequest(subject), policy).observations)
-    )
-    return next(passing, subjects[0] if subjects else None)
+    """Choose a commit subject to serve as the title of a branch that has no pull request yet.
+
+    Return the first subject that passes the rules, or else the first subject. Later commits tend to be small
+    corrections with subjects such as `wip`.
+    """
+    subjects = [commit.subject for commit in commits if not commit.subject.startswith(_AUTOSQUASH_PREFIXES)]
+    for subject in subjects:
+        review = review_title(PullRequest(subject), policy)
+        if all(RULES[observation.rule].level != "error" for observation in review.observations):
+            return subject
+    return subjects[0] if subjects else None
 
 
 def cited_originals(pr: PullRequest, policy: TitlePolicy) -> list[int]:
-    """The pull requests that a title for a release branch says it is a cherry-pick of."""
-    if not _to_release(pr, policy) or _REVERT.match((pr.title or "").strip()):
+    """Return the numbers of the pull requests that a cherry-pick to a release branch names in its title."""
+    title = (pr.title or "").strip()
+    if not policy.is_release_branch(pr.target) or _REVERT.match(title):
         return []
-    return list(dict.fromkeys(int(citation[1:]) for citation in _CITATION.findall(pr.title or "")))
+    numbers = [int(reference["number"]) for reference in REFERENCE.finditer(title)]
+    return list(dict.fromkeys(numbers))
 
 
-def _to_release(pr: PullRequest, policy: TitlePolicy) -> bool:
-    return pr.target is not None and pr.target in PathSet("/" + branch for branch in policy.release_branches)
-
-
-def _says_something(subject: str) -> bool:
-    return bool(re.search(r"\w", _CITATION.sub("", subject)))
-
-
-def _tagged(title: str, pr: PullRequest, policy: TitlePolicy, areas: Sequence[str], stand_in: str) -> TitleReview:
-    seen, tags, at = [], [], 0
-    while match := _TAG.match(title, at):
-        written, at = "".join(match.groups()), match.end()
-        tags.append(meant(match[2], policy) or match[2].strip())
-        if meant(match[2], policy) and written != f"[{tags[-1]}]":
-            seen.append(Observation("title-spelling", {"written": written, "tag": f"[{tags[-1]}]"}))
-    subject = _GAP.sub("", title[at:], count=1)
-    tagged = bool(tags)
-    if not tags:
-        seen.append(Observation("title-tag", {"example": f"[{inferred(title, areas, policy)[0]}]"}))
-        subject = _capitalised(subject)
-    elif not _says_something(subject):
-        seen.append(Observation("title-subject"))
-    if not _says_something(subject):
-        subject = f"{stand_in} {subject}".strip()
-    if not set(tags) & set(policy.listed):
-        listed = inferred(title, areas, policy)
-        if tags:
-            listed = listed[:1]
-            seen.append(Observation("title-unlisted", {"written": _joined(tags), "tag": _joined(listed)}))
-        tags = listed + tags
-
-    cherry_pick = policy.cherry_pick_tag
-    cherry_picked = None
-    if _to_release(pr, policy):
-        facts = {"target": pr.target, "tag": f"[{cherry_pick}]"}
-        leads, cites = title.startswith(f"[{cherry_pick}]"), bool(_CITATION.search(subject))
-        if not leads:
-            seen.append(Observation("title-cherry-pick", facts, "tag"))
-        if not cites:
-            seen.append(Observation("title-cherry-pick", facts, "citation"))
-            original = _ORIGINAL.search(f"{title}\n{pr.body or ''}")
-            citation = f"(#{original[1]})" if original else ORIGINAL_PLACEHOLDER
-            subject = f"{subject.removesuffix(ORIGINAL_PLACEHOLDER).rstrip()} {citation}"
-        tags.append(cherry_pick)
-        cherry_picked = leads and cites
-
-    ordered = sorted(dict.fromkeys(tags), key=lambda tag: tag != cherry_pick) if seen else list(dict.fromkeys(tags))
-    suggestion = f"{_joined(ordered)} {subject}"
-    if not seen and suggestion != title:
-        seen.append(Observation("title-format"))
-    return TitleReview(seen, suggestion if suggestion != title else None, tagged, cherry_picked)
-
-
-def _conventional(title: str, policy: TitlePolicy, areas: Sequence[str], stand_in: str) -> TitleReview:
-    seen = []
-    match, bracketed = _CONVENTIONAL.fullmatch(title), _TAG.match(title)
-    if match and (kind := meant(match[1], policy)) in policy.listed:
-        scope, bang, subject = match[2] if (match[2] or "").strip("() ") else "", match[3], match[4]
-        if match[1] != kind:
-            seen.append(Observation("title-spelling", {"written": match[1], "tag": kind}))
-        if not _says_something(subject):
-            seen.append(Observation("title-subject"))
-        elif title != f"{match[1]}{scope}{bang}: {subject}":
-            seen.append(Observation("title-tag", {"example": f"{kind}{scope}{bang}: "}, "conventional"))
-    else:
-        scope, bang, subject, kind = "", "", title, inferred(title, areas, policy)[0]
-        if bracketed and (named := meant(bracketed[2], policy)) in policy.listed:
-            kind, subject = named, title[bracketed.end() :].lstrip(" :")
-        seen.append(Observation("title-tag", {"example": f"{kind}: "}, "conventional"))
-    if not _says_something(subject):
-        subject = f"{stand_in} {subject}".strip()
-    tagged = all(observation.rule != "title-tag" for observation in seen)
-    return TitleReview(seen, f"{kind}{scope}{bang}: {subject}" if seen else None, tagged)
-
-
-def _joined(tags: Sequence[str]) -> str:
-    return "".join(f"[{tag}]" for tag in tags)
-
-
-def _capitalised(subject: str) -> str:
-    """Only an ordinary opening verb: any other first word may be an identifier, whose case matters."""
-    verb = re.match(r"(fix|add|support|update|remove|delete|use|make|change|optimi[sz]e|refactor|improve) ", subject)
-    return subject[0].upper() + subject[1:] if verb else subject
+def _without_stray_whitespace(title: str) -> str:
+    """Remove the invisible characters that come with pasted text."""
+    title = title.replace("\N{ZERO WIDTH SPACE}", "").replace("\N{ZERO WIDTH NO-BREAK SPACE}", "")
+    return _UNUSUAL_WHITESPACE.sub(" ", title).strip()

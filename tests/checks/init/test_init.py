@@ -1,4 +1,4 @@
-"""`checks init`."""
+"""`checks init` writes a policy, a pull-request template and workflows, and replaces no file."""
 
 import re
 import tomllib
@@ -65,12 +65,12 @@ def test_init_replaces_nothing(calc):
     ],
 )
 def test_init_works_out_the_projects_own_install_command(calc, files, command):
-    said = calc.write(files).cli("init", "--from", SOURCE).out
+    output = calc.write(files).cli("init", "--from", SOURCE).out
     steps = suite_steps(calc)
     assert {"uses": f"acme/paddock@{COMMIT}"} in steps
     (install,) = (step["env"]["INSTALL"] for step in steps if "INSTALL" in step.get("env", ()))
     assert command in install
-    assert install in said
+    assert install in output
 
 
 def test_the_bot_follows_the_repositorys_other_workflows(calc):
@@ -110,14 +110,14 @@ def test_the_tests_run_on_pushes_to_the_repositorys_own_main_branch(repo, commit
 
 @pytest.fixture
 def clone(tmp_path):
-    """A clone of something that passes for Paddock, made over SSH."""
+    """A clone with an SSH remote, which has the one file by which `init` recognises Paddock."""
     upstream = Repo.create(tmp_path / "upstream", {"templates/checks-bot.yml.j2": ""})
     clone = upstream.clone(tmp_path / "paddock")
     clone.git("remote", "set-url", "origin", "git@github.com:acme/paddock.git")
     return clone
 
 
-def test_a_clone_stands_for_its_address_and_its_commit(calc, clone):
+def test_a_clone_gives_the_workflows_its_address_and_its_commit(calc, clone):
     assert calc.cli("init", "--from", "../paddock").code == 0
     assert {"uses": f"acme/paddock@{clone.git('rev-parse', 'HEAD')}"} in suite_steps(calc)
 
@@ -128,19 +128,20 @@ def test_a_clone_that_no_runner_could_fetch_is_refused(calc, clone):
     assert "Push it first" in calc.cli("init", "--from", clone.path).refusal
     clone.git("remote", "set-url", "origin", "https://me:hunter2@github.com/acme/paddock")
     refusal = calc.cli("init", "--from", clone.path).refusal
-    assert ("password" in refusal, "hunter2" in refusal) == (True, False)
+    assert "password" in refusal
+    assert "hunter2" not in refusal
 
 
 @pytest.mark.parametrize(
-    ("options", "said"),
+    ("options", "message"),
     [
         (["--from", "https://github.com/a/b@main"], "40 digits"),
-        (["--from", "../absent"], "no folder"),
+        (["--from", "../absent"], "not a folder"),
         (["--from", f"https://a/b;rm@{COMMIT}"], "plain https address"),
         (["--from", f"https://u:pw@a/b@{COMMIT}"], "password"),
         (["--install", "make"], "Give --from"),
     ],
 )
-def test_a_wrong_option_is_refused_before_anything_is_written(calc, options, said):
-    assert said in calc.cli("init", *options).refusal
+def test_a_wrong_option_is_refused_before_anything_is_written(calc, options, message):
+    assert message in calc.cli("init", *options).refusal
     assert calc.git("status", "--short") == ""

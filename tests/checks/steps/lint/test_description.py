@@ -1,3 +1,5 @@
+"""`checks lint` checks a description against the sections that the policy lists."""
+
 import re
 
 import pytest
@@ -20,9 +22,14 @@ SECTIONS = {
 
 
 def body(heading="## {}", **changes):
-    """A good description. A change is named for its section's first word, and None drops the section."""
-    texts = {name: changes.get(name.split()[0].lower(), text) for name, text in SECTIONS.items()}
-    return "".join(f"{heading.format(name)}\n\n{text}\n\n" for name, text in texts.items() if text is not None)
+    """Return a description that passes. A keyword such as `usage=` replaces a section's text, and None drops it."""
+    description = ""
+    for name, default_text in SECTIONS.items():
+        keyword = name.split()[0].lower()
+        text = changes.get(keyword, default_text)
+        if text is not None:
+            description += f"{heading.format(name)}\n\n{text}\n\n"
+    return description
 
 
 def lint(repo, text, title="[BugFix] Fix it", *options):
@@ -30,11 +37,13 @@ def lint(repo, text, title="[BugFix] Fix it", *options):
     return repo.checks("lint", "--title", title, "--body-file", "-", *options, stdin=data)
 
 
-def faults(result):
-    return {
-        next(name for name in SECTIONS if name in finding["message"]): finding["rule"].removeprefix("description-")
-        for finding in result.findings("description-")
-    }
+def section_problems(result):
+    """Return "missing" or "empty" for each section that has a finding."""
+    problems = {}
+    for finding in result.findings("description-"):
+        section = next(name for name in SECTIONS if name in finding["message"])
+        problems[section] = finding["rule"].removeprefix("description-")
+    return problems
 
 
 @pytest.mark.parametrize(
@@ -109,7 +118,7 @@ def test_ordinary_descriptions_pass(tagged, text):
 )
 def test_what_says_nothing_leaves_motivation_empty(tagged, nothing):
     result = lint(tagged, body(motivation=nothing))
-    assert (result.code, faults(result)) == (1, {"Motivation": "empty"})
+    assert (result.code, section_problems(result)) == (1, {"Motivation": "empty"})
 
 
 @pytest.mark.parametrize(
@@ -117,28 +126,30 @@ def test_what_says_nothing_leaves_motivation_empty(tagged, nothing):
     ["```\n## Motivation\nx\n```", "The Motivation is clear.", "<!--\n## Motivation\nx\n-->", "> ## Motivation\n> x"],
 )
 def test_only_a_real_heading_starts_a_section(tagged, fake):
-    assert faults(lint(tagged, body(motivation=None, modifications=f"Some.\n\n{fake}"))) == {"Motivation": "missing"}
+    assert section_problems(lint(tagged, body(motivation=None, modifications=f"Some.\n\n{fake}"))) == {
+        "Motivation": "missing"
+    }
 
 
 def test_an_empty_body_lacks_every_section(tagged):
-    assert faults(lint(tagged, "")) == dict.fromkeys(SECTIONS, "missing")
+    assert section_problems(lint(tagged, "")) == dict.fromkeys(SECTIONS, "missing")
 
 
 def test_the_untouched_template_does_not_pass(tagged):
     result = lint(tagged, pull_request_template(read_settings(tagged.path, None)))
-    assert faults(result) == dict.fromkeys(list(SECTIONS)[:4], "empty")
+    assert section_problems(result) == dict.fromkeys(list(SECTIONS)[:4], "empty")
 
 
 def test_the_visible_hints_of_the_repositorys_template_are_not_content(tagged):
     tagged.write({".github/PULL_REQUEST_TEMPLATE.md": "## Motivation\n> Tell us why, please.\n"})
-    assert faults(lint(tagged, body(motivation="> Tell us why, please."))) == {"Motivation": "empty"}
-    assert faults(lint(tagged, body(motivation="> Tell us why, please.\n\nIt leaks."))) == {}
+    assert section_problems(lint(tagged, body(motivation="> Tell us why, please."))) == {"Motivation": "empty"}
+    assert section_problems(lint(tagged, body(motivation="> Tell us why, please.\n\nIt leaks."))) == {}
 
 
 def test_a_checklist_without_its_heading_does_not_fill_the_section_above(tagged):
     items = "- [x] Add at least a tag in the PR title.\n- [ ] Add unit tests."
     result = lint(tagged, body(accuracy=items, checklist=None))
-    assert faults(result) == {"Accuracy Tests": "empty", "Checklist": "missing"}
+    assert section_problems(result) == {"Accuracy Tests": "empty", "Checklist": "missing"}
     assert f"## Accuracy Tests\n\nN/A\n\n## Checklist\n\n{items}\n" in result["suggested_body"]
 
 
@@ -152,41 +163,41 @@ def test_with_no_policy_the_repositorys_own_template_is_the_rule(repo):
 
 
 @pytest.fixture
-def changed(repo):
+def accuracy_change(repo):
     """A change to a file that decides model output, with no test."""
     policy = 'preset = "fastdeploy"\ndescription.accuracy-paths = ["/calc/mul.py"]\n'
     return repo.start({**CALC, "checks.toml": policy}).append("calc/mul.py", "\n\nclass Product:\n    pass\n")
 
 
-def test_no_accuracy_results_are_a_warning_where_output_can_change(changed):
-    result = lint(changed, body())
+def test_no_accuracy_results_are_a_warning_where_output_can_change(accuracy_change):
+    result = lint(accuracy_change, body())
     assert (result.code, result.rules()) == (0, [("description-accuracy", "warning")])
-    assert lint(changed, body(accuracy="Logits are equal."))["findings"] == []
+    assert lint(accuracy_change, body(accuracy="Logits are equal."))["findings"] == []
 
 
-def test_a_ticked_box_that_is_untrue_is_a_warning(changed):
+def test_a_ticked_box_that_is_untrue_is_a_warning(accuracy_change):
     def warnings(item):
-        return lint(changed, body(accuracy="Equal.", checklist=item)).rules()
+        return lint(accuracy_change, body(accuracy="Equal.", checklist=item)).rules()
 
     assert warnings("- [x] Add unit tests.") == [("checklist-untrue", "warning")]
     assert warnings("- [ ] Add unit tests.") == []
-    assert warnings("- [x] Add unit tests. None: it needs eight cards.") == []
-    changed.append("tests/test_mul.py", "# more\n")
+    assert warnings("- [x] Add unit tests. None: it needs eight GPUs.") == []
+    accuracy_change.append("tests/test_mul.py", "# more\n")
     assert warnings("- [x] Add unit tests.") == []
 
 
-def test_the_suggestion_fills_what_is_known_and_marks_the_rest(changed):
-    suggested = lint(changed, "")["suggested_body"]
+def test_the_suggestion_fills_what_is_known_and_marks_the_rest(accuracy_change):
+    suggested = lint(accuracy_change, "")["suggested_body"]
     assert "## Modifications\n\n- `calc/mul.py`: `Product` (new)\n" in suggested
     assert "## Usage or Command\n\nN/A\n" in suggested
     assert re.findall(r"- \[(.)\]", suggested) == ["x", " ", " ", " ", " "]
-    again = lint(changed, suggested)
-    assert faults(again) == {"Motivation": "empty", "Accuracy Tests": "empty"}
+    again = lint(accuracy_change, suggested)
+    assert section_problems(again) == {"Motivation": "empty", "Accuracy Tests": "empty"}
     assert again["suggested_body"] is None
 
 
 @pytest.fixture(scope="module")
-def linted(tmp_path_factory):
+def lint_in_process(tmp_path_factory):
     folder = Repo(tmp_path_factory.mktemp("policy")).write({"checks.toml": 'preset = "fastdeploy"'}).path
     policy = read_settings(folder, None)
     return lambda text: lint_only(policy, PullRequest("[CI] Run it", text), None, [])
@@ -202,11 +213,11 @@ FRAGMENTS = [
 
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)
 @given(st.lists(st.sampled_from(FRAGMENTS), max_size=12).map("\n".join))
-def test_a_suggestion_keeps_every_word_adds_every_section_and_is_final(linted, text):
-    suggested = linted(text).suggested_body or text
+def test_a_suggestion_keeps_every_word_adds_every_section_and_needs_no_further_change(lint_in_process, text):
+    suggested = lint_in_process(text).suggested_body or text
     for word in set(re.findall(r"\w{2,}", text)):
         assert suggested.count(word) >= text.count(word)
-    again = linted(suggested)
+    again = lint_in_process(suggested)
     assert again.suggested_body is None
     assert not [finding for finding in again.findings if finding.rule == "description-missing"]
 
@@ -215,7 +226,7 @@ def test_a_description_past_the_limit_is_refused(tagged):
     assert "longer than 262,144" in lint(tagged, "x" * 262_145).refusal
 
 
-class TestTheThreeThreads:
+class TestFastDeployPullRequests:
     """The titles of FastDeploy's pull requests, with descriptions of the same shape as theirs."""
 
     ITEMS = "- [x] Add a tag in the PR title.\n- [x] Run `pre-commit`.\n- [ ] Add tests. 暂无。\n- [ ] Accuracy."
@@ -228,7 +239,7 @@ class TestTheThreeThreads:
         text = "Cherry-pick of #7756.\n\n---\n\n" + body(usage="", accuracy=None, checklist=self.ITEMS)
         result = lint(tagged, text, title, "--target", "release/2.6")
         assert (result.rules("title-"), result["suggested_title"]) == ([], None)
-        assert faults(result) == {"Usage or Command": "empty", "Accuracy Tests": "missing"}
+        assert section_problems(result) == {"Usage or Command": "empty", "Accuracy Tests": "missing"}
         assert "## Usage or Command\n\nN/A\n\n## Accuracy Tests\n\nN/A\n" in result["suggested_body"]
         assert f"{self.ITEMS}\n- [x] For a release branch" in result["suggested_body"]
         assert lint(tagged, result["suggested_body"], title, "--target", "release/2.6")["findings"] == []
@@ -238,7 +249,7 @@ class TestTheThreeThreads:
         result = lint(tagged, "## Modifications\n- Add the helper\n- Correct the shard id\n", title)
         assert result.rules("title-") == [("title-format", "note")]
         assert result["suggested_title"] == title.replace("]", "] ")
-        assert faults(result) == {name: "missing" for name in SECTIONS if name != "Modifications"}
+        assert section_problems(result) == {name: "missing" for name in SECTIONS if name != "Modifications"}
 
     def test_mla_shape(self, tagged):
         title = "Fix MLA cache shape init without layerid"
@@ -248,4 +259,6 @@ class TestTheThreeThreads:
         result = lint(tagged, text, title)
         assert (result.code, result.rules("title-")) == (1, [("title-tag", "error")])
         assert result["suggested_title"] == f"[BugFix] {title}"
-        assert faults(result) == dict.fromkeys(["Modifications", "Usage or Command", "Accuracy Tests"], "empty")
+        assert section_problems(result) == dict.fromkeys(
+            ["Modifications", "Usage or Command", "Accuracy Tests"], "empty"
+        )

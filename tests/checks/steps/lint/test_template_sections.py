@@ -74,7 +74,7 @@ def test_a_draft_does_not_answer_the_templates_questions_for_the_author(repo):
     assert (draft.count("TODO"), "N/A" in draft) == (2, False)
 
 
-def ticked(repo):
+def boxes_ticked_in_draft(repo):
     return re.findall(r"- \[x\] (.*)", lint(repo, "")["suggested_body"])
 
 
@@ -88,7 +88,7 @@ def test_a_draft_ticks_only_a_box_that_claims_no_more_than_is_known(repo):
         "I added docs and tests.",
     ]
     with_template(repo, SUMMARY + "## Checklist\n" + "".join(f"- [ ] {box}\n" for box in plain + claim_more))
-    assert ticked(repo.append("tests/test_add.py", NEW_TEST)) == plain
+    assert boxes_ticked_in_draft(repo.append("tests/test_add.py", NEW_TEST)) == plain
 
 
 @pytest.mark.parametrize(
@@ -103,7 +103,7 @@ def test_a_draft_ticks_only_a_box_that_claims_no_more_than_is_known(repo):
 )
 def test_an_edit_that_may_add_no_test_neither_ticks_nor_contradicts_the_box(repo, edit):
     with_template(repo, SUMMARY + "## Checklist\n- [ ] Tests added\n").write(edit)
-    assert ticked(repo) == []
+    assert boxes_ticked_in_draft(repo) == []
     assert lint(repo, f"{SUMMARY}It leaks.\n## Checklist\n- [x] Tests added\n")["findings"] == []
 
 
@@ -118,4 +118,4 @@ def test_an_edit_that_may_add_no_test_neither_ticks_nor_contradicts_the_box(repo
 def test_a_ticked_box_with_a_condition_is_not_contradicted(repo, box, is_untrue):
     with_template(repo, f"{SUMMARY}## Checklist\n- [ ] {box}\n").append("calc/add.py", "A = 1\n")
     result = lint(repo, f"{SUMMARY}It leaks.\n## Checklist\n- [x] {box}\n")
-    assert result.rules() == [("checklist-untrue", "warning")] * is_untrue
+    assert result.rules() == ([("checklist-untrue", "warning")] if is_untrue else [])

@@ -1,3 +1,5 @@
+"""Titles are checked in each style, and a corrected title is suggested."""
+
 import json
 
 import pytest
@@ -8,18 +10,21 @@ from checks.config.policy_file import parse_policy
 from checks.config.registry import all_rules
 from checks.core.change import Commit, PullRequest
 from checks.steps.lint.policy import TitlePolicy
-from checks.steps.lint.tags import inferred
-from checks.steps.lint.title import ORIGINAL_PLACEHOLDER, cited_originals, review_title, title_from_commits
+from checks.steps.lint.tags import suggest_tags
+from checks.steps.lint.title import cited_originals, review_title, title_from_commits
+from checks.steps.lint.title_bracketed import ORIGINAL_PLACEHOLDER
 from tests.checks.repo import CALC, reference
 
-TAGS = parse_policy({"preset": "fastdeploy"}).title
+BRACKETED = parse_policy({"preset": "fastdeploy"}).title
 CONVENTIONAL = parse_policy({"preset": "conventional"}).title
 RELEASE = "release/2.6"
 
 
-def review(title, target=None, policy=TAGS, body=None):
+def review(title, target=None, policy=BRACKETED, body=None):
+    """Return the rules that a title breaks, each with its level, and the suggested title."""
     result = review_title(PullRequest(title, body, target), policy)
-    return {(seen.rule, all_rules()[seen.rule].level) for seen in result.observations}, result.suggestion
+    rule_ids = [observation.rule for observation in result.observations]
+    return {(rule_id, all_rules()[rule_id].level) for rule_id in rule_ids}, result.suggestion
 
 
 @pytest.mark.parametrize(
@@ -85,20 +90,25 @@ def test_a_tag_that_only_begins_like_a_listed_one_is_a_new_tag():
     assert review("[Engineering][CI] Run it") == (set(), None)
 
 
-def test_tags_are_suggested_by_the_first_wording_then_the_paths_and_else_are_the_last_listed():
-    assert inferred("fix the mtp docs", ["OP", "CI"], TAGS) == ["BugFix", "OP", "Docs"]
-    assert inferred("tweak", [], TitlePolicy(style="tags", tags=("Core", "Misc"))) == ["Misc"]
+def test_suggested_tags_come_from_keywords_and_paths_or_else_are_the_last_listed_tag():
+    assert suggest_tags("fix the mtp docs", ["OP", "CI"], BRACKETED) == ["BugFix", "OP", "Docs"]
+    assert suggest_tags("tweak", [], TitlePolicy(style="tags", tags=("Core", "Misc"))) == ["Misc"]
 
 
-def test_a_revert_counts_as_tagged_and_only_a_pick_for_a_release_cites_originals():
-    revert, pick = 'Revert "[CI] Run it (#1)"', "[Cherry-Pick][CI] Run it (#1, #2, #1)"
-    assert review_title(PullRequest(revert), TAGS).tagged
-    cases = (pick, RELEASE), (pick, "main"), (revert, RELEASE)
-    assert [cited_originals(PullRequest(title, None, target), TAGS) for title, target in cases] == [[1, 2], [], []]
+def test_a_revert_counts_as_tagged_and_only_a_cherry_pick_for_a_release_cites_originals():
+    revert = 'Revert "[CI] Run it (#1)"'
+    cherry_pick = "[Cherry-Pick][CI] Run it (#1, #2, #1)"
+    assert review_title(PullRequest(revert), BRACKETED).has_tag
+    assert cited_originals(PullRequest(cherry_pick, target=RELEASE), BRACKETED) == [1, 2]
+    assert cited_originals(PullRequest(cherry_pick, target="main"), BRACKETED) == []
+    assert cited_originals(PullRequest(revert, target=RELEASE), BRACKETED) == []
 
 
 def test_where_no_subject_passes_the_first_stands_for_the_title():
-    assert title_from_commits([Commit("1", "", subject, "") for subject in ("Free pages", "wip")], TAGS) == "Free pages"
+    assert (
+        title_from_commits([Commit("1", "", subject, "") for subject in ("Free pages", "wip")], BRACKETED)
+        == "Free pages"
+    )
 
 
 def test_only_new_tags_get_a_listed_one_beside_them():
@@ -106,16 +116,15 @@ def test_only_new_tags_get_a_listed_one_beside_them():
 
 
 def test_tags_alone_are_offered_a_subject_from_the_changed_file():
-    assert review_title(PullRequest("[CI]"), TAGS, paths=["a/b.py"]).suggestion == "[CI] Update b.py"
+    assert review_title(PullRequest("[CI]"), BRACKETED, changed_paths=["a/b.py"]).suggestion == "[CI] Update b.py"
 
 
-def test_a_pick_needs_both_its_tag_and_its_original_to_tick_the_box():
-    titles = "[Cherry-Pick][CI] Run it (#1)", "[Cherry-Pick][CI] Run it", "[CI] Run it (#1)"
-    assert [review_title(PullRequest(each, None, RELEASE), TAGS).cherry_picked for each in titles] == [
-        True,
-        False,
-        False,
-    ]
+@pytest.mark.parametrize(
+    ("title", "is_valid"),
+    [("[Cherry-Pick][CI] Run it (#1)", True), ("[Cherry-Pick][CI] Run it", False), ("[CI] Run it (#1)", False)],
+)
+def test_a_valid_cherry_pick_has_both_the_tag_and_the_original(title, is_valid):
+    assert review_title(PullRequest(title, target=RELEASE), BRACKETED).is_valid_cherry_pick is is_valid
 
 
 @pytest.mark.parametrize(
@@ -186,14 +195,14 @@ def test_conventional_commits(title, levels, suggestion):
     assert ({level for _, level in found}, suggested) == (levels, suggestion)
 
 
-def assert_suggestion_passes(title, target, policy=TAGS):
+def assert_suggestion_passes(title, target, policy=BRACKETED):
     found, suggestion = review(title, target, policy)
     if found and ORIGINAL_PLACEHOLDER not in title:
         assert review(suggestion.replace(ORIGINAL_PLACEHOLDER, "(#1)"), target, policy) == (set(), None), title
     return suggestion
 
 
-PIECES = [
+TITLE_FRAGMENTS = [
     "[",
     "]",
     "【",
@@ -218,9 +227,9 @@ PIECES = [
 
 @settings(derandomize=True, max_examples=1000, deadline=None, database=None)
 @given(
-    st.lists(st.sampled_from(PIECES), max_size=12).map("".join),
+    st.lists(st.sampled_from(TITLE_FRAGMENTS), max_size=12).map("".join),
     st.sampled_from([None, RELEASE]),
-    st.sampled_from([TAGS, CONVENTIONAL]),
+    st.sampled_from([BRACKETED, CONVENTIONAL]),
 )
 def test_any_suggestion_passes_the_rules_and_keeps_identifiers(title, target, policy):
     suggestion = assert_suggestion_passes(title, target, policy)
@@ -268,4 +277,4 @@ def test_a_release_branch_is_known_by_its_ref_too(tagged, prefix):
 
 
 def test_a_conventional_title_counts_as_tagged_unless_its_type_is_at_fault():
-    assert [review_title(PullRequest(title), CONVENTIONAL).tagged for title in ("fix: x", "Fix:x")] == [True, False]
+    assert [review_title(PullRequest(title), CONVENTIONAL).has_tag for title in ("fix: x", "Fix:x")] == [True, False]

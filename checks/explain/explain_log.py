@@ -1,60 +1,92 @@
-"""Says why a job failed, from its log."""
+"""Reads a CI job's log, finds the cause of the failure, and puts the cause into words."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import BinaryIO
 
 from checks.core.messages import MessageCatalog
-from checks.explain.causes import Diagnosis, diagnose, weigh
-from checks.explain.causes.evidence import STEMS
+from checks.explain.causes.diagnosis import Diagnosis, diagnose
+from checks.explain.causes.weighted_log import estimate_weight
+from checks.explain.causes.weights import FAILURE_KEYWORDS
 from checks.explain.explanation import EMPTY_LOG, Excerpt, Explanation
-from checks.explain.log import read_log
+from checks.explain.log.reader import read_log
+from checks.explain.log_line import LogLine
 from checks.explain.secrets import Secrets
 
-_LINE_WIDTH, _SAID_WIDTH, _NAME_WIDTH = 500, 160, 100
-_LEADING_MARK = re.compile(r"^(?:E\s+|[#✗✖×❌]\s*)")
+_MAX_EXCERPT_LINE_CHARACTERS = 500
+_MAX_MESSAGE_CHARACTERS = 160
+_MAX_NAME_CHARACTERS = 100
+# What test runners print in front of an error message, such as pytest's "E   " or a cross.
+_ERROR_PREFIX = re.compile(r"^(?:E\s+|[#✗✖×❌]\s*)")
 
 
 def explain_log(log: BinaryIO, say: MessageCatalog) -> Explanation:
-    """Reads the stream once, to its end, in bounded memory. Raises `CannotCheck` for a ZIP or a damaged gzip file."""
-    lines = read_log(log, STEMS, weigh)
-    if any(line.text for line in lines):
-        found = diagnose(lines)
-        quoted, line = lines[found.excerpt.start : found.excerpt.stop], lines[found.at].number
-    else:
-        found, quoted, line = Diagnosis(EMPTY_LOG, 0, range(0), rerun=True), [], 0
-    masked = Secrets.of(lines).mask
+    """Explain why the job that wrote `log` failed. The stream is read once, to its end, in bounded memory.
+
+    Raise `CannotCheck` if the stream is a ZIP archive or damaged gzip data.
+    """
+    lines = read_log(log, FAILURE_KEYWORDS, estimate_weight)
+    if not any(line.text for line in lines):
+        return _explain_empty_log(say)
+    diagnosis = diagnose(lines)
+    secrets = Secrets.of(lines)
     return Explanation(
-        kind=found.kind,
-        cause=_cause(found, masked, say),
-        advice=say(f"explain.{found.kind}.advice"),
-        rerun=found.rerun,
-        line=line,
-        excerpt=Excerpt(
-            start=quoted[0].number if quoted else 0,
-            end=quoted[-1].number if quoted else 0,
-            text="\n".join(_cut(masked(each.text), _LINE_WIDTH) for each in quoted),
-        ),
+        kind=diagnosis.kind,
+        cause=_cause_sentence(diagnosis, secrets, say),
+        advice=say(f"explain.{diagnosis.kind}.advice"),
+        rerun=diagnosis.rerun,
+        line=lines[diagnosis.index].number,
+        excerpt=_excerpt([lines[index] for index in diagnosis.excerpt], secrets),
     )
 
 
-def _cause(found: Diagnosis, masked: Callable[[str], str], say: MessageCatalog) -> str:
-    def quote(text: str | None, width: int) -> str:
-        """Masked before it is cut, and unable to end the code span that it goes into."""
-        return _cut(" ".join(_LEADING_MARK.sub("", masked(text or "").strip()).replace("`", "'").split()), width)
-
-    said, subject, where = (
-        quote(found.said, _SAID_WIDTH),
-        quote(found.subject, _NAME_WIDTH),
-        quote(found.where, _NAME_WIDTH),
+def _explain_empty_log(say: MessageCatalog) -> Explanation:
+    return Explanation(
+        kind=EMPTY_LOG,
+        cause=say(f"explain.{EMPTY_LOG}.cause"),
+        advice=say(f"explain.{EMPTY_LOG}.advice"),
+        rerun=True,
+        line=0,
+        excerpt=Excerpt(start=0, end=0, text=""),
     )
-    named = f"explain.{found.kind}.named"
-    cause = say(named if subject and named in say.sentences else f"explain.{found.kind}.cause", subject=subject)
-    if where:
-        cause = say("explain.where", cause=cause, where=where)
-    return say("explain.quoting", cause=cause, said=said) if said else cause
 
 
-def _cut(text: str, width: int) -> str:
-    """The middle goes: a long line tends to begin with a place and to end with the reason."""
-    return text if len(text) <= width else f"{text[: width * 3 // 5]}…{text[-(width * 2 // 5 - 1) :]}"
+def _excerpt(lines: Sequence[LogLine], secrets: Secrets) -> Excerpt:
+    texts = [_shorten(secrets.mask(line.text), _MAX_EXCERPT_LINE_CHARACTERS) for line in lines]
+    return Excerpt(start=lines[0].number, end=lines[-1].number, text="\n".join(texts))
+
+
+def _cause_sentence(diagnosis: Diagnosis, secrets: Secrets, say: MessageCatalog) -> str:
+    """Return a sentence such as "`test_add` failed in `test_a.py:5`: `assert 1 == 2`"."""
+    subject = _quote(diagnosis.subject, secrets, _MAX_NAME_CHARACTERS)
+    location = _quote(diagnosis.location, secrets, _MAX_NAME_CHARACTERS)
+    message = _quote(diagnosis.message, secrets, _MAX_MESSAGE_CHARACTERS)
+
+    key = f"explain.{diagnosis.kind}.named"
+    if not subject or key not in say.sentences:
+        key = f"explain.{diagnosis.kind}.cause"
+    sentence = say(key, subject=subject)
+    if location:
+        sentence = say("explain.where", cause=sentence, where=location)
+    if message:
+        sentence = say("explain.quoting", cause=sentence, said=message)
+    return sentence
+
+
+def _quote(text: str | None, secrets: Secrets, max_characters: int) -> str:
+    """Prepare text from the log for use between backticks in a one-line sentence."""
+    if not text:
+        return ""
+    text = secrets.mask(text)  # this comes first, because a secret that is cut in two would not be recognised
+    text = _ERROR_PREFIX.sub("", text.strip())
+    text = text.replace("`", "'")  # a backtick would end the quotation
+    return _shorten(" ".join(text.split()), max_characters)
+
+
+def _shorten(text: str, max_characters: int) -> str:
+    """Cut the middle out of a long text. A long line tends to start with a location and to end with the reason."""
+    if len(text) <= max_characters:
+        return text
+    head_length = max_characters * 3 // 5
+    tail_length = max_characters - head_length - len("…")
+    return f"{text[:head_length]}…{text[-tail_length:]}"

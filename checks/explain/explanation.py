@@ -1,29 +1,33 @@
-"""Why a job failed. Its JSON form is public: keys may be added, but never renamed, removed or retyped."""
+"""The result of `checks explain`. Its JSON form is public: keys may be added, but never renamed, removed or retyped."""
 
 from checks.core.report import JsonModel, Text
 
-EXCERPT_LINES = 20
+MAX_EXCERPT_LINES = 20
+
+# The two values of `Explanation.kind` that do not describe a failure.
 NO_FAILURE = "none"
 EMPTY_LOG = "empty"
 
 
 class Excerpt(JsonModel):
-    """Consecutive lines of the log, counted from 1 and split on LF. An empty log gives 0 to 0."""
+    """Consecutive lines of the log. `start` and `end` count from 1 and are inclusive. Both are 0 for an empty log."""
 
     start: int
     end: int
     text: Text
-    """Without colours, timestamps or secrets. It is untrusted: escape it for wherever it goes."""
+    """The lines without colours, timestamps or secrets. This is untrusted text, so escape it before showing it."""
 
 
 class Explanation(JsonModel):
+    """Why a job failed, and what to do about it."""
+
     kind: str
-    """A stable id, such as `test-failure` or `network`."""
+    """A stable ID for the kind of cause, such as `test-failure` or `network`."""
     cause: Text
-    """One line. Backticks mark what is quoted from the log."""
+    """The cause in one line. Text that is quoted from the log is in backticks."""
     advice: Text
     rerun: bool
     """Whether running the same commit again can help."""
     line: int
-    """The line of the excerpt that shows the cause best."""
+    """The number of the line that shows the cause best. It lies within the excerpt."""
     excerpt: Excerpt

@@ -1,24 +1,39 @@
-"""A CI job's log as lines, without the dress of the system that ran it."""
+"""One line of a CI job's log, after timestamps, colours and the CI system's markers have been removed.
+
+The runner is the program of the CI system that runs a job's steps. It writes lines of its own between their output.
+"""
 
 from typing import Literal, NamedTuple
 
 Role = Literal[
-    "output",  # what the job's own commands printed
-    "flagged",  # output that the runner marks as an error
-    "aside",  # the runner's remarks and its echo of commands, which are no evidence
-    "step",  # a step begins
+    "output",  # one of the job's own commands printed the line
+    "error-annotation",  # output that is marked as an error, as with `##[error]` on GitHub
+    "runner-note",  # a remark of the runner, or its echo of a command; such a line is never evidence of a failure
+    "step-started",
     "step-passed",
     "step-failed",
-    "cleanup",  # the job's own steps are over
-    "job-began",  # on a system that always says so when a job ends
-    "job-ended",  # on a system that flags every failure, so that a job without one passed
+    "cleanup-started",  # the job's own steps are over
+    "job-started",  # only for a CI system that also marks the end of every job, so that a cut-off log can be recognised
+    "job-ended",  # only for a CI system that marks every failure, so that a job with no such mark has passed
     "job-passed",
     "job-failed",
 ]
 
 
 class LogLine(NamedTuple):
-    number: int  # from 1
+    number: int
+    """The line's number in the original log, counted from 1."""
     text: str
     role: Role = "output"
-    red: bool = False
+    is_red: bool = False
+    """Whether any part of the line was printed in red."""
+
+    @property
+    def is_from_command(self) -> bool:
+        """Whether one of the job's commands printed the line, as opposed to the runner."""
+        return self.role in ("output", "error-annotation")
+
+    @property
+    def is_failure_notice(self) -> bool:
+        """Whether the runner says in this line that a step or the job failed."""
+        return self.role in ("step-failed", "job-failed")

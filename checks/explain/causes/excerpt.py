@@ -1,32 +1,57 @@
-"""Chooses the lines to quote around the one that shows the cause."""
+"""Chooses the lines to quote around the line that shows the cause. All positions are indexes of lines."""
 
-from checks.explain.causes.reading import Reading
-from checks.explain.explanation import EXCERPT_LINES
+from checks.explain.causes.weighted_log import WeightedLog
+from checks.explain.explanation import MAX_EXCERPT_LINES
 
-_LEAD = 4  # lines before the cause, where nothing argues for more or fewer
+_CONTEXT_LINES = 4  # by default, the excerpt starts this many lines before the cause
+# A line's weight is divided by this plus its distance from the cause, so that nearby evidence counts most.
+_DISTANCE_OFFSET = 4
+# How much evidence the excerpt must gain for each line that it moves away from its preferred start.
+_COST_OF_LEAVING_DEFAULT_START = 0.15
+_COST_OF_LEAVING_REPORT_START = 1.0
 
 
-def around(reading: Reading, at: int, within: range, opening: int | None = None) -> range:
-    """Consecutive lines with `at` among them. They start at `opening`, a heading or a traceback, where that fits."""
-    first, last = at, at
-    while first > max(within.start, at - EXCERPT_LINES + 1) and reading.distance(first - 1, first) == 1:
+def choose_excerpt(log: WeightedLog, cause: int, within: range, report_start: int | None = None) -> range:
+    """Return consecutive lines that include `cause`, and as many other lines with a weight as possible.
+
+    `report_start` is the heading or the first line of the traceback that the cause belongs to. The excerpt starts
+    there if that leaves room for the cause and a few lines after it.
+    """
+    available = _available_lines(log, cause, within)
+    if report_start is None:
+        preferred_start = cause - _CONTEXT_LINES
+        cost_per_line = _COST_OF_LEAVING_DEFAULT_START
+    else:
+        preferred_start = max(report_start, cause - MAX_EXCERPT_LINES + _CONTEXT_LINES)
+        cost_per_line = _COST_OF_LEAVING_REPORT_START
+
+    def value(excerpt: range) -> float:
+        evidence = sum(log.weights[index] / (_DISTANCE_OFFSET + abs(index - cause)) for index in excerpt)
+        return evidence - abs(excerpt.start - preferred_start) * cost_per_line
+
+    if len(available) <= MAX_EXCERPT_LINES:
+        return _without_blank_ends(log, available, cause)
+    last_start = min(cause, available.stop - MAX_EXCERPT_LINES)
+    excerpts = [range(start, start + MAX_EXCERPT_LINES) for start in range(available.start, last_start + 1)]
+    return _without_blank_ends(log, max(excerpts, key=value), cause)
+
+
+def _available_lines(log: WeightedLog, cause: int, within: range) -> range:
+    """Return the lines that can share an excerpt with `cause`. An excerpt must not span a gap in a large log."""
+    earliest = max(within.start, cause - MAX_EXCERPT_LINES + 1)
+    first = cause
+    while first > earliest and log.distance(first - 1, first) == 1:
         first -= 1
-    while last < min(within.stop - 1, at + EXCERPT_LINES - 1) and reading.distance(last, last + 1) == 1:
+
+    latest = min(within.stop - 1, cause + MAX_EXCERPT_LINES - 1)
+    last = cause
+    while last < latest and log.distance(last, last + 1) == 1:
         last += 1
-    while last > at and not reading.texts[last]:
+    while last > cause and not log.texts[last]:
         last -= 1
-    wanted = at - _LEAD if opening is None else max(opening, at - EXCERPT_LINES + _LEAD)
+    return range(first, last + 1)
 
-    def worth(start: int) -> float:
-        evidence = sum(
-            reading.weights[each] / (4 + abs(each - at)) for each in range(start, min(last + 1, start + EXCERPT_LINES))
-        )
-        return evidence - abs(start - wanted) * (0.15 if opening is None else 1)
 
-    start = max(range(first, max(first, min(at, last - EXCERPT_LINES + 1)) + 1), key=worth)
-    end = min(last, start + EXCERPT_LINES - 1)
-    while start < at and not reading.texts[start]:
-        start += 1
-    while end > at and not reading.texts[end]:
-        end -= 1
-    return range(start, end + 1)
+def _without_blank_ends(log: WeightedLog, excerpt: range, cause: int) -> range:
+    shown = [index for index in excerpt if log.texts[index] or index == cause]
+    return range(shown[0], shown[-1] + 1)

@@ -1,4 +1,4 @@
-"""Finds the lines whose wording is in `known.toml`."""
+"""Finds the lines of a log that `known.toml` lists as messages of well-known tools."""
 
 import re
 import tomllib
@@ -9,68 +9,87 @@ from functools import cache
 from importlib.resources import files
 from itertools import accumulate
 
-from checks.explain.causes.literals import literals
-
-# What wraps another program's output: BuildKit, Compose, a rank of a launcher, a worker of a server.
-_WRAPPER = re.compile(r"#\d+ \d+\.\d+ |[\w.-]+[-_]\d+ +\| |\(\w+ pid=\d+\) ")
-_REACH = 500  # characters of a line that a pattern sees at each end
+from checks.explain.causes.literals import required_literals
 
 
 @dataclass(frozen=True)
-class Cause:
-    """An entry of `known.toml`, which describes the fields."""
+class KnownCause:
+    """One `[[cause]]` table of `known.toml`. The comment at the top of that file describes the fields."""
 
     kind: str
     weight: float
     patterns: Sequence[str] = ()
     rerun: bool = False
-    first: bool = False
-    heading: bool = False
+    prefer_first: bool = False
+    is_heading: bool = False
     unless: str | None = None
-    after: str | None = None
+    only_after: str | None = None
 
 
 @dataclass(frozen=True)
-class Recognised:
-    cause: Cause
+class KnownMatch:
+    """A line that matches a known cause, with the named groups of the pattern that it matches."""
+
+    cause: KnownCause
     subject: str | None = None
-    said: str | None = None
-    where: str | None = None
+    message: str | None = None
+    location: str | None = None
 
 
 @cache
-def causes() -> list[Cause]:
-    table = tomllib.loads(files(__package__).joinpath("known.toml").read_text(encoding="utf-8"))
-    return [Cause(**entry) for entry in table["cause"]]
+def known_causes() -> list[KnownCause]:
+    document = tomllib.loads(files(__package__).joinpath("known.toml").read_text(encoding="utf-8"))
+    return [KnownCause(**table) for table in document["cause"]]
 
 
-def unwrapped(text: str) -> str:
-    text = text[wrapper.end() :] if (wrapper := _WRAPPER.match(text)) else text
-    return text if len(text) <= 2 * _REACH else f"{text[:_REACH]} … {text[-_REACH:]}"
+def match_known_causes(texts: Sequence[str]) -> dict[int, KnownMatch]:
+    """Return the first matching cause for each line in `texts` that has one, by the index of the line.
 
-
-def recognise(texts: Sequence[str]) -> dict[int, Recognised]:
-    """By index. Each pattern costs a search for its literals, and is compiled only if that finds one."""
-    whole, found = "\n".join(texts), dict[int, Recognised]()
-    starts = [0, *accumulate(len(text) + 1 for text in texts)]
-    for cause in causes():
-        start = 0
-        if cause.after:
-            opening = re.compile(cause.after)
-            start = next((starts[at] for at, text in enumerate(texts) if opening.match(text)), len(whole))
+    Trying hundreds of patterns on every line would be slow. So a pattern is compiled and tried only for the lines that
+    contain some of its literal text.
+    """
+    searchable = _SearchableLines(texts)
+    matches: dict[int, KnownMatch] = {}
+    for cause in known_causes():
+        first_index = _first_index_matching(cause.only_after, texts) if cause.only_after else 0
         for pattern in cause.patterns:
-            compiled = None
-            for at in _holding(literals(pattern), whole, starts, start):
-                compiled = compiled or re.compile(pattern)
-                match = None if at in found else compiled.search(texts[at])
-                if match and not (cause.unless and re.search(cause.unless, texts[at])):
-                    found[at] = Recognised(cause, **match.groupdict())
-    return found
+            for index in searchable.indexes_containing(required_literals(pattern), first_index):
+                if index in matches:
+                    continue
+                match = _compile(pattern).search(texts[index])
+                if match is None or (cause.unless and _compile(cause.unless).search(texts[index])):
+                    continue
+                matches[index] = KnownMatch(cause, **match.groupdict())
+    return matches
 
 
-def _holding(texts: Sequence[str], whole: str, starts: Sequence[int], start: int) -> Iterator[int]:
-    for text in texts:
-        position = start
-        while (position := whole.find(text, position)) >= 0:
-            yield (at := bisect_right(starts, position) - 1)
-            position = starts[at + 1]
+@cache
+def _compile(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern)
+
+
+def _first_index_matching(pattern: str, texts: Sequence[str]) -> int:
+    """Return the index of the first line that matches `pattern`, or the number of lines if none does."""
+    compiled = _compile(pattern)
+    for index, text in enumerate(texts):
+        if compiled.match(text):
+            return index
+    return len(texts)
+
+
+class _SearchableLines:
+    """Lines that are joined into one string, so that a single `str.find` searches all of them."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        self._joined = "\n".join(texts)
+        # The offset at which each line starts, and one more for the end of the last line.
+        self._offsets = list(accumulate((len(text) + 1 for text in texts), initial=0))
+
+    def indexes_containing(self, literals: Sequence[str], first_index: int) -> Iterator[int]:
+        """Yield the index of each line from `first_index` on, once for each of the `literals` that it contains."""
+        for literal in literals:
+            offset = self._joined.find(literal, self._offsets[first_index])
+            while offset >= 0:
+                index = bisect_right(self._offsets, offset) - 1
+                yield index
+                offset = self._joined.find(literal, self._offsets[index + 1])

@@ -1,113 +1,139 @@
-"""Picks the line that best shows why the job failed."""
+"""Picks the line that best shows why the job failed.
+
+A line's weight depends on its wording alone. Its score is that weight adjusted for the line's position: a cause tends
+to be near the end of its step, and to have no message of success after it.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain
 from typing import NamedTuple
 
-from checks.explain.causes.evidence import COMPLAINT, HINT, LABELLED, is_frame
-from checks.explain.causes.reading import Reading
-from checks.explain.causes.stretches import Stretch
+from checks.explain.causes.regions import Region
+from checks.explain.causes.weighted_log import WeightedLog
+from checks.explain.causes.weights import CERTAIN, ERROR_LABEL, FAILURE_WORD, STRONG, WEAK, is_stack_frame
 
-_NEAR_LINES = 40  # this far from the end, a line has lost half of what distance can take from it
-_SUPPORT = 0.35  # for each of the next few lines that bears an unknown line out
-_RECOVERED = 0.4
-_RUN_GAP = 150
+# An unknown error gains weight for each of the next few lines that is a stack frame or has a weight of its own.
+_SUPPORTING_LINES = 3
+_WEIGHT_PER_SUPPORTING_LINE = 0.35
+
+# Far from the end of its step, a line keeps only a share of its weight.
+_SHARE_KEPT_BY_FAILED_TEST = 0.85  # a test run goes on after a failed test, so distance means little
+_SHARE_KEPT_BY_STRONG_LINE = 0.7
+_MAX_SHARE_KEPT_BY_OTHER_LINE = 0.55
+_FULL_SHARE_WEIGHT = 8.5  # any other line keeps the square of its weight divided by this
+_HALF_DECAY_LINES = 40  # at this distance from the end, a line has lost half of what it can lose
+
+_FACTOR_AFTER_SUCCESS = 0.4  # the step went on to succeed, so it probably recovered from this error
+_FACTOR_FOR_FAILURE_NOTICE = 0.8  # a notice such as "exit code 137" says less than the command's own message
+
+# Errors are part of one series if they are at most this many lines apart.
+_MAX_GAP_BETWEEN_KNOWN_ERRORS = 150
+_MAX_GAP_BETWEEN_UNKNOWN_ERRORS = 3
+
+# A line with which a build, an installation or a test run says that it succeeded.
 _SUCCESS = re.compile(
     r"\W*(?:Successfully (?:installed|built)|BUILD SUCCESS|All tests passed|All checks passed|100% tests passed"
     r"|\d+ passed(?!.*(?:failed|error)).* in [\d.]+s|Build files have been written|OK$|OK \(|Finished .* target\(s\))"
 )
 
 
-class Symptom(NamedTuple):
-    """What follows from another failure, if there is one within `reach` lines before it."""
+class Candidate(NamedTuple):
+    """A line that may show the cause."""
 
-    pattern: re.Pattern[str]
-    roots: frozenset[str]
-    reach: int
-
-
-_DEATHS = frozenset({"port", "out-of-memory", "gpu-memory", "gpu-unavailable", "disk-full", "cuda", "crash"})
-_SYMPTOMS = (
-    Symptom(
-        re.compile(r"Could not (?:find a version|resolve|find artifact)|No matching|Unable to locate"),
-        frozenset({"network"}),
-        12,
-    ),
-    Symptom(
-        re.compile(
-            r"(?i)connection ?(?:refused|reset|error)|ECONNREFUSED|(?:not|failed to) (?:start|connect|ready|come up)"
-            r"|broken ?pipe|nccl|\b(?:died|crashed)\b|exited unexpectedly|exit code 137"
-        ),
-        _DEATHS,
-        5000,
-    ),
-)
-
-
-class Choice(NamedTuple):
     score: float
-    at: int
-    stretch: Stretch
+    line_index: int
+    region: Region
 
 
-def choose(reading: Reading, stretches: Sequence[Stretch]) -> Choice | None:
-    best = max(
-        (choice for stretch in stretches for choice in _scored(reading, stretch)), key=lambda x: x.score, default=None
-    )
-    return best and best._replace(at=_first_of_run(reading, best.at, best.stretch))
+def best_candidate(log: WeightedLog, regions: Sequence[Region]) -> Candidate | None:
+    """Return the line with the highest score, or None if no line in `regions` has a weight.
+
+    If that line is one of a series of errors, return the first of the series, with the same score.
+    """
+    candidates: list[Candidate] = []
+    for region in regions:
+        candidates += _score_lines(log, region)
+    if not candidates:
+        return None
+    best = max(candidates, key=lambda candidate: candidate.score)
+    return Candidate(best.score, _first_of_series(log, best.line_index, best.region), best.region)
 
 
-def root_of(reading: Reading, at: int, stretch: Stretch) -> int | None:
-    """The earlier line that this one is only a symptom of."""
-    for symptom in _SYMPTOMS:
-        if symptom.pattern.search(reading.texts[at]) and reading.kind(at) not in symptom.roots - {"out-of-memory"}:
-            # A test's captured output is printed after its error.
-            for other in chain(reversed(range(stretch.lines.start, at)), range(at + 1, stretch.lines.stop)):
-                if reading.kind(other) in symptom.roots and abs(reading.distance(other, at)) <= symptom.reach:
-                    return other
-    return None
+def _score_lines(log: WeightedLog, region: Region) -> Iterator[Candidate]:
+    """Yield a candidate for each line that has a weight, from the last to the first."""
+    success_follows = False
+    for index in reversed(region.indexes):
+        if log.weights[index]:
+            yield Candidate(_score(log, index, region, success_follows), index, region)
+        if not success_follows and _SUCCESS.match(log.texts[index]):
+            success_follows = True
 
 
-def _scored(reading: Reading, stretch: Stretch) -> Iterator[Choice]:
-    """A cause tends to be near the end of its step, and to have no success after it."""
-    recovered = False
-    for at in reversed(stretch.lines):
-        if weight := reading.weights[at]:
-            distance = reading.distance(at, stretch.lines[-1])
-            if at not in reading.known and weight >= COMPLAINT:
-                after = range(at + 1, min(at + 4, stretch.lines.stop))
-                weight += _SUPPORT * sum(
-                    reading.weights[each] >= HINT or is_frame(reading.texts[each]) for each in after
-                )
-            lasting = _lasting(weight, reading.kind(at))
-            score = weight * stretch.trust * (lasting + (1 - lasting) * _NEAR_LINES / (_NEAR_LINES + distance))
-            if recovered and reading.kind(at) != "test-failure":
-                score *= _RECOVERED
-            if reading.lines[at].role.endswith("failed") and weight < 10:
-                score *= 0.8
-            yield Choice(score, at, stretch)
-        recovered = recovered or bool(_SUCCESS.match(reading.texts[at]))
+def _score(log: WeightedLog, index: int, region: Region, success_follows: bool) -> float:
+    weight = log.weights[index]
+    kind = log.kind(index)
+    if kind is None and weight >= FAILURE_WORD:
+        weight += _WEIGHT_PER_SUPPORTING_LINE * _count_supporting_lines(log, index, region)
+
+    # This factor is 1 at the end of the region, and falls towards `share_kept` with the distance from there.
+    share_kept = _share_kept_far_from_end(weight, kind)
+    distance = log.distance(index, region.indexes[-1])
+    position_factor = share_kept + (1 - share_kept) * _HALF_DECAY_LINES / (_HALF_DECAY_LINES + distance)
+
+    score = weight * region.likelihood * position_factor
+    if success_follows and kind != "test-failure":
+        score *= _FACTOR_AFTER_SUCCESS
+    if weight < CERTAIN and log.lines[index].is_failure_notice:
+        score *= _FACTOR_FOR_FAILURE_NOTICE
+    return score
 
 
-def _lasting(weight: float, kind: str | None) -> float:
-    """The share of its weight that a line keeps far from the end. Weak evidence is everywhere, and keeps little."""
+def _count_supporting_lines(log: WeightedLog, index: int, region: Region) -> int:
+    following = range(index + 1, min(index + 1 + _SUPPORTING_LINES, region.indexes.stop))
+    return sum(1 for other in following if log.weights[other] >= WEAK or is_stack_frame(log.texts[other]))
+
+
+def _share_kept_far_from_end(weight: float, kind: str | None) -> float:
     if kind == "test-failure":
-        return 0.85  # a run goes on after a failed test
-    return 0.7 if weight >= 8 else min(0.55, (weight / 8.5) ** 2)
+        return _SHARE_KEPT_BY_FAILED_TEST
+    if weight >= STRONG:
+        return _SHARE_KEPT_BY_STRONG_LINE
+    # Lines with a low weight occur all over a log, so they count for very little unless they are near the end.
+    return min(_MAX_SHARE_KEPT_BY_OTHER_LINE, (weight / _FULL_SHARE_WEIGHT) ** 2)
 
 
-def _first_of_run(reading: Reading, at: int, stretch: Stretch) -> int:
-    known = reading.known.get(at)
-    if known and not known.cause.first:
-        return at
-    for other in range(at - 1, stretch.lines.start - 1, -1):
-        if reading.distance(other, at) > (_RUN_GAP if known else 3) or _SUCCESS.match(reading.texts[other]):
+def _first_of_series(log: WeightedLog, index: int, region: Region) -> int:
+    """Return the first of a series of errors that ends at `index`. Later errors tend to follow from the first."""
+    match = log.known.get(index)
+    if match and not match.cause.prefer_first:
+        return index
+    max_gap = _MAX_GAP_BETWEEN_KNOWN_ERRORS if match else _MAX_GAP_BETWEEN_UNKNOWN_ERRORS
+
+    first = index
+    for earlier in reversed(range(region.indexes.start, index)):
+        if log.distance(earlier, first) > max_gap or _SUCCESS.match(log.texts[earlier]):
             break
-        if known:
-            found = reading.known.get(other)
-            if found and found.cause.first and reading.weights[other] >= known.cause.weight:
-                at = other if found.cause.kind == known.cause.kind or known.cause.weight == 10 else at
-        elif reading.weights[other] >= max(COMPLAINT, min(LABELLED, reading.weights[at])):
-            at = other
-    return at
+        if match:
+            is_in_series = _is_like_known_error(log, earlier, index)
+        else:
+            is_in_series = _is_like_unknown_error(log, earlier, first)
+        if is_in_series:
+            first = earlier
+    return first
+
+
+def _is_like_known_error(log: WeightedLog, earlier: int, later: int) -> bool:
+    if earlier not in log.known:
+        return False
+    earlier_cause = log.known[earlier].cause
+    later_cause = log.known[later].cause
+    if not earlier_cause.prefer_first or log.weights[earlier] < later_cause.weight:
+        return False
+    # The findings in a report of `checks` have the weight CERTAIN, and form one series whatever their kinds are.
+    return earlier_cause.kind == later_cause.kind or later_cause.weight == CERTAIN
+
+
+def _is_like_unknown_error(log: WeightedLog, earlier: int, later: int) -> bool:
+    """Tell whether the earlier line is an error too. If the later line has a label, it needs one as well."""
+    weight = log.weights[earlier]
+    return weight >= FAILURE_WORD and weight >= min(ERROR_LABEL, log.weights[later])

@@ -1,74 +1,108 @@
-"""A stream of bytes as blocks of whole lines. It is read once, and never sought."""
+"""Reads a stream of bytes as chunks of whole lines.
+
+The stream is read once and in order, so it may be a pipe. It may be compressed with gzip, encoded as UTF-16, or use
+CR as its line end. The chunks are always uncompressed, and their lines end with LF.
+"""
 
 import codecs
 import zlib
 from collections.abc import Iterator
-from functools import partial
 from itertools import chain
 from string import ascii_letters
 from typing import BinaryIO, NamedTuple
 
 from checks.core.errors import CannotCheck
 
-_BLOCK = 1 << 18
-_HEAD, _TAIL = 1200, 600  # the bytes that are kept of a long line
-_GZIP, _ZIP = b"\x1f\x8b\x08", b"PK\x03\x04"
-_GZIP_FORMAT = 16 + zlib.MAX_WBITS
-_NEITHER_LETTER_NOR_CR = bytes(set(range(128)) - set(f"{ascii_letters}\r".encode()))
+_CHUNK_BYTES = 256 * 1024
+# Of a long line, only this many bytes at its start and its end are kept.
+_LINE_HEAD_BYTES = 1200
+_LINE_TAIL_BYTES = 600
+
+_GZIP_SIGNATURE = b"\x1f\x8b\x08"
+_ZIP_SIGNATURE = b"PK\x03\x04"
+_SIGNATURE_BYTES = 4  # enough for either signature, and for a byte-order mark
+_GZIP_WBITS = 16 + zlib.MAX_WBITS  # this tells zlib to expect a gzip header
+_ASCII_EXCEPT_LETTERS_AND_CR = bytes(set(range(128)) - set(f"{ascii_letters}\r".encode()))
 
 
-class Block(NamedTuple):
-    first: int  # the number of its first line
-    lines: int
-    data: bytes  # the lines, with LF between them and none at the end
+class Chunk(NamedTuple):
+    """Consecutive whole lines of a log."""
+
+    first_line_number: int
+    line_count: int
+    data: bytes
+    """The lines, with LF between them but none after the last."""
+
+    @classmethod
+    def of(cls, first_line_number: int, data: bytes) -> "Chunk":
+        return cls(first_line_number, data.count(b"\n") + 1, data)
 
 
-def blocks(log: BinaryIO) -> Iterator[Block]:
-    number, rest = 1, b""
-    for piece in _with_lf_line_ends(_text(iter(partial(log.read, _BLOCK), b""))):
-        if len(rest := rest + piece) < _BLOCK:
+def read_chunks(log: BinaryIO) -> Iterator[Chunk]:
+    line_number = 1
+    pending = b""
+    for piece in _with_lf_line_ends(_as_utf8(_read_pieces(log))):
+        pending += piece
+        if len(pending) < _CHUNK_BYTES:
             continue
-        data, found, rest = rest.rpartition(b"\n")
-        if found:
-            yield (block := Block(number, data.count(b"\n") + 1, data))
-            number += block.lines
-        if len(rest) > _BLOCK // 2:  # `shortened` will drop the join
-            rest = rest[: 2 * _HEAD] + rest[-2 * _TAIL :]
-    if rest:
-        data = rest.removesuffix(b"\n")
-        yield Block(number, data.count(b"\n") + 1, data)
+        whole_lines, line_end, pending = pending.rpartition(b"\n")
+        if line_end:
+            chunk = Chunk.of(line_number, whole_lines)
+            yield chunk
+            line_number += chunk.line_count
+        if len(pending) > _CHUNK_BYTES // 2:
+            # A very long line must not fill the memory, so its middle is dropped. This keeps twice as much as
+            # `shorten_line` does, which will therefore remove the place where the two ends were joined.
+            pending = pending[: 2 * _LINE_HEAD_BYTES] + pending[-2 * _LINE_TAIL_BYTES :]
+    if pending:
+        yield Chunk.of(line_number, pending.removesuffix(b"\n"))
 
 
-def shortened(line: bytes) -> bytes:
-    """Both ends of a long line. The words at the cut go too: half of a secret would not be recognised."""
-    if len(line) <= _HEAD + _TAIL:
+def shorten_line(line: bytes) -> bytes:
+    """Return the start and the end of a long line, and any other line unchanged.
+
+    The words next to the cut are dropped too, because half of a secret would not be recognised and masked.
+    """
+    if len(line) <= _LINE_HEAD_BYTES + _LINE_TAIL_BYTES:
         return line
-    head, tail = line[:_HEAD], line[-_TAIL:]
-    head = head.rpartition(b" ")[0] if b" " in head[_HEAD // 2 :] else head
-    if b"\r" in tail.rstrip():
+    head = line[:_LINE_HEAD_BYTES]
+    tail = line[-_LINE_TAIL_BYTES:]
+    last_space = head.rfind(b" ", _LINE_HEAD_BYTES // 2)
+    if last_space >= 0:
+        head = head[:last_space]
+    if b"\r" in tail.rstrip():  # a progress bar redraws the line, so the tail can start where a redraw starts
         return head + tail[tail.index(b"\r") :]
-    return head + " … ".encode() + b"".join(tail.split(b" ", 2)[2:])
+    tail_words = tail.split(b" ")[2:]  # the first may be a piece of a name such as `--password`, the second its value
+    return head + " … ".encode() + b" ".join(tail_words)
 
 
-def _text(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    start, pieces = _peek(pieces)
-    if start.startswith(_ZIP):
-        raise CannotCheck("This is a ZIP archive, not a log.", "Unpack it, and give the log of the job that failed.")
-    if start.startswith(_GZIP):
-        start, pieces = _peek(_inflated(pieces))
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as Windows PowerShell redirects
-        return map(str.encode, codecs.iterdecode(pieces, "utf-16", "replace"))
+def _read_pieces(log: BinaryIO) -> Iterator[bytes]:
+    while piece := log.read(_CHUNK_BYTES):
+        yield piece
+
+
+def _as_utf8(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """Decompress a gzip stream and convert UTF-16. Any other stream is passed through unchanged."""
+    start, pieces = _peek(pieces, _SIGNATURE_BYTES)
+    if start.startswith(_ZIP_SIGNATURE):
+        raise CannotCheck("This is a ZIP archive, not a log.", "Unpack it, and pass the log of the job that failed.")
+    if start.startswith(_GZIP_SIGNATURE):
+        start, pieces = _peek(_decompress_gzip(pieces), _SIGNATURE_BYTES)
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # Windows PowerShell's `>` writes UTF-16
+        return (text.encode() for text in codecs.iterdecode(pieces, "utf-16", "replace"))
     return pieces
 
 
 def _with_lf_line_ends(pieces: Iterator[bytes]) -> Iterator[bytes]:
     """Convert a log whose lines end with CR, and pass any other log through unchanged."""
-    start, pieces = _peek(pieces, _BLOCK)
-    if not _lines_end_with_cr(start[:_BLOCK]):
+    start, pieces = _peek(pieces, _CHUNK_BYTES)
+    if not _lines_end_with_cr(start[:_CHUNK_BYTES]):
         yield from pieces
         return
     after_cr = False
-    for piece in filter(None, pieces):
+    for piece in pieces:
+        if not piece:
+            continue
         rest = piece.removeprefix(b"\n") if after_cr else piece  # a CRLF may be split between two pieces
         after_cr = piece.endswith(b"\r")
         yield rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
@@ -84,30 +118,32 @@ def _lines_end_with_cr(start: bytes) -> bool:
     cr_lines: set[bytes] = set()
     for line in lf_lines:
         if b"\r" in line:
-            letters = line.rstrip(b"\r").translate(None, _NEITHER_LETTER_NOR_CR)
+            letters = line.rstrip(b"\r").translate(None, _ASCII_EXCEPT_LETTERS_AND_CR)
             cr_lines.update(letters.split(b"\r")[:-1])
     return len(cr_lines) >= len(lf_lines)
 
 
-def _peek(pieces: Iterator[bytes], size: int = len(_ZIP)) -> tuple[bytes, Iterator[bytes]]:
-    """Return at least the first `size` bytes, where there are that many, and the whole stream again."""
+def _peek(pieces: Iterator[bytes], size: int) -> tuple[bytes, Iterator[bytes]]:
+    """Return at least the first `size` bytes, if there are that many, and an iterator over the whole stream."""
     buffer = bytearray()
-    while len(buffer) < size and (piece := next(pieces, None)) is not None:
+    for piece in pieces:
         buffer += piece
+        if len(buffer) >= size:
+            break
     start = bytes(buffer)
     return start, chain([start], pieces)
 
 
-def _inflated(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    """Unlike `gzip`, this gives what there is of a file that a dying job left unfinished."""
-    inflater = zlib.decompressobj(_GZIP_FORMAT)
+def _decompress_gzip(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """Decompress a gzip stream. Unlike the `gzip` module, this accepts a file that a dying job left unfinished."""
+    decompressor = zlib.decompressobj(_GZIP_WBITS)
     try:
         for piece in pieces:
             while piece:
-                if inflater.eof:
-                    inflater = zlib.decompressobj(_GZIP_FORMAT)
-                yield inflater.decompress(piece, _BLOCK)
-                piece = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-        yield inflater.flush()
+                if decompressor.eof:  # several gzip files may be concatenated
+                    decompressor = zlib.decompressobj(_GZIP_WBITS)
+                yield decompressor.decompress(piece, _CHUNK_BYTES)
+                piece = decompressor.unused_data if decompressor.eof else decompressor.unconsumed_tail
+        yield decompressor.flush()
     except zlib.error as error:
-        raise CannotCheck(f"The log is gzip data, but damaged: {error}.", "Download it again.") from None
+        raise CannotCheck(f"The log is a damaged gzip file: {error}.", "Download it again.") from None

@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from tests.checks.explain.logs import NOISE
 from tests.checks.repo import Repo
 
-FAULT = "a.cc:2:19: error: rows was not declared"
+ERROR_LINE = "a.cc:2:19: error: rows was not declared"
 HOSTILE = (
     "::set-output name=a::b\n  ::stop-commands::x\nsee ##[add-path]/tmp\n```\n</pre><script>alert(1)</script>\n"
     "error: `` @octocat #1 <img src=x> [a](http://example.com) | \u202eevil \x1b]0;title\x07 $cause\n"
@@ -21,7 +21,7 @@ HOSTILE = (
 @pytest.fixture
 def folder(tmp_path):
     """Outside any repository."""
-    return Repo(tmp_path).write({"job.log": f"{NOISE}{FAULT}\n", "hostile.log": HOSTILE.encode()})
+    return Repo(tmp_path).write({"job.log": f"{NOISE}{ERROR_LINE}\n", "hostile.log": HOSTILE.encode()})
 
 
 def test_json_from_a_file_and_from_standard_input(folder):
@@ -29,18 +29,18 @@ def test_json_from_a_file_and_from_standard_input(folder):
     assert result.code == 0
     assert result.json == {
         "kind": "compile",
-        "cause": f"Compile error: `{FAULT}`",
+        "cause": f"Compile error: `{ERROR_LINE}`",
         "advice": result["advice"],
         "rerun": False,
         "line": 61,
-        "excerpt": {"start": 42, "end": 61, "text": "\n".join(f"{NOISE}{FAULT}".split("\n")[41:])},
+        "excerpt": {"start": 42, "end": 61, "text": "\n".join(f"{NOISE}{ERROR_LINE}".split("\n")[41:])},
     }
-    assert folder.spawn("explain", "-", "--format", "json", input=f"{NOISE}{FAULT}\n").json == result.json
+    assert folder.spawn("explain", "-", "--format", "json", input=f"{NOISE}{ERROR_LINE}\n").json == result.json
 
 
 def test_text_marks_the_line(folder):
     out = folder.cli("explain", "job.log").out
-    assert f"\n> 61 | {FAULT}\n" in out
+    assert f"\n> 61 | {ERROR_LINE}\n" in out
     assert out.endswith("A rerun will not help.\n")
 
 
@@ -72,18 +72,18 @@ def test_a_log_with_no_failure_says_so(folder):
     assert (result.code, result["kind"], result["excerpt"]["end"]) == (0, "none", 60)
 
 
-def test_what_is_no_log_is_refused(folder):
+def test_a_file_that_is_not_a_log_is_refused(folder):
     folder.write({"empty.log": b"\n \n", "bad.gz": gzip.compress(NOISE.encode())[:12] + b"\xff" * 99})
     with zipfile.ZipFile(folder.path / "logs.zip", "w") as archive:
-        archive.writestr("job.txt", FAULT)
-    for name, said in {
+        archive.writestr("job.txt", ERROR_LINE)
+    for name, message in {
         "empty.log": "is empty",
         "bad.gz": "damaged",
         "logs.zip": "ZIP",
         "absent": "absent",
         ".": "Cannot read",
     }.items():
-        assert said in folder.cli("explain", name).refusal
+        assert message in folder.cli("explain", name).refusal
 
 
 def test_a_log_cannot_command_a_terminal_or_a_runner(folder):

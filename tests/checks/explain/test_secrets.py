@@ -5,7 +5,7 @@ import hashlib
 
 import pytest
 
-from tests.checks.explain.logs import explained
+from tests.checks.explain.logs import explain
 
 SECRET = "Zq7" + hashlib.sha256(b"a").hexdigest()[:33]
 
@@ -28,19 +28,20 @@ SECRET = "Zq7" + hashlib.sha256(b"a").hexdigest()[:33]
     ],
 )
 def test_a_secret_is_masked_in_the_cause_and_the_excerpt(form):
-    found = explained(f"error: refused {form.format(SECRET)}\n")
-    said = found.model_dump_json()
+    found = explain(f"error: refused {form.format(SECRET)}\n")
+    output = found.model_dump_json()
     assert "refused" in found.cause
-    assert [SECRET[at : at + 6] for at in range(30) if SECRET[at : at + 6] in said] == []
+    for start in range(30):
+        assert SECRET[start : start + 6] not in output
 
 
 @pytest.mark.parametrize("log", ["FAILED a.py::test_x[password={}] - no\n", "sh: 1: token={}: not found\n"])
 def test_a_secret_is_masked_in_a_name(log):
-    assert SECRET not in explained(log.format(SECRET)).model_dump_json()
+    assert SECRET not in explain(log.format(SECRET)).model_dump_json()
 
 
 def test_a_value_that_the_job_declared_is_masked_everywhere():
-    assert explained("::add-mask::open sesame\n" + "ok\n" * 40 + "error: open sesame was wrong\n").cause == (
+    assert explain("::add-mask::open sesame\n" + "ok\n" * 40 + "error: open sesame was wrong\n").cause == (
         "Failed: `error: *** was wrong`"
     )
 
@@ -48,7 +49,7 @@ def test_a_value_that_the_job_declared_is_masked_everywhere():
 def test_a_private_key_is_masked_when_its_first_line_is_not_quoted():
     body = base64.encodebytes(hashlib.shake_128(b"a").digest(57 * 30 + 9)).decode()
     kind = "PRIVATE KEY"
-    found = explained(f"-----BEGIN {kind}-----\n{body}-----END {kind}-----\nerror: bad key\n")
+    found = explain(f"-----BEGIN {kind}-----\n{body}-----END {kind}-----\nerror: bad key\n")
     assert set(found.excerpt.text.split("\n")[:-2]) == {"***"}
 
 
@@ -63,5 +64,5 @@ def test_a_private_key_is_masked_when_its_first_line_is_not_quoted():
         "error: eos_token_id=151643 and pad_token_id: 151645 differ",
     ],
 )
-def test_what_is_no_secret_stays(line):
-    assert explained(line).excerpt.text == line
+def test_text_that_is_not_a_secret_is_not_masked(line):
+    assert explain(line).excerpt.text == line

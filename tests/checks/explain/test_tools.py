@@ -1,10 +1,10 @@
-"""Real tools are made to fail. What is planted in the project must come back as the cause, from every CI system."""
+"""Real tools are made to fail. The error must be named as the cause, in the log of every CI system."""
 
 from typing import NamedTuple
 
 import pytest
 
-from tests.checks.explain.logs import SYSTEMS, explained, fail
+from tests.checks.explain.logs import CI_SYSTEMS, explain, output_of_failure
 
 PYTEST = "python -m pytest -p no:cacheprovider"
 PASSING = "".join(f"def test_error_{number}():\n    print('ERROR: as it should')\n" for number in range(30))
@@ -19,8 +19,8 @@ class Case(NamedTuple):
     command: str
     files: dict
     kind: str
-    named: list  # in the cause
-    needs: tuple = ()
+    named: list  # the texts that the cause must contain
+    needs: tuple = ()  # the programs that must be installed
     rerun: bool = False
 
 
@@ -92,7 +92,7 @@ QUICK = {
         ["Port `"],
         rerun=True,
     ),
-    "the kernel's way of killing": Case(
+    "SIGKILL": Case(
         "python -c 'import os; os.kill(os.getpid(), 9)'; true", {}, "out-of-memory", ["Killed"], rerun=True
     ),
     "make and C++: the first of many errors": Case(
@@ -256,17 +256,18 @@ SLOW = {
 }
 
 
-@pytest.mark.parametrize(
-    "case",
-    [pytest.param(case, id=name, marks=[pytest.mark.full] * (name in SLOW)) for name, case in (QUICK | SLOW).items()],
-)
-def test_the_planted_fault_is_the_cause(tmp_path, case):
-    output = fail(tmp_path, case.command, case.files, case.needs)
-    bare = explained(output)
-    assert (bare.kind, bare.rerun) == (case.kind, case.rerun), (bare.cause, output)
-    assert [name for name in case.named if name not in bare.cause] == [], (bare.cause, output)
-    shown = bare.excerpt.text.split("\n")[bare.line - bare.excerpt.start]
-    for system in SYSTEMS:
-        dressed = explained(system(output))
-        assert dressed.cause == bare.cause, system.__name__
-        assert dressed.excerpt.text.split("\n")[dressed.line - dressed.excerpt.start] == shown, system.__name__
+CASES = [pytest.param(case, id=name) for name, case in QUICK.items()]
+CASES += [pytest.param(case, id=name, marks=pytest.mark.full) for name, case in SLOW.items()]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_real_tools_error_is_the_cause(tmp_path, case):
+    output = output_of_failure(tmp_path, case.command, case.files, case.needs)
+    plain = explain(output)
+    assert (plain.kind, plain.rerun) == (case.kind, case.rerun), (plain.cause, output)
+    assert [name for name in case.named if name not in plain.cause] == [], (plain.cause, output)
+    cause_line = plain.excerpt.text.split("\n")[plain.line - plain.excerpt.start]
+    for system in CI_SYSTEMS:
+        in_ci = explain(system(output))
+        assert in_ci.cause == plain.cause, system.__name__
+        assert in_ci.excerpt.text.split("\n")[in_ci.line - in_ci.excerpt.start] == cause_line, system.__name__

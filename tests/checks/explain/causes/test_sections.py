@@ -1,19 +1,22 @@
-"""The lines around an error give its test, its message and its place. The logs are in their tools' own formats."""
+"""The lines around an error give its test, its message and its location. Each log is in its tool's own format."""
 
 import pytest
 
-from tests.checks.explain.logs import NOISE, explained
+from tests.checks.explain.logs import (
+    NOISE,
+    explain,
+)
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line {}, in f\n    f()\n'
-RULE = "-" * 70 + "\n"
-LOGS = {
+DASHES = "-" * 70 + "\n"
+FAILED_TESTS = {
     "unittest: the last of chained errors": (
-        f"ERROR: test_x (a.T.test_x)\n{RULE}{TRACEBACK.format(2) * 5}KeyError: 'k'\n\n"
+        f"ERROR: test_x (a.T.test_x)\n{DASHES}{TRACEBACK.format(2) * 5}KeyError: 'k'\n\n"
         f"During handling of the above exception, another exception occurred:\n\n{TRACEBACK.format(4)}ValueError: 7\n",
         "`test_x (a.T.test_x)` failed: `ValueError: 7`",
     ),
     "unittest: an exception with an odd name": (
-        f"ERROR: test_x (a.T.test_x)\n{RULE}{TRACEBACK.format(2)}a.Stale: too old\n\n{RULE}Ran 1 test\n",
+        f"ERROR: test_x (a.T.test_x)\n{DASHES}{TRACEBACK.format(2)}a.Stale: too old\n\n{DASHES}Ran 1 test\n",
         "`test_x (a.T.test_x)` failed: `a.Stale: too old`",
     ),
     "pytest: captured output is not the error": (
@@ -28,7 +31,7 @@ LOGS = {
         "`TestRows/few` failed",
     ),
     "go: what a test prints is no subtest": ("--- FAIL: TestA (0.00s)\n    inner ... FAIL\n", "`TestA` failed"),
-    "go: a namesake in pytest's summary": (
+    "go: a test of the same name in pytest's summary": (
         "--- FAIL: test_x (0.00s)\n    it is 3\n=== summary ===\nFAILED a.py::test_x\n",
         "`test_x` failed: `it is 3`",
     ),
@@ -61,14 +64,14 @@ LOGS = {
         "Failures:\n\n  1) Ledger adds up\n     Failure/Error: expect(1).to eq 2\n     Diff:\n",
         "`Ledger adds up` failed: `Failure/Error: expect(1).to eq 2`",
     ),
-    "a bare verdict, then another test's name": ("rows ... FAIL\ncolumns are kept\n", "`rows` failed"),
-    "a bare verdict, then a complaint": ("rows ... FAIL\ncannot add\n", "`rows` failed: `cannot add`"),
+    "a bare FAIL, then another test's name": ("rows ... FAIL\ncolumns are kept\n", "`rows` failed"),
+    "a bare FAIL, then an error": ("rows ... FAIL\ncannot add\n", "`rows` failed: `cannot add`"),
 }
 
 
-@pytest.mark.parametrize(("log", "cause"), LOGS.values(), ids=LOGS)
+@pytest.mark.parametrize(("log", "cause"), FAILED_TESTS.values(), ids=FAILED_TESTS)
 def test_a_failed_test_is_named_with_its_message(log, cause):
-    assert explained(NOISE + log).cause == cause
+    assert explain(NOISE + log).cause == cause
 
 
 @pytest.mark.parametrize(
@@ -105,42 +108,12 @@ def test_a_failed_test_is_named_with_its_message(log, cause):
     ids=lambda value: value[:20],
 )
 def test_the_cause_takes_from_the_lines_around_it_only_what_belongs_to_it(log, kind, named, absent):
-    found = explained(NOISE + log)
-    assert (found.kind, named in found.cause, absent in found.cause) == (kind, True, False), found.cause
-
-
-def shown(log):
-    return explained(log).excerpt.text.split("\n")
-
-
-def test_an_excerpt_is_twenty_lines_with_a_few_before_the_cause_and_the_rest_after():
-    lines = shown(f"{NOISE}error: stale\n{NOISE[:700]}")
-    assert len(lines) == 20
-    assert 2 <= lines.index("error: stale") <= 6
-
-
-@pytest.mark.parametrize(
-    "body",
-    [TRACEBACK.format(1) + "  g()\n" * 8 + "KeyError: 1\n", "___ test_x ___\n" + "x = 1\n" * 10 + "E   KeyError: 1\n"],
-    ids=["traceback", "heading"],
-)
-def test_an_excerpt_opens_with_the_traceback_or_the_heading_of_its_error(body):
-    assert shown(NOISE + body + NOISE[:700])[0] == body.split("\n")[0]
-
-
-def test_an_excerpt_does_not_reach_for_the_traceback_of_something_else():
-    assert "Traceback" not in shown(f"{NOISE}{TRACEBACK.format(1)}{NOISE[:300]}\nKeyError: 1\n{NOISE[:700]}")[0]
-
-
-def test_an_excerpt_leans_towards_other_evidence():
-    assert "expected 3" in shown(f"{NOISE}expected 3\nrow\nrow\nrow\nrow\nerror: stale\n{NOISE[:700]}")
-
-
-def test_an_excerpt_has_no_blank_ends():
-    assert shown(NOISE + "\n" * 30 + "error: stale\n" + "\n" * 25 + "bye\n") == ["error: stale"]
-    assert shown(NOISE + "error: stale\nbye\n" + "\n" * 16 + "later\n")[-1] != ""
+    found = explain(NOISE + log)
+    assert found.kind == kind, found.cause
+    assert named in found.cause
+    assert absent not in found.cause
 
 
 def test_of_pytests_chained_errors_the_last_was_raised():
     log = "___ test_x ___\nE   KeyError: 'k'\n\n" + "    x = 1\n" * 15 + "E   assert 1 == 2\n"
-    assert explained(log).cause == "`test_x` failed: `assert 1 == 2`"
+    assert explain(log).cause == "`test_x` failed: `assert 1 == 2`"

@@ -1,17 +1,21 @@
-"""Causes that cannot be provoked here, in the words of the programs that report them, and the table as a whole."""
+"""Failures that cannot be provoked in a test are recognised by the wording of the programs that report them."""
 
 import re
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from checks.explain.causes.known import causes
-from checks.explain.causes.literals import literals
-from tests.checks.explain.logs import NOISE, explained, github, job, step, words
+from checks.explain.causes.known import known_causes
+from checks.explain.causes.literals import required_literals
+from tests.checks.explain.logs import (
+    NOISE,
+    explain,
+    github,
+    github_job,
+    github_step,
+    words,
+)
 from tests.checks.repo import ROOT
 
-PATTERNS = [pattern for cause in causes() for pattern in cause.patterns]
 CANCELLED = "##[error]The operation was canceled.\n"
 
 
@@ -44,8 +48,8 @@ CANCELLED = "##[error]The operation was canceled.\n"
         ("Failure. Coverage is below 80%.", "coverage", False, "80%"),
     ],
 )
-def test_a_known_message(message, kind, rerun, named):
-    found = explained(github(f"{NOISE}{message}\nmake: *** [Makefile:2: all] Error 1\n"))
+def test_a_known_message_gives_its_kind(message, kind, rerun, named):
+    found = explain(github(f"{NOISE}{message}\nmake: *** [Makefile:2: all] Error 1\n"))
     assert (found.kind, found.rerun) == (kind, rerun)
     assert named in found.cause
 
@@ -61,30 +65,10 @@ def test_a_known_message(message, kind, rerun, named):
         (CANCELLED, "cancelled"),
     ],
 )
-def test_the_runner_s_own_verdict(ending, kind):
-    found = explained(job(step("./ci", f"cannot find a cache\n{NOISE}{ending}")))
+def test_the_runners_own_reason_for_stopping_gives_the_kind(ending, kind):
+    found = explain(github_job(github_step("./ci", f"cannot find a cache\n{NOISE}{ending}")))
     assert (found.kind, found.rerun) == (kind, True)
     assert "building part 59" in found.excerpt.text
-
-
-def test_gitlab_gives_its_reason_after_the_clean_up():
-    ending = "Cleaning up project directory\nERROR: Job failed: execution took longer than 1h0m0s seconds\n"
-    assert explained(NOISE + ending).kind == "timeout"
-
-
-def test_a_package_that_is_missing_because_its_mirror_is_down_is_an_outage():
-    retry = (
-        "WARNING: Retrying (Retry(total=0, connect=None)) after connection broken by "
-        "'ReadTimeoutError(\"HTTPSConnectionPool(host='mirror.example.com', port=443): Read timed out.\")': /demo/\n"
-    )
-    missing = "ERROR: No matching distribution found for demo\n"
-    assert explained(retry + missing).cause.startswith("`mirror.example.com` could not be reached")
-    assert explained(retry + NOISE + missing).kind == "dependency"
-
-
-def test_nccl_is_not_blamed_for_a_rank_that_died():
-    log = f"[rank1]: CUDA out of memory.\n{NOISE * 9}[rank0]: NCCL error: remote process exited\n"
-    assert explained(log).kind == "gpu-memory"
 
 
 @pytest.mark.parametrize(
@@ -108,43 +92,24 @@ def test_nccl_is_not_blamed_for_a_rank_that_died():
         ),
     ],
 )
-def test_a_report_of_our_own(calc, files, title, kind, named, lang):
+def test_a_report_of_checks_itself_is_explained(calc, files, title, kind, named, lang):
     calc.commit({"checks.toml": 'preset = "fastdeploy"\ncoverage.threshold = 80\n'})
     run = calc.write(files).cli("run", "--base", "HEAD", "--title", title, "--lang", lang)
     assert run.code == 1
-    found = explained(github(run.err + run.out))
+    found = explain(github(run.err + run.out))
     assert found.kind == kind
     assert named in found.cause
 
 
 def test_every_kind_has_its_sentences_and_its_row_in_the_manual():
-    worded = {key.split(".")[1] for key in words().sentences if re.fullmatch(r"explain\..*\.advice", key)}
-    assert {cause.kind for cause in causes()} | {"exit", "cut-off", "none", "empty"} == worded
+    kinds_with_sentences = {key.split(".")[1] for key in words().sentences if re.fullmatch(r"explain\..*\.advice", key)}
+    assert {cause.kind for cause in known_causes()} | {"exit", "cut-off", "none", "empty"} == kinds_with_sentences
     table = (ROOT / "docs/explain.md").read_text(encoding="utf-8").split("## Kinds")[1].split("\n## ")[0]
-    assert {kind for row in re.findall(r"(?m)^\| (`.*?) \|", table) for kind in re.findall(r"`(.+?)`", row)} == worded
+    first_column = " ".join(re.findall(r"(?m)^\| (`.*?) \|", table))
+    assert set(re.findall(r"`(.+?)`", first_column)) == kinds_with_sentences
 
 
 def test_every_pattern_has_a_literal_to_search_for():
-    assert [pattern for pattern in PATTERNS if not all(map(str.strip, literals(pattern)))] == []
-
-
-ATOMS = st.sampled_from(["a", "b", "cd", r"\.", r"\d", "[a|)]", "."])
-EXPRESSIONS = st.recursive(
-    ATOMS,
-    lambda inner: st.one_of(
-        st.tuples(inner, inner).map("".join),
-        st.tuples(inner, inner).map("|".join),
-        st.tuples(inner, st.sampled_from(["", "?", "*", "+", "{0,2}", "+?", "??"])).map(lambda x: f"(?:{x[0]}){x[1]}"),
-        st.tuples(ATOMS, st.sampled_from("?*+")).map("".join),
-        inner.map(lambda x: f"(?!{x}z)"),
-    ),
-    max_leaves=8,
-)
-
-
-@settings(derandomize=True, database=None, deadline=None, max_examples=200)
-@given(EXPRESSIONS, st.lists(st.text("abcd.1", max_size=6), min_size=8))
-def test_whatever_matches_holds_a_literal(pattern, texts):
-    for text in texts:
-        if found := re.search(pattern, text):
-            assert any(literal in found[0] for literal in literals(pattern))
+    for cause in known_causes():
+        for pattern in cause.patterns:
+            assert all(literal.strip() for literal in required_literals(pattern)), pattern

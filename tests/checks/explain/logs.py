@@ -62,15 +62,15 @@ def github_job(*steps, ended=True):
 
 # Each function below returns the log of a job in which one step fails with `output`. To mislead the search, an earlier
 # step prints a worse-looking error, and the clean-up prints another.
-HARMLESS_EARLY_ERROR = "probe.c:1:10: fatal error: zstd.h: No such file or directory\nbuilding without zstd\n" + NOISE
-CLEANUP_ERRORS = NOISE + "Error response from daemon: No such container: db\nERROR: the cache could not be saved\n"
+EARLY_ERROR = "probe.c:1:10: fatal error: zstd.h: No such file or directory\nbuilding without zstd\n" + NOISE
+LATE_ERRORS = NOISE + "Error response from daemon: No such container: db\nERROR: the cache could not be saved\n"
 
 
 def github(output):
     return github_job(
-        github_step("./configure", HARMLESS_EARLY_ERROR),
+        github_step("./configure", EARLY_ERROR),
         github_step("./ci", output, 1),
-        github_step("docker rm db", CLEANUP_ERRORS, 1),
+        github_step("docker rm db", LATE_ERRORS, 1),
     )
 
 
@@ -78,18 +78,19 @@ def gitlab(output):
     def section(name, title, body):
         return f"section_start:100:{name}\r\x1b[0K\x1b[36;1m{title}\x1b[0;m\n{body}section_end:101:{name}\r\x1b[0K"
 
-    script = f"\x1b[32;1m$ ./configure\x1b[0;m\n{HARMLESS_EARLY_ERROR}\x1b[32;1m$ ./ci\x1b[0;m\n{output}"
+    script = f"\x1b[32;1m$ ./configure\x1b[0;m\n{EARLY_ERROR}\x1b[32;1m$ ./ci\x1b[0;m\n{output}"
     return (
         section("step_script", 'Executing "step_script" stage of the job script', script)
-        + section("after_script", "Running after_script", CLEANUP_ERRORS)
+        + section("after_script", "Running after_script", LATE_ERRORS)
         + "\x1b[31;1mERROR: Job failed: exit code 1\n\x1b[0;m\n"
     )
 
 
 def jenkins(output):
     text = (
-        f"[Pipeline] sh\n+ ./configure\n{HARMLESS_EARLY_ERROR}[Pipeline] sh\n+ ./ci\n{output}[Pipeline] }}\n[Pipeline] // stage\n"
-        f"[Pipeline] {{ (Declarative: Post Actions)\n[Pipeline] sh\n{CLEANUP_ERRORS}[Pipeline] End of Pipeline\n"
+        f"[Pipeline] sh\n+ ./configure\n{EARLY_ERROR}"
+        f"[Pipeline] sh\n+ ./ci\n{output}[Pipeline] }}\n[Pipeline] // stage\n"
+        f"[Pipeline] {{ (Declarative: Post Actions)\n[Pipeline] sh\n{LATE_ERRORS}[Pipeline] End of Pipeline\n"
         "ERROR: script returned exit code 1\nFinished: FAILURE"
     )
     note = "\x1b[8mha:////4NtYw5J0AAAAph+LCAAAAAAAAP9=\x1b[0m"
@@ -104,24 +105,24 @@ def travis(output):
         )
         return f"travis_time:start:0a1b\r\x1b[0K$ {name}\n{body}{ending}"
 
-    after = (
-        f"travis_fold:start:after_failure\r\x1b[0K$ docker rm db\n{CLEANUP_ERRORS}\nDone. Your build exited with 1.\n"
-    )
-    return (command("./configure", HARMLESS_EARLY_ERROR, 0) + command("./ci", output, 1) + after).replace("\n", "\r\n")
+    after = f"travis_fold:start:after_failure\r\x1b[0K$ docker rm db\n{LATE_ERRORS}\nDone. Your build exited with 1.\n"
+    return (command("./configure", EARLY_ERROR, 0) + command("./ci", output, 1) + after).replace("\n", "\r\n")
 
 
 def azure(output):
     text = (
-        f"##[section]Starting: Configure\n{HARMLESS_EARLY_ERROR}##[section]Finishing: Configure\n##[section]Starting: CI\n{output}"
-        f"##[error]Bash exited with code '1'.\n##[section]Finishing: CI\n##[section]Starting: Finalize Job\n{CLEANUP_ERRORS}"
+        f"##[section]Starting: Configure\n{EARLY_ERROR}##[section]Finishing: Configure\n"
+        f"##[section]Starting: CI\n{output}"
+        f"##[error]Bash exited with code '1'.\n##[section]Finishing: CI\n"
+        f"##[section]Starting: Finalize Job\n{LATE_ERRORS}"
     )
     return "".join(f"{STAMP}{line}\r\n" for line in text.split("\n")[:-1])
 
 
 def buildkite(output):
     text = (
-        f"~~~ Running global pre-command hook\n{HARMLESS_EARLY_ERROR}~~~ Running commands\n{output}"
-        f"\x1b[31m🚨 Error: The command exited with status 1\x1b[0m\n~~~ Running global pre-exit hook\n{CLEANUP_ERRORS}"
+        f"~~~ Running global pre-command hook\n{EARLY_ERROR}~~~ Running commands\n{output}"
+        f"\x1b[31m🚨 Error: The command exited with status 1\x1b[0m\n~~~ Running global pre-exit hook\n{LATE_ERRORS}"
     )
     return "".join(f"\x1b_bk;t=1767607200000\x07{line}\r\n" for line in text.split("\n")[:-1])
 

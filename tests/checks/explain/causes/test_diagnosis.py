@@ -3,7 +3,7 @@
 import pytest
 
 from tests.checks.explain.logs import (
-    HARMLESS_EARLY_ERROR,
+    EARLY_ERROR,
     NOISE,
     explain,
     github_job,
@@ -14,9 +14,7 @@ FAILED = "FAILED a.py::test_x - assert 0\n"
 
 
 def test_a_silent_step_is_named_and_no_earlier_error_is_blamed():
-    found = explain(
-        github_job(github_step("./configure", HARMLESS_EARLY_ERROR), github_step("test -f out.bin", code=1))
-    )
+    found = explain(github_job(github_step("./configure", EARLY_ERROR), github_step("test -f out.bin", code=1)))
     assert found.kind == "exit"
     assert "`test -f out.bin`" in found.cause
     assert "zstd" not in found.excerpt.text
@@ -48,10 +46,10 @@ def test_only_a_step_that_does_next_to_nothing_is_taken_to_report_an_earlier_fai
 @pytest.mark.parametrize(
     "log",
     [
-        github_job(github_step("./configure", HARMLESS_EARLY_ERROR)),
-        f"{HARMLESS_EARLY_ERROR}Job succeeded\n",
-        f"{HARMLESS_EARLY_ERROR}Finished: SUCCESS\n",
-        f"{HARMLESS_EARLY_ERROR}Done. Your build exited with 0.\n",
+        github_job(github_step("./configure", EARLY_ERROR)),
+        f"{EARLY_ERROR}Job succeeded\n",
+        f"{EARLY_ERROR}Finished: SUCCESS\n",
+        f"{EARLY_ERROR}Done. Your build exited with 0.\n",
         NOISE,
     ],
 )
@@ -61,9 +59,7 @@ def test_a_job_that_passed_has_no_cause(log):
 
 
 def test_a_log_that_just_stops_is_a_lost_runner():
-    found = explain(
-        github_job(github_step("./configure", HARMLESS_EARLY_ERROR), github_step("./ci", NOISE), ended=False)
-    )
+    found = explain(github_job(github_step("./configure", EARLY_ERROR), github_step("./ci", NOISE), ended=False))
     assert (found.kind, found.rerun) == ("cut-off", True)
     assert "building part 59" in found.cause
 

@@ -12,11 +12,11 @@ from tests.checks.explain.logs import (
 ERROR_LINE = "frobnicate: cannot open the ledger 'q3.ldg'"
 GAP = "working\n" * 5
 CONTESTS = {
-    "a file:line with a failure word, over a later one without": f"a.ldg:1:1: cannot WIN\n{GAP}b.ldg:1:1: two rows\n",
+    "a file:line that says `cannot`, over a later one": f"a.ldg:1:1: cannot WIN\n{GAP}b.ldg:1:1: two rows\n",
     "a label in a name, over a later failure word": f"at noon ledgerError: WIN\n{GAP}cannot go on\n",
     "an error annotation, over a later label": f"##[error]WIN\n{GAP}error: other\n",
     "a failure word with a stack trace": "cannot WIN\n    at f (a.js:1)\n    at g (a.js:2)\nworking\ncannot go on\n",
-    "a failure word that weak lines support": "cannot WIN\nexpected 1\ngot 2\nworking\ncannot go on\n",
+    "a failure word with supporting lines": "cannot WIN\nexpected 1\ngot 2\nworking\ncannot go on\n",
     "a known cause, whatever else its line says": f"Would reformat: warning_WIN.py warning\n{GAP}cannot go on\n",
     "the first of adjacent failure words": "cannot WIN\nworking\nworking\ncannot go on\n" + "expected 1\n" * 3,
     "the later of failure words that lie apart": "cannot start\nworking\nworking\nworking\ncannot WIN\n",
@@ -26,11 +26,11 @@ CONTESTS = {
     "a compile error after a success": "a.c:1:1: error: other\nBUILD SUCCESS\na.c:2:1: error: WIN\n",
     "the last of uncaught exceptions": f"KeyError: other\n{GAP}KeyError: WIN\n",
     "a failed test long ago, over a late failure word": f"FAILED a.py::WIN\n{NOISE * 9}cannot go on\n",
-    "a known cause long ago, over a late failure word": f"Would reformat: WIN.py\n{NOISE * 20}a.ldg:1:1: cannot go on\n",
+    "a known cause long ago, over a late error": f"Would reformat: WIN.py\n{NOISE * 20}a.ldg:1:1: cannot go on\n",
     "a late failure word, over a label long ago": f"error: other\n{NOISE * 9}cannot WIN\n",
     "a late label, over a known cause long ago": f"a.c:1:1: error: other\n{NOISE * 20}KeyError: WIN\n",
     "a known cause that a success follows, over a weak line": "a.c:1:1: error: WIN\nBUILD SUCCESS\nexpected 1\n",
-    "the root cause that a test prints after its symptom": "NCCL error: remote process exited\nSegmentation fault  WIN\n",
+    "a root cause that is printed after its symptom": "NCCL error: remote process exited\nSegmentation fault  WIN\n",
 }
 
 

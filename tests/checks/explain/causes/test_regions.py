@@ -1,6 +1,6 @@
 """The CI system's markers decide which steps are searched for the cause."""
 
-from tests.checks.explain.logs import CLEANUP_ERRORS, HARMLESS_EARLY_ERROR, NOISE, explain, github_job, github_step
+from tests.checks.explain.logs import EARLY_ERROR, LATE_ERRORS, NOISE, explain, github_job, github_step
 
 ERROR_LINE = "frobnicate: cannot open the ledger 'q3.ldg'"
 
@@ -18,7 +18,7 @@ def test_the_script_that_github_echoes_is_no_evidence():
 
 def test_a_step_that_was_allowed_to_fail_yields_to_the_one_that_ended_the_job():
     log = github_job(
-        github_step("./probe", HARMLESS_EARLY_ERROR[:70] + "\n", 1),
+        github_step("./probe", EARLY_ERROR[:70] + "\n", 1),
         github_step("./build", NOISE),
         github_step("./ci", f"error: {ERROR_LINE}\n", 1),
     )
@@ -41,9 +41,7 @@ def test_an_action_fails_by_ending_with_an_error_annotation():
     assert (
         "The ledger is stale"
         in explain(
-            github_job(
-                github_step("./configure", HARMLESS_EARLY_ERROR), action, github_step("docker rm db", CLEANUP_ERRORS, 1)
-            )
+            github_job(github_step("./configure", EARLY_ERROR), action, github_step("docker rm db", LATE_ERRORS, 1))
         ).cause
     )
 

@@ -87,6 +87,7 @@ def _failed_steps(lines: Sequence[LogLine]) -> list[Region]:
         elif line.role in ("step-passed", "cleanup-started"):
             region_start = index + 1
             step_start = None
+            ends_with_annotation = False
         if line.role == "cleanup-started":
             in_cleanup = True
     return failed_steps

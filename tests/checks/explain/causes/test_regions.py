@@ -1,5 +1,7 @@
 """The CI system's markers decide which steps are searched for the cause."""
 
+import pytest
+
 from tests.checks.explain.logs import EARLY_ERROR, LATE_ERRORS, NOISE, explain, github_job, github_step
 
 ERROR_LINE = "frobnicate: cannot open the ledger 'q3.ldg'"
@@ -73,3 +75,9 @@ def test_a_log_with_no_mark_of_a_steps_start_is_searched_from_its_first_line():
 def test_gitlab_gives_its_reason_after_the_clean_up():
     ending = "Cleaning up project directory\nERROR: Job failed: execution took longer than 1h0m0s seconds\n"
     assert explain(NOISE + ending).kind == "timeout"
+
+
+@pytest.mark.parametrize("ending", ["", "Post job cleanup.\n", "building\n"])
+def test_an_error_annotation_in_a_step_that_passed_does_not_mark_what_follows_as_a_failed_step(ending):
+    passed_step = '::error::The cache is stale\nThe command "./restore" exited with 0.\n'
+    assert explain(passed_step + ending).cause == "Failed: `The cache is stale`"

@@ -1,5 +1,6 @@
-"""The change in hand, with the project that it is made to."""
+"""What every step of a run can read: the change, the project, the pull request, the settings and the options."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,7 +12,7 @@ from checks.core.change import Change, ChangedFile, PullRequest
 from checks.core.errors import CannotCheck
 from checks.core.languages import PYTHON, language_of
 from checks.core.options import RunOptions
-from checks.core.paths import PathSet, join_paths
+from checks.core.paths import PathSet, parent_folders
 from checks.core.policy import Policy
 from checks.core.report import File, FileScope
 from checks.core.step_results import StepResults
@@ -23,13 +24,18 @@ from checks.git.symlinks import with_aliases
 from checks.python.changed_symbols import read_scope
 from checks.python.encoding import decode_source
 from checks.python.imports import ImportGraph
-from checks.python.layout import pytest_import_path, read_project
-from checks.python.project import PYTEST_SETTINGS_FILES, Project
+from checks.python.interpreter import Interpreter
+from checks.python.layout import read_project
+from checks.python.parser import SourceParser
+from checks.python.project import Project
+from checks.python.pytest_config import config_file_candidates, read_pytest_config
 from checks.settings import Settings
 
 
 @dataclass(frozen=True)
 class RunContext:
+    """The inputs of one run, and the facts that several steps derive from them. Each is computed on first use."""
+
     settings: Settings
     repository: Repository
     change: Change
@@ -37,10 +43,15 @@ class RunContext:
     pull_request: PullRequest
     options: RunOptions = field(default_factory=RunOptions)
     results: StepResults = field(default_factory=StepResults)
+    """The data of the steps that have run so far."""
 
     @property
     def policy(self) -> Policy:
         return self.settings.policy
+
+    @property
+    def cache(self) -> Cache:
+        return Cache.of(self.repository)
 
     def own_files(self, paths: Iterable[str]) -> list[str]:
         """Return the `paths` that belong to the project and are not tests, documentation or excluded by the policy."""
@@ -58,19 +69,18 @@ class RunContext:
 
     @cached_property
     def python_source_files(self) -> list[str]:
+        """All of the project's own Python source, changed or not."""
         return self.own_files(path for path in self.project.files if language_of(path) == PYTHON)
-
-    @property
-    def cache(self) -> Cache:
-        return Cache.of(self.repository)
 
     @cached_property
     def files(self) -> list[File]:
+        """The changed files, as the report lists them."""
         return [File(path=file.path, status=file.status, old_path=file.old_path) for file in self.change.files]
 
     @cached_property
     def scope(self) -> list[FileScope]:
-        return read_scope(self.change, self.old_source, self.project.source)
+        """For each of `files`, its line counts, its changed functions and classes, and its diff."""
+        return read_scope(self.change, self.project, self.old_source)
 
     @cached_property
     def changed_modules(self) -> list[str]:
@@ -84,35 +94,6 @@ class RunContext:
         return with_aliases(self.change.paths, self.project.top, self.project.files)
 
     @cached_property
-    def import_graph(self) -> ImportGraph:
-        return ImportGraph(self.project, gone=[path for path in self.changed_paths if path not in self.project.files])
-
-    @cached_property
-    def pytest_import_path(self) -> frozenset[str]:
-        """The folders that pytest's own settings put on the import path, at the head or at the merge base."""
-        root = self.project.root
-        folders = pytest_import_path(self.project.folder, root)
-        settings = {join_paths(root, name): name for name in PYTEST_SETTINGS_FILES}
-        with temporary_folder() as old_settings, suppress(CannotCheck):  # the change may be the one that repairs them
-            for file in self.change.files:
-                name = settings.get(file.old_path or file.path)
-                if name and file.old_blob:
-                    (content,) = self.repository.read_blobs([file.old_blob])
-                    (old_settings / name).write_bytes(content)
-            folders |= pytest_import_path(old_settings, root)
-        return frozenset(folders)
-
-    def old_source(self, file: ChangedFile) -> str:
-        """Of a Python file, at the merge base."""
-        return self._old_python.get(file.old_blob or "", "")
-
-    @cached_property
-    def _old_python(self) -> dict[str, str]:
-        ids = [file.old_blob for file in self.change.files if file.old_blob and file.path.endswith(".py")]
-        blobs = zip(ids, self.repository.read_blobs(ids), strict=True)
-        return {blob: decode_source(data) for blob, data in blobs}
-
-    @cached_property
     def impact(self) -> list[str]:
         """The policy's `impact` tags that match changed paths. The tag that matches the most paths comes first."""
         counts: Counter[str] = Counter()
@@ -120,6 +101,42 @@ class RunContext:
             tagged_paths = PathSet(patterns, self.project.root)
             counts[tag] = sum(path in tagged_paths for path in self.change.paths)
         return [tag for tag, count in counts.most_common() if count]
+
+    @cached_property
+    def import_graph(self) -> ImportGraph:
+        parser = self.project.parser
+        if self.options.for_post:
+            # The bot selects the tests again without the project's Python, and expects this job to have run them all.
+            parser = SourceParser(project_python=None, disk_cache=self.cache)
+        deleted_paths = [path for path in self.changed_paths if path not in self.project.files]
+        return ImportGraph(self.project, parser, deleted_paths)
+
+    @cached_property
+    def pytest_import_path(self) -> frozenset[str]:
+        """The folders that pytest's own settings put on the import path, at the head or at the merge base."""
+        root = self.project.root
+        folders = set(read_pytest_config(self.project.top, root).pythonpath)
+        config_files = config_file_candidates(root)
+        # The old settings may be unreadable, since this change may be the one that repairs them.
+        with temporary_folder() as old_top, suppress(CannotCheck):
+            for file in self.change.files:
+                old_path = file.old_path or file.path
+                if old_path in config_files and file.old_blob:
+                    (content,) = self.repository.read_blobs([file.old_blob])
+                    (old_top / old_path).parent.mkdir(parents=True, exist_ok=True)
+                    (old_top / old_path).write_bytes(content)
+            folders.update(read_pytest_config(old_top, root).pythonpath)
+        return frozenset(folders)
+
+    def old_source(self, file: ChangedFile) -> str:
+        """Return the text of a Python file at the merge base. It is empty for a new file and for other languages."""
+        return self._old_sources_by_blob.get(file.old_blob or "", "")
+
+    @cached_property
+    def _old_sources_by_blob(self) -> dict[str, str]:
+        blobs = [file.old_blob for file in self.change.files if file.old_blob and file.path.endswith(".py")]
+        contents = self.repository.read_blobs(blobs)
+        return {blob: decode_source(content) for blob, content in zip(blobs, contents, strict=True)}
 
 
 def read_run_context(
@@ -132,7 +149,8 @@ def read_run_context(
     """Read the change and the project from the working tree.
 
     Without a `base`, the change is compared with the pull request's target branch. `own_files` are the command's input
-    and output files, which are not part of the change even if they lie in the working tree.
+    and output files, which are not part of the change even if they lie in the working tree. Without `options`, as in
+    the bot and in `checks lint`, the project's Python is never started.
     """
     repository = settings.repository or Repository.containing(settings.start)
     base = base or find_base(repository, pull_request.target or settings.policy.base)
@@ -141,6 +159,25 @@ def read_run_context(
         if file.is_relative_to(repository.top):
             ignored_paths.add(file.relative_to(repository.top).as_posix())
     change = read_change(repository, base, ignored_paths)
+
     project = read_project(repository.top, settings.start, repository.list_files(), settings.found_policy)
+    project_python = _python_for_parsing(project, options) if options else None
+    project = replace(project, parser=SourceParser(project_python, Cache.of(repository)))
+
     pull_request = replace(pull_request, target=pull_request.target or branch_name(repository, base))
     return RunContext(settings, repository, change, project, pull_request, options or RunOptions())
+
+
+def _python_for_parsing(project: Project, options: RunOptions) -> Path | None:
+    """Return the project's Python, if it may parse source that ours cannot and if starting it runs no project code."""
+    try:
+        python = Interpreter.find(project, options.python).path
+    except CannotCheck:  # a step that needs the interpreter reports this
+        return None
+    if python == Path(sys.executable):
+        return None
+    if python.is_relative_to(project.top):
+        path = python.relative_to(project.top).as_posix()
+        if not project.files.isdisjoint([path, *parent_folders(path)]):
+            return None  # a branch can commit its own `.venv/bin/python`, which `checks plan` must not start
+    return python

@@ -1,4 +1,7 @@
-"""Questions standalone/inspect_project.py, which alone sees the project's Python and its coverage.py."""
+"""The client of standalone/inspect_project.py, which runs in the project's interpreter and uses its coverage.py.
+
+Each question is one line of JSON on the script's standard input, and each answer is one marked line on its output.
+"""
 
 import json
 import subprocess
@@ -11,44 +14,51 @@ from typing import IO, Any, cast
 from checks.core.errors import CannotCheck
 from checks.python.interpreter import STANDALONE, Interpreter
 
-_SECONDS = 900
-_MARK = b"@@answer "
+_TIMEOUT_SECONDS = 900
+_ANSWER_PREFIX = b"@@answer "  # start-up files and coverage.py's plugins may print other lines
 
 
 class Inspector:
-    """One process answers all questions, since starting it takes longer than most of them."""
+    """One process answers all the questions of a run, because starting it takes longer than answering most of them."""
 
     def __init__(self, interpreter: Interpreter) -> None:
         self.interpreter = interpreter
-        self._stack = ExitStack()
+        self._cleanup = ExitStack()
 
-    def ask(self, question: str, **facts: object) -> Any:
+    def ask(self, question: str, **arguments: object) -> Any:
+        """Call the script's function named `question`, and return its result."""
         process = self._process
-        asking, answers = cast(IO[bytes], process.stdin), cast(IO[bytes], process.stdout)
-        (limit := threading.Timer(_SECONDS, process.kill)).start()
+        stdin = cast(IO[bytes], process.stdin)
+        stdout = cast(IO[bytes], process.stdout)
+        timeout = threading.Timer(_TIMEOUT_SECONDS, process.kill)
+        timeout.start()
         try:
-            with suppress(OSError):  # it has ended, and says why below
-                asking.write(json.dumps([question, facts]).encode() + b"\n")
-                asking.flush()
-            for line in answers:
-                if line.startswith(_MARK):  # start-up files and plugins may print too
-                    return json.JSONDecoder().raw_decode(line.removeprefix(_MARK).decode())[0]
+            with suppress(OSError):  # the process has ended, and the error below says why
+                stdin.write(json.dumps([question, arguments]).encode() + b"\n")
+                stdin.flush()
+            for line in stdout:
+                if line.startswith(_ANSWER_PREFIX):
+                    answer, _ = json.JSONDecoder().raw_decode(line.removeprefix(_ANSWER_PREFIX).decode())
+                    return answer
         finally:
-            limit.cancel()
-        self._errors.seek(0)
-        said = self._errors.read().decode(errors="replace").strip().rpartition("\n")[2] or "it gave no answer"
+            timeout.cancel()
         raise CannotCheck(
-            f"{self.interpreter.path} could not read this project's coverage settings: {said}",
+            f"{self.interpreter.path} could not read this project's coverage settings: {self._last_error_line()}",
             "It must be Python 3.8 or later, and `python -m coverage debug config` must work on it.",
         )
 
     def close(self) -> None:
-        with suppress(OSError):  # a question that it never read
-            self._stack.close()
+        with suppress(OSError):  # closing its input fails if the process ended with a question unread
+            self._cleanup.close()
+
+    def _last_error_line(self) -> str:
+        self._stderr.seek(0)
+        errors = self._stderr.read().decode(errors="replace").strip()
+        return errors.rpartition("\n")[2] or "it gave no answer"
 
     @cached_property
-    def _errors(self) -> IO[bytes]:
-        return self._stack.enter_context(tempfile.TemporaryFile())
+    def _stderr(self) -> IO[bytes]:
+        return self._cleanup.enter_context(tempfile.TemporaryFile())
 
     @cached_property
     def _process(self) -> subprocess.Popen[bytes]:
@@ -58,11 +68,12 @@ class Inspector:
                 [python, STANDALONE / "inspect_project.py"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=self._errors,
+                stderr=self._stderr,
                 cwd=self.interpreter.project.folder,
                 env=self.interpreter.environment(),
             )
         except OSError as error:
             raise CannotCheck(f"Cannot run {python}: {error}.", "Name a working Python with --python.") from None
-        self._stack.callback(self._stack.enter_context(process).kill)
+        self._cleanup.enter_context(process)
+        self._cleanup.callback(process.kill)  # this runs first, so that the line above does not wait for ever
         return process

@@ -1,114 +1,82 @@
-"""Finds statements and definitions in Python source by its brackets and indentation.
+"""Says which statement, and which function or class, each line of Python source belongs to."""
 
-No parser is used, because the project may be written for a newer Python than the one that runs `checks`.
-"""
+from collections.abc import Iterable
 
-import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Literal, NamedTuple
-
-# Every alternative ends at the end of the text at the latest, so that an unclosed string costs one pass.
-_STRING_OR_COMMENT = re.compile(
-    r'''"""(?:[^"\\]++|\\.?|"(?!""))*+(?:"""|\Z)|"(?:[^"\\\n]++|\\\r?.?)*+"?'''
-    r"""|'''(?:[^'\\]++|\\.?|'(?!''))*+(?:'''|\Z)|'(?:[^'\\\n]++|\\\r?.?)*+'?"""
-    r"|#[^\n]*",
-    re.DOTALL,
+from checks.python.parser import SourceParser
+from checks.python.syntax import MAX_PARSED_CHARACTERS
+from checks.standalone.paddock_checks_extract import try_extract
+from checks.standalone.paddock_checks_statements import (
+    Definition,
+    Statement,
+    extract_statements,
+    tokenize_statements,
 )
-_ONLY_STRING = re.compile(r'\s*[rRuU]?"\\?')
-_DEFINITION = re.compile(r"(?:async\s+)?(def|class)\s+(\w+)")
 
 
-class Statement(NamedTuple):
-    """A logical line. `lines` are those that hold its code: comments and blank lines within it are not among them."""
-
-    lines: list[int]
-    head: str  # its first line, with each string emptied and each bracket round
-
-
-@dataclass(frozen=True)
-class Definition:
-    name: str  # with its classes, as in `Pool.free`
-    kind: Literal["function", "class"]
+def read_statements(source: str, parser: SourceParser) -> list[Statement]:
+    """Return the statements of `source`. If it cannot be parsed, return an estimate that leaves no line of code out."""
+    statements = parser.extract(extract_statements, source)
+    if statements is None and len(source) <= MAX_PARSED_CHARACTERS:
+        statements = try_extract(tokenize_statements, source)  # most new syntax is made of the old tokens
+    if statements is None:
+        statements = _statements_by_indentation(source)
+    return statements
 
 
-def _emptied(match: re.Match[str]) -> str:
-    """Nothing for a comment. For a string, a stand-in that continues over as many lines."""
-    text = match[0]
-    return "" if text[0] == "#" else '"' + '\\\n"' * text.count("\n")
+def statement_first_lines(source: str, parser: SourceParser | None = None) -> dict[int, int]:
+    """Return, for each line of code, the line on which its statement starts."""
+    first_lines: dict[int, int] = {}
+    for statement in read_statements(source, parser or SourceParser()):
+        first_lines.update(dict.fromkeys(statement.lines, statement.lines[0]))
+    return first_lines
 
 
-def without_strings(source: str) -> str:
-    """And without comments. The lines keep their numbers."""
-    return _STRING_OR_COMMENT.sub(_emptied, source)
+def differs_in_code(old_source: str, new_source: str, parser: SourceParser) -> bool:
+    """Return whether two versions differ in more than comments, docstrings and blank lines."""
+    old, new = parser.extract_all(extract_statements, [old_source, new_source])
+    if old is None or new is None:
+        return True
+    return _code_without_docstrings(old) != _code_without_docstrings(new)
 
 
-@lru_cache(maxsize=1024)  # scope, coverage and the map each ask about the changed files
-def statements(source: str) -> Sequence[Statement]:
-    return list(_statements(source))
+def definitions_by_line(definitions: Iterable[Definition]) -> dict[int, Definition]:
+    """Return the innermost definition around each line, from the first decorator to the end of the body."""
+    by_line: dict[int, Definition] = {}
+    for definition in definitions:  # a method comes after its class, and so replaces it
+        by_line.update(dict.fromkeys(range(definition.first_line, definition.last_line + 1), definition))
+    return by_line
 
 
-def _statements(source: str) -> Iterator[Statement]:
-    lines: list[int] = []
-    depth, head = 0, ""
-    code = without_strings(source)
-    for bracket, round_ in zip("[]{}", "()()", strict=True):
-        code = code.replace(bracket, round_)
-    for number, line in enumerate(code.split("\n"), 1):
-        if line := line.rstrip():
-            if not lines:
-                head = line
-            lines.append(number)
-            if "(" in line or ")" in line:
-                depth += line.count("(") - line.count(")")
-            if depth <= 0 and line[-1] != "\\":
-                yield Statement(lines, head)
-                depth, lines = 0, []
-    if lines:
-        yield Statement(lines, head)
+def is_blank_or_comment(line: str) -> bool:
+    """Judge one line without its context, so a line inside a string may be taken for a comment."""
+    text = line.lstrip()
+    return not text or text.startswith("#")
 
 
-def statement_first_lines(source: str) -> dict[int, int]:
-    """For each line of code, the line on which its statement starts."""
-    return {line: lines[0] for lines, _ in statements(source) for line in lines}
+def _code_without_docstrings(statements: list[Statement]) -> list[str]:
+    return [statement.code for statement in statements if statement.kind != "string"]
 
 
-def is_string(head: str) -> bool:
-    """Whether the statement with this `head` is a bare string."""
-    return bool(_ONLY_STRING.fullmatch(head))
-
-
-def without_prose(source: str) -> list[str]:
-    """The lines of code, less comments, docstrings and blank lines."""
-
-    def without_comment(match: re.Match[str]) -> str:
-        # Whitespace at the end of a line is part of a string, so a mark keeps it from being stripped.
-        return "" if match[0].startswith("#") else match[0].replace("\r\n", "\n").replace("\n", "$\n")
-
-    rows = _STRING_OR_COMMENT.sub(without_comment, source).split("\n")
-    code = (lines for lines, head in statements(source) if not is_string(head))
-    return [rows[line - 1].rstrip() for lines in code for line in lines]
-
-
-def owners(source: str) -> dict[int, Definition]:
-    """For each line of code, the function or class that it belongs to. A nested function is part of the outer one."""
-    owner: dict[int, Definition] = {}
-    enclosing: list[tuple[int, Definition]] = []
-    decorators: list[int] = []
-    for lines, head in statements(source):
-        code = head.lstrip()
-        indent = len(head) - len(code)
-        while enclosing and enclosing[-1][0] >= indent:
-            enclosing.pop()
-        if code[0] == "@":
-            decorators += lines
+def _statements_by_indentation(source: str) -> list[Statement]:
+    """Take a line to continue a statement if it closes a bracket, or is indented without following a colon."""
+    source_lines = source.split("\n")
+    groups: list[list[int]] = []
+    statement_indent = 0
+    may_continue = False
+    for number, line in enumerate(source_lines, start=1):
+        if is_blank_or_comment(line):
             continue
-        outer = enclosing[-1][1] if enclosing else None
-        if (outer is None or outer.kind == "class") and (match := _DEFINITION.match(code)):
-            name = f"{outer.name}.{match[2]}" if outer else match[2]
-            enclosing.append((indent, Definition(name, "class" if match[1] == "class" else "function")))
-        if enclosing:
-            owner.update(dict.fromkeys(decorators + lines, enclosing[-1][1]))
-        decorators = []
-    return owner
+        code = line.strip()
+        indent = len(line) - len(line.lstrip())
+        if may_continue and (indent > statement_indent or code.startswith((")", "]", "}"))):
+            groups[-1].append(number)
+        else:
+            groups.append([number])
+            statement_indent = indent
+        may_continue = not code.endswith(":")
+
+    statements = []
+    for lines in groups:
+        code = "\n".join(source_lines[number - 1] for number in lines)
+        statements.append(Statement(lines, "other", code))
+    return statements

@@ -1,64 +1,73 @@
-"""What the rules that read Python's syntax tree share."""
+"""Helpers for the rules that work on syntax trees. A tree cannot leave its process, so these use our own Python."""
 
 import ast
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from checks.core.change import ChangedFile
+from checks.standalone.paddock_checks_extract import try_extract
 
-MAX_PARSED_CHARACTERS = 2_000_000
+MAX_PARSED_CHARACTERS = 2_000_000  # a syntax tree takes a few hundred times the memory of its source
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 @dataclass(frozen=True)
 class ModuleChange:
-    """A changed file before and after. One that came or went is empty on the other side."""
+    """The syntax trees of a changed file before and after. A file that was added or deleted has one empty tree."""
 
     file: ChangedFile
     old: ast.Module
     new: ast.Module
 
     def place_of_old(self, node: ast.stmt) -> tuple[str, int | None]:
-        return self.file.path, None if self.file.status == "deleted" else self.file.new_line_number(node.lineno)
+        """Return the path and the line in the new version at which to report a statement of the old version."""
+        if self.file.status == "deleted":
+            return self.file.path, None
+        return self.file.path, self.file.new_line_number(node.lineno)
 
 
 def parse_module(source: str) -> ast.Module | None:
-    """None for a syntax error, and so for syntax that is newer than our own Python."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source) if len(source) <= MAX_PARSED_CHARACTERS else None
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    """Return the syntax tree, or None if the source is too large, invalid, or written for a newer Python than ours."""
+    if len(source) > MAX_PARSED_CHARACTERS:
         return None
+    return try_extract(ast.parse, source)
 
 
 def dotted_name(node: ast.AST) -> str:
-    """The dotted name that a call or a decorator starts with, as far as it is one."""
-    node, parts = node.func if isinstance(node, ast.Call) else node, []
+    """Return `a.b.c` for the expression `a.b.c` or `a.b.c()`. For `f().b.c`, return only the trailing `b.c`."""
+    if isinstance(node, ast.Call):
+        node = node.func
+    parts = []
     while isinstance(node, ast.Attribute):
         parts.append(node.attr)
         node = node.value
-    return ".".join(reversed([*parts, node.id] if isinstance(node, ast.Name) else parts))
+    if isinstance(node, ast.Name):
+        parts.append(node.id)
+    return ".".join(reversed(parts))
 
 
 def member_statements(body: list[ast.stmt]) -> Iterator[ast.stmt]:
-    """The statements of a module or a class, with those under its `if`, `try` and `with`."""
+    """Yield the statements of a module or a class, including those under its `if`, `try` and `with` statements."""
     for node in body:
         yield node
-        if isinstance(node, ast.If | ast.Try | ast.With):
-            blocks = [value for name, value in ast.iter_fields(node) if name in ("body", "orelse", "finalbody")]
-            blocks += [handler.body for handler in node.handlers] if isinstance(node, ast.Try) else []
-            yield from (inner for block in blocks for inner in member_statements(block))
+        if isinstance(node, ast.With):
+            yield from member_statements(node.body)
+        elif isinstance(node, ast.If):
+            yield from member_statements(node.body + node.orelse)
+        elif isinstance(node, ast.Try):
+            yield from member_statements(node.body + node.orelse + node.finalbody)
+            for handler in node.handlers:
+                yield from member_statements(handler.body)
 
 
 def names_bound_by(node: ast.stmt) -> list[str]:
-    """The names that one such statement defines."""
+    """Return the names that a definition, an import or an assignment binds."""
     match node:
         case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
             return [node.name]
         case ast.Import() | ast.ImportFrom():
             return [(alias.asname or alias.name).partition(".")[0] for alias in node.names]
         case ast.Assign() | ast.AnnAssign():
-            names = (each for each in ast.walk(node) if isinstance(each, ast.Name))
+            names = [child for child in ast.walk(node) if isinstance(child, ast.Name)]
             return [name.id for name in names if isinstance(name.ctx, ast.Store)]
     return []

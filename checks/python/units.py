@@ -1,94 +1,135 @@
-"""Cuts Python source into units: each function's body and declarations, and the rest, which runs on import."""
+"""Splits a Python file into units, which are the parts that can change independently of each other.
+
+The test history records which units each test used, and the proof asks which units a change edits. A unit is named by a
+string that is unique in its file:
+
+| Name            | The unit                                                                                 |
+|-----------------|------------------------------------------------------------------------------------------|
+| `Pool.free`     | The body of that function                                                                |
+| `def Pool.free` | Its signature                                                                            |
+| `doc Pool.free` | Its docstring                                                                            |
+| `MODULE_LEVEL`  | All other code, which runs on import. Also the whole of a file that is not split at all  |
+| `RAW_CONTENT`   | The bytes of a file that was opened as data, or the entries of a folder that was listed  |
+
+A signature or a docstring is called a declaration. It is evaluated on import, whether or not the function is called.
+"""
 
 import builtins
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Collection, Iterable, Mapping
 
 from checks.core.hashing import short_hash
-from checks.python.statements import is_string, owners, statements
+from checks.python.parser import SourceParser
+from checks.python.statements import definitions_by_line
+from checks.standalone.paddock_checks_statements import Definition, Statement, extract_definitions, extract_statements
 
-# A unit is the part of a file that can change alone: the body of a function, by its name, or one of these.
-MODULE = ""  # all that runs on import; and the whole of a file that is not Python
+MODULE_LEVEL = ""
+RAW_CONTENT = "*"
+SIGNATURE_PREFIX = "def "
+DOCSTRING_PREFIX = "doc "
 
-OPENED = "*"  # a file that was read as data, or a folder that was listed
+UnitId = tuple[str, str]
+"""The path of a file, and the name of a unit in it."""
+UnitHashes = Mapping[str, str]
+"""A hash of each unit of one file, by the unit's name. A file that does not exist has none."""
+UnitsByPath = Mapping[str, Collection[str]]
+"""The names of some units, by the path of their file."""
 
-DOCSTRING, SIGNATURE = "doc ", "def "  # and the name of a function: its declarations, which are made on import
-
-Unit = tuple[str, str]  # a path, and that name
-
-Outline = Mapping[str, str]  # a digest of each unit of one file
-
-Edits = Mapping[str, Collection[str]]  # the units that differ, by path
-
-
-def declared(name: str) -> str:
-    """The function of which a unit is a declaration, if it is one."""
-    return name.partition(" ")[2]
-
-
-_PLAIN_FUNCTION = re.compile(r"\s*(?:async\s+)?def\s+(?!__)\w+")
-_STAR_IMPORT = re.compile(r"\bimport\s*\*")
-_RUNS_CODE = re.compile(r"[\w\])]\(|:=")  # in a default or an annotation
+_NEXT_DEFINITION = "\0\n"  # separates the definitions of one name, such as a property's getter and setter
+_WORD = re.compile(r"\w+")
 
 
-@dataclass(frozen=True)
-class Units:
-    bodies: dict[str, str]
-    headers: dict[str, str]  # each function's decorators and signature
-    of_line: dict[int, str]  # as coverage.py numbers them: a function is entered at its first line, negated
-
-    @cached_property
-    def outline(self) -> dict[str, str]:
-        return {name: short_hash(text) for name, text in self.bodies.items()}
+def declared_function(unit: str) -> str | None:
+    """Return the function whose signature or docstring the unit is, or None for any other unit."""
+    if unit.startswith((SIGNATURE_PREFIX, DOCSTRING_PREFIX)):
+        return unit.partition(" ")[2]
+    return None
 
 
-def read_units(source: str) -> Units:
-    rows, owner = source.split("\n"), owners(source)
-    bodies: dict[str, str] = defaultdict(str, {MODULE: ""})
-    headers: dict[str, str] = defaultdict(str)
-    of_line: dict[int, str] = {}
-    inside, depth, decorated = None, 0, False  # the function whose header has passed, and that header's indentation
-    plain = False  # making that function has no other effect: no decorator is handed it, and its header calls nothing
-    opening = False  # the next statement is a function's first
-    for lines, head in statements(source):
-        text, indent = (
-            "".join(rows[line - 1].removesuffix("\r") + "\n" for line in lines),
-            len(head) - len(head.lstrip()),
-        )
-        name = definition.name if (definition := owner.get(lines[0])) and definition.kind == "function" else None
-        is_doc, opening = opening and is_string(head), False  # others may read it without calling the function
-        if name and name == inside and indent > depth:
-            if is_doc:
-                bodies[DOCSTRING + name if plain else MODULE] += text
-            bodies[name] += text
-            of_line.update(dict.fromkeys(lines, name))
-            continue
-        is_decorator = head.lstrip().startswith("@")
-        if name:
-            opening = True
-            headers[name] += text
-            bodies[name] += "\0\n"  # one name may have several definitions
-            of_line.update((-line, name) for line in lines if line > 1)  # the module too is entered at its first line
-        match = None if decorated else _PLAIN_FUNCTION.match(text)
-        plain = bool(match and not _RUNS_CODE.search(text, match.end() + 1))
-        if name and match and plain:
-            bodies[SIGNATURE + name] += text
-            bodies[DOCSTRING + name] += "\0"
-            bodies[MODULE] += match[0] + "\n" if indent else ""  # a new method may override another
+def words_in(text: str) -> set[str]:
+    """Return every word in some code, including those in its strings, which may name a function too."""
+    return set(_WORD.findall(text))
+
+
+def functions_by_line(definitions: Iterable[Definition]) -> dict[int, str]:
+    """Return the function that each line number in coverage.py's data belongs to.
+
+    coverage.py records the entry into a function as the negated number of its first line.
+    """
+    by_line: dict[int, str] = {}
+    for function in definitions:
+        if function.kind == "function":
+            by_line.update(dict.fromkeys(range(function.body_line, function.last_line + 1), function.name))
+            if function.first_line > 1:  # -1 is also the entry into the module
+                by_line[-function.first_line] = function.name
+    return by_line
+
+
+def hash_units(source: str, parser: SourceParser) -> dict[str, str]:
+    return {unit: short_hash(code) for unit, code in split_into_units(source, parser).items()}
+
+
+def changed_units(old: UnitHashes, new: UnitHashes) -> set[str]:
+    """Return the units of `old` that differ in `new`. Removing a function counts as a change at module level."""
+    changed = set()
+    for unit in {*old, MODULE_LEVEL}:
+        if old.get(unit) != new.get(unit):
+            is_removed_declaration = declared_function(unit) and unit not in new
+            changed.add(MODULE_LEVEL if is_removed_declaration else unit)
+    return changed
+
+
+def split_into_units(source: str, parser: SourceParser) -> dict[str, str]:
+    """Return the code of each unit. A file that cannot be parsed is one unit, so any edit affects all its users."""
+    definitions = parser.extract(extract_definitions, source)
+    statements = parser.extract(extract_statements, source)
+    if definitions is None or statements is None:
+        return {MODULE_LEVEL: source}
+
+    source_lines = source.split("\n")
+    enclosing = definitions_by_line(definitions)
+    units: dict[str, str] = defaultdict(str, {MODULE_LEVEL: ""})
+    for statement in statements:
+        code = "".join(source_lines[line - 1].removesuffix("\r") + "\n" for line in statement.lines)
+        definition = enclosing.get(statement.lines[-1])
+        if definition is None or definition.kind == "class":
+            units[MODULE_LEVEL] += code
+        elif statement.lines[-1] < definition.body_line:
+            _add_header(units, definition, code)
         else:
-            bodies[MODULE] += text
-        inside, depth, decorated = None if is_decorator else name, indent, is_decorator
-    taken = {*re.findall(r"\w+", bodies[MODULE]), *dir(builtins)}  # a new function of such a name may hide something
-    if _STAR_IMPORT.search(bodies[MODULE]):  # it may bring in any name
-        taken.update(headers)
-    bodies[MODULE] += "".join(f"def {name}\n" for name in headers if name in taken)
-    return Units(dict(bodies), dict(headers), of_line)
+            _add_body_statement(units, definition, statement, code)
+
+    for name in _functions_that_may_shadow(definitions, statements, units[MODULE_LEVEL]):
+        units[MODULE_LEVEL] += f"def {name}\n"
+    return dict(units)
 
 
-def differing(old: Outline, new: Outline) -> set[str]:
-    """The units of `old` that are not the same in `new`. A file that came or went has an empty outline."""
-    changed = {name for name in {*old, MODULE} if old.get(name) != new.get(name)}
-    return {MODULE if declared(name) and name not in new else name for name in changed}
+def _add_header(units: dict[str, str], function: Definition, code: str) -> None:
+    """Add a function's `def` line or one of its decorators."""
+    units[function.name] += _NEXT_DEFINITION
+    if function.has_side_effects:
+        units[MODULE_LEVEL] += code
+        return
+    units[SIGNATURE_PREFIX + function.name] += code
+    units[DOCSTRING_PREFIX + function.name] += _NEXT_DEFINITION
+    if function.is_indented:  # a new method may override an inherited one
+        units[MODULE_LEVEL] += code.partition("(")[0] + "\n"
+
+
+def _add_body_statement(units: dict[str, str], function: Definition, statement: Statement, code: str) -> None:
+    units[function.name] += code
+    is_docstring = statement.kind == "string" and statement.lines[0] == function.body_line
+    if is_docstring:  # other code may read it without calling the function
+        units[MODULE_LEVEL if function.has_side_effects else DOCSTRING_PREFIX + function.name] += code
+
+
+def _functions_that_may_shadow(
+    definitions: list[Definition], statements: list[Statement], module_level_code: str
+) -> list[str]:
+    """Return the functions that may hide a builtin or an imported name, so that adding one affects the whole module."""
+    functions = [definition.name for definition in definitions if definition.kind == "function"]
+    if any(statement.kind == "star-import" for statement in statements):  # it may bring in any name
+        return functions
+    names_in_use = words_in(module_level_code).union(dir(builtins))
+    return [name for name in functions if name in names_in_use]

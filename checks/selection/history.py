@@ -1,179 +1,135 @@
-"""Keeps each suite's map from its tests to what they touch, and narrows a plan by it."""
+"""The test history, which lets `--at-risk` select single test functions where the import graph selects whole files.
 
-import hashlib
-import uuid
-from collections.abc import Collection, Iterator
+Every run under coverage records which functions each test ran, which files it opened and which folders it listed. A
+later run leaves a test out if none of those has changed. The history is a cache: without it, more tests run.
+
+It records functions and not lines, because an added `yield` or assignment changes a function even for the tests that
+never reach that line. It records test functions and not their parameters, which are many and have unstable IDs.
+"""
+
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cached_property
 
 from pydantic import ValidationError
 
 from checks.context import RunContext
 from checks.core.hashing import short_hash
 from checks.core.messages import Clauses, Message
-from checks.core.paths import PathSet, parent_folders
 from checks.core.test_id import TestId
-from checks.git.diff import IGNORE_SUBMODULES
-from checks.python.encoding import decode_source
-from checks.python.units import MODULE, OPENED, Edits, Unit, differing, read_units
-from checks.runner.per_test_coverage import IMPORT_CONTEXT, PerTestCoverage, folder_listing_path
+from checks.runner.per_test_coverage import PerTestCoverage
 from checks.runner.pytest_result import PytestResult
-from checks.selection.declarations import Declarations
-from checks.selection.history_format import Entry, Snapshot, SuiteMap
-from checks.selection.narrowing import Narrowed, Sight, narrow
+from checks.selection.affected_tests import AffectedTests, AffectedTestsFinder
+from checks.selection.history_format import Snapshot, SuiteHistory
+from checks.selection.snapshot import take_snapshot
 from checks.selection.suites import SuiteChoice, SuitePlan
 
-_FORMAT = 3
-_MOST_SNAPSHOTS = 8  # the tests of an older one are unknown again
-_MOST_DRIFTED_FILES = 2000
+_CACHE_FOLDER = "map"  # the workflows that `checks init` generates name this folder
+_FORMAT_VERSION = 4
+_MAX_SNAPSHOTS = 8  # the tests that are recorded only in a dropped snapshot run again
 
 
 class TestHistory:
     def __init__(self, context: RunContext) -> None:
         self._context = context
-        self._units = cache(lambda path: read_units(context.project.source(path)))
 
     def narrow(self, plan: SuitePlan) -> SuitePlan:
-        """A suite that the change triggers by name runs whole, and so does one whose hardware hides what it runs."""
-        chosen, left_out = (
-            {choice.name: choice for choice in plan.selected},
-            {each.name: each for each in plan.left_out},
-        )
-        for name, suite in self._context.policy.suites.items():
-            if name in plan.triggered or suite.hardware:
+        """Return the plan with each suite narrowed to the test functions that the change can affect."""
+        suites = self._context.policy.suites
+        selected = {choice.name: choice for choice in plan.selected}
+        for name, suite in suites.items():
+            if name in plan.always_whole or suite.hardware:  # code that runs on an accelerator is not traced
                 continue
-            if not (known := self._read(name)).snapshots:
-                continue
-            drifts = [self._drift(snapshot) for snapshot in known.snapshots]
-            found = narrow(known, self._change, drifts, self._sight)
-            # If no test reaches the change, the files that import it still show that it can be imported.
-            if found and (choice := self._choice(chosen.get(name) or SuiteChoice(name, Clauses(()), ()), known, found)):
-                chosen[name] = choice
-                left_out.pop(name, None)
-        order = self._context.policy.suites
-        return replace(plan, selected=[chosen[name] for name in order if name in chosen], left_out=[*left_out.values()])
-
-    def record(self, name: str, run: PytestResult, reach: PerTestCoverage) -> None:
-        known, index = self._read(name), dict[Unit, int]()
-
-        @cache
-        def places(coverage_context: str) -> frozenset[int]:
-            return frozenset(index.setdefault(unit, len(index)) for unit in self._reached(reach, coverage_context))
-
-        failed = {TestId(failure.test).function for failure in (*run.failures, *run.tolerated)}
-        skipped = {TestId(test).function for test, outcome in run.outcomes.items() if outcome == "skipped"}
-        tests = {
-            test: Entry(
-                units=sorted(frozenset().union(*map(places, reach.contexts(test)))),
-                failed=test in failed,
-                opaque=test in skipped or not reach.untraceable.isdisjoint([TestId(test).path, *reach.contexts(test)]),
-            )
-            for test in reach.seconds
-        }
-        files = {TestId(test).path for test in reach.collected}
-        collecting, shared = {path: sorted(places(path)) for path in files}, sorted(places(IMPORT_CONTEXT))
-        head = self._context.change.head
-        edited = {path: self._outline(path) for path in self._differing_from(head)}
-        snapshot = Snapshot(
-            commit=head, edited=edited, units=list(index), shared=shared, collecting=collecting, tests=tests
+            choice = self._narrow_suite(selected.get(name) or SuiteChoice(name, Clauses(()), files=()))
+            if choice:
+                selected[name] = choice
+        return replace(
+            plan,
+            selected=[selected[name] for name in suites if name in selected],
+            left_out=[choice for choice in plan.left_out if choice.name not in selected],
         )
-        kept = set(self._context.project.suite_files[name]) - files
-        collected = reach.collected.union(test for test in known.collected if TestId(test).path in kept)
-        older = [
-            old.model_copy(update={"tests": left})
-            for old in known.snapshots
-            if (left := {test: its for test, its in old.tests.items() if test in collected and test not in tests})
-        ]
-        # The oldest is as a rule the one whole run, so it is the middle that gives way.
-        snapshots = [*older[:1], *older[1:][2 - _MOST_SNAPSHOTS :], snapshot]
-        updated = SuiteMap(key=known.key, collected=sorted(collected), snapshots=snapshots)
-        self._context.cache.write(f"map/{name}.json", updated.model_dump_json(exclude_defaults=True))
 
-    def _read(self, name: str) -> SuiteMap:
+    def record(self, name: str, run: PytestResult, coverage: PerTestCoverage) -> None:
+        """Add a run of the suite `name` to its history. The tests that did not run keep their older records."""
+        history = self._read(name)
+        snapshot = take_snapshot(self._context, run, coverage)
+
+        files_not_collected = set(self._context.project.suite_files[name]).difference(snapshot.used_in_collection)
+        collected = set(coverage.collected)
+        collected.update(test for test in history.collected if TestId(test).path in files_not_collected)
+
+        older = _keep_only_tests(history.snapshots, collected.difference(snapshot.tests))
+        snapshots = [*older, snapshot]
+        while len(snapshots) > _MAX_SNAPSHOTS:
+            del snapshots[1]  # keep the oldest snapshot, which is usually the only full run
+        updated = SuiteHistory(key=history.key, collected=sorted(collected), snapshots=snapshots)
+        self._context.cache.write(_cache_name(name), updated.model_dump_json(exclude_defaults=True))
+
+    def _read(self, name: str) -> SuiteHistory:
+        """Return the suite's history, or an empty one if it is missing, damaged or was made with other settings."""
         suite = self._context.policy.suites[name]
-        key = short_hash(_FORMAT, suite.tests, suite.args, suite.env, self._context.project.root)
+        key = short_hash(_FORMAT_VERSION, suite.tests, suite.args, suite.env, self._context.project.root)
         try:
-            known = SuiteMap.model_validate(self._context.cache.read(f"map/{name}.json"))
+            history = SuiteHistory.model_validate(self._context.cache.read(_cache_name(name)))
         except ValidationError:
-            return SuiteMap(key=key)
-        return known if known.key == key else SuiteMap(key=key)
+            return SuiteHistory(key=key)
+        return history if history.key == key else SuiteHistory(key=key)
 
-    def _choice(self, planned: SuiteChoice, known: SuiteMap, found: Narrowed) -> SuiteChoice | None:
-        everything = set(self._context.project.suite_files[planned.name])
-        touching = [test for test in found.touching if TestId(test).path in everything]
-        if not touching:
+    @cached_property
+    def _finder(self) -> AffectedTestsFinder:
+        return AffectedTestsFinder(self._context)
+
+    def _narrow_suite(self, planned: SuiteChoice) -> SuiteChoice | None:
+        """Return what to run in place of the files that the import graph chose, or None to keep to those."""
+        history = self._read(planned.name)
+        found = self._finder.find(history) if history.snapshots else None
+        if found is None:
             return None
-        due = set(everything if planned.files is None else planned.files)
-        changed = set(self._context.changed_paths)  # such a file may hold new tests, or doctests
-        listed = {TestId(test).path for test in known.collected} - changed
-        unneeded = {test for test in found.spared if TestId(test).path not in changed}
-        needed = {*touching, *(test for test in known.collected if TestId(test).path in due and test not in unneeded)}
-        files = {TestId(test).path for test in needed} | (due - listed)
-        spared = frozenset(test for test in known.collected if TestId(test).path in files and test not in needed)
-        if files == due and not spared:
+        suite_files = set(self._context.project.suite_files[planned.name])
+        affected = frozenset(test for test in found.affected if TestId(test).path in suite_files)
+        if not affected:
+            return None  # the test files that import the change still show that it can be imported
+        planned_files = suite_files if planned.files is None else set(planned.files)
+        return self._choose_tests(planned, planned_files, history, replace(found, affected=affected))
+
+    def _choose_tests(
+        self, planned: SuiteChoice, planned_files: set[str], history: SuiteHistory, found: AffectedTests
+    ) -> SuiteChoice:
+        """Choose the affected tests, and every test in the planned files that is not known to be unaffected."""
+        changed_files = set(self._context.changed_paths)
+        known_tests = [TestId(test) for test in history.collected]
+        to_run = {TestId(test) for test in found.affected}
+        for test in known_tests:
+            if test.path in planned_files and (test.path in changed_files or test not in found.unaffected):
+                to_run.add(test)
+
+        # A changed file may have tests or doctests that the history does not know yet.
+        fully_known_files = {test.path for test in known_tests} - changed_files
+        files = {test.path for test in to_run} | (planned_files - fully_known_files)
+        deselected = frozenset(test for test in known_tests if test.path in files and test not in to_run)
+        if files == planned_files and not deselected:
             return planned
-        partly = {TestId(test).path for test in spared}
+
+        partly_run_files = {test.path for test in deselected}
         return SuiteChoice(
             planned.name,
-            Message("reason.map", count=len(touching), total=len(known.collected)),
-            tuple(sorted(files)),
-            deselected=spared,
-            selected=tuple(sorted(test for test in needed if TestId(test).path in partly)),
-            excused=tuple(sorted(due - files)),
+            Message("reason.map", count=len(found.affected), total=len(known_tests)),
+            files=tuple(sorted(files)),
+            deselected=deselected,
+            selected=tuple(sorted(test for test in to_run if test.path in partly_run_files)),
+            excused=tuple(sorted(planned_files - files)),
         )
 
-    def _reached(self, reach: PerTestCoverage, coverage_context: str) -> Iterator[Unit]:
-        for path, lines in reach.lines.get(coverage_context, {}).items():
-            of_line = self._units(path).of_line
-            yield from ((path, name) for name in {of_line.get(line, MODULE) for line in lines})
-        # A test may take its own file for a sample. It runs anyway when that changes.
-        yield from (
-            (path, OPENED) for path in reach.opened.get(coverage_context, ()) if path != TestId(coverage_context).path
-        )
 
-    @cached_property
-    def _sight(self) -> Sight:
-        context = self._context
-        docs = PathSet(context.policy.docs or (), context.project.root)
-        return Sight(context.import_graph, context.project, docs, Declarations(context, self._units).resolved)
+def _cache_name(suite_name: str) -> str:
+    return f"{_CACHE_FOLDER}/{suite_name}.json"
 
-    @cached_property
-    def _change(self) -> Edits:
-        return self._edits(self._context.change.merge_base, self._context.changed_paths, {})
 
-    def _drift(self, snapshot: Snapshot) -> Edits | None:
-        if not self._context.repository.resolve_commit(snapshot.commit):
-            return None
-        paths = {*self._differing_from(snapshot.commit), *snapshot.edited}
-        return self._edits(snapshot.commit, paths, snapshot.edited) if len(paths) <= _MOST_DRIFTED_FILES else None
-
-    def _differing_from(self, commit: str) -> list[str]:
-        repository, change = self._context.repository, self._context.change
-        tracked = repository.list_paths("diff-index", "--name-only", "--no-renames", IGNORE_SUBMODULES, commit)
-        return [*tracked, *(file.path for file in change.files if file.untracked)]
-
-    def _edits(self, commit: str | None, paths: Collection[str], outlines: dict[str, dict[str, str]]) -> Edits:
-        contents = self._context.repository.files_at(commit, [path for path in paths if path not in outlines])
-        edits = {}
-        for path in paths:
-            old = outlines.get(path) or self._outline_of(path, contents.get(path))
-            if old != (new := self._outline(path)):
-                edits[path] = differing(old, new)
-            if bool(old) != bool(new):  # the file was added or deleted, perhaps with the folders above it
-                edits.update({folder_listing_path(folder): {OPENED} for folder in parent_folders(path)})
-        return edits
-
-    def _outline(self, path: str) -> dict[str, str]:
-        file = self._context.project.top / path
-        if file.is_dir() or file.is_symlink():  # there is no telling what it holds, so it never looks the same
-            return {MODULE: uuid.uuid4().hex}
-        return self._outline_of(path, file.read_bytes() if file.is_file() else None)
-
-    def _outline_of(self, path: str, content: bytes | None) -> dict[str, str]:
-        """Tests are not traced, so each of their files is one unit."""
-        if content is None:
-            return {}
-        whole = hashlib.sha256(content).hexdigest()[:16]
-        if not path.endswith(".py") or self._context.project.is_test(path):
-            return {MODULE: whole}
-        return read_units(decode_source(content)).outline | {OPENED: whole}
+def _keep_only_tests(snapshots: Sequence[Snapshot], tests: set[str]) -> list[Snapshot]:
+    """Return the snapshots with the records of `tests` only, dropping each snapshot that is left with none."""
+    kept = []
+    for snapshot in snapshots:
+        records = {test: record for test, record in snapshot.tests.items() if test in tests}
+        if records:
+            kept.append(snapshot.model_copy(update={"tests": records}))
+    return kept

@@ -11,10 +11,11 @@ from checks.selection.suites import SuitePlan, SuiteSelector, plan_by_name
 
 def plan_suites(context: RunContext) -> SuitePlan:
     """Return the suites that the user asked for, or by default every suite that the change can affect."""
-    policy, options = context.policy, context.options
+    policy = context.policy
+    options = context.options
     for name in options.suite_names:
         if name not in policy.suites:
-            raise CannotCheck(f"There is no suite `{name}`.", suggest_choice(name, policy.suites))
+            raise CannotCheck(f"The policy has no suite named `{name}`.", suggest_choice(name, policy.suites))
 
     at_risk = options.at_risk
     if at_risk is None:
@@ -31,9 +32,12 @@ def plan_suites(context: RunContext) -> SuitePlan:
 
 
 def _plan_for_change(context: RunContext, at_risk: bool) -> SuitePlan:
-    adds_or_deletes = any(file.status != "modified" for file in context.change.files)
     selector = SuiteSelector(
-        context.changed_paths, adds_or_deletes, context.project, context.import_graph, context.policy
+        changed_paths=context.changed_paths,
+        adds_or_deletes_files=any(file.status != "modified" for file in context.change.files),
+        project=context.project,
+        graph=context.import_graph,
+        policy=context.policy,
     )
     if at_risk:
         return TestHistory(context).narrow(selector.files_at_risk())

@@ -1,4 +1,4 @@
-"""Selection down to single tests, by what each ran and opened before."""
+"""The test history selects single test functions, by what each one ran and opened before."""
 
 import pytest
 
@@ -21,7 +21,7 @@ def by_fixture():
 def by_import():
     return 1
 
-def by_rows():
+def by_parameters():
     return 1
 
 def by_child():
@@ -65,7 +65,7 @@ def lenient():
         return 1
 """
 TESTS = """\
-import subprocess, sys
+import sys
 import pytest
 from pkg import lib
 
@@ -104,96 +104,102 @@ FILES = {
     "def test_2(): assert lib.strict(1) and lib.told.__doc__ == 'Told.'\n",
     "hidden.py": "def f():\n    return 1\n",
     "README.md": "1",
-    "tests/test_lib.py": TESTS.replace("subprocess, ", ""),
-    "tests/test_rows.py": "import pytest\nfrom pkg import first, lib\n"
-    "@pytest.mark.parametrize('x', [lib.by_rows()])\n"
-    "def test_rows(x): assert x == 1 and open(__file__).read()\n",
+    "tests/test_lib.py": TESTS,
+    "tests/test_parameters.py": "import pytest\nfrom pkg import first, lib\n"
+    "@pytest.mark.parametrize('x', [lib.by_parameters()])\n"
+    "def test_parameters(x): assert x == 1 and open(__file__).read()\n",
     "tests/test_child.py": "import subprocess, sys\ndef test_child():\n"
     "    subprocess.run([sys.executable, '-c', 'from pkg.lib import *; assert by_child() == 1'], check=True)\n"
     "def test_tracer():\n    from pkg import lib\n"
     "    old = sys.gettrace(); sys.settrace(None); lib.untraced(); sys.settrace(old)\n",
 }
-ALL = ["tests/test_child.py", "tests/test_lib.py", "tests/test_own.py", "tests/test_rows.py"]
-CHILD = ALL[0]  # what starts a program may do more than can be seen
+ALL = ["tests/test_child.py", "tests/test_lib.py", "tests/test_own.py", "tests/test_parameters.py"]
+PARAMETERS = "tests/test_parameters.py"
+CHILD = "tests/test_child.py"  # a test that starts a program may do more than is traced, so it always runs
 
 
 @prepared
-def mapped(repo):
+def recorded(repo):
+    """A project with the history of one full run."""
     assert repo.start(FILES).checks("run", "--all").suites["tests"]["passed"] == 20
 
 
-def broken(name, source=LIB):
+def with_broken(name, source=LIB):
+    """Return the edit that makes one function of the library return the wrong value."""
     return {"pkg/lib.py": source.replace(f"def {name}():\n    return 1", f"def {name}():\n    return 2")}
 
 
-def named(*names):
+def lib_tests(*names):
     return [f"tests/test_lib.py::test_{name}" for name in names]
 
 
 @pytest.mark.parametrize(
     ("files", "expected"),
     [
-        (broken("plain"), [CHILD, *named("plain")]),
-        (broken("by_fixture"), [CHILD, *named("fixture_1", "fixture_2")]),
-        (broken("by_rows"), [CHILD, "tests/test_rows.py"]),
-        (broken("by_child"), [CHILD]),
-        ({"pkg/lib.py": LIB.replace("yet.'''", "yet.'''\n    return 2")}, [CHILD, *named("hook")]),
-        ({"pkg/lib.py": broken("plain")["pkg/lib.py"] + "\ndef new():\n    pass\n"}, [CHILD, *named("plain")]),
-        ({"pkg/table.txt": "2"}, [CHILD, *named("table")]),
-        ({"README.md": "2"}, [CHILD, *named("readme")]),
-        ({"hidden.py": "def f():\n    return 2\n"}, [CHILD, *named("hidden")]),
-        (broken("close"), [CHILD, *named("closing")]),
-        (broken("untraced"), [CHILD, "tests/test_own.py::test_1"]),
-        ({"pkg/lib.py": LIB.replace("Told.", "New.")}, [CHILD, *named("listed"), "tests/test_own.py"]),
-        ({"pkg/lib.py": LIB.replace("strict(a)", "strict(a=2)")}, [CHILD, *named("lenient"), "tests/test_own.py"]),
+        (with_broken("plain"), [CHILD, *lib_tests("plain")]),
+        (with_broken("by_fixture"), [CHILD, *lib_tests("fixture_1", "fixture_2")]),
+        (with_broken("by_parameters"), [CHILD, "tests/test_parameters.py"]),
+        (with_broken("by_child"), [CHILD]),
+        ({"pkg/lib.py": LIB.replace("yet.'''", "yet.'''\n    return 2")}, [CHILD, *lib_tests("hook")]),
+        ({"pkg/lib.py": with_broken("plain")["pkg/lib.py"] + "\ndef new():\n    pass\n"}, [CHILD, *lib_tests("plain")]),
+        ({"pkg/table.txt": "2"}, [CHILD, *lib_tests("table")]),
+        ({"README.md": "2"}, [CHILD, *lib_tests("readme")]),
+        ({"hidden.py": "def f():\n    return 2\n"}, [CHILD, *lib_tests("hidden")]),
+        (with_broken("close"), [CHILD, *lib_tests("closing")]),
+        (with_broken("untraced"), [CHILD, "tests/test_own.py::test_1"]),
+        ({"pkg/lib.py": LIB.replace("Told.", "New.")}, [CHILD, *lib_tests("listed"), "tests/test_own.py"]),
+        ({"pkg/lib.py": LIB.replace("strict(a)", "strict(a=2)")}, [CHILD, *lib_tests("lenient"), "tests/test_own.py"]),
         ({"pkg/lib.py": LIB.replace("strict(a)", "strict(a=print())")}, ALL),
         ({"pkg/lib.py": LIB.replace("Listed.", "New.")}, ALL),
         ({"pkg/lib.py": LIB.replace("Told.", "New.") + "def helps(m): return vars(m)['x'].__doc__\n"}, ALL),
         ({"pkg/lib.py": LIB.replace("def strict(a):\n    return a\n", "")}, ALL),
-        (broken("plain") | {ALL[3]: FILES[ALL[3]] + "X = 1\n"}, [CHILD, *named("plain"), ALL[3]]),
+        (with_broken("plain") | {PARAMETERS: FILES[PARAMETERS] + "X = 1\n"}, [CHILD, *lib_tests("plain"), PARAMETERS]),
         ({"pkg/lib.py": LIB.replace("nothing yet", "nothing")}, ALL),
-        (broken("by_import"), ALL),
-        (broken("compiled"), ALL),
+        (with_broken("by_import"), ALL),
+        (with_broken("compiled"), ALL),
         ({"pkg/lib.py": LIB.replace("LIMIT = 1", "LIMIT = 3")}, ALL),
         ({"pkg/lib.py": LIB + "\ndef int(x):\n    return 2\n"}, ALL),
-        (broken("plain") | {"pkg/native.c": "int x;"}, ALL),
-        (broken("plain") | {"pytest.ini": "[pytest]\n"}, ALL),
-        (broken("plain") | {"tests/test_lib.py": FILES["tests/test_lib.py"] + "def test_new(): pass\n"}, ALL[:2]),
+        (with_broken("plain") | {"pkg/native.c": "int x;"}, ALL),
+        (with_broken("plain") | {"pytest.ini": "[pytest]\n"}, ALL),
+        (with_broken("plain") | {"tests/test_lib.py": FILES["tests/test_lib.py"] + "def test_new(): pass\n"}, ALL[:2]),
     ],
     ids=lambda value: value[-1].rpartition("/")[2] if isinstance(value, list) else "+".join(value),
 )
-def test_a_change_selects_the_tests_that_reach_it_and_more_where_the_map_cannot_know(mapped, files, expected):
-    assert mapped.write(files).checks("plan", "--at-risk").selected == expected
+def test_a_change_selects_the_tests_that_reach_it_and_more_where_the_history_cannot_know(recorded, files, expected):
+    assert recorded.write(files).checks("plan", "--at-risk").selected == expected
 
 
-def test_only_those_tests_run_and_the_run_refreshes_the_map(mapped):
-    mapped.write({"pkg/lib.py": LIB.replace("def other():\n    return 1", "def other():\n    return plain()")})
-    suite = mapped.checks("run", "--at-risk").suites["tests"]
+def test_only_those_tests_run_and_the_run_refreshes_the_history(recorded):
+    recorded.write({"pkg/lib.py": LIB.replace("def other():\n    return 1", "def other():\n    return plain()")})
+    suite = recorded.checks("run", "--at-risk").suites["tests"]
     assert (suite["passed"], suite["whole"], suite["excused"]) == (3, False, ALL[2:])
-    mapped.commit()
-    mapped.git("branch", "-f", "main")
-    mapped.write(broken("plain", (mapped.path / "pkg/lib.py").read_text()))
-    assert mapped.run_tests("--at-risk").suites["tests"]["failed"] == named("plain", "other")
+    recorded.commit()
+    recorded.git("branch", "-f", "main")
+    recorded.write(with_broken("plain", (recorded.path / "pkg/lib.py").read_text()))
+    assert recorded.run_tests("--at-risk").suites["tests"]["failed"] == lib_tests("plain", "other")
 
 
-def test_an_entry_that_the_base_has_outgrown_is_not_trusted(mapped):
+def test_a_record_is_not_trusted_after_the_base_changed_what_the_test_used(recorded):
     source = LIB.replace("LIMIT = 1", "LIMIT = 2")
-    mapped.commit({"pkg/lib.py": source})
-    mapped.git("branch", "-f", "main")
-    assert named("maybe")[0] in mapped.write(broken("plain", source)).run_tests("--at-risk").suites["tests"]["failed"]
+    recorded.commit({"pkg/lib.py": source})
+    recorded.git("branch", "-f", "main")
+    assert (
+        lib_tests("maybe")[0]
+        in recorded.write(with_broken("plain", source)).run_tests("--at-risk").suites["tests"]["failed"]
+    )
 
 
-def test_a_suite_that_is_triggered_by_its_paths_or_asked_for_runs_whole(mapped):
-    mapped.write(broken("plain"))
-    assert mapped.checks("plan", "--suite", "tests").selected == ALL
-    assert mapped.run_tests("--suite", "tests", "--at-risk").selected == [CHILD, *named("plain")]
-    (mapped.path / ".git/info/exclude").write_text("checks.toml")
-    assert mapped.write({"checks.toml": 'suites.tests.paths = "/pkg/"'}).checks("plan", "--at-risk").selected == ALL
+def test_a_suite_that_is_triggered_by_its_paths_or_asked_for_runs_whole(recorded):
+    recorded.write(with_broken("plain"))
+    assert recorded.checks("plan", "--suite", "tests").selected == ALL
+    assert recorded.run_tests("--suite", "tests", "--at-risk").selected == [CHILD, *lib_tests("plain")]
+    (recorded.path / ".git/info/exclude").write_text("checks.toml")
+    assert recorded.write({"checks.toml": 'suites.tests.paths = "/pkg/"'}).checks("plan", "--at-risk").selected == ALL
 
 
-def test_a_damaged_map_is_no_map(mapped):
-    (mapped.path / ".git/checks/map/tests.json").write_text('{"key": 1')
-    assert mapped.write(broken("plain")).checks("plan", "--at-risk").selected == ALL
+def test_a_damaged_history_is_ignored(recorded):
+    (recorded.path / ".git/checks/map/tests.json").write_text('{"key": 1')
+    assert recorded.write(with_broken("plain")).checks("plan", "--at-risk").selected == ALL
 
 
 def test_whitespace_at_the_end_of_a_line_in_a_string_is_a_change(repo):
@@ -226,6 +232,17 @@ def test_a_file_that_comes_or_goes_selects_the_tests_that_listed_its_folder(repo
     assert repo.write(change).run_tests("--at-risk").suites["tests"]["failed"] == ["test_i18n.py::test_lists"]
 
 
-def test_workers_of_xdist_make_the_same_map(repo):
+def test_workers_of_xdist_record_the_same_history(repo):
     repo.start(FILES | {"checks.toml": 'suites.tests.args = "-p xdist -n 2"'}).checks("run", "--all")
-    assert repo.write(broken("plain")).checks("plan", "--at-risk").selected == [CHILD, *named("plain")]
+    assert repo.write(with_broken("plain")).checks("plan", "--at-risk").selected == [CHILD, *lib_tests("plain")]
+
+
+def test_any_edit_to_a_file_that_could_not_be_parsed_outdates_the_records_of_its_users(repo):
+    source = "def one():\n    return 1\n\ndef two():\n    return 2\n"
+    tests = "import lib, other\ndef test_one(): assert lib.one() == 1\ndef test_other(): assert other.three()\n"
+    other = "def three():\n    return 3\n"
+    repo.start({"lib.py": "# a lone carriage return\r" + source, "other.py": other, "test_lib.py": tests}).checks("run")
+    repo.commit({"lib.py": "# a lone carriage return\r" + source.replace("return 1", "return 0")})
+    repo.git("branch", "-f", "main")
+    repo.write({"other.py": other.replace("3", "4")})
+    assert repo.run_tests("--at-risk").suites["tests"]["failed"] == ["test_lib.py::test_one"]

@@ -16,11 +16,11 @@ def test_a_change_selects_the_tests_that_import_it(calc):
 
 def test_a_changed_constant_selects_every_importer_however_distant(repo):
     files = {
-        "calc/limits.py": "MOST = 1\n",
-        "calc/add.py": "from .limits import MOST\n",
+        "calc/limits.py": "MAXIMUM = 1\n",
+        "calc/add.py": "from .limits import MAXIMUM\n",
         "tests/test_limits.py": "from calc import limits\n",
     }
-    result = repo.start(CALC | files).write({"calc/limits.py": "MOST = 2\n"}).checks("plan", "--at-risk")
+    result = repo.start(CALC | files).write({"calc/limits.py": "MAXIMUM = 2\n"}).checks("plan", "--at-risk")
     assert result.selected == [ADD, "tests/test_limits.py"]
 
 
@@ -45,6 +45,10 @@ def test_a_changed_constant_selects_every_importer_however_distant(repo):
         "import calc.deep.relative",
         "import calc.deep.scanner",
         "import sibling",
+        "run([python, '-c', f'import calc.deep.leaf; print({value})'])",
+        "run('python -m calc.deep.leaf', shell=True)",
+        "PROGRAM = 'leaf'  # it runs 'calc.deep.leaf:main'",
+        "from calc.deep import (other,  # a remark ) with a bracket\n    leaf)",
         "type Alias[T] = list[T]\nimport calc.deep.leaf",
     ],
 )
@@ -58,12 +62,11 @@ def test_every_way_of_importing_is_followed(repo, code):
         "tests/sibling.py": "import calc.deep.leaf\n",
         "tests/test_way.py": code,
     }
-    assert repo.start(CALC | files).append("calc/deep/leaf.py", "Y = 2\n").checks("plan", "--at-risk").selected == [
-        "tests/test_way.py"
-    ]
+    repo.start(CALC | files).append("calc/deep/leaf.py", "Y = 2\n")
+    assert repo.checks("plan", "--at-risk").selected == ["tests/test_way.py"]
 
 
-def test_a_mention_of_conftest_is_no_import_of_one(repo):
+def test_the_string_conftest_py_does_not_count_as_an_import(repo):
     files = {"calc/mul.py": "NAME = 'conftest.py'\n", "tests/unit/conftest.py": "import calc.add\n"}
     assert repo.start(CALC | files).append("calc/add.py", "X = 1\n").checks("plan", "--at-risk").selected == [ADD]
 
@@ -78,7 +81,7 @@ def test_a_test_that_starts_programs_is_selected_by_any_source_change(repo):
 
 
 @pytest.mark.parametrize("path", ["tests/unit/conftest.py", "tests/unit/data/input.md"])
-def test_a_conftest_or_a_data_file_selects_all_that_it_governs(repo, path):
+def test_a_conftest_or_a_data_file_selects_the_tests_in_its_folder(repo, path):
     repo.start(CALC | {"checks.toml": SUITES + '[suites.unit]\ntests = "tests/unit"', "tests/unit/test_u.py": ""})
     assert repo.write({path: "# x\n"}).checks("plan", "--at-risk").selected == ["tests/unit/test_u.py"]
 
@@ -87,17 +90,19 @@ def test_a_conftest_or_a_data_file_selects_all_that_it_governs(repo, path):
 def test_pytests_settings_and_lock_files_select_everything(calc, path):
     result = calc.write({path: "# x\n"}).checks("plan", "--at-risk")
     assert result.selected == [ADD, MUL]
-    assert "govern" in result.suites["tests"]["reason"]
+    expected = "applies to its tests" if path == "conftest.py" else "the settings or dependencies of its tests changed"
+    assert expected in result.suites["tests"]["reason"]
 
 
 @pytest.mark.parametrize("path", ["calc/table.csv", "calc/prompt.md", "calc/orphan.py", "Makefile"])
-def test_a_change_that_nothing_accounts_for_runs_everything(repo, path):
+def test_a_file_that_is_linked_to_no_suite_runs_everything(repo, path):
     result = repo.start(CALC | {"checks.toml": SUITES}).write({path: "x\n"}).checks("plan", "--at-risk")
-    assert [suite["reason"] for suite in result["suites"]] == [f"nothing accounts for `{path}`, so everything runs"] * 2
+    reason = f"any test might use `{path}`, so every suite runs whole (the policy's `docs` and `paths` can narrow this)"
+    assert [suite["reason"] for suite in result["suites"]] == [reason] * 2
 
 
-PROSE = {"README.md": "x\n", "docs/a.png": "x", "docs/conf.py": "x = 1\n"}
-DOCS = 'docs = ["*.md", "/docs/"]\n'
+DOCUMENTS = {"README.md": "x\n", "docs/a.png": "x", "docs/conf.py": "x = 1\n"}
+DOCS_POLICY = 'docs = ["*.md", "/docs/"]\n'
 
 
 @pytest.mark.parametrize(
@@ -109,8 +114,8 @@ DOCS = 'docs = ["*.md", "/docs/"]\n'
         ("", {MUL: None}, ["add", "mul"]),
         ("", {"db/schema.sql": "x\n"}, ["add", "mul"]),
         ("", {"Makefile": "x\n"}, ["add", "mul"]),
-        ("", PROSE, ["add", "mul"]),
-        (DOCS, PROSE, ["add"]),
+        ("", DOCUMENTS, ["add", "mul"]),
+        (DOCS_POLICY, DOCUMENTS, ["add"]),
     ],
 )
 def test_by_default_only_a_suite_with_paths_is_left_out_and_the_others_run_whole(repo, policy, files, expected):
@@ -119,7 +124,7 @@ def test_by_default_only_a_suite_with_paths_is_left_out_and_the_others_run_whole
 
 
 def test_at_risk_runs_no_test_for_the_policys_documentation_and_counts_them(repo):
-    result = repo.start(CALC | {"checks.toml": DOCS}).write(PROSE).checks("run", "--at-risk")
+    result = repo.start(CALC | {"checks.toml": DOCS_POLICY}).write(DOCUMENTS).checks("run", "--at-risk")
     suite = result.suites["tests"]
     assert (result.code, suite["passed"], suite["deselected"]) == (0, 0, 2)
     assert (suite["reason"], result["coverage"]["patch"]["percent"]) == ("only documentation changed", None)
@@ -203,7 +208,7 @@ def test_every_test_depends_on_djangos_settings_module_and_on_what_it_names(repo
     assert result.selected == [ADD, MUL]
 
 
-def test_a_document_that_is_a_doctest_is_no_mere_document(repo):
+def test_a_changed_document_with_doctests_runs_them(repo):
     repo.start(CALC | {"pytest.ini": "[pytest]\naddopts = --doctest-glob=*.md\n"})
     assert repo.append("README.md", ">>> 1 + 1\n3\n").run_tests().suites["tests"]["failed"] == ["README.md::README.md"]
 
@@ -214,10 +219,9 @@ def test_a_suites_paths_select_it_and_no_other(repo):
 
 
 def test_a_test_file_in_no_suite_is_pointed_out(repo):
-    result = (
-        repo.start(CALC | {"checks.toml": SUITES}).write({"tests/test_new.py": "x = 1\n"}).checks("plan", "--at-risk")
-    )
-    assert [(f["rule"], f["path"]) for f in result["findings"]] == [("tests-unassigned", "tests/test_new.py")]
+    repo.start(CALC | {"checks.toml": SUITES}).write({"tests/test_new.py": "x = 1\n"})
+    findings = repo.checks("plan", "--at-risk")["findings"]
+    assert [(finding["rule"], finding["path"]) for finding in findings] == [("tests-unassigned", "tests/test_new.py")]
 
 
 def test_suites_can_be_asked_for(repo):
@@ -249,14 +253,15 @@ def test_a_project_inside_a_monorepo(repo):
         {"pytest.ini": "[pytest]\naddopts = -ra -p calc.add -p no:cacheprovider\n"},
         {"checks.toml": "suites.tests.args = '-pcalc.add'\n"},
         {"pyproject.toml": '[project.entry-points.pytest11]\nown = "calc.add"\n'},
+        {"pyproject.toml": '[tool.poetry.plugins.pytest11]\nown = "calc.add:Plugin"\n'},
+        {"setup.cfg": "[options.entry_points]\npytest11 =\n    own = calc.add\n"},
         {"setup.py": "setup(entry_points={'pytest11': ['own = calc.add']})\n"},
+        {"setup.py": "setup(entry_points='[pytest11]\\nown = calc.add')\n"},
     ],
 )
 def test_a_plugin_of_pytest_is_imported_by_every_test(repo, settings):
-    assert repo.start(CALC | settings).append("calc/add.py", "X = 1\n").checks("plan", "--at-risk").selected == [
-        ADD,
-        MUL,
-    ]
+    repo.start(CALC | settings).append("calc/add.py", "X = 1\n")
+    assert repo.checks("plan", "--at-risk").selected == [ADD, MUL]
 
 
 def test_a_document_in_a_namespace_package_may_be_data(repo):
@@ -269,7 +274,7 @@ def test_data_in_a_package_selects_its_importers_although_another_suite_claims_i
     assert repo.checks("plan", "--at-risk").selected == [ADD, MUL]
 
 
-def test_what_a_policy_names_in_vain_is_pointed_out(repo):
+def test_tests_sources_and_hardware_that_do_not_exist_are_pointed_out(repo):
     policy = 'sources = [".", "scr"]\nhardware.gpus.runners = "big"\n' + SUITES.replace(MUL, "tests/mull")
     result = repo.start(CALC | {"checks.toml": policy}).append("calc/add.py", "X = 1\n").checks("plan", "--at-risk")
     for finding, name in zip(result.findings("run-policy"), ("`tests/mull`", "`scr`", "`gpus`"), strict=True):

@@ -1,8 +1,9 @@
-"""Planted faults: which tests we and pytest-testmon select, against those that fail in a whole run."""
+"""Plants faults in public projects, and compares the tests that we and pytest-testmon select with those that fail."""
 
 import json
 import random
 import shutil
+from dataclasses import dataclass
 from statistics import mean
 
 import pytest
@@ -16,69 +17,97 @@ FAULTS = {"humanize": 70, "click": 80, "more-itertools": 40, "packaging": 10}  #
 
 
 def test_selection_misses_no_failing_test(public):
-    options = ("--base", public.fixes[0]["sha"], "--python", public.python)
-    lines = public.checks("run", "--all", "--for-post", *options)["lines"]["flags"]["CPU"]
-    clean = remembered(public, "clean", lambda: public.by_hand("--assert=plain"))
+    base_option = ("--base", public.fixes[0]["sha"])
+    full_run = public.checks("run", "--all", "--for-post", *base_option, "--python", public.python)
+    clean_outcomes = cached(public, "clean", lambda: public.by_hand("--assert=plain"))
     testmon = Testmon(public)
-    faults = [
-        (path, mutation)
-        for path, file in sorted(lines.items())
-        for mutation in mutations((public.path / path).read_text(), set(file["ran"]))
-    ]
-    random.Random(0).shuffle(faults)
-    ours, theirs = Score(clean), Score(clean)
-    for path, mutation in faults:
-        public.check_out("HEAD")
-        rows = (public.path / path).read_text().split("\n")
-        rows[mutation.line - 1] = mutation.after
-        (public.path / path).write_text("\n".join(rows))
+
+    our_score = Score(clean_outcomes)
+    testmon_score = Score(clean_outcomes)
+    for path, mutation in shuffled_faults(public, full_run["lines"]["flags"]["CPU"]):
+        plant(public, path, mutation)
         fault = short_hash(path, mutation.line, mutation.after)
-        if failing := set(remembered(public, f"failing-{fault}", lambda: newly_failing(public, clean))):
-            chosen = set(public.checks("plan", "--at-risk", *options[:2]).selected)
-            ours.add(
-                {test for test in (*clean, *failing) if {TestId(test).function, TestId(test).path} & chosen}, failing
-            )
-            theirs.add(set(remembered(public, f"testmon-{fault}", testmon.selected)), failing)
-            print("\nFAULT", path, mutation.line, len(failing), ours.rows[-1], theirs.rows[-1], flush=True)
-        if len(ours.rows) == FAULTS[public.name]:
+        failing = set(cached(public, f"failing-{fault}", lambda: newly_failing(public, clean_outcomes)))
+        if not failing:
+            continue
+        planned = set(public.checks("plan", "--at-risk", *base_option).selected)
+        tests = map(TestId, (*clean_outcomes, *failing))
+        our_score.add({test for test in tests if test.function in planned or test.path in planned}, failing)
+        testmon_score.add(set(cached(public, f"testmon-{fault}", testmon.selected)), failing)
+        print("\nFAULT", path, mutation.line, len(failing), our_score.faults[-1], testmon_score.faults[-1], flush=True)
+        if len(our_score.faults) == FAULTS[public.name]:
             break
-    print(f"\nSELECTION {public.name}, {len(clean)} tests: ours {ours}; pytest-testmon {theirs}")
-    assert (len(ours.rows), [missed for *_, missed in ours.rows if missed]) == (FAULTS[public.name], [])
+
+    print(f"\nSELECTION {public.name}, {len(clean_outcomes)} tests: ours {our_score}; pytest-testmon {testmon_score}")
+    assert len(our_score.faults) == FAULTS[public.name]
+    assert [fault.missed for fault in our_score.faults if fault.missed] == []
 
 
-def remembered(public, name, work_out):
-    """For what does not depend on `checks`."""
-    if not (file := public.folder / f"{name}.json").exists():
-        file.write_text(json.dumps(work_out()))
+def shuffled_faults(public, covered_files):
+    """Return the path and the mutation of every fault that can be planted on a line that the tests run."""
+    faults = []
+    for path, file in sorted(covered_files.items()):
+        faults += [(path, mutation) for mutation in mutations((public.path / path).read_text(), set(file["ran"]))]
+    random.Random(0).shuffle(faults)
+    return faults
+
+
+def plant(public, path, mutation):
+    public.check_out("HEAD")
+    lines = (public.path / path).read_text().split("\n")
+    lines[mutation.line - 1] = mutation.after
+    (public.path / path).write_text("\n".join(lines))
+
+
+def cached(public, name, compute):
+    """Keep a result between runs of the study. This is only for results that do not depend on `checks`."""
+    file = public.folder / f"{name}.json"
+    if not file.exists():
+        file.write_text(json.dumps(compute()))
     return json.loads(file.read_text())
 
 
-def newly_failing(public, clean):
-    outcomes = public.by_hand("--assert=plain", seconds=int(2 * sum(time for _, time in clean.values()) + 8)) or {}
-    return [test for test, (outcome, _) in outcomes.items() if outcome == "failed" != clean.get(test, [""])[0]]
+def newly_failing(public, clean_outcomes):
+    clean_seconds = sum(seconds for _, seconds in clean_outcomes.values())
+    outcomes = public.by_hand("--assert=plain", seconds=int(2 * clean_seconds + 8)) or {}
+    already_failing = {test for test, (outcome, _) in clean_outcomes.items() if outcome == "failed"}
+    return [test for test, (outcome, _) in outcomes.items() if outcome == "failed" and test not in already_failing]
+
+
+@dataclass
+class FaultResult:
+    share_of_tests: float
+    share_of_time: float
+    missed: list  # up to three tests that fail but were not selected
 
 
 class Score:
-    def __init__(self, clean):
-        self._seconds, self.rows = {test: time for test, (_, time) in clean.items()}, []
+    """How much one tool selected for each fault, and what it missed."""
+
+    def __init__(self, clean_outcomes):
+        self._seconds = {test: seconds for test, (_, seconds) in clean_outcomes.items()}
+        self.faults = []
 
     def add(self, selected, failing):
-        seconds, tests = self._seconds, selected & self._seconds.keys()
-        shares = len(tests) / len(seconds), sum(map(seconds.get, tests)) / sum(seconds.values())
-        self.rows.append((*(round(share, 4) for share in shares), sorted(failing - selected)[:3]))
+        tests = selected & self._seconds.keys()
+        share_of_tests = len(tests) / len(self._seconds)
+        share_of_time = sum(self._seconds[test] for test in tests) / sum(self._seconds.values())
+        missed = sorted(failing - selected)[:3]
+        self.faults.append(FaultResult(round(share_of_tests, 4), round(share_of_time, 4), missed))
 
     def __str__(self):
-        tests, time, missed = zip(*self.rows, strict=True)
-        return (
-            f"{mean(tests):.1%} of tests, {mean(time):.1%} of time, unsafe on {sum(map(bool, missed))} of {len(tests)}"
-        )
+        tests = mean(fault.share_of_tests for fault in self.faults)
+        time = mean(fault.share_of_time for fault in self.faults)
+        unsafe = sum(1 for fault in self.faults if fault.missed)
+        return f"{tests:.1%} of tests, {time:.1%} of time, unsafe on {unsafe} of {len(self.faults)}"
 
 
 class Testmon:
     __test__ = False
 
     def __init__(self, public):
-        self._public, self._data = public, public.folder / "testmon"
+        self._public = public
+        self._data = public.folder / "testmon"
         if not (public.folder / "testmon.clean").exists():
             self._data.unlink(missing_ok=True)
             self._run()

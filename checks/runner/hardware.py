@@ -1,4 +1,7 @@
-"""Counts this machine's accelerator cards."""
+"""Counts this machine's accelerator cards, such as GPUs, and checks that the project's software can use them.
+
+A *label* is the policy's name for a kind of accelerator, such as `gpu`. Its `[hardware.LABEL]` table is a `Device`.
+"""
 
 import os
 import re
@@ -8,58 +11,83 @@ from checks.core.errors import CannotCheck
 from checks.core.policy import Device
 from checks.python.interpreter import Interpreter
 
-DECLARED = "CHECKS_HARDWARE"
-_PROBE_SECONDS = 30
-_VERIFY_SECONDS = 300  # importing a framework from a cold disk is slow
+_HARDWARE_VARIABLE = "CHECKS_HARDWARE"
+# One entry of that variable: `gpu=4`, `gpu:4`, or `gpu` for a single card
+_HARDWARE_ENTRY = re.compile(r"\s*(?P<label>[\w.+-]+)\s*(?:[=:]\s*(?P<count>\d{1,6})\s*)?")
+_NVIDIA_PROBE = ("nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader")
+_PROBE_TIMEOUT_SECONDS = 30
+_VERIFY_TIMEOUT_SECONDS = 300  # importing a framework from a cold disk is slow
 
 
 def count_cards(label: str, device: Device) -> int:
-    """What the machine declares, such as `gpu=4,xpu=8`, or else the lines that the label's probe prints."""
-    if (declared := os.environ.get(DECLARED)) is not None:
-        return _declared(declared).get(label, 0)
+    """Return the number of cards from `CHECKS_HARDWARE` if it is set, else from the `probe` command, else NVIDIA's."""
+    declaration = os.environ.get(_HARDWARE_VARIABLE)
+    if declaration is not None:
+        return _parse_declaration(declaration).get(label, 0)
     if device.probe:
-        return _lines(device.probe)
-    if label != "gpu":
-        return 0
-    cards = _lines(("nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"))
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
-        return cards
-    named = re.findall(r"[^,\s]+", visible)
-    return min(cards, [*named, "-1"].index("-1"))  # CUDA reads no further than an invalid index
+        return _count_with_probe(device.probe)
+    if label == "gpu":
+        return _count_visible_nvidia_cards()
+    return 0
 
 
-def unusable(device: Device, interpreter: Interpreter) -> str | None:
-    """Why the project's own software cannot use cards that are there: the last words of `verify`, if it fails."""
+def verification_error(device: Device, interpreter: Interpreter) -> str | None:
+    """Run the device's `verify` command, if it has one. If the command fails, return the last line that it printed."""
     if not device.verify:
         return None
     try:
-        done = subprocess.run(
+        completed = subprocess.run(
             device.verify,
             cwd=interpreter.project.folder,
             env=interpreter.environment(),
             capture_output=True,
             stdin=subprocess.DEVNULL,
-            timeout=_VERIFY_SECONDS,
+            timeout=_VERIFY_TIMEOUT_SECONDS,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)
-    said = (done.stderr or done.stdout).decode(errors="replace").strip().rpartition("\n")[2]
-    return (said or f"exit {done.returncode}") if done.returncode else None
+    if completed.returncode == 0:
+        return None
+    output = (completed.stderr or completed.stdout).decode(errors="replace")
+    last_line = output.strip().rpartition("\n")[2]
+    return last_line or f"exit {completed.returncode}"
 
 
-def _declared(text: str) -> dict[str, int]:
+def _parse_declaration(declaration: str) -> dict[str, int]:
+    """Return the number of cards for each label in a text such as `gpu=4,xpu=8`."""
     cards = {}
-    for entry in filter(str.strip, text.split(",")):
-        if not (match := re.fullmatch(r"\s*([\w.+-]+)\s*(?:[=:]\s*(\d{1,6})\s*)?", entry)):
-            raise CannotCheck(f"{DECLARED} holds `{entry}`.", "Write labels and card counts, such as `gpu=4,xpu=8`.")
-        cards[match[1].lower()] = int(match[2] or 1)
+    for entry in declaration.split(","):
+        if not entry.strip():
+            continue
+        match = _HARDWARE_ENTRY.fullmatch(entry)
+        if not match:
+            raise CannotCheck(
+                f"The environment variable {_HARDWARE_VARIABLE} has the invalid entry `{entry}`.",
+                "List each kind of hardware with its number of cards, such as `gpu=4,xpu=8`.",
+            )
+        cards[match["label"].lower()] = int(match["count"] or 1)
     return cards
 
 
-def _lines(command: tuple[str, ...]) -> int:
-    """A probe that is absent, fails or hangs has found no usable card."""
+def _count_visible_nvidia_cards() -> int:
+    installed = _count_with_probe(_NVIDIA_PROBE)
+    visible_devices = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible_devices is None:
+        return installed
+    device_ids = visible_devices.replace(",", " ").split()
+    if "-1" in device_ids:  # CUDA ignores everything from an invalid index on
+        device_ids = device_ids[: device_ids.index("-1")]
+    return min(installed, len(device_ids))
+
+
+def _count_with_probe(command: tuple[str, ...]) -> int:
+    """Run a command that prints one line for each card. If it is missing, fails or hangs, there is no usable card."""
     try:
-        done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=_PROBE_SECONDS)
+        completed = subprocess.run(
+            command, capture_output=True, stdin=subprocess.DEVNULL, timeout=_PROBE_TIMEOUT_SECONDS
+        )
     except (OSError, subprocess.TimeoutExpired):
         return 0
-    return 0 if done.returncode else sum(bool(line.strip()) for line in done.stdout.splitlines())
+    if completed.returncode != 0:
+        return 0
+    return len([line for line in completed.stdout.splitlines() if line.strip()])

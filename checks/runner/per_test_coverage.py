@@ -1,9 +1,15 @@
-"""What each test touched: in one run, line by line, and across runs, function by function."""
+"""Which lines each test ran and which files it opened, in one run of a suite.
 
-import json
+coverage.py labels each recorded line with a *context*, which the pytest plugin sets to one of these:
+
+- the ID of a test function, without parameters, while that test runs;
+- the path of a test file, while pytest collects it;
+- `FIXTURE_CONTEXT_PREFIX` and a name, while a fixture that several tests share is set up or torn down;
+- `IMPORT_CONTEXT`, while a module is imported and at all other times.
+"""
+
 import os
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,69 +18,99 @@ from checks.core.paths import parent_folders
 from checks.core.test_id import TestId
 from checks.python.project import Project
 from checks.runner.coverage_data import read_contexts
+from checks.standalone.paddock_checks_plugin import protocol
+from checks.standalone.paddock_checks_plugin.protocol import ACTIVITY_FILE_PREFIX, FIXTURE_CONTEXT_PREFIX, Activity
 
-# Whatever ran did so in a context: that of a test function, of a test file as it was collected, or one of these.
-IMPORT_CONTEXT = ""  # imports, which every later test may depend on
-FIXTURE_CONTEXT_PREFIX = "fixture "  # and the name of one that outlives a test
+IMPORT_CONTEXT = protocol.IMPORT_CONTEXT
 
 
 def folder_listing_path(folder: str) -> str:
-    """Returns the path under which the list of a folder's entries is recorded, as if it were a file."""
+    """Return the path that stands for a listing of `folder` in `PerTestCoverage.opened`."""
     return f"{folder}/"
 
 
 @dataclass
 class PerTestCoverage:
-    """One run of a suite. A line is negative where a function that starts on it was entered."""
+    """What the tests of one run did. A test here is a test function, with all of its parameters together."""
 
-    collected: set[str] = field(default_factory=set)
-    seconds: dict[str, float] = field(default_factory=dict)  # of each test function that ran
-    fixtures: dict[str, set[str]] = field(default_factory=dict)
-    lines: dict[str, dict[str, Sequence[int]]] = field(default_factory=dict)  # by context, then by path
+    collected: set[TestId] = field(default_factory=set)
+    seconds: dict[TestId, float] = field(default_factory=dict)
+    """The duration of each test that ran."""
+    fixtures: dict[TestId, set[str]] = field(default_factory=dict)
+    """The names of the fixtures that each test used."""
+    lines: dict[str, dict[str, Sequence[int]]] = field(default_factory=dict)
+    """The lines that ran, by context and then by path. As in coverage.py, -N is a call of the function at line N."""
     opened: dict[str, set[str]] = field(default_factory=dict)
-    untraceable: set[str] = field(
-        default_factory=set
-    )  # contexts that did more than could be seen, such as start a program
+    """The files that each context opened, and the folders that it listed."""
+    untraceable: set[str] = field(default_factory=set)
+    """The contexts that did something that cannot be followed, such as starting a program."""
 
     def contexts(self, test: str) -> Iterator[str]:
+        """Yield the test's own context and those of its fixtures."""
         yield test
-        yield from (FIXTURE_CONTEXT_PREFIX + name for name in self.fixtures.get(test, ()))
+        for fixture_name in self.fixtures.get(TestId(test), ()):
+            yield FIXTURE_CONTEXT_PREFIX + fixture_name
 
-    def tests_covering(self, path: str, lines: Collection[int]) -> list[str]:
-        """The tests that ran one of these lines, or were collected with them, fastest first."""
-        wanted = set(lines)
-        hit = {context for context, files in self.lines.items() if not wanted.isdisjoint(files.get(path, ()))}
-        return [
-            test
-            for test in self.tests_fastest_first
-            if TestId(test).path in hit or not hit.isdisjoint(self.contexts(test))
-        ]
+    def tests_covering(self, path: str, lines: Collection[int]) -> list[TestId]:
+        """Return, fastest first, the tests that ran one of these lines, or whose file's collection did."""
+        wanted_lines = set(lines)
+        covering_contexts = set()
+        for context, lines_by_path in self.lines.items():
+            if not wanted_lines.isdisjoint(lines_by_path.get(path, ())):
+                covering_contexts.add(context)
+        tests = []
+        for test in self.tests_fastest_first:
+            if test.path in covering_contexts or not covering_contexts.isdisjoint(self.contexts(test)):
+                tests.append(test)
+        return tests
 
     def runs_on_import(self, path: str, lines: Collection[int]) -> bool:
-        return not set(lines).isdisjoint(self.lines.get(IMPORT_CONTEXT, {}).get(path, ()))
+        """Return whether one of these lines ran during an import, so that any test may depend on it."""
+        import_lines = self.lines.get(IMPORT_CONTEXT, {}).get(path, ())
+        return not set(lines).isdisjoint(import_lines)
 
     @cached_property
-    def tests_fastest_first(self) -> list[str]:
-        return sorted(self.seconds, key=self.seconds.__getitem__)
+    def tests_fastest_first(self) -> list[TestId]:
+        return sorted(self.seconds, key=lambda test: self.seconds[test])
 
 
-def read_per_test_coverage(folder: Path, data_file: str, project: Project) -> PerTestCoverage:
-    reach = PerTestCoverage()
-    known = project.files | {folder_listing_path(parent) for path in project.files for parent in parent_folders(path)}
-    for path in folder.glob("reach.*"):  # one for each worker
-        with suppress(ValueError):  # it was killed as it wrote
-            notes = json.loads(path.read_bytes())
-            reach.collected.update(notes["collected"])
-            reach.untraceable.update(notes["opaque"])
-            for test, seconds in notes["seconds"].items():
-                reach.seconds[test] = reach.seconds.get(test, 0) + seconds
-            for test, names in notes["fixtures"].items():
-                reach.fixtures.setdefault(test, set()).update(names)
-            for context, paths in notes["opened"].items():
-                reach.opened.setdefault(context, set()).update(known.intersection(paths))
-    for context, file, lines in read_contexts(folder, data_file):
-        name = file.removeprefix(f"{project.top}{os.sep}").replace(os.sep, "/")
-        if name in project.files:
-            files = reach.lines.setdefault(context, {})
-            files[name] = list({*files[name], *lines}) if name in files else lines
-    return reach
+def read_per_test_coverage(run_folder: Path, data_file: str, project: Project) -> PerTestCoverage:
+    """Combine what the plugin and coverage.py recorded in each process of a run, for the repository's own files."""
+    coverage = PerTestCoverage()
+    known_paths = _files_and_folder_listings(project)
+    for activity_file in run_folder.glob(f"{ACTIVITY_FILE_PREFIX}*"):
+        try:
+            activity = Activity.read(activity_file)
+        except ValueError:  # the process was killed while it wrote the file
+            continue
+        _add_activity(coverage, activity, known_paths)
+
+    for context, file, lines in read_contexts(run_folder, data_file):
+        path = file.removeprefix(f"{project.top}{os.sep}").replace(os.sep, "/")
+        if path not in project.files:
+            continue
+        lines_by_path = coverage.lines.setdefault(context, {})
+        if path in lines_by_path:  # another process ran this file in the same context
+            lines_by_path[path] = list({*lines_by_path[path], *lines})
+        else:
+            lines_by_path[path] = lines
+    return coverage
+
+
+def _files_and_folder_listings(project: Project) -> set[str]:
+    paths = set(project.files)
+    for path in project.files:
+        paths.update(folder_listing_path(folder) for folder in parent_folders(path))
+    return paths
+
+
+def _add_activity(coverage: PerTestCoverage, activity: Activity, known_paths: set[str]) -> None:
+    coverage.collected.update(map(TestId, activity.collected))
+    coverage.untraceable.update(activity.untraceable)
+    for name, seconds in activity.seconds.items():
+        test = TestId(name)
+        coverage.seconds[test] = coverage.seconds.get(test, 0) + seconds
+    for name, fixture_names in activity.fixtures.items():
+        coverage.fixtures.setdefault(TestId(name), set()).update(fixture_names)
+    for context, paths in activity.opened.items():
+        coverage.opened.setdefault(context, set()).update(known_paths.intersection(paths))

@@ -1,6 +1,10 @@
-"""A process tree that cannot outlive its `with` block, or the process that started it.
+"""Starts a command so that neither it nor any process that it starts can outlive `checks`.
 
-Run as a script with a mark and a process id, this module kills such a tree. The watchdog does that.
+Three things find the processes to kill: the command's process group, its descendants, and a *marker*, which is an
+environment variable with a unique name. A daemon leaves both its group and its parent, but it keeps its environment.
+
+`checks` cannot clean up if it is killed with SIGKILL. So it also starts a *watchdog*, a shell that waits for `checks`
+to die and then runs this file as a script: `process.py MARKER [PID]`.
 """
 
 import os
@@ -15,45 +19,59 @@ from typing import IO, cast
 
 import psutil
 
-_GRACE_SECONDS = 2  # for fixtures to tear down and for coverage to be saved
-# The shell reads the child's id, waits for the end of its input, and then executes its arguments with that id.
-_WATCHDOG_SCRIPT = 'read -r child; read -r nothing; exec "$@" $child'
+_GRACE_SECONDS = 2  # for fixtures to be torn down and for coverage data to be saved
+# The first `read` gets the command's PID. The second returns when the pipe closes, which means that `checks` has died.
+_WATCHDOG_SCRIPT = 'read -r pid; read -r unused; exec "$@" $pid'
 
 
 @contextmanager
 def process_tree(
-    command: Sequence[str], folder: Path, env: Mapping[str, str], log: Path, printed: Path | None = None
+    command: Sequence[str], folder: Path, env: Mapping[str, str], log: Path, stdout_file: Path | None = None
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Its output goes to `log`, or its standard output to `printed`."""
-    # A daemon leaves both the process group and its parent, but it keeps its environment.
-    mark = f"CHECKS_RUN_{uuid.uuid4().hex.upper()}"
-    with _watchdog(mark) as watch:
-        with log.open("ab") as errors, (printed or log).open("ab") as output:
+    """Start `command` in `folder`, and at the end of the `with` block kill it and every process that it started.
+
+    Standard error is appended to `log`. So is standard output, unless there is a `stdout_file`.
+    """
+    marker = f"CHECKS_RUN_{uuid.uuid4().hex.upper()}"
+    with _watchdog(marker) as send_pid_to_watchdog:
+        with log.open("ab") as stderr, (stdout_file or log).open("ab") as stdout:
             process = subprocess.Popen(
                 command,
                 cwd=folder,
-                env={**env, mark: "1"},
+                env={**env, marker: "1"},
                 stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=errors,
+                stdout=stdout,
+                stderr=stderr,
                 start_new_session=True,
             )
         try:
-            watch(process.pid)
+            send_pid_to_watchdog(process.pid)
             yield process
         finally:
-            _stop(process, mark)
+            _stop_tree(process, marker)
+
+
+def signal_group(leader_pid: int, signal_name: str) -> None:
+    """Send a signal to a process group, if it still exists. The signal is given by name, since Windows lacks most."""
+    if sys.platform != "win32":
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(leader_pid, signal.Signals[signal_name])
 
 
 @contextmanager
-def _watchdog(mark: str) -> Iterator[Callable[[int], object]]:
-    """Starts a shell that kills the child's tree if this process dies. Yields a function that names the child."""
+def _watchdog(marker: str) -> Iterator[Callable[[int], object]]:
+    """Keep a watchdog running during the `with` block. Yield the function that tells it the command's PID."""
     if sys.platform == "win32":
         yield lambda pid: None
         return
-    command = ["/bin/sh", "-c", _WATCHDOG_SCRIPT, "checks-watchdog", sys.executable, "-P", __file__, mark]
-    nowhere = subprocess.DEVNULL
-    shell = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere, start_new_session=True)
+    cleanup_command = [sys.executable, "-P", __file__, marker]
+    shell = subprocess.Popen(
+        ["/bin/sh", "-c", _WATCHDOG_SCRIPT, "checks-watchdog", *cleanup_command],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
     with shell:
         pipe = cast(IO[bytes], shell.stdin).fileno()
         try:
@@ -62,60 +80,63 @@ def _watchdog(mark: str) -> Iterator[Callable[[int], object]]:
             shell.kill()
 
 
-def _stop(process: subprocess.Popen[bytes], mark: str) -> None:
+def _stop_tree(process: subprocess.Popen[bytes], marker: str) -> None:
+    """Interrupt the command as Ctrl-C would, give it a moment to exit, and then kill everything that is left."""
     descendants = []
     try:
         if process.poll() is None:
-            descendants = _descendants(process.pid)
+            descendants = _descendants(process.pid)  # they can no longer be found once their parent has exited
             signal_group(process.pid, "SIGINT")
             with suppress(subprocess.TimeoutExpired):
                 process.wait(_GRACE_SECONDS)
-    finally:  # a second Ctrl-C cuts the wait short, not the clean-up
+    finally:  # a second Ctrl-C from the user shortens the wait, but must not skip the clean-up
         signal_group(process.pid, "SIGKILL")
         process.kill()
         process.wait()
-        _kill_remaining(descendants, mark)
+        _kill_remaining(descendants, marker)
 
 
 def _descendants(pid: int) -> list[psutil.Process]:
-    with suppress(psutil.Error):
+    try:
         return psutil.Process(pid).children(recursive=True)
-    return []
+    except psutil.Error:
+        return []
 
 
-def _kill_remaining(descendants: list[psutil.Process], mark: str) -> None:
-    _kill(descendants)
-    while _kill(_marked(mark)):
+def _kill_remaining(descendants: list[psutil.Process], marker: str) -> None:
+    _kill_all(descendants)
+    # A process may start another before it dies, so the search repeats. It ends because the dead have no environment.
+    while _kill_all(_processes_with_marker(marker)):
         pass
 
 
-def signal_group(leader: int, name: str) -> None:
-    if sys.platform != "win32":
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(leader, signal.Signals[name])
+def _processes_with_marker(marker: str) -> list[psutil.Process]:
+    marked = []
+    for process in psutil.process_iter(["environ"]):
+        environment = process.info["environ"]  # None if the process belongs to another user
+        if environment and marker in environment:
+            marked.append(process)
+    return marked
 
 
-def _marked(mark: str) -> list[psutil.Process]:
-    return [process for process in psutil.process_iter(["environ"]) if mark in (process.info["environ"] or ())]
-
-
-def _kill(processes: list[psutil.Process]) -> bool:
-    """Whether any was killed. A dead process has no environment, so sweeping by mark comes to an end."""
-    killed = False
+def _kill_all(processes: list[psutil.Process]) -> bool:
+    """Kill the processes, and return whether it is worth looking for more."""
+    made_progress = False
     for process in processes:
         with suppress(psutil.Error):
             process.kill()
-            killed = process.status() != psutil.STATUS_DISK_SLEEP
-    return killed
+            # A process in uninterruptible sleep may never die, and waiting for it would hang `checks`.
+            made_progress = process.status() != psutil.STATUS_DISK_SLEEP
+    return made_progress
 
 
-def _kill_orphans(mark: str, child: str | None = None) -> None:
-    """`child` is None if `checks` was killed before it could name the child, which then has only its mark."""
+def _kill_orphans(marker: str, pid: str | None = None) -> None:
+    """Do the watchdog's clean-up. `pid` is None if `checks` died before it could send it, which leaves the marker."""
     descendants = []
-    if child:
-        descendants = _descendants(int(child))
-        signal_group(int(child), "SIGKILL")
-    _kill_remaining(descendants, mark)
+    if pid:
+        descendants = _descendants(int(pid))
+        signal_group(int(pid), "SIGKILL")
+    _kill_remaining(descendants, marker)
 
 
 if __name__ == "__main__":

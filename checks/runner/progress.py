@@ -1,94 +1,77 @@
-"""Shows on standard error how a suite is getting on: a live bar on a terminal, a line now and then in a log."""
+"""Shows the progress of a pytest run on standard error: a live bar on a terminal, and occasional lines in a log."""
 
 import sys
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from itertools import islice
-from typing import Literal, Protocol
+from typing import Literal
 
 from checks.core.messages import MessageCatalog
 from checks.report.text import escaped
+from checks.runner.events import RunState
 
 _LOG_EVERY_SECONDS = 15
-_MOST_NAMED = 3
+_MAX_FAILURES_ANNOUNCED = 3
+_BAR_WIDTH = 20
 
-
-class SoFar(Protocol):
-    finished: int
-    collected: int | None
-
-    @property
-    def failures(self) -> Collection[str]: ...
-    @property
-    def running(self) -> Collection[str]: ...
-
-
-Update = Callable[[SoFar], None]
+ShowProgress = Callable[[RunState], None]
 
 
 @contextmanager
-def suite_progress(name: str, say: MessageCatalog) -> Iterator[Update]:
-    """The first failures are named as they come, since a long suite's report is minutes away."""
+def suite_progress(suite_name: str, say: MessageCatalog) -> Iterator[ShowProgress]:
+    """Show the main run of a suite. Its first failures are announced at once, since the report may be minutes away."""
     if not sys.stderr.isatty():
-        _print(say("progress.start", suite=name))
-    named = 0
+        _print(say("progress.start", suite=suite_name))
+    announced_count = 0
 
-    def update(run: SoFar) -> None:
-        nonlocal named
-        for test in islice(run.failures, named, _MOST_NAMED):
-            _print(say("progress.failed", suite=name, test=escaped(test)))
-            named += 1
-        show(run)
+    with _progress_display(suite_name, say) as update_display:
 
-    with _shown(name, say) as show:
-        yield update
+        def show_progress(state: RunState) -> None:
+            nonlocal announced_count
+            for test in islice(state.failures, announced_count, _MAX_FAILURES_ANNOUNCED):
+                _print(say("progress.failed", suite=suite_name, test=escaped(test)))
+                announced_count += 1
+            update_display(state)
 
-
-def repeat_progress(name: str, why: Literal["again", "in-copy"], say: MessageCatalog) -> AbstractContextManager[Update]:
-    """Of a further run of a suite's tests. There may be many, so a short one leaves nothing in a log."""
-    return _shown(say(f"progress.{why}", suite=name), say)
+        yield show_progress
 
 
-def _shown(name: str, say: MessageCatalog) -> AbstractContextManager[Update]:
-    return _bar(name, say) if sys.stderr.isatty() else _lines(name, say)
+def extra_run_progress(
+    suite_name: str, kind: Literal["again", "in-copy"], say: MessageCatalog
+) -> AbstractContextManager[ShowProgress]:
+    """Show a retry, or a run in a copy of the working tree. There may be many, so a short one logs nothing."""
+    return _progress_display(say(f"progress.{kind}", suite=suite_name), say)
 
 
-def _print(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
-
-
-def _state(run: SoFar, say: MessageCatalog) -> str:
-    if run.collected is None:
-        return say("progress.collecting")
-    key = "progress.failing" if run.failures else "progress.running"
-    return say(key, finished=run.finished, total=run.collected, failed=len(run.failures))
+def _progress_display(title: str, say: MessageCatalog) -> AbstractContextManager[ShowProgress]:
+    return _live_bar(title, say) if sys.stderr.isatty() else _log_lines(title, say)
 
 
 @contextmanager
-def _lines(name: str, say: MessageCatalog) -> Iterator[Update]:
-    last = time.monotonic()
+def _log_lines(title: str, say: MessageCatalog) -> Iterator[ShowProgress]:
+    last_printed_at = time.monotonic()
 
-    def update(run: SoFar) -> None:
-        nonlocal last
-        if time.monotonic() - last >= _LOG_EVERY_SECONDS:
-            last = time.monotonic()
-            _print(f"{name}: {_state(run, say)}")
+    def show_progress(state: RunState) -> None:
+        nonlocal last_printed_at
+        if time.monotonic() - last_printed_at >= _LOG_EVERY_SECONDS:
+            last_printed_at = time.monotonic()
+            _print(f"{title}: {_describe(state, say)}")
 
-    yield update
+    yield show_progress
 
 
 @contextmanager
-def _bar(name: str, say: MessageCatalog) -> Iterator[Update]:
-    # Slow to import, and only a terminal needs it.
+def _live_bar(title: str, say: MessageCatalog) -> Iterator[ShowProgress]:
+    # rich is slow to import, and only a terminal needs it.
     from rich.console import Console
     from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
     from rich.table import Column
 
     columns = (
         SpinnerColumn(),
-        TextColumn(name, style="bold", markup=False),
-        BarColumn(20),
+        TextColumn(title, style="bold", markup=False),
+        BarColumn(_BAR_WIDTH),
         TextColumn("{task.description}", markup=False),
         TimeElapsedColumn(),
         TextColumn("{task.fields[test]}", style="dim", markup=False, table_column=Column(no_wrap=True, ratio=1)),
@@ -96,8 +79,25 @@ def _bar(name: str, say: MessageCatalog) -> Iterator[Update]:
     with Progress(*columns, console=Console(stderr=True), transient=True, expand=True) as bar:
         task = bar.add_task(say("progress.collecting"), total=None, test="")
 
-        def update(run: SoFar) -> None:
-            test = escaped(next(iter(run.running), ""))
-            bar.update(task, total=run.collected, completed=run.finished, description=_state(run, say), test=test)
+        def show_progress(state: RunState) -> None:
+            running_test = next(iter(state.running), "")
+            bar.update(
+                task,
+                total=state.collected_count,
+                completed=state.finished_count,
+                description=_describe(state, say),
+                test=escaped(running_test),
+            )
 
-        yield update
+        yield show_progress
+
+
+def _describe(state: RunState, say: MessageCatalog) -> str:
+    if state.collected_count is None:
+        return say("progress.collecting")
+    key = "progress.failing" if state.failures else "progress.running"
+    return say(key, finished=state.finished_count, total=state.collected_count, failed=len(state.failures))
+
+
+def _print(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)

@@ -1,60 +1,101 @@
-"""What happened when pytest ran one suite. Paths and test ids start at the top of the repository."""
+"""What happened in one pytest run. Paths and test IDs are relative to the top of the repository."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-# refused: pytest rejected its arguments or settings. stopped: it ended in order, but early or with an error of its own.
+from checks.core.test_id import TestId
+
 Ending = Literal["finished", "timeout", "crash", "refused", "stopped"]
+"""How a run ended.
+
+- `finished`: pytest ran every test, or a failure explains why it did not. Tests may have failed.
+- `timeout`: `checks` killed pytest at the time limit.
+- `crash`: the process died, or exited before the end of pytest's session.
+- `refused`: pytest rejected its arguments or settings.
+- `stopped`: pytest shut down normally, but early or with an error status, and no failure explains that.
+"""
+NonFailingOutcome = Literal["passed", "skipped"]
 
 
 @dataclass(frozen=True)
 class TestFailure:
-    test: str  # a node id, or the file that could not be collected
+    test: TestId
+    """The test that failed, or the file that could not be collected."""
     is_collection_error: bool
     message: str
+    """The first line of the error."""
     path: str | None
+    """The file of the innermost frame that lies in the repository. If there is no such frame, the test's file."""
     line: int | None
     detail: str
-    in_call: bool = False  # in the test itself, and not in a fixture
-    on_base: bool = False  # the same selection fails there with the same error
+    """The end of the traceback."""
+    in_call: bool = False
+    """True if the test function itself failed, and not a fixture."""
+
+    # The `tests` step fills these in after the run.
+    on_base: bool = False
+    """True if the test fails with the same error when the same tests run on the base commit."""
     passed_on_retry: bool = False
     quarantined: bool = False
+    """True if the policy's `quarantine` names the test."""
 
 
 @dataclass(frozen=True)
 class ShadowedImport:
-    """Another version of a changed file, which the tests imported in its place."""
+    """The tests imported another copy of a source file, such as an installed one, so they did not test that file."""
 
     path: str
+    """The file in the repository that the tests should have imported."""
     module: str
-    copy: str  # an absolute path
+    copy: str
+    """The absolute path of the file that they imported instead."""
 
 
 @dataclass(frozen=True)
 class PytestResult:
     ending: Ending
-    exit: str  # the exit status or signal, in words
+    exit_status: str
+    """The status as a message shows it, such as `exit 1` or `SIGSEGV`."""
     seconds: float
+    complete: bool = False
+    """True if every collected test ran. A run that `-x` cut short is finished but not complete."""
+
     passed: int = 0
     skipped: int = 0
     skip_reason: str = ""
+    """The reason of the first skip."""
+    deselected: int = 0
+    """The number of tests that `--at-risk` left out."""
+    outcomes: Mapping[TestId, NonFailingOutcome] = field(default_factory=dict)
+    """The outcome of each test that did not fail."""
     failures: tuple[TestFailure, ...] = ()
-    unfinished_tests: tuple[str, ...] = ()  # tests that began and never ended
-    location: tuple[str, int] | None = None  # the project's innermost line at a hang or crash
-    output: str = ""  # the end of what pytest printed
-    usage_error: str = ""  # why pytest refused
-    shadowed_imports: tuple[ShadowedImport, ...] = ()
-    log: str = ""  # the end of pytest's output, to keep
-    outcomes: Mapping[str, str] = field(default_factory=dict)  # `passed` or `skipped`, for the tests that did not fail
-    complete: bool = False  # every test that was collected ran
-    extensions: Mapping[str, Path] = field(default_factory=dict)  # the extension modules that were imported, by name
-    deselected: int = 0  # the tests that the at-risk selection left out
-    tolerated: tuple[TestFailure, ...] = ()  # failures that the policy keeps from blocking; they are not in `failures`
-    broken_by_tracer: tuple[str, ...] = ()  # tests that fail only while coverage is measured, and count as passed
-    cov_failure: str | None = None  # pytest-cov's message, where its threshold was missed
-    needs_untraced_run: bool = False  # nothing ran, because pytest-cov has a threshold and needs the tracer itself
+    unfinished_tests: tuple[TestId, ...] = ()
+    """The tests that started and never ended."""
 
-    def passed_among(self, tests: Iterable[str]) -> list[str]:
+    location: tuple[str, int] | None = None
+    """The innermost file and line of the repository that was running at a timeout or a crash."""
+    usage_error: str = ""
+    """The last error that pytest printed. If the ending is `refused`, it says why."""
+    output: str = ""
+    """The last few lines of pytest's output, or after a timeout those of its stacks, to show in a finding."""
+    log: str = ""
+    """pytest's output, to save as the suite's log. Only the end of a very long output is kept."""
+
+    shadowed_imports: tuple[ShadowedImport, ...] = ()
+    extension_modules: Mapping[str, Path] = field(default_factory=dict)
+    """The file of each extension module that was imported, by the module's name."""
+    cov_failure: str | None = None
+    """pytest-cov's message, if coverage was below its threshold."""
+    needs_untraced_run: bool = False
+    """True if nothing ran, because pytest-cov has a threshold and cannot measure while `checks` does."""
+
+    # The `tests` step fills these in after the run.
+    tolerated: tuple[TestFailure, ...] = ()
+    """The failures that the policy keeps from blocking. They are not in `failures`."""
+    broken_by_tracer: tuple[TestId, ...] = ()
+    """The tests that fail only while coverage is measured. They count as passed."""
+
+    def passed_among(self, tests: Iterable[TestId]) -> list[TestId]:
         return [test for test in tests if self.outcomes.get(test) == "passed"]

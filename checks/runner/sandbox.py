@@ -1,4 +1,8 @@
-"""Has the operating system keep a command, and its child processes, from writing outside one folder."""
+"""Has the operating system keep a command, and its child processes, from writing outside one folder.
+
+On Linux, `sandbox_launcher.py` does so with read-only mounts, with Landlock, or with both. macOS has `sandbox-exec`.
+The sandbox protects files only: it restricts neither reading nor the network.
+"""
 
 import subprocess
 import sys
@@ -6,10 +10,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-# The strongest comes first. Ubuntu and Docker restrict user namespaces, and older kernels have no Landlock.
-MECHANISMS = {"linux": ("mounts,landlock", "mounts", "landlock"), "darwin": ("sandbox-exec",)}.get(sys.platform, ())
+# The strongest comes first. Ubuntu and Docker restrict the user namespaces that mounts need, and older kernels have
+# no Landlock.
+_MECHANISMS_BY_PLATFORM = {"linux": ("mounts,landlock", "mounts", "landlock"), "darwin": ("sandbox-exec",)}
+MECHANISMS = _MECHANISMS_BY_PLATFORM.get(sys.platform, ())
 
-_LAUNCHER = Path(__file__).with_name("sandbox_launcher.py")
+_LINUX_LAUNCHER = Path(__file__).with_name("sandbox_launcher.py")
 _SHARED_MEMORY = Path("/dev/shm").resolve()  # multiprocessing keeps its semaphores here
 _MACOS_PROFILE = """
 (version 1)
@@ -17,40 +23,45 @@ _MACOS_PROFILE = """
 (deny file-write*)
 (allow file-write* (subpath (param "WRITABLE")) (regex #"^/dev/(null|zero|u?random|ptmx|tty.*|fd/.*)$"))
 """
-_PROBE = 'echo > "$0/probe" && rm "$0/probe" && ! (echo > "$0/../probe")'
+# This shell script succeeds if it can write in the folder `$0`, but not in that folder's parent.
+_SELF_TEST_SCRIPT = 'echo > "$0/probe" && rm "$0/probe" && ! (echo > "$0/../probe")'
 
 
 @dataclass(frozen=True)
 class Sandbox:
     mechanism: str
+    """One of `MECHANISMS`."""
     writable: Path
     shared_memory: Path | None
+    """The folder for POSIX shared memory, if the command may write there too."""
 
     @classmethod
     def find(cls, writable: Path, protected: Sequence[Path]) -> "Sandbox | None":
-        """Returns the first sandbox that is seen to allow a write inside `writable` and to refuse one beside it.
+        """Return the first sandbox that passes a self-test on this machine, or None if none does.
 
-        The parent of `writable` must be a temporary folder too. Shared memory is not opened up if one of the
-        `protected` folders lies in it.
+        The self-test tries to write beside `writable`, so the parent of `writable` must be a temporary folder too.
+        Shared memory stays read-only if `writable` or one of the `protected` folders lies in it.
         """
-        holds_files = any(path.resolve().is_relative_to(_SHARED_MEMORY) for path in (writable, *protected))
-        shared_memory = _SHARED_MEMORY if _SHARED_MEMORY.is_dir() and not holds_files else None
+        holds_our_files = any(path.resolve().is_relative_to(_SHARED_MEMORY) for path in (writable, *protected))
+        shared_memory = _SHARED_MEMORY if _SHARED_MEMORY.is_dir() and not holds_our_files else None
         for mechanism in MECHANISMS:
             sandbox = cls(mechanism, writable, shared_memory)
-            if sandbox._works():
+            if sandbox._passes_self_test():
                 return sandbox
         return None
 
     def wrap(self, command: Sequence[str]) -> list[str]:
-        """Returns the command line that runs `command`, whose program is an absolute path, in this sandbox."""
+        """Return the command line that runs `command` in this sandbox. Its program must be an absolute path."""
         if self.mechanism == "sandbox-exec":
             return ["/usr/bin/sandbox-exec", "-D", f"WRITABLE={self.writable}", "-p", _MACOS_PROFILE, *command]
-        launcher = [sys.executable, "-I", "-S", str(_LAUNCHER)]
+        # `-I -S` keep Python from importing the project's code, such as a `sitecustomize`, before the sandbox is up.
+        launcher = [sys.executable, "-I", "-S", str(_LINUX_LAUNCHER)]
         return [*launcher, self.mechanism, str(self.writable), str(self.shared_memory or ""), *command]
 
-    def _works(self) -> bool:
-        command = self.wrap(["/bin/sh", "-c", _PROBE, str(self.writable)])
+    def _passes_self_test(self) -> bool:
+        command = self.wrap(["/bin/sh", "-c", _SELF_TEST_SCRIPT, str(self.writable)])
         try:
-            return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
+            completed = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
         except FileNotFoundError:
             return False
+        return completed.returncode == 0

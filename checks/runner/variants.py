@@ -1,4 +1,8 @@
-"""Runs a few of a suite's tests on another version of the source, in a sandboxed copy of the working tree."""
+"""Runs some of a suite's tests on a *variant* of the source, such as a mutant or the base version of the change.
+
+Such a run is an *experiment*. The user did not choose to run that code, and a mutant of a clean-up function may delete
+the wrong files. So an experiment runs in a scratch copy of the working tree, inside a sandbox.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -14,129 +18,197 @@ from checks.git.scratch_copy import ScratchCopy
 from checks.runner.coverage_data import read_traces
 from checks.runner.invocation import PytestInvocation, TestFilter
 from checks.runner.per_test_coverage import PerTestCoverage
-from checks.runner.progress import repeat_progress
+from checks.runner.progress import extra_run_progress
 from checks.runner.pytest_result import PytestResult, ShadowedImport
+from checks.runner.run_pytest import run_pytest
 from checks.runner.sandbox import Sandbox
 from checks.runner.tracer import DATA_FILE, Tracer
 
-FileContents = Mapping[str, bytes | None]  # of the files that differ from the working tree; None for no file
+FileContents = Mapping[str, bytes | None]
+"""The content of each file in which a variant differs from the working tree. None means that the file is absent."""
+
+# An experiment counts as hung after this multiple of the suite's normal duration, plus a margin for starting up.
+_TIMEOUT_FACTOR = 3
+_TIMEOUT_MARGIN_SECONDS = 10
 
 
 @dataclass(frozen=True)
 class SuiteRun:
-    """A suite as it ran on the working tree. `per_test_coverage` is None where coverage was not measured."""
+    """A run of a suite on the working tree. Experiments repeat its invocation, and are compared with its result."""
 
     invocation: PytestInvocation
     result: PytestResult
     per_test_coverage: PerTestCoverage | None = None
+    """None if coverage was not measured."""
 
     @cached_property
-    def test_functions(self) -> list[str]:
-        """The test functions that ran."""
-        ended = (test for test, outcome in self.result.outcomes.items() if outcome == "passed")
-        failed = (failure.test for failure in self.result.failures if not failure.is_collection_error)
-        return list(dict.fromkeys(TestId(test).function for test in (*ended, *failed)))
+    def test_functions(self) -> list[TestId]:
+        """The IDs, without parameters, of the tests that passed or failed."""
+        passed = [test for test, outcome in self.result.outcomes.items() if outcome == "passed"]
+        failed = [failure.test for failure in self.result.failures if not failure.is_collection_error]
+        return list(dict.fromkeys(test.function for test in passed + failed))
 
     @property
     def experiment_timeout(self) -> float:
-        """How long some of its tests may take elsewhere before they count as hung."""
-        return min(self.invocation.suite.timeout, 3 * self.result.seconds + 10)
+        """The seconds after which an experiment with some of these tests counts as hung."""
+        return min(self.invocation.suite.timeout, _TIMEOUT_FACTOR * self.result.seconds + _TIMEOUT_MARGIN_SECONDS)
 
     @property
     def rerun_timeout(self) -> float:
-        """How long a repeat of the selection may take. A run that `-x` ended early does not show what it needs."""
+        """The seconds that a repeat of the whole run may take. A run that `-x` cut short is no guide to that."""
         return self.experiment_timeout if self.result.complete else self.invocation.suite.timeout
 
 
 class VariantRunner:
-    """Runs code that the user did not choose to run: mutants, and the base version of the change."""
+    """Runs the experiments of all steps, one at a time, in a single scratch copy that it resets before each."""
 
     def __init__(self, context: RunContext) -> None:
         self._context = context
+        self._source_roots = context.project.source_roots
         self.scratch = ScratchCopy(context.repository, context.project.files)
-        self._roots = context.project.source_roots
-        self.observations: list[Observation] = []  # why experiments were skipped
-        self.passes_unmodified: dict[
-            str, bool
-        ] = {}  # of each test function tried on the unchanged copy, whether it passed
+        self.observations: list[Observation] = []
+        """The note that experiments were skipped, if any were."""
+        self.passes_unmodified: dict[TestId, bool] = {}
+        """Whether each test function passed in the copy without any edits, for those that were tried there."""
 
     def may_run(self) -> bool:
-        """Whether experiments are safe on this machine. If they are not, a note records that some were skipped."""
-        disposable = self._context.policy.disposable
-        if self._sandbox or disposable is True or (disposable == "ci" and os.environ.get("CI") == "true"):
+        """Return whether experiments are safe on this machine. If they are not, record a note for the report."""
+        if self._sandbox or self._is_machine_disposable():
             return True
         self.observations = [Observation("run-no-sandbox")]
         return False
 
-    @cached_property
-    def _sandbox(self) -> Sandbox | None:
-        return Sandbox.find(self.scratch.root, [self._context.project.top, self._context.repository.common_dir])
-
     def run(
-        self, suite_run: SuiteRun, edits: FileContents, pick: TestFilter, seconds: float, tracer: Tracer | None = None
+        self,
+        suite_run: SuiteRun,
+        edits: FileContents,
+        test_filter: TestFilter,
+        timeout: float,
+        tracer: Tracer | None = None,
     ) -> PytestResult:
-        """With a `tracer`, child processes too are watched for imports from the working tree."""
+        """Run tests on the working tree with `edits` applied. The caller must have checked `may_run`.
+
+        If the tests import a changed file from the working tree instead of the copy, the result has a shadowed import.
+        With a `tracer`, the tests' child processes are watched for that too.
+        """
         if not self.may_run():
             raise RuntimeError("An experiment was started without a sandbox.")
-        run = self._run(suite_run, edits, pick, seconds, tracer)
-        # An editable install leads back to the working tree. Its folder in the copy then has to come first.
-        if found := [root for root in map(self._root_of, run.shadowed_imports) if root not in (None, *self._roots)]:
-            self._roots = tuple(dict.fromkeys([*(root or "" for root in found), *self._roots]))
-            run = self._run(suite_run, edits, pick, seconds, tracer)
-        if not edits and not run.shadowed_imports:
-            self.passes_unmodified |= {
-                TestId(test).function: True for test, outcome in run.outcomes.items() if outcome == "passed"
-            }
-            self.passes_unmodified |= {TestId(failure.test).function: False for failure in run.failures}
-        return run
+        result = self._run_in_copy(suite_run, edits, test_filter, timeout, tracer)
+        # An editable install leads back to the working tree, unless the copy's folder comes first on the import path.
+        missing_roots = self._missing_source_roots(result.shadowed_imports)
+        if missing_roots:
+            self._source_roots = (*missing_roots, *self._source_roots)
+            result = self._run_in_copy(suite_run, edits, test_filter, timeout, tracer)
+        if not edits and not result.shadowed_imports:
+            self._record_unmodified_outcomes(result)
+        return result
 
     def close(self) -> None:
         self.scratch.close()
 
-    def _run(
-        self, suite_run: SuiteRun, edits: FileContents, pick: TestFilter, seconds: float, tracer: Tracer | None
+    @cached_property
+    def _sandbox(self) -> Sandbox | None:
+        protected = [self._context.project.top, self._context.repository.common_dir]
+        return Sandbox.find(self.scratch.root, protected)
+
+    def _is_machine_disposable(self) -> bool:
+        """Return whether the policy says that nothing on this machine needs protecting."""
+        disposable = self._context.policy.disposable
+        if disposable == "ci":
+            return os.environ.get("CI") == "true"
+        return disposable is True
+
+    def _run_in_copy(
+        self, suite_run: SuiteRun, edits: FileContents, test_filter: TestFilter, timeout: float, tracer: Tracer | None
     ) -> PytestResult:
-        original, invocation = self._context.project, suite_run.invocation
-        private = self.scratch.private_environment()
-        project = replace(original, top=self.scratch.reset(edits), source_roots=self._roots)
-        watched = sorted({*self._context.changed_modules, *(path for path in edits if path.endswith(".py"))})
-        env = private | {name: self._moved(value) for name, value in invocation.env.items()}
-        if self._sandbox:  # bytecode saves time, and cannot be written outside the copy
+        project = self._context.project
+        invocation = self._prepare_copy(suite_run.invocation.with_timeout(timeout), edits, test_filter)
+        working_tree_files = [project.top / path for path in invocation.watched_sources if path in project.files]
+        import_tracer = None
+        if tracer and working_tree_files:
+            import_tracer = replace(tracer, watched_in_subprocesses=working_tree_files)
+
+        run_folder = self.scratch.root / "run"  # the next reset of the copy removes it
+        run_folder.mkdir()
+        with extra_run_progress(invocation.name, "in-copy", self._context.settings.say) as show_progress:
+            result = run_pytest(invocation, run_folder, import_tracer, show_progress)
+        shadowed_imports = (*result.shadowed_imports, *self._shadowed_imports_of_children(run_folder))
+        return self._with_working_tree_ids(replace(result, shadowed_imports=shadowed_imports))
+
+    def _prepare_copy(
+        self, invocation: PytestInvocation, edits: FileContents, test_filter: TestFilter
+    ) -> PytestInvocation:
+        """Reset the copy to the variant, and return an invocation that runs there instead of in the working tree."""
+        env = self.scratch.private_environment()  # this must precede the reset, which creates the folders that it names
+        copy_top = self.scratch.reset(edits)
+        for name, value in invocation.env.items():
+            env[name] = self._with_copy_paths(value)
+        if self._sandbox:  # bytecode saves time, and the sandbox keeps it from being written outside the copy
             env["PYTHONDONTWRITEBYTECODE"] = ""
-        trial = replace(
-            invocation.with_timeout(seconds),
-            interpreter=replace(invocation.interpreter, project=project),
+        if test_filter.only:
+            test_filter = replace(test_filter, only=[TestId(self._with_copy_paths(test)) for test in test_filter.only])
+
+        project_in_copy = replace(self._context.project, top=copy_top, source_roots=self._source_roots)
+        edited_modules = [path for path in edits if path.endswith(".py")]
+        return replace(
+            invocation,
+            interpreter=replace(invocation.interpreter, project=project_in_copy),
             env=env,
-            test_filter=replace(pick, only=pick.only and [self._moved(test) for test in pick.only]),
-            watched=watched,
-            original=original.top,
+            test_filter=test_filter,
+            watched_sources=sorted({*self._context.changed_modules, *edited_modules}),
+            original_top=self._context.project.top,
             enforce_cov_fail_under=False,
             sandbox=self._sandbox,
         )
-        spied: Sequence[Path] = [original.top / path for path in watched if path in original.files]
-        folder = self.scratch.root / "run"  # the next `show` removes it
-        folder.mkdir()
-        with repeat_progress(invocation.name, "in-copy", self._context.settings.say) as show:
-            run = trial.run(folder, replace(tracer, watched_in_subprocesses=spied) if tracer and spied else None, show)
-        for file, _ in read_traces(folder, DATA_FILE):
-            path = Path(file).relative_to(original.top).as_posix()
-            stranger = ShadowedImport(path, original.module_name(path) or Path(path).stem, file)
-            run = replace(run, shadowed_imports=(*run.shadowed_imports, stranger))
+
+    def _shadowed_imports_of_children(self, run_folder: Path) -> list[ShadowedImport]:
+        """Return the working tree's files that ran in child processes. coverage.py recorded no other files."""
+        project = self._context.project
+        shadowed_imports = []
+        for file, _ in read_traces(run_folder, DATA_FILE):
+            path = Path(file).relative_to(project.top).as_posix()
+            shadowed_imports.append(ShadowedImport(path, project.module_name(path) or Path(path).stem, file))
+        return shadowed_imports
+
+    def _with_copy_paths(self, text: str) -> str:
+        return text.replace(str(self._context.project.top), str(self.scratch.top))
+
+    def _with_working_tree_ids(self, result: PytestResult) -> PytestResult:
+        """Give the tests the IDs that they have in the working tree. A test's parameter may be an absolute path."""
+        copy_top = str(self.scratch.top)
+        working_tree_top = str(self._context.project.top)
+
+        def original_id(test: TestId) -> TestId:
+            return TestId(test.replace(copy_top, working_tree_top))
+
         return replace(
-            run,
-            failures=tuple(replace(failure, test=self._moved_back(failure.test)) for failure in run.failures),
-            unfinished_tests=tuple(map(self._moved_back, run.unfinished_tests)),
-            outcomes={self._moved_back(test): outcome for test, outcome in run.outcomes.items()},
+            result,
+            failures=tuple(replace(failure, test=original_id(failure.test)) for failure in result.failures),
+            unfinished_tests=tuple(original_id(test) for test in result.unfinished_tests),
+            outcomes={original_id(test): outcome for test, outcome in result.outcomes.items()},
         )
 
-    def _moved_back(self, test: str) -> str:
-        """A test's parameters may be the absolute paths of its data."""
-        return test.replace(str(self.scratch.top), str(self._context.project.top))
+    def _missing_source_roots(self, shadowed_imports: Sequence[ShadowedImport]) -> list[str]:
+        """Return the folders that must be added to the import path for these modules to be found in the copy."""
+        missing_roots = []
+        for shadowed_import in shadowed_imports:
+            root = _source_root(shadowed_import.path, shadowed_import.module)
+            if root is not None and root not in self._source_roots and root not in missing_roots:
+                missing_roots.append(root)
+        return missing_roots
 
-    def _moved(self, value: str) -> str:
-        return value.replace(str(self._context.project.top), str(self.scratch.top))
+    def _record_unmodified_outcomes(self, result: PytestResult) -> None:
+        for test, outcome in result.outcomes.items():
+            if outcome == "passed":
+                self.passes_unmodified[test.function] = True
+        for failure in result.failures:
+            self.passes_unmodified[failure.test.function] = False
 
-    def _root_of(self, stranger: ShadowedImport) -> str | None:
-        """The folder of the repository that would give the module its name."""
-        stem, name = stranger.path.removesuffix(".py").removesuffix("/__init__"), stranger.module.replace(".", "/")
-        return join_paths("", stem.removesuffix(name)) if f"/{stem}".endswith(f"/{name}") else None
+
+def _source_root(path: str, module: str) -> str | None:
+    """Return the folder from which `path` is imported as `module`, such as `src` for `src/shop/cart.py`, if any."""
+    path_without_suffix = path.removesuffix(".py").removesuffix("/__init__")
+    module_as_path = module.replace(".", "/")
+    if not f"/{path_without_suffix}".endswith(f"/{module_as_path}"):
+        return None
+    return join_paths("", path_without_suffix.removesuffix(module_as_path))

@@ -1,17 +1,18 @@
-"""`python -m pytest`, with less time spent on collecting garbage.
+"""Does what `python -m pytest` does, but spends less time on garbage collection.
 
-Importing pytest makes many objects and no garbage. Frozen, they cost nothing in any later collection, of which pytest
-makes several as it ends.
+Importing pytest creates many objects and no garbage. `gc.freeze` hides those objects from every later collection, of
+which pytest makes several as it ends. This script runs on the project's Python, which may be as old as 3.8.
 """
 
 import gc
 import runpy
 
 if __name__ == "__main__":
-    collecting = gc.isenabled()
+    gc_was_enabled = gc.isenabled()
     gc.disable()
-    __import__("paddock_checks_plugin")  # before pytest's import hook, which is slow to compile it
+    # This imports pytest too. The plugin is imported now because pytest's import hook would compile it more slowly.
+    __import__("paddock_checks_plugin.hooks")
     gc.freeze()
-    if collecting:
+    if gc_was_enabled:
         gc.enable()
     runpy.run_module("pytest", run_name="__main__", alter_sys=True)

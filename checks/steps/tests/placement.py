@@ -1,18 +1,14 @@
-"""Gives each selected suite the hardware that this machine has for it."""
+"""Decides on which device each selected suite runs: on the hardware that it asks for, on the CPU, or not at all."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from itertools import groupby
 
 from checks.context import RunContext
 from checks.core.errors import CannotCheck
 from checks.core.messages import Message
-from checks.core.policy import Hardware
-from checks.core.report import SuiteResult
-from checks.core.test_id import TestId
+from checks.core.policy import Device, Hardware
 from checks.python.interpreter import Interpreter
-from checks.runner.hardware import count_cards, unusable
+from checks.runner.hardware import count_cards, verification_error
 from checks.selection.suites import SuiteChoice
 
 CPU = "cpu"
@@ -20,69 +16,84 @@ CPU = "cpu"
 
 @dataclass(frozen=True)
 class SuitePlacement:
-    """A chosen suite. `device` is None where it cannot run here."""
+    """A selected suite, with the device that it gets on this machine."""
 
     choice: SuiteChoice
     device: str | None
+    """`cpu` or a hardware label, such as `gpu`. None if the suite cannot run here."""
     cards: int = 0
-    absent: str | None = None
+    """The number of cards that the suite can use."""
+    absent_hardware: str | None = None
+    """The label of the hardware that the suite asked for and did not get."""
+
+
+@dataclass(frozen=True)
+class _Availability:
+    """What this machine has of one kind of hardware."""
+
+    cards: int
+    error: str | None = None
+    """Why the cards that are installed cannot be used, in which case `cards` is zero."""
 
 
 def assign_hardware(
     context: RunContext,
     choices: Sequence[SuiteChoice],
     interpreter: Interpreter | None = None,
-    device: str | None = None,
+    forced_device: str | None = None,
 ) -> list[SuitePlacement]:
-    """With an `interpreter`, cards count only if it can use them. With a `device`, nothing else will do."""
-    policy = context.policy
+    """Return a placement for each suite.
 
-    @cache
-    def cards(label: str) -> tuple[int, str | None]:
-        found = 0 if device == CPU else count_cards(label, policy.device(label))
-        fault = unusable(policy.device(label), interpreter) if found and interpreter else None
-        return (0 if fault else found), fault
-
-    placed = []
+    With an `interpreter`, cards count only if the policy's `verify` command succeeds in its environment.
+    `forced_device` is the value of `--device`: `cpu` ignores all cards, and a label makes it an error not to get them.
+    """
+    availability: dict[str, _Availability] = {}  # by label, since probing is slow
+    placements = []
     for choice in choices:
-        hardware = policy.suites[choice.name].hardware or Hardware(label=CPU)
-        if device not in (None, CPU, hardware.label):
-            raise CannotCheck(f"The suite `{choice.name}` is not for `{device}`.", "Choose others with --suite.")
-        found, fault = (0, None) if hardware.label == CPU else cards(hardware.label)
-        lack = fault or Message("reason.cards", cards=hardware.cards, found=found)
-        if hardware.label == CPU or found >= hardware.cards:
-            placed.append(SuitePlacement(choice, hardware.label, found))
-        elif device == hardware.label:
+        hardware = context.policy.suites[choice.name].hardware or Hardware(label=CPU)
+        label = hardware.label
+        if forced_device not in (None, CPU, label):
             raise CannotCheck(
-                f"The suite `{choice.name}` cannot use the {device.upper()} of this machine: "
-                f"{context.settings.say.render(lack)}.",
-                f"Check the driver, the installed packages and `[hardware.{device}]` in the policy.",
+                f"The suite `{choice.name}` is not for `{forced_device}`, which --device asks for.",
+                "Name the suites for that hardware with --suite.",
             )
-        elif hardware.required or fault:
-            key = "reason.required" if hardware.required else "reason.unusable"
-            reason = Message(key, reason=choice.reason, label=hardware.label.upper(), lack=lack)
-            placed.append(
-                SuitePlacement(replace(choice, reason=reason), None if hardware.required else CPU, 0, hardware.label)
-            )
-        else:
-            placed.append(SuitePlacement(choice, CPU, absent=hardware.label))
-    return placed
+        if label == CPU:
+            placements.append(SuitePlacement(choice, CPU))
+            continue
+        if forced_device == CPU:
+            availability[label] = _Availability(cards=0)
+        elif label not in availability:
+            availability[label] = _probe_hardware(label, context.policy.device(label), interpreter)
+        placements.append(_place_suite(context, choice, hardware, availability[label], forced_device))
+    return placements
 
 
-def planned_result(context: RunContext, placed: SuitePlacement) -> SuiteResult:
-    choice, project = placed.choice, context.project
-    nodes: dict[str, list[str]] = {}
-    for target in project.suite_targets[choice.name]:
-        nodes.setdefault(TestId(target).path, []).append(target)
-    for path, tests in groupby(choice.selected, lambda test: TestId(test).path):
-        nodes[path] = list(tests)
-    files = project.suite_files[choice.name] if choice.files is None else choice.files
-    return SuiteResult(
-        name=choice.name,
-        status="planned",
-        reason=context.settings.say.render(choice.reason),
-        tests=[test for path in files for test in nodes.get(path, [path])],
-        whole=choice.files is None,
-        excused=list(choice.excused),
-        absent_hardware=placed.absent,
-    )
+def _probe_hardware(label: str, device: Device, interpreter: Interpreter | None) -> _Availability:
+    cards = count_cards(label, device)
+    error = verification_error(device, interpreter) if cards and interpreter else None
+    if error:
+        return _Availability(cards=0, error=error)
+    return _Availability(cards)
+
+
+def _place_suite(
+    context: RunContext, choice: SuiteChoice, hardware: Hardware, available: _Availability, forced_device: str | None
+) -> SuitePlacement:
+    label = hardware.label
+    if available.cards >= hardware.cards:
+        return SuitePlacement(choice, label, available.cards)
+
+    problem = available.error or Message("reason.cards", cards=hardware.cards, found=available.cards)
+    if forced_device == label:
+        raise CannotCheck(
+            f"The suite `{choice.name}` cannot use the {label.upper()} of this machine: "
+            f"{context.settings.say.render(problem)}.",
+            f"Check the driver, the installed packages and `[hardware.{label}]` in the policy.",
+        )
+    if hardware.required:
+        reason = Message("reason.required", reason=choice.reason, label=label.upper(), lack=problem)
+        return SuitePlacement(replace(choice, reason=reason), device=None, absent_hardware=label)
+    if available.error:
+        reason = Message("reason.unusable", reason=choice.reason, label=label.upper(), lack=problem)
+        return SuitePlacement(replace(choice, reason=reason), CPU, absent_hardware=label)
+    return SuitePlacement(choice, CPU, absent_hardware=label)

@@ -17,6 +17,7 @@ class TestResults:
     suites: list[SuiteResult] = field(default_factory=list)
     """One result for each suite that ran or should have run."""
     suites_left_out: list[LeftOut] = field(default_factory=list)
+    """The suites that did not need to run or that the user left out, each with the reason."""
     omits_needed_suites: bool = False
     """True if `--suite` or `/skip-ci` left out suites that the change may affect."""
 
@@ -28,7 +29,7 @@ class TestResults:
 
     # Only `merge` fills this.
     ci_observations: list[Observation] = field(default_factory=list)
-    """The findings that the CI jobs reported, and the faults of their reports."""
+    """The findings that the CI jobs reported, and what the bot found missing from their reports."""
 
     @classmethod
     def for_plan(cls, plan: SuitePlan, say: MessageCatalog) -> "TestResults":

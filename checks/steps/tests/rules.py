@@ -4,7 +4,9 @@ from functools import partial
 
 from checks.core.rule import Rule, RuleCatalog
 
+# Every `tests-*` rule. Its findings start with the name of a test or a suite, which tells them apart.
 _tests_rule = partial(Rule, is_test_result=True, needs_ci_results=True, identified_by="first-code-span")
+# A rule that needs pytest to run. The bot runs no tests, so it copies these findings from the CI jobs.
 _pytest_rule = partial(_tests_rule, copied_from_ci_job=True)
 # Tests that ran on an outdated build tested the old code, so their failures say nothing about the change.
 _failure_rule = partial(_pytest_rule, downgraded_by="tests-stale-build")

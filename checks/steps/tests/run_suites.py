@@ -1,10 +1,13 @@
-"""Runs the selected suites on this machine, one after another."""
+"""Runs the selected suites on this machine, one after another, so that the verdict is the one plain pytest gives.
 
-from dataclasses import replace
+A *traced* run is one that `checks` measures with coverage.py. A suite normally runs once, traced. Where tracing could
+change the outcome, an untraced run gives the verdict and a traced run gives only the coverage.
+"""
+
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from checks.context import RunContext
-from checks.core.report import SuiteResult
 from checks.core.temporary import temporary_folder
 from checks.python.interpreter import Interpreter
 from checks.python.project import Project
@@ -13,18 +16,20 @@ from checks.runner.invocation import PytestInvocation, TestFilter
 from checks.runner.per_test_coverage import read_per_test_coverage
 from checks.runner.progress import suite_progress
 from checks.runner.pytest_result import PytestResult
+from checks.runner.run_pytest import run_pytest
 from checks.runner.tracer import DATA_FILE, SuiteTraces, probe_interpreter
 from checks.runner.variants import SuiteRun, VariantRunner
 from checks.selection.history import TestHistory
 from checks.selection.suites import SuiteChoice, SuitePlan
 from checks.steps.local_environment import LocalEnvironment
 from checks.steps.tests.failures import examine_failures
-from checks.steps.tests.placement import SuitePlacement, assign_hardware, planned_result
+from checks.steps.tests.placement import SuitePlacement, assign_hardware
 from checks.steps.tests.policy import TestsKeys
 from checks.steps.tests.results import TestResults
-from checks.steps.tests.review import status
-from checks.steps.tests.stale_builds import find_stale_builds
+from checks.steps.tests.stale_builds import StaleBuild, find_stale_builds
+from checks.steps.tests.suite_result import finished_result, planned_result
 
+# A test file that holds one of these texts probably checks whether coverage is being measured.
 _SIGNS_OF_TRACER_CHECK = ("gettrace", "COVERAGE_", "Coverage.current", '"coverage" in', "'coverage' in")
 
 
@@ -37,28 +42,103 @@ def run_suites(context: RunContext, plan: SuitePlan, local: LocalEnvironment) ->
 
     # A test that fails is also tried on the base, unless the user skipped proof and the policy does not need to know.
     tries_base = "proof" not in context.options.skip or TestsKeys.of(context.policy).tolerate_base_failures
-    variants = local.variants if tries_base else None
+    runner = _SuiteRunner(context, local.interpreter, results.traces, local.variants if tries_base else None)
     for placement in placements:
         if not placement.device:
             results.suites.append(planned_result(context, placement).model_copy(update={"status": "skipped"}))
             continue
-        flag = _flag(context, placement, placement.device)
-        run = _run_suite(_invocation(context, placement, local.interpreter), context, results.traces, flag, variants)
-        if placement.choice.files and _no_test_ran(run.result):
-            # The selected files held no test that runs here, which says nothing about the change.
-            placement = replace(placement, choice=SuiteChoice(placement.choice.name, placement.choice.reason))
-            run = _run_suite(
-                _invocation(context, placement, local.interpreter), context, results.traces, flag, variants
-            )
-        results.runs.append(run)
-        results.suites.append(_result(context, placement, run, flag if results.traces else None))
+        flag = _coverage_flag(context, placement, placement.device)
+        suite_run = runner.run(placement, flag)
+        if placement.choice.files and _no_test_ran(suite_run.result):
+            # The files that `--at-risk` selected hold no test that runs here, so the whole suite runs instead.
+            whole_suite = SuiteChoice(placement.choice.name, placement.choice.reason)
+            placement = replace(placement, choice=whole_suite)
+            suite_run = runner.run(placement, flag)
+        results.runs.append(suite_run)
+        results.suites.append(finished_result(context, placement, suite_run, flag if results.traces else None))
 
     if results.runs:
-        extensions: dict[str, Path] = {}
-        for run in results.runs:
-            extensions.update(run.result.extensions)
-        results.stale_builds = find_stale_builds(context.change.paths, extensions, context.project, context.repository)
+        results.stale_builds = _stale_builds(context, results.runs)
     return results
+
+
+@dataclass(frozen=True)
+class _SuiteRunner:
+    context: RunContext
+    interpreter: Interpreter
+    traces: SuiteTraces | None
+    """Collects what coverage.py records in every suite. None if coverage is skipped."""
+    variants: VariantRunner | None
+    """None if failed tests are not tried on the base."""
+
+    def run(self, placement: SuitePlacement, flag: str) -> SuiteRun:
+        """Run one suite, save its log and examine its failures. Its coverage is recorded under `flag`."""
+        invocation = self._invocation(placement)
+        if self.traces:
+            suite_run, verdict_is_traced = self._run_with_coverage(invocation, self.traces, flag)
+            tracer = self.traces.tracer if verdict_is_traced else None
+        else:
+            suite_run = self._run_untraced(invocation)
+            tracer = None
+        self.context.cache.write(f"logs/{invocation.name}.log", suite_run.result.log)
+        return examine_failures(suite_run, self.context, tracer, self.variants)
+
+    def _invocation(self, placement: SuitePlacement) -> PytestInvocation:
+        choice = placement.choice
+        suite = self.context.policy.suites[choice.name]
+        keys = TestsKeys.of(self.context.policy)
+        env = dict(suite.env)
+        if suite.hardware:
+            env["CHECKS_DEVICE"] = placement.device or ""
+            env["CHECKS_CARDS"] = str(placement.cards)
+        return PytestInvocation(
+            interpreter=self.interpreter,
+            name=choice.name,
+            suite=suite,
+            env=env,
+            test_filter=TestFilter(choice.files, deselected=choice.deselected),
+            watched_sources=self.context.changed_modules,
+            enforce_cov_fail_under=choice.files is None,
+            keep_going=bool(keys.quarantine) or keys.tolerate_base_failures,
+            roots_added_by_pytest=self.context.pytest_import_path,
+        )
+
+    def _run_with_coverage(self, invocation: PytestInvocation, traces: SuiteTraces, flag: str) -> tuple[SuiteRun, bool]:
+        """Return the run that gives the verdict, with the per-test coverage added, and whether that run was traced."""
+        traced = self._run_traced(invocation, traces, flag)
+        if traced.result.needs_untraced_run:
+            # pytest-cov has a threshold to enforce, and Python allows only one trace function at a time.
+            untraced = self._run_untraced(invocation)
+            if untraced.result.ending != "finished":
+                return untraced, False
+            traced = self._run_traced(replace(invocation, enforce_cov_fail_under=False), traces, flag)
+        elif traced.result.skipped and _tests_check_for_a_tracer(self.context.project):
+            # A test may have skipped itself because of the tracer, whereas plain pytest would run it.
+            untraced = self._run_untraced(invocation)
+        else:
+            return traced, True
+        return replace(untraced, per_test_coverage=traced.per_test_coverage), False
+
+    def _run_untraced(self, invocation: PytestInvocation) -> SuiteRun:
+        say = self.context.settings.say
+        with temporary_folder() as run_folder, suite_progress(invocation.name, say) as show_progress:
+            return SuiteRun(invocation, run_pytest(invocation, run_folder, None, show_progress))
+
+    def _run_traced(self, invocation: PytestInvocation, traces: SuiteTraces, flag: str) -> SuiteRun:
+        """Run under coverage.py, add the lines that ran to `traces`, and update the history that `--at-risk` uses."""
+        say = self.context.settings.say
+        with temporary_folder() as run_folder, suite_progress(invocation.name, say) as show_progress:
+            result = run_pytest(invocation, run_folder, traces.tracer, show_progress)
+            trace_by_file = traces.flags.setdefault(flag, {})
+            for file, trace in read_traces(run_folder, DATA_FILE):
+                trace_by_file[file] = trace_by_file[file].merged(trace) if file in trace_by_file else trace
+            per_test_coverage = read_per_test_coverage(run_folder, DATA_FILE, self.context.project)
+
+        # A suite that uses hardware may run other code on another machine, so its history would mislead.
+        is_representative = result.complete and not result.shadowed_imports and not invocation.suite.hardware
+        if is_representative and per_test_coverage.lines:
+            TestHistory(self.context).record(invocation.name, result, per_test_coverage)
+        return SuiteRun(invocation, result, per_test_coverage)
 
 
 def _prepare_tracing(context: RunContext, local: LocalEnvironment) -> SuiteTraces | None:
@@ -72,92 +152,30 @@ def _prepare_tracing(context: RunContext, local: LocalEnvironment) -> SuiteTrace
     return SuiteTraces(tracer) if tracer else None
 
 
+def _coverage_flag(context: RunContext, placement: SuitePlacement, device: str) -> str:
+    """Return the name under which the report shows a suite's coverage, such as `CPU` or `GPU`."""
+    suite_flag = context.policy.suites[placement.choice.name].flag
+    # A suite that fell back to the CPU must not be shown under the flag of the hardware that it did not get.
+    if suite_flag and not placement.absent_hardware:
+        return suite_flag
+    return context.policy.device(device).flag or device.upper()
+
+
 def _no_test_ran(result: PytestResult) -> bool:
     return result.ending == "finished" and not (result.passed or result.failures or result.tolerated)
 
 
-def _invocation(context: RunContext, placed: SuitePlacement, interpreter: Interpreter) -> PytestInvocation:
-    choice, policy = placed.choice, context.policy
-    suite, keys = policy.suites[choice.name], TestsKeys.of(policy)
-    hardware = {"CHECKS_DEVICE": placed.device or "", "CHECKS_CARDS": str(placed.cards)} if suite.hardware else {}
-    return PytestInvocation(
-        interpreter,
-        choice.name,
-        suite,
-        suite.env | hardware,
-        TestFilter(choice.files, deselected=choice.deselected),
-        context.changed_modules,
-        enforce_cov_fail_under=choice.files is None,
-        keep_going=bool(keys.quarantine) or keys.tolerate_base_failures,
-        left_to_pytest=context.pytest_import_path,
-    )
+def _tests_check_for_a_tracer(project: Project) -> bool:
+    for path in project.files:
+        if path.endswith(".py") and project.is_test(path):
+            source = project.source(path)
+            if any(sign in source for sign in _SIGNS_OF_TRACER_CHECK):
+                return True
+    return False
 
 
-def _flag(context: RunContext, placed: SuitePlacement, device: str) -> str:
-    """Coverage made on a CPU must never be shown under the flag of the hardware that was absent."""
-    policy = context.policy
-    own = None if placed.absent else policy.suites[placed.choice.name].flag
-    return own or policy.device(device).flag or device.upper()
-
-
-def _result(context: RunContext, placed: SuitePlacement, suite_run: SuiteRun, flag: str | None) -> SuiteResult:
-    run = suite_run.result
-    failed = [failure.test for failure in run.failures]
-    all_failures = (*run.failures, *run.tolerated)
-    again = list(dict.fromkeys([*failed, *run.unfinished_tests]))
-    return SuiteResult.model_validate(
-        dict(planned_result(context, placed))
-        | {"status": status(run), "failed": failed, "passed": run.passed, "skipped": run.skipped}
-        | {"flaky": [failure.test for failure in all_failures if failure.passed_on_retry]}
-        | {"failed_on_base": [failure.test for failure in all_failures if failure.on_base]}
-        | {"tolerated": [failure.test for failure in run.tolerated], "deselected": run.deselected}
-        | {"seconds": round(run.seconds, 2), "device": placed.device, "flag": flag}
-        | {"rerun": suite_run.invocation.rerun_command(again) if status(run) in ("failed", "error") else None}
-    )
-
-
-def _run_suite(
-    invocation: PytestInvocation,
-    context: RunContext,
-    traced: SuiteTraces | None,
-    flag: str,
-    variants: VariantRunner | None,
-) -> SuiteRun:
-    suite_run = _invoke(invocation, context, traced, flag)
-    tracer = traced.tracer if traced else None
-    if suite_run.result.needs_untraced_run:
-        # Python has one tracer at a time. The run with pytest-cov gives the verdict, and a second gives our coverage.
-        suite_run, tracer = _invoke(invocation, context, None, flag), None
-        if suite_run.result.ending == "finished":
-            measured = _invoke(replace(invocation, enforce_cov_fail_under=False), context, traced, flag)
-            suite_run = replace(suite_run, per_test_coverage=measured.per_test_coverage)
-    elif traced and suite_run.result.skipped and _looks_for_a_tracer(context.project):
-        # A test that skips itself under a tracer runs under plain pytest, so a run without one gives the verdict.
-        suite_run, tracer = (
-            replace(_invoke(invocation, context, None, flag), per_test_coverage=suite_run.per_test_coverage),
-            None,
-        )
-    context.cache.write(f"logs/{invocation.name}.log", suite_run.result.log)
-    return examine_failures(suite_run, context, tracer, variants)
-
-
-def _looks_for_a_tracer(project: Project) -> bool:
-    test_sources = (project.source(path) for path in project.files if path.endswith(".py") and project.is_test(path))
-    return any(sign in source for source in test_sources for sign in _SIGNS_OF_TRACER_CHECK)
-
-
-def _invoke(invocation: PytestInvocation, context: RunContext, traced: SuiteTraces | None, flag: str) -> SuiteRun:
-    with (
-        temporary_folder() as folder,
-        suite_progress(invocation.name, context.settings.say) as show,
-    ):
-        run = invocation.run(folder, traced.tracer if traced else None, show)
-        if not traced:
-            return SuiteRun(invocation, run)
-        traces = traced.flags.setdefault(flag, {})
-        for path, trace in read_traces(folder, DATA_FILE):
-            traces[path] = traces[path].merged(trace) if path in traces else trace
-        reach = read_per_test_coverage(folder, DATA_FILE, context.project)
-    if run.complete and reach.lines and not run.shadowed_imports and not invocation.suite.hardware:
-        TestHistory(context).record(invocation.name, run, reach)
-    return SuiteRun(invocation, run, reach)
+def _stale_builds(context: RunContext, suite_runs: list[SuiteRun]) -> list[StaleBuild]:
+    extension_modules: dict[str, Path] = {}
+    for suite_run in suite_runs:
+        extension_modules.update(suite_run.result.extension_modules)
+    return find_stale_builds(context.change.paths, extension_modules, context.project, context.repository)

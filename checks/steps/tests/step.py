@@ -10,11 +10,12 @@ from checks.steps.ci_results import CiResults
 from checks.steps.local_environment import LocalEnvironment
 from checks.steps.protocol import Step
 from checks.steps.report_builder import ReportBuilder
-from checks.steps.tests.placement import assign_hardware, planned_result
+from checks.steps.tests.observations import observe_absent_hardware, observe_run
+from checks.steps.tests.placement import assign_hardware
 from checks.steps.tests.policy_review import review_policy
 from checks.steps.tests.results import TestResults
-from checks.steps.tests.review import review_hardware, review_run
 from checks.steps.tests.run_suites import run_suites
+from checks.steps.tests.suite_result import planned_result
 from checks.steps.tests.verify_results import verify_results
 
 _MAX_STALE_BUILDS_SHOWN = 3
@@ -31,13 +32,14 @@ class TestsStep(Step[TestResults]):
 
     def judge(self, context: RunContext, data: TestResults, report: ReportBuilder) -> None:
         _report_plan(context, data, report)
-        for run in data.runs:
-            report.observations += review_run(run.invocation.name, run.result, run.invocation.suite.timeout)
+        for suite_run in data.runs:
+            invocation = suite_run.invocation
+            report.observations += observe_run(invocation.name, suite_run.result, invocation.suite.timeout)
         report.observations += data.ci_observations
-        report.observations += review_hardware(data.suites)
+        report.observations += observe_absent_hardware(data.suites)
         for stale in data.stale_builds[:_MAX_STALE_BUILDS_SHOWN]:
-            product = str(stale.product).removeprefix(f"{context.project.top}{os.sep}")
-            report.observations.append(Observation("tests-stale-build", {"product": product}, path=stale.source))
+            binary = str(stale.binary).removeprefix(f"{context.project.top}{os.sep}")
+            report.observations.append(Observation("tests-stale-build", {"product": binary}, path=stale.source))
 
 
 STEP = TestsStep()
@@ -54,6 +56,7 @@ def plan_only(context: RunContext) -> Report:
 
 
 def _report_plan(context: RunContext, results: TestResults, report: ReportBuilder) -> None:
+    """Add what `checks plan` and a full run both show: the suites, and the gaps and mistakes in the policy."""
     report.suites = results.suites
     report.suites_left_out = results.suites_left_out
     report.observations += [Observation("tests-unassigned", path=path) for path in results.plan.unassigned]

@@ -1,0 +1,72 @@
+"""The module that pytest loads with `-p`. It reads the plugin's configuration and registers the plugin's parts.
+
+The next line keeps pytest from warning that this module was imported before its assertions could be rewritten.
+PYTEST_DONT_REWRITE
+"""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from .activity_recorder import ActivityRecorder
+from .event_writer import EventWriter
+from .import_watcher import ImportWatcher
+from .protocol import STACKS_FILE, PluginConfig
+from .pytest_cov_options import configure_pytest_cov
+from .repository_paths import RepositoryPaths
+from .result_reporter import ResultReporter
+from .selector import Selector
+
+
+def pytest_addoption(parser: Any) -> None:
+    parser.addoption("--paddock-checks", dest="paddock_checks", help="the folder that this run shares with `checks`")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_load_initial_conftests(early_config: Any, args: list[str]) -> Iterator[None]:
+    """Set the plugin up before pytest-cov starts, and before any of the project's `conftest.py` files is imported."""
+    options = early_config.known_args_namespace
+    run_folder = Path(options.paddock_checks)
+    _dump_stacks_on_sigusr2(run_folder)
+    config = PluginConfig.read(run_folder)
+    events = EventWriter(run_folder)
+
+    # The code under test may parse the command line, and would reject the options that `checks` adds.
+    sys.argv[1:] = config.suite_args
+    configure_pytest_cov(options, config, run_folder, events)
+    if config.disable_xdist and vars(options).get("numprocesses"):
+        args.append("--numprocesses=0")
+    os.environ.update(config.child_environment)
+
+    paths = RepositoryPaths(config.repository_top, early_config.rootpath)
+    early_config.pluginmanager.register(Selector(config, paths, events))
+    early_config.pluginmanager.register(ImportWatcher(config, events))
+    if config.context_variable and _is_coverage_running():
+        early_config.pluginmanager.register(ActivityRecorder(run_folder, config.context_variable, paths))
+    yield
+
+
+def pytest_configure(config: Any) -> None:
+    # A pytest-xdist worker passes its reports to the main process, so only that process reports results.
+    is_xdist_worker = hasattr(config, "workerinput")
+    if not is_xdist_worker:
+        events = EventWriter(Path(config.option.paddock_checks))
+        config.pluginmanager.register(ResultReporter(config, events))
+
+
+def _dump_stacks_on_sigusr2(run_folder: Path) -> None:
+    if hasattr(signal, "SIGUSR2"):  # Windows has no such signal
+        descriptor = os.open(run_folder / STACKS_FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        faulthandler.register(signal.SIGUSR2, descriptor)
+
+
+def _is_coverage_running() -> bool:
+    return "coverage" in sys.modules and sys.modules["coverage"].Coverage.current() is not None

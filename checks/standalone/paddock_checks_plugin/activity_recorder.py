@@ -12,7 +12,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from inspect import CO_OPTIMIZED
-
 from os import getpid  # imported by name, since tests may monkeypatch `os`
 from pathlib import Path
 from threading import get_ident

@@ -1,4 +1,7 @@
-"""Three defects that a serving engine shipped, and their fixes, rebuilt as branches and reviewed with no model."""
+"""Three defects that an inference engine shipped, and their fixes, each rebuilt as a small branch.
+
+`checks` must point out what the review of each change missed, without help from a language model.
+"""
 
 STEPS = ["analyse", "proof"]
 CONFIG = """\
@@ -36,28 +39,30 @@ class Backend:
 """
 
 
-def started(repo, source, imported, check):
-    test = f"from serving.part import {imported}\n\ndef test_old():\n    {check}\n"
+def start_project(repo, source, class_name, test_body):
+    """Commit a project with one module, and one test that imports a class from it."""
+    test = f"from serving.part import {class_name}\n\ndef test_old():\n    {test_body}\n"
     return repo.start({"serving/__init__.py": "", "serving/part.py": source, "tests/test_part.py": test})
 
 
-def with_test(repo, check):
-    return repo.append("tests/test_part.py", f"\ndef test_new():\n    {check}\n")
+def add_test(repo, test_body):
+    return repo.append("tests/test_part.py", f"\ndef test_new():\n    {test_body}\n")
 
 
-def said(result):
-    found = result.findings("proof-") + result.findings("code-")
-    return [(finding["rule"], finding["line"], finding["message"].partition(":")[0]) for finding in found]
+def headlines(result):
+    """Return the rule, the line and the start of the message of each `proof-` and `code-` finding."""
+    findings = result.findings("proof-") + result.findings("code-")
+    return [(finding["rule"], finding["line"], finding["message"].partition(":")[0]) for finding in findings]
 
 
 def test_the_budget_fix_is_covered_but_no_test_notices(repo):
-    started(repo, CONFIG, "Config", "assert Config('decode', 2).step_tokens() == 2")
+    start_project(repo, CONFIG, "Config", "assert Config('decode', 2).step_tokens() == 2")
     fixed = CONFIG.replace("self.seqs if", "self.seqs * (self.drafts + 1) if")
     repo.commit({"serving/part.py": fixed}, "[Cherry-Pick][BugFix] Fix the decode node's budget(#7756)")
     result = repo.review(STEPS)
     assert result["coverage"]["patch"]["percent"] == 100
-    assert said(result) == [("proof-unnoticed", 6, "Covered, but no test notices this fix")]
-    assert said(with_test(repo, "assert Config('decode', 2, 1).step_tokens() == 4").review(STEPS)) == []
+    assert headlines(result) == [("proof-unnoticed", 6, "Covered, but no test notices this fix")]
+    assert headlines(add_test(repo, "assert Config('decode', 2, 1).step_tokens() == 4").review(STEPS)) == []
 
 
 def test_the_shard_defect_is_a_missing_method_and_its_fix_has_no_regression_test(repo, tmp_path, monkeypatch):
@@ -65,11 +70,11 @@ def test_the_shard_defect_is_a_missing_method_and_its_fix_has_no_regression_test
     (tmp_path / "paddle/__init__.py").touch()
     (tmp_path / "paddle/nn.py").write_text(LAYER)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    started(repo, LINEAR, "QKVGate", "assert QKVGate(1, 2, 4).shard() == 1")
+    start_project(repo, LINEAR, "QKVGate", "assert QKVGate(1, 2, 4).shard() == 1")
     replicated = "        if self.kv_heads < self.ranks:\n            return self._get_kv_shard_id()\n"
     defect = LINEAR.replace("    def shard(self):\n", "    def shard(self):\n" + replicated)
     repo.commit({"serving/part.py": defect}, "[Feature] Replicate KV heads")
-    assert said(repo.analyse()) == [("code-undefined", 14, "Missing method")]
+    assert headlines(repo.analyse()) == [("code-undefined", 14, "Missing method")]
 
     repo.git("branch", "-f", "main")
     repo.append(
@@ -77,15 +82,15 @@ def test_the_shard_defect_is_a_missing_method_and_its_fix_has_no_regression_test
     )
     repo.commit(message="[BugFix]fix missing kv shard helper in QKVGate")
     result = repo.review(STEPS)
-    assert said(result) == [("proof-unnoticed", 18, "No test notices this fix")]
+    assert headlines(result) == [("proof-unnoticed", 18, "No test notices this fix")]
     assert "no regression test" in result.findings("proof-")[0]["message"]
-    assert said(with_test(repo, "assert QKVGate(3, 8, 4).shard() == 1").review(STEPS)) == []
+    assert headlines(add_test(repo, "assert QKVGate(3, 8, 4).shard() == 1").review(STEPS)) == []
 
 
 def test_the_getattr_fix_is_a_silent_fallback_at_its_line(repo):
-    started(repo, BACKEND, "Backend", "(it := Backend()).layer_id = 1; assert it.cache_width() == 656")
+    start_project(repo, BACKEND, "Backend", "(it := Backend()).layer_id = 1; assert it.cache_width() == 656")
     fallback = 'layer = getattr(self, "layer_id", None)\n        if layer is not None and self.windows[layer]'
     repo.commit({"serving/part.py": BACKEND.replace("if self.windows[self.layer_id]", fallback)}, "Fix MLA cache shape")
     silent = ("code-fallback", 5, "Silent fallback")
-    assert said(repo.review(STEPS)) == [("proof-unnoticed", 5, "Covered, but no test notices this fix"), silent]
-    assert said(with_test(repo, "assert Backend().cache_width()").review(STEPS)) == [silent]
+    assert headlines(repo.review(STEPS)) == [("proof-unnoticed", 5, "Covered, but no test notices this fix"), silent]
+    assert headlines(add_test(repo, "assert Backend().cache_width()").review(STEPS)) == [silent]

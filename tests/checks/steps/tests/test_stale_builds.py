@@ -13,22 +13,22 @@ SOURCE = """
     static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_limits"};
     PyMODINIT_FUNC PyInit__limits(void) {
         PyObject *module = PyModule_Create(&definition);
-        PyModule_AddIntConstant(module, "MOST", 11);
+        PyModule_AddIntConstant(module, "LIMIT", 11);
         return module;
     }
 """
-TEST = "from fast._limits import MOST\ndef test_most():\n    assert MOST {}\n"
+TEST = "from fast._limits import LIMIT\ndef test_limit():\n    assert LIMIT {}\n"
 FILES = {".gitignore": "*.so\n", "fast/__init__.py": "", "fast/_limits.c": SOURCE, "test_it.py": TEST.format("> 0")}
 FIX = {"fast/_limits.c": SOURCE.replace("11", "10")}
 
 
 def build(repo, folder):
+    """Compile the extension module into `folder`."""
     include = Path(sysconfig.get_path("include"))
     if not shutil.which("cc") or not (include / "Python.h").exists():
         pytest.skip("this needs a C compiler and Python's headers")
-    product = folder / f"_limits{sysconfig.get_config_var('EXT_SUFFIX')}"
-    subprocess.run(["cc", "-shared", "-fPIC", f"-I{include}", repo.path / "fast/_limits.c", "-o", product], check=True)
-    return product
+    binary = folder / f"_limits{sysconfig.get_config_var('EXT_SUFFIX')}"
+    subprocess.run(["cc", "-shared", "-fPIC", f"-I{include}", repo.path / "fast/_limits.c", "-o", binary], check=True)
 
 
 def prove(repo):
@@ -52,13 +52,14 @@ def test_an_old_build_makes_the_verdict_incomplete_and_the_proof_unknown_until_i
 def test_the_imported_build_counts_although_it_is_installed_elsewhere_and_another_is_newer(repo, tmp_path):
     repo.start(FILES | {"fast/__init__.py": f"__path__.append({str(tmp_path)!r})\n"})
     build(repo, tmp_path)
-    (repo.write(FIX).path / "build").mkdir()
+    repo.write(FIX)
+    (repo.path / "build").mkdir()
     build(repo, repo.path / "build")
     assert repo.run_tests()["verdict"] == "incomplete"
 
 
 @pytest.mark.parametrize(
-    ("changed", "product", "verdict"),
+    ("changed", "binary", "verdict"),
     [
         ("calc/shared.h", "build/libcalc.so", "incomplete"),
         ("calc/inner.pxd", "calc/other.so", "incomplete"),
@@ -68,7 +69,7 @@ def test_the_imported_build_counts_although_it_is_installed_elsewhere_and_anothe
         ("calc/kernel.c", "build/env/lib/other.so", "pass"),
     ],
 )
-def test_which_products_belong_to_a_changed_file(calc, changed, product, verdict):
-    calc.write({".gitignore": "*.so\nbuild/\n", "build/env/pyvenv.cfg": "", product: "", changed: "\n"})
-    os.utime(calc.path / product, (0, 0))
+def test_which_binaries_belong_to_a_changed_file(calc, changed, binary, verdict):
+    calc.write({".gitignore": "*.so\nbuild/\n", "build/env/pyvenv.cfg": "", binary: "", changed: "\n"})
+    os.utime(calc.path / binary, (0, 0))
     assert calc.run_tests()["verdict"] == verdict

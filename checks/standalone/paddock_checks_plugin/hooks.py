@@ -20,7 +20,7 @@ from .activity_recorder import ActivityRecorder
 from .event_writer import EventWriter
 from .import_watcher import ImportWatcher
 from .protocol import STACKS_FILE, PluginConfig
-from .pytest_cov_options import configure_pytest_cov
+from .pytest_cov_options import configure_pytest_cov, omit_plugin_from_total
 from .repository_paths import RepositoryPaths
 from .result_reporter import ResultReporter
 from .selector import Selector
@@ -60,6 +60,11 @@ def pytest_configure(config: Any) -> None:
     if not is_xdist_worker:
         events = EventWriter(Path(config.option.paddock_checks))
         config.pluginmanager.register(ResultReporter(config, events))
+
+
+@pytest.hookimpl(trylast=True)  # pytest-cov has started by then
+def pytest_sessionstart(session: Any) -> None:
+    omit_plugin_from_total(session.config.pluginmanager)
 
 
 def _dump_stacks_on_sigusr2(run_folder: Path) -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -29,6 +30,17 @@ def configure_pytest_cov(options: Namespace, config: PluginConfig, run_folder: P
     # Neither pytest-cov's reports nor its data file may overwrite files in the working tree.
     options.cov_report = {"term": None}
     os.environ["COVERAGE_FILE"] = str(run_folder / "pytest-cov-data")
+
+
+def omit_plugin_from_total(plugin_manager: Any) -> None:
+    """Keep this plugin's own files out of pytest-cov's total. A plain `--cov` measures every file not installed."""
+    pytest_cov = plugin_manager.get_plugin("_cov")
+    if pytest_cov is None or pytest_cov.cov_controller is None:  # pytest-cov is not in use, or has `--no-cov`
+        return
+    reporting_coverage = pytest_cov.cov_controller.combining_cov
+    if reporting_coverage is not None:  # a pytest-xdist worker reports nothing
+        omitted = reporting_coverage.get_option("report:omit") or []
+        reporting_coverage.set_option("report:omit", [*omitted, f"*/{__package__}/*"])
 
 
 def _has_threshold(options: Namespace) -> bool:

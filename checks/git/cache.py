@@ -1,8 +1,7 @@
-"""Files that `checks` keeps between runs, under the git folder. Any of them may be deleted at any time."""
+"""Stores the files that `checks` keeps between runs, in `.git/checks/`. The user may delete any of them at any time."""
 
 import json
 import os
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,10 +15,11 @@ class Cache:
 
     @classmethod
     def of(cls, repository: Repository) -> "Cache":
+        """Return the cache that all worktrees of a repository share."""
         return cls(repository.common_dir / "checks")
 
     def read(self, name: str) -> dict[str, Any]:
-        """An entry that is absent or damaged is empty: it only costs the time to make it again."""
+        """Return the JSON object in a file. A missing or damaged file reads as empty, as it can be computed again."""
         try:
             value = json.loads((self.folder / name).read_bytes())
         except (OSError, ValueError):
@@ -27,11 +27,15 @@ class Cache:
         return value if isinstance(value, dict) else {}
 
     def write(self, name: str, text: str) -> Path | None:
-        """Replaces an entry in one step. None where the git folder is read-only, which must not fail a check."""
+        """Replace a file atomically, and return its path.
+
+        Return None if it cannot be written, because a read-only git folder must not make a check fail.
+        """
         path = self.folder / name
-        draft = path.with_name(f"{path.name}.{os.getpid()}")
-        with suppress(OSError):
+        temporary_path = path.with_name(f"{path.name}.{os.getpid()}")
+        try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_text(text, encoding="utf-8", errors="replace")
-            return draft.replace(path)
-        return None
+            temporary_path.write_text(text, encoding="utf-8", errors="replace")
+            return temporary_path.replace(path)
+        except OSError:
+            return None

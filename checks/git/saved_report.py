@@ -1,4 +1,4 @@
-"""Reads a report that was saved as JSON."""
+"""Finds the report that the last `checks run` saved, and reads any report that was saved as JSON."""
 
 import os
 from pathlib import Path
@@ -12,16 +12,17 @@ from checks.git.cache import Cache
 from checks.git.repository import Repository
 
 LAST_REPORT = "report.json"
-MAX_REPORT_BYTES = 64 << 20
+MAX_REPORT_BYTES = 64 * 1024**2
 
 
 def last_run_cache(repository: Repository) -> Cache:
-    """Return the cache for the last report and its description. Each worktree of a repository has its own."""
+    """Return the cache that holds the last run's report and suggested description. Each worktree has its own."""
     git_folder = os.fsdecode(repository.run("rev-parse", "--absolute-git-dir")).removesuffix("\n")
     return Cache(Path(git_folder, "checks"))
 
 
 def last_report_path(folder: Path) -> Path:
+    """Return the path of the last report in the worktree that holds `folder`."""
     path = last_run_cache(Repository.containing(folder)).folder / LAST_REPORT
     if not path.is_file():
         raise CannotCheck("No run has been saved in this worktree.", "Run `checks run` first, or name a JSON report.")
@@ -33,8 +34,9 @@ def read_saved_report(path: Path) -> Report:
         return Report.model_validate_json(read_text(path, "the report", MAX_REPORT_BYTES))
     except ValidationError as error:
         problem = error.errors()[0]
-        where = ".".join(map(str, problem["loc"]))
+        json_path = ".".join(str(key) for key in problem["loc"])
+        reason = f"`{json_path}`: {problem['msg']}" if json_path else problem["msg"]
         raise CannotCheck(
-            f"{path} is not a report that this version can read: {f'`{where}`: ' if where else ''}{problem['msg']}.",
-            "Give the output of `--format json`. If a later version wrote it, upgrade Paddock.",
+            f"{path} is not a report that this version of `checks` can read: {reason}.",
+            "Give a report that was written with `--format json`. If a later version wrote it, upgrade Paddock.",
         ) from None

@@ -1,8 +1,16 @@
-"""A copy of the working tree, in which files can be taken back to the base or edited."""
+"""Provides the *scratch copy*, a temporary copy of the working tree in which experiments run.
+
+An experiment runs a variant of the project, such as a mutant or the base version of a fix, and must not touch the
+user's files. The temporary folder has this layout:
+
+    copy/NAME/    the copy of the working tree, under the working tree's own name
+    home/         a private home folder
+    tmp/          a private temporary folder
+"""
 
 import os
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
@@ -10,122 +18,126 @@ from checks.core.change import ChangedFile
 from checks.core.errors import CannotCheck
 from checks.core.paths import parent_folders
 from checks.core.temporary import temporary_folder
+from checks.git.private_home import CACHE_FOLDER, private_home_entries
 from checks.git.repository import Repository
-from checks.git.tree_copy import Budget, Entry, File, Folder, Link, TreeCopy, entries_of
+from checks.git.tree_copy import CopyBudget, Entry, File, Folder, Link, TreeCopy, entries_to_copy
 
-MIB = 1 << 20
-ALWAYS_COPIED_BYTES = 4 * MIB
-LARGE_FILES_BYTES = 256 * MIB  # for all larger files together
-FOLDER_BYTES, FOLDER_ENTRIES = 64 * MIB, 10_000  # for each submodule, and each folder that git ignores
-CACHE_BYTES, CACHE_ENTRIES = 4 * MIB, 300  # for each program's folder in the user's cache
-_HOME, _TEMP, _CACHE, _MACOS_CACHE = "home", "tmp", ".cache", "Library/Caches"
+_HOME_FOLDER = "home"
+_TEMP_FOLDER = "tmp"
+
+# Whatever exceeds these limits is linked instead of copied.
+_MIB = 1024**2
+_MAX_SMALL_FILE_BYTES = 4 * _MIB  # a file of up to this size is always copied
+_MAX_LARGE_FILES_BYTES = 256 * _MIB  # for all larger files together
+_MAX_FOLDER_BYTES = 64 * _MIB  # for each submodule, and for each folder that git ignores
+_MAX_FOLDER_ENTRIES = 10_000
 
 
 class ScratchCopy:
-    """The copy is made when it is first used. Each `reset` also undoes whatever the code that ran in it has changed."""
+    """Nothing is copied until the first `reset`. `files` are the working tree's files that git does not ignore."""
 
     def __init__(self, repository: Repository, files: Iterable[str]) -> None:
-        self._repository, self._files = repository, frozenset(files)
-        self._prefix = f"copy/{repository.top.name}"
+        self._repository = repository
+        self._files = frozenset(files)
+        self._copy_folder = f"copy/{repository.top.name}"
         self._cleanup = ExitStack()
-        self._user_folders: dict[str, Entry] = {}
+        self._home_and_temp_entries: dict[str, Entry] = {}
 
     @cached_property
     def root(self) -> Path:
-        """The folder that holds the copy, and the private home and temporary folders of the code that runs in it."""
+        """The temporary folder that holds the copy, the private home folder and the private temporary folder."""
         return self._cleanup.enter_context(temporary_folder())
 
     @property
     def top(self) -> Path:
-        return self.root / self._prefix
+        """The top folder of the copy of the working tree."""
+        return self.root / self._copy_folder
 
     def private_environment(self) -> dict[str, str]:
-        """Returns variables that give a program a private home, cache and temporary folder, after a `reset`."""
-        if not self._user_folders:
-            self._user_folders = {_TEMP: Folder(), **_private_home()}
-        home, temp = self.root / _HOME, str(self.root / _TEMP)
-        return {"HOME": str(home), "XDG_CACHE_HOME": str(home / _CACHE), "TMPDIR": temp, "TEMP": temp, "TMP": temp}
+        """Return variables that give a program private home, cache and temporary folders. `reset` then creates them."""
+        if not self._home_and_temp_entries:
+            self._home_and_temp_entries = {_TEMP_FOLDER: Folder(), **private_home_entries(_HOME_FOLDER)}
+        home = self.root / _HOME_FOLDER
+        temp = str(self.root / _TEMP_FOLDER)
+        return {"HOME": str(home), "XDG_CACHE_HOME": str(home / CACHE_FOLDER), "TMPDIR": temp, "TEMP": temp, "TMP": temp}
 
     def base_contents(self, files: Iterable[ChangedFile]) -> dict[str, bytes | None]:
-        """What to `reset` to take these files back to the base."""
-        files = list(files)
-        old = [file for file in files if file.old_blob]
-        gone = dict.fromkeys(file.path for file in files if file.status in ("added", "renamed"))
-        blobs = self._repository.read_blobs([file.old_blob or "" for file in old])
-        return gone | {file.old_path or file.path: blob for file, blob in zip(old, blobs, strict=True)}
+        """Return the edits that make `reset` take these files back to their state at the merge base."""
+        edits: dict[str, bytes | None] = {}
+        old_blob_ids = {}
+        for file in files:
+            if file.status in ("added", "renamed"):
+                edits[file.path] = None
+            if file.old_blob:
+                old_blob_ids[file.old_path or file.path] = file.old_blob
+        old_contents = self._repository.read_blobs(list(old_blob_ids.values()))
+        edits.update(zip(old_blob_ids, old_contents, strict=True))
+        return edits
 
     def reset(self, edits: Mapping[str, bytes | None]) -> Path:
-        """Makes the copy the working tree but for `edits`, in which None stands for no file. Returns its top."""
-        entries: dict[str, Entry] = {self._prefix: Folder(), **self._user_folders}
-        for path, entry in self._working_tree.items():
-            if path not in edits and edits.keys().isdisjoint(parent_folders(path)):
-                entries[f"{self._prefix}/{path}"] = entry
+        """Make the copy equal to the working tree with `edits` applied, and return its top folder.
+
+        `edits` maps a path to its new content, or to None to delete it. Whatever the last experiment changed is undone.
+        """
+        entries: dict[str, Entry] = {self._copy_folder: Folder(), **self._home_and_temp_entries}
+        for path, entry in self._working_tree_entries.items():
+            is_replaced = path in edits or not edits.keys().isdisjoint(parent_folders(path))
+            if not is_replaced:
+                entries[f"{self._copy_folder}/{path}"] = entry
         for path, content in edits.items():
             if content is not None:
-                entries[f"{self._prefix}/{path}"] = File(self._repository.top / path, content)
+                entries[f"{self._copy_folder}/{path}"] = File(self._repository.top / path, content)
         try:
-            self._copy.update(entries)
+            self._tree.update(entries)
         except OSError as error:
             raise CannotCheck(
                 f"Cannot copy the working tree to {self.top}: {error.strerror}.",
-                "Point TMPDIR at a folder with room, or pass `--skip analyse proof mutants`.",
+                "Set TMPDIR to a folder with enough free space, or skip the steps that need the copy with "
+                "`--skip analyse proof mutants`.",
             ) from None
         return self.top
 
     def close(self) -> None:
+        """Delete the temporary folder."""
         self._cleanup.close()
 
     @cached_property
-    def _copy(self) -> TreeCopy:
+    def _tree(self) -> TreeCopy:
         return TreeCopy(self.root)
 
     @cached_property
-    def _working_tree(self) -> dict[str, Entry]:
-        """The entries that copy the working tree, with the files that git ignores, by repository path."""
-        folders = {folder for path in self._files for folder in parent_folders(path)}
-        ignored = set(self._repository.ignored()) - folders
-        outermost = {path for path in ignored if ignored.isdisjoint(parent_folders(path))}
-        large_files = Budget(LARGE_FILES_BYTES)
+    def _working_tree_entries(self) -> dict[str, Entry]:
+        """The entries that copy the working tree, by repository path.
+
+        They include the files that git ignores, because tests may need generated code or compiled extensions.
+        """
+        large_files_budget = CopyBudget(_MAX_LARGE_FILES_BYTES)
         entries: dict[str, Entry] = {}
-        for path in sorted(self._files | outermost):
+        for path in sorted(self._files | self._outermost_ignored_paths()):
             source = self._repository.top / path
             if source.is_symlink() or not source.is_file():
-                entries |= entries_of(source, path, Budget(FOLDER_BYTES, FOLDER_ENTRIES))
-            elif source.stat().st_size <= ALWAYS_COPIED_BYTES:
+                entries |= entries_to_copy(source, path, CopyBudget(_MAX_FOLDER_BYTES, _MAX_FOLDER_ENTRIES))
+            elif source.stat().st_size <= _MAX_SMALL_FILE_BYTES:
                 entries[path] = File(source)
             else:
-                entries[path] = large_files.entry_for(source)
+                entries[path] = large_files_budget.copy_or_link(source)
+
         for path, entry in entries.items():
             if isinstance(entry, Link) and entry.target.is_symlink():
-                entries[path] = Link(self._target_in_copy(entry.target))
+                entries[path] = Link(self._link_target_for_copy(entry.target))
         return entries
 
-    def _target_in_copy(self, link: Path) -> Path:
-        """A link that stays inside the working tree stays inside the copy."""
-        target, original = Path(os.path.realpath(link)), self._repository.top
-        return self.top / target.relative_to(original) if target.is_relative_to(original) else target
+    def _outermost_ignored_paths(self) -> set[str]:
+        """Return the ignored files and folders, except those inside another one and the folders that hold `files`."""
+        project_folders: set[str] = set()
+        for path in self._files:
+            project_folders.update(parent_folders(path))
+        ignored = set(self._repository.ignored()) - project_folders
+        return {path for path in ignored if ignored.isdisjoint(parent_folders(path))}
 
-
-def _private_home() -> dict[str, Entry]:
-    """Returns a home folder of links to the user's files, in which the caches are copies that can be written."""
-    home = Path(os.path.expanduser("~"))  # noqa: PTH111 - unlike `Path.home`, it does not fail where there is none
-    caches = {_CACHE: Path(os.environ.get("XDG_CACHE_HOME") or home / _CACHE)}
-    linked = [home]
-    if (home / _MACOS_CACHE).is_dir():
-        caches[_MACOS_CACHE] = home / _MACOS_CACHE
-        linked.append((home / _MACOS_CACHE).parent)
-    entries: dict[str, Entry] = {}
-    for folder in linked:
-        for child in _children(folder):
-            entries[f"{_HOME}/{child.relative_to(home).as_posix()}"] = Link(child)
-    for name, cache in caches.items():
-        entries[f"{_HOME}/{name}"] = Folder()
-        for child in _children(cache):
-            entries |= entries_of(child, f"{_HOME}/{name}/{child.name}", Budget(CACHE_BYTES, CACHE_ENTRIES))
-    return entries
-
-
-def _children(folder: Path) -> list[Path]:
-    with suppress(OSError):
-        return list(folder.iterdir())
-    return []
+    def _link_target_for_copy(self, link: Path) -> Path:
+        """Return where the copy of a symbolic link points. A link into the working tree must point into the copy."""
+        target = Path(os.path.realpath(link))
+        if target.is_relative_to(self._repository.top):
+            return self.top / target.relative_to(self._repository.top)
+        return target

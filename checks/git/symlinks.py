@@ -8,9 +8,14 @@ from checks.core.paths import is_within
 
 
 def with_aliases(paths: Sequence[str], top: Path, files: Iterable[str]) -> list[str]:
-    """Returns `paths`, followed by every path that leads to one of them through a link among `files`."""
+    """Return `paths`, followed by every path that leads to one of them through a symbolic link among `files`.
+
+    For example, if `current` links to `v2`, then `current/api.py` is an alias of `v2/api.py`. All paths are relative to
+    `top`, which is the top folder of the working tree.
+    """
+    links = sorted(path for path in files if (top / path).is_symlink())
     aliases = []
-    for link in sorted(path for path in files if (top / path).is_symlink()):
+    for link in links:
         resolved = Path(os.path.realpath(top / link))
         if resolved == top or not resolved.is_relative_to(top):
             continue

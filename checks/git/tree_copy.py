@@ -1,4 +1,8 @@
-"""Keeps a folder equal to a list of entries, whatever the code that ran in the folder did to it."""
+"""Describes a folder tree as *entries*, and makes a real folder match them, whatever was done to it in between.
+
+An entry says what should be at one path: a folder, a symbolic link, or a copy of a file. The scratch copy is restored
+after every experiment, so only the paths that differ from their entries are created again.
+"""
 
 import os
 import shutil
@@ -11,7 +15,7 @@ from pathlib import Path
 from checks.core.paths import parent_folders
 from checks.core.temporary import make_accessible, remove_tree
 
-_BYTECODE = "__pycache__"
+_BYTECODE_FOLDER = "__pycache__"
 
 
 @dataclass(frozen=True)
@@ -27,108 +31,136 @@ class Link:
 @dataclass(frozen=True)
 class File:
     source: Path
-    content: bytes | None = None  # in place of the source's content
+    content: bytes | None = None
+    """If set, this is written instead of the source's content. The file still gets the source's permissions."""
 
 
 Entry = Folder | Link | File
 
 
 @dataclass
-class Budget:
-    """How much more may be copied. Whatever does not fit becomes a link, which the sandbox keeps read-only."""
+class CopyBudget:
+    """How much more may be copied. Whatever does not fit becomes a link to the original.
 
-    bytes: int
-    entries: int = 0
+    The sandbox keeps the originals read-only, so code that runs in the copy can read them but not damage them.
+    """
 
-    def entry_for(self, file: Path) -> Entry:
+    bytes_left: int
+    entries_left: int = 0
+
+    def copy_or_link(self, file: Path) -> Entry:
+        """Return the entry for a file, and deduct its size if it is to be copied."""
         size = file.stat().st_size
-        if size > self.bytes:
+        if size > self.bytes_left:
             return Link(file)
-        self.bytes -= size
+        self.bytes_left -= size
         return File(file)
 
 
-def entries_of(folder: Path, path: str, budget: Budget) -> dict[str, Entry]:
-    """Returns the entries that copy `folder` to `path`. The levels nearest its top get the budget first."""
+def entries_to_copy(source_tree: Path, destination: str, budget: CopyBudget) -> dict[str, Entry]:
+    """Return the entries that copy a file or folder to `destination`. Shallower paths get the budget first."""
     entries: dict[str, Entry] = {}
-    queue = deque([(folder, path)])
+    queue = deque([(source_tree, destination)])
     while queue:
-        source, target = queue.popleft()
-        entries[target] = Link(source)
-        with suppress(OSError):  # what cannot be read stays a link
+        source, path = queue.popleft()
+        entries[path] = Link(source)  # this stays if the source is a link, is unreadable, or exceeds the budget
+        with suppress(OSError):
             if source.is_symlink():
                 continue
             if source.is_file():
-                entries[target] = budget.entry_for(source)
+                entries[path] = budget.copy_or_link(source)
             elif source.is_dir() and not is_environment(source):
-                children = sorted(child for child in source.iterdir() if child.name not in (".git", _BYTECODE))
-                if len(children) <= budget.entries:
-                    budget.entries -= len(children)
-                    entries[target] = Folder()
-                    queue.extend((child, f"{target}/{child.name}") for child in children)
+                children = sorted(child for child in source.iterdir() if child.name not in (".git", _BYTECODE_FOLDER))
+                if len(children) <= budget.entries_left:
+                    budget.entries_left -= len(children)
+                    entries[path] = Folder()
+                    queue.extend((child, f"{path}/{child.name}") for child in children)
     return entries
 
 
 def is_environment(folder: Path) -> bool:
+    """Return whether a folder holds installed packages: `node_modules`, or a virtual or conda environment."""
     return folder.name == "node_modules" or (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
 
 
+@dataclass(frozen=True)
+class _CreatedEntry:
+    entry: Entry
+    fingerprint: tuple[int, ...]
+    """The path's `_fingerprint` just after it was created."""
+
+
 class TreeCopy:
-    """Nothing here follows a link, because `checks` itself is not in the sandbox."""
+    """A folder that can be made to match a set of entries, again and again.
+
+    This class runs outside the sandbox, and the sandboxed code may have left a link to any place in the folder. So
+    nothing here may follow a link that it finds there.
+    """
 
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._created: dict[str, tuple[Entry, tuple[int, ...]]] = {}  # each with its fingerprint at that time
+        self._created: dict[str, _CreatedEntry] = {}
 
     def update(self, entries: Mapping[str, Entry]) -> None:
-        """Makes the folder hold exactly `entries`, and the bytecode of the Python files that stayed the same."""
+        """Make the folder hold exactly `entries`, and the bytecode of the Python files that stayed the same."""
         wanted = dict(entries)
         for path in entries:
-            wanted.update(dict.fromkeys(filter(None, parent_folders(path)), Folder()))
-        intact = self._remove_unwanted("", wanted)
-        for path in sorted(wanted.keys() - intact):
-            with suppress(FileNotFoundError, PermissionError):  # the tests could not read the source either
+            for parent in parent_folders(path):
+                if parent:
+                    wanted[parent] = Folder()
+        up_to_date = self._remove_outdated("", wanted)
+        for path in sorted(wanted.keys() - up_to_date):  # a folder sorts before its content
+            # If the source is missing or unreadable, the tests could not read it in the working tree either.
+            with suppress(FileNotFoundError, PermissionError):
                 self._create(path, wanted[path])
 
-    def _remove_unwanted(self, folder: str, wanted: Mapping[str, Entry]) -> set[str]:
-        """Returns the paths below `folder` that are already as they should be."""
-        intact = set()
+    def _remove_outdated(self, folder: str, wanted: Mapping[str, Entry]) -> set[str]:
+        """Remove whatever below `folder` differs from `wanted`, and return the paths that are already right."""
+        up_to_date = set()
         make_accessible(self._root / folder)
         for item in list(os.scandir(self._root / folder)):
             path = f"{folder}/{item.name}" if folder else item.name
-            if item.is_dir(follow_symlinks=False):
-                if isinstance(wanted.get(path), Folder):
-                    intact.add(path)
-                    intact |= self._remove_unwanted(path, wanted)
-                elif item.name != _BYTECODE:
-                    remove_tree(self._root / path)
-            elif self._created.get(path) == (wanted.get(path), _fingerprint(item.stat(follow_symlinks=False))):
-                # A linked module's target may be edited, so it is created again, which drops its bytecode.
-                if item.is_symlink() and path.endswith(".py"):
-                    (self._root / path).unlink()
+            if not item.is_dir(follow_symlinks=False):
+                if self._is_up_to_date(path, item, wanted.get(path)):
+                    up_to_date.add(path)
                 else:
-                    intact.add(path)
-            else:
-                (self._root / path).unlink()
-        return intact
+                    (self._root / path).unlink()
+            elif isinstance(wanted.get(path), Folder):
+                up_to_date.add(path)
+                up_to_date |= self._remove_outdated(path, wanted)
+            elif item.name != _BYTECODE_FOLDER:
+                remove_tree(self._root / path)
+        return up_to_date
+
+    def _is_up_to_date(self, path: str, item: os.DirEntry[str], wanted: Entry | None) -> bool:
+        """Return whether a file or link was created from the `wanted` entry, and has not been touched since."""
+        if item.is_symlink() and path.endswith(".py"):
+            # The link's target may have been edited. Creating the link again drops the module's bytecode.
+            return False
+        created = self._created.get(path)
+        if created is None or created.entry != wanted:
+            return False
+        return created.fingerprint == _fingerprint(item.stat(follow_symlinks=False))
 
     def _create(self, path: str, entry: Entry) -> None:
-        target = self._root / path
-        if path.endswith(".py"):  # bytecode knows its source's time only to the second
-            remove_tree(target.parent / _BYTECODE)
+        destination = self._root / path
+        if path.endswith(".py"):
+            # Bytecode records its source's modification time only to the second, so Python could miss a quick edit.
+            remove_tree(destination.parent / _BYTECODE_FOLDER)
         match entry:
             case Folder():
-                target.mkdir()
-            case Link(destination):
-                target.symlink_to(destination, destination.is_dir())
-            case File(source, None):
-                shutil.copy2(source, target)
-            case File(source, bytes(content)):
-                target.write_bytes(content)
+                destination.mkdir()
+            case Link(target):
+                destination.symlink_to(target, target_is_directory=target.is_dir())
+            case File(source, content=None):
+                shutil.copy2(source, destination)
+            case File(source, content=bytes(content)):
+                destination.write_bytes(content)
                 if source.is_file():
-                    shutil.copymode(source, target)
-        self._created[path] = entry, _fingerprint(target.lstat())
+                    shutil.copymode(source, destination)
+        self._created[path] = _CreatedEntry(entry, _fingerprint(destination.lstat()))
 
 
 def _fingerprint(status: os.stat_result) -> tuple[int, ...]:
+    """Return the parts of a file's status that change when it is written to, replaced or given other permissions."""
     return status.st_ino, status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -59,7 +59,13 @@ class ScratchCopy:
             self._home_and_temp_entries = {_TEMP_FOLDER: Folder(), **private_home_entries(_HOME_FOLDER)}
         home = self.root / _HOME_FOLDER
         temp = str(self.root / _TEMP_FOLDER)
-        return {"HOME": str(home), "XDG_CACHE_HOME": str(home / CACHE_FOLDER), "TMPDIR": temp, "TEMP": temp, "TMP": temp}
+        return {
+            "HOME": str(home),
+            "XDG_CACHE_HOME": str(home / CACHE_FOLDER),
+            "TMPDIR": temp,
+            "TEMP": temp,
+            "TMP": temp,
+        }
 
     def base_contents(self, files: Iterable[ChangedFile]) -> dict[str, bytes | None]:
         """Return the edits that make `reset` take these files back to their state at the merge base."""

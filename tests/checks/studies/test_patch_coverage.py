@@ -1,4 +1,4 @@
-"""Public bug fixes, with no policy, against diff-cover."""
+"""Compares our patch coverage with diff-cover's, on real bug fixes in public projects that have no policy."""
 
 import json
 import os
@@ -16,27 +16,39 @@ def test_patch_coverage_agrees_with_diff_cover(public, subtests):
     for fix in public.fixes:
         with subtests.test(fix["sha"][:7]):
             public.check_out(fix["sha"])
-            compare(public, public.python, fix)
+            assert_same_lines_as_diff_cover(public, fix)
 
 
-def compare(repo, python, fix):
-    ours = repo.checks("run", "--base", fix["base"], "--python", python)
-    assert ours.suites["tests"]["passed"] > 0
-    data = {**os.environ, "COVERAGE_FILE": str(repo.path / ".git/coverage")}
-    for command in ("run --branch -m pytest -q", "xml -o .git/coverage.xml"):
-        repo.spawn("-m", "coverage", *command.split(), command=[python], env=data)
-    options = f".git/coverage.xml --compare-branch {fix['base']} --format json:.git/theirs.json".split()
-    assert repo.spawn("-m", "diff_cover.diff_cover_tool", *options, command=[sys.executable]).code == 0
-    theirs = json.loads((repo.path / ".git/theirs.json").read_text())["src_stats"]
-    files = {file["path"]: file for file in ours["coverage"]["files"]}
-    print(fix["sha"][:7], ours["verdict"], ours["coverage"]["patch"])
+def assert_same_lines_as_diff_cover(repo, fix):
+    result = repo.checks("run", "--base", fix["base"], "--python", repo.python)
+    assert result.suites["tests"]["passed"] > 0
+    print(fix["sha"][:7], result["verdict"], result["coverage"]["patch"])
+    our_files = {file["path"]: file for file in result["coverage"]["files"]}
+    diff_cover_files = run_diff_cover(repo, fix["base"])
+
     for path in fix["source_files"]:
-        file = files.get(path, {"hit": [], "partial": [], "missed": [], "continued": {}})
-        other = theirs.get(path, {"covered_lines": [], "violation_lines": []})
-        # diff-cover takes a partial for a hit, and overlooks a statement whose first line did not change.
-        ran, missed = {*file["hit"], *file["partial"]}, set(file["missed"])
-        seen = {*other["covered_lines"], *other["violation_lines"]}
-        starts = statement_first_lines((repo.path / path).read_text()) if file["continued"] else {}
-        overlooked = {starts[int(line)] for line in file["continued"]} - seen
-        print(" ", path, "diff-cover:", len(other["covered_lines"]), "of", len(seen), "overlooked:", len(overlooked))
-        assert (ran - overlooked, missed - overlooked) == (set(other["covered_lines"]), set(other["violation_lines"]))
+        our_file = our_files.get(path, {"hit": [], "partial": [], "missed": [], "continued": {}})
+        diff_cover_file = diff_cover_files.get(path, {"covered_lines": [], "violation_lines": []})
+        covered = set(diff_cover_file["covered_lines"])
+        violations = set(diff_cover_file["violation_lines"])
+
+        # diff-cover overlooks a changed statement if its first line did not change.
+        overlooked = set()
+        if our_file["continued"]:
+            first_lines = statement_first_lines((repo.path / path).read_text())
+            overlooked = {first_lines[int(line)] for line in our_file["continued"]} - covered - violations
+        print(f"  {path} diff-cover: {len(covered)} of {len(covered | violations)}, overlooked: {len(overlooked)}")
+
+        ran = {*our_file["hit"], *our_file["partial"]}  # diff-cover counts a partial as covered
+        assert ran - overlooked == covered
+        assert set(our_file["missed"]) - overlooked == violations
+
+
+def run_diff_cover(repo, base):
+    """Run the tests under plain coverage.py, and return diff-cover's result for each changed file."""
+    environment = {**os.environ, "COVERAGE_FILE": str(repo.path / ".git/coverage")}
+    for command in ("run --branch -m pytest -q", "xml -o .git/coverage.xml"):
+        repo.spawn("-m", "coverage", *command.split(), command=[repo.python], env=environment)
+    options = [".git/coverage.xml", "--compare-branch", base, "--format", "json:.git/diff-cover.json"]
+    assert repo.spawn("-m", "diff_cover.diff_cover_tool", *options, command=[sys.executable]).code == 0
+    return json.loads((repo.path / ".git/diff-cover.json").read_text())["src_stats"]

@@ -1,4 +1,4 @@
-"""`checks coverage` on the reports of other languages' tools, and of repositories with several packages."""
+"""Reading each report format, and refusing damaged reports."""
 
 import shutil
 import subprocess
@@ -6,95 +6,93 @@ import sys
 
 import pytest
 
+from checks.steps.coverage.formats import read_report
 from tests.checks.repo import Repo
-
-THRESHOLD = {"checks.toml": "coverage.threshold = 80\n"}
-THREE_LINES = "one();\ntwo();\nthree();\n"
+from tests.checks.steps.coverage.samples import COVERAGE_PY_FORMATS, THREE_LINES, THRESHOLD, lcov_record, not_measured
 
 
-def lcov(runs_by_name):
-    """Return a report in which all three lines of each file ran the given number of times."""
-    records = (f"SF:{name}\nDA:1,{n}\nDA:2,{n}\nDA:3,{n}\nend_of_record\n" for name, n in runs_by_name.items())
-    return "".join(records).encode()
+@pytest.mark.parametrize("report_format", COVERAGE_PY_FORMATS)
+def test_every_format_gives_the_same_result(sign_project, sign_reports, report_format):
+    result = sign_project.checks("coverage", sign_reports / f"positive.{report_format}")
+    assert (result.lacking, result.rules("coverage-s")) == ({"calc/sign.py": ([3, 8], [2, 4])}, [])
 
 
-def not_measured(result):
-    return [file["path"] for file in result["coverage"]["not_measured"]]
+@pytest.mark.parametrize("second", COVERAGE_PY_FORMATS)
+@pytest.mark.parametrize("first", COVERAGE_PY_FORMATS)
+def test_a_branch_taken_one_way_in_each_of_two_reports_is_a_hit(sign_project, sign_reports, first, second):
+    result = sign_project.checks("coverage", sign_reports / f"negative.{first}", sign_reports / f"positive.{second}")
+    assert result.lacking == {"calc/sign.py": ([8], [4])}
 
 
-@pytest.mark.parametrize("path", ["lib/cart.dart", "lib/cart.unheard-of", "bin/cart"])
-def test_a_file_that_a_report_lists_counts_whatever_its_suffix(repo, path):
-    result = repo.start(THRESHOLD).write({path: THREE_LINES}).checks("coverage", "-", stdin=lcov({path: 0}))
-    assert (result.code, result.lacking) == (1, {path: ([1, 2, 3], [])})
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("report_format", COVERAGE_PY_FORMATS[1:])
+def test_a_report_that_went_through_a_windows_shell_reads_the_same(sign_project, sign_reports, report_format, encoding):
+    text = (
+        (sign_reports / f"positive.{report_format}")
+        .read_text()
+        .replace("calc/", "calc\\\\" if report_format == "json" else "calc\\")
+    )
+    result = sign_project.checks("coverage", "-", stdin=text.replace("\n", "\r\n").encode(encoding))
+    assert result.lacking == {"calc/sign.py": ([3, 8], [2, 4])}
 
 
-def test_a_python_script_without_a_suffix_counts(repo, tmp_path):
-    repo.start(THRESHOLD).write({"bin/tool": "def unused():\n    return 1\n"})
-    data = tmp_path / "data"
-    subprocess.run([sys.executable, "-m", "coverage", "run", f"--data-file={data}", "bin/tool"], cwd=repo.path, env={})
-    assert repo.checks("coverage", data).lacking == {"bin/tool": ([2], [])}
+@pytest.mark.parametrize("report_format", COVERAGE_PY_FORMATS)
+def test_a_report_that_was_cut_short_is_refused(sign_project, sign_reports, report_format):
+    data = (sign_reports / f"positive.{report_format}").read_bytes()
+    assert "Cannot read" in sign_project.checks("coverage", "-", stdin=data[: len(data) * 2 // 3]).refusal
 
 
-def test_an_unlisted_file_is_missed_only_if_it_is_surely_code_that_can_run(repo):
-    listed = ["a.dart", "a.go", "a.ts", "a.json"]
-    tests = ["a_test.go", "a.spec.ts", "test/helper.dart"]
-    repo.start(THRESHOLD).write(dict.fromkeys([*listed, *tests, "b.dart", "b.json", "b.d.ts", "b.yml"], THREE_LINES))
-    repo.write({"types.go": "package a\ntype ID int\n"})
-    result = repo.checks("coverage", "-", stdin=lcov(dict.fromkeys(listed, 1)))
-    assert [path for path, (missed, _) in result.lacking.items() if missed] == ["b.dart"]
-    assert not_measured(result) == ["b.d.ts", "b.json", "types.go"]
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (b"", "is empty"),
+        (b"hello", "no known format"),
+        (b"<testsuite/>", "holds <testsuite>"),
+        (b"<coverage><packages/></coverage>", "lists no files"),
+        (b"<coverage><file/></coverage>", "with <packages> was expected"),
+        (b'<coverage><packages><class filename="a"><lines><line hits="1"/></lines></class>', "lacks `number`"),
+        (b'{"schema": 1}', "no `files`"),
+        (b'{"a":' * 100_000, "no `files`"),
+        (lcov_record("a.py", "DA:x,1"), "`DA:line,count`"),
+        (lcov_record("a.py", "DA:99999999999,1"), "as LCOV"),
+    ],
+    ids=range(10),
+)
+def test_a_file_that_is_not_a_report_is_refused_with_the_cause(sign_project, content, expected):
+    assert expected in sign_project.checks("coverage", "-", stdin=content).refusal
 
 
-PACKAGES = ["", "packages/a/", "packages/b/"]
+def test_a_missing_report_is_refused(sign_project):
+    assert "absent.xml: No such file" in sign_project.checks("coverage", "absent.xml").refusal
 
 
-@pytest.fixture
-def workspace(repo):
-    """Three packages, one of them at the top, that each have a changed `src/index.ts`."""
-    return repo.start(THRESHOLD).write({f"{package}src/index.ts": THREE_LINES for package in PACKAGES})
+@pytest.mark.parametrize("quote", ['"', "'"])
+def test_a_long_cobertura_report_is_read_whole_and_its_comments_are_ignored(tmp_path, quote):
+    class_element = """
+        <class filename="a.py">
+          <methods><method><lines><line number="9" hits="1"/></lines></method></methods>
+          <!-- <lines><line number="8" hits="1"/></lines> -->
+          <lines>
+            <line number="1" hits="10"/>
+            <line number="2" hits="0"/>
+            <line number="3" hits="1" branch="true" condition-coverage="50% (1/2)" missing-branches="exit"/>
+          </lines>
+        </class>
+    """
+    report = tmp_path / "report"
+    report.write_text(f"<coverage><packages>{class_element * 5000}</packages></coverage>".replace('"', quote))
+    files = [(sorted(file.ran), list(file.missed), file.partial) for _, file in read_report(report).files]
+    assert files == [([1, 3, 9], [2], {3})] * 5000
 
 
-@pytest.mark.parametrize("name", ["src/index.ts", "./src/index.ts", "src\\index.ts", "/app/src/index.ts"])
-@pytest.mark.parametrize("tested", PACKAGES)
-def test_a_name_is_read_from_the_package_that_holds_the_report(workspace, tested, name):
-    reports = {f"{package}coverage/lcov.info": lcov({name: int(package == tested)}) for package in PACKAGES}
-    result = workspace.write(reports).checks("coverage", *reports)
-    assert result.lacking == {
-        f"{package}src/index.ts": ([] if package == tested else [1, 2, 3], []) for package in PACKAGES
-    }
-    assert (result.code, result.rules("coverage-a")) == (1, [])
-
-
-def hit_files(result):
-    return [file["path"] for file in result["coverage"]["files"] if file["hit"]]
-
-
-def test_a_piped_report_is_read_from_the_current_folder(workspace):
-    result = workspace.checks("coverage", "-", stdin=lcov({"src/index.ts": 1}), folder="packages/b")
-    assert hit_files(result) == ["packages/b/src/index.ts"]
-
-
-def test_a_report_that_was_moved_belongs_to_the_only_package_that_has_all_its_files(workspace):
-    workspace.write({"packages/b/src/own.ts": THREE_LINES, "artifacts/b": lcov({"src/index.ts": 1, "src/own.ts": 1})})
-    assert hit_files(workspace.checks("coverage", "artifacts/b")) == [
-        "packages/b/src/index.ts",
-        "packages/b/src/own.ts",
-    ]
-
-
-def test_a_file_that_the_package_lacks_is_not_taken_from_another_package(workspace):
-    report = lcov({"src/index.ts": 1, "src/own.ts": 1, "src/generated.ts": 1, "../b/src/index.ts": 1})
-    workspace.write(dict.fromkeys(["packages/a/src/own.ts", "packages/b/src/generated.ts"], THREE_LINES))
-    result = workspace.write({"packages/a/lcov.info": report}).checks("coverage", "packages/a/lcov.info")
-    assert hit_files(result) == ["packages/a/src/index.ts", "packages/a/src/own.ts", "packages/b/src/index.ts"]
-
-
-def test_a_report_in_a_package_may_still_name_files_from_the_top(workspace):
-    workspace.write({"packages/a/lcov.info": lcov({"src/index.ts": 1, "packages/b/src/index.ts": 1})})
-    assert hit_files(workspace.checks("coverage", "packages/a/lcov.info")) == [
-        "packages/b/src/index.ts",
-        "src/index.ts",
-    ]
+def test_a_report_of_several_megabytes_is_read_and_its_damage_is_explained(calc, tmp_path):
+    padding = 5 * 1024**2
+    report = tmp_path / "large.info"
+    report.write_text("TN:" + "x" * padding + "\nSF:calc/add.py\nDA:3,0\nend_of_record\n")
+    calc.append("calc/add.py", "X = 1\n")
+    assert calc.checks("coverage", report).lacking == {"calc/add.py": ([3], [])}
+    report.write_text("<coverage>" + " " * padding)
+    assert "as Cobertura XML" in calc.checks("coverage", report).refusal
 
 
 def test_cobertura_lines_that_are_only_under_methods_count(repo):
@@ -145,6 +143,7 @@ JACOCO = """\
 <line nr="1" mi="0" ci="3" mb="0" cb="2"/><line nr="2" mi="2" ci="1" mb="1" cb="3"/><line nr="3" mi="4"/>
 </sourcefile></package></group></report>
 """  # noqa: E501
+
 OPENCLOVER = """\
 <?xml version="1.0" encoding="UTF-8"?>
 <coverage generated="1" clover="4.5.2"><project><package name="org.shop">
@@ -156,6 +155,7 @@ OPENCLOVER = """\
 <testproject><file name="cart/src/main/java/org/shop/Cart.java"><line num="3" count="1" type="stmt"/></file></testproject>
 </coverage>
 """  # noqa: E501
+
 ISTANBUL_CLOVER = """\
 <?xml version="1.0" encoding="UTF-8"?>
 <coverage generated="1" clover="3.2.0"><project><file name="/ci/cart/src/main/java/org/shop/Cart.java">
@@ -164,6 +164,7 @@ ISTANBUL_CLOVER = """\
 <line num="3" count="0" type="cond" truecount="0" falsecount="2"/>
 </file></project></coverage>
 """
+
 XML_REPORTS = {"jacoco": JACOCO, "openclover": OPENCLOVER, "istanbul": ISTANBUL_CLOVER}
 CART = "cart/src/main/java/org/shop/Cart.java"
 
@@ -188,6 +189,7 @@ func Sign(n int) int {
 \treturn 1
 }
 """
+
 GO_PROFILE = """\
 mode: set
 example.com/shop/sign.go:3.22,4.11 1 1
@@ -211,7 +213,7 @@ def test_a_go_profile_is_matched_through_go_mod(go_module, newline):
     assert (result.lacking, not_measured(result)) == ({"api/sign.go": ([5], [8])}, [])
 
 
-def test_a_go_block_ran_if_any_packages_tests_ran_it_and_a_dependency_is_not_ours(go_module):
+def test_a_go_block_ran_if_any_packages_tests_ran_it_and_a_dependency_is_not_matched(go_module):
     more = "mode: set\nexample.com/shop/sign.go:8.12,8.24 1 1\nexample.com/shop/sign.go:9.2,9.10 1 0\n"
     dependency = "example.org/library/api/sign.go:4.11,6.3 1 1\n"
     result = go_module.checks("coverage", "-", stdin=(GO_PROFILE + more + dependency).encode())
@@ -226,7 +228,7 @@ def test_a_profile_by_go_itself_gives_the_same_result(go_module):
 
 
 @pytest.mark.parametrize(
-    ("report", "said"),
+    ("report", "expected"),
     [
         (JACOCO[:-30], "as JaCoCo XML"),
         (JACOCO.replace('nr="2"', ""), "the <line> on line 5 lacks `nr`"),
@@ -238,5 +240,5 @@ def test_a_profile_by_go_itself_gives_the_same_result(go_module):
     ],
     ids=range(7),
 )
-def test_a_damaged_report_is_refused_with_the_cause(calc, report, said):
-    assert said in calc.checks("coverage", "-", stdin=report.encode()).refusal
+def test_a_damaged_report_is_refused_with_the_cause(calc, report, expected):
+    assert expected in calc.checks("coverage", "-", stdin=report.encode()).refusal

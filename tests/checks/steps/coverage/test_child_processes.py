@@ -1,16 +1,45 @@
-"""Coverage of processes that are ended with SIGTERM, and which files count towards the project's figure."""
-
-import json
-import subprocess
-import sys
-import venv
+"""Coverage of the processes that tests start, including those that are ended with SIGTERM."""
 
 import pytest
 
-from tests.checks.repo import CALC
+from tests.checks.steps.coverage.samples import python_with_coverage
 
-TIME_LIMIT = {"checks.toml": "suites.tests.timeout = 120\n"}  # these faults hang the tests
-WORK = TIME_LIMIT | {"child.py": "def work():\n    return 1\n"}
+TIME_LIMIT = {"checks.toml": "suites.tests.timeout = 120\n"}  # a lost SIGTERM would otherwise hang the tests
+CHILD_MODULE = TIME_LIMIT | {"child.py": "def work():\n    return 1\n"}
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "subprocess.run([sys.executable, '-c', 'import child; child.work()'], cwd='/', check=True)",
+        "p = multiprocessing.get_context('spawn').Process(target=child.work); p.start(); p.join()",
+        "p = multiprocessing.get_context('fork').Process(target=child.work); p.start(); p.join()",
+        "p = multiprocessing.get_context('fork').Pool(1); p.apply(child.work); p.close(); p.join()",
+        "subprocess.run('python -c \"import child; child.work()\"; cd ..; coverage erase', shell=True, check=True)",
+        "t = threading.Thread(target=child.work); t.start(); t.join()",
+        "os.wait() if os.fork() else (child.work(), os._exit(0))",
+        "subprocess.run([sys.executable, '-c', 'import child, os; child.work(); os.kill(os.getpid(), 15); input()'])",
+    ],
+    ids=["subprocess", "spawn", "fork", "pool", "coverage itself", "thread", "os.fork", "terminated"],
+)
+def test_the_tests_own_children_are_measured(calc, start):
+    test = f"import child, multiprocessing, os, subprocess, sys, threading\ndef test_it():\n    {start}\n"
+    result = calc.write({"child.py": "def work():\n    return 1\n", "tests/test_child.py": test}).checks("run")
+    assert (result.code, result.lacking) == (0, {"child.py": ([], [])})
+
+
+def test_a_branch_that_a_forked_child_did_not_take_is_a_partial(calc):
+    test = """
+        import child, multiprocessing
+
+        def test_it():
+            process = multiprocessing.get_context("fork").Process(target=child.work, args=[1])
+            process.start()
+            process.join()
+    """
+    child = "def work(n):\n    if n:\n        n += 1\n    return n\n"
+    result = calc.write({"child.py": child, "tests/test_child.py": test}).checks("run")
+    assert result.lacking == {"child.py": ([], [2])}
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
@@ -36,17 +65,13 @@ def test_a_process_that_gets_sigterm_while_it_saves_its_coverage_loses_nothing(c
             process.join()
             assert process.exitcode == -signal.SIGTERM
     """
-    result = calc.write(WORK | {"tests/test_child.py": test}).checks("run")
+    result = calc.write(CHILD_MODULE | {"tests/test_child.py": test}).checks("run")
     assert (result.code, result.lacking) == (0, {"child.py": ([], [])})
 
 
 @pytest.mark.parametrize("old_coverage", [None, pytest.param("7.4.4", marks=pytest.mark.full)])
 def test_the_workers_of_with_pool_are_measured(calc, tmp_path, old_coverage):
-    python = sys.executable
-    if old_coverage:
-        venv.create(tmp_path / "venv", with_pip=True)
-        python = tmp_path / "venv" / "bin" / "python"
-        subprocess.run([python, "-m", "pip", "install", "--quiet", "pytest", f"coverage=={old_coverage}"], check=True)
+    python = python_with_coverage(old_coverage, tmp_path)
     functions = "".join(f"def work_{number}(x):\n    return x\n" for number in range(12))
     test = """
         import child, multiprocessing
@@ -100,7 +125,7 @@ def test_a_terminated_child_ends_though_the_signal_did_not_interrupt_its_wait(ca
             process.kill()
             assert process.exitcode == -signal.SIGTERM
     """
-    result = calc.write(WORK | {"tests/test_child.py": test}).checks("run")
+    result = calc.write(CHILD_MODULE | {"tests/test_child.py": test}).checks("run")
     assert (result.code, result.lacking) == (0, {"child.py": ([], [])})
 
 
@@ -108,21 +133,3 @@ def test_the_projects_own_sitecustomize_still_runs(calc):
     test = "import builtins\ndef test_it():\n    assert builtins.CUSTOMISED\n"
     calc.write({"sitecustomize.py": "import builtins\nbuiltins.CUSTOMISED = True\n", "tests/test_site.py": test})
     assert calc.checks("run").rules("tests-") == []
-
-
-def test_the_project_figure_counts_the_files_that_coverage_py_itself_finds(repo):
-    unused = "A = 1\nB = 2\n"
-    files = ["calc/unused.py", "other/__init__.py", "top.py", "scripts/release.py", "packaging/backend/__init__.py"]
-    repo.start(CALC | dict.fromkeys(files, unused) | {".coveragerc": "[run]\nsource = .\n"})
-    result = repo.append("scripts/release.py", "C = 3\n").checks("run")
-    for command in ("run -m pytest", "json --omit=tests/*"):
-        subprocess.run([sys.executable, "-m", "coverage", *command.split()], cwd=repo.path, check=True)
-    oracle, project = json.loads((repo.path / "coverage.json").read_text())["totals"], result["coverage"]["project"]
-    assert (project["hits"], project["misses"]) == (oracle["covered_lines"], oracle["missing_lines"]) == (4, 6)
-    assert result.lacking == {"scripts/release.py": ([3], [])}
-
-
-def test_a_namespace_package_of_which_some_code_ran_counts_whole(repo):
-    files = {path: text for path, text in CALC.items() if path != "calc/__init__.py"}
-    result = repo.start(files).write({"calc/unused.py": "A = 1\n"}).checks("run")
-    assert result["coverage"]["project"]["misses"] == 1

@@ -1,154 +1,169 @@
-"""A public name that the change removes, or a signature that an existing call would no longer fit."""
+"""The rule `code-api`: the change removes a public name, or edits a signature so that an existing call breaks.
+
+griffe compares the two versions of each changed module. This module decides which files to compare, and drops the
+removals that callers cannot notice, such as that of a method which is now inherited.
+"""
 
 import ast
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import islice
+
+import griffe
 
 from checks.core.observation import Observation
-from checks.python.syntax import FunctionNode, ModuleChange, dotted_name, member_statements, names_bound_by
-from checks.steps.analyse.missing_methods import ClassIndex
+from checks.python.syntax import FunctionNode, ModuleChange
+from checks.steps.analyse.class_index import ClassIndex
+from checks.steps.analyse.public_api import PublicApi
+from checks.steps.analyse.signature_breaks import ignore_harmless_renames, main_signature_break
 
-Scope = ast.Module | ast.ClassDef
-ModuleOf = Callable[[str], str | None]  # the dotted name of a file, if others can import it
+ModuleNameLookup = Callable[[str], str | None]
+"""Returns the dotted name by which other projects import a file, or None if they cannot import it."""
 
-
-def removed_names(changed: Sequence[ModuleChange]) -> set[str]:
-    """The functions and classes that no changed file defines any more."""
-
-    def defined(tree: ast.Module) -> set[str]:
-        return {node.name for node in ast.walk(tree) if isinstance(node, FunctionNode | ast.ClassDef)}
-
-    before, after = (
-        set[str]().union(*map(defined, trees)) for trees in ([e.old for e in changed], [e.new for e in changed])
-    )
-    return before - after
+# griffe's visitor raises these on some unusual but valid code, such as a property setter that has no getter.
+_GRIFFE_ERRORS = (griffe.GriffeError, AttributeError, LookupError, TypeError, ValueError)
 
 
-def review_api(
-    changed: Sequence[ModuleChange], old_module_of: ModuleOf, new_module_of: ModuleOf, classes: ClassIndex
+def find_api_breaks(
+    changes: Sequence[ModuleChange],
+    old_module_name: ModuleNameLookup,
+    new_module_name: ModuleNameLookup,
+    classes: ClassIndex,
 ) -> Iterator[Observation]:
     """Compare each public module with whichever file has its name now: `a.py` may have become `a/__init__.py`."""
-    new_methods = {
-        node.name
-        for each in changed
-        for node in ast.walk(each.new)
-        if isinstance(node, FunctionNode) and node.lineno in each.file.added_lines
-    }
-    new_modules = {new_module_of(each.file.path): each for each in changed if each.file.status != "deleted"}
     old_modules = {}
-    for each in changed:
-        module = old_module_of(each.file.old_path or each.file.path)
-        if module and each.file.status != "added" and not any(part.startswith("_") for part in module.split(".")):
-            old_modules[module] = each
+    new_modules = {}
+    for change in changes:
+        file = change.file
+        old_name = old_module_name(file.old_path or file.path)
+        if old_name and file.status != "added" and not _is_private_module(old_name):
+            old_modules[old_name] = change
+        if file.status != "deleted":
+            new_modules[new_module_name(file.path)] = change
 
-    gone = {}
-    for module, before in old_modules.items():
-        if after := new_modules.get(module):
-            yield from _Comparison(before, after, new_methods, classes).compare(before.old, after.new, "")
-        else:
-            gone[module] = before
-    yield from _removed_modules(gone)
-
-
-def _removed_modules(gone: Mapping[str, ModuleChange]) -> Iterator[Observation]:
-    """Report the modules that offered a public name. A package that is gone stands for all the modules in it."""
-    reported: set[str] = set()
-    for module, before in gone.items():
-        parts = module.split(".")
-        enclosing = (".".join(parts[:length]) for length in range(1, len(parts) + 1))
-        outermost = next(name for name in enclosing if name in gone)
-        if outermost not in reported and _public(before.old, before.file.old_path or before.file.path):
-            reported.add(outermost)
-            yield Observation("code-api", {"name": outermost}, "removed", gone[outermost].file.path)
-
-
-def _public(scope: Scope, path: str) -> dict[str, ast.stmt]:
-    """By `__all__` where there is one. Otherwise an import is public only in a package's `__init__`."""
-    definitions = {name: node for node in member_statements(scope.body) for name in names_bound_by(node)}
-    if isinstance(listed := definitions.get("__all__"), ast.Assign | ast.AnnAssign):
-        names = {node.value for node in ast.walk(listed) if isinstance(node, ast.Constant)}
-        return {name: node for name, node in definitions.items() if name in names}
-
-    def is_offered(name: str, node: ast.stmt) -> bool:
-        if isinstance(node, ast.ImportFrom):
-            return path.endswith("__init__.py") and node.level > 0 and name != "*"
-        constant = name.isupper() and len(name) > 2 and not any("TypeVar" in dotted_name(n) for n in ast.walk(node))
-        return constant if isinstance(node, ast.Assign | ast.AnnAssign) else not isinstance(node, ast.Import)
-
-    offered = ((name, node) for name, node in definitions.items() if not name.startswith("_") or name == "__init__")
-    return {name: node for name, node in offered if is_offered(name, node)}
+    added_functions = _added_function_names(changes)
+    removed_modules = {name: change for name, change in old_modules.items() if name not in new_modules}
+    reported_modules = set()
+    for name, before in old_modules.items():
+        try:
+            old_api = PublicApi(name, before.file.old_path or before.file.path, before.old)
+            if name in new_modules:
+                yield from _ModuleComparison(old_api, before, new_modules[name], added_functions, classes).breaks()
+                continue
+        except _GRIFFE_ERRORS as error:
+            yield Observation("code-unanalysed", {"tool": "griffe", "error": repr(error)}, "tool", before.file.path)
+            continue
+        # A removed package is reported once, and not once for each module in it.
+        outermost = _outermost_removed_package(name, removed_modules)
+        if old_api.has_public_names and outermost not in reported_modules:
+            reported_modules.add(outermost)
+            yield Observation("code-api", {"name": outermost}, "removed", removed_modules[outermost].file.path)
 
 
-@dataclass(frozen=True)
-class _Comparison:
-    """The file that a module was in, and the file that it is in now. They are usually the same."""
+def _is_private_module(module_name: str) -> bool:
+    return any(part.startswith("_") for part in module_name.split("."))
 
-    before: ModuleChange
-    after: ModuleChange
-    new_methods: Collection[str]
-    classes: ClassIndex
 
-    def compare(self, old: Scope, new: Scope, prefix: str) -> Iterator[Observation]:
-        definitions = {name: node for node in member_statements(new.body) for name in names_bound_by(node)}
-        may_provide_any_name = bool(definitions.keys() & {"*", "__getattr__"})
-        for name, old_node in _public(old, self.before.file.old_path or self.before.file.path).items():
-            new_node, facts = definitions.get(name), {"name": prefix + name}
-            if new_node is None:
-                if not may_provide_any_name and not self._class_still_has(new, name, old_node):
-                    yield Observation("code-api", facts, "removed", *self._place_of_removed(old_node))
-            elif isinstance(old_node, ast.ClassDef) and isinstance(new_node, ast.ClassDef):
-                yield from self.compare(old_node, new_node, f"{prefix}{name}.")
-            elif isinstance(old_node, FunctionNode) and isinstance(new_node, FunctionNode):
-                breaks = _breaks(old_node, new_node, is_method=bool(prefix))
-                for case, parameter in islice(breaks, 1):
-                    facts["parameter"] = parameter
-                    yield Observation("code-api", facts, case, self.after.file.path, new_node.lineno)
+def _added_function_names(changes: Sequence[ModuleChange]) -> set[str]:
+    names = set()
+    for change in changes:
+        for node in ast.walk(change.new):
+            if isinstance(node, FunctionNode) and node.lineno in change.file.added_lines:
+                names.add(node.name)
+    return names
 
-    def _class_still_has(self, scope: Scope, name: str, old_node: ast.stmt) -> bool:
-        """Tell whether a class that no longer defines a name sets it on its instances, or inherits it."""
-        if not isinstance(scope, ast.ClassDef):
-            return False
-        attributes = (node for node in ast.walk(scope) if isinstance(node, ast.Attribute))
-        if name == "__init__" or any(node.attr == name and isinstance(node.ctx, ast.Store) for node in attributes):
+
+def _outermost_removed_package(module_name: str, removed_modules: Mapping[str, ModuleChange]) -> str:
+    """Return the outermost package that was removed together with a module, or else the module's own name."""
+    parts = module_name.split(".")
+    for length in range(1, len(parts)):
+        package = ".".join(parts[:length])
+        if package in removed_modules:
+            return package
+    return module_name
+
+
+class _ModuleComparison:
+    """Compares two versions of a module. `before` is the file that it was in, and `after` is the file it is in now."""
+
+    def __init__(
+        self,
+        old_api: PublicApi,
+        before: ModuleChange,
+        after: ModuleChange,
+        added_functions: Collection[str],
+        classes: ClassIndex,
+    ) -> None:
+        self._old_api = old_api
+        self._new_api = PublicApi(old_api.module.name, after.file.path, after.new)
+        self._before = before
+        self._after = after
+        self._added_functions = added_functions
+        self._classes = classes
+
+    def breaks(self) -> Iterator[Observation]:
+        """Yield at most one observation for each public name."""
+        old_module = self._old_api.module
+        new_module = self._new_api.module
+        ignore_harmless_renames(old_module, new_module)
+        breakages_by_name = defaultdict(list)
+        for breakage in griffe.find_breaking_changes(old_module, new_module):
+            breakages_by_name[self._old_api.name_in_module(breakage.obj)].append(breakage)
+
+        for name, breakages in breakages_by_name.items():
+            old_member = old_module.get_member(name)
+            if isinstance(breakages[0], griffe.ObjectRemovedBreakage):
+                if not self._may_still_exist(name):
+                    yield self._removal(name)
+                continue
+            new_member = new_module.get_member(name)
+            if isinstance(old_member, griffe.Function) and isinstance(new_member, griffe.Function):
+                signature_break = main_signature_break(breakages, old_member, new_member)
+                if signature_break:
+                    facts = {"name": name, "parameter": signature_break.parameter}
+                    line = self._new_api.statement_of(new_member).lineno
+                    yield Observation("code-api", facts, signature_break.case, self._after.file.path, line)
+
+    def _may_still_exist(self, dotted_name: str) -> bool:
+        """Return whether callers may still find a name that its module or class no longer defines."""
+        class_name, _, name = dotted_name.rpartition(".")
+        scope = self._new_api.module.get_member(class_name) if class_name else self._new_api.module
+        if "*" in scope.members or "__getattr__" in scope.members:  # `*` stands for a wildcard import
             return True
-        if not scope.bases:
+        if not class_name:
             return False
-        return name in self.new_methods or _calls_super(old_node) or self.classes.inherits(self.after.new, scope, name)
 
-    def _place_of_removed(self, node: ast.stmt) -> tuple[str, int | None]:
-        if self.before is self.after:
-            return self.before.place_of_old(node)
-        return self.after.file.path, 1
+        class_node = self._new_api.statement_of(scope)
+        assert isinstance(class_node, ast.ClassDef)
+        if name == "__init__" or _assigns_attribute(class_node, name):
+            return True
+        if not class_node.bases:
+            return False
+        may_have_moved_to_base = name in self._added_functions
+        return (
+            may_have_moved_to_base
+            or _is_override(self._old_statement(dotted_name))
+            or self._classes.inherits(self._after.new, class_node, name)
+        )
+
+    def _removal(self, name: str) -> Observation:
+        """Return the observation for a removed name, placed where the name used to be if that file still exists."""
+        if self._before is not self._after:
+            return Observation("code-api", {"name": name}, "removed", self._after.file.path, line=1)
+        path, line = self._before.place_of_old(self._old_statement(name))
+        return Observation("code-api", {"name": name}, "removed", path, line)
+
+    def _old_statement(self, name: str) -> ast.stmt:
+        return self._old_api.statement_of(self._old_api.module.get_member(name))
 
 
-def _calls_super(node: ast.stmt) -> bool:
-    return any(isinstance(each, ast.Name) and each.id in ("super", "override") for each in ast.walk(node))
+def _assigns_attribute(class_node: ast.ClassDef, name: str) -> bool:
+    """Return whether a class has an assignment such as `self.NAME = ...`."""
+    for node in ast.walk(class_node):
+        if isinstance(node, ast.Attribute) and node.attr == name and isinstance(node.ctx, ast.Store):
+            return True
+    return False
 
 
-def _breaks(before: FunctionNode, after: FunctionNode, is_method: bool) -> Iterator[tuple[str, str]]:
-    def positional(function: FunctionNode) -> list[str]:
-        has_self = is_method and "staticmethod" not in map(dotted_name, function.decorator_list)
-        return [each.arg for each in (*function.args.posonlyargs, *function.args.args)][has_self:]
-
-    def required(function: FunctionNode) -> list[str]:
-        args, listed = function.args, positional(function)
-        named = [each.arg for each, default in zip(args.kwonlyargs, args.kw_defaults, strict=True) if default is None]
-        return listed[: max(0, len(listed) - len(args.defaults))] + named
-
-    def keywords(function: FunctionNode) -> list[str]:
-        own = (each.arg for each in (*function.args.args, *function.args.kwonlyargs))
-        return [name for name in own if name not in ("self", "cls") and not name.startswith("_")]
-
-    was, now = positional(before), positional(after)
-    if not after.args.kwarg:
-        yield from (("parameter", name) for name in keywords(before) if name not in keywords(after))
-    renamed = {new for old, new in zip(was, now, strict=False) if old in required(before)}
-    yield from (("required", name) for name in required(after) if name not in {*required(before), *renamed})
-    # This comes after the others because a new or a lost parameter is the usual cause of it.
-    for at, name in enumerate(was):
-        if (name in now and now.index(name) != at) or (at >= len(now) and not after.args.vararg):
-            yield "position", name
-    for old, new in ((before.args.vararg, after.args.vararg), (before.args.kwarg, after.args.kwarg)):
-        if old and not new and len(now) + len(after.args.kwonlyargs) <= len(was) + len(before.args.kwonlyargs):
-            yield "parameter", old.arg
+def _is_override(method: ast.stmt) -> bool:
+    """Return whether a method calls `super()` or is marked `@override`, which shows that a base class has it too."""
+    return any(isinstance(node, ast.Name) and node.id in ("super", "override") for node in ast.walk(method))

@@ -1,134 +1,100 @@
-"""A call of a method that only another class has.
+"""Finds a call `self.name()` in a class that lacks the method, where another class in the project has it.
 
-A type checker sees this only where it can resolve every base class and none has `__getattr__`, as the layers of Paddle
-and torch do.
+This is the typical mistake when code is copied from one class to a similar one. A type checker finds it only if it can
+resolve every base class and none of them defines `__getattr__`, which the layers of Paddle and PyTorch do.
 """
 
 import ast
-import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 
 from checks.core.observation import Observation
-from checks.python.syntax import FunctionNode, ModuleChange, dotted_name, member_statements, names_bound_by
+from checks.python.syntax import FunctionNode, ModuleChange, dotted_name, member_statements
+from checks.steps.analyse.class_index import MAX_RELATED_CLASSES, ClassIndex, ClassInfo
 from checks.steps.analyse.moved_lines import moved_lines
-
-Search = Callable[[str], Sequence[ast.Module]]  # the project's modules in which a word occurs
-_EMPTY_BASES = {"object", "ABC", "Generic", "Protocol"}
-_MOST_RELATIVES = 50
 
 
 @dataclass(frozen=True)
-class _Class:
-    node: ast.ClassDef
-    own: frozenset[str]
-    bases: frozenset[str]  # those of the project, by name alone
-    foreign: bool  # it has others
+class _SelfCall:
+    method: str
+    line: int
 
 
-def review_self_calls(changed: Sequence[ModuleChange], classes: "ClassIndex") -> Iterator[Observation]:
-    old_classes = [old for each in changed for old in classes.of(each.old)]
-    # A class that was moved with its bases and such a call has no new fault.
-    old_calls = {(old.node.name, old.bases, name) for old in old_classes for name, _ in _self_calls(old.node)}
-    moved = moved_lines(each.file for each in changed)
-    for each in changed:
-        old_methods = {(old.node.name, name) for old in classes.of(each.old) for name in old.own}
-        for owner in classes.of(each.new):
-            for name, line in _self_calls(owner.node):
-                was_moved = (each.file.path, line) in moved and (owner.node.name, owner.bases, name) in old_calls
-                is_new = (line in each.file.added_lines and not was_moved) or (owner.node.name, name) in old_methods
-                if is_new and name not in owner.own and (fault := classes.missing(owner, name)):
-                    facts = {"name": name, "owner": owner.node.name, "sibling": fault[0]}
-                    yield Observation("code-undefined", facts, "sibling", each.file.path, line, may_block=fault[1])
+def find_missing_methods(changes: Sequence[ModuleChange], classes: ClassIndex) -> Iterator[Observation]:
+    """Report the calls that the change adds, and the older calls whose method the change removes from their class."""
+    old_calls = set()
+    for change in changes:
+        for old_class in classes.classes_in(change.old):
+            for call in _self_calls(old_class.node):
+                old_calls.add((old_class.name, old_class.project_bases, call.method))
+    moved = moved_lines(change.file for change in changes)
+
+    for change in changes:
+        path = change.file.path
+        old_members: set[tuple[str, str]] = set()
+        for old_class in classes.classes_in(change.old):
+            old_members.update((old_class.name, member) for member in old_class.members)
+
+        for caller in classes.classes_in(change.new):
+            for call in _self_calls(caller.node):
+                if call.method in caller.members:
+                    continue
+                # A call that was moved together with its class and that class's bases is not a new mistake.
+                was_moved = (path, call.line) in moved and (caller.name, caller.project_bases, call.method) in old_calls
+                call_is_new = call.line in change.file.added_lines and not was_moved
+                method_was_removed = (caller.name, call.method) in old_members
+                if call_is_new or method_was_removed:
+                    yield from _check_call(caller, call, path, classes)
 
 
-def _self_calls(owner: ast.ClassDef) -> Iterator[tuple[str, int]]:
-    for method in (node for node in member_statements(owner.body) if isinstance(node, FunctionNode)):
-        if not any(isinstance(node, ast.ClassDef) for node in ast.walk(method)):  # its `self` would be another
-            calls = (node for node in ast.walk(method) if isinstance(node, ast.Call))
-            yield from ((m[1], call.lineno) for call in calls if (m := re.fullmatch(r"self\.(\w+)", dotted_name(call))))
-
-
-class ClassIndex:
-    """The project's classes, each module and each name looked up once.
-
-    `packages` are the names by which an import of the project's own code may start.
-    """
-
-    def __init__(self, search: Search, packages: Collection[str]) -> None:
-        self._search, self._packages = search, packages
-        self.of, self._named, self._children = cache(self._read), cache(self._defining), cache(self._deriving)
-        self._having, self._ancestors = cache(self._offering), cache(self._above)
-
-    def inherits(self, tree: ast.Module, node: ast.ClassDef, name: str) -> bool:
-        """Tell whether a base class in the project defines `name` for the class `node` of the module `tree`."""
-        owner = next(each for each in self.of(tree) if each.node is node)
-        return any(name in ancestor.own for ancestor in self._ancestors(owner) if ancestor.node.name != node.name)
-
-    def missing(self, owner: _Class, name: str) -> tuple[str, bool] | None:
-        """A class that has the method, and whether it is certain that `owner` does not."""
-        ancestors = self._ancestors(owner)
-        foreign = any(each.foreign or not all(map(self._named, each.bases)) for each in (owner, *ancestors))
-        # What lies outside the project may have any public method.
-        if _provide([owner, *ancestors], name) or (foreign and name[0] != "_") or owner.node.name.endswith("Mixin"):
-            return None
-        descendants = _closure(owner, lambda each: self._children(each.node.name))
-        if _provide([*descendants, *(up for each in descendants for up in self._ancestors(each))], name):
-            return None
-        if not (having := self._having(name)):
-            return None
-        nearest = next((each for each in having if each.bases & owner.bases), having[0])
-        return nearest.node.name, not (foreign or owner.node.decorator_list or owner.node.keywords)
-
-    def _read(self, tree: ast.Module) -> list[_Class]:
-        nodes = list(ast.walk(tree))
-        ours = {node.name: node.name for node in nodes if isinstance(node, ast.ClassDef)}
+def _self_calls(class_node: ast.ClassDef) -> Iterator[_SelfCall]:
+    for method in member_statements(class_node.body):
+        if not isinstance(method, FunctionNode):
+            continue
+        nodes = list(ast.walk(method))
+        if any(isinstance(node, ast.ClassDef) for node in nodes):
+            continue  # inside a nested class, `self` is a different object
         for node in nodes:
-            for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
-                module = node.module or "" if isinstance(node, ast.ImportFrom) else alias.name
-                if (isinstance(node, ast.ImportFrom) and node.level) or module.partition(".")[0] in self._packages:
-                    ours[(alias.asname or alias.name).partition(".")[0]] = alias.name
-        classes = []
-        for node in (node for node in nodes if isinstance(node, ast.ClassDef)):
-            paths = (
-                dotted_name(base.value if isinstance(base, ast.Subscript) else base).split(".") for base in node.bases
-            )
-            bases = [path for path in paths if path[-1] not in _EMPTY_BASES]
-            known = frozenset(path[-1] if path[1:] else ours[path[0]] for path in bases if path[0] in ours)
-            own = frozenset(name for member in member_statements(node.body) for name in names_bound_by(member))
-            classes.append(_Class(node, own, known, len(known) < len(bases) or node.name in known))
-        return classes
-
-    def _near(self, word: str) -> list[_Class]:
-        return [each for tree in self._search(word) for each in self.of(tree)]
-
-    def _defining(self, name: str) -> list[_Class]:
-        return [each for each in self._near(name) if each.node.name == name]
-
-    def _deriving(self, name: str) -> list[_Class]:
-        return [each for each in self._near(name) if name in each.bases]
-
-    def _above(self, owner: _Class) -> list[_Class]:
-        return _closure(owner, lambda each: [base for name in each.bases for base in self._named(name)])
-
-    def _offering(self, name: str) -> list[_Class]:
-        """None, if anything may put it on an object at run time."""
-        for node in (node for tree in self._search(name) for node in ast.walk(tree)):
-            stored = isinstance(node, ast.Attribute) and node.attr == name and isinstance(node.ctx, ast.Store)
-            if stored or (isinstance(node, ast.Constant) and node.value == name):  # as `setattr` and `hasattr` take it
-                return []
-        return [each for each in self._near(name) if name in each.own]
+            if isinstance(node, ast.Call):
+                receiver, _, name = dotted_name(node).rpartition(".")
+                if receiver == "self":
+                    yield _SelfCall(name, node.lineno)
 
 
-def _provide(family: Sequence[_Class], name: str) -> bool:
-    """A family too large to have been read whole may."""
-    return len(family) > _MOST_RELATIVES or any(each.own & {name, "__getattr__", "__getattribute__"} for each in family)
+def _check_call(caller: ClassInfo, call: _SelfCall, path: str, classes: ClassIndex) -> Iterator[Observation]:
+    """Yield an observation if nothing can give `caller` the method, and an unrelated class defines it."""
+    hierarchy = [caller, *classes.ancestors(caller)]
+    if _may_define(hierarchy, call.method) or caller.name.endswith("Mixin"):
+        return
+    has_unknown_base = any(_has_unknown_base(info, classes) for info in hierarchy)
+    if has_unknown_base and not call.method.startswith("_"):
+        return  # a base class from a library may have any public method
+
+    # `self` may be an instance of a subclass, which may define the method or inherit it from another base.
+    descendants = classes.descendants(caller)
+    subclass_hierarchies = list(descendants)
+    for descendant in descendants:
+        subclass_hierarchies += classes.ancestors(descendant)
+    if _may_define(subclass_hierarchies, call.method) or classes.may_be_set_dynamically(call.method):
+        return
+
+    definers = classes.classes_defining(call.method)
+    if not definers:
+        return  # a name that no class defines is left to the type checker
+    siblings = [info for info in definers if info.project_bases & caller.project_bases]
+    closest = (siblings or definers)[0]
+
+    # A library's base class, a decorator or a metaclass could still add the method.
+    is_certain = not (has_unknown_base or caller.node.decorator_list or caller.node.keywords)
+    facts = {"name": call.method, "owner": caller.name, "sibling": closest.name}
+    yield Observation("code-undefined", facts, "sibling", path, call.line, may_block=is_certain)
 
 
-def _closure(start: _Class, step: Callable[[_Class], Sequence[_Class]]) -> list[_Class]:
-    found = [start]
-    for each in found:
-        if len(found) <= _MOST_RELATIVES + 1:
-            found += [other for other in step(each)[: _MOST_RELATIVES + 1] if other not in found]
-    return found[1:]
+def _has_unknown_base(info: ClassInfo, classes: ClassIndex) -> bool:
+    return info.has_external_base or not all(classes.classes_named(base) for base in info.project_bases)
+
+
+def _may_define(related_classes: Sequence[ClassInfo], method: str) -> bool:
+    if len(related_classes) > MAX_RELATED_CLASSES:
+        return True  # the search stopped early, so a class that was not read may define it
+    return any(info.members & {method, "__getattr__", "__getattribute__"} for info in related_classes)

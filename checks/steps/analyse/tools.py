@@ -1,164 +1,98 @@
-"""Runs ruff, the type checker and the policy's own tools on the head and on the base."""
+"""Runs each external analysis tool on the head and on the base, and reports what the change introduced."""
 
-import os
-import re
-import subprocess
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from checks.context import RunContext
 from checks.core.observation import Observation
-from checks.core.paths import is_within, parent_folders, relative_path
-from checks.core.temporary import temporary_folder
+from checks.core.paths import is_within
 from checks.git.scratch_copy import ScratchCopy
 from checks.python.interpreter import Interpreter
-from checks.runner.process import process_tree
-from checks.steps.analyse.diagnostic import Diagnostic
-from checks.steps.analyse.new_diagnostics import (
-    RUFF,
-    TYPES,
-    introduced,
-    is_fault,
-    review_diagnostics,
-    without_stub_errors,
-)
+from checks.steps.analyse.diagnostic import RUFF, TY, Diagnostic
+from checks.steps.analyse.new_diagnostics import find_new_diagnostics, report_diagnostics
 from checks.steps.analyse.policy import AnalyseKeys
-from checks.steps.analyse.sarif import read_sarif
+from checks.steps.analyse.tool_commands import ToolCommands, ToolFailed
+from checks.steps.analyse.type_errors import without_stub_errors
 
-_SECONDS = 300
-_MOST_NAMED = 500  # with more files than this, a tool is given the whole project
-_PYTHON = (".py", ".pyi")
-# For a project with no settings of its own: mistakes, and no matter of style.
-_RUFF_DEFAULTS = (
-    *("--target-version=py314", "--select=F,PLE,B006,B012", "--ignore=F403,F405,F541,F722"),
-    *("--extend-per-file-ignores=__init__.py:F401", "--extend-per-file-ignores=*.pyi:F"),
-)
-Tool = Callable[[Path, Sequence[str]], list[Diagnostic]]  # on the tree at some top, for some of its files
-
-
-class _Failed(Exception):
-    pass
+PYTHON_SUFFIXES = (".py", ".pyi")
 
 
 @dataclass(frozen=True)
-class Tools:
-    context: RunContext
-    interpreter: Interpreter
-    scratch: ScratchCopy
-
-    def review(self) -> Iterator[Observation]:
-        context, policy = self.context, AnalyseKeys.of(self.context.policy).analyse
-        present = [
-            f.path for f in context.change.files if f.status != "deleted" and is_within(f.path, context.project.root)
-        ]
-        python = [path for path in present if path.endswith(_PYTHON)]
-        runs: list[tuple[str, Tool, Sequence[str], bool]] = []
-        if policy.ruff and python:
-            runs.append((RUFF, self._ruff, python, False))
-        if policy.types and any(path.endswith(_PYTHON) for path in context.change.paths):
-            runs.append((TYPES, self._types, (), False))
-        runs += [(name, partial(self._own, name), present, True) for name in policy.tools if present]
-        found: list[Diagnostic] = []
-        for name, tool, paths, may_write in runs:
-            try:
-                taken = {(each.path, each.line) for each in found}
-                new = self._introduced(tool, paths, may_write)
-                found += [each for each in new if name != TYPES or (each.path, each.line) not in taken]
-            except _Failed as error:
-                yield Observation("code-unanalysed", {"tool": name, "error": str(error)}, "tool")
-        yield from review_diagnostics(found, context.project.is_test)
-
-    def _introduced(self, tool: Tool, paths: Sequence[str], may_write: bool) -> list[Diagnostic]:
-        change, project = self.context.change, self.context.project
-        head = [
-            each
-            for each in tool(self.scratch.reset({}) if may_write else project.top, paths)
-            if each.path in project.files
-        ]
-        if not head:
-            return []
-        # The base is checked under the head's settings of ruff and ty, so that a new rule does not blame old code.
-        top = self.scratch.reset(
-            self.scratch.base_contents(f for f in change.files if may_write or f.path.endswith(_PYTHON))
-        )
-        wanted = {each.path for each in head}.union(
-            change.paths if may_write else (p for p in change.paths if p.endswith(_PYTHON))
-        )
-        there = sorted(path for path in wanted if (top / path).is_file() and is_within(path, project.root))
-        base = tool(top, there) if there else []
-        head = without_stub_errors(head, base, lambda name: bool(self.context.repository.files_containing(name)))
-        return introduced(head, base, change)
-
-    def _ruff(self, top: Path, paths: Sequence[str]) -> list[Diagnostic]:
-        command = [*_module(RUFF), "check", "--no-cache", "--no-fix", "--no-fix-only", "--force-exclude", "--exit-zero"]
-        command += ["--output-format=sarif", *self._named(paths)]
-        if settings := self._settings(RUFF):
-            chooses = re.search(r"select\s*=|extend\s*=", settings)  # ruff's own choice varies with its version
-            with suppress(_Failed):  # the settings may be for another version
-                return self._run(RUFF, [*command, *(() if chooses else _RUFF_DEFAULTS)], top)
-        return self._run(RUFF, [*command, "--isolated", *_RUFF_DEFAULTS], top)
-
-    def _types(self, top: Path, paths: Sequence[str]) -> list[Diagnostic]:
-        project = self.context.project
-        command = [*_module(TYPES), "check", "--exit-zero", "--no-progress", "--output-format=sarif", "--force-exclude"]
-        command += [f"--python={self.interpreter.path}", *(self._named(paths) if paths else ())]
-        command += [f"--extra-search-path={top / root}" for root in project.source_roots if (top / root).is_dir()]
-        found = self._run(TYPES, command, top)
-        # Tests make wrong calls on purpose, so there only a line that the change did not write says anything.
-        added = {
-            f.path: f.added_lines for f in self.context.change.files if project.is_test(f.path) and top == project.top
-        }
-        chosen = bool(self._settings(TYPES))
-        return [each for each in found if chosen or (is_fault(each) and each.line not in added.get(each.path, ()))]
-
-    def _own(self, name: str, top: Path, paths: Sequence[str]) -> list[Diagnostic]:
-        words = AnalyseKeys.of(self.context.policy).analyse.tools[name]
-        command = [part for word in words for part in (self._named(paths) if word == "{files}" else [word])]
-        interpreter = replace(self.interpreter, project=replace(self.context.project, top=top))
-        return self._run(name, command, top, interpreter.environment())
-
-    def _named(self, paths: Sequence[str]) -> list[str]:
-        return (
-            [f"./{relative_path(path, self.context.project.root)}" for path in paths]
-            if len(paths) <= _MOST_NAMED
-            else ["."]
-        )
-
-    def _settings(self, tool: str) -> str:
-        """The text of the project's settings for a tool."""
-        project, table = (
-            self.context.project,
-            re.compile(rf"^\[tool\.{tool}[].].*?(?=^\[|\Z)", re.MULTILINE | re.DOTALL),
-        )
-        folders = [f"{folder}/".lstrip("/") for folder in (project.root, *parent_folders(project.root))]
-        own = [project.source(f"{folder}{dot}{tool}.toml") for folder in folders for dot in ("", ".")]
-        shared = [text for folder in folders for text in table.findall(project.source(f"{folder}pyproject.toml"))]
-        return "".join(own + shared)
-
-    def _run(
-        self, name: str, words: Sequence[str], top: Path, env: Mapping[str, str] | None = None
-    ) -> list[Diagnostic]:
-        folder = top / self.context.project.root
-        with temporary_folder() as temporary:
-            output, printed, log = (Path(temporary, file) for file in ("output.sarif", "printed", "log"))
-            command = [word.replace("{output}", str(output)) for word in words]
-            try:
-                with process_tree(command, folder, os.environ if env is None else env, log, printed) as process:
-                    process.wait(_SECONDS)
-                return read_sarif((output if output.exists() else printed).read_bytes(), name, folder, top)
-            except OSError as error:
-                raise _Failed(f"{command[0]}: {error.strerror}") from None
-            except subprocess.TimeoutExpired:
-                raise _Failed(self.context.settings.say("obstacle.slow", seconds=_SECONDS)) from None
-            except ValueError:
-                said = log.read_text(errors="replace").strip().rpartition("\n")[2]
-                raise _Failed(said[:300] or self.context.settings.say("obstacle.no-sarif")) from None
+class _Tool:
+    name: str
+    run: Callable[[Path, Sequence[str]], list[Diagnostic]]
+    """Runs the tool on the version of the project in a folder, for the given files."""
+    head_paths: Sequence[str]
+    """The files to analyse on the head. If there are none, the whole project is analysed."""
+    is_from_policy: bool = False
+    """A tool from the policy may read files of any type, and may write files, so it always runs in a copy."""
 
 
-def _module(name: str) -> list[str]:
-    """From our own environment, whatever the project's folder holds."""
-    return [sys.executable, "-P", "-m", name]
+def run_tools(context: RunContext, interpreter: Interpreter, scratch: ScratchCopy) -> Iterator[Observation]:
+    """Yield an observation for each new diagnostic, and for each tool that failed."""
+    diagnostics: list[Diagnostic] = []
+    for tool in _applicable_tools(context, interpreter):
+        try:
+            new = _new_diagnostics_of(tool, context, scratch)
+        except ToolFailed as failure:
+            yield Observation("code-unanalysed", {"tool": tool.name, "error": failure.reason}, "tool")
+            continue
+        if tool.name == TY:
+            # On a line that ruff has reported, ty usually describes the same mistake.
+            reported_lines = {(found.path, found.line) for found in diagnostics}
+            new = [found for found in new if (found.path, found.line) not in reported_lines]
+        diagnostics += new
+    yield from report_diagnostics(diagnostics, context.project.is_test)
+
+
+def _applicable_tools(context: RunContext, interpreter: Interpreter) -> Iterator[_Tool]:
+    policy = AnalyseKeys.of(context.policy).analyse
+    commands = ToolCommands(context, interpreter)
+    existing_paths = []
+    for file in context.change.files:
+        if file.status != "deleted" and is_within(file.path, context.project.root):
+            existing_paths.append(file.path)
+    python_paths = [path for path in existing_paths if path.endswith(PYTHON_SUFFIXES)]
+
+    if policy.ruff and python_paths:
+        yield _Tool(RUFF, commands.run_ruff, python_paths)
+    # ty checks the whole project, because editing or deleting one module can break a module that did not change.
+    if policy.types and any(path.endswith(PYTHON_SUFFIXES) for path in context.change.paths):
+        yield _Tool(TY, commands.run_ty, head_paths=())
+    if existing_paths:
+        for name in policy.tools:
+            yield _Tool(name, partial(commands.run_policy_tool, name), existing_paths, is_from_policy=True)
+
+
+def _new_diagnostics_of(tool: _Tool, context: RunContext, scratch: ScratchCopy) -> list[Diagnostic]:
+    project = context.project
+    head_top = scratch.reset({}) if tool.is_from_policy else project.top
+    head = [found for found in tool.run(head_top, tool.head_paths) if found.path in project.files]
+    if not head:
+        return []
+    base = _diagnostics_on_base(tool, {found.path for found in head}, context, scratch)
+    head = without_stub_errors(head, base, is_in_project=lambda name: bool(context.repository.files_containing(name)))
+    return find_new_diagnostics(head, base, context.change)
+
+
+def _diagnostics_on_base(
+    tool: _Tool, paths_with_diagnostics: set[str], context: RunContext, scratch: ScratchCopy
+) -> list[Diagnostic]:
+    """Run a tool on the base versions of the changed files, and of the files that have diagnostics on the head."""
+
+    def is_input(path: str) -> bool:
+        return tool.is_from_policy or path.endswith(PYTHON_SUFFIXES)
+
+    # For ruff and ty, only Python files are reverted. The base is thus checked with the head's settings, and a change
+    # that turns on a new rule is not blamed for the old code that breaks it.
+    reverted_files = [file for file in context.change.files if is_input(file.path)]
+    base_top = scratch.reset(scratch.base_contents(reverted_files))
+
+    changed_paths = {path for path in context.change.paths if is_input(path)}
+    paths = []
+    for path in sorted(paths_with_diagnostics | changed_paths):
+        if (base_top / path).is_file() and is_within(path, context.project.root):
+            paths.append(path)
+    return tool.run(base_top, paths) if paths else []

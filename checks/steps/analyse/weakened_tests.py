@@ -1,7 +1,6 @@
-"""A test that the change deletes, skips, or lets pass more easily."""
+"""The rule `code-test-weakened`: the change deletes a test, skips it, or lets it pass more easily."""
 
 import ast
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -9,137 +8,161 @@ from functools import cached_property
 
 from checks.core.observation import Observation
 from checks.python.syntax import FunctionNode, ModuleChange, dotted_name, member_statements
+from checks.steps.analyse.assertions import assertions_in, count_checks, find_loosened_assertion
 
-_SKIPS = {"skip", "skipif", "skipIf", "skipUnless", "skipTest", "xfail", "expectedFailure", "importorskip"}
-_EXPECTATIONS = {"raises", "warns", "deprecated_call", "fail"}
-_TOLERANCES = {"rel", "abs", "rtol", "atol", "rel_tol", "abs_tol", "delta"}
-_MOST_COMPARED = 200  # deleted tests, and new ones that may be them under another name
+# The marks, decorators and calls with which pytest and unittest skip a test or excuse its failure.
+_SKIP_NAMES = {"skip", "skipif", "skipIf", "skipUnless", "skipTest", "xfail", "expectedFailure", "importorskip"}
+_MAX_CANDIDATES = 200  # a deleted test is compared with at most this many tests that might have replaced it
+_MIN_SIMILARITY_OF_RENAMED_TEST = 0.8  # on difflib's scale from 0 to 1
 
 
 @dataclass(frozen=True)
-class _Test:
-    versions: ModuleChange
+class _TestFunction:
+    """One version, old or new, of a test function."""
+
+    module: ModuleChange
+    name: str
+    """The name with its classes, such as `TestPool.test_free`."""
     node: FunctionNode
-    marks: Sequence[ast.expr]  # its decorators, its class's and its module's
+    marks: Sequence[ast.expr]
+    """The decorators of the function and of its classes, and the values of `pytestmark`."""
 
     @property
-    def skips(self) -> dict[str, int]:
-        calls = (node for node in ast.walk(self.node) if isinstance(node, ast.Call))
-        found = (each for each in (*self.marks, *calls) if dotted_name(each).rpartition(".")[2] in _SKIPS)
-        return {dotted_name(each).rpartition(".")[2].lower(): each.lineno for each in found}
+    def key(self) -> tuple[str, str]:
+        return self.module.file.path, self.name
 
     @property
-    def is_edited(self) -> bool:
-        first = min(each.lineno for each in (self.node, *self.node.decorator_list))
-        return any(line in self.versions.file.added_lines for line in range(first, (self.node.end_lineno or first) + 1))
+    def skip_lines(self) -> dict[str, int]:
+        """The line of each kind of skip that applies. In lower case, unittest's `skipIf` equals pytest's `skipif`."""
+        calls = [node for node in ast.walk(self.node) if isinstance(node, ast.Call)]
+        lines = {}
+        for expression in (*self.marks, *calls):
+            name = dotted_name(expression).rpartition(".")[2]
+            if name in _SKIP_NAMES:
+                lines[name.lower()] = expression.lineno
+        return lines
+
+    @property
+    def has_added_lines(self) -> bool:
+        first_line = min(node.lineno for node in (self.node, *self.node.decorator_list))
+        last_line = self.node.end_lineno or first_line
+        return any(line in self.module.file.added_lines for line in range(first_line, last_line + 1))
 
     @cached_property
-    def calls(self) -> set[str]:
-        return {dotted_name(node) for each in self.node.body for node in ast.walk(each) if isinstance(node, ast.Call)}
+    def called_names(self) -> set[str]:
+        names: set[str] = set()
+        for statement in self.node.body:
+            names.update(dotted_name(node) for node in ast.walk(statement) if isinstance(node, ast.Call))
+        return names
 
     @cached_property
-    def words(self) -> list[str]:
-        return " ".join(map(ast.unparse, self.node.body)).split()
+    def body_words(self) -> list[str]:
+        return " ".join(ast.unparse(statement) for statement in self.node.body).split()
 
 
-def review_tests(changed: Sequence[ModuleChange], removed: Collection[str]) -> Iterator[Observation]:
-    """`removed` are the names that the source has lost, whose tests rightly go with them."""
-    old = {key: test for each in changed for key, test in _tests(each, each.old)}
-    new = {key: test for each in changed for key, test in _tests(each, each.new)}
-    fresh = [test for key, test in new.items() if key not in old]
-    edited = [test for test in new.values() if test.is_edited][:_MOST_COMPARED]
-    added = sum(_weight(each.new) - _weight(each.old) for each in changed)
-    for key, before in old.items():
-        moved = (test for test in fresh if test.node.name == before.node.name)
-        if after := new.get(key) or next(moved, None):
-            if fault := _weakening(before, after, checks_lost=added < 0):
-                yield Observation("code-test-weakened", {"test": key[1]}, fault[0], after.versions.file.path, fault[1])
-        elif not (
-            _mentions(before.node, removed)
-            or _lives_on(before, fresh)
-            or (added >= 0 and any(before.calls <= other.calls for other in edited))  # merged into another
-        ):
-            path, line = before.versions.place_of_old(before.node)
-            yield Observation("code-test-weakened", {"test": key[1]}, "deleted", path, line)
+def removed_definitions(changes: Sequence[ModuleChange]) -> set[str]:
+    """Return the names of the functions and classes that the changed files defined before and no longer define."""
+    before: set[str] = set()
+    after: set[str] = set()
+    for change in changes:
+        before.update(_defined_names(change.old))
+        after.update(_defined_names(change.new))
+    return before - after
 
 
-def _tests(versions: ModuleChange, tree: ast.Module) -> Iterator[tuple[tuple[str, str], _Test]]:
-    def within(body: list[ast.stmt], prefix: str, marks: list[ast.expr]) -> Iterator[tuple[tuple[str, str], _Test]]:
-        for node in body:
-            if isinstance(node, ast.Assign) and dotted_name(node.targets[0]) == "pytestmark":
-                marks = marks + (node.value.elts if isinstance(node.value, ast.List | ast.Tuple) else [node.value])
-        for node in member_statements(body):
-            if isinstance(node, ast.ClassDef):
-                yield from within(node.body, f"{prefix}{node.name}.", marks + node.decorator_list)
-            elif isinstance(node, FunctionNode) and node.name.startswith("test"):
-                yield (versions.file.path, prefix + node.name), _Test(versions, node, marks + node.decorator_list)
-
-    return within(tree.body, "", [])
+def _defined_names(tree: ast.Module) -> set[str]:
+    return {node.name for node in ast.walk(tree) if isinstance(node, FunctionNode | ast.ClassDef)}
 
 
-def _checks(tree: ast.AST) -> list[ast.Assert | ast.Call]:
-    def is_check(call: ast.Call) -> bool:
-        name = dotted_name(call).rpartition(".")[2]
-        return name.lstrip("_").startswith(("assert", "check")) or name in _EXPECTATIONS
+def find_weakened_tests(changes: Sequence[ModuleChange], removed_names: Collection[str]) -> Iterator[Observation]:
+    """Compare the tests in the changed test files. A test that uses one of `removed_names` may be deleted with it."""
+    old_tests = {}
+    new_tests = {}
+    for change in changes:
+        old_tests.update({test.key: test for test in _test_functions(change, change.old.body)})
+        new_tests.update({test.key: test for test in _test_functions(change, change.new.body)})
+    added_tests = [test for test in new_tests.values() if test.key not in old_tests]
+    edited_tests = [test for test in new_tests.values() if test.has_added_lines]
+    # If the total did not fall, then checks that one test lost were probably moved to another test or to a helper.
+    total_checks_fell = sum(count_checks(change.new) - count_checks(change.old) for change in changes) < 0
 
-    return [n for n in ast.walk(tree) if isinstance(n, ast.Assert) or (isinstance(n, ast.Call) and is_check(n))]
-
-
-def _rows(tree: ast.AST) -> int:
-    calls = (
-        node for node in ast.walk(tree) if isinstance(node, ast.Call) and dotted_name(node).endswith("parametrize")
-    )
-    return sum(len(rows.elts) for call in calls for rows in call.args[1:2] if isinstance(rows, ast.List | ast.Tuple))
-
-
-def _weight(tree: ast.AST) -> int:
-    """Assertions may become rows of parameters, and tests may be merged, at no loss."""
-    return len(_checks(tree)) + _rows(tree)
-
-
-def _weakening(before: _Test, after: _Test, checks_lost: bool) -> tuple[str, int] | None:
-    if skips := [line for kind, line in after.skips.items() if kind not in before.skips]:
-        return "skipped", skips[0]
-    was, now = _checks(before.node), _checks(after.node)
-    if _weight(after.node) < _weight(before.node) and (checks_lost or not now):
-        return "fewer", after.node.lineno
-    kept = Counter(map(ast.dump, was)) & Counter(map(ast.dump, now))
-    gone, come = ([check for check in checks if ast.dump(check) not in kept] for checks in (was, now))
-    looser = (new for old, new in zip(gone, come, strict=False) if len(gone) == len(come) and _is_looser(old, new))
-    return next((("looser", check.lineno) for check in looser), None)
+    for old in old_tests.values():
+        new = new_tests.get(old.key) or _find_moved_test(old, added_tests)
+        if new:
+            yield from _compare_versions(old, new, total_checks_fell)
+            continue
+        if _uses_any(old, removed_names) or _was_renamed(old, added_tests):
+            continue
+        if not total_checks_fell and _was_merged(old, edited_tests):
+            continue
+        path, line = old.module.place_of_old(old.node)
+        yield Observation("code-test-weakened", {"test": old.name}, "deleted", path, line)
 
 
-def _is_looser(old: ast.Assert | ast.Call, new: ast.Assert | ast.Call) -> bool:
-    def tolerances(check: ast.AST) -> dict[str | None, float]:
-        given = (each for each in ast.walk(check) if isinstance(each, ast.keyword) and each.arg in _TOLERANCES)
-        values = {each.arg: each.value.value for each in given if isinstance(each.value, ast.Constant)}
-        return {name: value for name, value in values.items() if isinstance(value, int | float)}
-
-    match old, new:
-        case _, ast.Assert(
-            test=ast.Constant(value=last) | ast.BoolOp(op=ast.Or(), values=[*_, ast.Constant(value=last)])
-        ):
-            return bool(last)
-        case ast.Assert(test=ast.Compare(left=left, ops=[ast.Eq()], comparators=[wanted])), ast.Assert(test=test):
-            if (
-                isinstance(test, ast.Compare)
-                and ast.dump(test.left) == ast.dump(left)
-                and not isinstance(test.ops[0], ast.Eq | ast.Is)
-            ):
-                return True
-            if ast.dump(test) == ast.dump(left) and ast.unparse(wanted) != "True":
-                return True
-        case ast.Call(args=[kind, *_]), ast.Call(args=[ast.Name(id="Exception" | "BaseException") as broad, *_]):
-            return dotted_name(kind) != broad.id
-    before = tolerances(old)
-    return any(value > before.get(name, value) for name, value in tolerances(new).items())
+def _test_functions(
+    module: ModuleChange, body: list[ast.stmt], class_prefix: str = "", outer_marks: Sequence[ast.expr] = ()
+) -> Iterator[_TestFunction]:
+    """Yield the test functions in the body of a module or a class, including those of nested classes."""
+    marks = [*outer_marks, *_pytestmark_values(body)]
+    for node in member_statements(body):
+        if isinstance(node, ast.ClassDef):
+            yield from _test_functions(module, node.body, f"{class_prefix}{node.name}.", marks + node.decorator_list)
+        elif isinstance(node, FunctionNode) and node.name.startswith("test"):
+            yield _TestFunction(module, class_prefix + node.name, node, marks + node.decorator_list)
 
 
-def _mentions(test: FunctionNode, names: Collection[str]) -> bool:
-    used = (node for node in ast.walk(test) if isinstance(node, ast.Name | ast.Attribute))
-    return any(dotted_name(node).rpartition(".")[2] in names for node in used)
+def _pytestmark_values(body: list[ast.stmt]) -> Iterator[ast.expr]:
+    for node in body:
+        if isinstance(node, ast.Assign) and dotted_name(node.targets[0]) == "pytestmark":
+            if isinstance(node.value, ast.List | ast.Tuple):
+                yield from node.value.elts
+            else:
+                yield node.value
 
 
-def _lives_on(test: _Test, fresh: Sequence[_Test]) -> bool:
-    words = test.words
-    return any(SequenceMatcher(None, words, other.words).quick_ratio() > 0.8 for other in fresh[:_MOST_COMPARED])
+def _compare_versions(old: _TestFunction, new: _TestFunction, total_checks_fell: bool) -> Iterator[Observation]:
+    """Yield at most one observation, for the most serious way in which a test was weakened."""
+
+    def weakened(case: str, line: int) -> Observation:
+        return Observation("code-test-weakened", {"test": old.name}, case, new.module.file.path, line)
+
+    for kind, line in new.skip_lines.items():
+        if kind not in old.skip_lines:
+            yield weakened("skipped", line)
+            return
+    lost_checks = count_checks(new.node) < count_checks(old.node)
+    if lost_checks and (total_checks_fell or not assertions_in(new.node)):
+        yield weakened("fewer", new.node.lineno)
+        return
+    loosened = find_loosened_assertion(old.node, new.node)
+    if loosened:
+        yield weakened("looser", loosened.lineno)
+
+
+def _find_moved_test(old: _TestFunction, added_tests: Sequence[_TestFunction]) -> _TestFunction | None:
+    """Return a test with the same function name in another class or file."""
+    for candidate in added_tests:
+        if candidate.node.name == old.node.name:
+            return candidate
+    return None
+
+
+def _uses_any(test: _TestFunction, names: Collection[str]) -> bool:
+    for node in ast.walk(test.node):
+        if isinstance(node, ast.Name | ast.Attribute) and dotted_name(node).rpartition(".")[2] in names:
+            return True
+    return False
+
+
+def _was_renamed(old: _TestFunction, added_tests: Sequence[_TestFunction]) -> bool:
+    """Return whether the change adds a test with nearly the same body."""
+    for candidate in added_tests[:_MAX_CANDIDATES]:
+        similarity = SequenceMatcher(None, old.body_words, candidate.body_words).quick_ratio()
+        if similarity > _MIN_SIMILARITY_OF_RENAMED_TEST:
+            return True
+    return False
+
+
+def _was_merged(old: _TestFunction, edited_tests: Sequence[_TestFunction]) -> bool:
+    """Return whether a new or edited test calls everything that the deleted test called."""
+    return any(old.called_names <= candidate.called_names for candidate in edited_tests[:_MAX_CANDIDATES])

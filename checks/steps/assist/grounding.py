@@ -1,77 +1,83 @@
-"""What a language model is shown of a change, and how much of its answer the change bears out."""
+"""Keeps only the parts of a model's answer that are grounded in the diff, because a model can invent code.
+
+A sentence is grounded if every name of code in it occurs in what the model was shown, and it contains no link.
+"""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import Annotated
-
-from pydantic import BaseModel, ConfigDict, Field
+from collections.abc import Iterator, Sequence
 
 from checks.core.change import ChangedFile
 from checks.core.observation import Observation
 from checks.core.report import Assist
+from checks.steps.assist.answer import Answer, Suspect
 
-_LONGEST_LINE = 300
-_NAME = re.compile(r"`([^`]+)`|\b([A-Za-z]\w*_\w+|\w+(?=\(\))|[\w/]+\.py)\b")
-
-
-class _Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", defer_build=True)
-
-
-class Suspect(_Strict):
-    path: Annotated[str, Field(max_length=200)]
-    code: Annotated[str, Field(max_length=200)]
-    problem: Annotated[str, Field(max_length=300)]
-
-
-class Answer(_Strict):
-    overview: Annotated[str, Field(max_length=500)]
-    motivation: Annotated[str, Field(max_length=500)]
-    suspects: Annotated[list[Suspect], Field(max_length=3)]
+_MIN_QUOTE_LENGTH = 4  # a shorter quotation would match an added line by chance
+_CODE_MENTION = re.compile(
+    r"""
+      `[^`]+`                 # anything in backticks
+    | \b[A-Za-z]\w*_\w+\b     # max_tokens
+    | \b\w+(?=\(\))           # free()
+    | \b[\w/]+\.py\b          # shop/cart.py
+    """,
+    re.VERBOSE,
+)
+# Matches a sentence in English or Chinese. A full stop inside a word, as in `cart.py`, does not end the sentence.
+_SENTENCE = re.compile(r".+?(?:[.!?](?=\s|$)|[。！？]|$)")
+_WORD = re.compile(r"\w+")
 
 
-def excerpt(files: Sequence[ChangedFile], room: int, masked: Callable[[str], str]) -> tuple[str, int]:
-    """The diff within `room` characters, and how many files it lacks or cuts short. No one file takes all the room."""
-    parts, left_out = [], 0
-    for at, file in enumerate(files):
-        share, text = room if at == len(files) - 1 else room // 2, f"File: {file.path}\n"
-        for line in (line for hunk in file.hunks for line in ("...", *hunk.lines)):
-            if len(text) + len(row := masked(line)[:_LONGEST_LINE] + "\n") > share:
-                left_out += 1
-                break
-            text += row
-        if text.count("\n") > 2:
-            parts.append(text)
-            room -= len(text) + 1
-    return "\n".join(parts), left_out
-
-
-def grounded(answer: Answer, shown: str, model: str, left_out: int) -> Assist:
-    """Without each sentence that names code which the model was not shown, or that gives a link."""
-
-    def checked(text: str) -> str:
-        sentences = re.findall(r".+?(?:[.!?](?=\s|$)|[。！？]|$)", " ".join(text.split()))
-        return "".join(dict.fromkeys(each for each in sentences if _is_grounded(each, shown))).strip()
-
+def grounded_summary(answer: Answer, prompt: str, model: str, num_incomplete_files: int) -> Assist:
+    """Return the overview and the motivation without the sentences that are not grounded in the prompt."""
     return Assist(
-        model=model, overview=checked(answer.overview), motivation=checked(answer.motivation), files_left_out=left_out
+        model=model,
+        overview=_keep_grounded_sentences(answer.overview, prompt),
+        motivation=_keep_grounded_sentences(answer.motivation, prompt),
+        files_left_out=num_incomplete_files,
     )
 
 
-def _is_grounded(sentence: str, shown: str) -> bool:
-    words = (word for groups in _NAME.findall(sentence) for word in re.findall(r"\w+", "".join(groups)))
-    return not re.search(r"://|www\.", sentence) and all(word in shown for word in words)
+def _keep_grounded_sentences(text: str, prompt: str) -> str:
+    sentences = _SENTENCE.findall(" ".join(text.split()))
+    distinct_sentences = dict.fromkeys(sentences)  # small models repeat themselves
+    return "".join(sentence for sentence in distinct_sentences if _is_grounded(sentence, prompt)).strip()
 
 
-def suspects(answer: Answer, files: Sequence[ChangedFile], model: str) -> Iterator[Observation]:
-    """Only one that quotes a line which the change adds. The model is not asked for numbers: it would guess them."""
-    places: dict[tuple[str, int], str] = {}
+def grounded_suspects(answer: Answer, files: Sequence[ChangedFile], model: str) -> Iterator[Observation]:
+    """Yield an observation for each suspected bug that quotes an added line, with at most one for each line."""
+    files_by_path = {file.path: file for file in files}
+    reported_lines = set()
     for suspect in answer.suspects:
-        quoted = suspect.code.strip().removeprefix("+").strip()
-        for file in (file for file in files if file.path == suspect.path and len(quoted) >= 4):
-            shown = " ".join(line for hunk in file.hunks for line in hunk.lines)
-            lines = [line for line, text in file.added_lines.items() if quoted in text]
-            if lines and suspect.problem.strip() and _is_grounded(suspect.problem, f"{file.path} {shown}"):
-                places.setdefault((file.path, lines[0]), suspect.problem.strip())
-    for (path, line), problem in places.items():
-        yield Observation("assist-suspect", {"model": model, "problem": problem}, path=path, line=line)
+        file = files_by_path.get(suspect.path)
+        if file is None:
+            continue
+        line = _find_quoted_line(suspect, file)
+        problem = suspect.problem.strip()
+        if line is None or not problem or (file.path, line) in reported_lines:
+            continue
+        if _is_grounded(problem, _path_and_diff(file)):
+            reported_lines.add((file.path, line))
+            yield Observation("assist-suspect", {"model": model, "problem": problem}, path=file.path, line=line)
+
+
+def _find_quoted_line(suspect: Suspect, file: ChangedFile) -> int | None:
+    quote = suspect.code.strip().removeprefix("+").strip()
+    if len(quote) < _MIN_QUOTE_LENGTH:
+        return None
+    for line, text in file.added_lines.items():
+        if quote in text:
+            return line
+    return None
+
+
+def _path_and_diff(file: ChangedFile) -> str:
+    texts = [file.path]
+    for hunk in file.hunks:
+        texts += hunk.lines
+    return " ".join(texts)
+
+
+def _is_grounded(sentence: str, shown_text: str) -> bool:
+    if "://" in sentence or "www." in sentence:
+        return False
+    code_mentions = " ".join(_CODE_MENTION.findall(sentence))
+    return all(word in shown_text for word in _WORD.findall(code_mentions))

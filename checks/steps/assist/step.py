@@ -1,21 +1,19 @@
 """The `assist` step. The model is given only the title and the diff, and nothing acts on its answer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pydantic import ValidationError
 
 from checks.context import RunContext
-from checks.core.change import ChangedFile
-from checks.core.languages import language_of
 from checks.core.messages import Message
 from checks.core.observation import Observation
 from checks.core.report import Assist
-from checks.explain.log_line import LogLine
-from checks.explain.secrets import Secrets
-from checks.steps.assist.client import NoAnswer, ask
-from checks.steps.assist.grounding import Answer, excerpt, grounded, suspects
+from checks.steps.assist.answer import Answer
+from checks.steps.assist.client import RequestFailed, request_completion
+from checks.steps.assist.grounding import grounded_summary, grounded_suspects
 from checks.steps.assist.policy import AssistKeys
+from checks.steps.assist.prompt import build_prompt, files_to_send
 from checks.steps.ci_results import CiResults, copy_finding
 from checks.steps.local_environment import LocalEnvironment
 from checks.steps.protocol import Step
@@ -31,7 +29,8 @@ class ModelReview:
 
 class AssistStep(Step[ModelReview]):
     def collect(self, context: RunContext, local: LocalEnvironment) -> ModelReview | None:
-        if context.options.for_post:  # the bot asks the model, because a job that runs the change gets no API key
+        # In CI the bot asks the model, because a job that runs the pull request's code must not get the API key.
+        if context.options.for_post:
             return None
         return _ask_model(context)
 
@@ -51,22 +50,27 @@ STEP = AssistStep()
 
 
 def _ask_model(context: RunContext) -> ModelReview | None:
-    policy, say = AssistKeys.of(context.policy).assist, context.settings.say
-    files = [file for file in context.change.files if file.hunks and (language_of(file.path) or not file.untracked)]
-    if policy is None or not files:
+    """Return the model's review, or None if the policy names no model or the change has no text to review."""
+    policy = AssistKeys.of(context.policy).assist
+    if policy is None:
         return None
-    files.sort(key=lambda file: (not language_of(file.path), context.project.is_test(file.path)))
-    diff, left_out = excerpt(files, policy.characters, _masker(files))
-    question = f"Title: {Secrets(()).mask(context.pull_request.title or '-')}\n\n{diff}"
+    files = files_to_send(context)
+    if not files:
+        return None
+
+    instructions = context.settings.say("assist.instructions")
+    prompt, num_incomplete_files = build_prompt(context.pull_request.title, files, policy.characters)
     try:
-        said = ask(policy, say("assist.instructions"), question, Answer.model_json_schema())
-        answer = Answer.model_validate_json(said)
-    except (NoAnswer, ValidationError) as error:
-        cause = str(error) if isinstance(error, NoAnswer) else Message("obstacle.off-schema")
-        return ModelReview(None, [Observation("assist-unavailable", {"model": policy.model, "cause": cause})])
-    return ModelReview(grounded(answer, question, policy.model, left_out), list(suspects(answer, files, policy.model)))
+        answer_json = request_completion(policy, instructions, prompt, Answer.model_json_schema())
+        answer = Answer.model_validate_json(answer_json)
+    except RequestFailed as failure:
+        return _unavailable(policy.model, failure.reason)
+    except ValidationError:
+        return _unavailable(policy.model, Message("obstacle.off-schema"))
+
+    summary = grounded_summary(answer, prompt, policy.model, num_incomplete_files)
+    return ModelReview(summary, list(grounded_suspects(answer, files, policy.model)))
 
 
-def _masker(files: Sequence[ChangedFile]) -> Callable[[str], str]:
-    lines = (line[1:] for file in files for hunk in file.hunks for line in hunk.lines)
-    return Secrets.of(LogLine(number, text) for number, text in enumerate(lines, 1)).mask
+def _unavailable(model: str, cause: Message) -> ModelReview:
+    return ModelReview(None, [Observation("assist-unavailable", {"model": model, "cause": cause})])

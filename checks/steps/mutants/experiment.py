@@ -1,8 +1,8 @@
-"""Runs the tests that cover each changed line against a mutant of that line."""
+"""Runs the tests against each mutant, in a sandboxed copy of the working tree."""
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,22 +12,22 @@ from checks.core.report import Mutants
 from checks.core.test_id import TestId
 from checks.python.encoding import source_encoding
 from checks.runner.invocation import TestFilter
-from checks.runner.variants import FileContents, SuiteRun, VariantRunner
-from checks.steps.mutants.mutations import Mutation, mutations
+from checks.runner.pytest_result import PytestResult
+from checks.runner.variants import FileContents, VariantRunner
+from checks.steps.mutants.mutations import Mutation
+from checks.steps.mutants.planning import CoveringTests, Mutant, plan_mutants
 from checks.steps.mutants.policy import MutantsKeys
 from checks.steps.tests.results import TestResults
 
-MOST_SURVIVORS = 5
-Fate = Literal["caught", "survived", "untried"]
+MAX_SURVIVORS = 5  # the step stops after this many, which are enough for an author to work on
 
+# A mutant can cause an endless loop. Its tests count as hung after this multiple of their normal time, plus a margin.
+_TIMEOUT_FACTOR = 3
+_TIMEOUT_MARGIN_SECONDS = 2
+_MIN_OVERHEAD_SECONDS = 1
 
-@dataclass(frozen=True)
-class _Mutant:
-    path: str
-    mutation: Mutation
-    tests: Sequence[
-        tuple[SuiteRun, Sequence[str], float]
-    ]  # in each suite, fastest first, with the seconds that they take
+MutantStatus = Literal["caught", "survived", "untried"]
+"""A mutant is `untried` if time ran out, or if its tests gave no reliable result."""
 
 
 @dataclass(frozen=True)
@@ -37,96 +37,104 @@ class MutantResults:
     survivors: Sequence[Observation]
 
 
-def run_mutants(context: RunContext, variants: VariantRunner, tested: TestResults) -> MutantResults | None:
-    """Tests that fail as it is, or that were not traced, can tell nothing."""
-    if not tested.traces or tested.stale_builds or any(suite.status != "passed" for suite in tested.suites):
+def run_mutants(context: RunContext, variants: VariantRunner, tests: TestResults) -> MutantResults | None:
+    """Test the mutants until the policy's time is up. Return None if mutation testing is not possible.
+
+    It needs coverage data, to know which tests run each line, and suites that pass on an up-to-date build.
+    """
+    if not tests.traces or tests.stale_builds or any(suite.status != "passed" for suite in tests.suites):
         return None
     deadline = time.monotonic() + MutantsKeys.of(context.policy).mutants.seconds
-    mutants = sorted(_mutants(context, tested.runs), key=lambda each: sum(seconds for *_, seconds in each.tests))
-    if mutants and not variants.may_run():
+    mutants = plan_mutants(context, tests.runs)
+    if not mutants:
+        return MutantResults(counts=None, survivors=[])
+    if not variants.may_run():
         return None
-    survivors = []
-    fates: Counter[Fate] = Counter()
+
+    survivors: list[Observation] = []
+    statuses: Counter[MutantStatus] = Counter()
     for mutant in mutants:
-        fate = _fate(mutant, context, variants, deadline) if fates["survived"] < MOST_SURVIVORS else "untried"
-        fates[fate] += 1
-        if fate == "survived":
-            survivors.append(_survivor(mutant))
-    counts = Mutants(caught=fates["caught"], survived=fates["survived"], untried=fates["untried"]) if fates else None
+        status: MutantStatus = "untried"
+        if len(survivors) < MAX_SURVIVORS:
+            status = _test_mutant(mutant, context, variants, deadline)
+        statuses[status] += 1
+        if status == "survived":
+            survivors.append(_report_survivor(mutant))
+    counts = Mutants(caught=statuses["caught"], survived=statuses["survived"], untried=statuses["untried"])
     return MutantResults(counts, survivors)
 
 
-def _mutants(context: RunContext, suites: Sequence[SuiteRun]) -> Iterator[_Mutant]:
-    ours = set(context.source_files(context.changed_modules))
-    for file in (file for file in context.change.files if file.path in ours):
-        source = context.project.source(file.path)
-        starts = context.project.statement_first_lines(file.path)
-        for mutation in mutations(source, file.added_lines):
-            lines = {mutation.line, starts.get(mutation.line, mutation.line)}
-            tests = []
-            for suite_run in suites:
-                if reach := suite_run.per_test_coverage:
-                    covering = (
-                        reach.tests_fastest_first
-                        if reach.runs_on_import(file.path, lines)
-                        else reach.tests_covering(file.path, lines)
-                    )
-                    failing = {TestId(failure.test).function for failure in suite_run.result.tolerated}
-                    covering = [test for test in covering if test not in failing]
-                    tests += [(suite_run, covering, sum(reach.seconds[test] for test in covering))] if covering else []
-            if tests:
-                yield _Mutant(file.path, mutation, tests)
-
-
-def _fate(mutant: _Mutant, context: RunContext, variants: VariantRunner, deadline: float) -> Fate:
-    content = (context.project.top / mutant.path).read_bytes()
-    rows, line, encoding = content.split(b"\n"), mutant.mutation.line, source_encoding(content).removesuffix("-sig")
-    before, after = (text.encode(encoding, "replace") for text in (mutant.mutation.before, mutant.mutation.after))
-    if before not in rows[line - 1]:  # the line is not valid in the file's encoding
+def _test_mutant(mutant: Mutant, context: RunContext, variants: VariantRunner, deadline: float) -> MutantStatus:
+    """Run each suite's tests in turn. A mutant survives only if it survives every suite."""
+    original = (context.project.top / mutant.path).read_bytes()
+    mutated = _apply_mutation(original, mutant.mutation)
+    if mutated is None:
         return "untried"
-    rows[line - 1] = rows[line - 1].replace(before, after)
-    edits = {mutant.path: b"\n".join(rows)}
-    fates = (
-        _fate_in(suite_run, tests, seconds, edits, variants, deadline) for suite_run, tests, seconds in mutant.tests
-    )
-    return next((fate for fate in fates if fate != "survived"), "survived")
+    for covering in mutant.suites:
+        status = _test_in_suite(covering, {mutant.path: mutated}, variants, deadline)
+        if status != "survived":
+            return status
+    return "survived"
 
 
-def _fate_in(
-    suite_run: SuiteRun,
-    tests: Sequence[str],
-    seconds: float,
-    edits: FileContents,
-    variants: VariantRunner,
-    deadline: float,
-) -> Fate:
-    idle = suite_run.result.seconds - sum(
-        suite_run.per_test_coverage.seconds.values() if suite_run.per_test_coverage else ()
-    )
-    patience = 3 * (seconds + max(idle, 1)) + 2
-    if (left := deadline - time.monotonic()) <= 0 or not all(
-        variants.passes_unmodified.get(test, True) for test in tests
-    ):
+def _apply_mutation(content: bytes, mutation: Mutation) -> bytes | None:
+    """Return a file's bytes with one line mutated, or None if that line is not valid in the file's encoding."""
+    encoding = source_encoding(content).removesuffix("-sig")  # `utf-8-sig` would add a byte order mark to the line
+    before = mutation.before.encode(encoding, "replace")
+    after = mutation.after.encode(encoding, "replace")
+    lines = content.split(b"\n")
+    index = mutation.line - 1
+    if before not in lines[index]:
+        return None
+    lines[index] = lines[index].replace(before, after)
+    return b"\n".join(lines)
+
+
+def _test_in_suite(
+    covering: CoveringTests, edits: FileContents, variants: VariantRunner, deadline: float
+) -> MutantStatus:
+    seconds_left = deadline - time.monotonic()
+    has_unreliable_test = any(variants.passes_unmodified.get(test) is False for test in covering.tests)
+    if seconds_left <= 0 or has_unreliable_test:
         return "untried"
-    run = variants.run(suite_run, edits, TestFilter.of(tests, fail_fast=True), min(left, patience))
-    if run.shadowed_imports or (run.ending == "timeout" and left < patience):
+
+    normal_seconds = covering.seconds + max(covering.suite_overhead_seconds, _MIN_OVERHEAD_SECONDS)
+    hang_timeout = _TIMEOUT_FACTOR * normal_seconds + _TIMEOUT_MARGIN_SECONDS
+    test_filter = TestFilter.of(covering.tests, fail_fast=True)
+    result = variants.run(covering.suite_run, edits, test_filter, min(seconds_left, hang_timeout))
+
+    stopped_by_deadline = result.ending == "timeout" and seconds_left < hang_timeout
+    imported_unmutated_code = bool(result.shadowed_imports)
+    if stopped_by_deadline or imported_unmutated_code:
         return "untried"
-    if run.complete and not run.failures:
-        return "survived" if run.passed else "untried"
-    # A test that fails in the copy as it is has caught nothing.
-    blamed = (
-        *(failure.test for failure in run.failures if not failure.is_collection_error),
-        *run.unfinished_tests,
-        tests[0],
-    )
-    if (catcher := TestId(blamed[0]).function) not in variants.passes_unmodified:
-        variants.run(suite_run, {}, TestFilter.of([catcher], fail_fast=True), patience)
-    return "caught" if variants.passes_unmodified.setdefault(catcher, False) else "untried"
+    if result.complete and not result.failures:
+        return "survived" if result.passed else "untried"
+
+    # The test may have failed only because it ran in a copy, so it must also pass there without the mutation.
+    failed_test = _first_failed_test(result, default=covering.tests[0])
+    if failed_test not in variants.passes_unmodified:
+        variants.run(covering.suite_run, {}, TestFilter.of([failed_test], fail_fast=True), hang_timeout)
+    # A run without edits records its outcomes in `passes_unmodified`. If it recorded none, the test did not pass.
+    return "caught" if variants.passes_unmodified.setdefault(failed_test, False) else "untried"
 
 
-def _survivor(mutant: _Mutant) -> Observation:
-    before, after = mutant.mutation.before.strip(), mutant.mutation.after.strip()
-    facts = {"before": before, "after": after, "count": sum(len(tests) for _, tests, _ in mutant.tests)}
+def _first_failed_test(result: PytestResult, default: TestId) -> TestId:
+    """Return the test function that failed or hung, or `default` if pytest failed before any test ran."""
+    for failure in result.failures:
+        if not failure.is_collection_error:
+            return TestId(failure.test).function
+    if result.unfinished_tests:
+        return TestId(result.unfinished_tests[0]).function
+    return default.function
+
+
+def _report_survivor(mutant: Mutant) -> Observation:
+    before = mutant.mutation.before.strip()
+    after = mutant.mutation.after.strip()
     return Observation(
-        "mutant-survived", facts, path=mutant.path, line=mutant.mutation.line, detail=f"- {before}\n+ {after}"
+        "mutant-survived",
+        {"before": before, "after": after, "count": mutant.num_tests},
+        path=mutant.path,
+        line=mutant.mutation.line,
+        detail=f"- {before}\n+ {after}",
     )

@@ -6,7 +6,7 @@ from checks.core.policy_types import PolicyKeys, PolicyTable, Seconds
 
 
 class MutantsPolicy(PolicyTable):
-    seconds: Seconds = 60
+    seconds: Seconds = 60  # the time for all mutants together
 
 
 class MutantsKeys(PolicyKeys):

@@ -1,50 +1,91 @@
-"""Decides whether a fix has a regression test, and tells the author where to add one."""
+"""Adds the `proof-` findings to the report of a bug fix, with advice on where to add a test and how to try it."""
 
 import posixpath
+import re
 import shlex
 from collections.abc import Sequence
 from difflib import get_close_matches
 from pathlib import Path
 
 from checks.context import RunContext
+from checks.core.change import Commit
 from checks.python.interpreter import Interpreter
 from checks.runner.invocation import PytestInvocation
 from checks.steps.lint.review import checklist_reason
-from checks.steps.proof.review import Claim, is_fix, review_proof, trailer_reason
+from checks.steps.proof.findings import FixDetails, review_proof
+from checks.steps.proof.fix_title import is_fix
 from checks.steps.proof.source_under_test import SourceUnderTest
 from checks.steps.report_builder import ReportBuilder
 
-_MOST_PLACES = 3
+_MAX_LOCATIONS = 3
+_MIN_FILE_NAME_SIMILARITY = 0.85  # on difflib's scale from 0 to 1
+# Matches the commit trailer `No-Test: it needs two hosts`, which may continue on indented lines.
+_NO_TEST_TRAILER = re.compile(r"^No-Tests?:[ \t]*(?P<reason>\S.*(?:\n[ \t]+\S.*)*)", re.IGNORECASE | re.MULTILINE)
 
 
 def judge_proof(report: ReportBuilder, context: RunContext, interpreter: Interpreter | None = None) -> None:
-    subject = SourceUnderTest(context)
-    if not is_fix(context.pull_request.title) or not subject.behavioural_files:
+    """Judge `report.proof` and `report.undoing`. The bot has no `interpreter`, so its advice just says `python`."""
+    source = SourceUnderTest(context)
+    if not is_fix(context.pull_request.title) or not source.behavioural_files:
         report.undoing = None
         return
-    places = [(file.path, subject.first_changed_line(file)) for file in subject.behavioural_files[:_MOST_PLACES]]
-    covering = [path for path in report.undoing.files if path in context.project.files] if report.undoing else []
-    command = _command(report, subject, covering, interpreter or Interpreter(Path("python"), context.project))
-    excuse = (checklist_reason(context) or trailer_reason(context.change.commits)) if report.undoing else None
-    claim = Claim(places, _nearest(places[0][0], covering or sorted(context.project.test_modules)), command, excuse)
-    report.observations += review_proof(report.proof, report.undoing, claim)
+
+    locations = []
+    for file in source.behavioural_files[:_MAX_LOCATIONS]:
+        locations.append((file.path, source.first_changed_line(file)))
+    fix = FixDetails(locations)
+    if report.undoing:
+        # The paths may come from a CI job's report, which is not trusted, so only the project's files are kept.
+        test_files = [path for path in report.undoing.files if path in context.project.files]
+        candidate_files = test_files or sorted(context.project.test_modules)
+        interpreter = interpreter or Interpreter(Path("python"), context.project)
+        fix = FixDetails(
+            locations,
+            suggested_test_file=_suggest_test_file(source.behavioural_files[0].path, candidate_files),
+            reproduce_command=_reproduce_command(source, report.undoing.suite, test_files, interpreter),
+            no_test_reason=checklist_reason(context) or _trailer_reason(context.change.commits),
+        )
+    report.observations += review_proof(report.proof, report.undoing, fix)
 
 
-def _nearest(source: str, tests: Sequence[str]) -> str | None:
-    """The one that is named after the module, or else the first."""
-    names = {posixpath.basename(path): path for path in reversed(tests)}
-    named = get_close_matches(f"test_{Path(source).stem.lstrip('_')}.py", names, 1, cutoff=0.85)
-    return names[named[0]] if named else next(iter(tests), None)
+def _trailer_reason(commits: Sequence[Commit]) -> str | None:
+    for commit in commits:
+        trailer = _NO_TEST_TRAILER.search(commit.body)
+        if trailer:
+            return " ".join(trailer["reason"].split())
+    return None
 
 
-def _command(
-    report: ReportBuilder, subject: SourceUnderTest, tests: Sequence[str], interpreter: Interpreter
+def _suggest_test_file(source_path: str, test_files: Sequence[str]) -> str | None:
+    """Return the test file that is named after a module, such as `test_cart.py` for `cart.py`, or else the first."""
+    paths_by_name: dict[str, str] = {}
+    for path in test_files:
+        paths_by_name.setdefault(posixpath.basename(path), path)
+    expected_name = f"test_{Path(source_path).stem.lstrip('_')}.py"
+    similar_names = get_close_matches(expected_name, paths_by_name, n=1, cutoff=_MIN_FILE_NAME_SIMILARITY)
+    if similar_names:
+        return paths_by_name[similar_names[0]]
+    return test_files[0] if test_files else None
+
+
+def _reproduce_command(
+    source: SourceUnderTest, suite_name: str | None, test_files: Sequence[str], interpreter: Interpreter
 ) -> str | None:
-    """It takes the change out of the working tree and puts it back, and the patch stays on disk meanwhile."""
-    name = report.undoing.suite if report.undoing else None
-    if not name or not tests or not (suite := report.settings.policy.suites.get(name)):
+    """Return a shell command that takes the fix out of the working tree, runs the tests, and puts the fix back.
+
+    The patch is kept in a file meanwhile, so that the fix is not lost if the command is interrupted.
+    """
+    suites = source.context.policy.suites
+    if suite_name is None or suite_name not in suites or not test_files:
         return None
-    paths = shlex.join(path for file in subject.files for path in (file.path, file.old_path) if path)
-    diff = f"git diff-index -p --binary {subject.context.change.merge_base:.10}"
-    pytest = PytestInvocation(interpreter, name, suite, suite.env).rerun_command(tests)
-    return f'p=$(mktemp); {diff} -- {paths} > "$p" && git apply -R "$p" && {{ {pytest}; git apply "$p"; }}'
+    suite = suites[suite_name]
+    reverted_paths = []
+    for file in source.files:
+        reverted_paths.append(file.path)
+        if file.old_path:
+            reverted_paths.append(file.old_path)
+
+    merge_base = f"{source.context.change.merge_base:.10}"
+    save_patch = f'git diff-index -p --binary {merge_base} -- {shlex.join(reverted_paths)} > "$p"'
+    run_tests = PytestInvocation(interpreter, suite_name, suite, suite.env).rerun_command(test_files)
+    return f'p=$(mktemp); {save_patch} && git apply -R "$p" && {{ {run_tests}; git apply "$p"; }}'

@@ -8,7 +8,8 @@ from checks.core.report import Proof, Undoing
 from checks.python.interpreter import Interpreter
 from checks.steps.ci_results import CiResults
 from checks.steps.local_environment import LocalEnvironment
-from checks.steps.proof.experiment import run_without_change, strongest_first
+from checks.steps.proof.evidence import strongest_first
+from checks.steps.proof.experiment import run_without_change
 from checks.steps.proof.judgement import judge_proof
 from checks.steps.proof.source_under_test import SourceUnderTest
 from checks.steps.protocol import Step
@@ -21,7 +22,7 @@ class ProofResults:
     proof: list[Proof] = field(default_factory=list)
     """The outcome of each compared test, with and without the change."""
     undoing: Undoing | None = None
-    """What happened without the change, if no test failed then."""
+    """A summary of the run without the change. It is set only if no test failed in that run."""
     interpreter: Interpreter | None = None
     """The Python that ran the tests on this machine, for the command that reproduces the result."""
 
@@ -47,7 +48,10 @@ class ProofStep(Step[ProofResults]):
         reports = ci.counted_reports
         if tests is None or tests.is_pending or any("proof" not in report.steps for report in reports):
             return None
-        proof = strongest_first([test for report in reports for test in report.proof])
+        compared_tests = []
+        for report in reports:
+            compared_tests += report.proof
+        proof = strongest_first(compared_tests)
         # Each job ran one suite, so the change went unnoticed only if every job finished and none noticed it.
         if not tests.is_complete or any(test.evidence for test in proof):
             return ProofResults(proof)
@@ -56,7 +60,7 @@ class ProofStep(Step[ProofResults]):
     def judge(self, context: RunContext, data: ProofResults, report: ReportBuilder) -> None:
         report.proof = data.proof
         report.undoing = data.undoing
-        # Only the bot knows the title, which says whether the change is a fix, and what the other jobs found.
+        # A CI job leaves this to the bot, which knows the title and the results of the other jobs.
         if not context.options.for_post:
             judge_proof(report, context, data.interpreter)
 

@@ -5,8 +5,9 @@ from itertools import combinations, product
 
 import pytest
 
-from checks.steps.analyse.api_breaks import removed_names, review_api
-from checks.steps.analyse.missing_methods import ClassIndex
+from checks.steps.analyse.api_breaks import find_api_breaks
+from checks.steps.analyse.class_index import ClassIndex
+from checks.steps.analyse.weakened_tests import removed_definitions
 from tests.checks.steps.analyse.edits import versions
 
 
@@ -16,7 +17,7 @@ def module_of(path):
 
 def broken(*args):
     change = versions(*args)
-    found = review_api([change], module_of, module_of, ClassIndex(lambda _: [change.new], {"pkg"}))
+    found = find_api_breaks([change], module_of, module_of, ClassIndex(lambda _: [change.new], {"pkg"}))
     return [(seen.case, *seen.facts.values()) for seen in found]
 
 
@@ -108,4 +109,4 @@ def test_a_module_that_moves_is_gone_unless_it_keeps_its_name(after, file, remov
 
 
 def test_a_definition_that_moved_to_another_file_is_not_removed():
-    assert removed_names([versions("def f(): pass\nclass K: pass", ""), versions("", "def f(): pass")]) == {"K"}
+    assert removed_definitions([versions("def f(): pass\nclass K: pass", ""), versions("", "def f(): pass")]) == {"K"}

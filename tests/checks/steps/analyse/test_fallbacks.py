@@ -2,14 +2,14 @@
 
 import pytest
 
-from checks.steps.analyse.fallbacks import review_fallbacks
+from checks.steps.analyse.fallbacks import find_new_fallbacks
 from tests.checks.steps.analyse.edits import versions
 
 GET = "getattr(x, 'a', None)"
 
 
 def found(after, before=""):
-    return [(seen.line, seen.facts["what"]) for seen in review_fallbacks([versions(before, after)])]
+    return [(seen.line, seen.facts["what"]) for seen in find_new_fallbacks([versions(before, after)])]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ import ast
 
 import pytest
 
-from checks.steps.analyse.missing_methods import ClassIndex, review_self_calls
+from checks.steps.analyse.class_index import ClassIndex
+from checks.steps.analyse.missing_methods import find_missing_methods
 from tests.checks.steps.analyse.edits import versions
 
 LIBRARY = """
@@ -24,7 +25,7 @@ def found(after, before="", library=LIBRARY):
     trees = [change.new, ast.parse(library)]
     return [
         (seen.facts["sibling"], seen.may_block)
-        for seen in review_self_calls([change], ClassIndex(lambda _: trees, {"pkg"}))
+        for seen in find_missing_methods([change], ClassIndex(lambda _: trees, {"pkg"}))
     ]
 
 
@@ -76,7 +77,7 @@ def test_a_call_that_may_well_work_is_left_alone(source):
     assert found(source) == []
 
 
-def test_an_old_call_is_faulted_only_when_its_method_is_taken_away():
+def test_an_old_call_is_runtime_errored_only_when_its_method_is_taken_away():
     old = CALLER.format("")
     assert found(old + "x = 1\n", old) == []
     assert found(old, old + "    def _shard(self): pass\n") == [("Stranger", True)]

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from checks.core.change import Change
 from checks.steps.analyse.diagnostic import Diagnostic
-from checks.steps.analyse.new_diagnostics import introduced, is_fault, review_diagnostics
+from checks.steps.analyse.new_diagnostics import find_new_diagnostics, report_diagnostics
+from checks.steps.analyse.type_errors import is_runtime_error
 from tests.checks.steps.analyse.edits import changed
 
 UNUSED = Diagnostic("ruff", "F401", "`os` is unused.", "a.py", 1, "import os")
@@ -12,7 +13,7 @@ UNDEFINED = Diagnostic("ruff", "F821", "Undefined name `x`", "a.py", 1, "x")
 
 
 def new(head, base, *files):
-    return [(each.path, each.line) for each in introduced(head, base, Change("main", "0", "1", files))]
+    return [(each.path, each.line) for each in find_new_diagnostics(head, base, Change("main", "0", "1", files))]
 
 
 def test_of_two_equal_diagnostics_the_one_on_the_added_line_is_new():
@@ -29,7 +30,7 @@ def test_new_diagnostics_come_in_the_order_of_their_places():
 
 
 def test_in_a_test_only_an_undefined_name_cannot_block():
-    undefined, unused = review_diagnostics([UNDEFINED, UNUSED], lambda _: True)
+    undefined, unused = report_diagnostics([UNDEFINED, UNUSED], lambda _: True)
     assert (undefined.may_block, unused.may_block) == (False, True)
     assert unused.facts["message"] == "`os` is unused"  # our sentence has a full stop of its own
 
@@ -38,5 +39,5 @@ def test_an_option_of_a_triton_launch_is_no_unknown_argument():
     launch = Diagnostic(
         "ty", "unknown-argument", "Argument `num_warps` does not match any known parameter", "a.py", 1, ""
     )
-    assert not is_fault(launch)
-    assert is_fault(replace(launch, message=f"{launch.message} of function `run`"))
+    assert not is_runtime_error(launch)
+    assert is_runtime_error(replace(launch, message=f"{launch.message} of function `run`"))

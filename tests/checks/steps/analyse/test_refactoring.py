@@ -59,7 +59,7 @@ LAYERS = {f"pkg/{name}.py": f"class {name.upper()}:\n    def forward(self, degre
 def test_a_renamed_parameter_is_one_finding_that_lists_every_place(repo):
     (finding,) = analysed(repo, *renamed(LAYERS, "degree", "size"))
     assert finding["message"] == (
-        "`A.forward` no longer takes `degree`. Likewise: `B.forward`, `C.forward`, `D.forward` and 1 more."
+        "`A.forward` no longer takes `degree`. The same applies to `B.forward`, `C.forward`, `D.forward` and 1 more."
     )
     assert [line.partition(": ")[0] for line in finding["detail"].splitlines()] == [f"{path}:2" for path in LAYERS]
 
@@ -96,7 +96,7 @@ def test_a_librarys_method_that_the_base_also_calls_wrongly_has_a_wrong_stub(rep
 def test_the_tests_deleted_from_one_file_are_one_finding(repo):
     tests = "".join(f"def test_{number}():\n    assert f({number})\n" for number in range(40))
     (message,) = messages(repo, {"tests/test_a.py": tests}, {"tests/test_a.py": ""})
-    assert message == "The test `test_0` was deleted. Likewise: `test_1`, `test_2`, `test_3` and 36 more."
+    assert message == "The test `test_0` was deleted. The same applies to `test_1`, `test_2`, `test_3` and 36 more."
 
 
 def test_an_undefined_name_is_shown_however_much_else_there_is(repo):
@@ -132,7 +132,7 @@ def test_the_same_code_is_new_where_it_was_not_moved(repo):
     assert sorted(finding["line"] for finding in found) == [2, 3, 4, 5]
 
 
-def test_moved_code_that_left_its_import_or_its_helper_behind_is_faulty(repo):
+def test_moved_code_that_left_its_import_or_its_helper_behind_is_runtime_errory(repo):
     method = "    def run(self):\n        self._shard()\n        return os.sep\n"
     owner = "import os\nclass _A:\n    HOME = os.sep\n    def _shard(self): pass\n"
     after = {"pkg/a.py": owner, "pkg/b.py": "class _B:\n" + method}

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from checks.core.markdown_document import MarkdownDocument, MarkdownLine
-from checks.steps.analyse.description_symbols import named_symbols
+from checks.steps.analyse.description_symbols import symbols_in
 from tests.checks.repo import CALC
 
 OWN_RULES = {"checks.toml": "analyse = { ruff = false, types = false }\n"}
@@ -101,11 +101,11 @@ TEST += "    with raises(KeyError):\n        f(0)\n"
         ("def test_other():\n" + "    assert g()\n" * 4, "was deleted"),
         ("@pytest.mark.skip\n" + TEST, "now skipped"),
         ("pytestmark = [pytest.mark.xfail(strict=False)]\n" + TEST, "now skipped"),
-        (TEST.replace("    assert f(1) == 2\n", ""), "checks less"),
-        (TEST.replace("== 2", ">= 2"), "accepts more"),
-        (TEST.replace(" == 2", ""), "accepts more"),
-        (TEST.replace("1e-6", "1e-2"), "accepts more"),
-        (TEST.replace("KeyError", "Exception"), "accepts more"),
+        (TEST.replace("    assert f(1) == 2\n", ""), "fewer assertions"),
+        (TEST.replace("== 2", ">= 2"), "now accepts results"),
+        (TEST.replace(" == 2", ""), "now accepts results"),
+        (TEST.replace("1e-6", "1e-2"), "now accepts results"),
+        (TEST.replace("KeyError", "Exception"), "now accepts results"),
         (TEST.replace("test_a", "test_b"), None),
         (TEST.replace("== 2", "== 3").replace("1e-6", "1e-9"), None),
     ],
@@ -152,7 +152,11 @@ def test_a_call_of_a_method_that_only_a_sibling_has(repo, more, found):
     said = messages(
         repo, "pkg/a.py", CLASSES + more, CLASSES.replace("load(self): pass", "load(self): self._shard()") + more
     )
-    assert said == ["Missing method: `B` calls `self._shard()`, which only `A` has."] * found
+    assert (
+        said
+        == ["Missing method: `B` calls `self._shard()`, but does not define or inherit it. It is a method of `A`."]
+        * found
+    )
 
 
 def test_a_description_that_names_what_is_not_there(repo, tmp_path):
@@ -196,4 +200,4 @@ def test_settings_of_ruff_that_choose_no_rules_still_apply(repo):
 
 @pytest.mark.parametrize("text", ["a" * 250_000, "](" * 125_000, "`a." * 80_000], ids=["word", "links", "spans"])
 def test_the_longest_description_is_searched_for_names_in_one_pass(text):
-    assert named_symbols(MarkdownDocument((MarkdownLine(f"{text} self.last", "text", text),))) == {"last": True}
+    assert symbols_in(MarkdownDocument((MarkdownLine(f"{text} self.last", "text", text),))) == {"last": True}

@@ -2,12 +2,14 @@
 
 import pytest
 
-from checks.steps.analyse.weakened_tests import review_tests
+from checks.steps.analyse.weakened_tests import find_weakened_tests
 from tests.checks.steps.analyse.edits import versions
 
 
 def found(before, after, removed=()):
-    return [(seen.case, seen.facts["test"], seen.line) for seen in review_tests([versions(before, after)], removed)]
+    return [
+        (seen.case, seen.facts["test"], seen.line) for seen in find_weakened_tests([versions(before, after)], removed)
+    ]
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,10 @@
-"""Tries every mutant of some of this repository's folders, far faster than the `mutants` step could.
+"""Tests every mutant of some of this repository's folders, far faster than the `mutants` step could.
 
     python benchmarks/mutants.py RESULTS FOLDER... -- PYTEST_ARGUMENT...
 
-The tests are collected once. Each mutant is put into the memory of a forked child, so a test's own child processes do
-not see it. RESULTS is a folder of what is known so far: a later run goes on from there, and tries the survivors on
-tests with new names. Delete it after editing a test.
+The tests are collected once. Each mutant exists only in the memory of a forked child, so a process that a test starts
+does not see it. RESULTS is a folder that keeps the results so far: a later run continues from there, and tries the
+survivors on tests with new names. Delete the folder after editing a test.
 """
 
 import argparse
@@ -21,6 +21,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from importlib import import_module
 from importlib.machinery import SourceFileLoader
+from itertools import zip_longest
 from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
@@ -30,98 +31,134 @@ import pytest
 from _pytest.runner import runtestprotocol
 from hypothesis import Phase, settings
 
-from checks.steps.mutants.mutations import mutations
+from checks.core.test_id import TestId
+from checks.steps.mutants.mutations import Mutation, mutations
 
-MOST_BYTES = 3 * 2**30
-QUIET = ["-qq", "--tb=no", "--no-summary", "--disable-warnings", "-p", "no:cacheprovider"]
-settings.register_profile("unshrunk", phases=[Phase.explicit, Phase.generate])
-settings.load_profile("unshrunk")
+MAX_CHILD_MEMORY_BYTES = 3 * 2**30
+MAX_MEASURING_SECONDS = 3600
+NUM_CONTROL_TESTS = 3  # this many tests are run on the unmutated code, to check the method itself
+CATCH_BONUS = 10  # how strongly a test is preferred for each mutant of the same module that it has caught
+QUIET_PYTEST = ["-qq", "--tb=no", "--no-summary", "--disable-warnings", "-p", "no:cacheprovider"]
+OWN_PACKAGES = ("checks", "engine", "tests")
+
+# A mutant's result is one of these two, or else what caught it: a test's ID, `hang` or `import`.
+UNTRIED = "untried"
+SURVIVED = "survived"
+
+# Hypothesis would spend a long time shrinking the example that catches a mutant.
+settings.register_profile("no-shrinking", phases=[Phase.explicit, Phase.generate])
+settings.load_profile("no-shrinking")
 
 
 class Journal(dict[str, Any]):
-    """A dictionary that children can add to, and that outlasts the run."""
+    """A dictionary that is kept in an append-only file, so that forked children and later runs can add to it."""
 
     def __init__(self, path: Path) -> None:
         path.touch()
         self.path = path
-        self.read()
+        self.reload()
 
-    def read(self) -> None:
-        self.update(map(json.loads, self.path.read_text().splitlines()))
+    def reload(self) -> None:
+        for line in self.path.read_text().splitlines():
+            key, value = json.loads(line)
+            self[key] = value
 
-    def note(self, key: str, value: object) -> None:
+    def record(self, key: str, value: object) -> None:
         self[key] = value
         with self.path.open("a") as file:
             print(json.dumps([key, value]), file=file)
 
 
-class Module:
+class LoadedModule:
+    """An imported module whose functions can be given other code while the process runs."""
+
     def __init__(self, path: Path) -> None:
-        self.path, self.text = str(path), path.read_text()
-        self.loaded = import_module(".".join(path.with_suffix("").parts).removesuffix(".__init__"))
-        self.rows, self.code = self.text.split("\n"), self.compiled(self.text)
-        self.statements = {}  # of each line within a function, by a name that edits elsewhere leave alone
-        for function in (node for node in ast.walk(ast.parse(self.text)) if isinstance(node, ast.FunctionDef)):
-            for node in (node for each in function.body for node in ast.walk(each) if isinstance(node, ast.stmt)):
-                name = f"{path}:{function.name}:{self.rows[node.lineno - 1].strip()}"
-                self.statements |= dict.fromkeys(range(node.lineno, node.end_lineno + 1), name)
-        functions = (each for each in gc.get_objects() if type(each) is FunctionType)
-        self.functions = [each for each in functions if each.__globals__ is vars(self.loaded)]
+        self.path = path
+        self.source = path.read_text()
+        self.lines = self.source.split("\n")
+        self.module = import_module(".".join(path.with_suffix("").parts).removesuffix(".__init__"))
+        self.statement_keys = self._find_statement_keys()
+        namespace = vars(self.module)
+        self.functions = [obj for obj in gc.get_objects() if type(obj) is FunctionType and obj.__globals__ is namespace]
 
-    def compiled(self, source: str | ast.Module) -> CodeType:
-        return compile(source, self.loaded.__file__, "exec")
+    def _find_statement_keys(self) -> dict[int, str]:
+        """Return, for each line in a function, a key for its statement that edits elsewhere do not change."""
+        keys = {}
+        for function in ast.walk(ast.parse(self.source)):
+            if not isinstance(function, ast.FunctionDef):
+                continue
+            for node in ast.walk(function):
+                if isinstance(node, ast.stmt) and node is not function:
+                    key = f"{self.path}:{function.name}:{self.lines[node.lineno - 1].strip()}"
+                    keys.update(dict.fromkeys(range(node.lineno, node.end_lineno + 1), key))
+        return keys
 
-    def become(self, source: str | ast.Module) -> None:
-        """Gives the functions, wherever they have been imported, the code of another version."""
-        new = {(code.co_qualname, code.co_firstlineno): code for code in nested(self.compiled(source))}
+    def mutated_source(self, mutation: Mutation) -> str:
+        lines = list(self.lines)
+        lines[mutation.line - 1] = mutation.after
+        return "\n".join(lines)
+
+    def compile(self, source: str | ast.Module) -> CodeType:
+        return compile(source, self.module.__file__, "exec")
+
+    def replace_code(self, source: str | ast.Module) -> None:
+        """Give the module's functions the code of another version. This reaches every place that imported them."""
+        new_code = {(code.co_qualname, code.co_firstlineno): code for code in nested_code(self.compile(source))}
         for function in self.functions:
-            function.__code__ = new.get(
-                (function.__code__.co_qualname, function.__code__.co_firstlineno), function.__code__
-            )
-        for value in vars(self.loaded).values():
+            old = function.__code__
+            function.__code__ = new_code.get((old.co_qualname, old.co_firstlineno), old)
+        for value in vars(self.module).values():
             if hasattr(value, "cache_clear"):
                 value.cache_clear()
 
-    def report_to(self, reached: set[str]) -> None:
-        """A call before each statement costs far less than tracing."""
-        tree = ast.parse(self.text)
+    def record_statements_in(self, executed: set[str]) -> None:
+        """Insert a call before each statement that adds its key to `executed`. This costs far less than tracing."""
+        tree = ast.parse(self.source)
         for node in list(ast.walk(tree)):
-            for field, block in ast.iter_fields(node):
-                if isinstance(block, list) and block and isinstance(block[0], ast.stmt):
-                    setattr(node, field, [each for statement in block for each in self._probed(statement)])
-        self.loaded._reached = reached.add
-        self.become(ast.fix_missing_locations(tree))
+            for field, value in ast.iter_fields(node):
+                if isinstance(value, list) and value and isinstance(value[0], ast.stmt):
+                    setattr(node, field, list(self._with_recording_calls(value)))
+        self.module._record_statement = executed.add
+        self.replace_code(ast.fix_missing_locations(tree))
 
-    def _probed(self, statement: ast.stmt) -> Iterator[ast.stmt]:
-        if name := self.statements.get(statement.lineno):
-            yield ast.Expr(ast.Call(ast.Name("_reached", ast.Load()), [ast.Constant(name)], []))
-        yield statement
+    def _with_recording_calls(self, block: list[ast.stmt]) -> Iterator[ast.stmt]:
+        for statement in block:
+            key = self.statement_keys.get(statement.lineno)
+            if key:
+                yield ast.Expr(ast.Call(ast.Name("_record_statement", ast.Load()), [ast.Constant(key)], []))
+            yield statement
 
 
-def nested(code: CodeType) -> Iterator[CodeType]:
-    for each in code.co_consts:
-        if isinstance(each, CodeType):
-            yield from (each, *nested(each))
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield constant
+            yield from nested_code(constant)
 
 
 def cpu_seconds() -> float:
-    return time.process_time() + sum(os.times()[2:4])
+    """Return the CPU time of this process and of its finished children."""
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
 
 
-def in_child(work: Callable[[], str], seconds: float) -> str:
-    """What `work` returns, or `hang` if it dies or outgrows its limits."""
+def run_in_child(work: Callable[[], str], timeout: float) -> str:
+    """Return what `work` returns in a forked child, or `hang` if the child dies or exceeds its time or memory."""
     reader, writer = os.pipe()
-    if not (pid := os.fork()):
+    pid = os.fork()
+    if pid == 0:
         try:
             os.setsid()
             os.write(writer, work().encode())
         finally:
             os._exit(0)
     os.close(writer)
-    child, deadline = psutil.Process(pid), time.monotonic() + seconds
-    while (
-        child.status() != psutil.STATUS_ZOMBIE and child.memory_info().rss < MOST_BYTES and time.monotonic() < deadline
-    ):
+
+    child = psutil.Process(pid)
+    deadline = time.monotonic() + timeout
+    while child.status() != psutil.STATUS_ZOMBIE:
+        if child.memory_info().rss >= MAX_CHILD_MEMORY_BYTES or time.monotonic() >= deadline:
+            break
         time.sleep(0.01)
     with suppress(ProcessLookupError):
         os.killpg(pid, signal.SIGKILL)
@@ -131,138 +168,195 @@ def in_child(work: Callable[[], str], seconds: float) -> str:
         return (pipe.read() or b"hang").decode()
 
 
-def passes(item: pytest.Item, following: pytest.Item | None = None) -> bool:
-    return not any(report.failed for report in runtestprotocol(item, log=False, nextitem=following))
+def passes(item: pytest.Item, next_item: pytest.Item | None = None) -> bool:
+    return not any(report.failed for report in runtestprotocol(item, log=False, nextitem=next_item))
 
 
-def first_failure(items: list[pytest.Item], tests: Journal) -> str:
-    for item, following in zip(items, [*items[1:], None], strict=True):
-        signal.setitimer(signal.ITIMER_PROF, 3 * tests[item.nodeid]["seconds"] + 2)  # which ends the process
-        if not passes(item, following):
+def first_failure(items: list[pytest.Item], measurements: Journal) -> str:
+    """Return the ID of the first test that fails, or `SURVIVED`."""
+    for item, next_item in zip_longest(items, items[1:]):
+        # The timer's signal ends the process if the test takes much more CPU time than it normally does.
+        signal.setitimer(signal.ITIMER_PROF, 3 * measurements[item.nodeid]["seconds"] + 2)
+        if not passes(item, next_item):
             return item.nodeid
-    return "survived"
+    return SURVIVED
 
 
-class Afresh:
-    """For a line that runs on import: everything of ours is imported again, with the mutant for one module."""
+class ReimportRun:
+    """A pytest plugin that tests a mutant of a line outside any function, by importing the whole project again."""
 
-    def __init__(self, module: Module, source: str, chosen: list[str], tests: Journal) -> None:
-        self.module, self.source, self.chosen, self.tests, self.fate = module, source, chosen, tests, "import"
+    def __init__(self, tests: list[str], measurements: Journal) -> None:
+        self.tests = tests
+        self.measurements = measurements
+        self.result = "import"  # it stays so if the mutant makes collection fail
 
-    def run(self) -> str:
-        module, plain = self.module, SourceFileLoader.get_code
-        code = module.compiled(self.source)
-        SourceFileLoader.get_code = lambda it, name: code if name == module.loaded.__name__ else plain(it, name)
-        for name in [name for name in sys.modules if name.partition(".")[0] in ("checks", "engine", "tests")]:
-            del sys.modules[name]
-        files = dict.fromkeys(test.partition("::")[0] for test in self.chosen)
-        pytest.main([*files, *QUIET, "--basetemp", tempfile.mkdtemp()], [self])
-        return self.fate
+    def run(self, module: LoadedModule, source: str) -> str:
+        mutated_code = module.compile(source)
+        original_get_code = SourceFileLoader.get_code
+
+        def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
+            return mutated_code if name == module.module.__name__ else original_get_code(loader, name)
+
+        SourceFileLoader.get_code = get_code
+        for name in list(sys.modules):
+            if name.partition(".")[0] in OWN_PACKAGES:
+                del sys.modules[name]
+        test_files = dict.fromkeys(TestId(test).path for test in self.tests)
+        pytest.main([*test_files, *QUIET_PYTEST, "--basetemp", tempfile.mkdtemp()], plugins=[self])
+        return self.result
 
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         if not session.testsfailed:
             items = {item.nodeid: item for item in session.items}
-            self.fate = first_failure([items[test] for test in self.chosen], self.tests)
+            self.result = first_failure([items[test] for test in self.tests], self.measurements)
         return True
 
 
-class Study:
+class MutationStudy:
+    """A pytest plugin that replaces the normal run: it measures each test once, and then tests every mutant."""
+
     def __init__(self, options: argparse.Namespace) -> None:
-        self.options, self.deadline = options, time.monotonic() + options.stop_after
+        self.options = options
+        self.deadline = time.monotonic() + options.stop_after
         options.results.mkdir(exist_ok=True)
-        self.tests, self.fates = Journal(options.results / "tests"), Journal(options.results / "fates")
-        self.counts = Counter()
+        self.measurements = Journal(options.results / "tests")
+        self.results = Journal(options.results / "mutants")
+        self.uncaught_file = options.results / "uncaught"
+        self.uncaught_file.write_text("")
+        self.items: dict[str, pytest.Item] = {}
+        self.counts: Counter[tuple[str, str]] = Counter()  # by folder and status
 
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
         if session.testsfailed:
             return None
         self.items = {item.nodeid: item for item in session.items}
-        modules = [Module(path) for folder in self.options.folders for path in sorted(folder.rglob("*.py"))]
-        gc.freeze()
-        if self.items.keys() - self.tests.keys():
-            in_child(lambda: self.measure(modules), 3600)
-            self.tests.read()
+        modules = []
+        for folder in self.options.folders:
+            modules += [LoadedModule(path) for path in sorted(folder.rglob("*.py"))]
+        gc.freeze()  # so that the forked children do not copy memory when they collect garbage
+        if self.items.keys() - self.measurements.keys():
+            run_in_child(lambda: self.measure_tests(modules), MAX_MEASURING_SECONDS)
+            self.measurements.reload()
         for module in modules:
-            self.mutate(module)
+            self.test_mutants_of(module)
         return True
 
-    def measure(self, modules: list[Module]) -> str:
-        """Each test's time, and the statements that it reaches. One that fails as it is can catch nothing."""
-        items, reached = [item for test, item in self.items.items() if test not in self.tests], set()
+    def measure_tests(self, modules: list[LoadedModule]) -> str:
+        """Record the CPU time of each new test, and the statements that it runs."""
+        executed: set[str] = set()
         for module in modules:
-            module.report_to(reached)
-        for item, following in zip(items, [*items[1:], None], strict=True):
+            module.record_statements_in(executed)
+        items = [item for test, item in self.items.items() if test not in self.measurements]
+        for item, next_item in zip_longest(items, items[1:]):
             if time.monotonic() > self.deadline:
                 break
-            reached.clear()
-            start, sound = cpu_seconds(), passes(item, following)
-            self.tests.note(item.nodeid, {"seconds": cpu_seconds() - start, "reached": [*reached] * sound, "ok": sound})
+            executed.clear()
+            start = cpu_seconds()
+            passed = passes(item, next_item)
+            statements = list(executed) if passed else []  # a test that fails anyway cannot catch a mutant
+            self.measurements.record(item.nodeid, {"seconds": cpu_seconds() - start, "statements": statements})
         return ""
 
-    def mutate(self, module: Module) -> None:
-        own, seen, controlled = set(module.statements.values()), Counter(), set()
-        reach = {test: own.intersection(self.tests[test]["reached"]) for test in self.items if test in self.tests}
-        catchers = Counter()
-        for mutation in mutations(module.text, range(len(module.rows) + 1)):
-            seen[text := f"{module.path}\n- {mutation.before.strip()}\n+ {mutation.after.strip()}"] += 1
-            known = self.fates.get(key := f"{text}\n{seen[text]}", {"fate": "untried", "passed": []})
-            statement = module.statements.get(mutation.line)
-            fit = [test for test, reached in reach.items() if (statement in reached if statement else reached)]
-            chosen = self.choose(fit if own else list(reach), reach, catchers, set(known["passed"]))
-            if known["fate"] in ("untried", "survived") and chosen and time.monotonic() < self.deadline:
-                if bool(statement) not in controlled:
-                    controlled.add(bool(statement))
-                    assert passes(self.items[chosen[0]]), chosen[0]  # this also warms what the children inherit
-                    assert self.trial(module, module.text, chosen[:3], statement) == "survived", "unmutated code fails"
-                rows = [*module.rows[: mutation.line - 1], mutation.after, *module.rows[mutation.line :]]
-                fate = self.trial(module, "\n".join(rows), chosen, statement)
-                known = {"fate": fate, "passed": known["passed"] + chosen if fate == "survived" else []}
-                self.fates.note(key, known)
-            catchers[known["fate"]] += 1
-            fate = known["fate"] if known["fate"] in ("untried", "survived") else "caught"
-            fate = "unreached" if fate == "untried" and not fit and own else fate
-            self.counts[str(Path(module.path).parent), fate] += 1
-            if fate != "caught":
-                with (self.options.results / "left").open("a") as file:
-                    print(f"{fate} {text.replace(module.path, f'{module.path}:{mutation.line}', 1)}", file=file)
+    def test_mutants_of(self, module: LoadedModule) -> None:
+        module_statements = set(module.statement_keys.values())
+        statements_by_test = {}
+        for test in self.items:
+            if test in self.measurements:
+                statements_by_test[test] = module_statements.intersection(self.measurements[test]["statements"])
 
-    def choose(self, fit: list[str], reach: dict[str, set[str]], catchers: Counter[str], passed: set[str]) -> list[str]:
-        """Within the allowance: those that caught its neighbours, then quick ones that take different paths."""
-        alike, cost, chosen, left = Counter(), {}, [], self.options.allowance
-        for test in sorted(fit, key=lambda test: self.tests[test]["seconds"]):
-            alike[path := frozenset(reach[test])] += 1
-            cost[test] = self.tests[test]["seconds"] * alike[path] / (1 + 10 * catchers[test])
-        for test in sorted(cost, key=cost.get):
-            if left > 0:
-                chosen += [test] * (test not in passed)
-                left -= self.tests[test]["seconds"]
+        occurrences: Counter[str] = Counter()
+        catches_by_test: Counter[str] = Counter()
+        methods_checked = set()
+        for mutation in mutations(module.source, range(len(module.lines) + 1)):
+            # The key has no line number, so that a result outlasts edits elsewhere in the file.
+            diff = f"- {mutation.before.strip()}\n+ {mutation.after.strip()}"
+            occurrences[diff] += 1
+            key = f"{module.path}\n{diff}\n{occurrences[diff]}"
+            earlier = self.results.get(key, {"result": UNTRIED, "passed": []})
+            result = earlier["result"]
+
+            statement = module.statement_keys.get(mutation.line)
+            in_function = statement is not None
+            if in_function:
+                candidates = {test: run for test, run in statements_by_test.items() if statement in run}
+            else:  # the line runs on import, so any test that uses the module may depend on it
+                candidates = {test: run for test, run in statements_by_test.items() if run or not module_statements}
+            tests = [test for test in self.choose_tests(candidates, catches_by_test) if test not in earlier["passed"]]
+
+            if result in (UNTRIED, SURVIVED) and tests and time.monotonic() < self.deadline:
+                if in_function not in methods_checked:
+                    methods_checked.add(in_function)
+                    self.check_unmutated_code(module, tests, in_function)
+                result = self.run_tests(module, module.mutated_source(mutation), tests, in_function)
+                passed = earlier["passed"] + tests if result == SURVIVED else []
+                self.results.record(key, {"result": result, "passed": passed})
+            catches_by_test[result] += 1
+
+            status = result if result in (UNTRIED, SURVIVED) else "caught"
+            if status == UNTRIED and module_statements and not candidates:
+                status = "unreached"
+            self.counts[str(module.path.parent), status] += 1
+            if status != "caught":
+                with self.uncaught_file.open("a") as file:
+                    print(f"{status} {module.path}:{mutation.line}\n{diff}", file=file)
+
+    def choose_tests(self, statements_by_test: dict[str, set[str]], catches_by_test: Counter[str]) -> list[str]:
+        """Return the tests that fit in one mutant's allowance of time, starting with the most promising.
+
+        Those are the tests that caught other mutants of the module, and then quick tests that run different statements.
+        """
+        seconds = {test: self.measurements[test]["seconds"] for test in statements_by_test}
+        num_similar_tests: Counter[frozenset[str]] = Counter()
+        costs = {}
+        for test in sorted(seconds, key=seconds.get):
+            statements = frozenset(statements_by_test[test])
+            num_similar_tests[statements] += 1
+            costs[test] = seconds[test] * num_similar_tests[statements] / (1 + CATCH_BONUS * catches_by_test[test])
+
+        chosen = []
+        seconds_left = self.options.allowance
+        for test in sorted(costs, key=costs.get):
+            if seconds_left <= 0:
+                break
+            chosen.append(test)
+            seconds_left -= seconds[test]
         return chosen
 
-    def trial(self, module: Module, source: str, chosen: list[str], statement: str | None) -> str:
-        def work() -> str:
-            if not statement:  # outside any function
-                return Afresh(module, source, chosen, self.tests).run()
-            module.become(source)
-            return first_failure([self.items[test] for test in chosen], self.tests)
+    def check_unmutated_code(self, module: LoadedModule, tests: list[str], in_function: bool) -> None:
+        """Stop if the way in which the code is replaced makes tests fail, as every mutant would then seem caught."""
+        assert passes(self.items[tests[0]]), tests[0]  # this also warms the caches that the children inherit
+        result = self.run_tests(module, module.source, tests[:NUM_CONTROL_TESTS], in_function)
+        assert result == SURVIVED, f"The unmutated code of {module.path} fails: {result}"
 
-        return in_child(work, 5 * self.options.allowance + 15)
+    def run_tests(self, module: LoadedModule, source: str, tests: list[str], in_function: bool) -> str:
+        """Run tests in a child in which the module has `source`, and return the mutant's result."""
+
+        def work() -> str:
+            if not in_function:
+                return ReimportRun(tests, self.measurements).run(module, source)
+            module.replace_code(source)
+            return first_failure([self.items[test] for test in tests], self.measurements)
+
+        # The CPU timer of each test normally ends a hang. This generous limit is for a test that waits instead.
+        return run_in_child(work, timeout=5 * self.options.allowance + 15)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("results", type=Path)
-    parser.add_argument("folders", type=Path, nargs="+")
+    parser.add_argument("results", type=Path, help="the folder that keeps the results")
+    parser.add_argument("folders", type=Path, nargs="+", help="the source folders to mutate")
     parser.add_argument("--allowance", type=float, default=2, help="CPU seconds of tests for each mutant")
-    parser.add_argument("--stop-after", type=float, default=float("inf"), help="seconds")
-    split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
-    study = Study(options := parser.parse_args(sys.argv[1:split]))
-    (options.results / "left").write_text("")
-    with tempfile.TemporaryDirectory() as tempfile.tempdir:
-        code = pytest.main([*sys.argv[split + 1 :], *QUIET], [study])
-    for (folder, fate), count in sorted(study.counts.items()):
-        print(f"{folder:24}{fate:12}{count:5}")
-    print(f"{cpu_seconds():.0f} CPU seconds. Those not caught are in {options.results / 'left'}.")
-    sys.exit(code)
+    parser.add_argument("--stop-after", type=float, default=float("inf"), help="seconds after which no test starts")
+    separator = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
+    study = MutationStudy(parser.parse_args(sys.argv[1:separator]))
+
+    with tempfile.TemporaryDirectory() as folder:
+        tempfile.tempdir = folder  # killed children cannot remove their own temporary files
+        exit_code = pytest.main([*sys.argv[separator + 1 :], *QUIET_PYTEST], plugins=[study])
+    for (folder, status), count in sorted(study.counts.items()):
+        print(f"{folder:24}{status:12}{count:5}")
+    print(f"{cpu_seconds():.0f} CPU seconds. The mutants that were not caught are listed in {study.uncaught_file}.")
+    sys.exit(exit_code)
 
 
 if __name__ == "__main__":

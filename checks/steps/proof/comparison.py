@@ -1,5 +1,6 @@
 """Runs tests on the base, which is a copy with the change's source reverted, and compares them with the head."""
 
+import os
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -82,7 +83,7 @@ class BaseComparison:
                     base=base_outcome,
                     head=head_outcome,
                     evidence=self._classify(failure) if test in confirmed else None,
-                    message=failure.message if failure else None,
+                    message=self._with_relative_paths(failure.message) if failure else None,
                 )
                 self.proofs.append(proof)
 
@@ -121,6 +122,10 @@ class BaseComparison:
         # If the source itself misses a name, that is the bug. If the test misses it, the test uses new code.
         raised_in_test = failure.path is not None and self._source.context.project.is_test(failure.path)
         return classify_failure(failure, self._source.new_names if raised_in_test else ())
+
+    def _with_relative_paths(self, message: str) -> str:
+        """Remove the copy's temporary folder from a message. It is gone by the time that anyone reads the report."""
+        return message.replace(f"{self._variants.scratch.top}{os.sep}", "")
 
     def _record_obstacle(self, obstacle: Message) -> None:
         if self.obstacle is None:

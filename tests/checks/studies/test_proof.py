@@ -1,8 +1,10 @@
-"""Public bug fixes, with their tests and without, against running those tests by hand on base and head."""
+"""Runs `proof` on public bug fixes, with and without their tests, and compares it with plain pytest on both sides."""
 
 import json
 
 import pytest
+
+from checks.core.test_id import TestId
 
 pytestmark = pytest.mark.full
 
@@ -17,31 +19,26 @@ def test_proof_agrees_with_running_the_tests_by_hand(public, subtests, monkeypat
                 public.check_out(fix["sha"])
                 if not with_tests:
                     public.git("restore", "--source", fix["base"], "--", "tests")
-                compare(public, fix, with_tests)
+                compare_with_plain_pytest(public, fix, with_tests)
 
 
-def compare(public, fix, with_tests):
-    ours = public.review(["proof"], "--base", fix["base"], "--title", "Fix it", "--python", public.python)
+def compare_with_plain_pytest(public, fix, with_tests):
+    result = public.review(["proof"], "--base", fix["base"], "--title", "Fix it", "--python", public.python)
     files = [path for path in fix["test_files"] if (public.path / path).exists()]
     head = public.by_hand(*files)
     public.git("restore", "--source", fix["base"], "--", *fix["source_files"])
     base = public.by_hand(*files)
-    noticing = {
-        test
-        for test, (outcome, _) in head.items()
-        if outcome == "passed" and base.get(test, base.get(test.partition("::")[0], [None]))[0] == "failed"
-    }
-    found = {each["test"]: each["evidence"] for each in ours["proof"] if each["evidence"]}
-    rules = [rule for rule, _ in ours.rules("proof-")]
-    print(
-        "\nPROOF",
-        public.name,
-        fix["sha"][:7],
-        with_tests,
-        len(noticing),
-        sorted(set(found.values())),
-        rules,
-        ours["verdict"],
-    )
-    assert set(found) == noticing
-    assert ("proof-unnoticed" in rules, "proof-unknown" in rules) == (not noticing, False)
+    expected = set()
+    for test, (head_outcome, _) in head.items():
+        # A test whose file could not be collected on the base is listed there under the file's path.
+        on_base = base.get(test) or base.get(TestId(test).path)
+        if head_outcome == "passed" and on_base and on_base[0] == "failed":
+            expected.add(test)
+
+    evidence = {proof["test"]: proof["evidence"] for proof in result["proof"] if proof["evidence"]}
+    rules = [rule for rule, _ in result.rules("proof-")]
+    kinds = sorted(set(evidence.values()))
+    print("\nPROOF", public.name, fix["sha"][:7], with_tests, len(expected), kinds, rules, result["verdict"])
+    assert set(evidence) == expected
+    assert ("proof-unnoticed" in rules) == (not expected)
+    assert "proof-unknown" not in rules

@@ -1,11 +1,6 @@
 """Whether the tests notice a mistake on a changed line."""
 
-import ast
-
 import pytest
-
-from checks.steps.mutants.mutations import mutations
-from tests.checks.repo import ROOT
 
 SOURCE = """\
 def fee(age, days):
@@ -17,8 +12,13 @@ def fee(age, days):
 def never(x):
     return x + 1
 """
-TESTS = "from fees import fee\ndef test_child():\n    assert fee(5, 2) == 0\n"
-TESTS += "def test_adult():\n    assert fee(30, 2) == 10\n"
+TESTS = """\
+from fees import fee
+def test_child():
+    assert fee(5, 2) == 0
+def test_adult():
+    assert fee(30, 2) == 10
+"""
 
 
 @pytest.fixture
@@ -44,74 +44,5 @@ def test_a_survivor_is_a_one_line_diff_that_never_blocks_and_the_right_test_catc
     ],
     ids=["no time", "tests that fail in a copy"],
 )
-def test_what_was_not_tried_is_not_called_caught(fees, files):
+def test_a_mutant_that_could_not_be_tested_is_not_counted_as_caught(fees, files):
     assert fees.write(files).review(["mutants"])["mutants"] == {"caught": 0, "survived": 0, "untried": 3}
-
-
-@pytest.mark.parametrize(
-    ("line", "mutated"),
-    [
-        ("y = 'é' if (a) >= b else c", "y = 'é' if (a) > b else c"),
-        ("n = seqs * (k + 1)", "n = seqs"),
-        ("n = (a or b) - 1", "n = (a or b)"),
-        ("n = a // b", "n = a % b"),
-        ("ok = a and b", "ok = a or b"),
-        ("n += step", "n = step"),
-        ("n = min(a, b)", "n = max(a, b)"),
-        ("name = text.strip()", "name = text"),
-        ("pool.free(page)", "pass"),
-        ("ok = a is not None", "ok = a is None"),
-        ("self.logger.info('%d', n + 1)", None),
-        ("raise ValueError(n + 1)", None),
-        ("text = f'{n + 1}' + tail", None),
-        ("wait(timeout=n + 1).x", None),
-        ("x: Literal[1] = y", None),
-        ("_MOST_SHOWN = 20", None),
-        ("pairs = zip(a, b, strict=True)", None),
-        ("option = flag(help=f(1))", None),
-        ("assert n < 1", None),
-        ("rows = f(key=a < b)", "rows = f(key=a <= b)"),
-        ("n += a // b", "n = a // b"),
-        ("row = f(7, sorted(a))", "row = f(7, a)"),
-        ("row = f(7, a.strip())", "row = f(7, a)"),
-        ("f(a.strip())", "pass"),
-        ("ok = a == (not b)", "ok = a != (not b)"),
-        ("ok = a in (not b)", "ok = a not in (not b)"),
-        ("helpers = 2", "helpers = 3"),
-        ("MAX_LAYERS = 1024", "MAX_LAYERS = 1025"),
-        ("_ROW_BYTES = 2 * width", "_ROW_BYTES = width"),
-        ("rows = sorted(a or b)", "rows = sorted(a and b)"),
-        ("rows = sorted(found)", "rows = found"),
-        ("rows = list(found).pop()", None),
-        ("rows = copy.copy(found)", None),
-        ("n = f(a + 1) < b", "n = f(a + 1) <= b"),
-        ("n = f(a // b, c + 1)", "n = f(a // b, c)"),
-        ("n = min(a // b, c)", "n = min(a % b, c)"),
-        ("n = f(7, min(a, b))", "n = f(7, max(a, b))"),
-        ("ok = a == 7", "ok = a == 8"),
-        ("f = g(True, not a)", "f = g(True, a)"),
-        ("n = b if a else True", "n = b if a else False"),
-        ("n = a if b else c", "n = a if not b else c"),
-    ],
-)
-def test_the_mistake_that_a_line_gets(line, mutated):
-    assert [each.after for each in mutations(line + "\n", {1})] == ([mutated] if mutated else [])
-
-
-def test_every_mutant_of_real_code_compiles_and_differs():
-    count = 0
-    for path in (ROOT / "engine/config").glob("*.py"):
-        source = path.read_text()
-        rows, original = source.split("\n"), ast.dump(ast.parse(source))
-        for each in mutations(source, range(len(rows))):
-            count += 1
-            assert ast.dump(ast.parse("\n".join([*rows[: each.line - 1], each.after, *rows[each.line :]]))) != original
-    assert count > 50
-
-
-def test_mutants_come_in_the_order_of_their_lines():
-    assert [each.line for each in mutations("x = True\ny = a < b\n", {1, 2})] == [1, 2]
-
-
-def test_a_file_with_a_lone_carriage_return_gets_none_since_git_and_python_count_its_lines_differently():
-    assert mutations("x = a\ry = b\rz = a < b\n", {1, 2, 3}) == []

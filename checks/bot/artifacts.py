@@ -1,14 +1,19 @@
-"""Finds the reports that the tests' workflow made. GitHub, not a report, says which commit and fork it is about."""
+"""Downloads the reports that the jobs of the tests workflow uploaded as artifacts.
+
+A pull request controls those jobs, so a report is not trusted to say which commit or fork it is about. The workflow
+run is chosen by what GitHub says about it.
+"""
 
 import zipfile
 import zlib
 from collections.abc import Iterator
-from functools import partial
+from dataclasses import dataclass
 from itertools import islice
 
-from checks.bot.github.client import PAGE, absent_is_fine, log
-from checks.bot.github.payloads import Artifact, Run
-from checks.bot.jobs import Ci, is_workflow
+from checks.bot.ci.jobs import CommitChecks
+from checks.bot.github.client import PAGE_SIZE, GitHubApi, log
+from checks.bot.github.errors import ignore_not_found
+from checks.bot.github.payloads import Artifact, PullRequestHead, WorkflowRun
 from checks.bot.pull_request_context import PullRequestContext
 from checks.core.report import Report
 from checks.core.workflow_names import (
@@ -22,90 +27,131 @@ from checks.core.workflow_names import (
 from checks.git.saved_report import MAX_REPORT_BYTES
 from checks.steps.ci_results import Baseline, WaitingReason
 
-_MOST_ARTIFACTS = 256  # a matrix has no more jobs
-_MOST_ANCESTORS = 1000
-_MOST_BASES_TRIED = 3
+_MAX_SUITE_ARTIFACTS = 256  # the most jobs that a matrix of GitHub Actions can have
+_MAX_ANCESTORS_SEARCHED = 1000
+_MAX_BASELINE_RUNS_TRIED = 3
 
 
-def head_reports(pr: PullRequestContext, ci: Ci) -> tuple[list[Report], WaitingReason | None]:
-    """The reports of the head's latest run, and why more may come."""
-    head = pr.pull.head
-    runs = [
-        run
-        for run in ci.runs
-        if is_workflow(run, TESTS_WORKFLOW) and run.event == "pull_request" and run.head_branch == head.ref
-        if not head.repo or (run.head_repository and run.head_repository.id == head.repo.id)
-    ]
+@dataclass(frozen=True)
+class HeadReports:
+    """The reports about a pull request's head commit that have arrived so far."""
+
+    reports: list[Report]
+    waiting_reason: WaitingReason | None = None
+    """Why more reports may still arrive, or None if the workflow run has finished."""
+
+
+def read_head_reports(context: PullRequestContext, checks: CommitChecks) -> HeadReports:
+    """Return the reports of the latest run of the tests workflow for this pull request's head."""
+    runs = [run for run in checks.workflow_runs if _is_tests_run_of(run, context.pull_request.head)]
     if not runs:
-        return [], "conflicts" if pr.pull.mergeable is False else "no-run"
+        # GitHub starts no `pull_request` workflow while a pull request has merge conflicts.
+        return HeadReports([], "conflicts" if context.pull_request.mergeable is False else "no-run")
     run = runs[-1]
-    states = {job.name: job.state for job in ci.jobs if job.run_id == run.id}
-    reports = [
-        report
-        for job, report in _reports(pr, run)
-        # An artifact outlives its attempt, so it counts only where the job as it now stands bears it out.
-        if states.get(job) == "passed" or (states.get(job) == "failed" and report.verdict != "pass")
-    ]
-    return reports, "awaits-approval" if run.awaits_approval else "running" if run.status != "completed" else None
+
+    # An artifact remains when its job is rerun, so a report counts only if the job's current result agrees with it.
+    job_states = {job.name: job.state for job in checks.jobs if job.run_id == run.id}
+    reports = []
+    for job_name, report in _read_reports_by_job(context, run).items():
+        job_state = job_states.get(job_name)
+        if job_state == "passed" or (job_state == "failed" and report.verdict != "pass"):
+            reports.append(report)
+
+    if run.awaits_approval:
+        return HeadReports(reports, "awaits-approval")
+    if not run.is_completed:
+        return HeadReports(reports, "running")
+    return HeadReports(reports)
 
 
-def baseline(pr: PullRequestContext) -> Baseline | None:
-    """From the run on a push of the merge base, or of its nearest ancestor that has one."""
-    if not pr.merge_base:
+def find_baseline(context: PullRequestContext) -> Baseline | None:
+    """Return the coverage to compare with: the reports of the merge base, or of its nearest ancestor that has any."""
+    if not context.merge_base:
         return None
-    for run in islice(_pushes(pr, pr.merge_base), _MOST_BASES_TRIED):
-        if reports := [report for _, report in _reports(pr, run) if report.lines and report.suites[0].device]:
-            changed = pr.mirror.head.list_paths("diff-tree", "-r", "--name-only", run.head_sha, pr.pull.head.sha)
+    for run in islice(_push_runs_nearest_first(context, context.merge_base), _MAX_BASELINE_RUNS_TRIED):
+        reports = []
+        for report in _read_reports_by_job(context, run).values():
+            if report.lines and report.suites[0].device:  # a suite has a device only if it really ran
+                reports.append(report)
+        if reports:
+            changed = context.clone.head_tree.list_paths("diff-tree", "-r", "--name-only", run.head_sha, context.head_sha)
             return Baseline(run.head_sha, reports, frozenset(changed))
     return None
 
 
-def _pushes(pr: PullRequestContext, commit: str) -> Iterator[Run]:
-    def finished(**parameters: str) -> list[Run]:
-        path = f"actions/workflows/{TESTS_WORKFLOW}/runs"
-        runs: list[Run] = []
-        with absent_is_fine():
-            runs += islice(pr.api.pages(Run, path, "workflow_runs", event="push", **parameters), PAGE)
-        return [run for run in runs if run.conclusion in ("success", "failure")]
-
-    yield from finished(head_sha=commit)[:1]
-    recent = {run.head_sha: run for run in reversed(finished())}
-    ancestors = pr.mirror.head.run("rev-list", f"--max-count={_MOST_ANCESTORS}", commit).decode().split()[1:]
-    yield from (recent[ancestor] for ancestor in ancestors if ancestor in recent)
-
-
-def _reports(pr: PullRequestContext, run: Run) -> Iterator[tuple[str, Report]]:
-    """Yields each report of a run, with the name of the job that made it."""
-    listed = sorted(pr.api.pages(Artifact, f"actions/runs/{run.id}/artifacts", "artifacts"), key=lambda a: a.id)
-    ours = {
-        each.name.removeprefix(REPORT_ARTIFACT_PREFIX): each
-        for each in listed
-        if each.name.startswith(REPORT_ARTIFACT_PREFIX)
-    }
-    for name, artifact in sorted(ours.items())[:_MOST_ARTIFACTS]:
-        report = pr.session.kept(("artifact", artifact.id), partial(_download, pr, artifact))
-        if report and is_of(report, run.head_sha) and [suite.name for suite in report.suites] == [name]:
-            yield SUITE_JOB_PREFIX + name, report
-    if analyses := [each for each in listed if each.name == ANALYSIS_ARTIFACT]:
-        report = pr.session.kept(("artifact", analyses[-1].id), partial(_download, pr, analyses[-1]))
-        if report and is_of(report, run.head_sha) and not (report.suites or report.lines):
-            yield ANALYSIS_JOB, report
-
-
-def is_of(report: Report, commit: str) -> bool:
+def is_report_of(report: Report, commit: str) -> bool:
     return report.change is not None and report.change.head == commit
 
 
-def _download(pr: PullRequestContext, artifact: Artifact) -> Report | None:
-    """Nothing is unpacked to disk, and no more is inflated than a report may hold."""
+def _is_tests_run_of(run: WorkflowRun, head: PullRequestHead) -> bool:
+    """Return whether a run belongs to this fork and branch. Another pull request may have the same commit."""
+    if run.workflow_file != TESTS_WORKFLOW or run.event != "pull_request" or run.head_branch != head.ref:
+        return False
+    if head.repo is None:  # the fork was deleted
+        return True
+    return run.head_repository is not None and run.head_repository.id == head.repo.id
+
+
+def _push_runs_nearest_first(context: PullRequestContext, commit: str) -> Iterator[WorkflowRun]:
+    """Yield the latest finished run of the tests workflow on a push of `commit`, and then those of its ancestors."""
+    yield from _finished_push_runs(context.api, head_sha=commit)[:1]
+
+    latest_run_by_commit: dict[str, WorkflowRun] = {}
+    for run in _finished_push_runs(context.api):
+        latest_run_by_commit.setdefault(run.head_sha, run)
+    history = context.clone.head_tree.run("rev-list", f"--max-count={_MAX_ANCESTORS_SEARCHED}", commit).decode().split()
+    for ancestor in history[1:]:
+        if ancestor in latest_run_by_commit:
+            yield latest_run_by_commit[ancestor]
+
+
+def _finished_push_runs(api: GitHubApi, **filters: str) -> list[WorkflowRun]:
+    """Return the recent runs of the tests workflow that a push started and that ran to their end, newest first."""
+    with ignore_not_found():  # the repository may not have the workflow
+        path = f"actions/workflows/{TESTS_WORKFLOW}/runs"
+        runs = api.paginate(WorkflowRun, path, "workflow_runs", event="push", **filters)
+        return [run for run in islice(runs, PAGE_SIZE) if run.conclusion in ("success", "failure")]
+    return []
+
+
+def _read_reports_by_job(context: PullRequestContext, run: WorkflowRun) -> dict[str, Report]:
+    """Return the reports of a run, by the name of the job that made each. A job may report only on its own suite."""
+    artifacts = context.api.paginate(Artifact, f"actions/runs/{run.id}/artifacts", "artifacts")
+    latest_by_name = {artifact.name: artifact for artifact in sorted(artifacts, key=lambda artifact: artifact.id)}
+    suite_artifact_names = sorted(name for name in latest_by_name if name.startswith(REPORT_ARTIFACT_PREFIX))
+
+    reports = {}
+    for name in suite_artifact_names[:_MAX_SUITE_ARTIFACTS]:
+        suite_name = name.removeprefix(REPORT_ARTIFACT_PREFIX)
+        report = _read_report(context, run, latest_by_name[name])
+        if report and [suite.name for suite in report.suites] == [suite_name]:
+            reports[SUITE_JOB_PREFIX + suite_name] = report
+
+    if ANALYSIS_ARTIFACT in latest_by_name:
+        report = _read_report(context, run, latest_by_name[ANALYSIS_ARTIFACT])
+        if report and not report.suites and not report.lines:
+            reports[ANALYSIS_JOB] = report
+    return reports
+
+
+def _read_report(context: PullRequestContext, run: WorkflowRun, artifact: Artifact) -> Report | None:
+    """Return the report in an artifact, or None if it holds no valid report about the run's commit."""
+    report = context.session.cached_download(("artifact", artifact.id), lambda: _download_report(context.api, artifact))
+    if report and is_report_of(report, run.head_sha):
+        return report
+    return None
+
+
+def _download_report(api: GitHubApi, artifact: Artifact) -> Report | None:
+    """The zip file is untrusted, so nothing is extracted to disk and at most `MAX_REPORT_BYTES` are decompressed."""
     if artifact.expired or artifact.size_in_bytes > MAX_REPORT_BYTES:
         return None
-    with pr.api.download(f"actions/artifacts/{artifact.id}/zip", MAX_REPORT_BYTES) as file:
-        if file is None:
+    with api.download(f"actions/artifacts/{artifact.id}/zip", MAX_REPORT_BYTES) as zip_file:
+        if zip_file is None:
             return None
         try:
-            with zipfile.ZipFile(file) as archive, archive.open(REPORT_FILE) as member:
-                return Report.model_validate_json(member.read(MAX_REPORT_BYTES))
+            with zipfile.ZipFile(zip_file) as archive, archive.open(REPORT_FILE) as report_file:
+                return Report.model_validate_json(report_file.read(MAX_REPORT_BYTES))
         except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, RuntimeError, EOFError, OSError):
-            log.warning("The artifact %s holds no report.", artifact.id)
+            log.warning("The artifact %s holds no valid %s, so its job has no result.", artifact.id, REPORT_FILE)
             return None

@@ -1,76 +1,106 @@
-"""Which pull requests an event is about. Nothing else of it is used: it may be late, repeated or out of order."""
+"""Works out which pull requests a webhook or GitHub Actions event is about.
+
+Nothing else in an event is used, because events can arrive late, twice or out of order. The bot reads the pull
+request's current state from the API instead.
+"""
 
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 from checks.bot.backport import backport_targets
-from checks.bot.commands import commands_in
-from checks.bot.github.client import PAGE, Api
+from checks.bot.ci.jobs import BOT_EXTERNAL_ID_PREFIX
+from checks.bot.commands.parse import parse_commands
+from checks.bot.github.client import PAGE_SIZE, GitHubApi
 from checks.bot.github.payloads import PullRequestPayload
-from checks.bot.jobs import OURS
 
 
 @dataclass(frozen=True)
-class Head:
-    """An event of a fork's run lists no pull requests, so they are found by their head."""
+class HeadCommit:
+    """Stands for the open pull requests with this head. A CI event from a fork lists no pull request numbers."""
 
     sha: str
-    label: str | None = None  # `owner:branch`
+    branch_label: str | None = None
+    """The head branch as `OWNER:BRANCH`, if the event names it."""
 
 
 @dataclass(frozen=True)
 class AllPullRequests:
-    pass
+    """Stands for every open pull request, and the recently merged ones that ask for a backport."""
 
 
-Target = int | Head | AllPullRequests
+RefreshTarget = int | HeadCommit | AllPullRequests
+"""What has to be brought up to date. An `int` is the number of a pull request."""
 
 
-def event_target(event: Any, every_comment: bool = False) -> Target | None:
-    """None for an event that can change nothing, such as the echo of our own comment.
+def event_target(event: Any, include_all_comments: bool = False) -> RefreshTarget | None:
+    """Return what an event is about, or None if it cannot change anything, such as the event for the bot's comment.
 
-    In Actions `every_comment` counts, because its run may have taken the place of one that was waiting with a command.
+    A comment matters only if it has a command. In GitHub Actions, pass `include_all_comments`: a new workflow run
+    cancels a waiting one, so the run for an ordinary comment may have replaced the run for a command.
     """
     match event:
         case {"pull_request": {"number": int(number)}}:
             return number
         case {"issue": {"number": int(number), "pull_request": _}, "comment": {"body": str(body)}}:
-            before = json.dumps(event.get("changes"))  # an edit may have taken a `/skip-ci` away
-            return number if every_comment or commands_in(body) or "/skip-ci" in before.lower() else None
+            if include_all_comments or parse_commands(body) or _had_skip_before_edit(event):
+                return number
         case {"workflow_run": {"head_sha": str(sha)} as run}:
-            match run:
-                case {"head_repository": {"owner": {"login": str(owner)}}, "head_branch": str(branch)}:
-                    return Head(sha, f"{owner}:{branch}")
-            return Head(sha)
-        case {"check_run": {"external_id": str(mark)}, "action": "created" | "completed"} if mark.startswith(OURS):
-            return None
+            return HeadCommit(sha, _branch_label(run))
+        case {"check_run": {"external_id": str(external_id)}, "action": "created" | "completed"} if (
+            external_id.startswith(BOT_EXTERNAL_ID_PREFIX)
+        ):
+            return None  # the bot itself has just published this check run
         case (
             {"workflow_job": {"head_sha": str(sha)}}
             | {"check_run": {"head_sha": str(sha)}}
             | {"check_suite": {"head_sha": str(sha)}}
-            | {"sha": str(sha), "context": _}
+            | {"sha": str(sha), "context": _}  # a commit status
         ):
-            return Head(sha)
+            return HeadCommit(sha)
     return None
 
 
-def pull_request_numbers(api: Api, targets: set[Target]) -> list[int]:
+def pull_request_numbers(api: GitHubApi, targets: set[RefreshTarget]) -> list[int]:
+    """Return the numbers of the pull requests that `targets` stand for, in ascending order."""
     numbers = {target for target in targets if isinstance(target, int)}
-    heads = [target for target in targets if isinstance(target, Head)]
+    heads = [target for target in targets if isinstance(target, HeadCommit)]
     if AllPullRequests() in targets:
-        return sorted(numbers.union(_sweep(api)))
-    label = heads[0].label if len(heads) == 1 else None  # then one request will do, however many are open
-    if label and (found := {pull.number for pull in api.pages(PullRequestPayload, "pulls", head=label)}):
-        return sorted(numbers | found)
-    if shas := {head.sha for head in heads}:
-        numbers.update(pull.number for pull in api.pages(PullRequestPayload, "pulls") if pull.head.sha in shas)
+        numbers |= _all_numbers(api)
+    elif heads:
+        numbers |= _numbers_with_heads(api, heads)
     return sorted(numbers)
 
 
-def _sweep(api: Api) -> Iterator[int]:
-    yield from (pull.number for pull in api.pages(PullRequestPayload, "pulls"))
-    closed = islice(api.pages(PullRequestPayload, "pulls", state="closed", sort="updated", direction="desc"), PAGE)
-    yield from (pull.number for pull in closed if backport_targets(pull))
+def _had_skip_before_edit(event: Any) -> bool:
+    """An edit that removes a `/skip-ci` undoes the skip. The event's `changes` holds the comment's previous text."""
+    return "/skip-ci" in json.dumps(event.get("changes")).lower()
+
+
+def _branch_label(workflow_run: Any) -> str | None:
+    match workflow_run:
+        case {"head_repository": {"owner": {"login": str(owner)}}, "head_branch": str(branch)}:
+            return f"{owner}:{branch}"
+    return None
+
+
+def _numbers_with_heads(api: GitHubApi, heads: list[HeadCommit]) -> set[int]:
+    if len(heads) == 1 and heads[0].branch_label:
+        # Filtering by branch takes one request, however many pull requests are open.
+        on_branch = api.paginate(PullRequestPayload, "pulls", head=heads[0].branch_label)
+        numbers = {pull_request.number for pull_request in on_branch}
+        if numbers:
+            return numbers
+    shas = {head.sha for head in heads}
+    open_pull_requests = api.paginate(PullRequestPayload, "pulls")
+    return {pull_request.number for pull_request in open_pull_requests if pull_request.head.sha in shas}
+
+
+def _all_numbers(api: GitHubApi) -> set[int]:
+    numbers = {pull_request.number for pull_request in api.paginate(PullRequestPayload, "pulls")}
+    recently_closed = api.paginate(PullRequestPayload, "pulls", state="closed", sort="updated", direction="desc")
+    for pull_request in islice(recently_closed, PAGE_SIZE):
+        if backport_targets(pull_request):
+            numbers.add(pull_request.number)
+    return numbers

@@ -1,171 +1,124 @@
-"""Brings a pull request up to date with what GitHub says now. Any event, in any order, needs no more than this."""
+"""Brings a pull request up to date. Every event, in whatever order it arrives, leads here.
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+One such update is called a refresh. It reads the pull request as it is now, carries out new commands, judges the
+change, and writes whatever differs from what GitHub shows. So a lost, late or repeated event does no harm.
+"""
 
-from checks.bot import commands
-from checks.bot.artifacts import is_of
-from checks.bot.backport import backport
-from checks.bot.ci_status import Status
-from checks.bot.comments import COVERAGE, REVIEW, STATUS, marker, room_after
-from checks.bot.github.client import GitHubRefused, GitHubUnavailable, log
-from checks.bot.github.payloads import PullRequestPayload
-from checks.bot.inline import publish_inline
-from checks.bot.jobs import Ci, is_workflow, read_runs
-from checks.bot.labels import publish_labels
-from checks.bot.policy import BotKeys
-from checks.bot.pull_request_context import PullRequestContext, RepoSession
-from checks.bot.required_check import SUMMARY_LIMIT, publish_verdict
-from checks.bot.state import Assisted, BotState
-from checks.bot.status import read_status
-from checks.bot.status_formats import status_comment
-from checks.bot.verify_results import judge, stopped
-from checks.config.settings import default_settings
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from checks.bot.artifacts import is_report_of
+from checks.bot.backport import open_backports
+from checks.bot.ci.jobs import CommitChecks
+from checks.bot.ci.status import read_ci_status
+from checks.bot.commands.handle import find_skips, handle_new_commands
+from checks.bot.comments import STATUS_COMMENT
+from checks.bot.github.client import log
+from checks.bot.github.errors import GitHubError, GitHubUnavailable
+from checks.bot.outcome import RefreshOutcome
+from checks.bot.publish import publish_report, status_comment_body
+from checks.bot.pull_request_context import PullRequestContext
+from checks.bot.repo_session import RepoSession
+from checks.bot.staleness import (
+    StaleRefresh,
+    check_before_next_write,
+    raise_if_pull_request_changed,
+    raise_if_test_runs_changed,
+)
+from checks.bot.state import BotState
+from checks.bot.verify_results import judge_pull_request, report_for_error
 from checks.core.errors import CannotCheck
 from checks.core.report import Report
-from checks.core.rule import Rule
-from checks.core.workflow_names import TESTS_WORKFLOW
-from checks.report import comments as render
 
-_MOST_ROUNDS = 4
-_NEWCOMERS = ("FIRST_TIME_CONTRIBUTOR", "FIRST_TIMER")
+_MAX_ATTEMPTS = 4
 
 
-class _Moved(Exception):
-    """The pull request changed while we looked at it."""
+def reconcile(session: RepoSession, number: int, given_reports: Sequence[Report] | None = None) -> RefreshOutcome:
+    """Refresh an open pull request, or open the backports of a merged one.
+
+    `given_reports` come from the command line, and replace the artifacts of the tests workflow.
+    """
+    return _repeat_until_current(session, number, partial(_refresh, given_reports=given_reports))
 
 
-@dataclass
-class Outcome:
-    """`unwritten` is what GitHub would not take. It never changes the verdict."""
+def reconcile_ci_status(session: RepoSession, number: int) -> RefreshOutcome:
+    """Refresh only the comment with the CI status, as `checks status` does."""
+    return _repeat_until_current(session, number, _refresh_ci_status)
 
-    report: Report | None = None
-    status: Status | None = None
-    unwritten: list[CannotCheck] = field(default_factory=list)
-    unpublished: bool = False  # the required check is among that, and may show an earlier verdict
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
+def _repeat_until_current(
+    session: RepoSession, number: int, refresh: Callable[[PullRequestContext], RefreshOutcome]
+) -> RefreshOutcome:
+    """Call `refresh`, and call it again if the pull request changed in the meantime."""
+    api = session.api
+    for _ in range(_MAX_ATTEMPTS):
+        api.before_next_write = None  # an earlier refresh that wrote nothing has left its check here
+        writes_before = api.write_count
+        context = PullRequestContext(session, number)
         try:
-            yield
-        except (GitHubRefused, GitHubUnavailable) as error:
-            log.warning("%s", error.cause)
-            self.unwritten.append(error)
-
-
-def reconcile(
-    session: RepoSession, number: int, given: Sequence[Report] | None = None, only_status: bool = False
-) -> Outcome:
-    """A run that is overtaken by a push or an edit starts again, so that the last word is about the live state."""
-    for _ in range(_MOST_ROUNDS):
-        pr, outcome, writes = PullRequestContext.to(session, number), Outcome(), session.api.writes
-        try:
-            if given and not all(is_of(report, pr.pull.head.sha) for report in given):
-                log.warning("Not posted: a report is not of the head, %.7s.", pr.pull.head.sha)
-            elif only_status:
-                _status_alone(pr, outcome)
-            elif pr.pull.state == "open":
-                _everything(pr, given, outcome)
-            else:
-                with outcome.writing():
-                    backport(pr)
-            if session.api.writes > writes:
-                with outcome.writing():
-                    _require_unmoved(pr)
-            return outcome
-        except _Moved:
+            outcome = refresh(context)
+            if api.write_count > writes_before:
+                with outcome.recording_write_errors():
+                    raise_if_pull_request_changed(context)
+        except StaleRefresh:
             continue
-    raise GitHubUnavailable(f"Pull request {number} kept changing.")
+        return outcome
+    raise GitHubUnavailable(f"Pull request {number} kept changing while the bot was checking it.")
 
 
-def _require_unmoved(pr: PullRequestContext) -> None:
-    if pr.api.get(PullRequestPayload, f"pulls/{pr.pull.number}").checked != pr.pull.checked:
-        raise _Moved
+def _refresh(context: PullRequestContext, given_reports: Sequence[Report] | None) -> RefreshOutcome:
+    if not all(is_report_of(report, context.head_sha) for report in given_reports or ()):
+        log.warning("Nothing was posted, because a report is not of the head commit, %s.", context.head_sha[:7])
+        return RefreshOutcome()
+    if context.pull_request.state == "open":
+        return _refresh_open_pull_request(context, given_reports)
+
+    outcome = RefreshOutcome()
+    with outcome.recording_write_errors():
+        open_backports(context)
+    return outcome
 
 
-def _require_same_tests(pr: PullRequestContext, judged: Ci) -> None:
-    """A run that saw the tests end may have written before us, and no event would come to put that right."""
-    then, now = (
-        [run for run in runs if is_workflow(run, TESTS_WORKFLOW) and run.status == "completed"]
-        for runs in (judged.runs, read_runs(pr.api, pr.pull.head.sha))
-    )
-    if then != now:
-        raise _Moved
+def _refresh_open_pull_request(context: PullRequestContext, given_reports: Sequence[Report] | None) -> RefreshOutcome:
+    api = context.api
+    outcome = RefreshOutcome()
+    state = _read_state(context)
+    checks = CommitChecks.read(api, context.head_sha)
 
+    writes_before_commands = api.write_count
+    with outcome.recording_write_errors():
+        state = handle_new_commands(context, state, checks.jobs)
+    if api.write_count > writes_before_commands:  # a command may have restarted a job
+        checks = CommitChecks.read(api, context.head_sha)
 
-def _memory(pr: PullRequestContext) -> BotState:
-    return pr.comments.memory().at(pr.pull.head.sha, max((c.id for c in pr.comments.all), default=0))
+    skips = find_skips(context, state)
+    outcome.report = judge_pull_request(context, checks, state, skips, given_reports)
 
-
-def _status_alone(pr: PullRequestContext, outcome: Outcome) -> None:
-    jobs = Ci.read(pr.api, pr.pull.head.sha).jobs
-    outcome.status = read_status(pr, jobs, commands.skips(pr, _memory(pr)))
-    pr.api.before_next_write = lambda: _require_unmoved(pr)
-    with outcome.writing():
-        pr.comments.keep({STATUS: _status_body(pr, outcome.status)})
-
-
-def _everything(pr: PullRequestContext, given: Sequence[Report] | None, outcome: Outcome) -> None:
-    api, memory = pr.api, _memory(pr)
-    ci, writes = Ci.read(api, pr.pull.head.sha), api.writes
-    with outcome.writing():
-        memory = commands.obey(pr, memory, ci.jobs)
-    if api.writes > writes:  # a job may have been started again
-        ci = Ci.read(api, pr.pull.head.sha)
-    skips = commands.skips(pr, memory)
-    outcome.report, writes = judge(pr, ci, memory, skips, given), api.writes
+    writes_before_publishing = api.write_count
     try:
-        _publish(pr, ci, outcome.report, memory, skips, outcome)
-    except (GitHubRefused, GitHubUnavailable):
+        publish_report(context, checks, outcome.report, state, skips, outcome)
+    except GitHubError:
         raise
-    except CannotCheck as error:  # one of the repository's templates failed
-        outcome.report = stopped(pr, error)
-        pr.settings = default_settings(pr.mirror.head, pr.settings.say.lang)
-        _publish(pr, ci, outcome.report, memory, skips, outcome)
-    if api.writes > writes:
-        with outcome.writing():
-            _require_same_tests(pr, ci)
+    except CannotCheck as error:  # one of the repository's own templates failed
+        outcome.report = report_for_error(context, error)
+        context.fall_back_to_default_settings(error)
+        publish_report(context, checks, outcome.report, state, skips, outcome)
+    if api.write_count > writes_before_publishing:
+        with outcome.recording_write_errors():
+            raise_if_test_runs_changed(context, checks)
+    return outcome
 
 
-def _publish(
-    pr: PullRequestContext, ci: Ci, report: Report, memory: BotState, skips: dict[str, str], outcome: Outcome
-) -> None:
-    api, pull, templates, bot = pr.api, pr.pull, pr.settings.templates, BotKeys.of(pr.settings.policy).bot
-    page = render.Page(templates, pull.base.repo.html_url, pull.head.sha)
-
-    def was_checked(rule: Rule) -> bool:
-        return report.change is not None and (report.coverage is not None or not rule.needs_ci_results)
-
-    memory = memory.after(report.findings, templates.rules, was_checked)
-    if report.assist:
-        suspects = [each.model_copy(update={"fix": None}) for each in report.findings if each.rule == "assist-suspect"]
-        memory = memory.model_copy(update={"assisted": Assisted(assist=report.assist, findings=suspects)})
-
-    api.before_next_write, writes = lambda: _require_unmoved(pr), api.writes
-    outcome.unpublished = True
-    with outcome.writing():
-        publish_verdict(pr, ci, report, render.review(page, report, SUMMARY_LIMIT))
-        outcome.unpublished = False
-    jobs = (Ci.read(api, pull.head.sha) if api.writes > writes else ci).jobs
-    outcome.status = read_status(pr, jobs, skips)
-
-    api.before_next_write = lambda: _require_unmoved(pr)  # reading logs takes a while
-    if bot.labels and report.change:
-        with outcome.writing():
-            memory = memory.model_copy(update={"labels": publish_labels(pr, report.impact, memory.labels)})
-    start, newcomer = marker(REVIEW, memory), pull.login if pull.author_association in _NEWCOMERS else None
-    bodies = {REVIEW: start + render.review(page, report, room_after(start), newcomer, list(memory.resolved.values()))}
-    if "tests" in report.steps or pr.comments.ours(COVERAGE):
-        bodies[COVERAGE] = (start := marker(COVERAGE)) + render.coverage(page, report, room_after(start))
-    bodies[STATUS] = _status_body(pr, outcome.status)
-    with outcome.writing():
-        pr.comments.keep(bodies)
-    if bot.inline:
-        with outcome.writing():
-            publish_inline(pr, report)
+def _refresh_ci_status(context: PullRequestContext) -> RefreshOutcome:
+    jobs = CommitChecks.read(context.api, context.head_sha).jobs
+    status = read_ci_status(context, jobs, find_skips(context, _read_state(context)))
+    outcome = RefreshOutcome(ci_status=status)
+    check_before_next_write(context)
+    with outcome.recording_write_errors():
+        context.comments.publish_all({STATUS_COMMENT: status_comment_body(context, status)})
+    return outcome
 
 
-def _status_body(pr: PullRequestContext, status: Status) -> str:
-    page = render.Page(pr.settings.templates, pr.pull.base.repo.html_url, pr.pull.head.sha)
-    return (start := marker(STATUS)) + status_comment(page, status, room_after(start))
+def _read_state(context: PullRequestContext) -> BotState:
+    newest_comment_id = max((comment.id for comment in context.comments.all), default=0)
+    return context.comments.stored_state().with_head(context.head_sha, newest_comment_id)

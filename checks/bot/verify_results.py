@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from checks import pipeline
-from checks.bot.artifacts import baseline, head_reports
-from checks.bot.commands import suite_named
-from checks.bot.gates import review_gates
-from checks.bot.github.client import GitHubRefused, GitHubUnavailable
-from checks.bot.jobs import Ci
+from checks.bot.artifacts import HeadReports, find_baseline, read_head_reports
+from checks.bot.ci.job_names import to_suite_name
+from checks.bot.ci.jobs import CommitChecks
+from checks.bot.gates import check_gates
+from checks.bot.github.errors import GitHubError
 from checks.bot.pull_request_context import PullRequestContext
 from checks.bot.state import BotState
 from checks.core.errors import CannotCheck
@@ -19,56 +19,77 @@ from checks.steps.ci_results import CiResults
 from checks.steps.report_builder import ReportBuilder
 
 
-def judge(
-    pr: PullRequestContext, ci: Ci, state: BotState, skips: Mapping[str, str], given: Sequence[Report] | None
+def judge_pull_request(
+    context: PullRequestContext,
+    checks: CommitChecks,
+    state: BotState,
+    skips: Mapping[str, str],
+    given_reports: Sequence[Report] | None,
 ) -> Report:
-    """`given` are reports from the command line, which replace the workflow's artifacts."""
-    pr.settings  # noqa: B018 - loading the settings is what sets `settings_error`
-    if pr.settings_error:
-        return stopped(pr, pr.settings_error)
+    """Return the report that the bot publishes.
+
+    `skips` maps each name in a `/skip-ci` to the maintainer who gave it. `given_reports` come from the command line,
+    and replace the artifacts of the tests workflow.
+    """
+    settings_error = context.loaded_settings.error
+    if settings_error:
+        return report_for_error(context, settings_error)
     try:
-        gates = list(review_gates(pr, pr.pull.text))
-        return pipeline.run_on_ci_results(pr.run_context, _read_ci_results(pr, ci, state, skips, given), gates)
-    except (GitHubUnavailable, GitHubRefused):
-        raise
+        gate_observations = check_gates(context)
+        ci_results = _read_ci_results(context, checks, state, skips, given_reports)
+        return pipeline.run_on_ci_results(context.run_context, ci_results, gate_observations)
+    except GitHubError:
+        raise  # an outage must leave the published verdict as it is
     except CannotCheck as error:
-        return stopped(pr, error)
+        return report_for_error(context, error)
+
+
+def report_for_error(context: PullRequestContext, error: CannotCheck) -> Report:
+    """Return a failing report, so that a change which cannot be checked neither stays green nor stays pending."""
+    # The clone's temporary paths mean nothing to the reader, and would make the comment differ in every run.
+    cause = error.cause
+    for work_tree in (context.settings.top, context.clone.head_tree.top):
+        cause = cause.replace(f"{work_tree}/", "").replace(str(work_tree), ".")
+
+    report = ReportBuilder(context.settings, context.pull_request.text)
+    report.observations.append(Observation("run-stopped", {"cause": cause, "remedy": error.remedy}))
+    return report.build()
 
 
 def _read_ci_results(
-    pr: PullRequestContext, ci: Ci, state: BotState, skips: Mapping[str, str], given: Sequence[Report] | None
+    context: PullRequestContext,
+    checks: CommitChecks,
+    state: BotState,
+    skips: Mapping[str, str],
+    given_reports: Sequence[Report] | None,
 ) -> CiResults:
-    has_workflow = (pr.settings.top / WORKFLOWS_FOLDER / TESTS_WORKFLOW).is_file()
-    reports: Sequence[Report] = given or ()
-    waiting_reason = None
-    if given is None and has_workflow:
-        reports, waiting_reason = head_reports(pr, ci)
+    has_tests_workflow = (context.settings.top / WORKFLOWS_FOLDER / TESTS_WORKFLOW).is_file()
+    if given_reports is None and has_tests_workflow:
+        head = read_head_reports(context, checks)
+    else:
+        head = HeadReports(list(given_reports or ()))
 
-    suite_names = set(pr.settings.policy.suites)
-    for report in reports:
-        suite_names.update(suite.name for suite in report.suites)
-    skipped_suites = {}
-    for job, maintainer in skips.items():
-        for name in suite_names:
-            if suite_named(job) == name.lower():
-                skipped_suites[name] = maintainer
-
+    model_review = state.model_review
     return CiResults(
-        reports,
-        expects_reports=has_workflow or given is not None,
-        waiting_reason=waiting_reason,
-        skipped_suites=skipped_suites,
-        find_baseline=partial(baseline, pr),
-        earlier_assist=state.assisted.assist if state.assisted else None,
-        earlier_assist_findings=state.assisted.findings if state.assisted else (),
+        head.reports,
+        expects_reports=has_tests_workflow or given_reports is not None,
+        waiting_reason=head.waiting_reason,
+        skipped_suites=_skipped_suites(context, head.reports, skips),
+        find_baseline=partial(find_baseline, context),
+        earlier_assist=model_review.assist if model_review else None,
+        earlier_assist_findings=model_review.findings if model_review else (),
     )
 
 
-def stopped(pr: PullRequestContext, error: CannotCheck) -> Report:
-    """Return a failing report, so that a change which cannot be checked neither stays green nor stays pending."""
-    cause = error.cause
-    for top in (pr.settings.top, pr.mirror.head.top):
-        cause = cause.replace(f"{top}/", "").replace(str(top), ".")
-    report = ReportBuilder(pr.settings, pr.pull.text)
-    report.observations.append(Observation("run-stopped", {"cause": cause, "remedy": error.remedy}))
-    return report.build()
+def _skipped_suites(context: PullRequestContext, reports: Sequence[Report], skips: Mapping[str, str]) -> dict[str, str]:
+    """Return the suites among the skipped jobs, each with the maintainer who skipped it."""
+    suite_names = set(context.settings.policy.suites)
+    for report in reports:
+        suite_names.update(suite.name for suite in report.suites)
+
+    skipped = {}
+    for job_name, maintainer in skips.items():
+        for suite_name in suite_names:
+            if to_suite_name(job_name) == suite_name.lower():
+                skipped[suite_name] = maintainer
+    return skipped

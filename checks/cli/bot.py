@@ -1,9 +1,12 @@
-"""The commands that talk to GitHub."""
+"""The commands that talk to GitHub: `checks post`, `checks status` and `checks serve`.
+
+Every `checks` command loads this module. So the bot's modules, which are slow to import, are imported in the functions.
+"""
 
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -16,60 +19,70 @@ from checks.core.errors import CannotCheck
 from checks.core.messages import Lang
 
 if TYPE_CHECKING:
-    from checks.bot.pull_request_context import RepoSession
-    from checks.core.report import Report
+    import socket
 
-_MAX_EVENT_BYTES = 32 << 20
-ExitZero = Annotated[bool, Option("--exit-zero", help="Exit 0 whatever the verdict, once it has been published.")]
+    from checks.bot.outcome import RefreshOutcome
+    from checks.bot.repo_session import RepoSession
+    from checks.core.report import Report, Verdict
+
+_MAX_EVENT_FILE_BYTES = 32 * 1024 * 1024
+_MAX_SERVER_CONNECTIONS = 512
+
+ExitZero = Annotated[
+    bool, Option("--exit-zero", help="Exit with 0 even if the verdict is not a pass, as long as it was published.")
+]
 
 
 def post(
-    reports: Annotated[
+    report_files: Annotated[
         list[Path] | None,
-        Argument(metavar="[REPORT]...", help="From `checks run --for-post`. Default: the tests workflow's artifacts."),
+        Argument(
+            metavar="[REPORT]...",
+            help="Reports from `checks run --for-post`. Default: the artifacts of the tests workflow.",
+        ),
     ] = None,
     number: Pr = None,
-    everything: Annotated[bool, Option("--all", help="Every open pull request.")] = False,
+    all_pull_requests: Annotated[bool, Option("--all", help="Update every open pull request.")] = False,
     repository: Repo = None,
     dry_run: DryRun = False,
     exit_zero: ExitZero = False,
-    form: Format = None,
+    output_format: Format = None,
     output: Output = None,
     lang: Language = None,
 ) -> None:
-    """Bring a pull request's comments, check and labels up to date, and carry out its commands."""
-    from checks.bot.github.client import GitHubUnavailable, log
-    from checks.bot.reconcile import reconcile
+    """Update a pull request's comments, status check and labels, and carry out the commands in its comments."""
+    from checks.bot.github.client import log
+    from checks.bot.github.errors import GitHubUnavailable
     from checks.cli.delivery import EXIT, Delivery
 
-    delivery = Delivery.prepare(form, output, lang, *reports or ())
-    given = [_handed(path) for path in reports] if reports else None
-    verdicts, missed = [report.verdict for report in given or ()], False
+    report_files = report_files or []
+    delivery = Delivery.prepare(output_format, output, lang, *report_files)
+    given_reports = [_read_given_report(path) for path in report_files]
+    verdicts = [report.verdict for report in given_reports]
+    outcomes: list[RefreshOutcome | None] = []
     try:
-        with _repo_session(repository, dry_run, lang) as session:
-            numbers = _numbers(session, number, everything)
-            for each in numbers:
-                try:
-                    outcome = reconcile(session, each, given)
-                except GitHubUnavailable as error:
-                    if len(numbers) == 1 or error.wait:
-                        raise
-                    log.warning("Pull request %s: %s", each, error.cause)  # the others may fare better
-                    missed = True
+        with _open_session(repository, dry_run, lang) as session:
+            numbers = _select_pull_requests(session, number, all_pull_requests)
+            is_only_one = len(numbers) == 1
+            for selected_number in numbers:
+                outcome = _try_reconcile(session, selected_number, given_reports or None, is_only_one)
+                outcomes.append(outcome)
+                if outcome is None or outcome.report is None:
                     continue
-                missed = missed or (exit_zero and outcome.unpublished)
-                if report := outcome.report:
-                    verdicts.append(report.verdict)
-                    log.info("Pull request %s: %s", each, report.verdict)
-                    if len(numbers) == 1:
-                        delivery.deliver(report, annotate=bool(outcome.unwritten))
+                verdicts.append(outcome.report.verdict)
+                log.info("Pull request %s: %s", selected_number, outcome.report.verdict)
+                if is_only_one:
+                    # If a write failed, the job's own annotations may be the only place that shows the findings.
+                    delivery.deliver(outcome.report, annotate=bool(outcome.write_errors))
     except GitHubUnavailable as error:
-        if not given:
+        if not given_reports:
             raise
-        log.warning("%s The verdict is that of the reports alone.", error.cause)
-    if missed:
-        raise Exit(EXIT["incomplete"])
-    raise Exit(0 if exit_zero else EXIT[min(verdicts, default="pass")])  # `fail` sorts first, and `pass` last
+        log.warning("%s The exit status is based only on the given reports.", error.cause)
+
+    for outcome in outcomes:
+        if outcome is None or (exit_zero and outcome.verdict_is_unpublished):
+            raise Exit(EXIT["incomplete"])
+    raise Exit(0 if exit_zero else EXIT[_worst_verdict(verdicts)])
 
 
 def status(
@@ -77,42 +90,55 @@ def status(
     repository: Repo = None,
     dry_run: DryRun = False,
     exit_zero: ExitZero = False,
-    form: Format = None,
+    output_format: Format = None,
     output: Output = None,
     lang: Language = None,
 ) -> None:
-    """Summarise a pull request's CI, with the cause of each failure, and keep that in a comment."""
-    from checks.bot.reconcile import reconcile
-    from checks.bot.status_formats import RENDERERS
+    """Summarise a pull request's CI jobs with the cause of each failure, and post the summary as a comment."""
+    from checks.bot.ci.render import STATUS_RENDERERS
+    from checks.bot.reconcile import reconcile_ci_status
     from checks.cli.delivery import EXIT, Delivery
 
-    delivery, verdicts = Delivery.prepare(form, output, lang), []
-    if delivery.form not in RENDERERS:
-        raise CannotCheck(f"A CI status has no {delivery.form} form.", f"The choices are: {', '.join(RENDERERS)}.")
-    with _repo_session(repository, dry_run, lang) as session:
-        for each in _numbers(session, number, everything=False):
-            if found := reconcile(session, each, only_status=True).status:
-                verdicts.append(found.verdict)
-                say = delivery.settings.say
-                receipt = say("progress.wrote", verdict=say(f"verdict.{found.verdict}"), path=output)
-                delivery.send(RENDERERS[delivery.form](found, delivery.settings.templates), receipt)
-    raise Exit(0 if exit_zero else EXIT[min(verdicts, default="pass")])
+    delivery = Delivery.prepare(output_format, output, lang)
+    if delivery.form not in STATUS_RENDERERS:
+        raise CannotCheck(
+            f"`checks status` cannot write the format `{delivery.form}`.",
+            f"The choices are: {', '.join(STATUS_RENDERERS)}.",
+        )
+    render = STATUS_RENDERERS[delivery.form]
+    say = delivery.settings.say
+
+    verdicts = []
+    with _open_session(repository, dry_run, lang) as session:
+        for selected_number in _select_pull_requests(session, number, all_pull_requests=False):
+            ci_status = reconcile_ci_status(session, selected_number).ci_status
+            assert ci_status is not None
+            verdicts.append(ci_status.verdict)
+            confirmation = say("progress.wrote", verdict=say(f"verdict.{ci_status.verdict}"), path=output)
+            delivery.send(render(ci_status, delivery.settings.templates), confirmation)
+    raise Exit(0 if exit_zero else EXIT[_worst_verdict(verdicts)])
 
 
 def serve(
     repositories: Annotated[
         list[str] | None,
-        Option("--repo", metavar="OWNER/NAME", help="Serve this; repeat for more. Default: all that the App has."),
+        Option(
+            "--repo",
+            metavar="OWNER/NAME",
+            help="A repository to serve. Repeat it for more. Default: all that the App is installed on.",
+        ),
     ] = None,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, metavar="NUMBER", help="0 takes any free one.")] = 8080,
-    settle: Annotated[float, Option(min=0, metavar="SECONDS", help="How long to gather a burst of events.")] = 2,
+    port: Annotated[
+        int, Option(min=0, max=65535, metavar="NUMBER", help="The port to listen on. 0 picks a free port.")
+    ] = 8080,
+    settle: Annotated[
+        float, Option(min=0, metavar="SECONDS", help="How long to wait for further events before an update.")
+    ] = 2,
     dry_run: DryRun = False,
     lang: Language = None,
 ) -> None:
-    """Do what `post` does on every webhook event, and sweep open pull requests every 30 minutes."""
-    import socket
-
+    """Run `checks post` on every webhook event, and on all open pull requests every 30 minutes."""
     from checks.bot.github.account import Account, validate_repository_name
 
     try:
@@ -122,101 +148,181 @@ def serve(
         from checks.bot.server.workers import Workers
     except ModuleNotFoundError as error:
         raise CannotCheck(
-            f"The server needs {error.name}.",
+            f"The server needs the package {error.name}, which is not installed.",
             "Install Paddock with its `bot` extra: `pip install '.[bot]'` in a clone.",
         ) from None
-    if not (secret := os.environ.get("CHECKS_WEBHOOK_SECRET", "").strip()):
-        raise CannotCheck("There is no webhook secret.", "Set CHECKS_WEBHOOK_SECRET to the one that GitHub has.")
+
+    webhook_secret = os.environ.get("CHECKS_WEBHOOK_SECRET", "").strip()
+    if not webhook_secret:
+        raise CannotCheck(
+            "There is no webhook secret, so the server could not tell GitHub's events from forged ones.",
+            "Set CHECKS_WEBHOOK_SECRET to the secret in the webhook's settings on GitHub.",
+        )
     _log_to_stderr()
     account = Account(dry_run)
-    if not repositories and not account.is_app:
-        raise CannotCheck("With a token, the server has to be told what to serve.", "Give --repo OWNER/NAME.")
-    workers = Workers(account, [validate_repository_name(name) for name in repositories or ()], lang, settle)
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        raise CannotCheck(f"Cannot listen on {host}:{port}: {error.strerror}.", "Change --host or --port.") from None
+    repositories = repositories or []
+    if not repositories and not account.has_app_key:
+        raise CannotCheck(
+            "Without a GitHub App, the server cannot find out which repositories to serve.",
+            "Pass --repo OWNER/NAME for each of them.",
+        )
+    for repository in repositories:
+        validate_repository_name(repository)
+
+    app = create_app(Workers(account, repositories, lang, settle), os.fsencode(webhook_secret))
+    listener = _listen(host, port)
     print(f"Listening on {host}:{listener.getsockname()[1]}", file=sys.stderr, flush=True)
-    config = uvicorn.Config(create_app(workers, os.fsencode(secret)), log_level="warning", limit_concurrency=512)
+    config = uvicorn.Config(app, log_level="warning", limit_concurrency=_MAX_SERVER_CONNECTIONS)
     uvicorn.Server(config).run([listener])
 
 
 def live_text(number: int, repository: str | None) -> PullRequest:
-    """A job that is run again is handed the old event, whose title may have been edited since."""
-    from checks.bot.github.client import GitHubUnavailable, log
-    from checks.bot.github.payloads import PullRequestPayload, pull_request_text
+    """Return a pull request's current title and description, for `checks lint --pr`.
+
+    They are read from the API, because a job that is rerun gets its original event, whose title may have been edited
+    since. The event is used only if GitHub is unavailable.
+    """
+    from checks.bot.github.client import log
+    from checks.bot.github.errors import GitHubUnavailable
+    from checks.bot.github.payloads import PullRequestPayload
 
     try:
-        with _repo_session(repository, True, None) as session:
+        with _open_session(repository, dry_run=True, lang=None) as session:
             return session.api.get(PullRequestPayload, f"pulls/{number}").text
     except GitHubUnavailable as error:
-        match _event():
-            case {"pull_request": {"title": str(title), "body": body, "base": {"ref": str(base)}} as pull}:
-                if pull.get("number") == number:
-                    log.warning("%s Checking the event's title and description instead.", error.cause)
-                    return pull_request_text(title, body, base, (pull.get("user") or {}).get("login", ""))
-        raise
+        text_from_event = _text_from_event(number)
+        if text_from_event is None:
+            raise
+        log.warning("%s Checking the event's title and description instead.", error.cause)
+        return text_from_event
+
+
+def _text_from_event(number: int) -> PullRequest | None:
+    from checks.bot.github.payloads import pull_request_text
+
+    match _read_actions_event():
+        case {"pull_request": {"title": str(title), "body": body, "base": {"ref": str(base)}} as pull_request}:
+            if pull_request.get("number") == number:
+                user = pull_request.get("user") or {}
+                return pull_request_text(title, body, base, user.get("login", ""))
+    return None
 
 
 @contextmanager
-def _repo_session(repository: str | None, dry_run: bool, lang: Lang | None) -> Iterator["RepoSession"]:
+def _open_session(repository: str | None, dry_run: bool, lang: Lang | None) -> Iterator["RepoSession"]:
     from checks.bot.github.account import Account
-    from checks.bot.pull_request_context import RepoSession
+    from checks.bot.repo_session import RepoSession
 
     if not repository:
-        raise CannotCheck("No repository is named.", "Give --repo OWNER/NAME, or set GITHUB_REPOSITORY.")
+        raise CannotCheck("No repository was given.", "Pass --repo OWNER/NAME, or set GITHUB_REPOSITORY.")
     _log_to_stderr()
     with closing(RepoSession(Account(dry_run), repository, lang)) as session:
         yield session
 
 
-def _numbers(session: "RepoSession", number: int | None, everything: bool) -> list[int]:
-    from checks.bot.events import AllPullRequests, event_target, pull_request_numbers
+def _select_pull_requests(session: "RepoSession", number: int | None, all_pull_requests: bool) -> list[int]:
+    """Return the numbers of the pull requests that the options ask for, or that the event of GitHub Actions is about."""
+    from checks.bot.events import AllPullRequests, RefreshTarget, event_target, pull_request_numbers
     from checks.bot.github.client import log
 
-    if number and everything:
-        raise CannotCheck("--pr and --all were both given.", "Give one of them.")
-    if not (number or everything or "GITHUB_EVENT_PATH" in os.environ):
-        raise CannotCheck("No pull request is named.", "Give --pr NUMBER. In GitHub Actions the event names it.")
-    target = number or (AllPullRequests() if everything else event_target(_event(), every_comment=True))
-    if not (numbers := pull_request_numbers(session.api, {target}) if target else []):
-        log.info("There is no open pull request to look at.")
+    if number and all_pull_requests:
+        raise CannotCheck("--pr and --all cannot be used together.", "Pass only one of them.")
+    if number:
+        return [number]
+
+    target: RefreshTarget | None
+    if all_pull_requests:
+        target = AllPullRequests()
+    elif "GITHUB_EVENT_PATH" in os.environ:
+        target = event_target(_read_actions_event(), include_all_comments=True)
+    else:
+        raise CannotCheck("No pull request was given.", "Pass --pr NUMBER. Only GitHub Actions can do without it.")
+
+    numbers = pull_request_numbers(session.api, {target}) if target else []
+    if not numbers:
+        log.info("There is no open pull request to update.")
     return numbers
 
 
-def _event() -> Any:
+def _try_reconcile(
+    session: "RepoSession", number: int, given_reports: "list[Report] | None", is_only_one: bool
+) -> "RefreshOutcome | None":
+    """Update one pull request. If GitHub is unavailable but other pull requests may still succeed, return None."""
+    from checks.bot.github.client import log
+    from checks.bot.github.errors import GitHubUnavailable
+    from checks.bot.reconcile import reconcile
+
+    try:
+        return reconcile(session, number, given_reports)
+    except GitHubUnavailable as error:
+        if is_only_one or error.retry_after:  # a rate limit applies to the other pull requests too
+            raise
+        log.warning("Pull request %s: %s", number, error.cause)
+        return None
+
+
+def _worst_verdict(verdicts: "Collection[Verdict]") -> "Verdict":
+    if "fail" in verdicts:
+        return "fail"
+    if "incomplete" in verdicts:
+        return "incomplete"
+    return "pass"
+
+
+def _read_actions_event() -> Any:
+    """Return the event that started the GitHub Actions job, or None outside GitHub Actions."""
     from checks.core.files import read_text
 
-    if not (path := os.environ.get("GITHUB_EVENT_PATH")):
+    path = os.environ.get("GITHUB_EVENT_PATH")
+    if not path:
         return None
     try:
-        return json.loads(read_text(Path(path), "the event", _MAX_EVENT_BYTES))
+        return json.loads(read_text(Path(path), "the event", _MAX_EVENT_FILE_BYTES))
     except (ValueError, RecursionError):
-        raise CannotCheck(f"The event {path} is not JSON.", "Check GITHUB_EVENT_PATH, or give --pr NUMBER.") from None
+        raise CannotCheck(
+            f"The event file {path} is not valid JSON.", "Check GITHUB_EVENT_PATH, or pass --pr NUMBER."
+        ) from None
 
 
-def _handed(path: Path) -> "Report":
+def _read_given_report(path: Path) -> "Report":
     from checks.git.saved_report import read_saved_report
 
     report = read_saved_report(path)
     if report.coverage and not report.lines:
-        raise CannotCheck(f"{path} does not hold the lines that ran.", "Make it with `checks run --for-post`.")
+        raise CannotCheck(
+            f"{path} does not list the lines that the tests ran, which the bot needs to compute coverage.",
+            "Create the report with `checks run --for-post`.",
+        )
     return report
 
 
+def _listen(host: str, port: int) -> "socket.socket":
+    import socket
+
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise CannotCheck(f"Cannot listen on {host}:{port}: {error.strerror}.", "Change --host or --port.") from None
+
+
 def _log_to_stderr() -> None:
-    """What is logged may quote a pull request, so it is made plain like any other output."""
     import logging
 
     from checks.bot.github.client import log
     from checks.report.text import terminal_safe
 
-    class Plain(logging.Formatter):
+    class SafeFormatter(logging.Formatter):
+        """A log line may quote a pull request, so its escape sequences and workflow commands are disabled."""
+
         def format(self, record: logging.LogRecord) -> str:
-            warning = record.levelno > logging.INFO and os.environ.get("GITHUB_ACTIONS") == "true"
-            return "::warning::" * warning + terminal_safe(super().format(record))
+            line = terminal_safe(super().format(record))
+            if record.levelno >= logging.WARNING and os.environ.get("GITHUB_ACTIONS") == "true":
+                return f"::warning::{line}"  # GitHub Actions shows this on the summary page of the run
+            return line
 
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(Plain())
-    log.handlers, log.propagate = [handler], False
+    handler.setFormatter(SafeFormatter())
+    log.handlers = [handler]
+    log.propagate = False
     log.setLevel(logging.INFO)

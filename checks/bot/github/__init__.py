@@ -1,1 +1,1 @@
-"""Talks to GitHub: authentication, the REST client, response models and the local clone."""
+"""Access to GitHub: authentication, the REST client, the models of its responses, and a local clone."""

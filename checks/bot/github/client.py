@@ -1,4 +1,4 @@
-"""Requests to GitHub through PyGithub, with the only retry loop, the pacing of writes, and `--dry-run`."""
+"""A thin REST client on top of PyGithub. It adds typed responses, a limit on the rate of writes, and `--dry-run`."""
 
 import json
 import logging
@@ -8,194 +8,156 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from http import HTTPStatus
 from itertools import count
 from typing import Any, BinaryIO, TypeVar, cast
 
 import requests
-from github import GithubException
 from github.Requester import Requester
 from pydantic import ValidationError
 
+from checks.bot.github.errors import GitHubUnavailable, ignore_not_found
 from checks.bot.github.payloads import Payload
-from checks.core.errors import CannotCheck
+from checks.bot.github.retry import TIMEOUT_SECONDS, with_retries
 
 log = logging.getLogger("checks")
-T = TypeVar("T")
-P = TypeVar("P", bound=Payload)
+Model = TypeVar("Model", bound=Payload)
 
-TIMEOUT_SECONDS = 30
-PAGE = 100
-_TRIES = 8
-_FIRST_PAUSE_SECONDS = 0.1  # it doubles, so all tries take 13 s
-_LIMITED_PAUSE_SECONDS = 60
-_LONGEST_PAUSE_SECONDS = 300
+PAGE_SIZE = 100  # the most that GitHub allows
+_DOWNLOAD_CHUNK_BYTES = 1024 * 1024
+_SECONDS_PER_MINUTE = 60
 
 
-class GitHubUnavailable(CannotCheck):
-    """GitHub gave no answer that says anything about the pull request."""
+class WriteRateLimiter:
+    """Keeps the writes of one account, from all threads, under GitHub's limit for a minute."""
 
-    def __init__(self, cause: str, wait: float = 0) -> None:
-        super().__init__(cause, "Try again later. Nothing that was published before has been taken back.")
-        self.wait = wait  # until a rate limit ends
-
-
-class GitHubRefused(CannotCheck):
-    def __init__(self, what: str, error: GithubException) -> None:
-        self.status, self.said = error.status, _message(error)
-        super().__init__(
-            f"GitHub refused {what} with {self.status}: {self.said}",
-            "Check the repository's name, and that the token is valid and has the permissions in docs/bot.md.",
-        )
-
-
-class Pace:
-    """Keeps one account's writes under GitHub's limit for a minute."""
-
-    def __init__(self, writes_a_minute: int) -> None:
-        self._times: deque[float] = deque(maxlen=writes_a_minute)
+    def __init__(self, writes_per_minute: int) -> None:
+        self._recent_write_times: deque[float] = deque(maxlen=writes_per_minute)
         self._lock = threading.Lock()
 
-    def wait(self) -> None:
+    def wait_for_turn(self) -> None:
         with self._lock:
-            if len(self._times) == self._times.maxlen:
-                time.sleep(max(0, self._times[0] + 60 - time.monotonic()))
-            self._times.append(time.monotonic())
+            times = self._recent_write_times
+            if len(times) == times.maxlen:
+                oldest_expires_at = times[0] + _SECONDS_PER_MINUTE
+                time.sleep(max(0, oldest_expires_at - time.monotonic()))
+            times.append(time.monotonic())
 
 
-def retried(what: str, attempt: Callable[[], T], landed: Callable[[], bool] | None = None) -> T | None:
-    """After a failure that leaves it unknown whether a write was stored, `landed` looks before it is sent again."""
-    for tries in count(1):
-        try:
-            return attempt()
-        except GithubException as error:
-            limit, cause = _rate_limit(error), f"{error.status} {_message(error)}"
-            if limit is None and error.status < 500:
-                raise GitHubRefused(what, error) from None
-        except (requests.RequestException, json.JSONDecodeError) as error:
-            limit, cause = None, type(error).__name__  # its text may hold a signed URL
-        pause = _FIRST_PAUSE_SECONDS * 2 ** (tries - 1) if limit is None else limit
-        if tries == _TRIES or pause > _LONGEST_PAUSE_SECONDS:
-            raise GitHubUnavailable(f"GitHub did not answer {what}: {cause}.", limit or 0)
-        time.sleep(pause)
-        if limit is None and landed and landed():
-            break
-    return None
+class GitHubApi:
+    """The REST API of one repository. An instance must be used by one thread at a time.
 
+    A path without a leading slash, such as `pulls/12`, is relative to `/repos/OWNER/NAME/`.
+    """
 
-def _message(error: GithubException) -> str:
-    return str(error.data.get("message", "")) if isinstance(error.data, dict) else ""
-
-
-def _rate_limit(error: GithubException) -> float | None:
-    """How long GitHub asks us to wait. None for any other error, such as a 403 for a missing permission."""
-    headers = {name.lower(): str(value) for name, value in (error.headers or {}).items()}
-    if error.status not in (403, 429):
-        return None
-    if headers.get("retry-after", "").isdigit():
-        return int(headers["retry-after"])
-    if headers.get("x-ratelimit-remaining") == "0" and headers.get("x-ratelimit-reset", "").isdigit():
-        return max(0, int(headers["x-ratelimit-reset"]) - time.time()) + 1
-    return _LIMITED_PAUSE_SECONDS if error.status == 429 or "rate limit" in _message(error).lower() else None
-
-
-class Api:
-    """One repository's API, for one thread at a time. A path without a leading slash is inside the repository."""
-
-    def __init__(self, requester: Requester, repository: str, pace: Pace, dry_run: bool) -> None:
+    def __init__(self, requester: Requester, repository: str, rate_limiter: WriteRateLimiter, dry_run: bool) -> None:
         self.requester = requester
         self.repository = repository
         self.dry_run = dry_run
-        self.writes = 0
+        """If true, writes are logged instead of sent."""
+        self.write_count = 0
         self.before_next_write: Callable[[], None] | None = None
-        self._pace = pace
+        """A check that runs once, just before the next write. It can raise an exception to prevent that write."""
+        self._rate_limiter = rate_limiter
 
-    def get(self, model: type[P], path: str) -> P:
-        return _parsed(model, self._read(path, {})[1], path)
+    def get(self, model: type[Model], path: str) -> Model:
+        _, data = self._get_json(path, {})
+        return _parse(model, data, path)
 
-    def find(self, model: type[P], path: str) -> P | None:
-        with absent_is_fine():
+    def get_or_none(self, model: type[Model], path: str) -> Model | None:
+        """Return the resource at `path`, or None if it does not exist."""
+        with ignore_not_found():
             return self.get(model, path)
         return None
 
-    def pages(self, model: type[P], path: str, key: str | None = None, **parameters: str) -> Iterator[P]:
-        """Every item of a list, which some routes wrap in an object under `key`. Pages are read as they are needed."""
+    def paginate(self, model: type[Model], path: str, key: str | None = None, **query: str) -> Iterator[Model]:
+        """Yield every item of a list, and request each page only when its items are needed.
+
+        Some endpoints wrap their list in an object. `key` is then the name of the list in that object.
+        """
         for page in count(1):
-            headers, data = self._read(path, {**parameters, "per_page": PAGE, "page": page})
-            items = data.get(key) if key and isinstance(data, dict) else data
+            headers, items = self._get_json(path, {**query, "per_page": PAGE_SIZE, "page": page})
+            if key and isinstance(items, dict):
+                items = items.get(key)
             if not isinstance(items, list):
-                raise GitHubUnavailable(f"GitHub's answer to {path} is not a list.")
-            yield from (_parsed(model, item, path) for item in items)
+                raise GitHubUnavailable(f"GitHub's response to {path} is not a list.")
+            for item in items:
+                yield _parse(model, item, path)
             if 'rel="next"' not in headers.get("link", ""):
                 return
 
-    def write(self, verb: str, path: str, body: object = None, landed: Callable[[], bool] | None = None) -> None:
-        """A write that must not happen twice has to give `landed`."""
+    def write(self, method: str, path: str, body: object = None, was_applied: Callable[[], bool] | None = None) -> None:
+        """Send a POST, PATCH or DELETE request.
+
+        A write that must not happen twice has to pass `was_applied`. If the response is lost, that function looks up
+        whether GitHub applied the write, before the write is sent again.
+        """
         if self.before_next_write:
             self.before_next_write()
             self.before_next_write = None
         if self.dry_run:
-            shown = body["body"] if isinstance(body, dict) and list(body) == ["body"] else _json(body)
-            log.info("Would %s %s\n%s", verb, path, shown)
+            log.info("Would %s %s\n%s", method, path, _format_for_dry_run(body))
             return
 
-        def attempt() -> None:
-            self._pace.wait()
-            self.requester.requestJsonAndCheck(verb, self._url(path), input=body)
+        def send() -> None:
+            self._rate_limiter.wait_for_turn()
+            self.requester.requestJsonAndCheck(method, self._absolute_path(path), input=body)
 
-        self.writes += 1
-        retried(f"{verb} {path}", attempt, landed)
+        self.write_count += 1
+        with_retries(f"{method} {path}", send, was_applied)
 
     @contextmanager
-    def download(self, path: str, limit: int) -> Iterator[BinaryIO | None]:
-        """None where it has expired, or is larger than `limit` bytes."""
+    def download(self, path: str, max_bytes: int) -> Iterator[BinaryIO | None]:
+        """Download an artifact or a log into a temporary file. Yield None if it has expired or is too large."""
+        with tempfile.TemporaryFile() as temporary_file:
+            file = cast(BinaryIO, temporary_file)
+            is_complete: bool | None = False
+            with ignore_not_found():
+                is_complete = with_retries(f"GET {path}", lambda: self._download_into(file, path, max_bytes))
+            yield file if is_complete else None
 
-        def attempt() -> bool:
-            # The address lasts a minute and refuses our token, so each try asks for a new one and sends none.
-            headers, _ = self.requester.requestJsonAndCheck("GET", self._url(path))
-            with requests.get(headers.get("location", ""), stream=True, timeout=TIMEOUT_SECONDS) as response:
-                if response.status_code == 404:
-                    return False
-                response.raise_for_status()
-                file.seek(0)
-                file.truncate()
-                for chunk in response.iter_content(1 << 20):
-                    if file.write(chunk) and file.tell() > limit:
-                        return False
+    def _download_into(self, file: BinaryIO, path: str, max_bytes: int) -> bool:
+        """Replace the content of `file` with the download, and return whether all of it arrived."""
+        # GitHub redirects to a signed URL. That URL expires after a minute and rejects requests that carry a token, so
+        # each attempt asks for a new one and fetches it without credentials.
+        headers, _ = self.requester.requestJsonAndCheck("GET", self._absolute_path(path))
+        with requests.get(headers.get("location", ""), stream=True, timeout=TIMEOUT_SECONDS) as response:
+            if response.status_code == HTTPStatus.NOT_FOUND:
+                return False
+            response.raise_for_status()
             file.seek(0)
-            return True
+            file.truncate()
+            for chunk in response.iter_content(_DOWNLOAD_CHUNK_BYTES):
+                file.write(chunk)
+                if file.tell() > max_bytes:
+                    return False
+        file.seek(0)
+        return True
 
-        with tempfile.TemporaryFile() as file:
-            whole: bool | None = False
-            with absent_is_fine():
-                whole = retried(f"GET {path}", attempt)
-            yield cast(BinaryIO, file) if whole else None
+    def _get_json(self, path: str, query: Mapping[str, object]) -> tuple[dict[str, Any], Any]:
+        """Return the headers and the decoded body of a response."""
+        path = self._absolute_path(path)
+        response = with_retries(f"GET {path}", lambda: self.requester.requestJsonAndCheck("GET", path, dict(query)))
+        assert response is not None  # only a write with `was_applied` can end without a response
+        return response
 
-    def _url(self, path: str) -> str:
+    def _absolute_path(self, path: str) -> str:
         return path if path.startswith("/") else f"/repos/{self.repository}/{path}"
 
-    def _read(self, path: str, parameters: Mapping[str, object]) -> tuple[dict[str, Any], Any]:
-        url = self._url(path)
-        answer = retried(f"GET {url}", lambda: self.requester.requestJsonAndCheck("GET", url, {**parameters}))
-        return answer or ({}, None)
+
+def _format_for_dry_run(body: object) -> str:
+    """Return a request's body as JSON, except that the text of a comment is shown as it is."""
+    if body is None:
+        return ""
+    if isinstance(body, dict) and list(body) == ["body"]:
+        return str(body["body"])
+    return json.dumps(body, ensure_ascii=False, indent=1)
 
 
-@contextmanager
-def absent_is_fine() -> Iterator[None]:
-    try:
-        yield
-    except GitHubRefused as error:
-        if error.status not in (404, 410):
-            raise
-
-
-def _json(body: object) -> str:
-    return "" if body is None else json.dumps(body, ensure_ascii=False, indent=1)
-
-
-def _parsed(model: type[P], data: object, path: str) -> P:
+def _parse(model: type[Model], data: object, path: str) -> Model:
     try:
         return model.model_validate(data)
     except ValidationError as error:
         problem = error.errors()[0]
-        where = ".".join(map(str, problem["loc"]))
-        raise GitHubUnavailable(f"GitHub's answer to {path} cannot be read: `{where}`: {problem['msg']}.") from None
+        field = ".".join(str(part) for part in problem["loc"])
+        raise GitHubUnavailable(f"GitHub's response to {path} has an unexpected `{field}`: {problem['msg']}.") from None

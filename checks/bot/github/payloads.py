@@ -1,4 +1,4 @@
-"""The parts of GitHub's replies that we read."""
+"""Models of GitHub's REST responses. Each has only the fields that the bot reads, under GitHub's own names."""
 
 from datetime import datetime
 from typing import Annotated
@@ -7,48 +7,76 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from checks.core.change import PullRequest
 
-Sha = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
+BOT_LOGIN_SUFFIX = "[bot]"
+"""The end of the login of every GitHub App, including GitHub Actions and Dependabot."""
+
+Sha = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]  # validated because it becomes an argument of git
 
 
-def pull_request_text(title: str, body: str | None, target: str, login: str) -> PullRequest:
-    """A bot, such as Dependabot, cannot fill in a template, so it has no description to judge."""
-    return PullRequest(title, None if login.endswith("[bot]") else body or "", target)
+def pull_request_text(title: str, body: str | None, base_branch: str, author: str) -> PullRequest:
+    """Return the parts of a pull request that the `lint` step checks."""
+    if author.endswith(BOT_LOGIN_SUFFIX):
+        # A bot such as Dependabot cannot fill in the description's template, so its description is not checked.
+        return PullRequest(title, None, base_branch)
+    return PullRequest(title, body or "", base_branch)
 
 
 class Payload(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class User(Payload):
-    login: str = ""  # an author whom GitHub cannot match to an account may be an empty object
+class Resource(Payload):
+    """Anything that has an ID. Among resources of one type, a later one has a larger ID."""
 
-
-class Authored(Payload):
     id: int
-    user: User | None = None  # a deleted account has none
+
+
+# Accounts and repositories.
+
+
+class User(Payload):
+    login: str = ""  # GitHub may send an empty object for a commit's author whom it cannot match to an account
+
+
+class AuthoredResource(Resource):
+    """Something that a user created, such as a comment or a reaction."""
+
+    user: User | None = None  # None if the account was deleted
 
     @property
-    def login(self) -> str:
+    def author(self) -> str:
+        """The user's login, or an empty string if the account was deleted."""
         return self.user.login if self.user else ""
 
 
-class Identified(Payload):
-    id: int
+class CollaboratorPermission(Payload):
+    permission: str
 
 
-class Repo(Identified):
+class App(Payload):
+    slug: str
+
+
+class Installation(Resource):
+    suspended_at: datetime | None = None
+
+
+class Repo(Resource):
     full_name: str
     html_url: str
     clone_url: str
 
 
-class Side(Payload):
+# Pull requests.
+
+
+class PullRequestHead(Payload):
     ref: str
     sha: Sha
-    repo: Repo | None  # a deleted fork has none
+    repo: Repo | None  # None if the fork was deleted
 
 
-class BaseSide(Side):
+class PullRequestBase(PullRequestHead):
     repo: Repo
 
 
@@ -56,7 +84,7 @@ class Label(Payload):
     name: str
 
 
-class PullRequestPayload(Authored):
+class PullRequestPayload(AuthoredResource):
     number: int
     state: str
     title: str
@@ -64,39 +92,47 @@ class PullRequestPayload(Authored):
     html_url: str
     author_association: str
     labels: list[Label]
-    head: Side
-    base: BaseSide
+    head: PullRequestHead
+    base: PullRequestBase
     merged_at: datetime | None
     merge_commit_sha: Sha | None = None
-    mergeable: bool | None = None  # unknown in a list, and while GitHub works it out
+    mergeable: bool | None = None  # None in a list of pull requests, and while GitHub is still computing it
 
     @property
     def text(self) -> PullRequest:
-        return pull_request_text(self.title, self.body, self.base.ref, self.login)
+        return pull_request_text(self.title, self.body, self.base.ref, self.author)
 
-    @property
-    def checked(self) -> tuple[object, ...]:
-        """All of it that a report depends on."""
-        return self.state, self.title, self.body, self.head.sha, self.base.ref
+    def has_changed_since(self, earlier: "PullRequestPayload") -> bool:
+        """Return whether anything that a report depends on differs from an earlier response."""
+        return (
+            self.state != earlier.state
+            or self.title != earlier.title
+            or self.body != earlier.body
+            or self.head.sha != earlier.head.sha
+            or self.base.ref != earlier.base.ref
+        )
 
 
-class Reactions(Payload):
+class PullRequestFile(Payload):
+    filename: str
+    patch: str = ""  # GitHub leaves it out for a binary file and for a large diff
+
+
+class ReactionSummary(Payload):
     total_count: int = 0
 
 
-class Comment(Authored):
+class Comment(AuthoredResource):
     body: str = ""
-    reactions: Reactions = Reactions()
+    reactions: ReactionSummary = ReactionSummary()
 
 
-class Review(Authored):
+class Review(AuthoredResource):
     state: str
     commit_id: str | None
 
 
-class ChangedFile(Payload):
-    filename: str
-    patch: str = ""
+# Commits.
 
 
 class GitAuthor(Payload):
@@ -108,64 +144,70 @@ class GitCommit(Payload):
     author: GitAuthor | None
 
 
-class Tip(Payload):
+class CommitReference(Payload):
     sha: Sha
 
 
 class Commit(Payload):
-    parents: list[Tip]
+    parents: list[CommitReference]
     commit: GitCommit
-    author: User | None
+    author: User | None  # the account that GitHub matched to the e-mail address in `commit.author`
 
 
-class RequiredCheck(Payload):
-    context: str
-    app_id: int | None = None
-    integration_id: int | None = None  # a ruleset's name for the same thing
+# Branches, and the status checks that they require.
 
 
-class RequiredChecks(Payload):
+class RequiredStatusCheck(Payload):
+    context: str  # the name of the check run or commit status
+    app_id: int | None = None  # the App that has to report it
+    integration_id: int | None = None  # what rulesets call `app_id`
+
+
+class RequiredStatusChecks(Payload):
     enforcement_level: str = ""
-    contexts: list[str] = []
-    checks: list[RequiredCheck] = []
+    contexts: list[str] = []  # the older form of `checks`, which has only the names
+    checks: list[RequiredStatusCheck] = []
 
 
-class Protection(Payload):
-    required_status_checks: RequiredChecks = RequiredChecks()
+class BranchProtection(Payload):
+    required_status_checks: RequiredStatusChecks = RequiredStatusChecks()
 
 
 class Branch(Payload):
-    commit: Tip
-    protection: Protection = Protection()
+    commit: CommitReference
+    protection: BranchProtection = BranchProtection()
 
 
-class RuleParameters(Payload):
-    required_status_checks: list[RequiredCheck] = []
+class RulesetRuleParameters(Payload):
+    required_status_checks: list[RequiredStatusCheck] = []
 
 
-class Rule(Payload):
-    parameters: RuleParameters = RuleParameters()
+class RulesetRule(Payload):
+    parameters: RulesetRuleParameters = RulesetRuleParameters()
 
 
-class Output(Payload):
+# CI.
+
+
+class CheckRunOutput(Payload):
     title: str | None = None
 
 
-class CheckRun(Identified):
+class CheckRun(Resource):
     name: str
     status: str
     conclusion: str | None
     started_at: datetime | None
     completed_at: datetime | None
     html_url: str | None
-    external_id: str | None
-    check_suite: Identified | None
-    app: Identified | None
-    output: Output
+    external_id: str | None  # any text that the creator of the check run chose
+    check_suite: Resource | None
+    app: Resource | None
+    output: CheckRunOutput
 
 
-class CommitStatus(Identified):
-    context: str
+class CommitStatus(Resource):
+    context: str  # its name
     state: str
     description: str | None
     target_url: str | None
@@ -173,37 +215,36 @@ class CommitStatus(Identified):
     creator: User | None
 
 
-class Run(Identified):
+class WorkflowRun(Resource):
     name: str | None = None
-    path: str
+    path: str  # such as `.github/workflows/ci.yml`, which may be followed by `@REF`
     event: str
     status: str | None
     conclusion: str | None
     html_url: str
     head_sha: Sha
     head_branch: str | None
-    head_repository: Identified | None
+    head_repository: Resource | None
     check_suite_id: int | None = None
     run_attempt: int = 1
 
     @property
+    def workflow_file(self) -> str:
+        """The name of the workflow's file, such as `ci.yml`."""
+        path_without_ref = self.path.partition("@")[0]
+        return path_without_ref.rpartition("/")[2]
+
+    @property
+    def is_completed(self) -> bool:
+        return self.status == "completed"
+
+    @property
     def awaits_approval(self) -> bool:
+        """Whether the run is of a fork, and cannot start until a maintainer approves it."""
         return "action_required" in (self.status, self.conclusion)
 
 
-class Artifact(Identified):
+class Artifact(Resource):
     name: str
     expired: bool
     size_in_bytes: int
-
-
-class Permission(Payload):
-    permission: str
-
-
-class App(Payload):
-    slug: str
-
-
-class Installation(Identified):
-    suspended_at: datetime | None = None

@@ -1,9 +1,11 @@
-"""The webhook server's routes. An event is only noted here, so that GitHub has its answer at once."""
+"""The HTTP routes of the webhook server. An event is only queued here, so that GitHub gets its response at once."""
 
 import hmac
 import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from http import HTTPStatus
+from typing import Any
 from urllib.parse import parse_qs
 
 from fastapi import FastAPI, Request, Response
@@ -14,10 +16,10 @@ from prometheus_client import CONTENT_TYPE_LATEST, Counter, generate_latest
 from checks.bot.events import event_target
 from checks.bot.server.workers import Workers
 
-MAX_EVENT_BYTES = 25 << 20  # GitHub sends nothing larger
+_MAX_EVENT_BYTES = 25 * 1024 * 1024  # GitHub sends nothing larger
 
 
-def create_app(workers: Workers, secret: bytes) -> FastAPI:
+def create_app(workers: Workers, webhook_secret: bytes) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         workers.start()
@@ -25,45 +27,69 @@ def create_app(workers: Workers, secret: bytes) -> FastAPI:
         workers.stop()
 
     app = FastAPI(lifespan=lifespan, openapi_url=None)
-    events = Counter("checks_events", "Deliveries, by result", ["result"], registry=workers.registry)
+    registry = workers.metrics.registry
+    deliveries = Counter("checks_events", "Webhook deliveries, by result", ["result"], registry=registry)
 
-    def answer(status: int, result: str) -> Response:
-        events.labels(result).inc()
-        return JSONResponse({"result": result}, status)
+    def respond(status: HTTPStatus, result: str) -> Response:
+        deliveries.labels(result).inc()
+        return JSONResponse({"result": result}, status.value)
 
-    def note(body: bytes) -> Response:
+    def queue_event(body: bytes) -> Response:
         try:
-            form = body.startswith(b"payload=")  # a webhook's default content type
-            event = json.loads(parse_qs(body.decode())["payload"][0] if form else body)
+            event = _parse_event(body)
         except (ValueError, KeyError, RecursionError):
-            return answer(400, "not JSON")
-        match event:
-            case {"repository": {"full_name": str(name)}} if (target := event_target(event)) and workers.wake(
-                name, target
-            ):
-                return answer(202, "queued")
-        return answer(200, "ignored")
+            return respond(HTTPStatus.BAD_REQUEST, "not JSON")
+        repository = _repository_name(event)
+        target = event_target(event)
+        if repository and target and workers.schedule(repository, target):
+            return respond(HTTPStatus.ACCEPTED, "queued")
+        return respond(HTTPStatus.OK, "ignored")
 
     @app.post("/")
     @app.post("/webhook")
     async def webhook(request: Request) -> Response:
-        if not (signature := request.headers.get("x-hub-signature-256")):
-            return answer(401, "bad signature")
-        body = bytearray()
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_EVENT_BYTES:
-                return answer(413, "too large")
-        if not hmac.compare_digest(signature.encode(), b"sha256=" + hmac.digest(secret, body, "sha256").hex().encode()):
-            return answer(401, "bad signature")
-        return await run_in_threadpool(note, bytes(body))
+        signature = request.headers.get("x-hub-signature-256")
+        if not signature:
+            return respond(HTTPStatus.UNAUTHORIZED, "bad signature")
+        body = await _read_body(request)
+        if body is None:
+            return respond(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "too large")
+        expected_signature = "sha256=" + hmac.digest(webhook_secret, body, "sha256").hex()
+        if not hmac.compare_digest(signature.encode(), expected_signature.encode()):
+            return respond(HTTPStatus.UNAUTHORIZED, "bad signature")
+        return await run_in_threadpool(queue_event, body)  # parsing a large event would block other requests
 
     @app.get("/health")
     async def health() -> Response:
-        return JSONResponse({"healthy": workers.healthy}, 200 if workers.healthy else 503)
+        status = HTTPStatus.OK if workers.healthy else HTTPStatus.SERVICE_UNAVAILABLE
+        return JSONResponse({"healthy": workers.healthy}, status.value)
 
     @app.get("/metrics")
     async def metrics() -> Response:
-        return Response(generate_latest(workers.registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
     return app
+
+
+async def _read_body(request: Request) -> bytes | None:
+    """Return the request's body, or None as soon as it turns out to be too large."""
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > _MAX_EVENT_BYTES:
+            return None
+    return bytes(body)
+
+
+def _parse_event(body: bytes) -> Any:
+    """By default, GitHub sends the JSON as the field `payload` of a form. A webhook can be set to send it directly."""
+    if body.startswith(b"payload="):
+        return json.loads(parse_qs(body.decode())["payload"][0])
+    return json.loads(body)
+
+
+def _repository_name(event: Any) -> str | None:
+    match event:
+        case {"repository": {"full_name": str(name)}}:
+            return name
+    return None

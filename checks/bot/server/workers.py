@@ -1,44 +1,49 @@
-"""The threads that work off the server's backlog, and the sweep that makes up for lost events."""
+"""The server's background threads.
+
+The worker threads refresh the pull requests in the queue. One more thread sweeps: it queues every open pull request at
+start-up and then at intervals, which makes up for any event that was lost.
+"""
 
 import threading
-from collections import Counter
 from collections.abc import Sequence
 
-from prometheus_client import CollectorRegistry, Gauge, Histogram
-from prometheus_client import Counter as Total
-
-from checks.bot.events import AllPullRequests, Target, pull_request_numbers
+from checks.bot.events import AllPullRequests, RefreshTarget, pull_request_numbers
 from checks.bot.github.account import Account
-from checks.bot.github.client import GitHubUnavailable, log
-from checks.bot.pull_request_context import RepoSession
+from checks.bot.github.client import log
+from checks.bot.github.errors import GitHubUnavailable
 from checks.bot.reconcile import reconcile
-from checks.bot.server.backlog import Backlog
+from checks.bot.repo_session import RepoSession
+from checks.bot.server.metrics import WorkerMetrics
+from checks.bot.server.refresh_queue import RefreshQueue, WorkItem
 from checks.core.errors import CannotCheck
 from checks.core.messages import Lang
 
-SWEEP_SECONDS = 30 * 60
-_THREADS = 4
-_MOST_RETRIES = 8  # after 1, 2, 4 ... seconds, and then the sweep takes over
-_STOP_SECONDS = 10
+_WORKER_COUNT = 4
+_SWEEP_INTERVAL_SECONDS = 30 * 60
+_FAILED_SWEEP_RETRY_SECONDS = 60
+_MAX_RETRIES = 8  # after 1, 2, 4, ... seconds. A refresh that still fails is left to the next sweep.
+_SHUTDOWN_SECONDS = 10
 
 
 class Workers:
-    """`repositories` are the only ones served. An App that names none serves all that it is installed on."""
+    def __init__(self, account: Account, repositories: Sequence[str], lang: Lang | None, settle_seconds: float) -> None:
+        """Only `repositories` are served. If there are none, an App serves every repository that it is installed on.
 
-    def __init__(self, account: Account, repositories: Sequence[str], lang: Lang | None, settle: float) -> None:
-        self._account, self._lang, self._settle = account, lang, settle
+        A refresh starts `settle_seconds` after its first event, so that one refresh covers a burst of events.
+        """
+        self._account = account
         self._repositories = [name.lower() for name in repositories]
-        self._backlog, self._stopping = Backlog(), threading.Event()
-        self._sites: dict[str, RepoSession] = {}
-        self._failures: Counter[tuple[str, Target]] = Counter()
-        jobs = [self._sweep, *[self._context] * _THREADS]
-        self._threads = [threading.Thread(target=job, daemon=True) for job in jobs]
-        self.registry = CollectorRegistry()
-        self._refreshes = Total("checks_refreshes", "Refreshes, by result", ["result"], registry=self.registry)
-        self._writes = Total("checks_writes", "Writes to GitHub", registry=self.registry)
-        self._seconds = Histogram("checks_refresh_seconds", "Time for one refresh", registry=self.registry)
-        self._swept = Gauge("checks_last_sweep_timestamp_seconds", "When a sweep last began", registry=self.registry)
-        Gauge("checks_backlog", "Refreshes owed", registry=self.registry).set_function(lambda: len(self._backlog))
+        self._lang = lang
+        self._settle_seconds = settle_seconds
+
+        self._queue = RefreshQueue()
+        self._sessions: dict[str, RepoSession] = {}
+        self._retry_counts: dict[tuple[str, RefreshTarget], int] = {}
+        self._stopping = threading.Event()
+        self._threads = [threading.Thread(target=self._run_sweeps, daemon=True)]
+        for _ in range(_WORKER_COUNT):
+            self._threads.append(threading.Thread(target=self._run_worker, daemon=True))
+        self.metrics = WorkerMetrics(queue_length=lambda: len(self._queue))
 
     @property
     def healthy(self) -> bool:
@@ -49,80 +54,96 @@ class Workers:
             thread.start()
 
     def stop(self) -> None:
-        """What is still owed is dropped: the next start sweeps."""
+        """Stop the threads and delete the clones. Queued work is dropped, because the next start-up sweeps."""
         self._stopping.set()
-        self._backlog.close()
+        self._queue.close()
         for thread in self._threads:
-            thread.join(_STOP_SECONDS / len(self._threads))
-        for session in list(self._sites.values()):
+            thread.join(_SHUTDOWN_SECONDS / len(self._threads))
+        for session in list(self._sessions.values()):
             session.close()
 
-    def wake(self, repository: str, target: Target) -> bool:
-        served = not self._repositories or repository.lower() in self._repositories
-        return served and self._backlog.add(repository.lower(), target, self._settle)
+    def schedule(self, repository: str, target: RefreshTarget) -> bool:
+        """Queue a refresh. Return False if the repository is not served, or its queue is full."""
+        repository = repository.lower()
+        if self._repositories and repository not in self._repositories:
+            return False
+        return self._queue.add(repository, target, self._settle_seconds)
 
-    def _sweep(self) -> None:
-        pause = 0.0
-        while not self._stopping.wait(pause):
+    def _run_sweeps(self) -> None:
+        pause_seconds = 0
+        while not self._stopping.wait(pause_seconds):
             try:
-                for repository in self._repositories or self._account.installed():
-                    self._backlog.add(repository.lower(), AllPullRequests(), 0)
-                self._swept.set_to_current_time()
-                pause = SWEEP_SECONDS
+                for repository in self._repositories or self._account.installed_repositories():
+                    self._queue.add(repository.lower(), AllPullRequests(), delay_seconds=0)
             except CannotCheck as error:
                 log.warning("%s", error.cause)
-                pause = 60
+                pause_seconds = _FAILED_SWEEP_RETRY_SECONDS
+            else:
+                self.metrics.last_sweep.set_to_current_time()
+                pause_seconds = _SWEEP_INTERVAL_SECONDS
 
-    def _context(self) -> None:
+    def _run_worker(self) -> None:
         while True:
-            with self._backlog.take() as taken:
-                if taken is None:
+            with self._queue.take() as item:
+                if item is None:
                     return
-                repository, targets = taken
-                try:
-                    self._serve(repository, targets)
-                    for target in targets:
-                        self._failures.pop((repository, target), None)
-                except GitHubUnavailable as error:
-                    self._failed(repository, error.cause)
-                    self._retry(repository, targets, error.wait)
-                except CannotCheck as error:
-                    self._failed(repository, error.cause)
-                    self._forget(repository)  # it may have been installed anew, or moved
-                except Exception:  # one pull request must not stop the service of all others
-                    log.exception("%s: a fault in Paddock itself", repository)
-                    self._refreshes.labels("fault").inc()
+                self._process_and_handle_errors(item)
 
-    def _serve(self, repository: str, targets: set[Target]) -> None:
-        if repository not in self._sites:
-            self._sites[repository] = RepoSession(self._account, repository, self._lang)
-        session, (first, *_) = self._sites[repository], targets
-        if not isinstance(first, int):
-            for number in pull_request_numbers(session.api, targets):
-                self._backlog.add(repository, number, 0 if AllPullRequests() in targets else self._settle)
-            return
-        writes = session.api.writes
-        with self._seconds.time():
-            outcome = reconcile(session, first)
-        self._writes.inc(session.api.writes - writes)
-        for error in outcome.unwritten:
+    def _process_and_handle_errors(self, item: WorkItem) -> None:
+        try:
+            self._process(item)
+        except GitHubUnavailable as error:
+            self._record_failure(item.repository, error)
+            self._queue.pause(item.repository, error.retry_after)
+            self._schedule_retries(item)
+        except CannotCheck as error:
+            self._record_failure(item.repository, error)
+            self._close_session(item.repository)  # the App may have been reinstalled, or the repository moved
+        except Exception:  # a bug that one pull request triggers must not stop the service for all others
+            log.exception("%s: the refresh failed because of a bug in Paddock", item.repository)
+            self.metrics.refreshes.labels("fault").inc()
+        else:
+            for target in item.targets:
+                self._retry_counts.pop((item.repository, target), None)
+
+    def _process(self, item: WorkItem) -> None:
+        if item.repository not in self._sessions:
+            self._sessions[item.repository] = RepoSession(self._account, item.repository, self._lang)
+        session = self._sessions[item.repository]
+
+        match list(item.targets):
+            case [int(number)]:
+                self._refresh(session, number)
+            case _:
+                delay_seconds = 0 if AllPullRequests() in item.targets else self._settle_seconds
+                for number in pull_request_numbers(session.api, item.targets):
+                    self._queue.add(item.repository, number, delay_seconds)
+
+    def _refresh(self, session: RepoSession, number: int) -> None:
+        writes_before = session.api.write_count
+        with self.metrics.refresh_seconds.time():
+            outcome = reconcile(session, number)
+        write_count = session.api.write_count - writes_before
+        self.metrics.writes.inc(write_count)
+
+        for error in outcome.write_errors:
             if isinstance(error, GitHubUnavailable):
-                raise error
-        self._refreshes.labels("refused" if outcome.unwritten else "done").inc()
-        log.info("%s#%s: %s writes", repository, first, session.api.writes - writes)
+                raise error  # so that the refresh is retried
+        self.metrics.refreshes.labels("refused" if outcome.write_errors else "done").inc()
+        log.info("%s#%s: refreshed with %s writes", session.api.repository, number, write_count)
 
-    def _failed(self, repository: str, cause: str) -> None:
-        log.warning("%s: %s", repository, cause)
-        self._refreshes.labels("failed").inc()
+    def _record_failure(self, repository: str, error: CannotCheck) -> None:
+        log.warning("%s: %s", repository, error.cause)
+        self.metrics.refreshes.labels("failed").inc()
 
-    def _retry(self, repository: str, targets: set[Target], limited_for: float) -> None:
-        self._backlog.pause(repository, limited_for)
-        for target in targets:
-            failures = self._failures.pop((repository, target), 0)
-            if failures < _MOST_RETRIES:
-                self._failures[repository, target] = failures + 1
-                self._backlog.add(repository, target, 2**failures)
+    def _schedule_retries(self, item: WorkItem) -> None:
+        for target in item.targets:
+            retries = self._retry_counts.pop((item.repository, target), 0)
+            if retries < _MAX_RETRIES:
+                self._retry_counts[item.repository, target] = retries + 1
+                self._queue.add(item.repository, target, delay_seconds=2**retries)
 
-    def _forget(self, repository: str) -> None:
-        if session := self._sites.pop(repository, None):
+    def _close_session(self, repository: str) -> None:
+        session = self._sessions.pop(repository, None)
+        if session:
             session.close()

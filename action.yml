@@ -1,8 +1,8 @@
 name: Paddock checks
-description: Puts `checks` on PATH, in an environment of its own, and runs it if given arguments
+description: Installs `checks` in its own virtual environment, puts it on PATH, and optionally runs it
 inputs:
   args:
-    description: Arguments for `checks`, split at spaces. With none it is only installed
+    description: The arguments for `checks`, separated by spaces. If there are none, `checks` is only installed
     default: ""
 runs:
   using: composite
@@ -12,7 +12,7 @@ runs:
       with:
         python-version: "3.12"
         update-environment: false
-    # Only the command goes on PATH, so that the project's own `python` stays as it is.
+    # Only a link to `checks` goes on PATH, so that `python` and `pip` remain those of the project.
     - shell: bash
       run: | # zizmor: ignore[github-env] the path is the runner's own temporary folder
         home="$RUNNER_TEMP/paddock"

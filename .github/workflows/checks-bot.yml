@@ -1,25 +1,28 @@
-# The trusted half. It comes from the default branch and holds a token that can write, so it must never run, install
-# or check out anything of a pull request. It publishes the check `checks`, which is the one to require.
+# Posts the bot's comments and publishes the status check `checks`, which is the one that branches should require.
+# GitHub runs this workflow from the default branch with a token that can write. It must therefore never check out,
+# install or run anything from a pull request.
 name: checks bot
 
-on: # zizmor: ignore[dangerous-triggers] forks need these for comments, and a pull request is only ever read as data
+on: # zizmor: ignore[dangerous-triggers] only these triggers can comment on a fork's pull request, whose code never runs here
   pull_request_target:
     types: [opened, reopened, edited, synchronize, labeled, closed]
   workflow_run:
-    # List here every workflow whose jobs the CI comment should follow.
+    # List every workflow here, so that the bot updates its CI comment when that workflow starts or ends.
     workflows: ["checks lint", "checks tests", "ci"]
     types: [in_progress, completed]
   issue_comment:
-  status: # the jobs of other CI systems
-  schedule: # makes up for a run that failed, and for changes to the base branch's policy
+  status: # the results of other CI systems
+  schedule: # catches up after a failed run of this workflow, and after a change to the base branch's policy
     - cron: "17 */6 * * *"
-  workflow_dispatch:
+  workflow_dispatch: # updates every open pull request
 
 permissions: {}
 
 jobs:
   post:
     name: post
+    # Skip the events that cannot change anything: a comment that has no command and had no `/skip-ci` before an edit,
+    # the bot's own commit status, and a workflow run that is not for a pull request. `/re` starts `/re-run` and `/recheck`.
     if: >-
       (github.event_name != 'issue_comment' || (github.event.issue.pull_request && github.event.sender.type != 'Bot' && (
       contains(github.event.comment.body, '/re') || contains(github.event.comment.body, '/help')
@@ -28,16 +31,17 @@ jobs:
       && (github.event_name != 'workflow_run' || startsWith(github.event.workflow_run.event, 'pull_request'))
     runs-on: ubuntu-latest
     timeout-minutes: 30
-    # GitHub drops all but the newest waiting run of a group. Among events of one kind, each does the others' work.
+    # GitHub keeps only the newest waiting run of a group. That loses nothing, because a run reads the current state of
+    # its pull request, and so does the work of the runs that it replaced.
     concurrency:
       group: checks-bot-${{ github.event_name }}-${{ github.event.pull_request.number || github.event.issue.number || github.event.workflow_run.head_sha || github.event.sha }}
     permissions:
-      actions: write # logs, artifacts and /re-run
-      checks: write # annotations
+      actions: write # to read logs and artifacts, and for /re-run
+      checks: write # to publish annotations
       contents: read
-      issues: write # labels that do not exist yet, and reactions
-      pull-requests: write # comments
-      statuses: write # the required check
+      issues: write # to create labels and to react to commands
+      pull-requests: write # to post comments
+      statuses: write # to publish the required check
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -47,7 +51,7 @@ jobs:
         env:
           ALL: ${{ (github.event_name == 'workflow_dispatch' || github.event_name == 'schedule') && 'yes' || '' }}
           GITHUB_TOKEN: ${{ github.token }}
-          # With these two the bot acts as that App, and can open backports.
+          # If these two secrets are set, the bot acts as that GitHub App, which lets it open backports.
           CHECKS_APP_ID: ${{ secrets.CHECKS_APP_ID }}
           CHECKS_APP_KEY: ${{ secrets.CHECKS_APP_KEY }}
-          CHECKS_ASSIST_KEY: ${{ secrets.CHECKS_ASSIST_KEY }} # for `[assist]` in the policy
+          CHECKS_ASSIST_KEY: ${{ secrets.CHECKS_ASSIST_KEY }} # the language model's API key, for the policy's `[assist]`

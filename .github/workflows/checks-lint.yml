@@ -1,10 +1,11 @@
-# The title and the description, as they are now. The bot checks them again under the base branch's policy.
+# Checks the pull request's current title and description. The bot checks them again under the base branch's policy.
 name: checks lint
 
 on:
   pull_request:
     types: [opened, reopened, edited, synchronize]
-  # A review of a fork can start no trusted workflow, but the end of this one does.
+  # The bot has to hear about approvals. On a fork's pull request, a review cannot start a workflow that may write, but
+  # the end of this workflow does start the bot's.
   pull_request_review:
     types: [submitted, dismissed]
 
@@ -21,11 +22,11 @@ jobs:
     timeout-minutes: 10
     permissions:
       contents: read
-      pull-requests: read # the live title
+      pull-requests: read # to read the current title and description
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
-          # The head itself and not the merge ref, so that every line number is one that the author sees.
+          # Check out the head commit instead of GitHub's merge commit, so that line numbers match the author's files.
           ref: ${{ github.event.pull_request.head.sha || github.sha }}
           fetch-depth: 0
           persist-credentials: false

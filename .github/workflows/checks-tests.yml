@@ -1,5 +1,6 @@
-# Runs the change's code, so it holds no secret and can write nothing. Its reports go to the bot as artifacts.
-# On a push every suite runs, and the reports are the base that later pull requests are compared with.
+# Runs the test suites and uploads their reports as artifacts, which the bot then reads. This workflow runs a pull
+# request's code, so it must have no secrets and no permission to write.
+# On a push, every suite runs. The coverage of later pull requests is compared with those reports.
 name: checks tests
 
 on:
@@ -18,6 +19,7 @@ env:
   TARGET: ${{ github.base_ref || github.ref_name }}
 
 jobs:
+  # Selects the suites that the change affects. Each becomes one `suite` job.
   plan:
     name: plan
     runs-on: ubuntu-latest
@@ -27,7 +29,7 @@ jobs:
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
-          # The head itself and not the merge ref, so that every line number is one that the author sees.
+          # Check out the head commit instead of GitHub's merge commit, so that line numbers match the author's files.
           ref: ${{ github.event.pull_request.head.sha || github.sha }}
           fetch-depth: 0
           persist-credentials: false
@@ -50,12 +52,13 @@ jobs:
         include: ${{ fromJSON(needs.plan.outputs.matrix) }}
     runs-on: ${{ matrix.runner }}
     timeout-minutes: ${{ matrix.minutes }}
-    # Give this environment required reviewers, and a fork's code reaches your own runners only once one approves.
+    # A fork's jobs on special hardware use this environment. Give it required reviewers, so that a fork's code runs on
+    # your own runners only after one of them approves.
     environment: ${{ matrix.device != 'cpu' && github.event_name == 'pull_request' && github.event.pull_request.head.repo.id != github.event.repository.id && 'checks-fork-hardware' || '' }}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
-          # The head itself and not the merge ref, so that every line number is one that the author sees.
+          # Check out the head commit instead of GitHub's merge commit, so that line numbers match the author's files.
           ref: ${{ github.event.pull_request.head.sha || github.sha }}
           fetch-depth: 0
           persist-credentials: false
@@ -68,13 +71,14 @@ jobs:
         env:
           INSTALL: "make install"
           FOR_DEVICE: ${{ matrix.install }}
-      # What each test touched on the base branch. Only a policy with `select = "at-risk"` uses it.
+      # The cache records which code each test ran on the base branch. Only a policy with `select = "at-risk"` uses it.
       - uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         if: github.event_name != 'push'
         with:
           path: .git/checks/map
           key: checks-map:${{ matrix.suite }}:${{ github.event.pull_request.base.sha || github.sha }}
           restore-keys: "checks-map:${{ matrix.suite }}:"
+      # `checks run` writes the report for the bot. `checks show` prints that report and fails the job if it is no pass.
       - name: Run the suite
         run: |
           checks run --target "$TARGET" --suite "$SUITE" --device "$DEVICE" --skip "$SKIP" --for-post ${WHOLE:+--whole} \
@@ -84,6 +88,7 @@ jobs:
           SUITE: ${{ matrix.suite }}
           DEVICE: ${{ matrix.device }}
           WHOLE: ${{ github.event_name == 'push' && 'yes' || '' }}
+          # A push only runs tests. In a pull request, the bot does `lint`, and only one job does `analyse`.
           SKIP: ${{ github.event_name == 'push' && 'lint,analyse,proof,mutants' || matrix.analyse && 'lint' || 'lint,analyse' }}
       - uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         if: github.event_name == 'push'
@@ -97,7 +102,7 @@ jobs:
           path: ${{ runner.temp }}/report.json
           overwrite: true
 
-  # The first suite's job runs the analysis tools. Where there is no such job, this one does.
+  # The job of the first suite also runs the analysis tools, such as ruff. If no suite is selected, this job runs them.
   analyse:
     name: analyse
     needs: plan
@@ -107,7 +112,7 @@ jobs:
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
-          # The head itself and not the merge ref, so that every line number is one that the author sees.
+          # Check out the head commit instead of GitHub's merge commit, so that line numbers match the author's files.
           ref: ${{ github.event.pull_request.head.sha || github.sha }}
           fetch-depth: 0
           persist-credentials: false

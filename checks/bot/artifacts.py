@@ -74,7 +74,9 @@ def find_baseline(context: PullRequestContext) -> Baseline | None:
             if report.lines and report.suites[0].device:  # a suite has a device only if it really ran
                 reports.append(report)
         if reports:
-            changed = context.clone.head_tree.list_paths("diff-tree", "-r", "--name-only", run.head_sha, context.head_sha)
+            changed = context.clone.head_tree.list_paths(
+                "diff-tree", "-r", "--name-only", run.head_sha, context.head_sha
+            )
             return Baseline(run.head_sha, reports, frozenset(changed))
     return None
 

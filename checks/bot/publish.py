@@ -20,7 +20,7 @@ from checks.bot.staleness import check_before_next_write
 from checks.bot.state import BotState, StoredModelReview
 from checks.core.report import Report
 from checks.core.rule import Rule, RuleCatalog
-from checks.report.comments import CommentRenderer
+from checks.report.comments import Page, render_coverage, review
 from checks.steps.assist.rules import RULES as ASSIST_RULES
 
 _FIRST_TIME_ASSOCIATIONS = ("FIRST_TIME_CONTRIBUTOR", "FIRST_TIMER")  # values of GitHub's `author_association`
@@ -46,7 +46,7 @@ def publish_report(
     check_before_next_write(context)
     outcome.verdict_is_unpublished = True
     with outcome.recording_write_errors():
-        publish_verdict(context, checks, report, _renderer(context).review(report, MAX_SUMMARY_BYTES))
+        publish_verdict(context, checks, report, review(_renderer(context), report, MAX_SUMMARY_BYTES))
         outcome.verdict_is_unpublished = False
     if context.api.write_count > writes_before:  # the verdict is itself one of the jobs in the CI status
         checks = CommitChecks.read(context.api, context.head_sha)
@@ -80,16 +80,16 @@ def _review_comment_body(context: PullRequestContext, report: Report, state: Bot
     newcomer = pull_request.author if pull_request.author_association in _FIRST_TIME_ASSOCIATIONS else None
     resolved = list(state.resolved_findings.values())
     marker = make_marker(REVIEW_COMMENT, state)
-    return marker + _renderer(context).review(report, MAX_COMMENT_LENGTH - len(marker), newcomer, resolved)
+    return marker + review(_renderer(context), report, MAX_COMMENT_LENGTH - len(marker), newcomer, resolved)
 
 
 def _coverage_comment_body(context: PullRequestContext, report: Report) -> str:
     marker = make_marker(COVERAGE_COMMENT)
-    return marker + _renderer(context).coverage(report, MAX_COMMENT_LENGTH - len(marker))
+    return marker + render_coverage(_renderer(context), report, MAX_COMMENT_LENGTH - len(marker))
 
 
-def _renderer(context: PullRequestContext) -> CommentRenderer:
-    return CommentRenderer(context.settings.templates, context.pull_request.base.repo.html_url, context.head_sha)
+def _renderer(context: PullRequestContext) -> Page:
+    return Page(context.settings.templates, context.pull_request.base.repo.html_url, context.head_sha)
 
 
 def _record_report(state: BotState, report: Report, rules: RuleCatalog) -> BotState:

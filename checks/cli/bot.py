@@ -221,7 +221,7 @@ def _open_session(repository: str | None, dry_run: bool, lang: Lang | None) -> I
 
 
 def _select_pull_requests(session: "RepoSession", number: int | None, all_pull_requests: bool) -> list[int]:
-    """Return the numbers of the pull requests that the options ask for, or that the event of GitHub Actions is about."""
+    """Return the pull requests that the options ask for, or else those that the GitHub Actions event is about."""
     from checks.bot.events import AllPullRequests, RefreshTarget, event_target, pull_request_numbers
     from checks.bot.github.client import log
 

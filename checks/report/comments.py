@@ -14,7 +14,7 @@ _ROW_LIMITS = (100, 60, 40, 25, 15, 10, 5, 2, 1, 0)  # tried in this order, unti
 
 
 @dataclass(frozen=True)
-class CommentRenderer:
+class Page:
     """Renders the comments about one commit."""
 
     templates: Templates
@@ -22,21 +22,6 @@ class CommentRenderer:
     """The repository's web page. If it is None, the comments have no links to files."""
     head: str
     """The SHA of the commit."""
-
-    def review(
-        self, report: Report, max_bytes: int, newcomer: str | None = None, resolved: Sequence[object] = ()
-    ) -> str:
-        """Return the review comment.
-
-        `newcomer` is the author's login, if this is their first pull request. `resolved` holds the earlier findings
-        that are gone, each with a `path` and a `message`.
-        """
-        view = self._view(report)
-        return self.render("review.md.j2", max_bytes, report=report, view=view, newcomer=newcomer, resolved=resolved)
-
-    def coverage(self, report: Report, max_bytes: int) -> str:
-        """Return the coverage comment."""
-        return self.render("coverage.md.j2", max_bytes, report=report, view=self._view(report))
 
     def render(self, template: str, max_bytes: int, **variables: object) -> str:
         """Render a template with as many rows in each table and list as will fit.
@@ -64,8 +49,27 @@ class CommentRenderer:
             url += f"?plain=1#L{line}"  # without `plain=1`, GitHub renders a Markdown file and ignores the line
         return url
 
-    def _view(self, report: Report) -> View:
-        return View(report, self.templates.say, self.templates.rules)
+
+def review(
+    renderer: Page,
+    report: Report,
+    max_bytes: int,
+    newcomer: str | None = None,
+    resolved: Sequence[object] = (),
+) -> str:
+    """Return the review comment.
+
+    `newcomer` is the author's login, if this is their first pull request. `resolved` holds the earlier findings that
+    are gone, each with a `path` and a `message`.
+    """
+    view = View(report, renderer.templates.say, renderer.templates.rules)
+    return renderer.render("review.md.j2", max_bytes, report=report, view=view, newcomer=newcomer, resolved=resolved)
+
+
+def render_coverage(renderer: Page, report: Report, max_bytes: int) -> str:
+    """Return the coverage comment."""
+    view = View(report, renderer.templates.say, renderer.templates.rules)
+    return renderer.render("coverage.md.j2", max_bytes, report=report, view=view)
 
 
 def render_reply(templates: Templates, kind: str, **variables: object) -> str:

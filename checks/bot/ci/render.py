@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping
 from checks.bot.ci.model import CiStatus
 from checks.core.formats import Format
 from checks.report import text
-from checks.report.comments import CommentRenderer
+from checks.report.comments import Page
 from checks.report.templates import Templates
 
 
-def render_status_comment(renderer: CommentRenderer, status: CiStatus, max_bytes: int) -> str:
+def render_status_comment(renderer: Page, status: CiStatus, max_bytes: int) -> str:
     return renderer.render("status.md.j2", max_bytes, status=status, repository=renderer.repository_url)
 
 
@@ -23,7 +23,7 @@ def _render_json(status: CiStatus, templates: Templates) -> str:
 
 
 def _render_markdown(status: CiStatus, templates: Templates) -> str:
-    renderer = CommentRenderer(templates, repository_url=None, head=status.head)
+    renderer = Page(templates, repository_url=None, head=status.head)
     return render_status_comment(renderer, status, max_bytes=sys.maxsize)
 
 

@@ -143,11 +143,10 @@ def _read_private_key(value: str) -> str:
 
     The error never quotes the value, because a value that is not understood may still be a damaged secret key.
     """
+    pem = value.replace("\\n", "\n")  # a key that was pasted into a one-line setting has `\n` for its newlines
     # Unlike `Path.is_file`, this does not raise an error that quotes the value when it is too long to be a path.
     if os.path.isfile(value):  # noqa: PTH113
         pem = read_text(Path(value), "the App's key")
-    else:
-        pem = value.replace("\\n", "\n")  # a key that was pasted into a one-line setting has `\n` for its newlines
     try:
         jwt.encode({}, pem, "RS256")
     except (jwt.PyJWTError, ValueError, TypeError, AttributeError):

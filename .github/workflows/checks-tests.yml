@@ -78,7 +78,7 @@ jobs:
           path: .git/checks/map
           key: checks-map:${{ matrix.suite }}:${{ github.event.pull_request.base.sha || github.sha }}
           restore-keys: "checks-map:${{ matrix.suite }}:"
-      # `checks run` writes the report for the bot. `checks show` prints that report and fails the job if it is no pass.
+      # `checks run` writes the report for the bot. `checks show` prints it, and sets the job's result.
       - name: Run the suite
         run: |
           checks run --target "$TARGET" --suite "$SUITE" --device "$DEVICE" --skip "$SKIP" --for-post ${WHOLE:+--whole} \

@@ -2,7 +2,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from checks.bot.github import client
+from checks.bot.github import client, retry
 from tests.checks.bot.project import FILES, TESTED, Project
 
 
@@ -35,6 +35,7 @@ def pauses(monkeypatch):
 
     pauses = []
     monkeypatch.setattr(client, "time", Clock())
+    monkeypatch.setattr(retry, "time", Clock())
     return pauses
 
 

@@ -25,7 +25,7 @@ def test_a_flag_that_did_not_run_is_carried_forward_and_marked(tested):
     pull = tested.propose()
     tested.test(pull["head"], "add")
     assert [flag["carried"] for flag in tested.post(pull)["coverage"]["flags"]] == [False, True]
-    assert "| `XPU` | - | 50% | carried forward |" in tested.text(pull, "coverage")
+    assert "| `XPU` | - | 50% | not run, so as on the base |" in tested.text(pull, "coverage")
 
 
 def test_without_a_report_of_the_merge_base_the_nearest_ancestors_is_used_and_named(tested):
@@ -40,7 +40,7 @@ def test_without_a_report_of_the_merge_base_the_nearest_ancestors_is_used_and_na
     tested.test_main("add")
     tested.test(pull["head"], "add")
     assert tested.post(pull)["coverage"]["base_commit"] == nearest
-    assert f"its nearest ancestor with one, `{nearest[:7]}`" in tested.text(pull, "coverage")
+    assert f"its nearest ancestor that has one, `{nearest[:7]}`" in tested.text(pull, "coverage")
 
 
 def test_with_no_base_at_all_it_says_so(tested):

@@ -9,21 +9,21 @@ from tests.checks.bot import openapi
 from tests.checks.repo import reference
 
 SCHEMAS = {
-    "pull-request": payloads.Pull,
-    "pull-request-simple": payloads.Pull,
+    "pull-request": payloads.PullRequestPayload,
+    "pull-request-simple": payloads.PullRequestPayload,
     "issue-comment": payloads.Comment,
     "pull-request-review-comment": payloads.Comment,
     "pull-request-review": payloads.Review,
-    "reaction": payloads.Authored,
-    "diff-entry": payloads.ChangedFile,
+    "reaction": payloads.AuthoredResource,
+    "diff-entry": payloads.PullRequestFile,
     "commit": payloads.Commit,
     "branch-with-protection": payloads.Branch,
     "check-run": payloads.CheckRun,
     "status": payloads.CommitStatus,
-    "workflow-run": payloads.Run,
+    "workflow-run": payloads.WorkflowRun,
     "artifact": payloads.Artifact,
     "installation": payloads.Installation,
-    "repository-collaborator-permission": payloads.Permission,
+    "repository-collaborator-permission": payloads.CollaboratorPermission,
 }
 
 

@@ -7,7 +7,7 @@ import pytest
 from lxml import html
 from markdown_it import MarkdownIt
 
-from checks.bot.github.client import Pace
+from checks.bot.github.client import WriteRateLimiter
 from tests.checks.bot.local import ACTIONS, APP
 from tests.checks.bot.project import BROKEN, FILES, GOOD, POLICY, TITLE, UNCOVERED
 from tests.checks.bot.transport import Failure, Lost
@@ -129,9 +129,9 @@ def test_a_rate_limit_that_lasts_long_is_not_waited_out(github, pauses):
 
 
 def test_writes_are_paced(pauses):
-    pace = Pace(80)
+    pace = WriteRateLimiter(80)
     for _ in range(81):
-        pace.wait()
+        pace.wait_for_turn()
     assert pauses == [60]
 
 
@@ -191,7 +191,7 @@ def test_a_report_that_is_too_long_loses_whole_rows_and_counts_them(tested):
     rows, (left_out,) = len(page.xpath("(//table)[1]/tbody/tr")), re.findall(r"(\d+) more rows are left out", text)
     assert (rows > 5, rows + int(left_out)) == (True, 92)
     assert page.xpath("//h2")[0].text.startswith("❌ FAIL")
-    assert page.xpath("//details/summary")[-1].text == "Suites and scope"  # no fence above it is left open
+    assert page.xpath("//details/summary")[-1].text == "Test suites and changed files"  # no fence above it is left open
     assert len(tested.annotations[tested.checks[-1]["id"]]) == 50
 
 

@@ -14,7 +14,7 @@ from urllib.parse import urlencode
 import pytest
 import requests
 
-from checks.bot.events import Head, event_target
+from checks.bot.events import HeadCommit, event_target
 from tests.checks.bot.project import BODY, TITLE
 from tests.checks.bot.transport import Failure, Lost
 from tests.checks.repo import COMMAND, reference
@@ -162,5 +162,5 @@ def test_githubs_own_example_payloads_lead_to_their_pull_request_or_commit():
             elif name in ("issue_comment", "merge_group", "ping", "push"):
                 assert target is None
             else:
-                assert isinstance(target, Head)
+                assert isinstance(target, HeadCommit)
                 assert target.sha == (event["sha"] if name == "status" else event[name]["head_sha"])

@@ -112,7 +112,7 @@ def test_a_job_that_fails_on_the_base_too_is_pointed_out(github, pull):
             github.job(run, name, state, None)
     github.land({"README.md": "a tip on which nothing has run"})
     assert {name: job["fails_on_base"] for name, job in jobs(github, pull).items()} == {"old": True, "new": False}
-    assert "Its log was not read.<br>**It fails on the base branch too.**" in github.text(pull, "status")
+    assert "The bot did not read its log.<br>**It fails on the base branch too.**" in github.text(pull, "status")
 
 
 def test_a_workflow_that_awaits_approval_is_shown_and_the_bots_own_is_not(github, pull):

@@ -45,7 +45,7 @@ def test_a_fork_opens_with_a_bad_title_is_fixed_and_the_same_three_comments_turn
         "tests/test_add.py::test_add",
     ):
         assert part in review
-    assert "Carried forward from the base, for unchanged files: `mul`" in coverage
+    assert "is taken from the base branch: `mul`" in coverage
     for part in ("## ❌ CI", "checks lint / lint", "`/re-run suite add`", "name 'missing' is not defined"):
         assert part in status
     assert [(comment["path"], comment["line"]) for comment in github.inline[1]] == [("calc/add.py", 2)] * 2

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.checks.bot.project import BODY, BROKEN, GOOD, POLICY, TITLE
-from tests.checks.bot.runner import Actions
-from tests.checks.bot.transport import Failure
+from tests.checks.bot.local_github.actions import Actions
+from tests.checks.bot.local_github.http_server import ErrorResponse
+from tests.checks.bot.sample_repository import BODY, BROKEN, GOOD, POLICY, TITLE
 from tests.checks.repo import CALC, ROOT
 
 BIN = Path(sys.executable).parent
@@ -25,19 +25,21 @@ def actions(github):
     assert done.out.count("Wrote .github/workflows/") == 3
     github.clone.commit()
     github.clone.git("push", "-q", "origin", "HEAD:main")
-    github.required = ["checks"]
+    github.required_checks = ["checks"]
     return Actions(github)
 
 
 def test_a_fork_opens_with_a_bad_title_is_fixed_and_the_same_three_comments_turn_green(github, actions):
-    actions.push()
-    pull = github.propose(BROKEN, "fix the adder")
-    pull["author_association"] = "FIRST_TIME_CONTRIBUTOR"
-    actions.pull_request(pull, "opened")
+    actions.fire_push()
+    pull_request = github.open_pull_request(BROKEN, "fix the adder")
+    pull_request["author_association"] = "FIRST_TIME_CONTRIBUTOR"
+    actions.fire_pull_request_events(pull_request, "opened")
 
     ids = [comment["id"] for comment in github.comments[1]]
-    review, coverage, status = (github.text(pull, kind) for kind in KINDS)
-    assert (len(ids), github.verdict(pull), pull["labels"]) == (3, "failure", [{"name": "OP"}])
+    review, coverage, status = (github.comment_text(pull_request, kind) for kind in KINDS)
+    assert len(ids) == 3
+    assert github.required_check_state(pull_request) == "failure"
+    assert pull_request["labels"] == [{"name": "OP"}]
     for part in (
         "Welcome, `contributor`",
         "## ❌ FAIL",
@@ -48,61 +50,67 @@ def test_a_fork_opens_with_a_bad_title_is_fixed_and_the_same_three_comments_turn
     assert "is taken from the base branch: `mul`" in coverage
     for part in ("## ❌ CI", "checks lint / lint", "`/re-run suite add`", "name 'missing' is not defined"):
         assert part in status
-    assert [(comment["path"], comment["line"]) for comment in github.inline[1]] == [("calc/add.py", 2)] * 2
+    assert [(comment["path"], comment["line"]) for comment in github.inline_comments[1]] == [("calc/add.py", 2)] * 2
     assert "Undefined name `missing`" in review
 
-    pull["title"] = TITLE
-    head = github.push(pull, GOOD)
-    actions.pull_request(pull, "synchronize")
+    pull_request["title"] = TITLE
+    head = github.push(pull_request, GOOD)
+    actions.fire_pull_request_events(pull_request, "synchronize")
 
-    assert ([comment["id"] for comment in github.comments[1]], github.verdict(pull)) == (ids, "success")
+    assert [comment["id"] for comment in github.comments[1]] == ids
+    assert github.required_check_state(pull_request) == "success"
     for kind in KINDS:
-        assert "## ✅" in github.text(pull, kind)
-        assert f"`{head[:7]}`" in github.text(pull, kind)
-    resolved = github.text(pull, "review").partition("**Resolved**")[2]
+        assert "## ✅" in github.comment_text(pull_request, kind)
+        assert f"`{head[:7]}`" in github.comment_text(pull_request, kind)
+    resolved = github.comment_text(pull_request, "review").partition("**Resolved**")[2]
     assert "The title has no tag" in resolved
     assert "test_add` failed" in resolved
-    assert "Whole project: 100% covered, +0.00% compared with" in github.text(pull, "coverage")
+    assert "Whole project: 100% covered, +0.00% compared with" in github.comment_text(pull_request, "coverage")
     ran = [name for name, *_ in actions.jobs if name.startswith("suite")]
     assert ran == ["suite add", "suite mul", "suite add", "suite add"]
     assert "PASS" in actions.jobs[-1][-1]
 
-    comment = github.say(pull, "contributor", "/help")
+    comment = github.add_comment(pull_request, "contributor", "/help")
     actions.fire(
         "issue_comment", {"action": "created", "issue": {"number": 1, "pull_request": {"url": "x"}}, "comment": comment}
     )
-    assert "/skip-ci" in github.text(pull, "help")
+    assert "/skip-ci" in github.comment_text(pull_request, "help")
 
 
 def test_a_change_that_selects_no_suite_is_analysed_as_on_a_laptop(github, actions):
-    pull = github.propose({"docs/conf.py": "version = missing\n"})
-    assert (github.post(pull).rules("code-"), github.verdict(pull)) == ([("code-pending", "note")], "pending")
-    actions.fire("pull_request", {"action": "opened", "pull_request": pull}, pull["head"])
+    pull_request = github.open_pull_request({"docs/conf.py": "version = missing\n"})
+    assert github.post(pull_request).rules("code-") == [("code-pending", "note")]
+    assert github.required_check_state(pull_request) == "pending"
+    actions.fire("pull_request", {"action": "opened", "pull_request": pull_request}, pull_request["head"])
     assert [name for name, *_ in actions.jobs if name.startswith(("suite", "analyse"))] == ["analyse"]
-    github.clone.git("checkout", "-qf", "--detach", pull["head"]["sha"])
+    github.clone.git("checkout", "-qf", "--detach", pull_request["head"]["sha"])
     laptop = github.clone.analyse("--skip", "lint")
-    assert github.post(pull).rules("code-") == laptop.rules("code-") == [("code-undefined", "error")]
-    assert github.verdict(pull) == "failure"
+    assert github.post(pull_request).rules("code-") == laptop.rules("code-") == [("code-undefined", "error")]
+    assert github.required_check_state(pull_request) == "failure"
 
 
-def test_a_run_without_the_analysis_is_incomplete(tested):
-    pull = tested.propose({"docs/conf.py": "version = 1\n"})
-    tested.test(pull["head"])
-    result = tested.post(pull)
-    assert (result["verdict"], result.rules("code-")) == ("incomplete", [("code-missing", "warning")])
+def test_a_run_without_the_analysis_is_incomplete(github_with_tests):
+    pull_request = github_with_tests.open_pull_request({"docs/conf.py": "version = 1\n"})
+    github_with_tests.run_tests_workflow(pull_request["head"])
+    result = github_with_tests.post(pull_request)
+    assert result["verdict"] == "incomplete"
+    assert result.rules("code-") == [("code-missing", "warning")]
 
 
 def test_a_forks_gpu_job_awaits_approval_and_cannot_pass_on_cpu(github, actions, monkeypatch):
     hardware = (
         "suites.add.hardware = { label = 'gpu', cards = 4 }\nhardware.gpu.runners = ['self-hosted', 'gpu-{cards}']\n"
     )
-    github.land({"checks.toml": POLICY + hardware + "hardware.gpu.verify = ['python', '-c', 'exit(\"no CUDA\")']\n"})
+    github.commit_to_branch(
+        {"checks.toml": POLICY + hardware + "hardware.gpu.verify = ['python', '-c', 'exit(\"no CUDA\")']\n"}
+    )
     monkeypatch.setenv("CHECKS_HARDWARE", "gpu=4")
-    pull = github.propose()
-    actions.fire("pull_request", {"action": "opened", "pull_request": pull}, pull["head"])
+    pull_request = github.open_pull_request()
+    actions.fire("pull_request", {"action": "opened", "pull_request": pull_request}, pull_request["head"])
     assert ("suite add", ["self-hosted", "gpu-4"], "checks-fork-hardware", "") in actions.jobs
-    assert "cannot use the GPU of this machine: no CUDA" in github.text(pull, "status")
-    assert (github.verdict(pull), "INCOMPLETE" in github.text(pull, "review")) == ("failure", True)
+    assert "cannot use the GPU of this machine: no CUDA" in github.comment_text(pull_request, "status")
+    assert github.required_check_state(pull_request) == "failure"
+    assert "INCOMPLETE" in github.comment_text(pull_request, "review")
 
 
 def test_without_runners_the_matrix_has_the_selected_suites_on_hosted_machines(repo):
@@ -126,7 +134,8 @@ def test_the_workflows_are_clean_under_actionlint(workflows):
     if not (program := shutil.which("actionlint", path=BIN) or shutil.which("actionlint")):
         pytest.skip("actionlint is not installed, and `make actionlint` found no conda to fetch it with")
     done = subprocess.run([program], cwd=workflows, capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (0, "")
+    assert done.returncode == 0
+    assert done.stdout == ""
 
 
 def test_the_workflows_are_clean_under_zizmor(workflows):
@@ -146,16 +155,18 @@ def test_no_job_both_holds_a_token_that_writes_and_meets_a_pull_requests_code(wo
             assert "ref:" not in text
 
 
-def test_a_rerun_after_the_title_was_edited_checks_the_live_title(github, pauses):
-    pull = github.propose(title="bad")
-    (event := github.folder / "event.json").write_text(json.dumps({"pull_request": pull}))
-    pull |= {"title": TITLE, "body": BODY}
+def test_a_rerun_after_the_title_was_edited_checks_the_live_title(github, sleeps):
+    pull_request = github.open_pull_request(title="bad")
+    event = github.folder / "event.json"
+    (event).write_text(json.dumps({"pull_request": pull_request}))
+    pull_request |= {"title": TITLE, "body": BODY}
     (github.folder / "checks.toml").write_text(POLICY)
     assert github.cli("lint", "--pr", 1, token="read-only", GITHUB_EVENT_PATH=str(event)).code == 0
 
     def outage(request):
-        raise Failure(503, "Unavailable")
+        raise ErrorResponse(503, "Unavailable")
 
-    github.interfere = outage
+    github.before_request = outage
     result = github.cli("lint", "--pr", 1, GITHUB_EVENT_PATH=str(event))
-    assert (result.code, "the event's title" in result.err) == (1, True)
+    assert result.code == 1
+    assert "the event's title" in result.err

@@ -1,11 +1,11 @@
-"""What we assume of GitHub's replies, against its OpenAPI description."""
+"""Compares the models of GitHub's responses with GitHub's OpenAPI description."""
 
 from typing import get_args
 
 import pytest
 
 from checks.bot.github import payloads
-from tests.checks.bot import openapi
+from tests.checks.bot.local_github import openapi
 from tests.checks.repo import reference
 
 SCHEMAS = {
@@ -27,11 +27,12 @@ SCHEMAS = {
 }
 
 
-def assumptions(model, schema):
-    """Each field that we demand and GitHub may leave out, and each that may be null where we do not allow it."""
+def unsafe_assumptions(model, schema):
+    """Yield each field that a model requires but GitHub may leave out, or that GitHub may unexpectedly set to null."""
     for name, field in model.model_fields.items():
         if name not in schema["properties"]:
-            yield from [f"{model.__name__}.{name} does not exist"] * field.is_required()
+            if field.is_required():
+                yield f"{model.__name__}.{name} does not exist"
             continue
         part = openapi.resolved(schema["properties"][name])
         kinds = (field.annotation, *get_args(field.annotation))
@@ -42,13 +43,13 @@ def assumptions(model, schema):
         inner = openapi.resolved(part.get("items", part))
         for kind in kinds:
             if isinstance(kind, type) and issubclass(kind, payloads.Payload) and "properties" in inner:
-                yield from assumptions(kind, inner)
+                yield from unsafe_assumptions(kind, inner)
 
 
 @pytest.mark.parametrize(("name", "model"), SCHEMAS.items())
-def test_we_assume_nothing_that_github_does_not_promise(name, model):
+def test_the_models_assume_nothing_that_github_does_not_promise(name, model):
     reference("github-openapi.json")
-    assert list(assumptions(model, openapi.description()["components"]["schemas"][name])) == []
+    assert list(unsafe_assumptions(model, openapi.description()["components"]["schemas"][name])) == []
 
 
 def test_an_exchange_that_departs_from_the_description_is_noticed():

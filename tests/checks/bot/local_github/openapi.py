@@ -1,4 +1,4 @@
-"""Holds the local GitHub, and our requests to it, to GitHub's own OpenAPI description."""
+"""Validates the bot's requests and the local GitHub's responses against GitHub's own OpenAPI description."""
 
 import json
 import re
@@ -23,7 +23,10 @@ def resolved(node):
 
 
 def _converted(node, partial):
-    """A reply may be `partial`: the local GitHub leaves out the fields that nothing reads. It may not invent any."""
+    """Convert an OpenAPI schema to JSON Schema.
+
+    Responses are `partial`: the local GitHub may leave out fields that the bot does not read, but may not invent any.
+    """
     node = resolved(node)
     schema = {key: node[key] for key in ("type", "enum", "required", "maxItems", "maxLength") if key in node}
     if partial:
@@ -53,13 +56,14 @@ def operation(method, route):
 
 @cache
 def _validator(method, route, status):
-    """Of the request, where `status` is None."""
+    """Return a validator for the response with this status, or for the request's body if `status` is None."""
     part = operation(method, route)["responses"][status] if status else operation(method, route).get("requestBody", {})
     content = resolved(part).get("content", {}).get("application/json")
     return Draft4Validator(_converted(content["schema"], bool(status)) if content else {"type": "null"})
 
 
 def violations(method, route, query, body, status, reply):
+    """Return how a request and its response depart from the description. Without the description, return nothing."""
     if not description() or route == "/graphql":
         return []
     if not (known := operation(method, route)):

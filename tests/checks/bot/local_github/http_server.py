@@ -1,4 +1,4 @@
-"""The HTTP side of the local GitHub: routing, tokens, pages, git, downloads, and faults."""
+"""The HTTP server of the local GitHub: routing, tokens, pagination, git, downloads and injected faults."""
 
 import base64
 import json
@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import jwt
 
-from tests.checks.bot import openapi
+from tests.checks.bot.local_github import openapi
 
 PREFIX = "/api/v3"  # as on GitHub Enterprise Server
 ROUTES = []
@@ -21,6 +21,8 @@ ROUTES = []
 
 @dataclass(frozen=True)
 class Identity:
+    """The account that a token belongs to, and whether the token may write."""
+
     login: str
     writes: bool = True
 
@@ -42,18 +44,24 @@ class Request:
         return self.method != "GET" and not self.path.endswith(("/graphql", "/access_tokens"))
 
 
-class Failure(Exception):
+class ErrorResponse(Exception):
+    """Raise this to answer the current request with an error. `Retry_After=7` sets the header `Retry-After`."""
+
     def __init__(self, status, message, **headers):
-        self.status, self.message = status, message
+        self.status = status
+        self.message = message
         self.headers = {name.replace("_", "-"): str(value) for name, value in headers.items()}
 
 
-class Lost(Exception):
-    """The request is carried out, and the connection drops before the reply."""
+class DropResponse(Exception):
+    """Raise this to carry out the current request, and then drop the connection without a response."""
 
 
 def route(method, template, status=200, key=None):
-    """A handler that returns a list is paged, under `key` where GitHub wraps it. `{name*}` may hold slashes."""
+    """Register a method as the handler of an endpoint. In `template`, a parameter written `{name*}` may hold slashes.
+
+    A list that the handler returns is paginated. If GitHub wraps that list in an object, `key` is its name there.
+    """
     path = template if template.startswith("/") else "/repos/{owner}/{repo}/" + template
     pattern = re.sub(r"\{(\w+)(\*?)\}", lambda match: f"(?P<{match[1]}>{'.+' if match[2] else '[^/]+'})", path)
 
@@ -68,9 +76,12 @@ class Server:
     def __init__(self, folder):
         self.folder = folder
         self.lock = threading.RLock()
-        self.tokens, self.app_key, self.downloads = {}, None, {}
-        self.requests, self.violations = [], []
-        self.interfere = lambda request: None  # may raise a `Failure` or `Lost`, or change the state
+        self.tokens = {}
+        self.app_key = None
+        self.downloads = {}
+        self.requests = []
+        self.violations = []
+        self.before_request = lambda request: None  # a test can replace this to inject a fault
         self._http = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"github": self}))
         self.url = f"http://127.0.0.1:{self._http.server_port}"
         threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
@@ -99,24 +110,33 @@ class Server:
                 found = {name: int(value) if name in ("number", "id") else value for name, value in found.items()}
                 if (found.pop("owner", "acme"), found.pop("repo", "calc")) != ("acme", "calc"):
                     break
-                if (request.who.login == "jwt") != (
-                    request.path.startswith("/app") or template.endswith("/installation")
-                ):
-                    raise Failure(401, "Bad credentials")
+                # An App's JWT works only for the endpoints about the App itself, which accept nothing else.
+                needs_jwt = request.path.startswith("/app") or template.endswith("/installation")
+                if (request.who.login == "jwt") != needs_jwt:
+                    raise ErrorResponse(401, "Bad credentials")
                 if request.is_write and not request.who.writes:
-                    raise Failure(403, "Resource not accessible by integration")
-                reply, headers = handler(self, request, **found), {}
+                    raise ErrorResponse(403, "Resource not accessible by integration")
+                reply = handler(self, request, **found)
+                headers = {}
                 if status == 302:
-                    reply, headers = None, {"Location": reply}
+                    headers = {"Location": reply}
+                    reply = None
                 elif isinstance(reply, list) and method == "GET":
-                    size, page = min(100, int(request.query.get("per_page", 30))), int(request.query.get("page", 1))
-                    if len(reply) > size * page:
-                        headers["Link"] = f'<{self.url}{PREFIX}{request.path}?page={page + 1}>; rel="next"'
-                    items = reply[size * (page - 1) : size * page]
-                    reply = {"total_count": len(reply), key: items} if key else items
+                    reply, headers = self._paginate(request, reply, key)
                 self.violations += openapi.violations(method, template, request.query, request.body, status, reply)
                 return status, headers, b"" if reply is None else json.dumps(reply).encode()
-        raise Failure(404, "Not Found")
+        raise ErrorResponse(404, "Not Found")
+
+    def _paginate(self, request, items, key):
+        """Return the body and the headers for the page that a request asks for."""
+        size = min(100, int(request.query.get("per_page", 30)))
+        page = int(request.query.get("page", 1))
+        headers = {}
+        if len(items) > size * page:
+            headers["Link"] = f'<{self.url}{PREFIX}{request.path}?page={page + 1}>; rel="next"'
+        page_items = items[size * (page - 1) : size * page]
+        body = {"total_count": len(items), key: page_items} if key else page_items
+        return body, headers
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -127,13 +147,14 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def _serve(self):
-        url, data = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        url = urlsplit(self.path)
+        data = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         who = self.github.identify(self.headers.get("Authorization", ""))
         try:
             if url.path.startswith("/download/"):
                 reply = self._download(url.path)
             elif who is None:
-                raise Failure(401, "Bad credentials")
+                raise ErrorResponse(401, "Bad credentials")
             elif url.path.startswith("/origin.git/"):
                 reply = self._git(url, data, who)
             else:
@@ -141,9 +162,9 @@ class _Handler(BaseHTTPRequestHandler):
                 reply = self._api(
                     Request(self.command, path, dict(parse_qsl(url.query)), json.loads(data or "null"), who)
                 )
-        except Failure as failure:
+        except ErrorResponse as failure:
             reply = failure.status, failure.headers, json.dumps({"message": failure.message}).encode()
-        except Lost:
+        except DropResponse:
             self.close_connection = True
             return
         status, headers, content = reply
@@ -159,21 +180,21 @@ class _Handler(BaseHTTPRequestHandler):
         with self.github.lock:
             self.github.requests.append(request)
             try:
-                self.github.interfere(request)
-            except Lost:
-                with suppress(Failure):
+                self.github.before_request(request)
+            except DropResponse:
+                with suppress(ErrorResponse):
                     self.github.answer(request)
                 raise
             return self.github.answer(request)
 
     def _download(self, path):
         if "Authorization" in self.headers or path not in self.github.downloads:
-            raise Failure(403, "The signature does not match")
+            raise ErrorResponse(403, "The signature does not match")
         return 200, {}, self.github.downloads.pop(path)
 
     def _git(self, url, data, who):
         if "receive-pack" in self.path and not who.writes:
-            raise Failure(403, "Write access to repository not granted.")
+            raise ErrorResponse(403, "Write access to repository not granted.")
         headers = {f"HTTP_{name.upper().replace('-', '_')}": value for name, value in self.headers.items()}
         env = {"PATH": os.environ["PATH"], "GIT_PROJECT_ROOT": str(self.github.folder), "GIT_HTTP_EXPORT_ALL": "1"}
         env |= {"PATH_INFO": url.path, "QUERY_STRING": url.query, "REQUEST_METHOD": self.command, **headers}

@@ -1,0 +1,31 @@
+"""Signing in to GitHub, and the errors for wrong settings."""
+
+import pytest
+
+from tests.checks.bot.local_github.state import APP
+
+
+def test_an_app_signs_in_with_its_key(github, app_environment):
+    pull_request = github.open_pull_request()
+    github.post(pull_request, token="", **app_environment)
+    assert github.bot_comments(pull_request, "review")[0]["user"]["login"] == APP
+    assert github.required_check_state(pull_request) == "success"
+
+
+@pytest.mark.parametrize(
+    ("args", "env", "expected_text"),
+    [
+        (["--pr", 9], {}, "404"),
+        (["--pr", 1], {"token": "wrong"}, "401"),
+        (["--pr", 1], {"token": ""}, "no GitHub token"),
+        (["--pr", 1, "--repo", "acme/../x"], {}, "not a repository's name"),
+        (["--pr", 1], {"CHECKS_APP_ID": "7"}, "Set both"),
+        (["--pr", 1], {"CHECKS_APP_ID": "7", "CHECKS_APP_KEY": "hunter2"}, "not a private key"),
+        ([], {}, "--pr NUMBER"),
+    ],
+)
+def test_a_wrong_setting_is_refused_with_its_remedy(github, args, env, expected_text):
+    github.open_pull_request()
+    message = github.cli("post", *args, **env).refusal
+    assert expected_text in message
+    assert "hunter2" not in message

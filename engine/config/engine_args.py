@@ -10,6 +10,7 @@ from engine.config import EngineError, SpeculativeConfig, StepBudget
 from engine.config.budget import DEFAULT_SEQS, DEFAULT_STEP_TIMEOUT, DEFAULT_TOKENS, Role
 from engine.config.cache import FLOAT_DTYPES, KV_DTYPES
 from engine.config.errors import check_choice, check_integer, check_number
+from engine.config.quantization import QUANTIZATION_BITS
 
 
 def _option(default: Any, kind: type, about: str, **limits: Any) -> Any:
@@ -25,7 +26,9 @@ class EngineArgs:
     backend: str = _option("auto", str, "what runs the model", choices=("auto", "cpu", "paddle", "triton"))
     device: str | None = _option(None, str, "a Paddle device, such as cpu, gpu:0 or xpu")
     dtype: str = _option("auto", str, "of the weights; auto keeps them as stored", choices=("auto", *FLOAT_DTYPES))
-    quantization: str | None = _option(None, str, "quantise the weights at load", choices=("wint8", "wint4"))
+    quantization: str | None = _option(
+        None, str, "round the weights to 8-bit or 4-bit integers at load", choices=tuple(QUANTIZATION_BITS)
+    )
     kv_cache_dtype: str = _option(
         "auto", str, "auto is float16, or float32 with that dtype", choices=("auto", *KV_DTYPES)
     )

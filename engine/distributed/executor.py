@@ -3,6 +3,7 @@
 import pickle
 import traceback
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
 from engine.config.errors import BackendFailure, EngineError
@@ -40,14 +41,14 @@ class WorkerFailure(NamedTuple):
 
 
 def encode_call(method: str, *arguments: object) -> bytes:
-    """A call of one of Worker's methods. It only ever travels from the engine to its own ranks."""
+    """Serialises a call of `method`, an attribute path from Worker. Only the engine's own ranks ever unpickle it."""
     return pickle.dumps((method, arguments), pickle.HIGHEST_PROTOCOL)
 
 
 def execute_call(worker: Worker, call: bytes) -> Any:
     try:
         method, arguments = pickle.loads(call)
-        return getattr(worker, method)(*arguments)
+        return attrgetter(method)(worker)(*arguments)
     except EngineError as error:
         return WorkerFailure(True, str(error), "")
     except Exception as error:

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from engine.config import CacheGroup, CacheLayout
 from engine.config.errors import BackendFailure, EngineError
 from engine.distributed.executor import Executor, encode_call
-from engine.program.backend import Backend, KVRows, Rendezvous
-from engine.program.step import Chunk, SampleRequest
+from engine.program.backend import AsyncBackend, Backend, KVRows, Rendezvous
+from engine.program.step import Batch, SampleRequest
 from engine.worker.model_runner import EngineConfig
 from engine.worker.sizing import MemoryRequirement
 
@@ -30,7 +30,7 @@ def _create_executor(engine_config: EngineConfig) -> Executor:
     return MultiprocExecutor(engine_config.options.tensor_parallel_size)
 
 
-class WorkerGroup:
+class WorkerGroup(AsyncBackend):
     """Starts as a ModelRunner does, and is then the Backend."""
 
     def __init__(self, engine_config: EngineConfig) -> None:
@@ -51,13 +51,13 @@ class WorkerGroup:
         if len({name.split()[0] for name in names}) > 1:
             raise EngineError(f"the ranks chose different backends ({', '.join(names)}); name one in `backend`")
         self.name = f"{names[0]} x {len(placements)} ranks"
-        return [requirement for own in self._call_all("memory_requirements") for requirement in own]
+        return [requirement for own in self._call_all("runner.memory_requirements") for requirement in own]
 
     def fetch_weights(self) -> list[MemoryRequirement]:
-        return [requirement for own in self._call_all("fetch_weights") for requirement in own]
+        return [requirement for own in self._call_all("runner.fetch_weights") for requirement in own]
 
     def stored_head_differs(self) -> bool:
-        return any(self._call_all("stored_head_differs"))
+        return any(self._call_all("runner.stored_head_differs"))
 
     def load(self, pool_sizes: Mapping[CacheGroup, int], advance: Callable[[float], None]) -> Backend:
         placements, key = self._executor.placements, secrets.token_bytes()
@@ -71,29 +71,26 @@ class WorkerGroup:
         self._timeout = self._engine_config.options.step_timeout
         return self
 
-    def step(self, chunks: Sequence[Chunk], sample_requests: Sequence[SampleRequest]) -> list[int]:
-        return self._run("step", sample_requests, chunks)
-
-    def begin(self, chunks: Sequence[Chunk], sample_requests: Sequence[SampleRequest]) -> int:
-        """Every rank draws, and draws the same: the next step may need the tokens before the host has them."""
-        return int(self._call_all("begin", chunks, sample_requests)[0])
-
-    def finish(self, ticket: int) -> list[int]:
-        tokens: list[int] = self._call({0: encode_call("finish", ticket)})[0]
+    def execute(self, program: str, batch: Batch) -> list[int]:
+        """Only the first rank has all logits, so only it samples."""
+        without_sampling = encode_call("backend.execute", program, batch._replace(sample_requests=()))
+        calls = dict.fromkeys(range(len(self._executor.placements)), without_sampling)
+        calls[0] = encode_call("backend.execute", program, batch)
+        tokens: list[int] = self._call(calls)[0]
         return tokens
 
-    def draft(
-        self, chunks: Sequence[Chunk], rows: Sequence[int], sample_requests: Sequence[SampleRequest]
-    ) -> list[int]:
-        return self._run("draft", sample_requests, chunks, rows)
+    def begin(self, program: str, batch: Batch) -> int:
+        """Every rank samples, and gets the same tokens, since the next batch may need them before the host has them."""
+        return int(self._call_all("backend.begin", program, batch)[0])
+
+    def finish(self, handle: int) -> list[int]:
+        return list(self._call_first("backend.finish", handle))
 
     def sample(self, sample_requests: Sequence[SampleRequest]) -> list[int]:
-        tokens: list[int] = self._call({0: encode_call("sample", sample_requests)})[0]
-        return tokens
+        return list(self._call_first("backend.sample", sample_requests))
 
     def logits(self, row: int) -> NDArray[np.float32]:
-        logits: NDArray[np.float32] = self._call({0: encode_call("logits", row)})[0]
-        return logits
+        return np.asarray(self._call_first("backend.logits", row))
 
     def read_kv(self, pages: Sequence[int], tokens: int, group: CacheGroup | None = None) -> list[KVRows]:
         """Joins the ranks' KV heads into the unsharded model's rows, which any number of ranks can then take."""
@@ -103,7 +100,7 @@ class WorkerGroup:
         rank_by_parts = {
             tuple((part.start, part.stop) for part in parts): rank for rank, parts in enumerate(parts_by_rank)
         }
-        calls = dict.fromkeys(rank_by_parts.values(), encode_call("read_kv", pages, tokens, group))
+        calls = dict.fromkeys(rank_by_parts.values(), encode_call("backend.read_kv", pages, tokens, group))
         for rank, rank_rows in zip(calls, self._call(calls), strict=True):
             for layer_rows, part, shard in zip(joined, parts_by_rank[rank], rank_rows, strict=True):
                 layer_rows[:, part] = shard
@@ -113,11 +110,11 @@ class WorkerGroup:
         calls = {}
         for rank, parts in enumerate(self._row_parts(group)):
             shards = [layer_rows[:, part] for layer_rows, part in zip(rows, parts, strict=True)]
-            calls[rank] = encode_call("write_kv", pages, shards, group)
+            calls[rank] = encode_call("backend.write_kv", pages, shards, group)
         self._call(calls)
 
     def weights_digest(self) -> str:
-        return str(self._call({0: encode_call("weights_digest")})[0])
+        return str(self._call_first("runner.weights_digest"))
 
     def check(self) -> None:
         """Raises if a rank has died, which would otherwise wait for the next step to show."""
@@ -139,10 +136,8 @@ class WorkerGroup:
             layouts.append((layout, layout.row_parts(plan)))
         return layouts
 
-    def _run(self, method: str, sample_requests: Sequence[SampleRequest], *arguments: object) -> list[int]:
-        others = dict.fromkeys(range(1, len(self._executor.placements)), encode_call(method, *arguments, ()))
-        tokens: list[int] = self._call({0: encode_call(method, *arguments, sample_requests)} | others)[0]
-        return tokens
+    def _call_first(self, method: str, *arguments: object) -> Any:
+        return self._call({0: encode_call(method, *arguments)})[0]
 
     def _call_all(self, method: str, *arguments: object) -> list[Any]:
         return self._call(dict.fromkeys(range(len(self._executor.placements)), encode_call(method, *arguments)))

@@ -7,7 +7,7 @@ from engine.config import EngineError, JsonConfig, LayerConfig, ModelConfig, Sha
 from engine.config.model import MAX_LAYERS
 from engine.models.standard_config import STANDARD_KEYS, read_num_layers
 from engine.models.unsupported_keys import check_unsupported_keys
-from engine.program.ops import Program, Value
+from engine.program.ops import MAIN_PROGRAM, MTP_PROGRAM, Program, Value
 from engine.program.recorder import Recorder
 
 # A forward pass runs once, at start-up. It records ops in the Recorder, and returns the logits.
@@ -53,9 +53,9 @@ class Family:
     def record(self, plan: ShardPlan, config: JsonConfig) -> Program:
         """Runs the forward pass over symbolic values, and returns the program of the rank that `plan` describes."""
         net, config = Recorder(plan), self._with_defaults(config)
-        net.sample(self.forward(net, config))
+        net.end_subprogram(MAIN_PROGRAM, self.forward(net, config))
         if self.mtp and plan.model.has_mtp:
-            net.sample(self.mtp.forward(net, config))
+            net.end_subprogram(MTP_PROGRAM, self.mtp.forward(net, config))
         return net.finish()
 
     def mtp_tensor_prefixes(self, config: JsonConfig) -> tuple[str, ...]:

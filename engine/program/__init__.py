@@ -1,1 +1,1 @@
-"""A model as a list of fused ops, and what a backend is given to run it."""
+"""A model as a list of fused ops, and the interface of the backends that run it."""

@@ -1,5 +1,6 @@
-"""What a backend is given, and what it gives."""
+"""The interface of a backend. Every backend subclasses these protocols, and a group of ranks forwards them by name."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from socket import socket
@@ -10,84 +11,86 @@ from numpy.typing import NDArray
 
 from engine.config import CacheGroup, CacheLayout, StepBudget
 from engine.program.ops import Matrix, Program
-from engine.program.step import Chunk, SampleRequest
-from engine.program.weights import StoredDtype, Weights
+from engine.program.step import Batch, SampleRequest
+from engine.program.weights import StoredFormats, WeightSource
 
-# [tokens, bytes] of one layer's KV, as stored. Whatever a backend's order within a page, a row here has each KV head's
-# key and then its value, or is MLA's one row.
+# One layer's KV as [tokens, bytes], in the cache's dtype. Whatever a backend's order within a page, a row here has the
+# key and then the value of each KV head in turn, or is MLA's one latent row.
 KVRows = NDArray[np.uint8]
 
 
 @dataclass(frozen=True)
 class BackendConfig:
+    """All that a backend needs to plan its memory. It includes no weights."""
+
     program: Program
     budget: StepBudget
-    dtype: str  # "auto" keeps each matrix as stored
-    quantization: str | None
+    dtype: str  # "auto" keeps each matrix as it is stored
+    quantization: str | None  # see config/quantization.py
     threads: int
     layout: CacheLayout
     max_length: int  # no sequence is longer
-    fp8_block: tuple[int, int] | None  # the rows and columns that share a scale, in a block-FP8 checkpoint
     rank: int
-    gpu_index: int  # how many cards past the device's own this rank's lies
+    gpu_index: int  # the rank uses the GPU that is this many places after the one that the `device` option names
 
 
 @dataclass(frozen=True)
 class Rendezvous:
-    """How a rank finds the others."""
+    """How a rank finds the other ranks."""
 
     rank: int
     ranks: int
-    host: str  # the first rank listens here,
+    host: str  # the address at which the first rank listens
     port: int
-    key: bytes  # for those who know this
-    shared_file: int | None  # the descriptor of an empty file that all have open, if they share a host
+    key: bytes  # a rank must show this to the first rank
+    shared_file: int | None  # the descriptor of an empty file that all ranks have open, if they are on one host
 
 
 class Backend(Protocol):
-    """What the step loop runs a model on: one rank's backend, or all ranks' together."""
+    """What the engine core runs a model on: the backend of a single rank, or a group of ranks."""
 
     name: str
-    supports_async: bool  # whether it is an AsyncBackend
+    supports_async: bool  # whether this is an AsyncBackend
 
-    def step(self, chunks: Sequence[Chunk], sample_requests: Sequence[SampleRequest]) -> list[int]:
-        """Runs the model, and returns each draw's token."""
+    @abstractmethod
+    def execute(self, program: str, batch: Batch) -> list[int]:
+        """Runs the subprogram named `program` on a batch, and returns the token of each sample request."""
 
-    def draft(
-        self, chunks: Sequence[Chunk], rows: Sequence[int], sample_requests: Sequence[SampleRequest]
-    ) -> list[int]:
-        """Runs the MTP layer as `step` runs the model. `rows` names a hidden state for each of its tokens.
-
-        A step leaves a state for each of its tokens, and a draft one for each of its logit rows.
-        """
-
+    @abstractmethod
     def sample(self, sample_requests: Sequence[SampleRequest]) -> list[int]:
-        """More draws from the last step's logits."""
+        """Samples more tokens from the logits of the last batch."""
 
+    @abstractmethod
     def logits(self, row: int) -> NDArray[np.float32]:
-        """A row of the last step's logits, valid until the next step."""
+        """Returns a row of the logits of the last batch. It is valid until the next batch."""
 
+    @abstractmethod
     def read_kv(self, pages: Sequence[int], tokens: int, group: CacheGroup | None = None) -> list[KVRows]:
         """Returns a copy of the first `tokens` rows of these pages, for each layer of `group` or else of the model."""
 
+    @abstractmethod
     def write_kv(self, pages: Sequence[int], rows: Sequence[KVRows], group: CacheGroup | None = None) -> None:
-        """The inverse of `read_kv`. Only the last page may be left short."""
+        """Stores rows as `read_kv` returns them. They must fill all pages but the last."""
 
-    def close(self) -> None: ...
+    @abstractmethod
+    def close(self) -> None:
+        """Frees the backend's memory, threads and processes."""
 
 
 class AsyncBackend(Backend, Protocol):
-    """An accelerator's: a step runs while the host does something else, and each wait for a result is costly.
+    """The backend of an accelerator: a batch runs while the host does something else, and each wait is costly.
 
     It honours `SampleRequest.draft_token`. A token in a chunk or a sample request may be `~i`, which stands for the
-    result of sample request i of the step before.
+    result of sample request i of the previous batch.
     """
 
-    def begin(self, chunks: Sequence[Chunk], sample_requests: Sequence[SampleRequest]) -> int:
-        """Queues a step, and gives a ticket that is good until two more have begun."""
+    @abstractmethod
+    def begin(self, program: str, batch: Batch) -> int:
+        """Queues what `execute` would run, and returns a handle that is valid until two more batches have begun."""
 
-    def finish(self, ticket: int) -> list[int]:
-        """Waits for what `step` would have given."""
+    @abstractmethod
+    def finish(self, handle: int) -> list[int]:
+        """Waits for a queued batch, and returns its tokens."""
 
 
 def is_async(backend: Backend) -> TypeGuard[AsyncBackend]:
@@ -95,22 +98,29 @@ def is_async(backend: Backend) -> TypeGuard[AsyncBackend]:
 
 
 class RankBackend(Backend, Protocol):
-    """Creating one needs no weights, so that a model that cannot fit is refused before they are downloaded."""
+    """One rank's backend. Creating it needs no weights, so a model that cannot fit is refused before its download."""
 
     device: str
-    buffer_bytes: int
+    buffer_bytes: int  # the memory of a step's activations
 
-    def weight_bytes(self, stored: StoredDtype) -> int:
-        """What the weights will take once loaded."""
+    @abstractmethod
+    def weight_bytes(self, stored: StoredFormats) -> int:
+        """Returns the memory that the weights will take once they are loaded."""
 
+    @abstractmethod
     def device_memory(self) -> int | None:
-        """What is free, in bytes, or None for a backend that uses the host's."""
+        """Returns the free bytes on the device, or None if the backend uses the host's memory."""
 
+    @abstractmethod
     def join(self, rendezvous: Rendezvous, listener: socket | None) -> None:
-        """All ranks call this together. The first is given the socket that listens at the meeting's address."""
+        """Connects to the other ranks, which call this at the same time. The first rank gets the listening socket."""
 
-    def load(self, weights: Weights, pool_sizes: Mapping[CacheGroup, int], advance: Callable[[float], None]) -> None:
-        """Reads the weights and sets up the cache. Calls `advance` with each share of the work done."""
+    @abstractmethod
+    def load(
+        self, weights: WeightSource, pool_sizes: Mapping[CacheGroup, int], advance: Callable[[float], None]
+    ) -> None:
+        """Reads the weights and sets up the KV cache. It calls `advance` with each fraction of the work it has done."""
 
+    @abstractmethod
     def matrix(self, matrix: Matrix) -> NDArray[np.float32]:
-        """The loaded values of one of the program's matrices, which must not be gated."""
+        """Returns the loaded values of one of the program's matrices, which must not be gated."""

@@ -1,38 +1,42 @@
-"""Gives each value a buffer, and reuses the buffer once the value has been read for the last time."""
+"""Assigns each value of a program to a buffer, and reuses a buffer once its value has been read for the last time."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 
 from engine.config import StepBudget
+from engine.config.cache import ITEM_BYTES
 from engine.program.ops import Program, Value, values_of
 
 
 @dataclass(frozen=True)
 class BufferPlan:
-    shapes: tuple[tuple[int, int], ...]
-    index: dict[Value, int]  # into shapes
+    shapes: tuple[tuple[int, int], ...]  # the rows and width of each buffer
+    index: dict[Value, int]  # each value's buffer, as an index into `shapes`
 
     @property
     def bytes(self) -> int:
-        return 4 * sum(rows * width for rows, width in self.shapes)
+        return ITEM_BYTES["float32"] * sum(rows * width for rows, width in self.shapes)
 
 
 def plan_buffers(program: Program, budget: StepBudget) -> BufferPlan:
-    """No op's output shares a buffer with its inputs."""
+    """Sizes the buffers for the largest step. An op's output never shares a buffer with one of its inputs."""
     last_use = {value: position for position, op in enumerate(program.ops) for value in values_of(op)}
-    rows = {"tokens": budget.max_step_tokens, "logits": budget.max_logit_rows}
+    max_rows = {"tokens": budget.max_step_tokens, "logits": budget.max_logit_rows}
     shapes: list[tuple[int, int]] = []
     index: dict[Value, int] = {}
-    free: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
+    free_by_shape: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
     for position, op in enumerate(program.ops):
         values = dict.fromkeys(values_of(op))
-        for value in [value for value in values if value not in index]:
-            shape = rows[value.rows], value.width
-            if not free[shape]:
-                free[shape].append(len(shapes))
+        for value in values:
+            if value in index:
+                continue
+            shape = max_rows[value.rows], value.width
+            if free_by_shape[shape]:
+                index[value] = free_by_shape[shape].pop()
+            else:
+                index[value] = len(shapes)
                 shapes.append(shape)
-            index[value] = free[shape].pop()
         for value in values:
             if last_use[value] == position:
-                free[shapes[index[value]]].append(index[value])
+                free_by_shape[shapes[index[value]]].append(index[value])
     return BufferPlan(tuple(shapes), index)

@@ -1,10 +1,13 @@
 """The ops that every backend runs. The number of tokens is left open."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Literal
 
 from engine.config import DimShard, HeadAttention, LatentAttention, MoEConfig, RopeConfig
+
+# The names of the subprograms.
+MAIN_PROGRAM = "main"
+MTP_PROGRAM = "mtp"
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,16 +23,16 @@ class Tensor:
     """What a rank holds of a tensor that the checkpoint must have."""
 
     name: str
-    cuts: tuple[DimShard, ...]  # one for each of its dimensions, as stored
+    shards: tuple[DimShard, ...]  # one for each of its dimensions, as stored
     transposed: bool = False
 
     @property
     def stored_shape(self) -> tuple[int, ...]:
-        return tuple(cut.whole for cut in self.cuts)
+        return tuple(cut.whole for cut in self.shards)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(len(cut.held) for cut in self.cuts)[:: -1 if self.transposed else 1]
+        return tuple(len(cut.held) for cut in self.shards)[:: -1 if self.transposed else 1]
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,11 @@ class RopeTable:
 
     out: Value
     rope: RopeConfig
+
+
+# The names of the subprograms.
+MAIN_PROGRAM = "main"
+MTP_PROGRAM = "mtp"
 
 
 @dataclass(frozen=True)
@@ -220,9 +228,10 @@ class Gather:
 
 @dataclass(frozen=True)
 class Sample:
-    """Makes the step's draws. Only the first rank is given any."""
+    """Answers the batch's sample requests, and ends the subprogram with this name."""
 
     logits: Value
+    subprogram: str
 
 
 Compute = (
@@ -256,15 +265,20 @@ def banks_of(op: Op) -> list[Bank]:
 
 @dataclass(frozen=True)
 class Program:
-    """One rank's. Each of its parts ends in a Sample: the model, and then its MTP layer if that drafts."""
+    """The ops of one rank. They form named subprograms that share weights and buffers, and each ends in a Sample."""
 
     ops: tuple[Op, ...]
     tensors: tuple[Tensor, ...]
 
     @property
-    def parts(self) -> list[range]:
-        ends = [position + 1 for position, op in enumerate(self.ops) if isinstance(op, Sample)]
-        return [range(start, stop) for start, stop in pairwise([0, *ends])]
+    def subprograms(self) -> dict[str, range]:
+        """The positions in `ops` of each subprogram."""
+        ranges, start = {}, 0
+        for position, op in enumerate(self.ops):
+            if isinstance(op, Sample):
+                ranges[op.subprogram] = range(start, position + 1)
+                start = position + 1
+        return ranges
 
     @property
     def banks(self) -> list[Bank]:

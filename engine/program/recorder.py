@@ -222,9 +222,9 @@ class Recorder:
         """Returns, for each token, the saved hidden state that the batch names for it."""
         return self._record(ops.Recall(Value(self.model.hidden_size), self._saved_hidden_states))
 
-    def sample(self, logits: Value) -> None:
-        """Ends a forward pass."""
-        self._ops.append(ops.Sample(logits))
+    def end_subprogram(self, name: str, logits: Value) -> None:
+        """Ends a forward pass. A backend can then run its ops under this name, and sample from its logits."""
+        self._ops.append(ops.Sample(logits, name))
 
     def finish(self) -> Program:
         return Program(tuple(self._ops), tuple(self._tensors))

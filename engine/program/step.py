@@ -1,11 +1,12 @@
-"""The input of one step. Token and page arrays are the sequences' own int32 arrays, not copies."""
+"""The input of one step. Token arrays and page tables are the sequences' own int32 arrays, not copies."""
 
 from array import array
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from engine.config import CacheGroup, SamplingParams
 
-_GREEDY_BELOW = 1e-5
+_GREEDY_BELOW_TEMPERATURE = 1e-5
 
 # A sequence's page table in each cache group: entry i is the page that holds tokens i * block_size onwards.
 PageTables = dict[CacheGroup, "array[int]"]
@@ -23,41 +24,57 @@ class Chunk(NamedTuple):
 
 
 class LogitBias(NamedTuple):
-    """Added to the logits of some tokens, each named once."""
+    """Values that are added to the logits of some tokens. No token is listed twice."""
 
     tokens: "array[int]"
     values: "array[float]"
 
 
 class SampleRequest(NamedTuple):
-    """One token to choose from a row of the step's logits, which the choice leaves as they were.
+    """Asks for one token from a row of the step's logits. Sampling does not modify the logits.
 
-    In order: `allowed`; the bias; the repetition penalty on prompt and output; the frequency and presence penalties
-    on the output; temperature; min-p, top-k and top-p, each keeping ties. Then `uniform` picks from the cumulative
-    distribution in token order. So the same draw gives the same token in any batch, on any backend. If the bias
-    forbids every token that is allowed, the first allowed one is chosen.
+    Every backend applies these steps in this order:
+
+    1. the `allowed` mask, and then the bias;
+    2. the repetition penalty, on prompt and output; the frequency and presence penalties, on the output;
+    3. the temperature; then min-p, top-k and top-p, each of which keeps ties;
+    4. the choice: `uniform` is looked up in the cumulative distribution, in token order.
+
+    So a request gives the same token in any batch. If the bias forbids every allowed token, the first of them is chosen.
     """
 
     row: int
     params: SamplingParams
-    tokens: "array[int]"
+    tokens: "array[int]"  # the prompt and the output so far
     prompt_length: int
     bias: LogitBias
-    uniform: float  # in [0, 1)
+    uniform: float  # a random number in [0, 1)
     # Token t is allowed if bit t % 32 of little-endian word t // 32 is set. Tokens past the end are not.
     allowed: bytes | None = None
-    draft_token: int = -1  # a draft. The next draw supposes that this one gives it, and if not gives -1.
+    # If this is not -1, the next request assumes that this one gives this token, and otherwise has the result -1.
+    draft_token: int = -1
 
     @property
     def temperature(self) -> float:
-        """0 is greedy, and so is a temperature that is too low to divide by."""
+        """0 means greedy. A temperature that is too low to divide by counts as 0."""
         temperature = self.params.temperature
-        return 0 if temperature < _GREEDY_BELOW else temperature
+        return 0 if temperature < _GREEDY_BELOW_TEMPERATURE else temperature
 
 
-_GREEDY, _NONE = SamplingParams(temperature=0), LogitBias(array("i"), array("f"))
+class Batch(NamedTuple):
+    """All that one run of a program takes. The logits have the chunks' `logit_rows`, in the order of the chunks."""
+
+    chunks: Sequence[Chunk]
+    sample_requests: Sequence[SampleRequest]
+    # For a program that loads hidden states, as the MTP layer does: the saved row for each token of the batch. The
+    # main program saves a row for each of its tokens, and the MTP layer one for each of its rows of logits.
+    hidden_state_rows: Sequence[int] = ()
 
 
-def greedy_sample_requests(rows: int) -> list[SampleRequest]:
-    """Draws that take each row's highest logit."""
-    return [SampleRequest(row, _GREEDY, _NONE.tokens, 0, _NONE, 0.0) for row in range(rows)]
+_GREEDY = SamplingParams(temperature=0)
+_NO_BIAS = LogitBias(array("i"), array("f"))
+
+
+def greedy_sample_requests(num_rows: int) -> list[SampleRequest]:
+    """Returns requests for the token with the highest logit in each row."""
+    return [SampleRequest(row, _GREEDY, array("i"), 0, _NO_BIAS, 0.0) for row in range(num_rows)]

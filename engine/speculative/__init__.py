@@ -1,1 +1,1 @@
-"""Guesses the next few tokens, so that one step can check them all. A guess never changes what is generated."""
+"""Speculative decoding: proposes draft tokens, so that one step can verify several. Drafts never change the output."""

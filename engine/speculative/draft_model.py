@@ -1,62 +1,71 @@
-"""Drafts by a smaller model, whose KV lies in a cache of its own under the same page numbers."""
+"""Drafts with a smaller model. It has its own KV cache, but uses the sequences' page tables for it."""
 
 from array import array
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from engine.program.backend import Backend
-from engine.program.step import Chunk, greedy_sample_requests
+from engine.program.ops import MAIN_PROGRAM
+from engine.program.step import Batch, Chunk, greedy_sample_requests
 from engine.scheduling.sequence import TokenSequence
-
-Work = dict[TokenSequence, Chunk]
 
 
 class DraftModelProposer:
-    """While nobody wants drafts it falls behind, and catches up a page at a time, which costs far less."""
+    """While no drafts are asked for, the model catches up only once per page, which costs far less than once per token."""
 
     def __init__(self, backend: Backend, max_step_tokens: int, block_size: int, vocab_size: int) -> None:
-        self._backend, self._max_step_tokens = backend, max_step_tokens
-        self._block_size, self._vocab_size = block_size, vocab_size
+        """`vocab_size` is the target model's."""
+        self._backend = backend
+        self._max_step_tokens = max_step_tokens
+        self._block_size = block_size
+        self._vocab_size = vocab_size
 
-    def propose(self, rooms: Mapping[TokenSequence, int]) -> dict[TokenSequence, list[int]]:
-        drafts: dict[TokenSequence, list[int]] = {sequence: [] for sequence in rooms}
-        while work := {
-            sequence: Chunk(sequence.tokens + array("i", own), sequence.pages, sequence.drafted, length + len(own), 1)
-            for sequence, own in drafts.items()
-            if (length := len(sequence.tokens)) + len(own) > sequence.drafted and len(own) < rooms[sequence]
-        }:
-            for sequence, token in zip(work, self._run(work), strict=True):
-                if token < self._vocab_size:  # models that share a tokeniser may pad it differently
+    def propose(self, max_drafts: Mapping[TokenSequence, int]) -> dict[TokenSequence, list[int]]:
+        drafts: dict[TokenSequence, list[int]] = {sequence: [] for sequence in max_drafts}
+        while True:
+            chunks = {}
+            for sequence, draft_tokens in drafts.items():
+                length = len(sequence.tokens) + len(draft_tokens)
+                if length > sequence.drafted and len(draft_tokens) < max_drafts[sequence]:
+                    tokens = sequence.tokens + array("i", draft_tokens)
+                    chunks[sequence] = Chunk(tokens, sequence.pages, sequence.drafted, length, logit_rows=1)
+            if not chunks:
+                return drafts
+            for sequence, token in zip(chunks, self._run_model(chunks), strict=True):
+                # Models that share a tokenizer may pad it differently. A padding token ends the sequence's drafts.
+                if token < self._vocab_size:
                     drafts[sequence].append(token)
-        return drafts
 
-    def follow(self, chunks: Mapping[TokenSequence, Chunk], drafting: bool) -> None:
-        work = {}
+    def update_from_step(self, chunks: Mapping[TokenSequence, Chunk], will_draft: bool) -> None:
+        catch_up = {}
         for sequence in chunks:
-            sequence.drafted = min(sequence.drafted, sequence.computed)
+            sequence.drafted = min(sequence.drafted, sequence.computed)  # forgets the rejected drafts
             if sequence.drafted // self._block_size < sequence.computed // self._block_size:
-                work[sequence] = Chunk(sequence.tokens, sequence.pages, sequence.drafted, sequence.computed, 0)
-        self._run(work)
+                catch_up[sequence] = Chunk(sequence.tokens, sequence.pages, sequence.drafted, sequence.computed, 0)
+        self._run_model(catch_up)
 
     def close(self) -> None:
         self._backend.close()
 
-    def _run(self, work: Work) -> list[int]:
+    def _run_model(self, chunks: Mapping[TokenSequence, Chunk]) -> list[int]:
         tokens = []
-        for step in self._steps(work):
-            tokens += self._backend.step(step, greedy_sample_requests(sum(chunk.logit_rows for chunk in step)))
-        for sequence, chunk in work.items():
+        for step_chunks in self._split_into_steps(chunks.values()):
+            sample_requests = greedy_sample_requests(sum(chunk.logit_rows for chunk in step_chunks))
+            tokens += self._backend.execute(MAIN_PROGRAM, Batch(step_chunks, sample_requests))
+        for sequence, chunk in chunks.items():
             sequence.drafted = chunk.stop
         return tokens
 
-    def _steps(self, work: Work) -> Iterator[list[Chunk]]:
+    def _split_into_steps(self, chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:
         """Catching up may take more tokens than one step holds."""
         step: list[Chunk] = []
         room = self._max_step_tokens
-        for chunk in work.values():
+        for chunk in chunks:
             while chunk.stop - chunk.start > room:
-                cut = chunk.start + room
-                yield [*step, chunk._replace(stop=cut, logit_rows=0)] if room else step
-                step, room, chunk = [], self._max_step_tokens, chunk._replace(start=cut)
+                if room:
+                    step.append(chunk._replace(stop=chunk.start + room, logit_rows=0))
+                    chunk = chunk._replace(start=chunk.start + room)
+                yield step
+                step, room = [], self._max_step_tokens
             step.append(chunk)
             room -= chunk.stop - chunk.start
         if step:

@@ -1,51 +1,66 @@
-"""Drafts by the checkpoint's own MTP layer, applied once for each draft.
+"""Drafts with the checkpoint's own multi-token prediction (MTP) layer, which runs once for each draft token.
 
-Its slot i is made from the hidden state of position i and from token i + 1. So a page of its KV depends on the token
-that follows the page, and the scheduler's `lookahead` makes that token a part of the page's key.
+The layer computes its position i from the model's hidden state i and from token i + 1. So its chunks hold the sequence
+shifted by one token. A page of its KV also depends on the token after the page, which the scheduler's `lookahead` makes
+a part of the page's hash.
 """
 
 from array import array
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from engine.program.backend import Backend
-from engine.program.step import Chunk, greedy_sample_requests
+from engine.program.ops import MTP_PROGRAM
+from engine.program.step import Batch, Chunk, greedy_sample_requests
 from engine.scheduling.sequence import TokenSequence
+
+
+class _Draft(NamedTuple):
+    token: int
+    hidden_state_row: int  # where the layer saved the hidden state from which the next draft is computed
 
 
 class MtpProposer:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        # What the layer last drafted for each sequence, and the row of the hidden state that it left.
-        self._latest: dict[TokenSequence, tuple[int, int]] = {}
+        self._latest_drafts: dict[TokenSequence, _Draft] = {}  # the results of the layer's last run
 
-    def propose(self, rooms: Mapping[TokenSequence, int]) -> dict[TokenSequence, list[int]]:
-        drafts: dict[TokenSequence, list[int]] = {sequence: [] for sequence in rooms}
-        while self._latest:
-            work, rows = {}, []
-            for sequence, (token, row) in self._latest.items():
-                if sequence in rooms:
-                    drafts[sequence].append(token)
-                    if len(drafts[sequence]) < rooms[sequence]:
-                        shifted = sequence.tokens[1:] + array("i", drafts[sequence])
-                        work[sequence] = Chunk(shifted, sequence.pages, len(shifted) - 1, len(shifted), 1)
-                        rows.append(row)
-            self._run(work, rows)
+    def propose(self, max_drafts: Mapping[TokenSequence, int]) -> dict[TokenSequence, list[int]]:
+        """`update_from_step` has computed each sequence's first draft already. Each pass here adds one more."""
+        drafts: dict[TokenSequence, list[int]] = {sequence: [] for sequence in max_drafts}
+        while self._latest_drafts:
+            chunks, hidden_state_rows = {}, []
+            for sequence, draft in self._latest_drafts.items():
+                if sequence not in max_drafts:
+                    continue
+                drafts[sequence].append(draft.token)
+                if len(drafts[sequence]) < max_drafts[sequence]:
+                    shifted = sequence.tokens[1:] + array("i", drafts[sequence])
+                    chunks[sequence] = Chunk(shifted, sequence.pages, len(shifted) - 1, len(shifted), logit_rows=1)
+                    hidden_state_rows.append(draft.hidden_state_row)
+            self._run_layer(chunks, hidden_state_rows)
         return drafts
 
-    def follow(self, chunks: Mapping[TokenSequence, Chunk], drafting: bool) -> None:
-        work, rows, first = {}, list[int](), 0
+    def update_from_step(self, chunks: Mapping[TokenSequence, Chunk], will_draft: bool) -> None:
+        shifted_chunks: dict[TokenSequence, Chunk] = {}
+        hidden_state_rows: list[int] = []
+        first_row = 0
         for sequence, chunk in chunks.items():
-            decodes = drafting and sequence.decodes
-            work[sequence] = Chunk(sequence.tokens[1:], sequence.pages, chunk.start, sequence.computed, int(decodes))
-            rows += range(first, first + sequence.computed - chunk.start)
-            first += chunk.stop - chunk.start
-        self._run(work, rows)
+            logit_rows = 1 if will_draft and sequence.decodes else 0
+            shifted = sequence.tokens[1:]
+            shifted_chunks[sequence] = Chunk(shifted, sequence.pages, chunk.start, sequence.computed, logit_rows)
+            hidden_state_rows += range(first_row, first_row + sequence.computed - chunk.start)
+            first_row += chunk.stop - chunk.start
+        self._run_layer(shifted_chunks, hidden_state_rows)
 
     def close(self) -> None:
-        """The backend is the engine's."""
+        """The backend belongs to the engine core, which closes it."""
 
-    def _run(self, work: Mapping[TokenSequence, Chunk], rows: list[int]) -> None:
-        self._latest, drawing = {}, [sequence for sequence, chunk in work.items() if chunk.logit_rows]
-        if work:
-            tokens = self._backend.draft(list(work.values()), rows, greedy_sample_requests(len(drawing)))
-            self._latest = {sequence: (tokens[row], row) for row, sequence in enumerate(drawing)}
+    def _run_layer(self, chunks: Mapping[TokenSequence, Chunk], hidden_state_rows: list[int]) -> None:
+        self._latest_drafts = {}
+        if not chunks:
+            return
+        drafting = [sequence for sequence, chunk in chunks.items() if chunk.logit_rows]
+        batch = Batch(list(chunks.values()), greedy_sample_requests(len(drafting)), hidden_state_rows)
+        tokens = self._backend.execute(MTP_PROGRAM, batch)
+        self._latest_drafts = {sequence: _Draft(tokens[row], row) for row, sequence in enumerate(drafting)}

@@ -1,4 +1,4 @@
-"""What a method of drafting must give."""
+"""The interface of a speculative decoding method."""
 
 from collections.abc import Mapping
 from typing import Protocol
@@ -8,14 +8,14 @@ from engine.scheduling.sequence import TokenSequence
 
 
 class Proposer(Protocol):
-    def propose(self, rooms: Mapping[TokenSequence, int]) -> dict[TokenSequence, list[int]]:
-        """Before a step: up to `room` drafts for each of these decoding sequences, which have pages for them."""
+    def propose(self, max_drafts: Mapping[TokenSequence, int]) -> dict[TokenSequence, list[int]]:
+        """Returns draft tokens for these decoding sequences, before a step. Each has pages for `max_drafts` of them."""
 
-    def follow(self, chunks: Mapping[TokenSequence, Chunk], drafting: bool) -> None:
-        """After a step, before its pages can be shared: the chunks as they were run, rejected drafts included.
+    def update_from_step(self, chunks: Mapping[TokenSequence, Chunk], will_draft: bool) -> None:
+        """Brings the proposer's own KV up to date after a step, before the step's pages enter the prefix cache.
 
-        By now each sequence has its new tokens, and `computed` leaves out the drafts that it rejected.
-        `drafting` says whether the next step will ask for drafts.
+        The chunks include rejected drafts. Each sequence already has its new tokens, and its `computed` excludes the
+        rejected drafts. `will_draft` says whether the next step will ask for drafts.
         """
 
     def close(self) -> None: ...

@@ -57,7 +57,7 @@ class Speculator:
                 self._length_controller.time(len(chunks), drafted, seconds)
             self.num_drafts = self._length_controller.choose()
         began = time.perf_counter()
-        self.proposer.follow(chunks, drafting=self.num_drafts > 0)
+        self.proposer.update_from_step(chunks, will_draft=self.num_drafts > 0)
         self._followed_in = time.perf_counter() - began if self._decoded_only(chunks) else 0.0
 
     def _decoded_only(self, chunks: Mapping[TokenSequence, Chunk]) -> bool:

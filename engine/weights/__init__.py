@@ -1,1 +1,1 @@
-"""A checkpoint's files. Only JSON, text and safetensors are ever read: no code and no pickle."""
+"""Finds a checkpoint's files, and reads its tensors as a `WeightSource`. Packing them is each backend's job."""

@@ -23,15 +23,15 @@ from numpy.typing import NDArray
 from engine.config import DimShard
 from engine.config.cache import FP8_MAX
 from engine.program import ops
-from engine.program.weights import Weights, widen
+from engine.program.weights import QuantizedRows, StoredFormat, WeightSource, widen
 
 _MIN_SCALE = 2.0**-4  # a smaller one would push float16 weights towards their subnormal range
 
 
-class WeightsScaledForFp8Cache:
-    """The Weights of a program, with the scales folded in."""
+class WeightsScaledForFp8Cache(WeightSource):
+    """Wraps the weight source of a program, and folds the scales into what it reads."""
 
-    def __init__(self, weights: Weights, program: ops.Program) -> None:
+    def __init__(self, weights: WeightSource, program: ops.Program) -> None:
         self._weights = weights
         self._factors: dict[str, NDArray[np.float32]] = {}  # by tensor name: one for each of its stored rows
         self._producers = {op.out: op for op in program.ops if not isinstance(op, ops.Sample)}
@@ -42,19 +42,19 @@ class WeightsScaledForFp8Cache:
             elif isinstance(op, ops.Latent) and op.spec.window is None:  # a window row holds scales of its own
                 self._scale_latents(op)
 
-    def dtype(self, tensor: ops.Tensor) -> str:
-        return self._weights.dtype(tensor)
+    def stored_format(self, tensor: ops.Tensor) -> StoredFormat:
+        return self._weights.stored_format(tensor)
 
     def read(self, tensor: ops.Tensor, rows: range | None = None) -> NDArray[Any]:
         values = self._weights.read(tensor, rows)
         return self._scaled(tensor, rows, widen(values)) if tensor.name in self._factors else values
 
-    def read_fp8(self, tensor: ops.Tensor, rows: range, group: int) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
-        codes, scales = self._weights.read_fp8(tensor, rows, group)
-        return codes, self._scaled(tensor, rows, scales) if tensor.name in self._factors else scales
+    def read_quantized(self, tensor: ops.Tensor, rows: range, group_size: int) -> QuantizedRows:
+        codes, scales = self._weights.read_quantized(tensor, rows, group_size)
+        return QuantizedRows(codes, self._scaled(tensor, rows, scales) if tensor.name in self._factors else scales)
 
     def _scaled(self, tensor: ops.Tensor, rows: range | None, values: NDArray[np.float32]) -> NDArray[np.float32]:
-        factors, held = self._factors[tensor.name], tensor.cuts[0].held
+        factors, held = self._factors[tensor.name], tensor.shards[0].held
         if tensor.transposed:  # only `kv_b_proj` is, and all of its rows have one factor
             return np.asarray(values * factors[0], np.float32)
         factors = factors[held.start : held.stop]

@@ -1,4 +1,4 @@
-"""One rank: its share of a model, from the config to a loaded backend. With one rank, that is the whole model."""
+"""Takes one rank from a checkpoint's config to a loaded backend. With a single rank, that is the whole model."""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -10,60 +10,13 @@ from engine.config.engine_args import EngineArgs
 from engine.models import family_of
 from engine.program.backend import Backend, BackendConfig
 from engine.program.ops import Embed, Program
-from engine.program.weights import FP8, StoredDtype, Weights
+from engine.program.weights import StoredFormat, StoredFormats, WeightSource
+from engine.weights.block_fp8 import read_quantization_config
 from engine.weights.checkpoint import Checkpoint
 from engine.weights.kv_scales import WeightsScaledForFp8Cache
-from engine.weights.tensors import TensorFiles, fp8_block
+from engine.weights.safetensors_source import SafetensorsSource
 from engine.worker.host import usable_cores, usable_memory
 from engine.worker.sizing import MemoryRequirement
-
-
-@dataclass(frozen=True)
-class EngineConfig:
-    """What a checkpoint's config and the options settle. Making one refuses all that they make impossible."""
-
-    checkpoint: Checkpoint
-    config: JsonConfig
-    options: EngineArgs
-
-    def __post_init__(self) -> None:
-        fp8_block(self.config)
-        self.layout(self.plan(0))
-
-    def untied(self) -> "EngineConfig":
-        """The same model, with the head that its files hold. transformers prefers that to a tied one too."""
-        logging.getLogger("engine").warning(
-            "%s sets tie_word_embeddings, but its lm_head.weight differs from its embedding. The stored head is used.",
-            self.checkpoint.name,
-        )
-        return replace(
-            self, config=JsonConfig({**self.config.values, "tie_word_embeddings": False}, self.config.source)
-        )
-
-    def plan(self, rank: int | None = None) -> ShardPlan:
-        """With no rank, of the whole model."""
-        spec = family_of(self.config).model_config(self.config, with_mtp=self.options.drafts_by_mtp)
-        if rank is None:
-            return ShardPlan(spec)
-        return ShardPlan(spec, self.options.tensor_parallel_size, rank, self.options.enable_expert_parallel)
-
-    def layout(self, plan: ShardPlan) -> CacheLayout:
-        return CacheLayout.of(plan, self.options.kv_dtype, self.options.block_size)
-
-    def program(self, plan: ShardPlan) -> Program:
-        return family_of(self.config).record(plan, self.config)
-
-    def setup(self, placement: "Placement", threads: int) -> BackendConfig:
-        options, plan = self.options, self.plan(placement.rank)
-        return BackendConfig(
-            *(self.program(plan), options.budget, options.dtype, options.quantization, threads, self.layout(plan)),
-            *(
-                options.max_model_len or plan.model.max_positions,
-                fp8_block(self.config),
-                placement.rank,
-                placement.gpu_index,
-            ),
-        )
 
 
 @dataclass(frozen=True)
@@ -72,67 +25,125 @@ class Placement:
 
     rank: int = 0
     host: str = "127.0.0.1"
-    ranks_on_host: int = 1  # ranks on that host, this one included
-    gpu_index: int = 0  # among those that its process sees
+    ranks_on_host: int = 1  # this rank included
+    gpu_index: int = 0  # among the GPUs that the rank's process sees
+
+
+@dataclass(frozen=True)
+class EngineConfig:
+    """A checkpoint's config together with the engine's options. Creating one refuses a combination that cannot run."""
+
+    checkpoint: Checkpoint
+    config: JsonConfig
+    options: EngineArgs
+
+    def __post_init__(self) -> None:
+        read_quantization_config(self.config)
+        self.layout(self.plan(0))
+
+    def untied(self) -> "EngineConfig":
+        """Returns the same model with the head that its files hold, which transformers also prefers to a tied one."""
+        logging.getLogger("engine").warning(
+            "%s sets tie_word_embeddings, but its lm_head.weight differs from its embedding. The stored head is used.",
+            self.checkpoint.name,
+        )
+        untied_config = JsonConfig({**self.config.values, "tie_word_embeddings": False}, self.config.source)
+        return replace(self, config=untied_config)
+
+    def plan(self, rank: int | None = None) -> ShardPlan:
+        """Returns the shard of one rank, or with no `rank` the unsharded model."""
+        model = family_of(self.config).model_config(self.config, with_mtp=self.options.drafts_by_mtp)
+        if rank is None:
+            return ShardPlan(model)
+        return ShardPlan(model, self.options.tensor_parallel_size, rank, self.options.enable_expert_parallel)
+
+    def layout(self, plan: ShardPlan) -> CacheLayout:
+        return CacheLayout.of(plan, self.options.kv_dtype, self.options.block_size)
+
+    def program(self, plan: ShardPlan) -> Program:
+        return family_of(self.config).record(plan, self.config)
+
+    def backend_config(self, placement: Placement, threads: int) -> BackendConfig:
+        options, plan = self.options, self.plan(placement.rank)
+        return BackendConfig(
+            program=self.program(plan),
+            budget=options.budget,
+            dtype=options.dtype,
+            quantization=options.quantization,
+            threads=threads,
+            layout=self.layout(plan),
+            max_length=options.max_model_len or plan.model.max_positions,
+            rank=placement.rank,
+            gpu_index=placement.gpu_index,
+        )
 
 
 class ModelRunner:
-    """`memory_requirements`, `fetch_weights` and `load` are called in that order. A WorkerGroup has them too."""
+    """Starts one rank. Call `memory_requirements`, `fetch_weights` and `load` in that order, as on a WorkerGroup."""
 
     def __init__(self, engine_config: EngineConfig, placement: Placement) -> None:
-        options, self.engine_config, self._placement = engine_config.options, engine_config, placement
+        options = engine_config.options
+        self.engine_config = engine_config
+        self._placement = placement
         self._plan = engine_config.plan(placement.rank)
+        self._checkpoint_quantization = read_quantization_config(engine_config.config)
         threads = options.threads or max(usable_cores() // placement.ranks_on_host, 1)
-        self._setup = engine_config.setup(placement, threads)
-        self.program = self._setup.program
-        self.backend = create_backend(options.backend, options.device, self._setup)
+        backend_config = engine_config.backend_config(placement, threads)
+        self._layout = backend_config.layout
+        self.program = backend_config.program
+        self.backend = create_backend(options.backend, options.device, backend_config)
 
     def memory_requirements(self) -> list[MemoryRequirement]:
-        """At the least: no checkpoint is kept narrower than this supposes."""
-        return self._memory_requirements(lambda _: FP8 if self._setup.fp8_block else "bfloat16")
+        """Returns a lower bound from the config alone, by assuming the narrowest format that the weights can have."""
+        narrowest = StoredFormat("bfloat16")
+        if self._checkpoint_quantization:
+            narrowest = self._checkpoint_quantization.stored_format
+        return self._memory_requirements(lambda _: narrowest)
 
     def fetch_weights(self) -> list[MemoryRequirement]:
-        """Downloads and checks the weights."""
+        """Downloads and checks the weights, and returns the exact memory requirements."""
         engine_config = self.engine_config
-        self._files = TensorFiles(engine_config.checkpoint, self.program.tensors, self._setup.fp8_block)
+        self._source = SafetensorsSource(engine_config.checkpoint, self.program.tensors, self._checkpoint_quantization)
         if self._placement.rank == 0:
-            whole = engine_config.program(engine_config.plan()) if self._plan.expert_parallel else self.program
-            self._files.report_unused(
-                {tensor.name for tensor in whole.tensors},
-                family_of(engine_config.config).mtp_tensor_prefixes(engine_config.config),
-            )
-        return self._memory_requirements(self._files.dtype)
+            # With expert parallelism, this rank's program does not name the other ranks' experts.
+            program = engine_config.program(engine_config.plan()) if self._plan.expert_parallel else self.program
+            mtp_prefixes = family_of(engine_config.config).mtp_tensor_prefixes(engine_config.config)
+            self._source.warn_of_unused({tensor.name for tensor in program.tensors}, mtp_prefixes)
+        return self._memory_requirements(self._source.stored_format)
 
     def stored_head_differs(self) -> bool:
-        """After `fetch_weights`: whether the config ties the head to the embedding, but the files hold another head."""
+        """Returns whether the config ties the head to the embedding although the fetched files hold another head."""
         if not self._plan.model.tied_embeddings:
             return False
         embed = next(op for op in self.program.ops if isinstance(op, Embed))
-        return self._files.stored_head_differs(embed.table.parts[0])
+        return self._source.stored_head_differs(embed.table.parts[0])
 
     def load(self, pool_sizes: Mapping[CacheGroup, int], advance: Callable[[float], None]) -> Backend:
-        weights: Weights = self._files
+        weights: WeightSource = self._source
         if self.engine_config.options.kv_dtype == "fp8":
             weights = WeightsScaledForFp8Cache(weights, self.program)
         self.backend.load(weights, pool_sizes, advance)
         return self.backend
 
     def weights_digest(self) -> str:
-        return self._files.digest()
+        return self._source.digest()
 
     def close(self) -> None:
         self.backend.close()
 
-    def _memory_requirements(self, stored: StoredDtype) -> list[MemoryRequirement]:
-        backend, device_memory = self.backend, self.backend.device_memory()
+    def _memory_requirements(self, stored: StoredFormats) -> list[MemoryRequirement]:
+        device_memory = self.backend.device_memory()
         if device_memory is None:
             memory_domain, memory = self._placement.host, usable_memory()
         else:
-            memory_domain = f"{backend.device} of rank {self._placement.rank}"
+            memory_domain = f"{self.backend.device} of rank {self._placement.rank}"
             memory = int(device_memory * self.engine_config.options.gpu_memory_utilization)
-        on_host = device_memory is None
-        return [
-            MemoryRequirement(
-                memory_domain, on_host, memory, backend.weight_bytes(stored), backend.buffer_bytes, self._setup.layout
-            )
-        ]
+        requirement = MemoryRequirement(
+            memory_domain=memory_domain,
+            on_host=device_memory is None,
+            memory=memory,
+            weight_bytes=self.backend.weight_bytes(stored),
+            buffer_bytes=self.backend.buffer_bytes,
+            layout=self._layout,
+        )
+        return [requirement]

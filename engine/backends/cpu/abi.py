@@ -3,6 +3,8 @@
 import ctypes
 import re
 import struct
+from collections.abc import Callable
+from operator import itemgetter
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -46,10 +48,16 @@ def _enum(name: str) -> dict[str, int]:
 STORAGE, OUTCOME = _enum("Storage"), _enum("Outcome")
 
 
-def packer(native: Any) -> struct.Struct:
-    """For a struct of numbers and addresses. It pads the end, as C does for the sake of an array."""
+def packer(native: Any) -> Callable[..., None]:
+    """Returns `pack(buffer, offset, **fields)` for a struct of numbers and addresses. The header decides their order."""
     codes = (kind._type_ if kind._type_ in tuple("iqlfd") else "P" for _, kind in native._fields_)
-    return struct.Struct("".join(codes) + "0P")
+    pack_into = struct.Struct("".join(codes)).pack_into
+    in_order = itemgetter(*(name for name, _ in native._fields_))
+
+    def pack(buffer: Any, offset: int, **fields: float) -> None:
+        pack_into(buffer, offset, *in_order(fields))
+
+    return pack
 
 
 def load_library(path: Path) -> ctypes.CDLL:

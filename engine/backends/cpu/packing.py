@@ -9,17 +9,18 @@ from numpy.typing import NDArray
 from engine.backends.cpu.abi import STORAGE, structs
 from engine.backends.cpu.balance import SAMPLE_ROWS, balance
 from engine.backends.cpu.machine import ALIGNMENT, Machine
+from engine.config.quantization import choose_packed_format
 from engine.program.backend import BackendConfig
 from engine.program.ops import Bank, Experts, Linear, Matrix, Norm, Tensor
-from engine.program.weights import ARRAY_TYPES, StoredDtype, Weights, float_dtype, widen
+from engine.program.weights import ARRAY_TYPES, StoredFormats, WeightSource, widen
 
 _STORAGE_OF = {array_type: STORAGE[dtype] for dtype, array_type in ARRAY_TYPES.items()}
-_QUANTISED = {4: "wint4", 6: "wint6", 8: "wint8"}
+_INTEGER_FORMATS = {4: "wint4", 6: "wint6", 8: "wint8"}
 _SLAB_VALUES = 1 << 21
 _SLAB_ROWS = 64  # a slab holds a multiple of this many rows: whole strips on every instruction set
 
 
-def lay_out(machine: Machine, setup: BackendConfig, stored: StoredDtype) -> dict[Matrix, tuple[Any, int]]:
+def lay_out(machine: Machine, setup: BackendConfig, stored: StoredFormats) -> dict[Matrix, tuple[Any, int]]:
     """Each matrix's native description, with no address yet, and its bytes."""
     laid_out = {}
     for bank in setup.program.banks:
@@ -30,14 +31,14 @@ def lay_out(machine: Machine, setup: BackendConfig, stored: StoredDtype) -> dict
     return laid_out
 
 
-def _storage(bank: Bank, setup: BackendConfig, stored: StoredDtype) -> str:
+def _storage(bank: Bank, setup: BackendConfig, stored: StoredFormats) -> str:
     if bank[0].least_bits == 32:
         return "float32"
     if setup.quantization:
-        return _QUANTISED[bank[0].least_bits] if setup.quantization == "wint4" else setup.quantization
+        return choose_packed_format(setup.quantization, bank[0].least_bits, _INTEGER_FORMATS)
     if setup.dtype != "auto":
         return setup.dtype
-    dtypes = {float_dtype(stored(part)) for matrix in bank for part in matrix.parts}
+    dtypes = {stored(part).float_dtype for matrix in bank for part in matrix.parts}
     return dtypes.pop() if len(dtypes) == 1 else "float32"
 
 
@@ -55,12 +56,12 @@ class PackedWeights:
     """All matrices lie in one block of memory, in the order in which a step reads them."""
 
     def __init__(
-        self, machine: Machine, setup: BackendConfig, weights: Weights, advance: Callable[[float], None]
+        self, machine: Machine, setup: BackendConfig, weights: WeightSource, advance: Callable[[float], None]
     ) -> None:
         self._machine, self._weights = machine, weights
         self.packed: dict[Matrix, Any] = {}
         self.input_gains: dict[Matrix, NDArray[np.float32]] = {}  # what a balanced matrix's inputs are multiplied by
-        laid_out, norms = lay_out(machine, setup, weights.dtype), _norms_before(setup)
+        laid_out, norms = lay_out(machine, setup, weights.stored_format), _norms_before(setup)
         fine = STORAGE["float32"], STORAGE["float16"]
         self.are_coarse = any(packed.storage not in fine for packed, _ in laid_out.values())  # bf16, or quantised
         total = sum(size for _, size in laid_out.values())
@@ -81,7 +82,7 @@ class PackedWeights:
 
     def _pack(self, matrix: Matrix, norm: Norm | None) -> None:
         gain = None
-        if self.packed[matrix].storage in map(STORAGE.get, _QUANTISED.values()):
+        if self.packed[matrix].storage in map(STORAGE.get, _INTEGER_FORMATS.values()):
             sizes, mean = balance(self._sample(matrix), self.vector(norm.gain) if norm else None)
             self.input_gains[matrix], gain = sizes, 1 / sizes
             if mean is not None:

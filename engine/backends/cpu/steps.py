@@ -1,6 +1,6 @@
-"""Writes a step as the kernels take it, and runs it.
+"""Packs a batch into the structs of kernels/abi.h, and runs it with one native call.
 
-Python's caches are cold after each step, and there `struct` takes under half the time of ctypes' own structures.
+The CPU's caches are cold for Python after each step. There `struct` takes under half the time of ctypes' structures.
 """
 
 import ctypes
@@ -11,73 +11,96 @@ from engine.backends.cpu.abi import OUTCOME, packer, structs
 from engine.backends.cpu.lowering import INT_MAX
 from engine.backends.cpu.machine import Machine
 from engine.config import CacheGroup
-from engine.program.step import Chunk, SampleRequest
+from engine.program.step import Batch, SampleRequest
 
-_STEP, _CHUNK, _SAMPLE_REQUEST = map(packer, (structs.Step, structs.Chunk, structs.SampleRequest))
-_WORD = array("i").itemsize
+_pack_step, _pack_chunk, _pack_sample_request = map(packer, (structs.Step, structs.Chunk, structs.SampleRequest))
+_STEP_BYTES, _CHUNK_BYTES, _REQUEST_BYTES = map(ctypes.sizeof, (structs.Step, structs.Chunk, structs.SampleRequest))
+_TOKEN_OFFSET = structs.SampleRequest.token.offset
+_WORD_BYTES = array("i").itemsize
+_MIN_TOP_P = 1e-30  # still above 0 as a float32
 
 
-class Steps:
-    """One block of memory holds the Step, its chunks and its draws, whose fields are packed in abi.h's order."""
+class StepRunner:
+    """Keeps one block of memory, which holds the Step, then each cache group's Chunks, then the SampleRequests."""
 
     def __init__(self, machine: Machine, cache_groups: Sequence[CacheGroup]) -> None:
         self._machine = machine
         self._cache_groups = cache_groups
-        self._grow(_STEP.size)
+        self._reallocate(_STEP_BYTES)
 
-    def run(
-        self, part: range, chunks: Sequence[Chunk], sample_requests: Sequence[SampleRequest], recalled: int = 0
-    ) -> list[int]:
-        requests_at = _STEP.size + len(self._cache_groups) * len(chunks) * _CHUNK.size
-        end = requests_at + len(sample_requests) * _SAMPLE_REQUEST.size
-        if end > len(self._words) * _WORD:
-            self._grow(2 * end)
-        words, base, at = self._words, self._address, _STEP.size
-        _STEP.pack_into(
-            words, 0, base + at, base + requests_at, recalled, len(chunks), len(sample_requests), part.start, part.stop
+    def run(self, ops: range, batch: Batch) -> list[int]:
+        """Runs the ops at these positions of the program, and returns the token of each sample request."""
+        chunks, sample_requests, hidden_state_rows = batch
+        requests_offset = _STEP_BYTES + len(self._cache_groups) * len(chunks) * _CHUNK_BYTES
+        end_offset = requests_offset + len(sample_requests) * _REQUEST_BYTES
+        if end_offset > len(self._words) * _WORD_BYTES:
+            self._reallocate(2 * end_offset)
+        words = self._words
+
+        recalled = array("i", hidden_state_rows)  # must stay alive until the native call returns
+        _pack_step(
+            words,
+            0,
+            chunks=self._address + _STEP_BYTES,
+            sample_requests=self._address + requests_offset,
+            recalled=recalled.buffer_info()[0],
+            chunk_count=len(chunks),
+            sample_request_count=len(sample_requests),
+            first_op=ops.start,
+            end_op=ops.stop,
         )
+        offset = _STEP_BYTES
         for group in self._cache_groups:
             for tokens, pages, start, stop, logit_rows in chunks:
-                table = pages[group].buffer_info()[0]
-                _CHUNK.pack_into(words, at, tokens.buffer_info()[0], table, start, stop, logit_rows)
-                at += _CHUNK.size
+                _pack_chunk(
+                    words,
+                    offset,
+                    tokens=tokens.buffer_info()[0],
+                    pages=pages[group].buffer_info()[0],
+                    start=start,
+                    stop=stop,
+                    logit_rows=logit_rows,
+                )
+                offset += _CHUNK_BYTES
         for request in sample_requests:
-            _SAMPLE_REQUEST.pack_into(words, at, *_fields(request))
-            at += _SAMPLE_REQUEST.size
+            _pack_request(words, offset, request)
+            offset += _REQUEST_BYTES
+
         outcome = self._machine.library.engine_step(self._machine.handle, self._step)
         if outcome == OUTCOME["no_memory"]:
             raise MemoryError("no memory for a step's scratch space; lower max_num_batched_tokens")
         if outcome == OUTCOME["peer_lost"]:
             raise ConnectionError("the connection to another rank broke")
-        return words[
-            (requests_at + structs.SampleRequest.token.offset) // _WORD : end // _WORD : _SAMPLE_REQUEST.size // _WORD
-        ].tolist()
+        first_token = (requests_offset + _TOKEN_OFFSET) // _WORD_BYTES
+        return words[first_token : end_offset // _WORD_BYTES : _REQUEST_BYTES // _WORD_BYTES].tolist()
 
-    def _grow(self, size: int) -> None:
+    def _reallocate(self, size: int) -> None:
         self._words = array("i", bytes(size))
         self._address = self._words.buffer_info()[0]
         self._step = ctypes.cast(self._address, ctypes.POINTER(structs.Step))
 
 
-def _fields(request: SampleRequest) -> tuple[float, ...]:
+def _pack_request(words: "array[int]", offset: int, request: SampleRequest) -> None:
     params, bias, allowed = request.params, request.bias, request.allowed
-    return (
-        request.tokens.buffer_info()[0],
-        bias.tokens.buffer_info()[0],
-        bias.values.buffer_info()[0],
-        0 if allowed is None else ctypes.cast(ctypes.c_char_p(allowed), ctypes.c_void_p).value or 0,
-        request.uniform,
-        request.row,
-        request.prompt_length,
-        len(request.tokens),
-        len(bias.tokens),
-        len(allowed or b""),
-        min(params.top_k, INT_MAX),
-        request.temperature,
-        max(params.top_p, 1e-30),  # stays above 0 as a float32
-        params.min_p,
-        params.presence_penalty,
-        params.frequency_penalty,
-        params.repetition_penalty,
-        0,
+    _pack_sample_request(
+        words,
+        offset,
+        tokens=request.tokens.buffer_info()[0],
+        bias_tokens=bias.tokens.buffer_info()[0],
+        bias_values=bias.values.buffer_info()[0],
+        allowed=0 if allowed is None else ctypes.cast(ctypes.c_char_p(allowed), ctypes.c_void_p).value,
+        uniform=request.uniform,
+        row=request.row,
+        prompt_length=request.prompt_length,
+        length=len(request.tokens),
+        bias_count=len(bias.tokens),
+        allowed_bytes=len(allowed or b""),
+        top_k=min(params.top_k, INT_MAX),
+        temperature=request.temperature,
+        top_p=max(params.top_p, _MIN_TOP_P),
+        min_p=params.min_p,
+        presence_penalty=params.presence_penalty,
+        frequency_penalty=params.frequency_penalty,
+        repetition_penalty=params.repetition_penalty,
+        token=0,
     )

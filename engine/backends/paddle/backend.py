@@ -18,28 +18,27 @@ from engine.backends.paddle.experts import mix_experts, route
 from engine.backends.paddle.sampling import choose
 from engine.config import CacheGroup
 from engine.program import ops
-from engine.program.backend import BackendConfig, KVRows, Rendezvous
+from engine.program.backend import BackendConfig, KVRows, RankBackend, Rendezvous
 from engine.program.buffers import plan_buffers
-from engine.program.step import Chunk, SampleRequest
-from engine.program.weights import StoredDtype, Weights, float_dtype, widen
+from engine.program.step import Batch, Chunk, SampleRequest
+from engine.program.weights import StoredFormats, WeightSource, widen
 
 
-class PaddleBackend:
+class PaddleBackend(RankBackend):
     supports_async = False
 
     def __init__(self, setup: BackendConfig, device: str | None) -> None:
         self._setup = setup
         self.device = place(device or default_device(), setup.gpu_index)
         self._plan = plan_buffers(setup.program, setup.budget)
-        self._parts = setup.program.parts
-        self._recalled: Sequence[int] = ()
+        self._subprograms = setup.program.subprograms
         self._weights: dict[ops.Tensor, paddle.Tensor] = {}
         self._caches: dict[int, PagedCache] = {}
         self._buffers: dict[int, paddle.Tensor] = {}
         self.name = f"paddle ({self.device})"
         self.buffer_bytes = self._plan.bytes
 
-    def weight_bytes(self, stored: StoredDtype) -> int:
+    def weight_bytes(self, stored: StoredFormats) -> int:
         return 4 * sum(math.prod(tensor.shape) for tensor in self._setup.program.tensors)
 
     def device_memory(self) -> int | None:
@@ -48,14 +47,18 @@ class PaddleBackend:
     def join(self, rendezvous: Rendezvous, listener: socket | None) -> None:
         peers.join(rendezvous, listener, self.device)
 
-    def load(self, weights: Weights, pool_sizes: Mapping[CacheGroup, int], advance: Callable[[float], None]) -> None:
-        program, layout, total = self._setup.program, self._setup.layout, self.weight_bytes(weights.dtype)
+    def load(
+        self, weights: WeightSource, pool_sizes: Mapping[CacheGroup, int], advance: Callable[[float], None]
+    ) -> None:
+        program, layout, total = self._setup.program, self._setup.layout, self.weight_bytes(weights.stored_format)
         narrowed = {part for bank in program.banks for one in bank if one.least_bits < 32 for part in one.parts}
         with paddle.device.device_guard(self.device):
             for tensor in program.tensors:
                 values = widen(weights.read(tensor))
                 if tensor in narrowed:
-                    dtype = float_dtype(weights.dtype(tensor)) if self._setup.dtype == "auto" else self._setup.dtype
+                    dtype = (
+                        weights.stored_format(tensor).float_dtype if self._setup.dtype == "auto" else self._setup.dtype
+                    )
                     values = values.astype(dtype, copy=False)
                 self._weights[tensor] = paddle.to_tensor(values.astype(np.float32, copy=False))
                 advance(4 * values.size / total)
@@ -67,14 +70,18 @@ class PaddleBackend:
                     packed = op.spec.kv_lora_rank if op.spec.window else None
                     self._caches[op.layer] = PagedCache(layout, op.layer, op.row.width, packed)
 
-    def step(self, chunks: Sequence[Chunk], sample_requests: Sequence[SampleRequest]) -> list[int]:
-        return self._run_part(0, chunks, sample_requests)
-
-    def draft(
-        self, chunks: Sequence[Chunk], rows: Sequence[int], sample_requests: Sequence[SampleRequest]
-    ) -> list[int]:
-        self._recalled = rows
-        return self._run_part(1, chunks, sample_requests)
+    def execute(self, program: str, batch: Batch) -> list[int]:
+        needs_logits = any(chunk.logit_rows for chunk in batch.chunks)
+        with paddle.device.device_guard(self.device), paddle.no_grad():
+            for position in self._subprograms[program]:
+                op = self._setup.program.ops[position]
+                if isinstance(op, ops.Sample):
+                    self._logits = op.logits
+                elif isinstance(op, ops.Select) and not needs_logits:
+                    break
+                else:
+                    self._buffers[self._plan.index[op.out]] = self._run(op, batch)
+        return self.sample(batch.sample_requests)
 
     def sample(self, sample_requests: Sequence[SampleRequest]) -> list[int]:
         with paddle.device.device_guard(self.device):
@@ -98,19 +105,8 @@ class PaddleBackend:
     def close(self) -> None:
         self._weights, self._caches, self._buffers = {}, {}, {}
 
-    def _run_part(self, part: int, chunks: Sequence[Chunk], sample_requests: Sequence[SampleRequest]) -> list[int]:
-        with paddle.device.device_guard(self.device), paddle.no_grad():
-            for position in self._parts[part]:
-                op = self._setup.program.ops[position]
-                if isinstance(op, ops.Sample):
-                    self._logits = op.logits
-                elif isinstance(op, ops.Select) and not any(chunk.logit_rows for chunk in chunks):
-                    break
-                else:
-                    self._buffers[self._plan.index[op.out]] = self._run(op, chunks)
-        return self.sample(sample_requests)
-
-    def _run(self, op: ops.Compute, chunks: Sequence[Chunk]) -> paddle.Tensor:
+    def _run(self, op: ops.Compute, batch: Batch) -> paddle.Tensor:
+        chunks = batch.chunks
         match op:
             case ops.Embed():
                 rows = np.concatenate([chunk.tokens[chunk.start : chunk.stop] for chunk in chunks]) - op.first
@@ -146,7 +142,7 @@ class PaddleBackend:
                 ]
                 return paddle.gather(self._value(op.x), paddle.to_tensor(np.flatnonzero(wanted)))
             case ops.Recall():
-                return paddle.gather(self._value(op.x), paddle.to_tensor(self._recalled))
+                return paddle.gather(self._value(op.x), paddle.to_tensor(batch.hidden_state_rows))
             case ops.AllReduce():
                 return peers.all_reduce(self._value(op.x))
             case ops.Gather():

@@ -17,35 +17,36 @@ from engine.backends.triton.memory import Arena, Buffer
 from engine.backends.triton.plan import Plan
 from engine.backends.triton.weights import DeviceWeights
 from engine.config import CacheGroup
-from engine.program.backend import BackendConfig, KVRows, Rendezvous
-from engine.program.ops import Gather, Matrix
-from engine.program.step import Chunk, SampleRequest
-from engine.program.weights import StoredDtype, Weights
+from engine.program.backend import AsyncBackend, BackendConfig, KVRows, RankBackend, Rendezvous
+from engine.program.ops import MAIN_PROGRAM, Gather, Matrix
+from engine.program.step import Batch, SampleRequest
+from engine.program.weights import StoredFormat, StoredFormats, WeightSource
 
 _ANY_PAGES = 1 << 20  # until the pool has been sized
 
 Tokens = Callable[[], list[int]]  # waits for them
 
 
-class TritonBackend:
+class TritonBackend(RankBackend, AsyncBackend):
     supports_async = True
 
     def __init__(self, setup: BackendConfig, device: Device, launcher: Launcher) -> None:
         self._setup, self._device, self._launcher = setup, device, launcher
         self._lacks_peers = any(isinstance(op, Gather) for op in setup.program.ops)
-        self._graphs: dict[tuple[int, Bucket], Work] = {}
+        self._graphs: dict[tuple[str, Bucket], Work] = {}
         self._begun: dict[int, Tokens] = {}
-        self._tickets, self._part = count(), 0
+        self._handles = count()
+        self._last_program = MAIN_PROGRAM
         self._loose: dict[str, Buffer] = {}
         any_pools = dict.fromkeys(setup.layout.groups, _ANY_PAGES)
-        self._plan = Plan(setup, launcher.gpu_info, lambda _: "float32", any_pools)  # the widest buffers
+        self._plan = Plan(setup, launcher.gpu_info, lambda _: StoredFormat("float32"), any_pools)  # the widest buffers
         self._lower(self._plan.table.buckets.largest())
         self.device, self.buffer_bytes = device.name, self._plan.arena.bytes + self._plan.weights.constant_bytes
         self.name = (
             f"triton ({device.name}, {'interpreted' if device.name == 'cpu' else f'sm_{launcher.gpu_info.arch}'})"
         )
 
-    def weight_bytes(self, stored: StoredDtype) -> int:
+    def weight_bytes(self, stored: StoredFormats) -> int:
         return DeviceWeights(self._setup, stored).arena.bytes
 
     def device_memory(self) -> int | None:
@@ -57,8 +58,10 @@ class TritonBackend:
             self._device.join(rendezvous, listener)
         self._lacks_peers = False
 
-    def load(self, weights: Weights, pool_sizes: Mapping[CacheGroup, int], advance: Callable[[float], None]) -> None:
-        plan = self._plan = Plan(self._setup, self._launcher.gpu_info, weights.dtype, pool_sizes)
+    def load(
+        self, weights: WeightSource, pool_sizes: Mapping[CacheGroup, int], advance: Callable[[float], None]
+    ) -> None:
+        plan = self._plan = Plan(self._setup, self._launcher.gpu_info, weights.stored_format, pool_sizes)
         graphs = self._lower(plan.table.buckets)
         with self._current():
             self._launcher.prepare(every_launch(plan, graphs.values()))
@@ -70,30 +73,28 @@ class TritonBackend:
                 for key, own in graphs.items():
                     self._graphs[key] = self._device.capture(partial(_run, list(map(self._bind, own))))
 
-    def step(self, chunks: Sequence[Chunk], sample_requests: Sequence[SampleRequest]) -> list[int]:
-        return self._run_part(0, chunks, (), sample_requests)()
+    def execute(self, program: str, batch: Batch) -> list[int]:
+        wait_for_tokens = self._enqueue(program, batch)
+        # The main program is always waited for, so that the host can time it and never runs far ahead of the device.
+        if batch.sample_requests or program == MAIN_PROGRAM:
+            return wait_for_tokens()
+        return []
 
-    def begin(self, chunks: Sequence[Chunk], sample_requests: Sequence[SampleRequest]) -> int:
-        ticket = next(self._tickets)
-        self._begun.pop(ticket - 2, None)
-        self._begun[ticket] = self._run_part(0, chunks, (), sample_requests)
-        return ticket
+    def begin(self, program: str, batch: Batch) -> int:
+        handle = next(self._handles)
+        self._begun.pop(handle - 2, None)
+        self._begun[handle] = self._enqueue(program, batch)
+        return handle
 
-    def finish(self, ticket: int) -> list[int]:
-        return self._begun.pop(ticket)()
-
-    def draft(
-        self, chunks: Sequence[Chunk], rows: Sequence[int], sample_requests: Sequence[SampleRequest]
-    ) -> list[int]:
-        tokens = self._run_part(1, chunks, rows, sample_requests)
-        return tokens() if sample_requests else []
+    def finish(self, handle: int) -> list[int]:
+        return self._begun.pop(handle)()
 
     def sample(self, sample_requests: Sequence[SampleRequest]) -> list[int]:
         with self._current():
-            return self._sample_request(sample_requests)()
+            return self._sample(sample_requests)()
 
     def logits(self, row: int) -> NDArray[np.float32]:
-        logits = self._plan.logits[self._part]
+        logits = self._plan.logits[self._last_program]
         with self._current():
             return self._device.download(self._plan.buffer(logits, row + 1)[-logits.width :])().view(np.float32)
 
@@ -136,28 +137,26 @@ class TritonBackend:
         with self._device.current():
             yield
 
-    def _lower(self, buckets: Iterable[Bucket]) -> dict[tuple[int, Bucket], list[Command]]:
-        return {key: lower(self._plan, *key) for key in product(range(len(self._plan.logits)), buckets)}
+    def _lower(self, buckets: Iterable[Bucket]) -> dict[tuple[str, Bucket], list[Command]]:
+        return {key: lower(self._plan, *key) for key in product(self._plan.logits, buckets)}
 
     def _bind(self, command: Command) -> Work:
         return partial(command.work, self._device) if isinstance(command, Call) else self._launcher.bind(command)
 
-    def _run_part(
-        self, part: int, chunks: Sequence[Chunk], recalled: Sequence[int], sample_requests: Sequence[SampleRequest]
-    ) -> Tokens:
-        words, buckets = self._plan.table.fill(chunks, recalled)
-        self._part = part
+    def _enqueue(self, program: str, batch: Batch) -> Tokens:
+        words, buckets = self._plan.table.fill(batch.chunks, batch.hidden_state_rows)
+        self._last_program = program
         with self._current():
             self._device.upload(self._plan.table.buffer, words)
             for bucket in buckets:
-                self._graphs[part, bucket]()
-            return self._sample_request(sample_requests)
+                self._graphs[program, bucket]()
+            return self._sample(batch.sample_requests)
 
-    def _sample_request(self, sample_requests: Sequence[SampleRequest]) -> Tokens:
+    def _sample(self, sample_requests: Sequence[SampleRequest]) -> Tokens:
         plan, sampler = self._plan, self._plan.sampler
         tokens = sampler.sampled[:1]  # with no draws, there is still the step to wait for
         if sample_requests:
-            logits = plan.buffer(plan.logits[self._part], self._setup.budget.max_logit_rows)
+            logits = plan.buffer(plan.logits[self._last_program], self._setup.budget.max_logit_rows)
             records, drafts = (
                 self._uploaded("records", sampler.records(sample_requests)),
                 any(d.draft_token >= 0 for d in sample_requests),

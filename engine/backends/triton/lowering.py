@@ -21,8 +21,12 @@ _ROW_BLOCK = 2048
 _CHOICES_BLOCK = 1024
 
 
-def lower(plan: Plan, part: int, bucket: Bucket) -> list[Command]:
-    own = [op for position in plan.program.parts[part] if not isinstance(op := plan.program.ops[position], ops.Sample)]
+def lower(plan: Plan, subprogram: str, bucket: Bucket) -> list[Command]:
+    own = [
+        op
+        for position in plan.program.subprograms[subprogram]
+        if not isinstance(op := plan.program.ops[position], ops.Sample)
+    ]
     select = next(position for position, op in enumerate(own) if isinstance(op, ops.Select))
     chosen, lowering = own[select:] if bucket.kind == "logits" else own[:select], Lowering(plan, bucket)
     pairs = zip(chosen, [*chosen[1:], None], strict=True)
@@ -33,7 +37,7 @@ def every_launch(plan: Plan, graphs: Iterable[list[Command]]) -> Iterator[Launch
     """Those of the graphs, and one of each kind that is made outside them."""
     yield from (command for commands in graphs for command in commands if isinstance(command, Launch))
     words = plan.table.buffer
-    yield from plan.sampler.launches(plan.buffer(plan.logits[0], 1), words, 1, drafts=True)[0]
+    yield from plan.sampler.launches(plan.buffer(plan.logits[ops.MAIN_PROGRAM], 1), words, 1, drafts=True)[0]
     yield from (move_pages(plan, layer, words[:1], reading) for layer in plan.caches for reading in (False, True))
     yield from plan.weights.usual_launches(plan.staging)
 

@@ -14,14 +14,14 @@ from engine.config import FULL_ATTENTION, CacheGroup
 from engine.program import ops
 from engine.program.backend import BackendConfig
 from engine.program.buffers import plan_buffers
-from engine.program.weights import StoredDtype
+from engine.program.weights import StoredFormats
 
 _STAGING_BYTES = 32 << 20
 
 
 class Plan:
     def __init__(
-        self, setup: BackendConfig, gpu_info: GpuInfo, stored: StoredDtype, pool_sizes: Mapping[CacheGroup, int]
+        self, setup: BackendConfig, gpu_info: GpuInfo, stored: StoredFormats, pool_sizes: Mapping[CacheGroup, int]
     ) -> None:
         budget, layout = setup.budget, setup.layout
         self.gpu_info, self.program, self.rank = gpu_info, _summing_in_place(setup.program), setup.rank
@@ -40,8 +40,8 @@ class Plan:
             max_length = min(max_length, pool_sizes[FULL_ATTENTION] * layout.block_size)
         self.table = StepTable(self.arena, tilings, layout, max_length)
         self._buffers, self._exact = plan_buffers(self.program, budget), _float32_values(self.program)
-        self.logits = [op.logits for op in self.program.ops if isinstance(op, ops.Sample)]
-        self.sampler = Sampler(self.arena, self.logits[0].width, budget.max_logit_rows)
+        self.logits = {op.subprogram: op.logits for op in self.program.ops if isinstance(op, ops.Sample)}
+        self.sampler = Sampler(self.arena, self.logits[ops.MAIN_PROGRAM].width, budget.max_logit_rows)
         # Weights and pages pass through this. It holds at least a row of any matrix, and a page of any layer.
         matrices = [bank[0] for bank in setup.program.banks]
         wanted = min(4 * max(matrix.size for matrix in matrices), _STAGING_BYTES)

@@ -1,6 +1,5 @@
 """Makes all of a step's draws in two launches, and checks its drafts in a third."""
 
-import struct
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,9 +8,9 @@ from numpy.typing import NDArray
 from engine.backends.triton.kernels import sampling
 from engine.backends.triton.launch import Argument, Launch, blocks, power_of_two, warps_for
 from engine.backends.triton.memory import Arena, Buffer
+from engine.backends.triton.sample_record import RECORD_STRUCT, SampleRecord
 from engine.program.step import SampleRequest
 
-_RECORD = struct.Struct("10i7f")  # as kernels/sampling.py names its words
 _BLOCK = 4096
 _LEAST_WEIGHT = 1e-35  # of a token that may be drawn, beside the likeliest
 
@@ -46,20 +45,36 @@ class Sampler:
         return [*launches, checking], self._verified[:count]
 
     def records(self, sample_requests: Sequence[SampleRequest]) -> NDArray[np.int32]:
-        """A record for each draw, and then the lists that they point to."""
-        records, lists, start = bytearray(), bytearray(), len(sample_requests) * _RECORD.size
+        """Returns a SampleRecord for each request, followed by the lists that the records point to."""
+        records, lists = bytearray(), bytearray()
+        lists_offset = len(sample_requests) * RECORD_STRUCT.size
         for request in sample_requests:
             params = request.params
-            penalised = params.repetition_penalty != 1 or params.frequency_penalty or params.presence_penalty
-            length, mask = len(request.tokens) if penalised else 0, request.allowed or b""
-            bias_at, words = (start + len(lists)) // 4, blocks(len(mask), 4)
+            has_penalty = params.repetition_penalty != 1 or params.frequency_penalty or params.presence_penalty
+            length = len(request.tokens) if has_penalty else 0
+            mask = request.allowed or b""
+            mask_words = blocks(len(mask), 4)
+            bias_at = (lists_offset + len(lists)) // 4
             tokens_at = bias_at + 2 * len(request.bias.tokens)
-            lists += b"".join([*request.bias, request.tokens[:length], mask.ljust(4 * words, b"\0")])
-            records += _RECORD.pack(
-                *(request.row, params.top_k if 0 < params.top_k < self._vocab else 0, request.draft_token),
-                *(bias_at, len(request.bias.tokens), tokens_at, request.prompt_length, length),
-                *(tokens_at + length, -1 if request.allowed is None else words),
-                *(request.temperature, params.top_p, max(params.min_p, _LEAST_WEIGHT), request.uniform),
-                *(params.repetition_penalty, params.frequency_penalty, params.presence_penalty),
+            lists += b"".join([*request.bias, request.tokens[:length], mask.ljust(4 * mask_words, b"\0")])
+            record = SampleRecord(
+                row=request.row,
+                top_k=params.top_k if 0 < params.top_k < self._vocab else 0,
+                draft_token=request.draft_token,
+                bias_at=bias_at,
+                bias_count=len(request.bias.tokens),
+                tokens_at=tokens_at,
+                prompt_length=request.prompt_length,
+                length=length,
+                mask_at=tokens_at + length,
+                mask_words=-1 if request.allowed is None else mask_words,
+                temperature=request.temperature,
+                top_p=params.top_p,
+                min_p=max(params.min_p, _LEAST_WEIGHT),
+                uniform=request.uniform,
+                repetition_penalty=params.repetition_penalty,
+                frequency_penalty=params.frequency_penalty,
+                presence_penalty=params.presence_penalty,
             )
+            records += RECORD_STRUCT.pack(*record)
         return np.frombuffer(records + lists, np.int32)

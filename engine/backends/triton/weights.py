@@ -24,11 +24,13 @@ from engine.backends.triton.device import Device
 from engine.backends.triton.kernels.packing import pack
 from engine.backends.triton.launch import Launch, Launcher, blocks
 from engine.backends.triton.memory import Arena, Buffer
+from engine.config.quantization import choose_packed_format
 from engine.program.backend import BackendConfig
 from engine.program.ops import Bank, Linear, Matrix, Tensor
-from engine.program.weights import ARRAY_TYPES, FP8, StoredDtype, Weights, float_dtype, widen
+from engine.program.weights import ARRAY_TYPES, FP8, StoredFormats, WeightSource, widen
 
 RUN = 128  # columns that are quantised, and multiplied, in one go
+_INTEGER_FORMATS = {4: "wint4", 8: "wint8"}
 _GROUPS = {"wint8": RUN, "wint4": RUN // 2}
 _PIECES = {"wint8": 2, FP8: 2, "wint4": 4}
 _LEAST_FP8_GROUP = 32  # with smaller blocks, or a rank's share that starts off them, the weights are widened
@@ -59,12 +61,12 @@ class Packed:
 class DeviceWeights:
     """Lowering asks this for buffers. `load` then fills all that were asked for."""
 
-    def __init__(self, setup: BackendConfig, stored: StoredDtype) -> None:
+    def __init__(self, setup: BackendConfig, stored: StoredFormats) -> None:
         self._setup, self._stored, self._banks = setup, stored, setup.program.banks
         self.arena = Arena()
         self.dtype = self._activations()
         self._packed = {bank[0]: self._lay_out(bank) for bank in self._banks}
-        self._constants: dict[Buffer, Callable[[Weights], NDArray[Any]]] = {}
+        self._constants: dict[Buffer, Callable[[WeightSource], NDArray[Any]]] = {}
 
     def __getitem__(self, first: Matrix) -> Packed:
         return self._packed[first]
@@ -73,7 +75,7 @@ class DeviceWeights:
     def constant_bytes(self) -> int:
         return sum(buffer.memory.size for buffer in self._constants)
 
-    def constant(self, name: Hashable, count: int, dtype: str, make: Callable[[Weights], NDArray[Any]]) -> Buffer:
+    def constant(self, name: Hashable, count: int, dtype: str, make: Callable[[WeightSource], NDArray[Any]]) -> Buffer:
         buffer = self.arena.reserve(name, count, dtype)
         self._constants[buffer] = make
         return buffer
@@ -82,7 +84,7 @@ class DeviceWeights:
         return self.constant(tensor, math.prod(tensor.shape), "float32", lambda source: widen(source.read(tensor)))
 
     def bias(self, op: Linear) -> Buffer | None:
-        def make(source: Weights) -> NDArray[np.float32]:
+        def make(source: WeightSource) -> NDArray[np.float32]:
             pairs = zip(op.bias, op.matrix.parts, strict=True)
             parts = [widen(source.read(own)) if own else np.zeros(part.shape[0], np.float32) for own, part in pairs]
             return np.stack(parts, axis=1) if op.matrix.gated else np.concatenate(parts)
@@ -90,7 +92,12 @@ class DeviceWeights:
         return self.constant(op.bias, self[op.matrix].n, "float32", make) if any(op.bias) else None
 
     def load(
-        self, source: Weights, device: Device, launcher: Launcher, staging: Buffer, advance: Callable[[float], None]
+        self,
+        source: WeightSource,
+        device: Device,
+        launcher: Launcher,
+        staging: Buffer,
+        advance: Callable[[float], None],
     ) -> None:
         """The device converts and quantises, a slab of rows at a time."""
         for buffer, make in self._constants.items():
@@ -102,7 +109,7 @@ class DeviceWeights:
                 scales = np.empty((blocks(packed.k, packed.group), packed.n) if packed.format == FP8 else 0, np.float32)
                 for part, rows, targets in _slabs(matrix, staging.size):
                     if packed.format == FP8:
-                        slab, own = source.read_fp8(part, rows, packed.group)
+                        slab, own = source.read_quantized(part, rows, packed.group)
                         scales[:, targets] = own.T
                     else:
                         slab = source.read(part, rows)
@@ -117,7 +124,7 @@ class DeviceWeights:
     def usual_launches(self, staging: Buffer) -> Iterator[Launch]:
         """One of each that `load` makes, if a bank's parts are stored alike."""
         for first, packed in self._packed.items():
-            stored = self._stored(first.parts[0])
+            stored = self._stored(first.parts[0]).dtype
             dtype = "uint8" if packed.format == FP8 else "float32" if stored == FP8 else stored
             yield _packing(packed, staging.view(dtype), 0, range(1))
 
@@ -126,7 +133,7 @@ class DeviceWeights:
         if self._setup.dtype != "auto":
             return self._setup.dtype
         parts = (part for bank in self._banks for matrix in bank if matrix.least_bits < 32 for part in matrix.parts)
-        dtypes = {float_dtype(self._stored(part)) for part in parts}
+        dtypes = {self._stored(part).float_dtype for part in parts}
         dtype = dtypes.pop() if len(dtypes) == 1 else "float32"
         return "bfloat16" if dtype == "float32" and self._setup.quantization else dtype
 
@@ -136,11 +143,13 @@ class DeviceWeights:
         if bank[0].least_bits == 32:
             return "float32", 1
         if setup.quantization:
-            name = "wint8" if bank[0].least_bits > 4 else setup.quantization
+            name = choose_packed_format(setup.quantization, bank[0].least_bits, _INTEGER_FORMATS)
             return name, _GROUPS[name]
-        if setup.dtype == "auto" and setup.fp8_block and all(self._stored(part) == FP8 for part in parts):
-            axis = not parts[0].transposed
-            group = math.gcd(RUN, setup.fp8_block[axis], *(part.cuts[axis].held.start for part in parts))
+        stored, *other_formats = {self._stored(part) for part in parts}
+        if setup.dtype == "auto" and stored.dtype == FP8 and stored.scale_block and not other_formats:
+            column_axis = 0 if parts[0].transposed else 1
+            first_columns = [part.shards[column_axis].held.start for part in parts]
+            group = math.gcd(RUN, stored.scale_block[column_axis], *first_columns)
             if group >= _LEAST_FP8_GROUP:
                 return FP8, group
         return self.dtype, 1

@@ -8,7 +8,8 @@ import pytest
 
 from engine import LLM, EngineError, SamplingParams
 from engine.config import FULL_ATTENTION
-from engine.program.step import Chunk, LogitBias, SampleRequest
+from engine.program.ops import MAIN_PROGRAM
+from engine.program.step import Batch, Chunk, LogitBias, SampleRequest
 from tests.engine.asking import complete, greedy, ids
 from tests.engine.checkpoints import PROMPT, VOCAB
 
@@ -105,7 +106,9 @@ def draw_among(llm, allowed, params, uniforms, words=-(-VOCAB // 32)):
         mask[token // 32] |= 1 << token % 32
     bias = LogitBias(array("i", params.logit_bias), array("f", params.logit_bias.values()))
     sample_requests = [SampleRequest(0, params, tokens, 1, bias, uniform, mask.tobytes()) for uniform in uniforms]
-    return llm._engine.backend.step([Chunk(tokens, {FULL_ATTENTION: array("i", [0])}, 0, 1, 1)], sample_requests)
+    return llm._engine.backend.execute(
+        MAIN_PROGRAM, Batch([Chunk(tokens, {FULL_ATTENTION: array("i", [0])}, 0, 1, 1)], sample_requests)
+    )
 
 
 @pytest.mark.parametrize("settings", [{}, {"top_k": 3}, {"top_p": 0.5}, {"logit_bias": {1: 100, 31: 2}}], ids=str)

@@ -9,7 +9,7 @@ import pytest
 from engine import LLM, EngineError
 from engine.config import JsonConfig
 from engine.models import family_of
-from engine.weights.tensors import fp8_block
+from engine.weights.block_fp8 import read_quantization_config
 from tests.engine.asking import complete, edit_json, greedy
 from tests.regression.specs import model_spec
 
@@ -27,7 +27,7 @@ YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 
 def spec_of(values):
     config = JsonConfig(values)
     spec = family_of(config).model_config(config)
-    fp8_block(config)
+    read_quantization_config(config)
     return spec
 
 

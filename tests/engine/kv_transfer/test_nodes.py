@@ -93,7 +93,7 @@ def test_one_rank_gives_four_ranks_two_kv_heads_as_0_0_1_1(tmp_path):
     with Pair(folder, decode={"tensor_parallel_size": 4}, dtype="float32", skip_tokenizer_init=True, **SMALL) as pair:
         ((made,),) = pair.generate([PROMPT[:11]], [greedy(8)])
         heads = np.split(np.array(pair.prefill.backend.read_kv([0, 1, 2], 10)), 2, axis=2)
-        held = pair.decode.backend._call_all("read_kv", [0, 1, 2], 10)
+        held = pair.decode.backend._call_all("backend.read_kv", [0, 1, 2], 10)
     assert np.array_equal(held, [heads[0], heads[0], heads[1], heads[1]]) and not np.array_equal(*heads)
     with LLM(folder, dtype="float32", skip_tokenizer_init=True) as llm:
         assert made.take_output().token_ids == complete(llm, PROMPT[:11], greedy(8)).token_ids
@@ -241,9 +241,9 @@ def test_a_preempted_sequence_is_computed_again_on_the_decode_node_within_its_bu
     with LLM(drafting, **options) as llm:
         expected = [output.outputs[0] for output in llm.generate(map(ids, prompts), greedy(30))]
     with Pair(drafting, decode={"max_num_seqs": 2, "num_gpu_blocks_override": 12}, **options) as pair:
-        made, step, sizes = [pair.add(prompt, greedy(30))[0] for prompt in prompts], pair.decode.backend.step, []
-        pair.decode.backend.step = lambda chunks, sample_requests: (
-            sizes.append(sum(c.stop - c.start for c in chunks)) or step(chunks, sample_requests)
+        made, execute, sizes = [pair.add(prompt, greedy(30))[0] for prompt in prompts], pair.decode.backend.execute, []
+        pair.decode.backend.execute = lambda program, batch: (
+            sizes.append(sum(c.stop - c.start for c in batch.chunks)) or execute(program, batch)
         )
         pair.decode.step()
         pair.run(lambda: pair.receiver.transfer_stats.transfers == 2, decode=False)

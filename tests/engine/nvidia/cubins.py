@@ -22,6 +22,8 @@ from engine.backends.triton.lowering import every_launch, lower
 from engine.backends.triton.plan import Plan
 from engine.config import JsonConfig
 from engine.config.engine_args import EngineArgs
+from engine.program.weights import StoredFormat
+from engine.weights.block_fp8 import read_quantization_config
 from engine.worker.model_runner import EngineConfig, Placement
 from tests.engine.nvidia.real_models import MODELS
 
@@ -30,13 +32,17 @@ GPUS = {80: GpuInfo(80, 108, 163 << 10), 89: GpuInfo(89, 128, 99 << 10), 90: Gpu
 
 def launches(gpu_info, name):
     config, options = MODELS[name]
-    setup = EngineConfig(None, JsonConfig(config), EngineArgs(**options)).setup(Placement(), 1)
+    setup = EngineConfig(None, JsonConfig(config), EngineArgs(**options)).backend_config(Placement(), 1)
     stored = "float32" if options.get("dtype") == "float32" else "bfloat16"
+    fp8 = read_quantization_config(JsonConfig(config))
     pool_sizes = dict.fromkeys(setup.layout.groups, 1 << 16)
     plan = Plan(
-        setup, gpu_info, lambda tensor: "fp8" if setup.fp8_block and "_proj" in tensor.name else stored, pool_sizes
+        setup,
+        gpu_info,
+        lambda tensor: fp8.stored_format if fp8 and "_proj" in tensor.name else StoredFormat(stored),
+        pool_sizes,
     )
-    graphs = [lower(plan, *key) for key in product(range(len(plan.logits)), plan.table.buckets)]
+    graphs = [lower(plan, *key) for key in product(plan.logits, plan.table.buckets)]
     return every_launch(plan, graphs)
 
 

@@ -113,8 +113,8 @@ def test_a_decode_is_padded_to_a_graph_and_begun_before_the_last_one_has_ended(l
     folder, events = KINDS["dense"].but(num_hidden_layers=1).write(tmp_path), []
     llm = load(folder)
     backend = llm._engine.backend
-    for (_, bucket), replay in backend._graphs.copy().items():
-        backend._graphs[0, bucket] = lambda bucket=bucket, replay=replay: (events.append(tuple(bucket)), replay())
+    for (program, bucket), replay in backend._graphs.copy().items():
+        backend._graphs[program, bucket] = lambda bucket=bucket, replay=replay: (events.append(tuple(bucket)), replay())
     finish = backend.finish
     backend.finish = lambda ticket: (events.append("wait"), finish(ticket))[1]
     params = [greedy(3), SamplingParams(seed=5, max_tokens=2, ignore_eos=True, frequency_penalty=2), greedy(2)]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from engine import SamplingParams
+from engine.program.ops import MAIN_PROGRAM
 from engine.program.step import LogitBias, SampleRequest
 from tests.engine.backends.test_sampling import SETTINGS, adjusted, distribution
 from tests.engine.nvidia.rig import TINY, Rig
@@ -70,7 +71,7 @@ def test_penalties_and_a_mask(rig):
 def test_ties_a_mask_that_the_bias_empties_and_logits_that_are_not_numbers(rig):
     logits = np.zeros((4, VOCAB))
     logits[0, [200, 130, 131]], logits[1], logits[2, 9] = 1, np.nan, np.inf
-    rig.feed(rig.plan.logits[0], logits)
+    rig.feed(rig.plan.logits[MAIN_PROGRAM], logits)
     forbidding = sample_request(allowed=[140, 177], uniform=0.9)._replace(
         bias=LogitBias(array("i", [140, 177]), array("f", [-np.inf] * 2))
     )

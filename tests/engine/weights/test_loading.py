@@ -11,7 +11,7 @@ from engine import LLM, EngineError
 from engine.config import DimShard
 from engine.program.ops import Tensor
 from engine.weights.checkpoint import Checkpoint
-from engine.weights.tensors import TensorFiles
+from engine.weights.safetensors_source import SafetensorsSource
 from tests.engine.asking import complete, edit_json, greedy, oracle, prompt_logprobs
 from tests.engine.checkpoints import CASES, MTP_CASES, PROMPT
 
@@ -161,7 +161,7 @@ def test_a_truncated_file_is_named(folder, keep):
 @pytest.mark.parametrize("columns", [72, 30])
 def test_a_file_that_is_cut_after_it_was_checked_is_named(folder, columns):
     tensor, path = Tensor(NAME, (DimShard.all_of(107), DimShard(range(columns), 72))), folder / "model.safetensors"
-    files = TensorFiles(Checkpoint(folder), [tensor])
+    files = SafetensorsSource(Checkpoint(folder), [tensor])
     assert np.array_equal(files.read(tensor, range(5, 9)), CASE.tensors()[NAME][5:9, :columns])
     path.write_bytes(path.read_bytes()[:5000])
     with pytest.raises(EngineError, match="is truncated"):
@@ -249,7 +249,7 @@ def test_a_stored_head_is_used_although_the_config_ties_it(folder, ranks):
 
 @pytest.mark.parametrize("differs", [False, True])
 def test_a_stored_head_takes_memory_only_if_a_value_differs_from_the_embedding(tmp_path, monkeypatch, differs):
-    monkeypatch.setattr("engine.weights.tensors._COMPARED_VALUES", 1000)
+    monkeypatch.setattr("engine.weights.safetensors_source._COMPARED_VALUES", 1000)
     case = CASES["llama-tied-bf16-sharded"]
     tensors = case.tensors()
     head = tensors["model.embed_tokens.weight"].astype(np.float32)

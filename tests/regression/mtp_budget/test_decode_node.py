@@ -3,6 +3,7 @@
 import pytest
 
 from engine import SamplingParams
+from engine.program.ops import MAIN_PROGRAM
 from tests.regression.checkpoints import GLM, write_drafting
 from tests.regression.devices import every_device
 from tests.regression.nodes import Pair
@@ -24,16 +25,19 @@ def drafting(folder, method, drafts):
 
 def watch(engine, most):
     """The tokens that each sequence has in each step."""
-    steps, step = [], engine.backend.step
+    steps, execute = [], engine.backend.execute
 
-    def watched(chunks, sample_requests):
+    def watched(program, batch):
+        if program != MAIN_PROGRAM:
+            return execute(program, batch)
+        chunks = batch.chunks
         steps.append([chunk.stop - chunk.start for chunk in chunks])
         due = [sequence for sequence in engine.scheduler.running if not sequence.awaits_remote_kv]
         assert len(chunks) == len(due) and min(steps[-1]) > 0, "a sequence is starved"
         assert sum(steps[-1]) <= engine.scheduler.budget.max_step_tokens == most
-        return step(chunks, sample_requests)
+        return execute(program, batch)
 
-    engine.backend.step = watched
+    engine.backend.execute = watched
     return steps
 
 

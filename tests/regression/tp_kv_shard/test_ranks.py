@@ -69,7 +69,7 @@ def test_whole_experts_on_each_rank_match_one_rank_even_where_a_rank_has_none(de
 def test_two_kv_heads_on_four_ranks_are_cached_one_a_rank(device, tmp_path):
     with device.load(MODELS["plain"].but(num_key_value_heads=2).write(tmp_path), 4) as llm:
         assert_same_as_one_rank(device, tmp_path, llm)
-        pages = [layers[0].tobytes() for layers in llm._engine.backend._call_all("read_kv", [0], 16)]
+        pages = [layers[0].tobytes() for layers in llm._engine.backend._call_all("backend.read_kv", [0], 16)]
     assert pages[0] == pages[1] != pages[2] == pages[3]
     assert len(pages[0]) == 16 * 2 * 6 * 4  # a page of one head's keys and values, in float32
 

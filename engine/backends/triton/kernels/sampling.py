@@ -4,10 +4,27 @@ import triton
 import triton.language as tl
 
 from engine.backends.triton.kernels.rows import resolve
+from engine.backends.triton.sample_record import SampleRecord
 
-# A record's words: integers, and then floats. An `_AT` counts words from the first record.
-ROW, TOP_K, DRAFT_TOKEN, BIAS_AT, BIASES, TOKENS_AT, PROMPT, LENGTH, MASK_AT, MASK_WORDS = map(tl.constexpr, range(10))
-TEMPERATURE, TOP_P, MIN_P, UNIFORM, REPETITION, FREQUENCY, PRESENCE, RECORD = map(tl.constexpr, range(10, 18))
+# The words in a record, and the offset of each field.
+RECORD = tl.constexpr(len(SampleRecord._fields))
+ROW = tl.constexpr(SampleRecord._fields.index("row"))
+TOP_K = tl.constexpr(SampleRecord._fields.index("top_k"))
+DRAFT_TOKEN = tl.constexpr(SampleRecord._fields.index("draft_token"))
+BIAS_AT = tl.constexpr(SampleRecord._fields.index("bias_at"))
+BIAS_COUNT = tl.constexpr(SampleRecord._fields.index("bias_count"))
+TOKENS_AT = tl.constexpr(SampleRecord._fields.index("tokens_at"))
+PROMPT_LENGTH = tl.constexpr(SampleRecord._fields.index("prompt_length"))
+LENGTH = tl.constexpr(SampleRecord._fields.index("length"))
+MASK_AT = tl.constexpr(SampleRecord._fields.index("mask_at"))
+MASK_WORDS = tl.constexpr(SampleRecord._fields.index("mask_words"))
+TEMPERATURE = tl.constexpr(SampleRecord._fields.index("temperature"))
+TOP_P = tl.constexpr(SampleRecord._fields.index("top_p"))
+MIN_P = tl.constexpr(SampleRecord._fields.index("min_p"))
+UNIFORM = tl.constexpr(SampleRecord._fields.index("uniform"))
+REPETITION_PENALTY = tl.constexpr(SampleRecord._fields.index("repetition_penalty"))
+FREQUENCY_PENALTY = tl.constexpr(SampleRecord._fields.index("frequency_penalty"))
+PRESENCE_PENALTY = tl.constexpr(SampleRecord._fields.index("presence_penalty"))
 
 HIGHEST = tl.constexpr(3e38)  # the logit of an allowed token lies within this and its negative
 FORBIDDEN = tl.constexpr(float("-inf"))
@@ -45,7 +62,7 @@ def adjust(adjusted, marks, peaks, places, logits, records, sampled, VOCAB: tl.c
     marks += request * VOCAB
     x = tl.load(logits + tl.load(record + ROW).to(tl.int64) * VOCAB + tokens, inside, 0)
 
-    biases, length = tl.load(record + BIASES), tl.load(record + LENGTH)
+    biases, length = tl.load(record + BIAS_COUNT), tl.load(record + LENGTH)
     if biases > 0:
         _clear(marks, tokens, inside)
         for start in range(0, biases, BLOCK):
@@ -56,15 +73,15 @@ def adjust(adjusted, marks, peaks, places, logits, records, sampled, VOCAB: tl.c
     if length > 0:
         _clear(marks, tokens, inside)
         for start in range(0, length, BLOCK):
-            listed, prompted = start + lanes < length, start + lanes < tl.load(record + PROMPT)
+            listed, prompted = start + lanes < length, start + lanes < tl.load(record + PROMPT_LENGTH)
             named = resolve(tl.load(records + tl.load(record + TOKENS_AT) + start + lanes, listed, 0), sampled)
             own = listed & (named // BLOCK == block)
             tl.atomic_or(marks + named, IN_PROMPT, own & prompted, sem="relaxed")
             tl.atomic_add(marks + named, 1, own & ~prompted, sem="relaxed")
-        counts, repetition = _collect(marks, tokens, inside), _float(record + REPETITION)
+        counts, repetition = _collect(marks, tokens, inside), _float(record + REPETITION_PENALTY)
         x = tl.where(counts == 0, x, tl.where(x > 0, x / repetition, x * repetition))
         counts &= IN_PROMPT - 1
-        x -= counts * _float(record + FREQUENCY) + tl.minimum(counts, 1) * _float(record + PRESENCE)
+        x -= counts * _float(record + FREQUENCY_PENALTY) + tl.minimum(counts, 1) * _float(record + PRESENCE_PENALTY)
 
     x = tl.minimum(tl.where(x > -HIGHEST, x, -HIGHEST), HIGHEST)
     words = tl.load(record + MASK_WORDS)

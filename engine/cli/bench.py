@@ -10,7 +10,7 @@ from engine.cli.arguments import llm_options
 from engine.config import EngineError, SamplingParams
 from engine.config.errors import check_integer
 from engine.llm import LLM
-from engine.program.ops import Embed, Experts, Sample, banks_of
+from engine.program.ops import MAIN_PROGRAM, Embed, Experts, Sample, banks_of
 from engine.runtime.core import EngineCore
 
 
@@ -77,7 +77,7 @@ def _speed(engine: EngineCore, load: Workload, seconds: float) -> Speed:
     steps, tokens = load.decode or 1, load.sequences * (load.decode or load.prompt)
     rows = {"tokens": tokens, "logits": steps * load.sequences}
     operations = read = 0.0
-    for op in engine.program.ops[: engine.program.parts[0].stop]:
+    for op in engine.program.ops[: engine.program.subprograms[MAIN_PROGRAM].stop]:
         if not isinstance(op, Embed | Sample):
             size, count = sum(matrix.size for bank in banks_of(op) for matrix in bank), rows[op.out.rows]
             chance = op.moe.active / op.moe.experts if isinstance(op, Experts) else 1  # if routing is even

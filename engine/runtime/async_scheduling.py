@@ -6,7 +6,8 @@ from functools import partial
 
 from engine.frontend.output_processor import CompletionState
 from engine.program.backend import AsyncBackend
-from engine.program.step import SampleRequest
+from engine.program.ops import MAIN_PROGRAM
+from engine.program.step import Batch, SampleRequest
 from engine.runtime.core import Chunks, EngineCore, LogitsRows, SampleRows
 
 
@@ -72,11 +73,11 @@ class AsyncSchedulingEngineCore(EngineCore):
             drafts = chunks[completion.sequence].tokens[len(first_request.tokens) :]
             sample_requests += completion.sample_requests_for_drafts(first_request, drafts)
 
-        batch = list(chunks.values())
+        batch = Batch(list(chunks.values()), sample_requests)
         if self.speculator:  # no step is begun ahead of this one, so it need not be queued
-            wait_for_tokens = partial(self.backend.step, batch, sample_requests)
+            wait_for_tokens = partial(self.backend.execute, MAIN_PROGRAM, batch)
         else:
-            handle = self.backend.begin(batch, sample_requests)
+            handle = self.backend.begin(MAIN_PROGRAM, batch)
             wait_for_tokens = partial(self.backend.finish, handle)
         return _PendingStep(chunks, rows, sample_requests, wait_for_tokens)
 

@@ -8,8 +8,8 @@ from engine.frontend.input_processor import InputProcessor
 from engine.frontend.output_processor import CompletionState, EngineRequest
 from engine.kv_transfer.kv_codec import KVCodec
 from engine.program.backend import Backend
-from engine.program.ops import Program
-from engine.program.step import Chunk
+from engine.program.ops import MAIN_PROGRAM, Program
+from engine.program.step import Batch, Chunk
 from engine.runtime.grammar_throttle import GrammarThrottle
 from engine.scheduling.scheduler import Scheduler
 from engine.scheduling.sequence import TokenSequence
@@ -84,7 +84,7 @@ class EngineCore:
         rows = self._assign_logits_rows(chunks)
         sample_requests = [completion.sample_request(row) for completion, row in rows.next_tokens.items()]
 
-        tokens = self.backend.step(list(chunks.values()), sample_requests)
+        tokens = self.backend.execute(MAIN_PROGRAM, Batch(list(chunks.values()), sample_requests))
 
         self._update_from_output(chunks, rows, tokens, self._sample_rows)
         return list(rows.next_tokens)

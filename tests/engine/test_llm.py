@@ -115,7 +115,7 @@ def test_closing_or_dropping_a_stream_frees_its_pages(llm):
 
 
 def test_a_stream_that_is_collected_in_the_middle_of_a_step_harms_no_other(llm, monkeypatch):
-    expected, step = complete(llm, PROMPT, greedy()), llm._engine.backend.step
+    expected, step = complete(llm, PROMPT, greedy()), llm._engine.backend.execute
     cycle = [llm.stream(ids([5]), greedy(100))]
     next(cycle[0])
     cycle.append(cycle)
@@ -126,12 +126,12 @@ def test_a_stream_that_is_collected_in_the_middle_of_a_step_harms_no_other(llm, 
         gc.collect()
         return step(*arguments)
 
-    monkeypatch.setattr(llm._engine.backend, "step", collecting_step)
+    monkeypatch.setattr(llm._engine.backend, "execute", collecting_step)
     assert complete(llm, PROMPT, greedy()) == expected and all_pages_are_free(llm)
 
 
 def test_ctrl_c_frees_the_pages_and_leaves_other_requests_whole(llm, monkeypatch):
-    expected, step = complete(llm, PROMPT, greedy()).token_ids, llm._engine.backend.step
+    expected, step = complete(llm, PROMPT, greedy()).token_ids, llm._engine.backend.execute
     stream = llm.stream(ids(PROMPT), greedy())
     first = next(stream)
 
@@ -140,26 +140,26 @@ def test_ctrl_c_frees_the_pages_and_leaves_other_requests_whole(llm, monkeypatch
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(llm._engine.backend, "step", interrupted_step)
+        patch.setattr(llm._engine.backend, "execute", interrupted_step)
         llm.generate(["x", "y"], greedy())
     assert [token for piece in (first, *stream) for token in piece.token_ids] == expected
     assert all_pages_are_free(llm)
 
 
 def test_calls_from_several_threads_share_steps(llm, monkeypatch):
-    prompts, step, sizes, ready = [[token] for token in range(4)], llm._engine.backend.step, [], threading.Barrier(4)
+    prompts, step, sizes, ready = [[token] for token in range(4)], llm._engine.backend.execute, [], threading.Barrier(4)
     expected = [complete(llm, prompt, greedy(200)) for prompt in prompts]
 
-    def counted_step(chunks, sample_requests):
-        sizes.append(len(chunks))
+    def counted_step(program, batch):
+        sizes.append(len(batch.chunks))
         threading.Event().wait(0.001)  # as long as a real model's, so that no call is over before the next begins
-        return step(chunks, sample_requests)
+        return step(program, batch)
 
     def call(prompt):
         ready.wait()
         return complete(llm, prompt, greedy(200))
 
-    monkeypatch.setattr(llm._engine.backend, "step", counted_step)
+    monkeypatch.setattr(llm._engine.backend, "execute", counted_step)
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(call, prompts)) == expected
     assert max(sizes) == 4 and all_pages_are_free(llm)

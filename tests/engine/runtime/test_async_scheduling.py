@@ -7,6 +7,7 @@ import pytest
 
 from engine import LLM, SamplingParams, StructuredOutputsParams
 from engine.backends.cpu.backend import CpuBackend
+from engine.program.step import Batch
 from engine.runtime.async_scheduling import AsyncSchedulingEngineCore
 from tests.engine.asking import all_pages_are_free, complete, greedy, ids
 from tests.engine.checkpoints import PROMPT, VOCAB
@@ -23,21 +24,24 @@ class Queueing(CpuBackend):
         super().__init__(setup)
         self.results, self.ahead, self._sampled = [], 0, []
 
-    def step(self, chunks, sample_requests):
+    def execute(self, program, batch):
+        chunks, sample_requests, hidden_state_rows = batch
+
         def known(own):
             return own._replace(
                 tokens=array("i", [self._sampled[~token] if token < 0 else token for token in own.tokens])
             )
 
         self.ahead += any(min(chunk.tokens) < 0 for chunk in chunks)
-        self._sampled, tokens, stands = super().step([*map(known, chunks)], [*map(known, sample_requests)]), [], True
+        resolved = Batch([*map(known, chunks)], [*map(known, sample_requests)], hidden_state_rows)
+        self._sampled, tokens, stands = super().execute(program, resolved), [], True
         for request, token in zip(sample_requests, self._sampled, strict=True):
             tokens.append(token if stands else -1)
             stands = request.draft_token < 0 or (stands and token == request.draft_token)
         return tokens
 
-    def begin(self, chunks, sample_requests):
-        self.results.append(self.step(chunks, sample_requests))
+    def begin(self, program, batch):
+        self.results.append(self.execute(program, batch))
         return len(self.results) - 1
 
     def finish(self, ticket):

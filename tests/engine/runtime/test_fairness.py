@@ -13,13 +13,13 @@ from tests.engine.checkpoints import PROMPT, Case
 def record_chunks(llm):
     """Returns a list that gains, for each step, the length of each chunk."""
     backend, steps = llm._engine.backend, []
-    step = backend.step
+    step = backend.execute
 
-    def recording_step(chunks, sample_requests):
-        steps.append([chunk.stop - chunk.start for chunk in chunks])
-        return step(chunks, sample_requests)
+    def recording_step(program, batch):
+        steps.append([chunk.stop - chunk.start for chunk in batch.chunks])
+        return step(program, batch)
 
-    backend.step = recording_step
+    backend.execute = recording_step
     return steps
 
 

@@ -1,13 +1,15 @@
-"""The Python API."""
+"""The Python API. It turns its arguments into EngineRequests, and runs the engine core on the caller's own thread."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Self, cast
+from itertools import chain
+from typing import Any, NamedTuple, Self, cast
 
 from engine.config import EngineError, SamplingParams
 from engine.config.engine_args import EngineArgs
 from engine.frontend.chat_template import Message
+from engine.frontend.grammar_matcher import GrammarMatcher
 from engine.frontend.input_processor import Prompt
 from engine.frontend.output_processor import CompletionState, EngineRequest
 from engine.frontend.outputs import CompletionOutput, RequestMetrics, RequestOutput
@@ -18,23 +20,30 @@ from engine.runtime.step_lock import StepLock
 ParamsArgument = SamplingParams | Sequence[SamplingParams] | None
 
 
+class _CompiledRequest(NamedTuple):
+    """A request that can no longer be refused: it has been checked, and its grammar, if any, has been compiled."""
+
+    request: EngineRequest
+    matcher: GrammarMatcher | None
+
+
 class LLM:
-    """A loaded model. Calls from several threads, and streams that are open together, share its batches."""
+    """A loaded model. Calls from several threads, and streams that are open together, are batched with each other."""
 
     def __init__(self, model: str | os.PathLike[str], **options: Any) -> None:
-        """`model` is a hub name or a folder. docs/engine.md and `engine generate --help` list the options."""
-        self._open: EngineCore | None = create_engine_core(model, EngineArgs.of(options))
+        """`model` is a Hugging Face name or a folder. docs/engine.md and `engine generate --help` list the options."""
+        self._engine_core: EngineCore | None = create_engine_core(model, EngineArgs.of(options))
         self._step_lock = StepLock(self._engine)
 
     def generate(
         self, prompts: Prompt | Sequence[Prompt], sampling_params: ParamsArgument = None
     ) -> list[RequestOutput]:
-        """Completes each prompt. Every prompt is checked before any runs."""
-        several = isinstance(prompts, Iterable) and not isinstance(prompts, str | bytes | Mapping)
-        listed = list(cast(Iterable[Prompt], prompts if several else [prompts]))
-        return self._complete(
-            list(map(self._engine.input_processor.prompt, listed, _each(sampling_params, len(listed))))
-        )
+        """Completes each prompt, and returns the results in the same order. Every prompt is checked before any runs."""
+        prompt_list = _as_prompt_list(prompts)
+        requests = []
+        for prompt, params in zip(prompt_list, _params_for_each(sampling_params, len(prompt_list)), strict=True):
+            requests.append(self._compile(self._engine.input_processor.prompt(prompt, params)))
+        return self._run_to_completion(requests)
 
     def chat(
         self,
@@ -43,15 +52,19 @@ class LLM:
         *,
         chat_template_kwargs: Mapping[str, Any] | None = None,
     ) -> list[RequestOutput]:
-        """Replies to one conversation, or to each of several."""
-        several = isinstance(messages, list | tuple) and messages and isinstance(messages[0], list | tuple)
-        conversations = cast(Sequence[Sequence[Message]], messages if several else [messages])
-        pairs = zip(conversations, _each(sampling_params, len(conversations)), strict=True)
-        return self._complete([self._engine.input_processor.chat(*pair, chat_template_kwargs or {}) for pair in pairs])
+        """Replies to one conversation, or to each conversation in a list."""
+        conversations = _as_conversation_list(messages)
+        all_params = _params_for_each(sampling_params, len(conversations))
+        requests = []
+        for conversation, params in zip(conversations, all_params, strict=True):
+            request = self._engine.input_processor.chat(conversation, params, chat_template_kwargs or {})
+            requests.append(self._compile(request))
+        return self._run_to_completion(requests)
 
     def stream(self, prompt: Prompt, sampling_params: SamplingParams | None = None) -> Iterator[CompletionOutput]:
-        """Yields what is new of a completion as it is made. Closing or dropping the iterator aborts the request."""
-        return self._stream(self._engine.input_processor.prompt(prompt, sampling_params))
+        """Yields each new piece of the prompt's completions. Closing or dropping the iterator aborts the request."""
+        request = self._engine.input_processor.prompt(prompt, sampling_params)
+        return self._stream(self._compile(request))
 
     def stream_chat(
         self,
@@ -60,18 +73,20 @@ class LLM:
         *,
         chat_template_kwargs: Mapping[str, Any] | None = None,
     ) -> Iterator[CompletionOutput]:
-        return self._stream(self._engine.input_processor.chat(messages, sampling_params, chat_template_kwargs or {}))
+        """Yields each new piece of the reply to one conversation, as `stream` does for a prompt."""
+        request = self._engine.input_processor.chat(messages, sampling_params, chat_template_kwargs or {})
+        return self._stream(self._compile(request))
 
     def get_default_sampling_params(self) -> SamplingParams:
-        """What a request with no `sampling_params` uses, from the checkpoint's generation_config.json."""
+        """Returns what a call without `sampling_params` uses. It comes from the checkpoint's generation_config.json."""
         return self._engine.input_processor.defaults
 
     def close(self) -> None:
-        """Frees the weights, the cache and the threads."""
+        """Frees the weights, the KV cache and the threads."""
         with self._step_lock:
-            if self._open:
-                self._open.close()
-                self._open = None
+            if self._engine_core:
+                self._engine_core.close()
+                self._engine_core = None
 
     def __enter__(self) -> Self:
         return self
@@ -81,43 +96,63 @@ class LLM:
 
     @property
     def _engine(self) -> EngineCore:
-        if self._open is None:
+        if self._engine_core is None:
             raise EngineError("this LLM has been closed")
-        return self._open
+        return self._engine_core
 
-    def _complete(self, requests: list[EngineRequest]) -> list[RequestOutput]:
-        with self._submitted(requests) as groups:
-            for group in groups:
-                for completion in group:
+    def _compile(self, request: EngineRequest) -> _CompiledRequest:
+        """The step lock is not held here, so a grammar that is slow to compile holds up no other caller."""
+        return _CompiledRequest(request, self._engine.input_processor.compile_grammar(request))
+
+    def _run_to_completion(self, requests: list[_CompiledRequest]) -> list[RequestOutput]:
+        with self._submit(requests) as completions_by_request:
+            for completions in completions_by_request:
+                for completion in completions:
                     while not completion.finish_reason:
                         with self._step_lock:
                             self._engine.step()
-            with self._step_lock:  # another thread may still be handing out the last step's tokens
-                return [_output(group) for group in groups]
+            with self._step_lock:  # another thread may still be appending the last step's tokens
+                return [_request_output(completions) for completions in completions_by_request]
 
-    def _stream(self, request: EngineRequest) -> Iterator[CompletionOutput]:
-        with self._submitted([request]) as (unfinished,):
+    def _stream(self, request: _CompiledRequest) -> Iterator[CompletionOutput]:
+        with self._submit([request]) as (unfinished,):
             while unfinished:
                 with self._step_lock:
+                    # A step that another caller ran may have produced tokens for this request already.
                     if not any(completion.has_new_output for completion in unfinished):
                         self._engine.step()
-                    deltas = [completion.take_output() for completion in unfinished if completion.has_new_output]
+                    outputs = [completion.take_output() for completion in unfinished if completion.has_new_output]
                     unfinished = [completion for completion in unfinished if not completion.finish_reason]
-                yield from deltas
+                yield from outputs
 
     @contextmanager
-    def _submitted(self, requests: list[EngineRequest]) -> Iterator[list[list[CompletionState]]]:
-        """However the caller leaves, by Ctrl-C too, its requests give their pages back."""
-        groups: list[list[CompletionState]] = []
+    def _submit(self, requests: list[_CompiledRequest]) -> Iterator[list[list[CompletionState]]]:
+        """Adds the requests to the engine core, and frees their KV pages on exit, even if the exit is by Ctrl-C."""
+        completions_by_request: list[list[CompletionState]] = []
         try:
             with self._step_lock:
-                groups.extend(map(self._engine.add, requests))
-            yield groups
+                for request, matcher in requests:
+                    completions_by_request.append(self._engine.add(request, matcher))
+            yield completions_by_request
         finally:
-            self._step_lock.abort(completion for group in groups for completion in group)
+            self._step_lock.abort(chain.from_iterable(completions_by_request))
 
 
-def _each(params: ParamsArgument, count: int) -> Sequence[SamplingParams | None]:
+def _as_prompt_list(prompts: Prompt | Sequence[Prompt]) -> list[Prompt]:
+    if isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable):
+        return [prompts]  # the input processor refuses whatever is not a prompt
+    return list(prompts)
+
+
+def _as_conversation_list(messages: Sequence[Message] | Sequence[Sequence[Message]]) -> Sequence[Sequence[Message]]:
+    is_nested = isinstance(messages, list | tuple) and len(messages) > 0 and isinstance(messages[0], list | tuple)
+    if is_nested:
+        return cast(Sequence[Sequence[Message]], messages)
+    return [cast(Sequence[Message], messages)]
+
+
+def _params_for_each(params: ParamsArgument, count: int) -> Sequence[SamplingParams | None]:
+    """Returns the sampling parameters of each of `count` prompts."""
     if not isinstance(params, Sequence):
         return [params] * count
     if len(params) != count:
@@ -125,15 +160,16 @@ def _each(params: ParamsArgument, count: int) -> Sequence[SamplingParams | None]
     return params
 
 
-def _output(group: list[CompletionState]) -> RequestOutput:
-    first, request = group[0], group[0].request
+def _request_output(completions: list[CompletionState]) -> RequestOutput:
+    """Returns the result of one request, all of whose completions have finished."""
+    first = completions[0]
+    prompt_info = first.prompt_info()
+    finished_time = max(completion.last_token_time for completion in completions)
     return RequestOutput(
-        prompt=request.text,
-        prompt_token_ids=request.prompt,
-        prompt_logprobs=None if request.params.prompt_logprobs is None else first.prompt_logprobs,
-        outputs=[completion.take_output() for completion in group],
-        num_cached_tokens=first.sequence.cached or 0,
-        metrics=RequestMetrics(
-            first.arrival_time, first.first_token_time, max(completion.last_token_time for completion in group)
-        ),
+        prompt=first.request.prompt_text,
+        prompt_token_ids=first.request.prompt,
+        prompt_logprobs=prompt_info.logprobs,
+        outputs=[completion.take_output() for completion in completions],
+        num_cached_tokens=prompt_info.cached_tokens,
+        metrics=RequestMetrics(first.arrival_time, first.first_token_time, finished_time),
     )

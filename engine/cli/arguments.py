@@ -1,4 +1,4 @@
-"""The command line. The flags of `LLM` come from its EngineArgs."""
+"""Parses the command line. Each argument of `LLM` becomes a flag, from its description in EngineArgs."""
 
 import re
 from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
@@ -8,113 +8,165 @@ from difflib import get_close_matches
 from typing import Any
 
 from engine.cli.serving_flags import add_route_flags, add_serve_flags
-from engine.cli.values import json_value, quantity
+from engine.cli.values import flag_name, given_values, json_value, quantity
 from engine.config import SamplingParams
 from engine.config.engine_args import EngineArgs
 from engine.config.version import paddock_version
 
-_SAMPLING: dict[str, dict[str, Any]] = {
-    "max_tokens": {"type": int, "help": "by default, until the model stops or the context is full"},
-    "min_tokens": {"type": int},
-    "temperature": {"type": float, "help": "0 is greedy"},
-    "top_p": {"type": float},
-    "top_k": {"type": int},
-    "min_p": {"type": float},
-    "presence_penalty": {"type": float},
-    "frequency_penalty": {"type": float},
-    "repetition_penalty": {"type": float},
-    "stop": {"action": "append", "help": "text that ends the output; may be repeated"},
-    "ignore_eos": {"action": "store_true"},
+# The fields of SamplingParams that `generate` and `chat` take as flags, each with its arguments for `add_argument`.
+_SAMPLING_FLAGS: dict[str, dict[str, Any]] = {
+    "max_tokens": {
+        "type": int,
+        "metavar": "N",
+        "help": "generate at most this many tokens (default: until the model stops or the context is full)",
+    },
+    "min_tokens": {"type": int, "metavar": "N", "help": "do not stop before this many tokens"},
+    "temperature": {"type": float, "metavar": "X", "help": "divide the logits by this; 0 is greedy decoding"},
+    "top_p": {
+        "type": float,
+        "metavar": "X",
+        "help": "sample from the likeliest tokens that add up to this probability",
+    },
+    "top_k": {"type": int, "metavar": "N", "help": "sample from this many of the likeliest tokens; 0 keeps all"},
+    "min_p": {"type": float, "metavar": "X", "help": "drop tokens below this share of the top token's probability"},
+    "presence_penalty": {"type": float, "metavar": "X", "help": "penalise tokens that the output has used; -2 to 2"},
+    "frequency_penalty": {
+        "type": float,
+        "metavar": "X",
+        "help": "penalise tokens by how often the output has used them; -2 to 2",
+    },
+    "repetition_penalty": {
+        "type": float,
+        "metavar": "X",
+        "help": "penalise tokens that are in the prompt or the output; 1 is no penalty",
+    },
+    "stop": {"action": "append", "metavar": "TEXT", "help": "end the output at this text; may be repeated"},
+    "ignore_eos": {"action": "store_true", "help": "keep generating after the model's end-of-sequence token"},
 }
-_READERS: dict[type, Any] = {int: quantity, float: float, str: str, Mapping: json_value}
+
+# For each type of engine option: the function that parses its value, and the value's name in the help.
+_PARSER_AND_METAVAR: dict[type, tuple[Any, str]] = {
+    int: (quantity, "N"),
+    float: (float, "X"),
+    str: (str, "NAME"),
+    Mapping: (json_value, "JSON"),
+}
 
 
 def parse(words: Sequence[str] | None = None) -> Namespace:
-    """A flag cannot be abbreviated: a script that did so would break as soon as another began alike."""
-    top = ArgumentParser(prog="engine", description="Run a language model.", allow_abbrev=False)
-    top.add_argument("--version", action="version", version=f"engine {paddock_version()}")
-    commands = top.add_subparsers(dest="command", required=True)
+    """Flags cannot be abbreviated, since a script that did so would break as soon as a similar flag was added."""
+    parser = ArgumentParser(
+        prog="engine",
+        description="Run a language model from a Hugging Face checkpoint, on a CPU or an NVIDIA GPU.",
+        epilog="`engine COMMAND --help` lists a command's flags.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"engine {paddock_version()}")
+    commands = parser.add_subparsers(dest="command", required=True)
 
-    def add_command(name: str, about: str, usage: str) -> ArgumentParser:
-        return commands.add_parser(name, help=about, description=about, usage=f"%(prog)s {usage}", allow_abbrev=False)
+    def add_command(name: str, description: str, usage: str) -> ArgumentParser:
+        return commands.add_parser(
+            name, help=description, description=description, usage=f"%(prog)s {usage}", allow_abbrev=False
+        )
 
-    def model_command(name: str, about: str, usage: str = "MODEL") -> ArgumentParser:
-        command = add_command(name, about, f"{usage} [--help] [FLAG ...]")
-        command.add_argument("model", metavar="MODEL", help="a Hugging Face name, or a folder")
-        _add_options(command)
+    def add_model_command(name: str, description: str, usage: str = "MODEL") -> ArgumentParser:
+        command = add_command(name, description, f"{usage} [--help] [FLAG ...]")
+        command.add_argument("model", metavar="MODEL", help="a model's name on Hugging Face, or a checkpoint's folder")
+        _add_engine_flags(command)
         return command
 
-    generate = model_command("generate", "Continue a prompt.", "MODEL PROMPT")
-    generate.add_argument("prompt", metavar="PROMPT", help="text, or - for standard input")
-    _add_sampling(generate)
+    generate = add_model_command("generate", "Continue a prompt, with no chat template.", "MODEL PROMPT")
+    generate.add_argument("prompt", metavar="PROMPT", help="the text to continue, or - to read standard input")
+    _add_sampling_flags(generate)
 
-    chat = model_command("chat", "Talk with a model, a line at a time.")
-    chat.add_argument("--system", help="the system prompt")
-    _add_sampling(chat)
+    chat = add_model_command("chat", "Chat with a model in the terminal. Each line of input is one message.")
+    chat.add_argument("--system", metavar="TEXT", help="the system prompt")
+    _add_sampling_flags(chat)
 
-    bench = model_command("bench", "Measure prefill, decode and batched decode.")
-    bench.add_argument("--rounds", type=int, default=3, help="the best one counts")
-    bench.add_argument("--format", choices=("text", "json"), default="text")
+    bench = add_model_command("bench", "Measure the speed of prefill, decode and batched decode.")
+    bench.add_argument(
+        "--rounds", type=int, default=3, metavar="N", help="run each workload N times and report the best (default: 3)"
+    )
+    bench.add_argument("--format", choices=("text", "json"), default="text", help="the report's format (default: text)")
 
-    build = add_command("build", "Compile the CPU kernels ahead of time.", "[--help] [--cpu NAME]")
-    cpus = "native (the default), portable, or a compiler's name such as x86-64-v3"
-    build.add_argument("--cpu", metavar="NAME", help=cpus)
-    add_serve_flags(model_command("serve", "Serve a model over OpenAI's API."))
-    targets = "(--replica URL ... | --prefill URL ... --decode URL ...) [--help] [FLAG ...]"
-    add_route_flags(add_command("route", "Spread requests over several servers.", targets))
+    build = add_command(
+        "build", "Compile the CPU kernels ahead of time, and print their path.", "[--help] [--cpu NAME]"
+    )
+    build.add_argument(
+        "--cpu",
+        metavar="NAME",
+        help="the CPU to build for: native, portable, or a compiler's name such as x86-64-v3 (default: native)",
+    )
 
-    arguments, unknown = top.parse_known_args(words)
-    if unknown:
+    add_serve_flags(add_model_command("serve", "Serve a model over an OpenAI-compatible HTTP API."))
+    route_usage = "(--replica URL ... | --prefill URL ... --decode URL ...) [--help] [FLAG ...]"
+    add_route_flags(add_command("route", "Balance requests over several running servers.", route_usage))
+
+    arguments, unknown_words = parser.parse_known_args(words)
+    if unknown_words:
         command = commands.choices[arguments.command]
-        command.error(_complaint(unknown, command))
+        command.error(_explain_unknown_words(unknown_words, command))
     return arguments
 
 
 def llm_options(arguments: Namespace) -> dict[str, Any]:
-    return {option.name: vars(arguments)[option.name] for option in EngineArgs.arguments() if option.name in arguments}
+    """Returns the keyword arguments for `LLM` that the command line has given."""
+    return given_values(arguments, [option.name for option in EngineArgs.arguments()])
 
 
 def sampling_params(arguments: Namespace, defaults: SamplingParams) -> SamplingParams:
-    chosen: dict[str, Any] = {name: vars(arguments)[name] for name in _SAMPLING if name in arguments}
-    return replace(defaults, max_tokens=chosen.pop("max_tokens", None), **chosen)
+    """Returns the model's defaults with the sampling flags applied. Without --max-tokens the output has no limit."""
+    values = given_values(arguments, _SAMPLING_FLAGS)
+    values.setdefault("max_tokens", None)
+    return replace(defaults, **values)
 
 
-def _complaint(unknown: list[str], command: ArgumentParser) -> str:
-    """Names no flag's value, which may be a key."""
-    flag = next((word.partition("=")[0] for word in unknown if word.startswith("-")), None)
-    if flag is None:
-        return f"{unknown[0]!r} is one argument too many; put text that has spaces in quotes"
+def _add_engine_flags(command: ArgumentParser) -> None:
+    group = command.add_argument_group(
+        "engine options", "A count may have a unit: 8k is 8,000, 8K is 8,192, and 2GB and 2GiB mean what they say."
+    )
+    for option in EngineArgs.arguments():
+        settings: dict[str, Any] = {"default": SUPPRESS, "help": option.metadata["about"]}
+        value_type = option.metadata["kind"]
+        if value_type is bool:
+            settings["action"] = BooleanOptionalAction
+        else:
+            settings["type"], metavar = _PARSER_AND_METAVAR[value_type]
+            if "choices" in option.metadata:
+                settings["choices"] = option.metadata["choices"]
+            else:
+                settings["metavar"] = metavar
+        group.add_argument(flag_name(option.name), **settings)
+
+
+def _add_sampling_flags(command: ArgumentParser) -> None:
+    group = command.add_argument_group("sampling", "The defaults come from the model's generation_config.json.")
+    for name, settings in _SAMPLING_FLAGS.items():
+        group.add_argument(flag_name(name), default=SUPPRESS, **settings)
+
+
+def _explain_unknown_words(unknown_words: list[str], command: ArgumentParser) -> str:
+    """Returns the error for words that a command does not take. It never quotes a flag's value, which may be a key."""
+    unknown_flags = [word.partition("=")[0] for word in unknown_words if word.startswith("-")]
+    if not unknown_flags:
+        return f"{unknown_words[0]!r} is one argument too many; put text that has spaces in quotes"
+    flag = unknown_flags[0]
     if flag == "--model":
         return "give the model's name alone, without --model"
-    known = re.findall(r"--[a-z][\w-]*\w(?=[\s,])", command.format_help())
-    if flag == "--disable-log-requests" and "--enable-log-requests" in known:
+
+    # argparse has no public list of a parser's flags, so they are read from its help.
+    known_flags = re.findall(r"--[a-z][\w-]*\w(?=[\s,])", command.format_help())
+    if flag == "--disable-log-requests" and "--enable-log-requests" in known_flags:
         return f"{flag} is not needed, because prompts are not logged by default; leave it out"
+
     # A flag that does the opposite is spelled almost alike, and must never be suggested.
-    candidates = [name for name in known if _switches_off(name) == _switches_off(flag)]
-    close = get_close_matches(flag, candidates, 1, 0.75)
-    return f"{flag} is not a flag of this command" + (f"; did you mean {close[0]}?" if close else "")
+    candidates = [known for known in known_flags if _switches_off(known) == _switches_off(flag)]
+    similar_flags = get_close_matches(flag, candidates, n=1, cutoff=0.75)
+    message = f"{flag} is not a flag of this command"
+    if similar_flags:
+        message += f"; did you mean {similar_flags[0]}?"
+    return message
 
 
 def _switches_off(flag: str) -> bool:
     return flag.startswith(("--no-", "--disable-"))
-
-
-def _add_options(command: ArgumentParser) -> None:
-    group = command.add_argument_group("engine")
-    for option in EngineArgs.arguments():
-        kind, choices = option.metadata["kind"], option.metadata.get("choices")
-        form: dict[str, Any] = {"action": BooleanOptionalAction}
-        if kind is not bool:
-            metavar = None if choices else {int: "N", float: "X", str: "NAME", Mapping: "JSON"}[kind]
-            form = {"type": _READERS[kind], "choices": choices, "metavar": metavar}
-        group.add_argument(_flag(option.name), default=SUPPRESS, help=option.metadata["about"], **form)
-
-
-def _add_sampling(command: ArgumentParser) -> None:
-    group = command.add_argument_group("sampling", "The defaults come from the model's generation_config.json.")
-    for name, form in _SAMPLING.items():
-        group.add_argument(_flag(name), default=SUPPRESS, **form)
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")

@@ -1,4 +1,4 @@
-"""`engine build`: compiles the CPU kernels and prints where they are."""
+"""`engine build` compiles the CPU kernels and prints where they are."""
 
 from argparse import Namespace
 

@@ -1,4 +1,4 @@
-"""`engine generate`: streams a prompt's continuation to standard output."""
+"""`engine generate` streams a prompt's continuation to standard output."""
 
 import sys
 from argparse import Namespace
@@ -9,14 +9,17 @@ from engine.llm import LLM
 
 
 def run(arguments: Namespace) -> None:
-    prompt = _standard_input() if arguments.prompt == "-" else arguments.prompt
+    prompt = arguments.prompt
+    if prompt == "-":
+        prompt = _read_standard_input()
     with LLM(arguments.model, **llm_options(arguments)) as llm:
-        for piece in llm.stream(prompt, sampling_params(arguments, llm.get_default_sampling_params())):
-            print(piece.text, end="", flush=True)
+        params = sampling_params(arguments, llm.get_default_sampling_params())
+        for output in llm.stream(prompt, params):
+            print(output.text, end="", flush=True)
     print()
 
 
-def _standard_input() -> str:
+def _read_standard_input() -> str:
     try:
         with open(sys.stdin.fileno(), encoding="utf-8-sig", closefd=False) as text:
             return text.read()

@@ -1,4 +1,4 @@
-"""`engine route`: one address in front of several servers."""
+"""`engine route` puts one address in front of several servers."""
 
 import asyncio
 from argparse import Namespace
@@ -10,16 +10,22 @@ from engine.server.router.pool import Pool
 
 
 def run(arguments: Namespace) -> None:
-    interval = check_number("--health-interval", arguments.health_interval, 0, above=True)
-    asyncio.run(route(*pools(arguments), http_settings(arguments), interval))
+    health_interval = check_number("--health-interval", arguments.health_interval, 0, above=True)
+    pool, prefill_pool = create_pools(arguments)
+    asyncio.run(route(pool, prefill_pool, http_settings(arguments), health_interval))
 
 
-def pools(arguments: Namespace) -> tuple[Pool, Pool | None]:
+def create_pools(arguments: Namespace) -> tuple[Pool, Pool | None]:
+    """Returns the servers that answer requests, and the prefill nodes if those servers are decode nodes."""
     if arguments.replica and not (arguments.prefill or arguments.decode):
         return Pool(arguments.replica), None
     if arguments.replica or not (arguments.prefill and arguments.decode):
         raise EngineError("give either --replica, or both --prefill and --decode")
-    decode, prefill = Pool(arguments.decode, "decode"), Pool(arguments.prefill, "prefill")
-    if both := {node.url for node in decode.replicas} & {node.url for node in prefill.replicas}:
-        raise EngineError(f"{min(both)} is given as --prefill and as --decode; a node has one role")
-    return decode, prefill
+
+    decode_pool = Pool(arguments.decode, "decode")
+    prefill_pool = Pool(arguments.prefill, "prefill")
+    decode_urls = {node.url for node in decode_pool.replicas}
+    for node in prefill_pool.replicas:
+        if node.url in decode_urls:
+            raise EngineError(f"{node.url} is given as --prefill and as --decode; a node has one role")
+    return decode_pool, prefill_pool

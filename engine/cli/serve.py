@@ -1,13 +1,12 @@
-"""`engine serve`: a model behind OpenAI's API."""
+"""`engine serve` puts a model behind an OpenAI-compatible API."""
 
 import asyncio
 import sys
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
 
 from engine.cli.arguments import llm_options
-from engine.cli.serving_flags import disaggregation_settings, given, http_settings
+from engine.cli.serving_flags import disaggregation_settings, given_fields, http_settings
 from engine.config import EngineError, JsonConfig
 from engine.config.engine_args import EngineArgs
 from engine.frontend.chat_template import ChatTemplate
@@ -15,27 +14,37 @@ from engine.server.settings import ModelSettings
 
 
 def run(arguments: Namespace) -> None:
-    options = llm_options(arguments)
-    EngineArgs.of(options)  # refuses bad ones before anything starts
-    served: dict[str, Any] = {"served_model_name": [arguments.model]} | given(arguments, ModelSettings)
-    if "chat_template" in arguments:
-        served["chat_template"] = _template(arguments.chat_template)
-    settings = http_settings(arguments), ModelSettings(**served), disaggregation_settings(arguments)
-    from engine.server.api_server import serve  # takes a second, which a mistyped flag need not wait for
+    engine_options = llm_options(arguments)
+    EngineArgs.of(engine_options)  # refuses bad options before anything starts
+    model_settings = _model_settings(arguments)
+    http = http_settings(arguments)
+    disaggregation = disaggregation_settings(arguments)
 
-    failure = asyncio.run(serve(arguments.model, options, *settings))
-    if failure and failure.bad_input:
+    # This import takes a second, so it comes after the checks, and a mistyped flag is reported at once.
+    from engine.server.api_server import serve
+
+    failure = asyncio.run(serve(arguments.model, engine_options, http, model_settings, disaggregation))
+    if failure is None:
+        return
+    if failure.bad_input:
         raise EngineError(failure.message)
-    if failure:
-        sys.exit(f"engine: the step loop has stopped: {failure.message}")
+    sys.exit(f"engine: the engine core has stopped: {failure.message}")
 
 
-def _template(name: str) -> str:
+def _model_settings(arguments: Namespace) -> ModelSettings:
+    values = given_fields(arguments, ModelSettings)
+    values.setdefault("served_model_name", [arguments.model])
+    if "chat_template" in values:
+        values["chat_template"] = _read_chat_template(values["chat_template"])
+    return ModelSettings(**values)
+
+
+def _read_chat_template(path: str) -> str:
     try:
-        source = Path(name).read_text(encoding="utf-8-sig")
+        source = Path(path).read_text(encoding="utf-8-sig")
         if not source.strip():
             raise EngineError("it is empty")
-        ChatTemplate(JsonConfig({}), source).reads("messages")  # compiles it
+        ChatTemplate(JsonConfig({}), source).reads("messages")  # this compiles it, and so finds any syntax error
     except (OSError, ValueError) as error:
-        raise EngineError(f"--chat-template {name} cannot be used: {error}") from None
+        raise EngineError(f"--chat-template {path} cannot be used: {error}") from None
     return source

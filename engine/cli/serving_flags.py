@@ -1,91 +1,193 @@
-"""The command lines of `engine serve` and `engine route`."""
+"""The flags of `engine serve` and `engine route`, and the settings that they give."""
 
 import os
 from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
-from collections.abc import Callable
 from dataclasses import fields
+from itertools import chain
 from typing import Any, get_args
 
-from engine.cli.values import origins, quantity
+from engine.cli.values import flag_name, given_values, origins, quantity
 from engine.config import EngineError
 from engine.config.budget import Role
-from engine.frontend.tool_parsers.formats import TOOL_FORMATS
+from engine.frontend.tool_parsers import TOOL_FORMATS
 from engine.server.settings import DisaggregationSettings, HttpSettings, ModelSettings
 
-# What vLLM and FastDeploy call the same parsers.
-_ERNIE = ("ernie45", "ernie_x1", "ernie-x1")
-_TOOL_PARSERS = dict.fromkeys(_ERNIE, "ernie")
-_REASONING_PARSERS = dict.fromkeys(("deepseek_r1", "qwen3", "glm45", *_ERNIE), "think")
+# These are vLLM's and FastDeploy's names for reasoning parsers that read <think> tags.
+_THINK_PARSER_ALIASES = ("deepseek_r1", "qwen3", "glm45", "ernie45", "ernie_x1", "ernie-x1")
 
 
 def add_serve_flags(serve: ArgumentParser) -> None:
-    _add_http(serve)
-    add = serve.add_argument_group("API", argument_default=SUPPRESS).add_argument
-    add("--served-model-name", nargs="+", metavar="NAME", help="what clients call the model; MODEL by default")
-    add("--chat-template", metavar="FILE", help="a Jinja file, in place of the checkpoint's")
-    by_template = "auto, the default, goes by the chat template"
-    add("--tool-call-parser", type=_or(_TOOL_PARSERS), choices=("auto", *TOOL_FORMATS), help=by_template)
-    add("--reasoning-parser", type=_or(_REASONING_PARSERS), choices=("auto", "think", "none"), help=by_template)
-    waiting = f"sequences that may wait beyond --max-num-seqs; {ModelSettings.max_queue_length} by default"
-    add("--max-queue-length", type=int, metavar="N", help=waiting)
-    add = serve.add_argument_group("prefill/decode split", argument_default=SUPPRESS).add_argument
-    add("--splitwise-role", choices=get_args(Role), help="mixed, the default, is a whole server")
-    add("--kv-transfer-key", metavar="KEY", help="the same on every node; $ENGINE_KV_TRANSFER_KEY by default")
-    reached = "where decode nodes reach this prefill node; by default as the router does"
-    add("--kv-transfer-host", metavar="NAME", help=reached)
-    add("--kv-transfer-port", type=int, metavar="N", help="of a prefill node; a free one by default")
-    silent = f"seconds that the other node may be silent; {DisaggregationSettings.kv_transfer_timeout} by default"
-    add("--kv-transfer-timeout", type=float, metavar="S", help=silent)
+    _add_http_flags(serve)
+    _add_api_flags(serve)
+    _add_disaggregation_flags(serve)
 
 
 def add_route_flags(route: ArgumentParser) -> None:
-    for name, kind in ("replica", "whole servers"), ("prefill", "prefill nodes"), ("decode", "decode nodes"):
-        route.add_argument(f"--{name}", nargs="+", action="extend", metavar="URL", help=f"{kind}; may be repeated")
-    route.add_argument("--health-interval", type=float, default=2, metavar="S", help="between probes; 2 s by default")
-    _add_http(route)
+    url_list: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "URL"}
+    route.add_argument("--replica", **url_list, help="the servers to balance requests over; may be repeated")
+    route.add_argument("--prefill", **url_list, help="servers started with --splitwise-role prefill; may be repeated")
+    route.add_argument("--decode", **url_list, help="servers started with --splitwise-role decode; may be repeated")
+    route.add_argument(
+        "--health-interval",
+        type=float,
+        default=2,
+        metavar="S",
+        help="seconds between two probes of each server's /health (default: 2)",
+    )
+    _add_http_flags(route)
 
 
 def http_settings(arguments: Namespace) -> HttpSettings:
-    chosen = given(arguments, HttpSettings) | _key(arguments, "api_key")
-    chosen["allowed_origins"] = [origin for listed in chosen.get("allowed_origins", ()) for origin in listed]
-    return HttpSettings(**chosen)
+    values = given_fields(arguments, HttpSettings)
+    values["api_key"] = _secret_key(arguments, "api_key")
+    values["allowed_origins"] = list(chain.from_iterable(values.get("allowed_origins", ())))
+    return HttpSettings(**values)
 
 
 def disaggregation_settings(arguments: Namespace) -> DisaggregationSettings:
-    return DisaggregationSettings(**given(arguments, DisaggregationSettings) | _key(arguments, "kv_transfer_key"))
+    values = given_fields(arguments, DisaggregationSettings)
+    values["kv_transfer_key"] = _secret_key(arguments, "kv_transfer_key")
+    return DisaggregationSettings(**values)
 
 
-def given(arguments: Namespace, settings: Any) -> dict[str, Any]:
-    return {field.name: vars(arguments)[field.name] for field in fields(settings) if field.name in arguments}
+def given_fields(arguments: Namespace, settings_class: Any) -> dict[str, Any]:
+    """Returns the values that the command line has given for the fields of a settings dataclass."""
+    return given_values(arguments, [field.name for field in fields(settings_class)])
 
 
-def _key(arguments: Namespace, name: str) -> dict[str, Any]:
-    flag, variable = "--" + name.replace("_", "-"), f"ENGINE_{name.upper()}"
-    if (key := vars(arguments).get(name, os.environ.get(variable))) is None:
-        return {}
-    if not ((key := key.strip()) and key.isascii() and key.isprintable()):
-        raise EngineError(f"the key from {flag} or {variable} is empty or is not printable ASCII")
-    return {name: key}
+def _secret_key(arguments: Namespace, name: str) -> str | None:
+    """Returns a key from its flag, or else from its environment variable."""
+    variable = f"ENGINE_{name.upper()}"
+    key: str | None = vars(arguments).get(name, os.environ.get(variable))
+    if key is None:
+        return None
+    key = key.strip()
+    if not key or not key.isascii() or not key.isprintable():
+        raise EngineError(f"the key from {flag_name(name)} or {variable} is empty or is not printable ASCII")
+    return key
 
 
-def _add_http(command: ArgumentParser) -> None:
+def _add_http_flags(command: ArgumentParser) -> None:
     group = command.add_argument_group("HTTP", argument_default=SUPPRESS)
+    group.add_argument(
+        "--host",
+        metavar="ADDRESS",
+        help=f"the address to listen on; 0.0.0.0 opens the server to the network (default: {HttpSettings.host})",
+    )
+    group.add_argument(
+        "--port",
+        type=int,
+        metavar="N",
+        help=f"the port to listen on; 0 takes a free one (default: {HttpSettings.port})",
+    )
+    group.add_argument(
+        "--api-key",
+        metavar="KEY",
+        help="require this bearer token on every route but /health (default: $ENGINE_API_KEY, or no key)",
+    )
+    group.add_argument(
+        "--allowed-origins",
+        nargs="+",
+        type=origins,
+        metavar="ORIGIN",
+        help="the origins that CORS allows, such as https://example.com or *; a JSON list works too (default: none)",
+    )
+    group.add_argument(
+        "--max-body-bytes",
+        type=quantity,
+        metavar="N",
+        help=f"the largest request body to accept (default: {HttpSettings.max_body_bytes})",
+    )
+    group.add_argument(
+        "--request-timeout",
+        type=float,
+        metavar="S",
+        help=f"abort a request this many seconds after it has arrived (default: {HttpSettings.request_timeout})",
+    )
+    group.add_argument(
+        "--shutdown-timeout",
+        type=float,
+        metavar="S",
+        help=f"seconds that open requests get to finish after SIGTERM (default: {HttpSettings.shutdown_timeout})",
+    )
+    group.add_argument("--access-log", action=BooleanOptionalAction, help="log a line for each request (default: on)")
+    group.add_argument("--enable-log-requests", action="store_true", help="log request bodies too, prompts included")
 
-    def add(name: str, kind: Callable[[str], object], metavar: str, about: str) -> None:
-        default = getattr(HttpSettings, name.replace("-", "_"))
-        group.add_argument(f"--{name}", type=kind, metavar=metavar, help=f"{about}; {default} by default")
 
-    add("host", str, "ADDRESS", "0.0.0.0 opens it to the network")
-    add("port", int, "N", "0 takes a free one")
-    group.add_argument("--api-key", metavar="KEY", help="guards all but /health; $ENGINE_API_KEY by default")
-    pages = "web pages that may call it, such as https://example.com, or *; a JSON list works too"
-    group.add_argument("--allowed-origins", nargs="+", type=origins, metavar="ORIGIN", help=pages)
-    add("max-body-bytes", quantity, "N", "of a request")
-    add("request-timeout", float, "S", "seconds from a request's arrival to its last byte")
-    add("shutdown-timeout", float, "S", "seconds that open requests have after SIGTERM")
-    group.add_argument("--access-log", action=BooleanOptionalAction, help="a line for each request; on by default")
-    group.add_argument("--enable-log-requests", action="store_true", help="log bodies too, prompts and all")
+def _add_api_flags(serve: ArgumentParser) -> None:
+    group = serve.add_argument_group("API", argument_default=SUPPRESS)
+    group.add_argument(
+        "--served-model-name",
+        nargs="+",
+        metavar="NAME",
+        help="the names by which clients ask for the model (default: MODEL)",
+    )
+    group.add_argument("--chat-template", metavar="FILE", help="a Jinja file to use in place of the model's template")
+    group.add_argument(
+        "--tool-call-parser",
+        type=_tool_call_parser_name,
+        choices=("auto", *TOOL_FORMATS),
+        help="the format in which the model writes tool calls (default: auto, which reads it from the chat template)",
+    )
+    group.add_argument(
+        "--reasoning-parser",
+        type=_reasoning_parser_name,
+        choices=("auto", "think", "none"),
+        help="think returns the text within <think> tags as reasoning_content "
+        "(default: auto, which does so if the chat template has those tags)",
+    )
+    group.add_argument(
+        "--max-queue-length",
+        type=int,
+        metavar="N",
+        help="how many sequences may wait for a place in the batch; further requests get a 429 "
+        f"(default: {ModelSettings.max_queue_length})",
+    )
 
 
-def _or(aliases: dict[str, str]) -> Callable[[str], str]:
-    return lambda name: aliases.get(name, name)
+def _add_disaggregation_flags(serve: ArgumentParser) -> None:
+    group = serve.add_argument_group(
+        "prefill/decode disaggregation",
+        "Prefill nodes compute prompts, and send the KV cache to decode nodes. `engine route` stands in front of both.",
+        argument_default=SUPPRESS,
+    )
+    group.add_argument(
+        "--splitwise-role",
+        choices=get_args(Role),
+        help="this server's role (default: mixed, an ordinary server that does both prefill and decode)",
+    )
+    group.add_argument(
+        "--kv-transfer-key",
+        metavar="KEY",
+        help="the secret that all nodes share; required unless they listen on loopback only "
+        "(default: $ENGINE_KV_TRANSFER_KEY)",
+    )
+    group.add_argument(
+        "--kv-transfer-host",
+        metavar="NAME",
+        help="the address at which decode nodes reach this prefill node (default: the one that the router uses)",
+    )
+    group.add_argument(
+        "--kv-transfer-port",
+        type=int,
+        metavar="N",
+        help="the port on which this prefill node listens for decode nodes (default: a free one)",
+    )
+    group.add_argument(
+        "--kv-transfer-timeout",
+        type=float,
+        metavar="S",
+        help="give up on a transfer if the other node is silent for this many seconds "
+        f"(default: {DisaggregationSettings.kv_transfer_timeout})",
+    )
+
+
+def _tool_call_parser_name(name: str) -> str:
+    for tool_format in TOOL_FORMATS.values():
+        if name in tool_format.aliases:
+            return tool_format.name
+    return name
+
+
+def _reasoning_parser_name(name: str) -> str:
+    return "think" if name in _THINK_PARSER_ALIASES else name

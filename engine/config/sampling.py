@@ -1,4 +1,4 @@
-"""SamplingParams: how a request chooses its tokens and when it ends."""
+"""SamplingParams says how a request chooses its tokens and when it ends. docs/engine.md describes each field."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,46 +10,56 @@ from engine.config.errors import EngineError, check_choice, check_integer, check
 from engine.config.field_errors import FieldError
 
 MAX_COMPLETIONS = 4096
-MAX_LOGPROBS = 20  # of the likeliest tokens at one position, where they must cross a network
+# Where logprobs cross a network, at most this many of the likeliest tokens are reported for one position.
+MAX_LOGPROBS = 20
+
+_CONSTRAINT_FIELDS = ("json", "json_object", "regex", "choice", "grammar")
 
 
 @dataclass(frozen=True, kw_only=True)
 class StructuredOutputsParams:
-    """The form that an output must have. Give one of the first five."""
+    """A constraint on the output. Give exactly one of `json`, `json_object`, `regex`, `choice` and `grammar`."""
 
     json: Mapping[str, Any] | str | None = None  # a JSON Schema
     json_object: bool = False
     regex: str | None = None
     choice: Sequence[str] | None = None
-    grammar: str | None = None  # Lark or GBNF
-    whitespace_pattern: str | None = None  # what may stand between the tokens of JSON; by default nothing
+    grammar: str | None = None  # in Lark or GBNF
+    whitespace_pattern: str | None = None  # a regex for the white space between JSON's tokens; none by default
 
     def __post_init__(self) -> None:
-        vars(self)["json_object"] = _flag("json_object", False if self.json_object is None else self.json_object)
-        forms = ("json", "json_object", "regex", "choice", "grammar")
-        given = [name for name in forms if vars(self)[name] is not None and vars(self)[name] is not False]
+        values = vars(self)  # the dataclass is frozen, so checked values are stored through its dict
+        if self.json_object is None:
+            values["json_object"] = False
+        values["json_object"] = _check_flag("json_object", self.json_object)
+
+        given = [name for name in _CONSTRAINT_FIELDS if values[name] is not None and values[name] is not False]
         if len(given) != 1:
-            raise EngineError(f"structured outputs take one of {', '.join(forms)}; found {', '.join(given) or 'none'}")
+            found = ", ".join(given) or "none"
+            raise EngineError(f"structured outputs take one of {', '.join(_CONSTRAINT_FIELDS)}; found {found}")
+
         for name in "regex", "grammar", "whitespace_pattern":
-            if not isinstance(vars(self)[name], str | None):
-                raise EngineError(f"{name} is {vars(self)[name]!r:.80}; expected a string")
+            if not isinstance(values[name], str | None):
+                raise EngineError(f"{name} is {values[name]!r:.80}; expected a string")
         if self.choice is not None:
-            vars(self)["choice"] = _strings("choice", self.choice)
+            values["choice"] = _check_strings("choice", self.choice)
             if not self.choice:
                 raise EngineError("choice is empty; expected at least one string")
         if self.json is not None:
-            vars(self)["json"] = _schema(self.json)
+            values["json"] = _check_json_schema(self.json)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SamplingParams:
+    """The sampling parameters of one request, with vLLM's names. A bad value raises an error that names its field."""
+
     n: int = 1
     temperature: float = 1.0  # 0 is greedy
     top_p: float = 1.0
     top_k: int = 0  # 0 and -1 keep every token
     min_p: float = 0.0
     seed: int | None = None
-    max_tokens: int | None = 16  # None goes on to the end of the context
+    max_tokens: int | None = 16  # None generates to the end of the context
     min_tokens: int = 0
     stop: str | Sequence[str] | None = None
     stop_token_ids: Sequence[int] | None = None
@@ -65,25 +75,28 @@ class SamplingParams:
     structured_outputs: StructuredOutputsParams | None = None
 
     def __post_init__(self) -> None:
-        for name, check in _CHECKS.items():
+        values = vars(self)  # the dataclass is frozen, so checked values are stored through its dict
+        for name, check in _FIELD_CHECKS.items():
             try:
-                vars(self)[name] = check(name, vars(self)[name])
+                values[name] = check(name, values[name])
             except EngineError as error:
                 raise FieldError(str(error), name) from None
         if self.max_tokens is not None and self.min_tokens > self.max_tokens:
             raise FieldError(f"min_tokens is {self.min_tokens}, but max_tokens is only {self.max_tokens}", "min_tokens")
 
 
-def _optional_integer(name: str, value: object, least: int) -> int | None:
-    return None if value is None else check_integer(name, value, least)
+def _check_optional_integer(name: str, value: object, least: int) -> int | None:
+    if value is None:
+        return None
+    return check_integer(name, value, least)
 
 
-def _flag(name: str, value: object) -> bool:
+def _check_flag(name: str, value: object) -> bool:
     check_choice(name, value, (False, True))
     return bool(value)
 
 
-def _items(name: str, value: object) -> tuple[Any, ...]:
+def _check_list(name: str, value: object) -> tuple[Any, ...]:
     if value is None:
         return ()
     if not isinstance(value, Iterable) or isinstance(value, str):
@@ -91,29 +104,43 @@ def _items(name: str, value: object) -> tuple[Any, ...]:
     return tuple(value)
 
 
-def _strings(name: str, value: object) -> tuple[str, ...]:
-    strings = _items(name, value)
+def _check_strings(name: str, value: object) -> tuple[str, ...]:
+    strings = _check_list(name, value)
     if not all(isinstance(string, str) and string for string in strings):
         raise EngineError(f"{name} is {value!r:.80}; expected strings that are not empty")
     return strings
 
 
-def _bias(name: str, value: object) -> dict[int, float]:
-    if not isinstance(value, Mapping | None):
+def _check_stop(name: str, value: object) -> tuple[str, ...]:
+    if isinstance(value, str):
+        value = [value]
+    return _check_strings(name, value)
+
+
+def _check_stop_token_ids(name: str, value: object) -> tuple[int, ...]:
+    return tuple(check_integer("a stop token id", token, 0) for token in _check_list(name, value))
+
+
+def _check_logit_bias(name: str, value: object) -> dict[int, float]:
+    if value is None:
+        return {}
+    if not isinstance(value, Mapping):
         raise EngineError(f"{name} is {value!r:.80}; expected {{token id: bias}}")
-    return {
-        check_integer(f"a token id in {name}", token, 0): check_number(f"{name}[{token}]", bias, -100, 100)
-        for token, bias in (value or {}).items()
-    }
+    checked = {}
+    for token, bias in value.items():
+        token_id = check_integer(f"a token id in {name}", token, 0)
+        checked[token_id] = check_number(f"{name}[{token}]", bias, -100, 100)
+    return checked
 
 
-def _structure(name: str, value: object) -> StructuredOutputsParams | None:
+def _check_structured_outputs(name: str, value: object) -> StructuredOutputsParams | None:
     if not isinstance(value, StructuredOutputsParams | None):
         raise EngineError(f"{name} is {value!r:.80}; expected a StructuredOutputsParams")
     return value
 
 
-def _schema(value: object) -> dict[str, Any]:
+def _check_json_schema(value: object) -> dict[str, Any]:
+    """Returns a copy of a schema that was given as a mapping or as JSON text."""
     try:
         text = value if isinstance(value, str) else json.dumps(value, allow_nan=False)
         schema = json.loads(text.removeprefix("\N{BYTE ORDER MARK}"))
@@ -124,26 +151,27 @@ def _schema(value: object) -> dict[str, Any]:
     return schema
 
 
-# Each gives the value to keep: a copy, so that a caller's later edit cannot reach a running request.
-_CHECKS: dict[str, Callable[[str, Any], object]] = {
+# Each check takes a field's name and value, and returns the value to store. A list or a mapping is copied, so that
+# the caller's later changes to it cannot reach a running request.
+_FIELD_CHECKS: dict[str, Callable[[str, Any], object]] = {
     "n": partial(check_integer, least=1, most=MAX_COMPLETIONS),
     "temperature": partial(check_number, least=0, most=1e6),
     "top_p": partial(check_number, least=0, most=1, above=True),
     "top_k": partial(check_integer, least=-1),
     "min_p": partial(check_number, least=0, most=1),
-    "seed": partial(_optional_integer, least=-(2**63)),
-    "max_tokens": partial(_optional_integer, least=1),
+    "seed": partial(_check_optional_integer, least=-(2**63)),
+    "max_tokens": partial(_check_optional_integer, least=1),
     "min_tokens": partial(check_integer, least=0),
-    "stop": lambda name, value: _strings(name, [value] if isinstance(value, str) else value),
-    "stop_token_ids": lambda name, value: tuple(check_integer("a stop token id", t, 0) for t in _items(name, value)),
-    "ignore_eos": _flag,
+    "stop": _check_stop,
+    "stop_token_ids": _check_stop_token_ids,
+    "ignore_eos": _check_flag,
     "presence_penalty": partial(check_number, least=-2, most=2),
     "frequency_penalty": partial(check_number, least=-2, most=2),
     "repetition_penalty": partial(check_number, least=1e-6, most=1e6),
-    "logit_bias": _bias,
-    "logprobs": partial(_optional_integer, least=-1),
-    "prompt_logprobs": partial(_optional_integer, least=-1),
-    "include_stop_str_in_output": _flag,
-    "skip_special_tokens": _flag,
-    "structured_outputs": _structure,
+    "logit_bias": _check_logit_bias,
+    "logprobs": partial(_check_optional_integer, least=-1),
+    "prompt_logprobs": partial(_check_optional_integer, least=-1),
+    "include_stop_str_in_output": _check_flag,
+    "skip_special_tokens": _check_flag,
+    "structured_outputs": _check_structured_outputs,
 }

@@ -1,10 +1,10 @@
-"""Renders a conversation with the checkpoint's chat template, in a sandbox."""
+"""Renders a conversation with the checkpoint's chat template, in Jinja's sandbox."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from jinja2 import Template, TemplateError, meta, nodes
 from jinja2.ext import Extension, loopcontrols
@@ -16,66 +16,70 @@ from engine.config import EngineError, JsonConfig
 Message = Mapping[str, Any]
 
 
-def special_tokens(config: JsonConfig) -> dict[str, str]:
-    """`bos_token` and its like, which a tokeniser's config spells as a string or as an object."""
-    named = {key: value for key, value in config.values.items() if key.endswith("_token")}
-    pieces = {key: value.get("content") if isinstance(value, dict) else value for key, value in named.items()}
-    return {key: piece for key, piece in pieces.items() if isinstance(piece, str)}
+class _CompiledTemplate(NamedTuple):
+    template: Template
+    variables: set[str]  # the names that the template reads
 
 
 class ChatTemplate:
-    """Compiled on first use: a model with no template, or a broken one, still completes plain prompts."""
+    """A template is compiled on first use, so a model with no template, or a broken one, still completes prompts."""
 
     def __init__(self, config: JsonConfig, source: str | None = None) -> None:
-        """`source`, the text of chat_template.jinja, comes before the template in the tokeniser's config."""
-        self.settings: dict[str, Any] = {  # all that is read of the config
+        """`config` is the tokeniser's config. `source`, the text of a Jinja file, replaces the template in it."""
+        # This is all that is read from the config, so another process can build the same template from it.
+        self.settings: dict[str, Any] = {
             **special_tokens(config),
             "chat_template": source or config.values.get("chat_template"),
         }
-        self._compiled: dict[str, tuple[Template, set[str]]] = {}
+        self._compiled: dict[str, _CompiledTemplate] = {}
 
     def render(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> str:
         check_messages(messages)
-        known = {"add_generation_prompt": True, "tools": None, "documents": None, **self.settings}
-        template, _ = self._compile(self.source(tools=bool(variables.get("tools"))))
-        with _failures():
-            return template.render({**known, **variables, "messages": messages})
+        defaults = {"add_generation_prompt": True, "tools": None, "documents": None, **self.settings}
+        source = self.source(tools=bool(variables.get("tools")))
+        template = self._compile(source).template
+        with _template_errors():
+            return template.render({**defaults, **variables, "messages": messages})
 
     def reads(self, variable: str) -> bool:
-        return variable in self._compile(self.source(tools=True))[1]
+        """Returns whether the template uses a variable, such as `tools`."""
+        return variable in self._compile(self.source(tools=True)).variables
 
     def source(self, *, tools: bool) -> str:
-        """A checkpoint may have several templates, by name."""
+        """Returns the template's text, or "" if there is none.
+
+        A checkpoint may have a list of named templates, of which `tool_use` is for conversations with tools.
+        """
         source = self.settings["chat_template"]
         if isinstance(source, list):
             named = {str(entry.get("name")): entry.get("template") for entry in source if isinstance(entry, dict)}
-            source = named.get("tool_use" if tools else "default", named.get("default"))
-        return source if isinstance(source, str) else ""
+            source = named.get("default")
+            if tools and "tool_use" in named:
+                source = named["tool_use"]
+        if not isinstance(source, str):
+            return ""
+        return source
 
-    def _compile(self, source: str) -> tuple[Template, set[str]]:
+    def _compile(self, source: str) -> _CompiledTemplate:
         if not source:
             raise EngineError("this checkpoint has no chat template; use its instruct version, or give a plain prompt")
         if source not in self._compiled:
-            extensions = [loopcontrols, _GenerationTag]
-            environment = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=extensions)
-            environment.filters["tojson"] = _to_json
-            environment.globals |= {"raise_exception": _refuse, "strftime_now": _now}
-            with _failures():
+            environment = _create_environment()
+            with _template_errors():
                 variables = meta.find_undeclared_variables(environment.parse(source))
-                self._compiled[source] = environment.from_string(source), variables
+                self._compiled[source] = _CompiledTemplate(environment.from_string(source), variables)
         return self._compiled[source]
 
 
-@contextmanager
-def _failures() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # a template is a program, and its variables are the caller's
-        raise EngineError(f"the chat template failed: {error}") from None
-
-
-def _now(form: str) -> str:
-    return datetime.now().strftime(form)
+def special_tokens(config: JsonConfig) -> dict[str, str]:
+    """Returns `bos_token`, `eos_token` and so on. A tokeniser's config gives each as a string or as an object."""
+    tokens = {}
+    for key, value in config.values.items():
+        if isinstance(value, dict):
+            value = value.get("content")
+        if key.endswith("_token") and isinstance(value, str):
+            tokens[key] = value
+    return tokens
 
 
 def check_messages(messages: object) -> None:
@@ -88,19 +92,42 @@ def check_messages(messages: object) -> None:
             raise EngineError(f"the content of message {index} is {message.get('content')!r:.80}; expected a string")
 
 
-def _refuse(message: str) -> NoReturn:
+def _create_environment() -> ImmutableSandboxedEnvironment:
+    """Returns a sandbox with the settings, filters and functions that transformers gives to chat templates."""
+    extensions = [loopcontrols, _GenerationTag]
+    environment = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=extensions)
+    environment.filters["tojson"] = _to_json
+    environment.globals["raise_exception"] = _raise_exception
+    environment.globals["strftime_now"] = _strftime_now
+    return environment
+
+
+@contextmanager
+def _template_errors() -> Iterator[None]:
+    """A template is a program that runs on the caller's data, so any exception from it counts as bad input."""
+    try:
+        yield
+    except Exception as error:
+        raise EngineError(f"the chat template failed: {error}") from None
+
+
+def _strftime_now(time_format: str) -> str:
+    return datetime.now().strftime(time_format)
+
+
+def _raise_exception(message: str) -> NoReturn:
     raise TemplateError(message)
 
 
 def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
-    """Jinja's own filter escapes for HTML, which no model was trained on."""
+    """Replaces Jinja's `tojson` filter, which escapes text for HTML. No model was trained on those escapes."""
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
 
 class _GenerationTag(Extension):
     """`{% generation %}` marks the assistant's turns for training. Here it only renders its body."""
 
-    tags = {"generation"}  # noqa: RUF012 - Jinja's own declaration
+    tags = {"generation"}  # noqa: RUF012 - Jinja declares the attribute this way
 
     def parse(self, parser: Parser) -> list[nodes.Node]:
         next(parser.stream)

@@ -19,7 +19,7 @@ from typing import Any
 from engine.config import EngineError
 from engine.frontend.chat_template import Message, check_messages
 from engine.frontend.markers import MARKERS
-from engine.frontend.tokenizer import Tokenizer
+from engine.frontend.tokenizer import AddedToken, Tokenizer
 
 # These are replaced wherever they stand, because a template may join or cut strings, and so assemble a token.
 _OPENING_BRACKETS = "<["
@@ -37,7 +37,7 @@ _PLACEHOLDER_CODES = range(0x20000, 0x2A6D0)
 class ChatPrompt:
     """A rendered conversation."""
 
-    escaped: str  # with placeholders
+    escaped: str  # the text with placeholders
     originals: Mapping[int, str]  # the character that each placeholder stands for, by the placeholder's code
 
     @property
@@ -54,6 +54,7 @@ class EscapedConversation:
     originals: Mapping[int, str]
 
     def prompt(self, rendered: str) -> ChatPrompt:
+        """Pairs the text that a template has rendered from this conversation with the means to restore it."""
         for placeholder in map(chr, self.originals):  # `tojson(ensure_ascii=true)` writes it as an escape sequence
             rendered = rendered.replace(_json_escape(placeholder), placeholder)
         return ChatPrompt(rendered, self.originals)
@@ -64,25 +65,26 @@ class ControlTokens:
 
     def __init__(self, tokenizer: Tokenizer, template_source: str) -> None:
         self._tokenizer = tokenizer
-        self._ids: dict[str, int] = {}
+        self._id_of_spelling: dict[str, int] = {}
         for token in tokenizer.added_tokens:
-            is_known_tag = token.content in MARKERS or token.content in template_source
-            is_bracketed_tag = is_known_tag and _BETWEEN_BRACKETS.fullmatch(token.content)
-            if token.content and (token.special or is_bracketed_tag or _BETWEEN_BARS.fullmatch(token.content)):
-                self._ids[token.content] = token.id
-        self._id_set = frozenset(self._ids.values())
-        self._any_token = re.compile(_any_of(self._ids))
+            if _is_control_token(token, template_source):
+                self._id_of_spelling[token.content] = token.id
+        spellings = self._id_of_spelling.keys()
+        self._ids = frozenset(self._id_of_spelling.values())
+        self._any_token = re.compile(_any_of(spellings))
 
-        opening_characters = {spelling[0] for spelling in self._ids}
+        opening_characters = {spelling[0] for spelling in spellings}
         self._opening_characters = sorted(opening_characters)
-        unbracketed = [spelling for spelling in self._ids if spelling[0] not in _OPENING_BRACKETS]
-        opening = _any_of([*opening_characters.intersection(_OPENING_BRACKETS), *unbracketed])
-        written_by_models = MARKERS.union(filter(_REASONING_OR_TOOL_CALL.search, self._ids))
-        self._in_user_text = re.compile(f"(?={opening}).", re.DOTALL)
-        self._in_assistant_text = re.compile(f"(?={opening})(?!{_any_of(written_by_models)}).", re.DOTALL)
+        brackets = opening_characters.intersection(_OPENING_BRACKETS)
+        unbracketed_spellings = [spelling for spelling in spellings if spelling[0] not in _OPENING_BRACKETS]
+        opening = _any_of([*brackets, *unbracketed_spellings])
+        written_by_models = MARKERS.union(filter(_REASONING_OR_TOOL_CALL.search, spellings))
+        # Each of these patterns matches the one character that is to be replaced.
+        self._opening_in_user_text = re.compile(f"(?={opening}).", re.DOTALL)
+        self._opening_in_assistant_text = re.compile(f"(?={opening})(?!{_any_of(written_by_models)}).", re.DOTALL)
 
     def escape(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> EscapedConversation:
-        """All of the caller's variables, tools among them, count as users' text."""
+        """Does step 1. All of the caller's template variables, tools among them, count as users' text."""
         check_messages(messages)
         try:
             return self._escape(messages, variables)
@@ -90,10 +92,15 @@ class ControlTokens:
             raise EngineError("the conversation or its tools are nested too deeply") from None
 
     def encode(self, prompt: ChatPrompt, *, add_special_tokens: bool) -> list[int]:
+        """Does step 3, and returns the prompt's token ids."""
         tokens = self._tokenizer.encode(prompt.text, add_special_tokens=False)
-        intended = [self._ids[spelling] for spelling in self._any_token.findall(prompt.escaped)]
-        if [token for token in tokens if token in self._id_set] == intended:  # the usual case
-            return self._tokenizer.encode(prompt.text) if add_special_tokens else tokens
+        found_control_tokens = [token for token in tokens if token in self._ids]
+        intended = [self._id_of_spelling[spelling] for spelling in self._any_token.findall(prompt.escaped)]
+        if found_control_tokens == intended:  # the usual case: no user has spelled out a control token
+            if add_special_tokens:
+                return self._tokenizer.encode(prompt.text)
+            return tokens
+
         secret_spellings, tokenizer = self._with_secret_spellings
         marked = self._any_token.sub(lambda match: secret_spellings[match[0]], prompt.escaped)
         return tokenizer.encode(marked.translate(prompt.originals), add_special_tokens=add_special_tokens)
@@ -104,28 +111,34 @@ class ControlTokens:
         unused = _unused_characters("".join(strings), len(self._opening_characters))
         placeholders = dict(zip(self._opening_characters, unused, strict=True))
 
-        def escape(value: object, openings: re.Pattern[str] = self._in_user_text) -> Any:
-            return _map_strings(value, lambda text: openings.sub(lambda match: placeholders[match[0]], text))
+        def placeholder_for(match: re.Match[str]) -> str:
+            return placeholders[match[0]]
+
+        def escape_user_text(text: str) -> str:
+            return self._opening_in_user_text.sub(placeholder_for, text)
+
+        def escape_assistant_text(text: str) -> str:
+            return self._opening_in_assistant_text.sub(placeholder_for, text)
 
         escaped_messages: list[Message] = []
         for message in messages:
-            escaped = escape(message)
+            escaped = _map_strings(message, escape_user_text)
             if message["role"] == "assistant":
                 for field in message.keys() & _ASSISTANT_TEXT_FIELDS:
-                    escaped[field] = escape(message[field], self._in_assistant_text)
+                    escaped[field] = _map_strings(message[field], escape_assistant_text)
             escaped_messages.append(escaped)
         originals = {ord(placeholder): character for character, placeholder in placeholders.items()}
-        return EscapedConversation(escaped_messages, escape(variables), originals)
+        return EscapedConversation(escaped_messages, _map_strings(variables, escape_user_text), originals)
 
     @cached_property
     def _with_secret_spellings(self) -> tuple[dict[str, str], Tokenizer]:
-        """A copy of the tokeniser in which the control tokens have spellings that no user can guess.
+        """Returns a spelling that no user can guess for each control token, and a tokeniser that uses those spellings.
 
-        Their usual spellings are then ordinary text, and everything else, such as the spaces that a token strips, is
-        as in the original.
+        In that tokeniser the usual spellings are ordinary text. Everything else, such as the spaces that a token
+        strips, is as in the original.
         """
         secret = secrets.token_hex(16)
-        renamed = {spelling: f"<{secret}-{token}>" for spelling, token in self._ids.items()}
+        renamed = {spelling: f"<{secret}-{token}>" for spelling, token in self._id_of_spelling.items()}
         definition = json.loads(self._tokenizer.definition)
         for token in definition["added_tokens"]:
             token["content"] = renamed.get(token["content"], token["content"])
@@ -133,17 +146,30 @@ class ControlTokens:
         return renamed, Tokenizer(json.dumps(definition))
 
 
+def _is_control_token(token: AddedToken, template_source: str) -> bool:
+    if not token.content:
+        return False
+    if token.special or _BETWEEN_BARS.fullmatch(token.content):
+        return True
+    is_known_tag = token.content in MARKERS or token.content in template_source
+    return is_known_tag and _BETWEEN_BRACKETS.fullmatch(token.content) is not None
+
+
 def _rename_in_model(model: dict[str, Any], renamed: Mapping[str, str]) -> None:
-    """`model` is that section of tokenizer.json. A token that is in its vocabulary takes its id from there."""
-    if isinstance(model["vocab"], list):  # Unigram
+    """Renames tokens in the "model" section of tokenizer.json, since a token that is there takes its id from there."""
+    if isinstance(model["vocab"], list):  # a Unigram model
         model["vocab"] = [[renamed.get(piece, piece), score] for piece, score in model["vocab"]]
     else:
         model["vocab"] = {renamed.get(piece, piece): token for piece, token in model["vocab"].items()}
     if model.get("unk_token") in renamed:
         model["unk_token"] = renamed[model["unk_token"]]
     if "merges" in model:
-        pairs = [merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"]]
-        model["merges"] = [pair for pair in pairs if renamed.keys().isdisjoint((*pair, "".join(pair)))]
+        kept_merges = []
+        for merge in model["merges"]:
+            pair = merge.split(" ") if isinstance(merge, str) else merge
+            if renamed.keys().isdisjoint((*pair, "".join(pair))):
+                kept_merges.append(pair)
+        model["merges"] = kept_merges
 
 
 def _any_of(spellings: Iterable[str]) -> str:

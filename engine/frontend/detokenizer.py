@@ -1,32 +1,53 @@
-"""Turns tokens into text one at a time, in whole characters."""
+"""The incremental detokeniser, which turns tokens into text one at a time and never splits a character."""
 
 import codecs
 from collections.abc import Sequence
-from itertools import islice
 
 from engine.frontend.tokenizer import Tokenizer
 
+# An unfinished UTF-8 character has at most three bytes, so it lies within the last three tokens that have any text.
+_MAX_TOKENS_IN_UNFINISHED_CHARACTER = 3
+
 
 class Detokenizer:
-    def __init__(self, tokenizer: Tokenizer, prompt: Sequence[int], *, special: bool = False) -> None:
-        """`special` spells special tokens out."""
-        self._tokenizer, self._special = tokenizer, special
-        self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        ending = list(islice(filter(None, map(tokenizer.token_bytes, reversed(prompt))), 3))
-        self._utf8.decode(b"".join(reversed(ending)))  # a prompt of token ids may end within a character
-        self._opening = not ending
+    """Produces the text that follows `prompt`."""
+
+    def __init__(self, tokenizer: Tokenizer, prompt: Sequence[int], *, skip_special_tokens: bool = True) -> None:
+        self._tokenizer = tokenizer
+        self._skip_special_tokens = skip_special_tokens
+        self._utf8_decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        # A prompt of token ids may end within a character, which the first output token then completes.
+        prompt_tail = _last_bytes(tokenizer, prompt)
+        self._utf8_decoder.decode(prompt_tail)
+        self._at_start_of_text = not prompt_tail
 
     def push(self, token: int) -> str:
-        """The characters that this token completes."""
-        data = self._tokenizer.token_bytes(token, opening=self._opening, special=self._special)
-        self._opening = self._opening and not self._tokenizer.token_bytes(token)
-        return self._utf8.decode(data)
+        """Returns the characters that this token completes."""
+        data = self._tokenizer.token_bytes(
+            token, at_start_of_text=self._at_start_of_text, skip_special_tokens=self._skip_special_tokens
+        )
+        if self._at_start_of_text and self._tokenizer.token_bytes(token):
+            self._at_start_of_text = False
+        return self._utf8_decoder.decode(data)
 
     def flush(self) -> str:
-        """What is left at the end: a replacement character for bytes that never became one."""
-        return self._utf8.decode(b"", final=True)
+        """Returns a replacement character if the tokens have ended within a character, and otherwise nothing."""
+        return self._utf8_decoder.decode(b"", final=True)
 
 
-def decode(tokenizer: Tokenizer, tokens: Sequence[int], *, special: bool = False) -> str:
-    detokenizer = Detokenizer(tokenizer, (), special=special)
+def decode(tokenizer: Tokenizer, tokens: Sequence[int], *, skip_special_tokens: bool = True) -> str:
+    """Returns the text of a whole list of tokens."""
+    detokenizer = Detokenizer(tokenizer, (), skip_special_tokens=skip_special_tokens)
     return "".join(map(detokenizer.push, tokens)) + detokenizer.flush()
+
+
+def _last_bytes(tokenizer: Tokenizer, tokens: Sequence[int]) -> bytes:
+    """Returns enough of the end of the tokens' text to hold an unfinished character."""
+    pieces: list[bytes] = []
+    for token in reversed(tokens):
+        data = tokenizer.token_bytes(token)
+        if data:
+            pieces.insert(0, data)
+        if len(pieces) == _MAX_TOKENS_IN_UNFINISHED_CHARACTER:
+            break
+    return b"".join(pieces)

@@ -1,48 +1,57 @@
-"""Writes each form of structured output in llguidance's Lark syntax."""
+"""Translates each kind of structured output into llguidance's Lark syntax."""
 
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from llguidance import regex_to_lark
 from llguidance.gbnf_to_lark import gbnf_to_lark, is_lark_syntax
 
 from engine.config import EngineError
+from engine.config.field_errors import errors_for_field
 from engine.config.sampling import StructuredOutputsParams
 
 MAX_GRAMMAR_CHARACTERS = 1 << 17
-# The time to compile either of these grows with its square.
-MAX_PROPERTIES = 1000  # of one object
+# The time to compile a grammar grows with the square of each of these counts.
+MAX_PROPERTIES = 1000  # in one object of a JSON Schema
 MAX_GBNF_RULES = 1000
 
 
-def to_lark(structure: StructuredOutputsParams) -> str:
-    """A whole grammar."""
-    if structure.grammar is not None:
-        return within_limit(_from_lark_or_gbnf(within_limit(structure.grammar)))
-    if structure.regex is not None:
-        return f"start: /{regex_to_lark(within_limit(structure.regex), 'dw')}/"
-    if structure.choice is not None:  # as one terminal, a thousand choices cost a step no more than two
-        return within_limit(f"start: CHOICE\nCHOICE: {' | '.join(map(literal, structure.choice))}")
-    schema = structure.json if isinstance(structure.json, Mapping) else {"type": "object"}
-    return within_limit(f"start: {json_term(schema, whitespace_pattern=structure.whitespace_pattern)}")
+@dataclass(frozen=True)
+class Grammar:
+    """The grammar that a request's output must follow."""
+
+    lark: str
+    field: str  # the request field that asked for the grammar, which an error about the grammar names
+
+    @classmethod
+    def from_params(cls, params: StructuredOutputsParams, field: str) -> "Grammar":
+        with errors_for_field(field):
+            return cls(_to_lark(params), field)
 
 
 def json_term(schema: Mapping[str, Any], **options: object) -> str:
-    """Compact JSON that fits `schema`. The options, and then the schema's own `x-guidance`, go to llguidance."""
-    _check_width(schema)
-    own = schema.get("x-guidance", {})
-    if not isinstance(own, Mapping):
-        raise EngineError(f"x-guidance is {own!r:.80}; expected an object")
-    chosen = {"whitespace_flexible": False, **{name: value for name, value in options.items() if value}, **own}
-    return "%json " + json.dumps({**schema, "x-guidance": chosen}, ensure_ascii=False, separators=(",", ":"))
+    """Returns a Lark term for compact JSON that fits `schema`.
+
+    `options` are llguidance's. The schema's own `x-guidance` object overrides them.
+    """
+    _check_property_counts(schema)
+    schema_options = schema.get("x-guidance", {})
+    if not isinstance(schema_options, Mapping):
+        raise EngineError(f"x-guidance is {schema_options!r:.80}; expected an object")
+    given_options = {name: value for name, value in options.items() if value}
+    all_options = {"whitespace_flexible": False, **given_options, **schema_options}
+    return "%json " + json.dumps({**schema, "x-guidance": all_options}, ensure_ascii=False, separators=(",", ":"))
 
 
 def literal(text: str) -> str:
+    """Returns a Lark string literal that matches exactly `text`."""
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-def within_limit(grammar: str) -> str:
+def check_grammar_text(grammar: str) -> str:
+    """Returns the text unchanged, unless it is too long or is not valid Unicode."""
     if len(grammar) > MAX_GRAMMAR_CHARACTERS:
         raise EngineError(f"the schema or grammar has {len(grammar)} characters; the limit is {MAX_GRAMMAR_CHARACTERS}")
     try:
@@ -52,16 +61,32 @@ def within_limit(grammar: str) -> str:
     return grammar
 
 
-def _check_width(schema: Mapping[str, Any]) -> None:
-    unseen: list[object] = [schema]
-    while unseen:
-        if isinstance(value := unseen.pop(), Mapping):
-            named = (value.get("properties"), value.get("required"))
-            if any(isinstance(names, dict | list) and len(names) > MAX_PROPERTIES for names in named):
-                raise EngineError(f"an object in the schema has more than {MAX_PROPERTIES} properties")
-            unseen += value.values()
-        elif isinstance(value, list):
-            unseen += value
+def _to_lark(params: StructuredOutputsParams) -> str:
+    if params.grammar is not None:
+        check_grammar_text(params.grammar)
+        return check_grammar_text(_from_lark_or_gbnf(params.grammar))
+    if params.regex is not None:
+        check_grammar_text(params.regex)
+        return f"start: /{regex_to_lark(params.regex, 'dw')}/"
+    if params.choice is not None:
+        # The choices form one terminal, so a thousand of them cost a step no more than two do.
+        alternatives = " | ".join(map(literal, params.choice))
+        return check_grammar_text(f"start: CHOICE\nCHOICE: {alternatives}")
+    schema = params.json if isinstance(params.json, Mapping) else {"type": "object"}
+    return check_grammar_text(f"start: {json_term(schema, whitespace_pattern=params.whitespace_pattern)}")
+
+
+def _check_property_counts(schema: Mapping[str, Any]) -> None:
+    unvisited: list[object] = [schema]
+    while unvisited:
+        value = unvisited.pop()
+        if isinstance(value, list):
+            unvisited += value
+        elif isinstance(value, Mapping):
+            for names in value.get("properties"), value.get("required"):
+                if isinstance(names, dict | list) and len(names) > MAX_PROPERTIES:
+                    raise EngineError(f"an object in the schema has more than {MAX_PROPERTIES} properties")
+            unvisited += value.values()
 
 
 def _from_lark_or_gbnf(grammar: str) -> str:

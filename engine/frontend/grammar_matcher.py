@@ -1,4 +1,7 @@
-"""Follows a grammar token by token, with llguidance, and says which tokens may come next."""
+"""Follows a grammar token by token, with llguidance, and says which tokens may come next.
+
+A token mask is a bitmask in bytes: token `t` is allowed if bit `t % 8` of byte `t // 8` is set.
+"""
 
 import re
 import threading
@@ -12,13 +15,23 @@ from engine.config import EngineError
 from engine.frontend.grammar import MAX_PROPERTIES
 from engine.frontend.tokenizer import Tokenizer
 
-_CACHED_GRAMMARS = 4  # most compile in milliseconds, and one may take hundreds of megabytes
-_LOOK_AHEAD_BYTES = 512  # of forced text, which is tokenised anew at each step for its first token alone
-# The lines after the cause quote the Lark that we wrote around the schema, which the user has never seen.
-_SCHEMA_FAULT = re.compile(r"failed to compile JSON schema: (.*?)(?:\n +\d+ \| |\Z)", re.DOTALL)
-_REGEX_FAULT = re.compile(r"regex parse error:\n +(?P<pattern>.*?)\n +\^+\nerror: (?P<cause>[^\n]*)", re.DOTALL)
-_DEAD_ENDS = ("NoExtension", "NoExtensionBias")  # llguidance's names
-_PARSER_ITEMS_PER_PROPERTY = 8  # an optional property takes about four, at the point where any of them may come next
+# Few compiled grammars are cached, because most compile in milliseconds and one may take hundreds of megabytes.
+_CACHED_GRAMMARS = 4
+# Text that a grammar forces is tokenised again at each step, only to find its first token. This much of it is enough.
+_MAX_FORCED_BYTES = 512
+# An optional property takes about four of the parser's items, at the point where any property may come next.
+_PARSER_ITEMS_PER_PROPERTY = 8
+
+# The lines after the cause quote the Lark that wraps the schema, which the user has never seen.
+_SCHEMA_ERROR = re.compile(r"failed to compile JSON schema: (.*?)(?:\n +\d+ \| |\Z)", re.DOTALL)
+_REGEX_ERROR = re.compile(r"regex parse error:\n +(?P<pattern>.*?)\n +\^+\nerror: (?P<cause>[^\n]*)", re.DOTALL)
+_DEAD_END_ERRORS = ("NoExtension", "NoExtensionBias")
+# llguidance takes a token that has this byte for a special token.
+_SPECIAL_TOKEN_BYTE = b"\xff"
+
+
+def mask_allows(mask: bytes | bytearray, token: int) -> bool:
+    return bool(mask[token // 8] & (1 << (token % 8)))
 
 
 class GrammarClock:
@@ -33,89 +46,87 @@ class GrammarClock:
 
     def take_seconds(self) -> float:
         """Returns the time that was added since the last call."""
-        seconds, self._seconds = self._seconds, 0.0
+        seconds = self._seconds
+        self._seconds = 0.0
         return seconds
 
 
 class GrammarMatcher:
-    """One output's place in its grammar."""
+    """The state of one output within its grammar."""
 
     def __init__(self, matcher: LLMatcher, vocabulary: "_Vocabulary") -> None:
         self._matcher = matcher
         self._vocabulary = vocabulary
-        self._mask = self._next_tokens()
-        self.clock = GrammarClock()  # its copies share it
+        self._mask = self._compute_mask()
+        self.clock = GrammarClock()
 
     def copy(self) -> "GrammarMatcher":
-        started, twin = time.thread_time(), object.__new__(GrammarMatcher)
-        vars(twin).update(vars(self), _matcher=self._matcher.deep_copy())
+        """Returns a matcher in the same state, which advances separately but shares this one's clock."""
+        started = time.thread_time()
+        duplicate = object.__new__(GrammarMatcher)  # `__init__` would compute the mask again
+        vars(duplicate).update(vars(self))
+        duplicate._matcher = self._matcher.deep_copy()
         self.clock.add(time.thread_time() - started)
-        return twin
+        return duplicate
 
     @property
     def error(self) -> str:
-        """Why the grammar can go no further, if it has run into a dead end or one of llguidance's limits."""
-        error = self._matcher.get_error()
-        cause = found[1] if (found := _SCHEMA_FAULT.search(error)) else error.replace("<non-verbose/>", "")
-        if found := _REGEX_FAULT.search(cause):
-            return f"invalid regex {found['pattern']!r:.200}: {found['cause']}"
-        if cause.strip() in _DEAD_ENDS:
-            return (
-                "no token of the model's vocabulary can come next. A pattern may match nothing, "
-                "or a rule or $ref may refer to itself with no way out"
-            )
-        return cause.strip()[:500]
+        """Says why the grammar cannot go on, after a dead end or one of llguidance's limits. Otherwise it is empty."""
+        return _explain_error(self._matcher.get_error())
 
     @property
     def is_over(self) -> bool:
+        """Says whether no token can follow, because the output is complete or because of an `error`."""
         return self._matcher.is_stopped() or self._mask == bytes(len(self._mask))
 
     def allowed(self, end_tokens: Collection[int]) -> bytes:
-        """As `SampleRequest` takes it. The end tokens are among them if the output could end here."""
+        """Returns the mask for the next token. It allows the end tokens if the output could end here."""
         if not self._matcher.is_accepting():
             return self._mask
         mask = bytearray(self._mask)
         for token in end_tokens:
-            mask[token // 8] |= 1 << token % 8
+            mask[token // 8] |= 1 << (token % 8)
         return bytes(mask)
 
     def advance(self, token: int) -> None:
         started = time.thread_time()
         self._matcher.consume_token(token)
-        self._mask = self._next_tokens()
+        self._mask = self._compute_mask()
         self.clock.last_mask_seconds = time.thread_time() - started
         self.clock.add(self.clock.last_mask_seconds)
 
-    def _next_tokens(self) -> bytes:
-        """Where text is forced, a token that stops short of its usual first token is ruled out.
+    def _compute_mask(self) -> bytes:
+        """Returns llguidance's mask, less the tokens that would split forced text in an unusual way.
 
+        Where the grammar forces some text, a token that is only a prefix of that text's usual first token is ruled out.
         A model that may write `":` in place of `":"` does so, expecting a space. Denied that, it goes on with `""`.
         """
-        mask, vocabulary = bytearray(self._matcher.compute_bitmask()), self._vocabulary
-        unwanted = [vocabulary.eos_token_id]
-        for usual in vocabulary(self._matcher.compute_ff_bytes())[:1]:
-            if mask[usual // 8] >> usual % 8 & 1:
-                unwanted += vocabulary.beginnings_of(usual)
-        for token in unwanted:
-            mask[token // 8] &= ~(1 << token % 8)
+        mask = bytearray(self._matcher.compute_bitmask())
+        ruled_out = [self._vocabulary.eos_token_id]
+        forced_tokens = self._vocabulary(self._matcher.compute_ff_bytes())
+        if forced_tokens and mask_allows(mask, forced_tokens[0]):
+            ruled_out += self._vocabulary.prefixes_of(forced_tokens[0])
+        for token in ruled_out:
+            mask[token // 8] &= ~(1 << (token % 8))
         return bytes(mask)
 
 
 class GrammarCompiler:
-    """Compiles grammars for one vocabulary, from any thread."""
+    """Compiles grammars for one vocabulary. Any thread may call it."""
 
     def __init__(self, tokenizer: Tokenizer, vocab_size: int, eos_tokens: Collection[int]) -> None:
         self._vocabulary = _Vocabulary(tokenizer, vocab_size, eos_tokens)
         self._tokenizer = LLTokenizer(TokenizerWrapper(self._vocabulary))
-        self._copying = threading.Lock()  # a matcher refuses to be used by two threads at once
-        self._cached = lru_cache(_CACHED_GRAMMARS)(self._compile)
+        self._copy_lock = threading.Lock()  # an LLMatcher refuses to be used by two threads at once
+        self._compile_cached = lru_cache(_CACHED_GRAMMARS)(self._compile)
 
     def start(self, lark: str) -> GrammarMatcher:
-        matcher = self._cached(lark)
-        with self._copying:
-            started = matcher.copy()
-        started.clock = GrammarClock()
-        return started
+        """Returns a new matcher, with a clock of its own, at the start of the grammar."""
+        cached = self._compile_cached(lark)
+        with self._copy_lock:
+            matcher = cached.copy()
+        matcher.clock = GrammarClock()
+        return matcher
 
     def _compile(self, lark: str) -> GrammarMatcher:
         limits = LLParserLimits(max_items_in_row=_PARSER_ITEMS_PER_PROPERTY * MAX_PROPERTIES, verbose_errors=False)
@@ -126,42 +137,80 @@ class GrammarCompiler:
 
 
 class _Vocabulary:
-    """Each token as the bytes that the detokeniser gives for it, so that the grammar judges the text that is shown.
+    """The tokeniser, in the shape that llguidance's TokenizerWrapper takes.
 
-    llguidance's end token is one past the model's last: which tokens end an output is for each request to say.
+    Each token is given as the bytes that the detokeniser yields for it, so the grammar judges the text that is shown.
+    llguidance's end token is an extra one, past the model's last, because each request has its own end tokens.
     """
 
     bos_token_id = None
 
     def __init__(self, tokenizer: Tokenizer, size: int, eos_tokens: Collection[int]) -> None:
-        spelled = (b"" if token in eos_tokens else tokenizer.token_bytes(token) for token in range(size))
-        self.tokens = [*(b"" if b"\xff" in data else data for data in spelled), b"\xff<end>"]  # 0xff marks a special
+        self.tokens: list[bytes] = []
+        for token in range(size):
+            data = tokenizer.token_bytes(token)
+            if token in eos_tokens or _SPECIAL_TOKEN_BYTE in data:
+                data = b""
+            self.tokens.append(data)
+        self.tokens.append(_SPECIAL_TOKEN_BYTE + b"<end>")
         self.eos_token_id = size
         self._tokenizer = tokenizer
-        self._token_of = {data: token for token, data in enumerate(self.tokens) if data}
-        self._longest = max(map(len, self.tokens))
+        self._token_of_bytes = {data: token for token, data in enumerate(self.tokens) if data}
+        self._max_token_bytes = max(map(len, self.tokens))
 
     def __call__(self, data: bytes) -> list[int]:
-        """Tokenises text that the grammar forces. It continues an output, so it must not gain a leading space."""
-        data = data[:_LOOK_AHEAD_BYTES]
-        if not (text := data.decode(errors="ignore")):
+        """Tokenises text that the grammar forces."""
+        data = data[:_MAX_FORCED_BYTES]
+        text = data.decode(errors="ignore")
+        if not text:
             return []
-        lead = self._tokenizer.encode("\x02", add_special_tokens=False)
-        tokens = self._tokenizer.encode(f"\x02{text}", add_special_tokens=False)[len(lead) :]
-        spelled = [self.tokens[token] if token < self.eos_token_id else b"" for token in tokens]
-        return tokens if all(spelled) and data.startswith(b"".join(spelled)) else self._longest_first(data)
+        # The text continues an output, so it must not gain the space that SentencePiece puts at the start of a text.
+        # A control character goes before it, and that character's tokens are dropped.
+        num_leading_tokens = len(self._tokenizer.encode("\x02", add_special_tokens=False))
+        tokens = self._tokenizer.encode(f"\x02{text}", add_special_tokens=False)[num_leading_tokens:]
+        if self._spell_prefix_of(tokens, data):
+            return tokens
+        return self._tokenize_greedily(data)
 
-    def beginnings_of(self, token: int) -> list[int]:
+    def prefixes_of(self, token: int) -> list[int]:
+        """Returns the tokens whose bytes are a proper prefix of this token's."""
         data = self.tokens[token]
-        return [self._token_of[data[:size]] for size in range(1, len(data)) if data[:size] in self._token_of]
+        prefixes = [data[:size] for size in range(1, len(data))]
+        return [self._token_of_bytes[prefix] for prefix in prefixes if prefix in self._token_of_bytes]
 
-    def _longest_first(self, data: bytes) -> list[int]:
-        """For text that the tokeniser would normalise, or read as a special token."""
-        tokens, start = [], 0
-        while start < len(data):
-            pieces = (data[start : start + size] for size in range(self._longest, 0, -1))
-            if not (piece := next(filter(self._token_of.__contains__, pieces), None)):
+    def _spell_prefix_of(self, tokens: list[int], data: bytes) -> bool:
+        """Returns False if the tokeniser has normalised the text, or has read part of it as a special token."""
+        pieces = []
+        for token in tokens:
+            if token >= self.eos_token_id or not self.tokens[token]:
+                return False
+            pieces.append(self.tokens[token])
+        return data.startswith(b"".join(pieces))
+
+    def _tokenize_greedily(self, data: bytes) -> list[int]:
+        """Takes the longest token that fits at each position, for as long as one does."""
+        tokens = []
+        while data:
+            size = min(self._max_token_bytes, len(data))
+            while size and data[:size] not in self._token_of_bytes:
+                size -= 1
+            if not size:
                 break
-            tokens.append(self._token_of[piece])
-            start += len(piece)
+            tokens.append(self._token_of_bytes[data[:size]])
+            data = data[size:]
         return tokens
+
+
+def _explain_error(error: str) -> str:
+    """Rewrites an error from llguidance in terms of what the user gave."""
+    schema_error = _SCHEMA_ERROR.search(error)
+    cause = schema_error[1] if schema_error else error.replace("<non-verbose/>", "")
+    regex_error = _REGEX_ERROR.search(cause)
+    if regex_error:
+        return f"invalid regex {regex_error['pattern']!r:.200}: {regex_error['cause']}"
+    if cause.strip() in _DEAD_END_ERRORS:
+        return (
+            "no token of the model's vocabulary can come next. A pattern may match nothing, "
+            "or a rule or $ref may refer to itself with no way out"
+        )
+    return cause.strip()[:500]

@@ -1,4 +1,4 @@
-"""Logprobs of the model's own distribution, before any bias, penalty or temperature."""
+"""Computes logprobs from the model's own distribution, before any bias, penalty or temperature."""
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -10,23 +10,31 @@ from numpy.typing import NDArray
 from engine.frontend.outputs import Logprob, Logprobs
 
 
-def logprobs_of(logits: NDArray[np.float32], token: int, count: int) -> Logprobs:
-    """`token` first, then the `count` likeliest in order. With -1, every token."""
+def compute_logprobs(logits: NDArray[np.float32], token: int, num_top: int) -> Logprobs:
+    """Returns the logprob of `token`, followed by those of the `num_top` likeliest tokens. -1 returns every token's."""
     shifted = logits - logits.max()
     values = shifted - np.float32(np.log(np.exp(shifted).sum(dtype=np.float64)))
-    if count < 0:
+    if num_top < 0:
         return VocabularyLogprobs(values)
-    found = {token: Logprob(float(values[token]), int(np.count_nonzero(values > values[token])) + 1)}
-    if count := min(count, len(values)):
-        top = np.flatnonzero(values >= np.partition(values, -count)[-count])
-        top = top[np.argsort(-values[top], kind="stable")[:count]]
-        ranks = np.searchsorted(-values[top], -values[top]) + 1
-        found |= zip(top.tolist(), map(Logprob, values[top].tolist(), ranks.tolist()), strict=True)
-    return found
+
+    rank = int(np.count_nonzero(values > values[token])) + 1
+    logprobs = {token: Logprob(float(values[token]), rank)}
+    num_top = min(num_top, len(values))
+    if num_top == 0:
+        return logprobs
+
+    threshold = np.partition(values, -num_top)[-num_top]
+    candidates = np.flatnonzero(values >= threshold)  # ties at the threshold can make these more than `num_top`
+    top_tokens = candidates[np.argsort(-values[candidates], kind="stable")[:num_top]]
+    top_values = values[top_tokens]
+    top_ranks = np.searchsorted(-top_values, -top_values) + 1  # equally likely tokens share a rank
+    for top_token, value, top_rank in zip(top_tokens.tolist(), top_values.tolist(), top_ranks.tolist(), strict=True):
+        logprobs[top_token] = Logprob(value, top_rank)
+    return logprobs
 
 
 class VocabularyLogprobs(Mapping[int, Logprob]):
-    """Every token's Logprob, made when it is asked for: 4 bytes a token, where a dict would take over 100."""
+    """The logprobs of every token. A Logprob is made on demand, so a token takes 4 bytes and not a dict's 100."""
 
     def __init__(self, values: NDArray[np.float32]) -> None:
         self._values = values
@@ -43,9 +51,10 @@ class VocabularyLogprobs(Mapping[int, Logprob]):
         return len(self._values)
 
     def __array__(self, dtype: object = None, copy: bool | None = None) -> NDArray[np.float32]:
-        """`numpy.asarray` gives the logprobs by token id."""
+        """Lets `numpy.asarray` return the logprobs, indexed by token id."""
         return self._values.copy() if copy else self._values
 
     @cached_property
     def _ranks(self) -> NDArray[np.int32]:
-        return (len(self) + 1 - np.searchsorted(np.sort(self._values), self._values, side="right")).astype(np.int32)
+        num_not_likelier = np.searchsorted(np.sort(self._values), self._values, side="right")
+        return (len(self) - num_not_likelier + 1).astype(np.int32)

@@ -1,4 +1,4 @@
-"""The tags with which models set off thoughts, answers and tool calls."""
+"""The tags with which models mark reasoning content, answers and tool calls in a reply."""
 
 from typing import NamedTuple
 
@@ -12,5 +12,5 @@ THINK = Tags("<think>", "</think>")
 RESPONSE = Tags("<response>", "</response>")
 TOOL_CALL = Tags("<tool_call>", "</tool_call>")
 
-# Parsers and grammars read these as text, so they are text even where a tokeniser calls them special.
+# Parsers and grammars read these tags as text, so they stay in the output even if a tokeniser calls them special.
 MARKERS = frozenset((*THINK, *RESPONSE, *TOOL_CALL))

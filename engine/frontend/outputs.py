@@ -1,4 +1,4 @@
-"""What a request gives back."""
+"""What the engine core gives back for a request. The Python API returns these types as they are."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,12 +13,13 @@ class Logprob:
     rank: int  # 1 is the likeliest token; equally likely tokens share a rank
 
 
+# The logprobs at one position, by token id.
 Logprobs = Mapping[int, Logprob]
 
 
 @dataclass(frozen=True)
 class CompletionOutput:
-    """One of a request's `n` completions, or in a stream, what is new of it."""
+    """One of a request's `n` completions. In a stream, it holds only what is new since the last output."""
 
     index: int
     text: str
@@ -29,8 +30,16 @@ class CompletionOutput:
 
 
 @dataclass(frozen=True)
+class PromptInfo:
+    """What is known about a prompt once it has been computed."""
+
+    cached_tokens: int  # how many of its tokens were found in the prefix cache
+    logprobs: list[Logprobs | None] | None  # if they were asked for; the first token has None
+
+
+@dataclass(frozen=True)
 class RequestMetrics:
-    """Seconds on the clock of `time.perf_counter`."""
+    """The times of a request, in seconds on the clock of `time.perf_counter`."""
 
     arrival_time: float
     first_token_time: float
@@ -39,6 +48,8 @@ class RequestMetrics:
 
 @dataclass(frozen=True)
 class RequestOutput:
+    """The result of one prompt."""
+
     prompt: str | None
     prompt_token_ids: list[int]
     prompt_logprobs: list[Logprobs | None] | None

@@ -1,4 +1,4 @@
-"""The checkpoint's tokeniser."""
+"""The checkpoint's tokeniser, loaded with Hugging Face's `tokenizers`."""
 
 import re
 from functools import lru_cache, partial
@@ -9,12 +9,28 @@ import tokenizers
 from engine.config import EngineError
 from engine.frontend.markers import MARKERS
 
-_REPLACEMENT = "\N{REPLACEMENT CHARACTER}"  # how a part of a character decodes
+_CACHED_TOKENS = 8192
+# SentencePiece spells a byte for which it has no other token like <0xE2>.
+_BYTE_FALLBACK_PIECE = re.compile("<0x([0-9A-Fa-f]{2})>")
 
-# A byte-level vocabulary spells each byte with a printable character: its own, or the next free one from 256 on.
-_PRINTABLE = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
-_BYTE_OF = {chr(byte): byte for byte in _PRINTABLE}
-_BYTE_OF |= {chr(256 + index): byte for index, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))}
+
+def _byte_level_alphabet() -> dict[str, int]:
+    """Returns the byte that each character of a byte-level BPE vocabulary stands for.
+
+    A printable byte is spelled as itself. The others, and the space, take the code points from 256 on, in order.
+    """
+    byte_of_character = {}
+    next_free_code = 256
+    for byte in range(256):
+        if chr(byte).isprintable() and chr(byte) != " ":
+            byte_of_character[chr(byte)] = byte
+        else:
+            byte_of_character[chr(next_free_code)] = byte
+            next_free_code += 1
+    return byte_of_character
+
+
+_BYTE_OF_CHARACTER = _byte_level_alphabet()
 
 
 class AddedToken(NamedTuple):
@@ -27,24 +43,25 @@ class AddedToken(NamedTuple):
 
 class Tokenizer:
     def __init__(self, definition: str) -> None:
-        """`definition` is the text of tokenizer.json. Any padding or truncation that it asks for is for training."""
+        """`definition` is the text of tokenizer.json. Its padding and truncation are for training, and are dropped."""
         try:
             loaded = tokenizers.Tokenizer.from_str(definition)
-            if tokenizers.__version__.startswith("0."):  # what an environment with transformers in it has
+            if tokenizers.__version__.startswith("0."):  # an environment with transformers in it has such a version
                 loaded.no_padding()
                 loaded.no_truncation()
-                added = loaded.get_added_tokens_decoder()
+                added_tokens = loaded.get_added_tokens_decoder()
             else:
-                loaded.padding = loaded.truncation = None
+                loaded.padding = None
+                loaded.truncation = None
                 loaded = loaded.compile()
-                added = loaded.added_tokens
+                added_tokens = loaded.added_tokens
         except Exception as error:  # the library raises nothing narrower
             raise EngineError(f"tokenizer.json is not a tokeniser that can be loaded: {error}") from None
         self.definition = definition
-        self._spell = lru_cache(8192)(partial(_spell, loaded))
+        self.added_tokens = [AddedToken(token, entry.content, entry.special) for token, entry in added_tokens.items()]
         self._tokenizer = loaded
-        self.added_tokens = [AddedToken(token, entry.content, entry.special) for token, entry in added.items()]
-        self._special = frozenset(token.id for token in self.added_tokens if token.special)
+        self._special_tokens = frozenset(token.id for token in self.added_tokens if token.special)
+        self._decode_token = lru_cache(_CACHED_TOKENS)(partial(_decode_token, loaded))
 
     def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
         try:
@@ -53,29 +70,37 @@ class Tokenizer:
             raise EngineError(f"the prompt is not valid Unicode at character {error.start}") from None
         return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
 
-    def token_bytes(self, token: int, *, opening: bool = False, special: bool = False) -> bytes:
-        """What a token adds to a text, in UTF-8 that may begin or end within a character.
+    def token_bytes(self, token: int, *, at_start_of_text: bool = False, skip_special_tokens: bool = True) -> bytes:
+        """Returns what a token adds to a text, in UTF-8 that may begin or end within a character.
 
-        Empty for the rows that pad a model's vocabulary, and for `special` tokens unless they are asked for.
-        SentencePiece drops the space of a text's `opening` token.
+        An id that only pads the model's vocabulary adds nothing. `at_start_of_text` matters because SentencePiece drops
+        the leading space of a text's first token.
         """
         piece: str | None = self._tokenizer.id_to_token(token)
         if piece is None:
             return b""
-        if token in self._special:
-            return piece.encode() if special or piece in MARKERS else b""
-        return self._spell(token, piece, opening)
+        if token not in self._special_tokens:
+            return self._decode_token(token, piece, at_start_of_text)
+        if skip_special_tokens and piece not in MARKERS:
+            return b""
+        return piece.encode()
 
     def token_id(self, piece: str) -> int | None:
+        """Returns the id of the token that is spelled `piece`, if there is one."""
         token: int | None = self._tokenizer.token_to_id(piece)
         return token
 
 
-def _spell(tokenizer: tokenizers.Tokenizer, token: int, piece: str, opening: bool) -> bytes:
-    alone: str = tokenizer.decode([token])
-    if _REPLACEMENT in alone:
-        if byte := re.fullmatch("<0x([0-9A-Fa-f]{2})>", piece):
-            return bytes.fromhex(byte[1])
-        if _BYTE_OF.keys() >= set(piece):
-            return bytes(map(_BYTE_OF.__getitem__, piece))
-    return (alone if opening else tokenizer.decode([token, token])[len(alone) :]).encode()
+def _decode_token(tokenizer: tokenizers.Tokenizer, token: int, piece: str, at_start_of_text: bool) -> bytes:
+    text_alone: str = tokenizer.decode([token])
+    if "\N{REPLACEMENT CHARACTER}" in text_alone:  # the token holds part of a character, so read its piece's bytes
+        byte_fallback = _BYTE_FALLBACK_PIECE.fullmatch(piece)
+        if byte_fallback:
+            return bytes.fromhex(byte_fallback[1])
+        if all(character in _BYTE_OF_CHARACTER for character in piece):
+            return bytes(_BYTE_OF_CHARACTER[character] for character in piece)
+    if at_start_of_text:
+        return text_alone.encode()
+    # The second of two copies is decoded as it would be in the middle of a text, with any leading space.
+    text_twice: str = tokenizer.decode([token, token])
+    return text_twice[len(text_alone) :].encode()

@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Callable
 from typing import NamedTuple
 
+from engine.frontend.grammar_matcher import GrammarMatcher
 from engine.frontend.input_processor import InputProcessor
 from engine.frontend.output_processor import CompletionState, EngineRequest
 from engine.kv_transfer.kv_codec import KVCodec
@@ -52,8 +53,15 @@ class EngineCore:
         self.steps = 0
         self._grammar_throttle = GrammarThrottle()
 
-    def add(self, request: EngineRequest) -> list[CompletionState]:
-        """Queues the request's `n` completions, and returns them in order."""
+    def add(self, request: EngineRequest, matcher: GrammarMatcher | None = None) -> list[CompletionState]:
+        """Queues the request's `n` completions, and returns them in order.
+
+        Compiling a grammar can take as long as many steps. A caller can do that beforehand, on any thread, with
+        `InputProcessor.compile_grammar`, and pass the result as `matcher`.
+        """
+        if matcher is None:
+            matcher = self.input_processor.compile_grammar(request)
+
         # Without prefix caching, the completions of one request still share their prompt's pages. A random salt in the
         # pages' keys keeps every other request from matching them.
         salt = b""
@@ -62,7 +70,7 @@ class EngineCore:
 
         completions = []
         for index in range(request.params.n):
-            completions.append(CompletionState(request, index, self.input_processor.tokenizer, salt))
+            completions.append(CompletionState(request, index, self.input_processor.tokenizer, matcher, salt))
         for completion in completions:
             completion.sequence.final_length = len(request.prompt) + request.max_tokens
             self.active_completions[completion.sequence] = completion

@@ -38,7 +38,7 @@ class GrammarThrottle:
         """Sets `paused` on the running sequences that have a grammar. Call it before each step is scheduled."""
         clocks: dict[TokenSequence, GrammarClock] = {}
         for sequence in running:
-            matcher = completions[sequence].request.matcher
+            matcher = completions[sequence].initial_matcher
             if matcher:
                 clocks[sequence] = matcher.clock
         if not clocks and not self._slow_clocks:

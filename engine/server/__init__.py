@@ -1,1 +1,4 @@
-"""The OpenAI-compatible server and its router. Only `settings` is imported before a command runs."""
+"""The API server and its router. docs/serving-architecture.md follows one request through this package.
+
+The command line imports only `settings` before a command runs.
+"""

@@ -1,58 +1,85 @@
-"""A server's life: listen, load, serve, and drain or die."""
+"""The API server's process: it listens, starts the engine core's process, serves, and shuts both down."""
 
 import asyncio
 import gc
 from collections.abc import Mapping
 from contextlib import nullcontext
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
 
 from engine.server.core.client import EngineCoreClient
-from engine.server.core.messages import CoreFailed
+from engine.server.core.messages import CoreFailed, CoreReady
 from engine.server.core.metrics import Metrics
 from engine.server.disaggregation.node_role import NodeRole
-from engine.server.http.app import HttpServer
+from engine.server.http.app import HttpServer, json_response
 from engine.server.http.middleware import log
-from engine.server.protocols.openai.routes import Routes
+from engine.server.protocols.openai.routes import add_openai_routes
+from engine.server.protocols.request_runner import RequestRunner
 from engine.server.protocols.served_model import ServedModel
 from engine.server.settings import DisaggregationSettings, HttpSettings, ModelSettings
 
-_LINGER_SECONDS = 1  # after a death, so that a probe can read its cause
+# The server stays up this long after the engine core has failed, so that a health probe can read the cause.
+_LINGER_SECONDS = 1
 
 
 async def serve(
     model: str,
-    options: Mapping[str, object],
-    http: HttpSettings,
-    served: ModelSettings,
-    splitting: DisaggregationSettings,
+    engine_options: Mapping[str, Any],
+    http_settings: HttpSettings,
+    model_settings: ModelSettings,
+    disaggregation_settings: DisaggregationSettings,
 ) -> CoreFailed | None:
-    """Gives what ended the step loop, unless it was asked to end."""
-    host = HttpServer(http)
-    node_role = NodeRole(splitting, host)
-    step_loop = EngineCoreClient(Metrics(host.registry), served)
-    routes = Routes(host.app, step_loop, node_role)
+    """Serves until a signal comes, and returns None; or until the engine core fails, and returns that failure."""
+    http_server = HttpServer(http_settings)
+    node_role = NodeRole(disaggregation_settings, http_server)
+    core_client = EngineCoreClient(Metrics(http_server.registry), model_settings)
+    runner = RequestRunner(core_client, node_role)
+    _add_health_route(http_server.app, runner, node_role)
+    add_openai_routes(http_server.app, runner)
 
-    async def open_when_loaded() -> None:
-        ready = await step_loop.loaded()
-        routes.model = await asyncio.to_thread(ServedModel.of, ready, served)
+    async def accept_requests_once_loaded() -> None:
+        ready = await core_client.wait_until_ready()
+        runner.model = await asyncio.to_thread(ServedModel.create, ready, model_settings, engine_options.get("seed"))
         gc.freeze()  # a full collection would otherwise pause every stream to walk the imported modules
-        role = {"prefill": f", as a prefill node with KV port {node_role.port}", "decode": ", as a decode node"}
-        facts = routes.model.names[0], ready.backend, ready.max_model_len, role.get(node_role.role, "")
-        log.info("Ready: %s on %s, with a context of %d tokens%s", *facts)
+        _log_ready(runner.model, ready, node_role)
 
-    async def close_when_broken() -> None:
-        await step_loop.broken()
-        await asyncio.sleep(_LINGER_SECONDS if routes.model else 0)
-        host.drain(http.shutdown_timeout)
+    async def shut_down_if_the_core_fails() -> None:
+        await core_client.wait_for_failure()
+        if runner.model:
+            await asyncio.sleep(_LINGER_SECONDS)
+        http_server.drain(http_settings.shutdown_timeout)
 
-    with node_role.listener or nullcontext():  # from here on the step loop alone has the KV port
-        await step_loop.start(model, options, node_role.join(served.max_queue_length))
+    # The engine core's process inherits the KV port's socket, and this process then closes its own copy.
+    with node_role.kv_listener or nullcontext():
+        await core_client.start(model, engine_options, node_role.init_message(model_settings.max_queue_length))
     try:
         async with asyncio.TaskGroup() as tasks:
-            watchers = [tasks.create_task(watch()) for watch in (open_when_loaded, close_when_broken)]
-            await host.serve()
-            await host.outlast(lambda: step_loop.is_busy)  # a prefill node's transfers
+            watchers = [
+                tasks.create_task(accept_requests_once_loaded()),
+                tasks.create_task(shut_down_if_the_core_fails()),
+            ]
+            await http_server.serve()
+            await http_server.wait_while(lambda: core_client.is_busy)  # a prefill node may still be sending KV
             for watcher in watchers:
                 watcher.cancel()
-        return step_loop.failure
+        return core_client.failure
     finally:
-        await step_loop.stop()
+        await core_client.stop()
+
+
+def _add_health_route(app: FastAPI, runner: RequestRunner, node_role: NodeRole) -> None:
+    @app.head("/health", include_in_schema=False)
+    @app.get("/health")
+    async def health(request: Request) -> Response:
+        runner.require_model()
+        return json_response({"status": "ok", **node_role.health_fields(request)})
+
+
+def _log_ready(model: ServedModel, ready: CoreReady, node_role: NodeRole) -> None:
+    role = ""
+    if node_role.role == "prefill":
+        role = f", as a prefill node with KV port {node_role.kv_port}"
+    elif node_role.role == "decode":
+        role = ", as a decode node"
+    log.info("Ready: %s on %s, with a context of %d tokens%s", model.names[0], ready.backend, ready.max_model_len, role)

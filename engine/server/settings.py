@@ -1,4 +1,4 @@
-"""How a server or a router is set up, and its limits. Standard library only."""
+"""The settings and limits of a server or a router. This module uses the standard library only."""
 
 import re
 from collections.abc import Sequence
@@ -7,20 +7,26 @@ from dataclasses import dataclass, field
 from engine.config.budget import DEFAULT_STEP_TIMEOUT, Role
 from engine.config.errors import EngineError, check_integer, check_number
 
+# These limits apply to one HTTP request.
 MAX_N = 128
-MAX_CHOICES = 1024  # prompts times n
+MAX_CHOICES = 1024  # the number of prompts times n
 MAX_STOP_STRINGS = 32
 MAX_STOP_CHARACTERS = 256
 MAX_LISTED_TOKENS = 1024  # in logit_bias, and in stop_token_ids
 MAX_TOOLS = 512
-MAX_HELD_ENTRIES = 2_000_000  # tokens and logprobs of one request that its client has not been sent
-REPORT_SECONDS = 1  # between the reports of a step loop that is idle
+MAX_BUFFERED_ENTRIES = 2_000_000  # tokens and logprobs that have been generated but not yet sent to the client
+
+# An idle engine core sends its statistics this often, which shows that it has not hung.
+HEARTBEAT_SECONDS = 1
 LOG_FORMAT = "%(asctime)s %(levelname)s %(message)s"
-_HOST = r"[\w.-]{1,253}|[\da-fA-F]*:[\da-fA-F]*:[\w:.%]{0,60}"
+
+_HOST_NAME_OR_ADDRESS = re.compile(r"[\w.-]{1,253}|[\da-fA-F]*:[\da-fA-F]*:[\w:.%]{0,60}", re.ASCII)
 
 
 @dataclass(frozen=True, kw_only=True)
 class HttpSettings:
+    """The flags that `engine serve` and `engine route` share."""
+
     host: str = "127.0.0.1"
     port: int = 8000
     api_key: str | None = None
@@ -40,8 +46,10 @@ class HttpSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings:
+    """The flags of `engine serve` that say how the model is served."""
+
     served_model_name: Sequence[str]
-    chat_template: str | None = None  # its text
+    chat_template: str | None = None  # the text of the file that --chat-template names
     tool_call_parser: str = "auto"
     reasoning_parser: str = "auto"
     max_queue_length: int = 1024
@@ -49,11 +57,13 @@ class ModelSettings:
 
     def __post_init__(self) -> None:
         check_integer("--max-queue-length", self.max_queue_length, 0)
-        check_number("--step-timeout", self.step_timeout, 2 * REPORT_SECONDS)
+        check_number("--step-timeout", self.step_timeout, 2 * HEARTBEAT_SECONDS)
 
 
 @dataclass(frozen=True, kw_only=True)
 class DisaggregationSettings:
+    """The flags of `engine serve` that make it a prefill node or a decode node."""
+
     splitwise_role: Role = "mixed"
     kv_transfer_key: str | None = field(default=None, repr=False)
     kv_transfer_host: str | None = None
@@ -62,12 +72,13 @@ class DisaggregationSettings:
 
     def __post_init__(self) -> None:
         check_integer("--kv-transfer-port", self.kv_transfer_port, 0, 65535)
-        check_number("--kv-transfer-timeout", self.kv_transfer_timeout, 2)  # a node speaks every second
-        if self.kv_transfer_host is not None and not re.fullmatch(_HOST, self.kv_transfer_host, re.ASCII):
+        check_number("--kv-transfer-timeout", self.kv_transfer_timeout, 2)  # nodes send a heartbeat every second
+        if self.kv_transfer_host is not None and not _HOST_NAME_OR_ADDRESS.fullmatch(self.kv_transfer_host):
             raise EngineError(
                 f"--kv-transfer-host is {self.kv_transfer_host!r}; expected a name or an IP address, with no port"
             )
         if self.splitwise_role != "prefill" and (self.kv_transfer_host or self.kv_transfer_port):
             raise EngineError(
-                "--kv-transfer-host and --kv-transfer-port need --splitwise-role prefill: no other listens"
+                "--kv-transfer-host and --kv-transfer-port need --splitwise-role prefill, "
+                "because only a prefill node listens for KV transfers"
             )

@@ -1,18 +1,26 @@
-"""Splits a model's reply, as it arrives, into reasoning, content and tool calls."""
+"""Splits a model's reply, as it arrives, into events for its reasoning content, its answer and its tool calls."""
 
 import json
 import re
+import secrets
+import string
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
+from engine.frontend.events import OutputEvent, ReasoningDelta, TextDelta, ToolCallDelta
 from engine.frontend.markers import THINK, Tags
-from engine.frontend.tool_parsers.formats import ToolCallFormat
-from engine.frontend.tool_parsers.scanner import SPACE, Reading, Scanner
+from engine.frontend.tool_parsers.scanner import WHITESPACE, Reading, Scanner
+from engine.frontend.tool_parsers.tool_call_format import ToolCallFormat
 
-ReasoningState = Literal["none", "possible", "open"]  # "open": the prompt has begun one
+# "none": the reply has no reasoning content.
+# "possible": the reply may begin with <think>.
+# "open": the prompt has written <think> already, so the reply begins within the reasoning content.
+ReasoningState = Literal["none", "possible", "open"]
 
-_HEAD = re.compile(r'\{\s*"name"\s*:\s*("(?:[^"\\]|\\.)*")\s*,\s*"(?:arguments|parameters)"\s*:\s*\{')
+# The start of a call that gives its name first, up to the brace that opens its arguments.
+_CALL_PREFIX = re.compile(r'\{\s*"name"\s*:\s*("(?:[^"\\]|\\.)*")\s*,\s*"(?:arguments|parameters)"\s*:\s*\{')
+_CALL_KEYS = {"name", "arguments", "parameters", "type", "id"}
 
 
 @dataclass(frozen=True)
@@ -21,123 +29,201 @@ class ReplyFormat:
 
     tool_format: ToolCallFormat
     reasoning_state: ReasoningState = "none"
-    tools: Collection[str] = ()
-    structured: bool = False  # the content follows a grammar, so a tag within it is only text
-    calls_only: bool = False  # a grammar sees to that, so any other text is a call that was cut short
-
-
-@dataclass
-class ToolCallDelta:
-    index: int
-    name: str | None  # in a call's first part only
-    arguments: list[str] = field(default_factory=list)
-
-
-@dataclass
-class ReplyDelta:
-    reasoning: list[str] = field(default_factory=list)
-    content: list[str] = field(default_factory=list)
-    calls: list[ToolCallDelta] = field(default_factory=list)
+    tools: Collection[str] = ()  # the names of the functions that may be called
+    structured: bool = False  # the answer follows a grammar, so a tag within it is only text
+    calls_only: bool = False  # a grammar allows only calls, so any other text is a call that was cut short
 
 
 class ReplyParser:
-    """Text that is not a call of an offered tool stays content. White space next to a tag goes with the tag."""
+    """Text that is not a call of an offered tool stays part of the answer. White space next to a tag is dropped."""
 
-    def __init__(self, form: ReplyFormat) -> None:
-        self.calls = 0
-        self._form = form
-        self._text = Scanner()
-        self._new = ReplyDelta()
-        self._reading = self._reply()
+    def __init__(self, reply_format: ReplyFormat) -> None:
+        self.num_calls = 0
+        self._format = reply_format
+        self._scanner = Scanner()
+        self._events = _EventBuffer()
+        self._reading = self._read_reply()
 
-    def push(self, piece: str, *, last: bool = False) -> ReplyDelta:
-        """What has become certain since the last piece."""
-        self._text.feed(piece, last=last)
+    def push(self, piece: str, *, last: bool = False) -> list[OutputEvent]:
+        """Takes the next piece of the reply, and returns the events that have become certain, in order."""
+        self._scanner.feed(piece, last=last)
         next(self._reading, None)
-        new, self._new = self._new, ReplyDelta()
-        return new
+        return self._events.take()
 
-    def _reply(self) -> Reading[None]:
-        form, text = self._form, self._text
-        if form.reasoning_state == "open" or (
-            form.reasoning_state == "possible" and (yield from text.accept(THINK.open, after=SPACE))
-        ):
-            yield from text.skip("\n")
-            yield from text.copy_until(THINK.close, self._reason)
-            yield from text.skip("\n")
-        wrapper, tags = form.tool_format.wrapper, form.tool_format.tags
-        if wrapper and not form.structured and (yield from text.accept(wrapper.open, after=SPACE)):
-            yield from text.skip("\n")
-            yield from text.copy_until(wrapper.close, self._say)
-            yield from text.skip(SPACE)
-        if form.tools and tags:
-            yield from self._tagged_calls(tags)
-        elif form.tools:
-            yield from self._calls(text.at)
-        yield from text.copy_rest(self._say)
+    def _read_reply(self) -> Reading[None]:
+        scanner = self._scanner
+        tool_format = self._format.tool_format
+        yield from self._read_reasoning()
+        if tool_format.content_tags and not self._format.structured:
+            yield from self._read_tagged_content(tool_format.content_tags)
+        if self._format.tools:
+            if tool_format.tags:
+                yield from self._read_tagged_calls(tool_format.tags)
+            else:
+                yield from self._read_calls(scanner.position)
+        yield from scanner.copy_rest(self._add_content)
 
-    def _tagged_calls(self, tags: Tags) -> Reading[None]:
-        text = self._text
+    def _read_reasoning(self) -> Reading[None]:
+        scanner = self._scanner
+        is_open = self._format.reasoning_state == "open"
+        if self._format.reasoning_state == "possible":
+            is_open = yield from scanner.accept(THINK.open, after=WHITESPACE)
+        if is_open:
+            yield from scanner.skip("\n")
+            yield from scanner.copy_until(THINK.close, self._events.add_reasoning)
+            yield from scanner.skip("\n")
+
+    def _read_tagged_content(self, tags: Tags) -> Reading[None]:
+        scanner = self._scanner
+        if (yield from scanner.accept(tags.open, after=WHITESPACE)):
+            yield from scanner.skip("\n")
+            yield from scanner.copy_until(tags.close, self._add_content)
+            yield from scanner.skip(WHITESPACE)
+
+    def _read_tagged_calls(self, tags: Tags) -> Reading[None]:
+        scanner = self._scanner
         while True:
-            start: int | None = text.at
-            if not self._form.structured:
-                start = yield from text.copy_until(tags.open, self._say)
-            elif not (yield from text.accept(tags.open, after=SPACE)):
-                return
+            start = yield from self._read_to_opening_tag(tags)
             if start is None:
                 return
-            if (yield from self._calls(start)):
-                yield from text.accept(tags.close, or_cut=True)
-                yield from text.skip(SPACE)
+            if (yield from self._read_calls(start)):
+                yield from scanner.accept(tags.close, allow_truncated=True)
+                yield from scanner.skip(WHITESPACE)
 
-    def _calls(self, start: int) -> Reading[bool]:
-        """One call, or several in a list. If that is not what follows, all since `start` is content."""
-        text, before = self._text, self.calls
-        yield from text.skip(SPACE + "[")
-        while (yield from text.peek()) == "{" and (yield from self._call()):
-            yield from text.skip(SPACE + ",;]")
-            start = text.at
-        self._say(text.since(start))
-        return self.calls > before and start == text.at
+    def _read_to_opening_tag(self, tags: Tags) -> Reading[int | None]:
+        """Consumes the next opening tag. Returns where the white space before it began, or None if there is no tag."""
+        scanner = self._scanner
+        if not self._format.structured:
+            return (yield from scanner.copy_until(tags.open, self._add_content))
+        start = scanner.position
+        if (yield from scanner.accept(tags.open, after=WHITESPACE)):
+            return start
+        return None
 
-    def _call(self) -> Reading[bool]:
-        """A call that gives its name first is passed on as it comes. Any other is judged when it is complete."""
-        text, seen = self._text, list[str]()
-        depth = yield from text.copy_json(seen.append, depth=0, until=(0, 2))
-        if (head := _HEAD.fullmatch("".join(seen))) and self._begin(_decoded(head[1]), "{"):
-            if (yield from text.copy_json(self._argue, depth=1, until=(0,))) == 0:
-                yield from text.copy_json(seen.append, depth=1, until=(0,))
+    def _read_calls(self, start: int) -> Reading[bool]:
+        """Reads one call or a list of calls, and returns whether all that it read were calls.
+
+        Whatever turns out not to be a call becomes part of the answer. If no call came first, that includes the text
+        from `start` on, such as the opening tag.
+        """
+        scanner = self._scanner
+        num_calls_before = self.num_calls
+        yield from scanner.skip(WHITESPACE + "[")
+        while (yield from scanner.peek()) == "{":
+            if not (yield from self._read_call()):
+                break
+            yield from scanner.skip(WHITESPACE + ",;]")
+            start = scanner.position
+        leftover = scanner.text_since(start)
+        self._add_content(leftover)
+        return self.num_calls > num_calls_before and not leftover
+
+    def _read_call(self) -> Reading[bool]:
+        """Reads one JSON object, and returns whether it was a call of an offered tool.
+
+        A call that gives its name first has its arguments streamed. Any other object is judged once it is complete.
+        """
+        scanner = self._scanner
+        characters: list[str] = []
+        # This stops at the bracket that opens the first nested value, or at the end of the object.
+        depth = yield from scanner.copy_json(characters.append, depth=0, until=(0, 2))
+
+        prefix = _CALL_PREFIX.fullmatch("".join(characters))
+        if prefix and self._begin_call(_parse_json(prefix[1]), "{"):
+            depth = yield from scanner.copy_json(self._events.add_arguments, depth=1, until=(0,))
+            if depth == 0:  # the arguments are complete, so consume the rest of the call's object
+                yield from scanner.copy_json(characters.append, depth=1, until=(0,))
             return True
+
         if depth:
-            yield from text.copy_json(seen.append, depth=depth, until=(0,))
-        call = _decoded("".join(seen))
-        if not isinstance(call, dict) or not call.keys() <= {"name", "arguments", "parameters", "type", "id"}:
+            yield from scanner.copy_json(characters.append, depth=depth, until=(0,))
+        return self._add_complete_call(_parse_json("".join(characters)))
+
+    def _add_complete_call(self, call: object) -> bool:
+        if not isinstance(call, dict) or not call.keys() <= _CALL_KEYS:
             return False
         arguments = call.get("arguments", call.get("parameters")) or {}
-        arguments = _decoded(arguments) if isinstance(arguments, str) else arguments
-        return isinstance(arguments, dict) and self._begin(call.get("name"), json.dumps(arguments))
-
-    def _begin(self, name: object, arguments: str) -> bool:
-        if not isinstance(name, str) or name not in self._form.tools:
+        if isinstance(arguments, str):
+            arguments = _parse_json(arguments)
+        if not isinstance(arguments, dict):
             return False
-        self._new.calls.append(ToolCallDelta(self.calls, name, [arguments]))
-        self.calls += 1
+        return self._begin_call(call.get("name"), json.dumps(arguments))
+
+    def _begin_call(self, name: object, arguments: str) -> bool:
+        """Starts a call and returns True, unless `name` is not an offered tool."""
+        if not isinstance(name, str) or name not in self._format.tools:
+            return False
+        self._events.begin_call(self.num_calls, name, arguments)
+        self.num_calls += 1
         return True
 
-    def _argue(self, piece: str) -> None:
-        if not self._new.calls:
-            self._new.calls.append(ToolCallDelta(self.calls - 1, None))
-        self._new.calls[-1].arguments.append(piece)
-
-    def _say(self, piece: str) -> None:
-        if not self._form.calls_only:
-            self._new.content.append(piece)
-
-    def _reason(self, piece: str) -> None:
-        self._new.reasoning.append(piece)
+    def _add_content(self, piece: str) -> None:
+        if not self._format.calls_only:
+            self._events.add_text(piece)
 
 
-def _decoded(text: str) -> object:
+class _EventBuffer:
+    """Collects events. The parser copies text a character at a time, so neighbouring pieces of one kind are joined."""
+
+    def __init__(self) -> None:
+        self._events: list[OutputEvent] = []
+        self._call_index = 0
+        # These describe the event that is still growing.
+        self._kind: type[ReasoningDelta | TextDelta | ToolCallDelta] = TextDelta
+        self._pieces: list[str] = []
+        self._call_name: str | None = None
+
+    def add_reasoning(self, piece: str) -> None:
+        self._add(ReasoningDelta, piece)
+
+    def add_text(self, piece: str) -> None:
+        self._add(TextDelta, piece)
+
+    def add_arguments(self, piece: str) -> None:
+        self._add(ToolCallDelta, piece)
+
+    def begin_call(self, index: int, name: str, arguments: str) -> None:
+        self._close_event()
+        self._call_index = index
+        self._call_name = name
+        self.add_arguments(arguments)
+
+    def take(self) -> list[OutputEvent]:
+        self._close_event()
+        events = self._events
+        self._events = []
+        return events
+
+    def _add(self, kind: type[ReasoningDelta | TextDelta | ToolCallDelta], piece: str) -> None:
+        if not piece:
+            return
+        if kind is not self._kind:
+            self._close_event()
+            self._kind = kind
+        self._pieces.append(piece)
+
+    def _close_event(self) -> None:
+        if not self._pieces:
+            return
+        text = "".join(self._pieces)
+        self._pieces = []
+        if self._kind is TextDelta:
+            self._events.append(TextDelta(text))
+        elif self._kind is ReasoningDelta:
+            self._events.append(ReasoningDelta(text))
+        else:
+            call_id = None if self._call_name is None else _new_call_id()
+            self._events.append(ToolCallDelta(self._call_index, call_id, self._call_name, text))
+            self._call_name = None
+
+
+def _new_call_id() -> str:
+    """Returns nine letters and digits, because Mistral's chat templates refuse an id of any other form."""
+    return "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(9))
+
+
+def _parse_json(text: str) -> object:
+    """Returns the value of some JSON text, or None if the text is not JSON."""
     try:
         return json.loads(text)
     except (ValueError, RecursionError):

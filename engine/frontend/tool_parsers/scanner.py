@@ -1,89 +1,115 @@
 """Reads text that is still arriving.
 
-Each method is a generator that pauses until it has the characters to decide. So a parser built from them reads as if
-it had the whole text, and cannot tell how that text was cut into pieces.
+Each reading method is a generator that pauses until it has enough characters to decide. So a parser that is built from
+them, with `yield from`, is written as if it had the whole text, and cannot tell how that text was cut into pieces.
 """
 
 from collections.abc import Callable, Generator
 from typing import TypeVar
 
 T = TypeVar("T")
+# A generator that yields whenever it needs more text, and returns its result.
 Reading = Generator[None, None, T]
+# A function that receives the text which a method copies.
 Sink = Callable[[str], object]
 
-SPACE = " \t\r\n"
+WHITESPACE = " \t\r\n"
 
 
 class Scanner:
     def __init__(self) -> None:
-        self.at = 0
-        self._text: list[str] = []
-        self._ended = False
+        self.position = 0
+        self._characters: list[str] = []
+        self._has_ended = False
 
     def feed(self, piece: str, *, last: bool) -> None:
-        self._text.extend(piece)
-        self._ended = last
+        self._characters.extend(piece)
+        self._has_ended = last
 
-    def since(self, start: int) -> str:
-        return "".join(self._text[start : self.at])
+    def text_since(self, start: int) -> str:
+        return "".join(self._characters[start : self.position])
 
     def peek(self) -> Reading[str]:
-        """The next character, or nothing at the end."""
-        while self.at == len(self._text) and not self._ended:
+        """Returns the next character without consuming it. At the end of the text it returns an empty string."""
+        while self.position == len(self._characters):
+            if self._has_ended:
+                return ""
             yield
-        return self._text[self.at] if self.at < len(self._text) else ""
+        return self._characters[self.position]
 
     def take(self) -> Reading[str]:
+        """Consumes and returns the next character. At the end of the text it returns an empty string."""
         character = yield from self.peek()
-        self.at += len(character)
+        self.position += len(character)
         return character
 
     def skip(self, characters: str) -> Reading[None]:
-        while (character := (yield from self.peek())) and character in characters:
-            self.at += 1
+        """Consumes any run of the given characters."""
+        while True:
+            character = yield from self.peek()
+            if not character or character not in characters:
+                return
+            self.position += 1
 
-    def accept(self, marker: str, *, after: str = "", or_cut: bool = False) -> Reading[bool]:
-        """Passes any run of `after` and then `marker`, or nothing at all. With `or_cut`, the text may end within it."""
-        start = self.at
+    def accept(self, marker: str, *, after: str = "", allow_truncated: bool = False) -> Reading[bool]:
+        """Consumes any run of the characters in `after` and then `marker`, or else consumes nothing and returns False.
+
+        With `allow_truncated`, text that ends within the marker is accepted too.
+        """
+        start = self.position
         yield from self.skip(after)
         for expected in marker:
-            if (found := (yield from self.take())) != expected and (found or not or_cut):
-                self.at = start
+            found = yield from self.take()
+            if not found and allow_truncated:
+                break
+            if found != expected:
+                self.position = start
                 return False
         return True
 
     def copy_until(self, marker: str, sink: Sink) -> Reading[int | None]:
-        """Passes `marker`. Gives where the white space before it began, which is not copied, or None at the end."""
+        """Copies text up to `marker`, and consumes the marker. White space before the marker is not copied.
+
+        Returns the position at which that white space began, or None if the text ends without the marker.
+        """
         while True:
-            start = self.at
-            yield from self.skip(SPACE)
+            start = self.position
+            yield from self.skip(WHITESPACE)
             if (yield from self.accept(marker)):
                 return start
-            more = yield from self.take()
-            sink(self.since(start))
-            if not more:
+            character = yield from self.take()
+            sink(self.text_since(start))
+            if not character:
                 return None
 
     def copy_rest(self, sink: Sink) -> Reading[None]:
         while (yield from self.peek()):
-            start, self.at = self.at, len(self._text)
-            sink(self.since(start))
+            start = self.position
+            self.position = len(self._characters)
+            sink(self.text_since(start))
 
     def copy_json(self, sink: Sink, *, depth: int, until: tuple[int, ...]) -> Reading[int | None]:
-        """Reads on from within `depth` brackets to the first bracket that brings the depth into `until`.
+        """Copies JSON, from within `depth` open brackets, up to the first bracket that brings the depth into `until`.
 
-        Gives that depth, or None where the JSON breaks off at a tag or at the end.
+        Returns that depth, or None if the JSON breaks off at a tag or at the end of the text.
         """
-        quoted = escaped = False
-        while (character := (yield from self.peek())) and (quoted or character != "<"):
-            self.at += 1
+        in_string = False
+        after_backslash = False
+        while True:
+            character = yield from self.peek()
+            if not character or (character == "<" and not in_string):
+                return None
+            self.position += 1
             sink(character)
-            if quoted:
-                quoted, escaped = escaped or character != '"', not escaped and character == "\\"
+
+            if after_backslash:
+                after_backslash = False
+            elif in_string:
+                after_backslash = character == "\\"
+                in_string = character != '"'
             elif character == '"':
-                quoted = True
+                in_string = True
             elif character in "{[]}":
                 depth += 1 if character in "{[" else -1
                 if depth in until:
                     return depth
-        return None

@@ -1,4 +1,4 @@
-"""The socket between the HTTP process and the step loop."""
+"""The socket between the API server's process and the engine core's process."""
 
 import asyncio
 import socket
@@ -12,20 +12,22 @@ from engine.server.core.messages import CoreRequest, CoreResponse
 _LENGTH_BYTES = 4
 
 
-def frame_of(message: CoreRequest | CoreResponse) -> bytes:
+def encode_frame(message: CoreRequest | CoreResponse) -> bytes:
+    """Returns a message as MessagePack, preceded by its length."""
     data = msgspec.msgpack.encode(message)
     return len(data).to_bytes(_LENGTH_BYTES) + data
 
 
 class Channel(asyncio.Protocol):
-    """MessagePack, each message after its length. Sending never waits for the other side."""
+    """One end of the socket. Sending never waits for the other side, because asyncio buffers what cannot go yet."""
 
     _transport: asyncio.Transport
 
-    def __init__(self, kinds: object, receive: Callable[[Any], None]) -> None:
+    def __init__(self, incoming_type: object, on_message: Callable[[Any], None]) -> None:
+        """`incoming_type` is the union of the messages that this end can receive."""
         self.closed = asyncio.Event()
-        self._decoder: msgspec.msgpack.Decoder[Any] = msgspec.msgpack.Decoder(kinds)
-        self._receive = receive
+        self._decoder: msgspec.msgpack.Decoder[Any] = msgspec.msgpack.Decoder(incoming_type)
+        self._on_message = on_message
         self._buffer = bytearray()
 
     async def open(self, connection: socket.socket) -> Self:
@@ -34,7 +36,7 @@ class Channel(asyncio.Protocol):
 
     def send(self, message: CoreRequest | CoreResponse) -> None:
         if not self._transport.is_closing():
-            self._transport.write(frame_of(message))
+            self._transport.write(encode_frame(message))
 
     def close(self) -> None:
         self._transport.close()
@@ -42,10 +44,13 @@ class Channel(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         buffer = self._buffer
         buffer += data
-        while len(buffer) >= (end := _LENGTH_BYTES + int.from_bytes(buffer[:_LENGTH_BYTES])):
-            frame = buffer[_LENGTH_BYTES:end]
-            del buffer[:end]
-            self._receive(self._decoder.decode(frame))
+        while len(buffer) >= _LENGTH_BYTES:
+            frame_end = _LENGTH_BYTES + int.from_bytes(buffer[:_LENGTH_BYTES])
+            if len(buffer) < frame_end:
+                return
+            payload = buffer[_LENGTH_BYTES:frame_end]
+            del buffer[:frame_end]
+            self._on_message(self._decoder.decode(payload))
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.closed.set()

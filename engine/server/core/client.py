@@ -1,4 +1,4 @@
-"""The HTTP process's handle on the step loop: starts it, hands it jobs, bounds the queue, and notices its end."""
+"""The API server's handle on the engine core's process. It starts it, sends it requests, and notices its failure."""
 
 import asyncio
 import itertools
@@ -8,15 +8,14 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 import psutil
 
-from engine.config import SamplingParams
 from engine.distributed.exit_status import describe_exit
-from engine.server.core.channel import Channel, frame_of
-from engine.server.core.jobs import Job
+from engine.frontend.output_processor import EngineRequest
+from engine.server.core.channel import Channel, encode_frame
 from engine.server.core.messages import (
     AbortRequest,
     AddRequest,
@@ -29,9 +28,11 @@ from engine.server.core.messages import (
     StepOutputs,
 )
 from engine.server.core.metrics import Metrics
+from engine.server.core.output_collector import RequestOutputCollector
 from engine.server.http.errors import ApiError, prefill_failed
-from engine.server.settings import REPORT_SECONDS, ModelSettings
+from engine.server.settings import HEARTBEAT_SECONDS, ModelSettings
 
+# The engine core's process has this long to exit by itself before it is killed.
 _EXIT_SECONDS = 5
 
 
@@ -40,154 +41,178 @@ class EngineCoreClient:
 
     def __init__(self, metrics: Metrics, settings: ModelSettings) -> None:
         self.failure: CoreFailed | None = None
-        self._metrics, self._settings = metrics, settings
-        self._channel = Channel(CoreResponse, self._receive)
+        self._metrics = metrics
+        self._settings = settings
+        self._channel = Channel(CoreResponse, self._on_message)
         self._ready: asyncio.Future[CoreReady] = asyncio.get_running_loop().create_future()
-        self._jobs: dict[int, Job] = {}
-        self._numbers = itertools.count()
-        self._open = 0  # unfinished sequences, and one for each request that is being prepared
-        self._is_busy = False
-        self._silent_seconds = 0
+        self._collectors: dict[int, RequestOutputCollector] = {}  # of the unfinished requests, by request id
+        self._request_ids = itertools.count()
+        # Each unfinished completion takes a slot in the queue, and so does each request that is still being prepared.
+        self._num_queue_slots_used = 0
+        self._core_has_sequences = False
+        self._seconds_since_last_message = 0
 
-    async def start(self, model: str, options: Mapping[str, object], join: InitCore) -> None:
-        ours, theirs = socket.socketpair()
-        ours.sendall(frame_of(join))
-        with theirs:
-            shared = [theirs.fileno()] if join.listener is None else [theirs.fileno(), join.listener]
-            arguments = str(theirs.fileno()), model, json.dumps(options)
-            command = sys.executable, "-P", "-m", "engine.server.core.process", *arguments
+    async def start(self, model: str, engine_options: Mapping[str, object], init_message: InitCore) -> None:
+        """Starts the engine core's process, which then begins to load the model."""
+        our_socket, core_socket = socket.socketpair()
+        our_socket.sendall(encode_frame(init_message))
+        with core_socket:
+            inherited_fds = [core_socket.fileno()]
+            if init_message.kv_listener_fd is not None:
+                inherited_fds.append(init_message.kv_listener_fd)
+            arguments = [str(core_socket.fileno()), model, json.dumps(engine_options)]
+            command = [sys.executable, "-P", "-m", "engine.server.core.process", *arguments]
             # glibc would otherwise keep, for each compiling thread, the memory of the largest grammar that it met.
             env = {"MALLOC_ARENA_MAX": "1", **os.environ}
             self._process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, pass_fds=shared, process_group=0, env=env
+                command, stdin=subprocess.DEVNULL, pass_fds=inherited_fds, process_group=0, env=env
             )
-        await self._channel.open(ours)
+        await self._channel.open(our_socket)
 
-    async def loaded(self) -> CoreReady:
+    async def wait_until_ready(self) -> CoreReady:
         return await asyncio.shield(self._ready)
 
-    async def broken(self) -> CoreFailed:
-        """Waits for the step loop to die or to hang, and fails every job."""
-        if await self._hangs():
+    async def wait_for_failure(self) -> None:
+        """Waits until the engine core exits or hangs. Then sets `failure`, and fails every unfinished request."""
+        has_hung = await self._wait_for_exit_or_hang()
+        if has_hung:
             message = f"a step took over {self._settings.step_timeout:g} s, the --step-timeout"
             self.failure = CoreFailed(message, bad_input=False)
             self._kill()
-        if not self.failure:
-            self.failure = CoreFailed(f"its process {describe_exit(await self._exit_status())}", bad_input=False)
-        for job in list(self._jobs.values()):
-            job.fail(self._unavailable())
-            self._forget(job)
-        return self.failure
+        if not self.failure:  # the core has ended without saying why
+            exit_status = await self._wait_for_exit_status()
+            self.failure = CoreFailed(f"its process {describe_exit(exit_status)}", bad_input=False)
+        for request_id in list(self._collectors):
+            self._fail_request(request_id, self._core_stopped_error())
 
     async def stop(self) -> None:
         self._channel.close()
-        if not self._ready.done():  # while it loads, it does not look at its channel
+        if not self._ready.done():  # while the core loads the model, it does not notice that its channel has closed
             self._kill()
-        await self._exit_status()
+        await self._wait_for_exit_status()
 
     @property
     def is_busy(self) -> bool:
-        return self._is_busy and not self._channel.closed.is_set()
+        return self._core_has_sequences and not self._channel.closed.is_set()
 
     def check_alive(self) -> None:
         if self.failure or self._channel.closed.is_set():
-            raise self._unavailable()
+            raise self._core_stopped_error()
 
     @contextmanager
-    def place(self) -> Iterator[None]:
-        """A place in the queue, for a request to be prepared in."""
-        length = self._settings.max_queue_length
-        if self._open >= self._ready.result().max_num_seqs + length:
-            message = f"the queue is full, at a --max-queue-length of {length}; try again shortly"
-            raise ApiError(429, message, code="queue_full")
-        self._open += 1
+    def queue_slot(self) -> Iterator[None]:
+        """Holds one slot in the queue while a request is prepared, or raises a 429 if the queue is full."""
+        self._check_queue_has_room()
+        self._num_queue_slots_used += 1
         try:
             yield
         finally:
-            self._open -= 1
+            self._num_queue_slots_used -= 1
 
     @contextmanager
-    def run(
-        self, prompts: list[list[int]], params: SamplingParams, source: tuple[str, int] | None, arrival: float
-    ) -> Iterator[Job]:
-        """Leaving aborts whatever is unfinished."""
+    def submit(
+        self, engine_requests: Sequence[EngineRequest], *, arrival_time: float, prompt_only: bool
+    ) -> Iterator[RequestOutputCollector]:
+        """Sends the prompts of one HTTP request to the engine core. Leaving the context aborts what is unfinished."""
         self.check_alive()
-        with self.place():  # others may have filled the queue with many choices each
-            core_request = AddRequest(next(self._numbers), prompts, params, source)
-            self._channel.send(core_request)
-            job = self._jobs[core_request.job] = Job(core_request, arrival, self._metrics)
-            self._open += job.unfinished
+        self._check_queue_has_room()  # while this request was prepared, others may have filled the queue
+        request_id = next(self._request_ids)
+        self._channel.send(AddRequest.pack(request_id, engine_requests))
+        collector = RequestOutputCollector(
+            request_id, engine_requests, self._metrics, arrival_time=arrival_time, prompt_only=prompt_only
+        )
+        self._collectors[request_id] = collector
+        self._num_queue_slots_used += collector.num_unfinished
         try:
-            yield job
+            yield collector
         finally:
-            self._forget(job)
+            self._end_request(request_id)
 
-    async def _hangs(self) -> bool:
-        """Seconds are counted, not read off a clock, so that a pause of the whole machine is not taken for a hang."""
+    def _check_queue_has_room(self) -> None:
+        max_queue_length = self._settings.max_queue_length
+        if self._num_queue_slots_used >= self._ready.result().max_num_seqs + max_queue_length:
+            message = f"the queue is full, at a --max-queue-length of {max_queue_length}; try again shortly"
+            raise ApiError(429, message, code="queue_full")
+
+    async def _wait_for_exit_or_hang(self) -> bool:
+        """Returns True if the core has been silent for --step-timeout, or False if its channel has closed.
+
+        Seconds are counted, and not read from a clock, so that a pause of the whole machine is not taken for a hang.
+        """
         while not self._channel.closed.is_set():
-            if self._silent_seconds > self._settings.step_timeout:
+            if self._seconds_since_last_message > self._settings.step_timeout:
                 return True
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._channel.closed.wait(), REPORT_SECONDS)
-            if self._ready.done():
-                self._silent_seconds += REPORT_SECONDS
+                await asyncio.wait_for(self._channel.closed.wait(), HEARTBEAT_SECONDS)
+            if self._ready.done():  # loading the model may take any time
+                self._seconds_since_last_message += HEARTBEAT_SECONDS
         return False
 
-    def _receive(self, notice: CoreResponse) -> None:
-        self._silent_seconds = 0
-        match notice:
+    def _on_message(self, message: CoreResponse) -> None:
+        self._seconds_since_last_message = 0
+        match message:
             case StepOutputs():
-                self._report(notice)
-            case RequestRejected() if job := self._jobs.get(notice.job):
-                job.fail(ApiError(400, notice.message, param=notice.field))
-                self._forget(job)
-            case KVFetchFailed() if job := self._jobs.get(notice.job):
-                job.fail(prefill_failed(notice.status, notice.message))
-                self._forget(job)
+                self._on_step_outputs(message)
+            case RequestRejected():
+                self._fail_request(message.request_id, ApiError(400, message.message, param=message.field))
+            case KVFetchFailed():
+                self._fail_request(message.request_id, prefill_failed(message.status, message.message))
             case CoreReady():
-                self._metrics.show(notice.load)
-                self._metrics.processes += self._family()
-                self._ready.set_result(notice)
+                self._metrics.record(message.stats)
+                self._metrics.processes += self._process_tree()
+                self._ready.set_result(message)
             case CoreFailed():
-                self.failure = notice
+                self.failure = message
 
-    def _report(self, report: StepOutputs) -> None:
-        self._metrics.show(report.load)
-        self._is_busy = bool(report.load.running or report.load.waiting)
-        for delta in report.deltas:
-            if job := self._jobs.get(delta.job):
-                before = job.unfinished
-                job.add_delta(delta)
-                self._open -= before - job.unfinished
-                if job.error or not job.unfinished:
-                    self._forget(job)
+    def _on_step_outputs(self, outputs: StepOutputs) -> None:
+        self._metrics.record(outputs.stats)
+        self._core_has_sequences = bool(outputs.stats.running or outputs.stats.waiting)
+        for delta in outputs.deltas:
+            collector = self._collectors.get(delta.request_id)
+            if collector is None:  # the request was aborted while this step ran
+                continue
+            num_unfinished_before = collector.num_unfinished
+            collector.add_delta(delta)
+            self._num_queue_slots_used -= num_unfinished_before - collector.num_unfinished
+            if collector.error or not collector.num_unfinished:
+                self._end_request(delta.request_id)
 
-    def _forget(self, job: Job) -> None:
-        if self._jobs.pop(job.number, None) and job.unfinished:
-            self._open -= job.unfinished
-            self._metrics.finished.labels("abort").inc(job.unfinished)
-            self._channel.send(AbortRequest(job.number))
+    def _fail_request(self, request_id: int, error: ApiError) -> None:
+        if request_id in self._collectors:
+            self._collectors[request_id].fail(error)
+            self._end_request(request_id)
 
-    def _unavailable(self) -> ApiError:
-        cause = f": {self.failure.message}" if self.failure else ""
-        return ApiError(503, f"the step loop has stopped{cause}", code="engine_stopped")
+    def _end_request(self, request_id: int) -> None:
+        """Stops tracking a request, and aborts any of its completions that are unfinished."""
+        collector = self._collectors.pop(request_id, None)
+        if collector and collector.num_unfinished:
+            self._num_queue_slots_used -= collector.num_unfinished
+            self._metrics.finished.labels("abort").inc(collector.num_unfinished)
+            self._channel.send(AbortRequest(request_id))
 
-    async def _exit_status(self) -> int:
+    def _core_stopped_error(self) -> ApiError:
+        message = "the engine core has stopped"
+        if self.failure:
+            message += f": {self.failure.message}"
+        return ApiError(503, message, code="engine_stopped")
+
+    async def _wait_for_exit_status(self) -> int:
         with suppress(subprocess.TimeoutExpired):
             await asyncio.to_thread(self._process.wait, _EXIT_SECONDS)
         self._kill()
         return self._process.wait()
 
     def _kill(self) -> None:
-        if self._process.poll() is None:
-            family = self._family()
-            os.killpg(self._process.pid, signal.SIGKILL)  # its group holds any compiler
-            for process in family:  # a rank leads a group of its own, and one that is frozen cannot end itself
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
+        if self._process.poll() is not None:
+            return
+        processes = self._process_tree()
+        os.killpg(self._process.pid, signal.SIGKILL)  # the core's process group includes any compiler that it runs
+        for process in processes:  # each rank leads a process group of its own, and a frozen rank cannot end itself
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
 
-    def _family(self) -> list[psutil.Process]:
-        """The step loop's process, and its ranks on this host."""
+    def _process_tree(self) -> list[psutil.Process]:
+        """Returns the engine core's process, and the processes of its ranks on this host."""
         with suppress(psutil.NoSuchProcess):
             process = psutil.Process(self._process.pid)
             return [process, *process.children(recursive=True)]

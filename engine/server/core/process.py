@@ -1,4 +1,7 @@
-"""The step loop's process: `python -m engine.server.core.process FD MODEL OPTIONS`. It lives as long as its channel."""
+"""The engine core's process: `python -m engine.server.core.process FD MODEL OPTIONS`.
+
+It runs steps, and sends their output to the API server over the socket FD. It exits when that socket closes.
+"""
 
 import asyncio
 import atexit
@@ -12,7 +15,7 @@ import threading
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -20,6 +23,7 @@ from engine.config.engine_args import EngineArgs
 from engine.config.errors import BackendFailure, EngineError
 from engine.config.field_errors import FieldError
 from engine.distributed.worker_group import WorkerGroup
+from engine.frontend.grammar_matcher import GrammarMatcher
 from engine.frontend.output_processor import CompletionState, EngineRequest
 from engine.kv_transfer.decode import DecodeNode
 from engine.kv_transfer.messages import TransferError
@@ -38,173 +42,202 @@ from engine.server.core.messages import (
     InitCore,
     KVFetchFailed,
     OutputDelta,
-    PromptInfo,
     RequestRejected,
     SchedulerStats,
     StepOutputs,
 )
-from engine.server.settings import LOG_FORMAT, REPORT_SECONDS
+from engine.server.settings import HEARTBEAT_SECONDS, LOG_FORMAT
 
-_COMPILERS = 4
-_COMPILER_STACK_BYTES = 256 << 20  # llguidance recurses along a chain of rules, and an overflow would end the process
+_GRAMMAR_THREADS = 4
+# llguidance recurses along a chain of rules, and a stack overflow would end the process.
+_GRAMMAR_THREAD_STACK_BYTES = 256 << 20
+
+log = logging.getLogger("engine")
 
 
 @dataclass(eq=False)
-class _Group:
-    """The completions of one prompt."""
+class _CompletionGroup:
+    """The `n` completions of one prompt."""
 
-    job: int
-    prompt: int
+    request_id: int
+    prompt_index: int
     completions: list[CompletionState]
-    opened: bool = False
+    has_sent_prompt_info: bool = False
 
-    def delta(self) -> OutputDelta | None:
-        """Nothing is told before the first completion, which is the one that scores the prompt, has a token."""
-        first, prompt_info = self.completions[0], None
-        if not self.opened:
-            if not first.has_new_output:
+    def take_delta(self) -> OutputDelta | None:
+        """Returns the completions' new output.
+
+        The first delta carries the PromptInfo, so nothing is sent until the first completion, which is the one that
+        computes the prompt's logprobs, has a token.
+        """
+        prompt_info = None
+        if not self.has_sent_prompt_info:
+            if not self.completions[0].has_new_output:
                 return None
-            scored = first.request.params.prompt_logprobs is not None
-            prompt_info, self.opened = (
-                PromptInfo(first.sequence.cached or 0, first.prompt_logprobs if scored else None),
-                True,
-            )
-        return OutputDelta(
-            self.job, self.prompt, [c.take_output() for c in self.completions if c.has_new_output], prompt_info
-        )
+            prompt_info = self.completions[0].prompt_info()
+            self.has_sent_prompt_info = True
+        outputs = [completion.take_output() for completion in self.completions if completion.has_new_output]
+        return OutputDelta(self.request_id, self.prompt_index, outputs, prompt_info)
 
 
 class EngineCoreProc:
+    """Drives an EngineCore from an event loop, which handles the API server's messages between steps."""
+
     _engine: EngineCore
 
     def __init__(self) -> None:
-        self.channel = Channel(CoreRequest, self._receive)
-        self._jobs: dict[int, set[CompletionState]] = {}  # the unfinished ones
-        self._groups: dict[CompletionState, _Group] = {}
-        self._compiling: dict[int, asyncio.Task[None]] = {}
-        self._compilers = ThreadPoolExecutor(_COMPILERS)
-        self._changed = asyncio.Event()
-        self._node: TransferNode | None = None
-        self.joined: asyncio.Future[InitCore] = asyncio.get_running_loop().create_future()
+        self.channel = Channel(CoreRequest, self._on_message)
+        self.init_message: asyncio.Future[InitCore] = asyncio.get_running_loop().create_future()
+        self._unfinished: dict[int, set[CompletionState]] = {}  # by request id
+        self._group_of: dict[CompletionState, _CompletionGroup] = {}
+        self._compile_tasks: dict[int, asyncio.Task[None]] = {}  # by request id
+        self._grammar_threads = ThreadPoolExecutor(_GRAMMAR_THREADS)
+        self._wake_up = asyncio.Event()
+        self._transfer_node: TransferNode | None = None
 
     async def run(self, engine: EngineCore) -> None:
+        """Runs steps until the channel closes."""
         self._engine = engine
-        self._node = self._open_node(self.joined.result())
+        self._transfer_node = self._start_transfer_node(self.init_message.result())
         try:
-            await self._run()
+            await self._run_step_loop()
         finally:
-            if self._node:
-                self._node.close()
+            if self._transfer_node:
+                self._transfer_node.close()
 
-    def _open_node(self, join: InitCore) -> TransferNode | None:
-        transport_config = TransportConfig(join.key, join.timeout)
-        wake = partial(asyncio.get_running_loop().call_soon_threadsafe, self._changed.set)
-        if join.listener is not None:
-            return PrefillNode(
-                self._engine, transport_config, wake, socket.socket(fileno=join.listener), join.max_queue_length
-            )
-        return (
-            DecodeNode(self._engine, transport_config, wake, self._kv_fetch_failed) if join.role == "decode" else None
-        )
+    def _start_transfer_node(self, init: InitCore) -> TransferNode | None:
+        transport_config = TransportConfig(init.transfer_key, init.transfer_timeout)
+        wake_up = partial(asyncio.get_running_loop().call_soon_threadsafe, self._wake_up.set)
+        if init.kv_listener_fd is not None:
+            listener = socket.socket(fileno=init.kv_listener_fd)
+            return PrefillNode(self._engine, transport_config, wake_up, listener, init.max_queue_length)
+        if init.role == "decode":
+            return DecodeNode(self._engine, transport_config, wake_up, self._on_kv_fetch_failed)
+        return None
 
-    async def _run(self) -> None:
-        self.channel.send(self._ready())
-        closed = asyncio.create_task(self.channel.closed.wait())
-        closed.add_done_callback(lambda _: self._changed.set())
-        while not closed.done():
-            self._changed.clear()
-            if not self._step():
-                await self._rest()
-            # One turn of the event loop reads what came during the step, and only the next resumes after that.
+    async def _run_step_loop(self) -> None:
+        self.channel.send(self._ready_message())
+        channel_closed = asyncio.create_task(self.channel.closed.wait())
+        channel_closed.add_done_callback(lambda _: self._wake_up.set())
+        while not channel_closed.done():
+            self._wake_up.clear()
+            may_have_more_work = self._step()
+            if not may_have_more_work:
+                await self._wait_for_work()
+            # One turn of the event loop reads the messages that came during the step, and only the next turn resumes
+            # this task after that.
             await asyncio.sleep(0)
             await asyncio.sleep(0)
 
-    async def _rest(self) -> None:
-        """Not for long: the next report tells the HTTP process that this one has not hung."""
+    async def _wait_for_work(self) -> None:
+        """Waits at most until the next heartbeat is due, which tells the API server that the core has not hung."""
         try:
-            async with asyncio.timeout(REPORT_SECONDS):
-                await self._changed.wait()
+            async with asyncio.timeout(HEARTBEAT_SECONDS):
+                await self._wake_up.wait()
         except TimeoutError:
             if isinstance(self._engine.backend, WorkerGroup):
                 self._engine.backend.check()
 
     def _step(self) -> bool:
-        """Says whether another step may have something to do."""
-        steps = self._engine.steps
-        grown = self._engine.step()
-        deltas = [group.delta() for group in dict.fromkeys(map(self._groups.__getitem__, grown))]
-        for completion in grown:
+        """Runs one step and sends its output. Returns whether another step may have something to do."""
+        steps_before = self._engine.steps
+        updated_completions = self._engine.step()
+        ran_the_model = self._engine.steps > steps_before
+
+        deltas = []
+        updated_groups = dict.fromkeys(self._group_of[completion] for completion in updated_completions)
+        for group in updated_groups:
+            delta = group.take_delta()
+            if delta:
+                deltas.append(delta)
+        for completion in updated_completions:
             if completion.finish_reason:
-                job = self._groups.pop(completion).job
-                self._jobs[job].remove(completion)
-                if not self._jobs[job]:
-                    del self._jobs[job]
-        ran_callbacks = bool(self._node and self._node.run_callbacks())
-        self.channel.send(StepOutputs([item for item in deltas if item], self._load()))
-        return ran_callbacks or (self._engine.steps > steps and bool(self._engine.active_completions))
+                self._forget_finished(completion)
 
-    def _receive(self, core_request: CoreRequest) -> None:
-        if isinstance(core_request, InitCore):
-            self.joined.set_result(core_request)
-        elif isinstance(core_request, AbortRequest):
-            self._abort(core_request.job)
-        elif core_request.params.structured_outputs:
-            self._compiling[core_request.job] = asyncio.create_task(self._compile(core_request))
-        else:
-            self._add(core_request.job, self._requests(core_request))
+        transfers_progressed = False
+        if self._transfer_node:
+            transfers_progressed = self._transfer_node.run_callbacks()
+        self.channel.send(StepOutputs(deltas, self._scheduler_stats()))
+        return transfers_progressed or (ran_the_model and bool(self._engine.active_completions))
 
-    async def _compile(self, core_request: AddRequest) -> None:
-        """A grammar can take many steps' time to compile."""
-        requests = await asyncio.get_running_loop().run_in_executor(self._compilers, self._requests, core_request)
-        del self._compiling[core_request.job]
-        self._add(core_request.job, requests)
+    def _forget_finished(self, completion: CompletionState) -> None:
+        request_id = self._group_of.pop(completion).request_id
+        self._unfinished[request_id].remove(completion)
+        if not self._unfinished[request_id]:
+            del self._unfinished[request_id]
 
-    def _requests(self, core_request: AddRequest) -> list[EngineRequest] | RequestRejected:
+    def _on_message(self, message: CoreRequest) -> None:
+        match message:
+            case InitCore():
+                self.init_message.set_result(message)
+            case AbortRequest():
+                self._abort(message.request_id)
+            case AddRequest() if message.first.grammar:
+                task = asyncio.create_task(self._compile_and_add(message.request_id, message.unpack()))
+                self._compile_tasks[message.request_id] = task
+            case AddRequest():
+                self._add(message.request_id, [(request, None) for request in message.unpack()])
+
+    async def _compile_and_add(self, request_id: int, requests: list[EngineRequest]) -> None:
+        """Compiles on another thread, because a grammar can take as long to compile as many steps take to run."""
+
+        def compile_all() -> list[tuple[EngineRequest, GrammarMatcher | None]]:
+            return [(request, self._engine.input_processor.compile_grammar(request)) for request in requests]
+
         try:
-            made = (
-                self._engine.input_processor.prompt({"prompt_token_ids": ids}, core_request.params)
-                for ids in core_request.prompts
-            )
-            return [replace(request, prefill_address=core_request.prefill_address) for request in made]
-        except Exception as error:
+            compiled = await asyncio.get_running_loop().run_in_executor(self._grammar_threads, compile_all)
+        except Exception as error:  # whatever it is, the client must not be left waiting
             if not isinstance(error, EngineError):
-                logging.getLogger("engine").exception("A request could not be started")
-            return RequestRejected(core_request.job, str(error), error.field if isinstance(error, FieldError) else None)
+                log.exception("A request could not be started")
+            field = error.field if isinstance(error, FieldError) else None
+            self.channel.send(RequestRejected(request_id, str(error), field))
+        else:
+            self._add(request_id, compiled)
+        del self._compile_tasks[request_id]
 
-    def _add(self, job: int, requests: list[EngineRequest] | RequestRejected) -> None:
-        if isinstance(requests, RequestRejected):
-            self.channel.send(requests)
-            return
-        groups = [_Group(job, index, self._engine.add(request)) for index, request in enumerate(requests)]
-        added = {completion: group for group in groups for completion in group.completions}
-        self._groups |= added
-        self._jobs[job] = set(added)
-        self._changed.set()
+    def _add(self, request_id: int, compiled_requests: list[tuple[EngineRequest, GrammarMatcher | None]]) -> None:
+        self._unfinished[request_id] = set()
+        for prompt_index, (request, matcher) in enumerate(compiled_requests):
+            group = _CompletionGroup(request_id, prompt_index, self._engine.add(request, matcher))
+            for completion in group.completions:
+                self._group_of[completion] = group
+                self._unfinished[request_id].add(completion)
+        self._wake_up.set()
 
-    def _abort(self, job: int) -> None:
-        if compiling := self._compiling.pop(job, None):
-            compiling.cancel()
-        for completion in self._jobs.pop(job, ()):
+    def _abort(self, request_id: int) -> None:
+        compile_task = self._compile_tasks.pop(request_id, None)
+        if compile_task:
+            compile_task.cancel()
+        for completion in self._unfinished.pop(request_id, ()):
             self._engine.remove(completion)
-            del self._groups[completion]
-        self._changed.set()
+            del self._group_of[completion]
+        self._wake_up.set()
 
-    def _kv_fetch_failed(self, completion: CompletionState, error: TransferError) -> None:
-        job = self._groups[completion].job
-        self._abort(job)
-        self.channel.send(KVFetchFailed(job, str(error), error.status))
+    def _on_kv_fetch_failed(self, completion: CompletionState, error: TransferError) -> None:
+        request_id = self._group_of[completion].request_id
+        self._abort(request_id)
+        self.channel.send(KVFetchFailed(request_id, str(error), error.status))
 
-    def _load(self) -> SchedulerStats:
-        scheduler, pool = self._engine.scheduler, self._engine.scheduler.pool
-        held = pool.size - pool.available
-        drafts = astuple(self._engine.speculator.stats) if self._engine.speculator else ()
-        queues = len(scheduler.running), len(scheduler.waiting)
-        load = SchedulerStats(*queues, pool.size, held, scheduler.preemptions, self._engine.steps, *drafts)
-        if self._node:
-            load.transfer_stats = self._node.transfer_stats
-        return load
+    def _scheduler_stats(self) -> SchedulerStats:
+        scheduler = self._engine.scheduler
+        stats = SchedulerStats(
+            running=len(scheduler.running),
+            waiting=len(scheduler.waiting),
+            pages=scheduler.pool.size,
+            held_pages=scheduler.pool.size - scheduler.pool.available,
+            preemptions=scheduler.preemptions,
+            steps=self._engine.steps,
+        )
+        if self._engine.speculator:
+            spec_decoding_stats = self._engine.speculator.stats
+            stats.draft_rounds = spec_decoding_stats.rounds
+            stats.draft_tokens = spec_decoding_stats.drafted
+            stats.accepted_draft_tokens = spec_decoding_stats.accepted
+        if self._transfer_node:
+            stats.transfer_stats = self._transfer_node.transfer_stats
+        return stats
 
-    def _ready(self) -> CoreReady:
+    def _ready_message(self) -> CoreReady:
         input_processor = self._engine.input_processor
         return CoreReady(
             tokenizer=input_processor.tokenizer.definition if input_processor.tokenizer else None,
@@ -215,46 +248,57 @@ class EngineCoreProc:
             defaults=input_processor.defaults,
             max_num_seqs=self._engine.scheduler.budget.max_num_seqs,
             backend=self._engine.backend.name,
-            load=self._load(),
+            stats=self._scheduler_stats(),
         )
 
 
-async def _serve(connection: socket.socket, model: str, arguments: Mapping[str, Any]) -> int:
-    worker = EngineCoreProc()
-    await worker.channel.open(connection)
-    join = await worker.joined  # it was sent before this process began
+async def _load_and_run(connection: socket.socket, model: str, engine_options: Mapping[str, Any]) -> int:
+    """Returns the process's exit status."""
+    core_proc = EngineCoreProc()
+    await core_proc.channel.open(connection)
+    init = await core_proc.init_message  # it was sent before this process began
     try:
         # The API server's process enforces --step-timeout, for any number of ranks. A second timer, in the group of
         # ranks, would race with it to report a hung step.
-        engine_args = replace(EngineArgs.of(arguments, join.role), step_timeout=sys.float_info.max)
+        engine_args = replace(EngineArgs.of(engine_options, init.role), step_timeout=sys.float_info.max)
         engine = create_engine_core(model, engine_args)
-        threading.stack_size(_COMPILER_STACK_BYTES)
+        threading.stack_size(_GRAMMAR_THREAD_STACK_BYTES)
         gc.freeze()
-        atexit.register(gc.unfreeze)  # Triton reports whatever of its own is left uncollected as a leak
+        atexit.register(gc.unfreeze)  # Triton reports any of its objects that are left uncollected as a leak
         with closing(engine):
-            await worker.run(engine)
+            await core_proc.run(engine)
     except Exception as error:
-        bad_input = isinstance(error, EngineError | MemoryError)
-        explained = bad_input or isinstance(error, BackendFailure)
-        if not explained or "__notes__" in vars(error):  # a rank's own traceback is a note
-            logging.getLogger("engine").exception("The step loop failed")
-        message = str(error) if explained else f"{type(error).__name__}: {error}"
-        worker.channel.send(CoreFailed((message or "out of memory").encode(errors="replace").decode(), bad_input))
-        worker.channel.close()
-        await worker.channel.closed.wait()
+        core_proc.channel.send(_report_failure(error))
+        core_proc.channel.close()
+        await core_proc.channel.closed.wait()
         return 1
     return 0
 
 
+def _report_failure(error: Exception) -> CoreFailed:
+    """Returns the message for the API server, and logs the traceback unless the error's text explains itself."""
+    bad_input = isinstance(error, EngineError | MemoryError)
+    explains_itself = bad_input or isinstance(error, BackendFailure)
+    has_rank_traceback = "__notes__" in vars(error)  # a rank's traceback is attached to the error as a note
+    if not explains_itself or has_rank_traceback:
+        log.error("The engine core failed", exc_info=error)
+
+    message = str(error) or "out of memory"
+    if not explains_itself:
+        message = f"{type(error).__name__}: {error}"
+    return CoreFailed(message.encode(errors="replace").decode(), bad_input)
+
+
 def main() -> None:
-    descriptor, model, options = sys.argv[1:]
+    socket_fd, model, engine_options = sys.argv[1:]
     logging.basicConfig(format=LOG_FORMAT)
-    logging.getLogger("engine").setLevel(logging.INFO)
-    for number in signal.SIGTERM, signal.SIGINT:  # a service manager signals every process; draining needs this one
-        signal.signal(number, lambda *_: None)
-    connection = socket.socket(fileno=int(descriptor))
+    log.setLevel(logging.INFO)
+    # A service manager signals every process at once, but the API server needs this one to finish its open requests.
+    for signal_number in signal.SIGTERM, signal.SIGINT:
+        signal.signal(signal_number, lambda *_: None)
+    connection = socket.socket(fileno=int(socket_fd))
     connection.set_inheritable(False)
-    sys.exit(asyncio.run(_serve(connection, model, json.loads(options))))
+    sys.exit(asyncio.run(_load_and_run(connection, model, json.loads(engine_options))))
 
 
 if __name__ == "__main__":

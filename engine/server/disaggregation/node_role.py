@@ -1,6 +1,7 @@
-"""A server's part in a split, as its HTTP process sees it: its key, its KV port, and which requests it takes."""
+"""A server's role in prefill/decode disaggregation: its transfer key, its KV port, and which requests it accepts."""
 
 import ipaddress
+import socket
 
 from fastapi import Request
 
@@ -13,32 +14,44 @@ from engine.server.settings import DisaggregationSettings
 
 
 class NodeRole:
-    def __init__(self, settings: DisaggregationSettings, host: HttpServer) -> None:
-        self.role, self._settings = settings.splitwise_role, settings
-        self._key, self.listener, self.port = b"", None, 0
+    """The role "mixed" is an ordinary server, which does both prefill and decode and needs neither key nor port."""
+
+    def __init__(self, settings: DisaggregationSettings, http_server: HttpServer) -> None:
+        self.role = settings.splitwise_role
+        self.kv_listener: socket.socket | None = None
+        self.kv_port = 0
+        self._settings = settings
+        self._key = b""
         if self.role != "mixed":
-            loopback = ipaddress.ip_address(host.address).is_loopback
+            loopback = ipaddress.ip_address(http_server.address).is_loopback
             self._key = transfer_key(settings.kv_transfer_key, loopback=loopback)
         if self.role == "prefill":
-            self.listener = listen(host.address, settings.kv_transfer_port, "--kv-transfer-port")
-            self.port = self.listener.getsockname()[1]
+            self.kv_listener = listen(http_server.address, settings.kv_transfer_port, "--kv-transfer-port")
+            self.kv_port = self.kv_listener.getsockname()[1]
 
-    def join(self, max_queue_length: int) -> InitCore:
-        descriptor = self.listener.fileno() if self.listener else None
-        return InitCore(self.role, self._key, self._settings.kv_transfer_timeout, descriptor, max_queue_length)
+    def init_message(self, max_queue_length: int) -> InitCore:
+        """Returns the message that tells the engine core's process its role."""
+        return InitCore(
+            role=self.role,
+            transfer_key=self._key,
+            transfer_timeout=self._settings.kv_transfer_timeout,
+            kv_listener_fd=self.kv_listener.fileno() if self.kv_listener else None,
+            max_queue_length=max_queue_length,
+        )
 
     def health_fields(self, request: Request) -> dict[str, str]:
-        """For /health. Of a prefill node's addresses, a ticket has the one at which the request reached it."""
+        """Returns what /health tells a router: the role, and for a prefill node the ticket with its KV address."""
         if self.role != "prefill":
             return {"role": self.role}
+        # A host may have several addresses. By default the ticket has the one at which this request arrived.
         host = self._settings.kv_transfer_host or request.scope["server"][0]
-        return {"role": self.role, "ticket": tickets.issue(self._key, host, self.port)}
+        return {"role": self.role, "ticket": tickets.issue(self._key, host, self.kv_port)}
 
-    def source(self, request: Request) -> tuple[str, int] | None:
-        """Where the prompts of a request for tokens are to be computed, if not here."""
+    def prefill_address(self, request: Request) -> tuple[str, int] | None:
+        """Returns the prefill node that is to compute a request's prompts, or None if this server computes them."""
         if self.role == "mixed":
             return None
         if self.role == "prefill" or tickets.TICKET_HEADER not in request.headers:
             message = f"this is a {self.role} node; send requests to an `engine route` that has it as --{self.role}"
             raise ApiError(400, message, code="wrong_role")
-        return tickets.redeem(self._key, request.headers[tickets.TICKET_HEADER])
+        return tickets.verify(self._key, request.headers[tickets.TICKET_HEADER])

@@ -1,38 +1,50 @@
-"""Errors in OpenAI's shape."""
+"""The error that a route raises, and its response body in OpenAI's shape."""
 
 import msgspec
 
 from engine.config import EngineError
 from engine.config.field_errors import FieldError, TooLongError
 
-_TYPES = {401: "authentication_error", 404: "not_found_error", 429: "rate_limit_error"}
+# A decode node sets this header on an error if another prefill node might do better. The router reads and removes it.
+PREFILL_FAILED_HEADER = "x-prefill-failed"
 
-
-PREFILL_FAILED_HEADER = "x-prefill-failed"  # on a decode node's error, if another prefill node might do better
+_ERROR_TYPE_OF_STATUS = {401: "authentication_error", 404: "not_found_error", 429: "rate_limit_error"}
 
 
 class ApiError(Exception):
+    """RequestMiddleware turns this into an HTTP response, or into the last event of a stream that has begun."""
+
     def __init__(self, status: int, message: str, *, param: str | None = None, code: str | None = None) -> None:
         super().__init__(message)
-        self.status, self.param, self.code = status, param, code
-        self.headers = {"retry-after": "1"} if status in (429, 503) else {}
+        self.status = status
+        self.param = param  # the request field that is at fault
+        self.code = code
+        self.headers: dict[str, str] = {}
+        if status in (429, 503):
+            self.headers["retry-after"] = "1"
         if status == 401:
             self.headers["www-authenticate"] = "Bearer"
 
     @classmethod
-    def of(cls, error: EngineError) -> "ApiError":
+    def from_engine_error(cls, error: EngineError) -> "ApiError":
+        param = error.field if isinstance(error, FieldError) else None
         code = "context_length_exceeded" if isinstance(error, TooLongError) else None
-        return cls(400, str(error), param=error.field if isinstance(error, FieldError) else None, code=code)
+        return cls(400, str(error), param=param, code=code)
 
     @property
     def body(self) -> bytes:
-        kind = _TYPES.get(self.status, "server_error" if self.status >= 500 else "invalid_request_error")
-        message = str(self).encode(errors="replace").decode()
-        error = {"message": message, "type": kind, "param": self.param, "code": self.code}
+        default_type = "server_error" if self.status >= 500 else "invalid_request_error"
+        error = {
+            "message": str(self).encode(errors="replace").decode(),  # it may quote text that is not valid Unicode
+            "type": _ERROR_TYPE_OF_STATUS.get(self.status, default_type),
+            "param": self.param,
+            "code": self.code,
+        }
         return msgspec.json.encode({"error": error})
 
 
 def prefill_failed(status: int, message: str) -> ApiError:
+    """Returns the error of a decode node that could not get a prompt's KV from the prefill node."""
     error = ApiError(status, message, code="prefill_failed")
     error.headers[PREFILL_FAILED_HEADER] = "1"
     return error

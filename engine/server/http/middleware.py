@@ -1,4 +1,8 @@
-"""What every request passes: its id, the key, the size and time limits, the watch for a disconnect, and the log."""
+"""The ASGI middleware that every request passes through.
+
+It gives the request an id, checks the API key, enforces the size and time limits, notices a client that disconnects,
+turns exceptions into error responses, and writes the access log.
+"""
 
 import asyncio
 import hmac
@@ -19,29 +23,36 @@ from engine.server.http.errors import ApiError
 from engine.server.http.sse import DONE, event
 from engine.server.settings import HttpSettings
 
-_GONE = 499  # nginx's status for a client that left; it is logged and counted, never sent
-_LAST_WORD_SECONDS = 2  # for an error to reach a client that may have stopped reading
-_ID = re.compile(r"[\w.:=-]{1,128}", re.ASCII)
-_PROBES = ("/health", "/metrics")
+# This is nginx's status for a client that has disconnected. It is logged and counted, but never sent.
+_CLIENT_DISCONNECTED = 499
+# An error has this long to reach a client, which may have stopped reading.
+_ERROR_SEND_SECONDS = 2
+# Text from a client is put into a header or the log only if it matches this.
+_SAFE_IDENTIFIER = re.compile(r"[\w.:=-]{1,128}", re.ASCII)
+_UNLOGGED_PATHS = ("/health", "/metrics")
 
 log = logging.getLogger("engine.server")
 
 
 class RequestContext:
-    """One request and its response. Whatever a handler enters into `exits` is left however the exchange ends."""
+    """The state of one request and its response."""
 
-    def __init__(self, scope: Scope, send: Send, seconds: float) -> None:
+    def __init__(self, scope: Scope, send: Send, timeout_seconds: float) -> None:
         self.headers = Headers(scope=scope)
-        given = self.headers.get("x-request-id", "")
-        self.id = given if _ID.fullmatch(given) else secrets.token_hex(16)
-        self.arrival = time.perf_counter()
+        self.id = self.headers.get("x-request-id", "")
+        if not _SAFE_IDENTIFIER.fullmatch(self.id):
+            self.id = secrets.token_hex(16)
+        self.arrival_time = time.perf_counter()
         self.body = b""
-        self.note = ""  # for the log
-        self.exits = AsyncExitStack()
-        self.status: int | None = None
-        self.complete = False
-        self.deadline = asyncio.timeout(seconds)
-        self.interruption = ApiError(504, f"the request took over {seconds:g} s, the --request-timeout", code="timeout")
+        self.log_fields = ""  # a route may put text here for the request's line in the access log
+        # Whatever a route enters into this stack is exited once the response has ended, however it ends.
+        self.exit_stack = AsyncExitStack()
+        self.response_status: int | None = None  # None until the response has begun
+        self.response_is_complete = False
+        # When the deadline expires, the route is cancelled and the client is sent `deadline_error`.
+        self.deadline = asyncio.timeout(timeout_seconds)
+        message = f"the request took over {timeout_seconds:g} s, the --request-timeout"
+        self.deadline_error = ApiError(504, message, code="timeout")
         self._send = send
 
     @staticmethod
@@ -50,125 +61,148 @@ class RequestContext:
         return context
 
     def interrupt(self, error: ApiError) -> None:
-        if not self.complete and not self.deadline.expired():
-            self.interruption = error
+        """Cancels the route by expiring its deadline now, and makes `error` the request's outcome."""
+        if not self.response_is_complete and not self.deadline.expired():
+            self.deadline_error = error
             self.deadline.reschedule(0)
 
     async def send(self, message: Message) -> None:
+        """Passes an ASGI message on, adding the request's id to the headers and noting how far the response is."""
         if message["type"] == "http.response.start":
-            self.status = message["status"]
+            self.response_status = message["status"]
             message["headers"] = [*message["headers"], (b"x-request-id", self.id.encode())]
         await self._send(message)
-        self.complete = message["type"] == "http.response.body" and not message.get("more_body")
+        self.response_is_complete = message["type"] == "http.response.body" and not message.get("more_body")
 
 
 class RequestMiddleware:
     def __init__(self, settings: HttpSettings, registry: CollectorRegistry) -> None:
         self._settings = settings
-        self._open: set[RequestContext] = set()
-        self._ended = Counter("engine_http_requests", "By route and status", ["path", "status"], registry=registry)
+        self._open_requests: set[RequestContext] = set()
+        self._request_counter = Counter(
+            "engine_http_requests", "HTTP requests, by route and status", ["path", "status"], registry=registry
+        )
 
     @property
-    def open(self) -> int:
-        return len(self._open)
+    def num_open_requests(self) -> int:
+        return len(self._open_requests)
 
-    def around(self, app: ASGIApp) -> ASGIApp:
+    def wrap(self, app: ASGIApp) -> ASGIApp:
         return partial(self._handle, app)
 
     def interrupt_all(self, error: ApiError) -> None:
-        for context in self._open:
+        for context in self._open_requests:
             context.interrupt(error)
 
     async def _handle(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
-        """uvicorn keeps a scope until the keep-alive timeout, even if the client has left. So the app gets a copy."""
         context = RequestContext(scope, send, self._settings.request_timeout)
+        # uvicorn keeps its scope until the keep-alive timeout, even if the client has left. The context goes into a
+        # copy, so that it is freed when the request ends.
         scope = {**scope, "request_context": context}
-        error = await self._attempt(app, scope, receive, context)
-        if error and error.status != _GONE and not context.complete:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_LAST_WORD_SECONDS):
-                    await _tell(error, scope, receive, context)
-        status = error.status if error else context.status
-        self._ended.labels(scope["route"].path if "route" in scope else "other", status).inc()
-        if self._settings.access_log and scope["path"] not in _PROBES:
-            facts = _client(scope), context.id, scope["method"], scope["path"], status
-            log.info(
-                "%s %s %s %.200r %s %.3fs%s", *facts, time.perf_counter() - context.arrival, _notes(context, error)
-            )
 
-    async def _attempt(self, app: ASGIApp, scope: Scope, receive: Receive, context: RequestContext) -> ApiError | None:
+        error = await self._run_catching_errors(app, scope, receive, context)
+        if error and error.status != _CLIENT_DISCONNECTED and not context.response_is_complete:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_ERROR_SEND_SECONDS):
+                    await _send_error(error, scope, receive, context)
+
+        status = error.status if error else context.response_status
+        route_path = scope["route"].path if "route" in scope else "other"
+        self._request_counter.labels(route_path, status).inc()
+        if self._settings.access_log and scope["path"] not in _UNLOGGED_PATHS:
+            _log_access(scope, context, status, error)
+
+    async def _run_catching_errors(
+        self, app: ASGIApp, scope: Scope, receive: Receive, context: RequestContext
+    ) -> ApiError | None:
         try:
-            async with context.exits, context.deadline:
-                self._open.add(context)
+            async with context.exit_stack, context.deadline:
+                self._open_requests.add(context)
                 try:
                     await self._run(app, scope, receive, context)
                 finally:
-                    self._open.remove(context)
+                    self._open_requests.remove(context)
         except ApiError as error:
             return error
         except EngineError as error:
-            return ApiError.of(error)
+            return ApiError.from_engine_error(error)
         except Exception:
             if context.deadline.expired():
-                return context.interruption
+                return context.deadline_error
             log.exception("%s failed", context.id)
             return ApiError(500, f"the server failed on this request; its log has the cause, under {context.id}")
         return None
 
     async def _run(self, app: ASGIApp, scope: Scope, receive: Receive, context: RequestContext) -> None:
         if scope["path"] != "/health":
-            self._check_key(context.headers)
+            self._check_api_key(context.headers)
         context.body = await self._read_body(context.headers, receive)
         if self._settings.enable_log_requests and context.body:
             log.info("%s %r", context.id, context.body.decode(errors="replace"))
-        watch = asyncio.create_task(_watch(receive, context))
+        disconnect_watcher = asyncio.create_task(_interrupt_on_disconnect(receive, context))
         try:
             await app(scope, receive, context.send)
         finally:
-            watch.cancel()
+            disconnect_watcher.cancel()
 
-    def _check_key(self, headers: Headers) -> None:
-        if (key := self._settings.api_key) is None:
+    def _check_api_key(self, headers: Headers) -> None:
+        api_key = self._settings.api_key
+        if api_key is None:
             return
-        scheme, _, given = headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not hmac.compare_digest(given.strip().encode("latin-1"), key.encode()):
+        scheme, _, given_key = headers.get("authorization", "").partition(" ")
+        key_matches = hmac.compare_digest(given_key.strip().encode("latin-1"), api_key.encode())
+        if scheme.lower() != "bearer" or not key_matches:
             message = "the API key is missing or wrong; send it as `Authorization: Bearer KEY`"
             raise ApiError(401, message, code="invalid_api_key")
 
     async def _read_body(self, headers: Headers, receive: Receive) -> bytes:
-        limit, body, more = self._settings.max_body_bytes, bytearray(), True
-        while max(int(headers.get("content-length", 0)), len(body)) <= limit:
-            if not more:
-                return bytes(body)
+        """Returns the whole body. A body that is declared too large is refused before any of it is read."""
+        self._check_body_size(int(headers.get("content-length", 0)))
+        body = bytearray()
+        while True:
             message = await receive()
             if message["type"] == "http.disconnect":
-                raise ApiError(_GONE, "the client left")
+                raise _client_disconnected_error()
             body += message["body"]
-            more = message["more_body"]
-        raise ApiError(413, f"the body is over {limit} bytes, the --max-body-bytes", code="request_too_large")
+            self._check_body_size(len(body))
+            if not message["more_body"]:
+                return bytes(body)
+
+    def _check_body_size(self, size: int) -> None:
+        limit = self._settings.max_body_bytes
+        if size > limit:
+            raise ApiError(413, f"the body is over {limit} bytes, the --max-body-bytes", code="request_too_large")
 
 
-def _client(scope: Scope) -> str:
-    """From a proxy on this host, uvicorn takes it out of X-Forwarded-For, which may hold anything."""
-    address: str = scope["client"][0] if scope["client"] else ""
-    return address if _ID.fullmatch(address) else "-"
+def _client_disconnected_error() -> ApiError:
+    return ApiError(_CLIENT_DISCONNECTED, "the client has disconnected")
 
 
-def _notes(context: RequestContext, error: ApiError | None) -> str:
-    """An error's message stays out of the log, since it may quote a prompt."""
-    code = f" error={error.code}" if error and error.code else ""
-    param = f" param={error.param!r:.80}" if error and error.param else ""
-    return context.note + code + param
+async def _interrupt_on_disconnect(receive: Receive, context: RequestContext) -> None:
+    message = await receive()
+    while message["type"] != "http.disconnect":
+        message = await receive()
+    context.interrupt(_client_disconnected_error())
 
 
-async def _watch(receive: Receive, context: RequestContext) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass
-    context.interrupt(ApiError(_GONE, "the client left"))
-
-
-async def _tell(error: ApiError, scope: Scope, receive: Receive, context: RequestContext) -> None:
-    if context.status is None:
-        await Response(error.body, error.status, error.headers, "application/json")(scope, receive, context.send)
+async def _send_error(error: ApiError, scope: Scope, receive: Receive, context: RequestContext) -> None:
+    if context.response_status is None:
+        response = Response(error.body, error.status, error.headers, "application/json")
+        await response(scope, receive, context.send)
     else:  # only a stream sends its status before it is complete
         await context.send({"type": "http.response.body", "body": event(error.body) + DONE})
+
+
+def _log_access(scope: Scope, context: RequestContext, status: int | None, error: ApiError | None) -> None:
+    """Writes a request's line. An error's message stays out of it, since that may quote a prompt."""
+    # For a proxy on this host, uvicorn takes the client's address from X-Forwarded-For, which may hold anything.
+    client = "-"
+    if scope["client"] and _SAFE_IDENTIFIER.fullmatch(scope["client"][0]):
+        client = scope["client"][0]
+    fields = context.log_fields
+    if error and error.code:
+        fields += f" error={error.code}"
+    if error and error.param:
+        fields += f" param={error.param!r:.80}"
+    seconds = time.perf_counter() - context.arrival_time
+    log.info("%s %s %s %.200r %s %.3fs%s", client, context.id, scope["method"], scope["path"], status, seconds, fields)

@@ -16,16 +16,23 @@ DONE = event(b"[DONE]")
 
 
 class EventStream(Response):
-    """Made only once its first events are at hand, so that whatever fails before then gets a status of its own."""
+    """A streamed response.
 
-    def __init__(self, first: bytes, rest: AsyncIterator[bytes]) -> None:
-        self.status_code, self.media_type, self.background = 200, MEDIA_TYPE, None
+    A route creates it only once its first events are ready. So a failure before then gets its own HTTP status, and a
+    router can still move the request to another server.
+    """
+
+    def __init__(self, first_events: bytes, later_events: AsyncIterator[bytes]) -> None:
+        self.status_code = 200
+        self.media_type = MEDIA_TYPE
+        self.background = None
         self.init_headers({"cache-control": "no-cache", "x-accel-buffering": "no"})
-        self._first, self._rest = first, rest
+        self._first_events = first_events
+        self._later_events = later_events
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
-        await send({"type": "http.response.body", "body": self._first, "more_body": True})
-        async for events in self._rest:
+        await send({"type": "http.response.body", "body": self._first_events, "more_body": True})
+        async for events in self._later_events:
             await send({"type": "http.response.body", "body": events, "more_body": True})
         await send({"type": "http.response.body"})

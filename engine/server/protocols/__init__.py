@@ -1,1 +1,1 @@
-"""The APIs that the server speaks, one package for each."""
+"""The HTTP APIs. Each is one package of adapters, over the protocol-neutral modules beside it."""

@@ -1,58 +1,81 @@
-"""What the HTTP process knows of the model that it serves."""
+"""What the API server's process knows about the model that it serves."""
 
 import random
 import time
 from dataclasses import dataclass, replace
 
 from engine.config import JsonConfig
+from engine.frontend.chat_processor import ChatProcessor
 from engine.frontend.chat_template import ChatTemplate
 from engine.frontend.input_processor import InputProcessor
 from engine.frontend.markers import THINK
 from engine.frontend.tokenizer import Tokenizer
-from engine.frontend.tool_parsers.formats import TOOL_FORMATS, ToolCallFormat, detect_tool_format
+from engine.frontend.tool_parsers import TOOL_FORMATS, detect_tool_format
 from engine.server.core.messages import CoreReady
 from engine.server.http.errors import ApiError
 from engine.server.settings import ModelSettings
 
-_PLACEHOLDERS = (None, "", "default", "null")  # FastDeploy's clients send the last two
+# These mean "whatever model the server has". FastDeploy's clients send the last two.
+_PLACEHOLDER_NAMES = (None, "", "default", "null")
 
 
 @dataclass(frozen=True)
 class ServedModel:
     names: tuple[str, ...]
-    created: int
+    created: int  # when the model was loaded, in Unix time
     input_processor: InputProcessor
-    tool_format: ToolCallFormat | None  # as chosen, or as the chat template shows it
-    parses_reasoning: bool
+    chat_processor: ChatProcessor
 
     @classmethod
-    def of(cls, ready: CoreReady, settings: ModelSettings) -> "ServedModel":
-        tokenizer = None if ready.tokenizer is None else Tokenizer(ready.tokenizer)
-        template = None if ready.template is None else ChatTemplate(JsonConfig(ready.template), settings.chat_template)
-        source = template.source(tools=True) if template else ""
-        # Where the checkpoint gives no advice, a client expects OpenAI's temperature.
+    def create(cls, ready: CoreReady, settings: ModelSettings, seed: int | None) -> "ServedModel":
+        """`seed` is the value of --seed, from which requests that have no seed get theirs."""
+        tokenizer = None
+        if ready.tokenizer is not None:
+            tokenizer = Tokenizer(ready.tokenizer)
+        template = None
+        if ready.template is not None:
+            template = ChatTemplate(JsonConfig(ready.template), settings.chat_template)
+        # If the checkpoint does not ask for sampling, `LLM` is greedy, but an API client expects a temperature of 1.
         defaults = replace(ready.defaults, temperature=ready.defaults.temperature or 1.0)
-        limits = ready.vocab_size, ready.max_model_len, ready.eos_tokens
+        input_processor = InputProcessor(
+            tokenizer=tokenizer,
+            template=template,
+            vocab_size=ready.vocab_size,
+            max_model_len=ready.max_model_len,
+            eos_tokens=ready.eos_tokens,
+            defaults=defaults,
+            seeds=random.Random(seed),
+        )
         return cls(
             names=tuple(settings.served_model_name),
             created=int(time.time()),
-            input_processor=InputProcessor(tokenizer, template, *limits, defaults, random.Random()),
-            tool_format=detect_tool_format(source)
-            if settings.tool_call_parser == "auto"
-            else TOOL_FORMATS[settings.tool_call_parser],
-            parses_reasoning={"auto": any(tag in source for tag in THINK), "think": True, "none": False}[
-                settings.reasoning_parser
-            ],
+            input_processor=input_processor,
+            chat_processor=_create_chat_processor(input_processor, settings),
         )
 
-    def name_for(self, asked: str | None) -> str:
-        if asked in self.names:
-            return asked
-        if asked in _PLACEHOLDERS:
+    def resolve_name(self, requested: str | None) -> str:
+        """Returns the served name that a request's `model` field refers to, or raises a 404."""
+        if requested in self.names:
+            return requested
+        if requested in _PLACEHOLDER_NAMES:
             return self.names[0]
-        message = f"the model {asked!r:.200} does not exist; this server has {', '.join(self.names)}"
+        message = f"the model {requested!r:.200} does not exist; this server has {', '.join(self.names)}"
         raise ApiError(404, message, param="model", code="model_not_found")
 
-    def model_card(self, name: str) -> dict[str, object]:
-        facts = {"created": self.created, "owned_by": "paddock", "max_model_len": self.input_processor.max_model_len}
-        return {"id": name, "object": "model", **facts}
+
+def _create_chat_processor(input_processor: InputProcessor, settings: ModelSettings) -> ChatProcessor:
+    """Chooses the parsers of tool calls and reasoning content, by their flags or else from the chat template."""
+    template_source = ""
+    if input_processor.template:
+        template_source = input_processor.template.source(tools=True)
+
+    if settings.tool_call_parser == "auto":
+        tool_format = detect_tool_format(template_source)
+    else:
+        tool_format = TOOL_FORMATS[settings.tool_call_parser]
+
+    if settings.reasoning_parser == "auto":
+        parses_reasoning = THINK.open in template_source or THINK.close in template_source
+    else:
+        parses_reasoning = settings.reasoning_parser == "think"
+    return ChatProcessor(input_processor, tool_format, parses_reasoning)

@@ -1,41 +1,52 @@
-"""Guesses which prompts a replica has cached, from the text that it was sent."""
+"""Cache-aware routing: guesses which prompts a replica has in its prefix cache, from the text that it was sent."""
 
 from collections import OrderedDict
 from collections.abc import Sequence
-from itertools import accumulate, takewhile
 
 import msgspec
 
 from engine.server.http.errors import ApiError
-from engine.server.protocols.openai.parsing import read_json
+from engine.server.protocols.openai.parsing import parse_json_object
 
-_BLOCK_BYTES = 64  # about a page of tokens
-_MAX_BLOCKS = 2048  # of one prompt
-_REMEMBERED_BLOCKS = 1 << 16  # for each replica
+_BLOCK_BYTES = 64  # about the text of one KV page
+_MAX_BLOCKS_PER_PROMPT = 2048
+_MAX_BLOCKS_PER_REPLICA = 1 << 16
 
 
 def prefix_keys(body: bytes) -> list[int]:
-    """A key for each block of the prompt, which stands for all the text up to its end."""
+    """Returns a key for each full block of a request's prompt. A key hashes all the text up to its block's end."""
     try:
-        fields = read_json(body)
-        # Templates put the tools first. Keys are sorted, as a client's order of them does not reach the prompt.
+        fields = parse_json_object(body)
+        # Chat templates put the tools first. Object keys are sorted, as their order does not reach the prompt.
         text = msgspec.json.encode([fields.get(name) for name in ("tools", "messages", "prompt")], order="sorted")
     except (ApiError, RecursionError):
-        return []  # a replica will say what is wrong with it
-    ends = range(_BLOCK_BYTES, min(len(text), _BLOCK_BYTES * _MAX_BLOCKS) + 1, _BLOCK_BYTES)
-    return list(accumulate(ends, lambda key, end: hash((key, text[end - _BLOCK_BYTES : end])), initial=0))[1:]
+        return []  # the replica will tell the client what is wrong with the body
+
+    keys = []
+    key = 0
+    for block in range(min(len(text) // _BLOCK_BYTES, _MAX_BLOCKS_PER_PROMPT)):
+        start = block * _BLOCK_BYTES
+        key = hash((key, text[start : start + _BLOCK_BYTES]))
+        keys.append(key)
+    return keys
 
 
-class Prefixes:
+class PrefixIndex:
+    """The prefix keys of the prompts that one replica has been sent lately."""
+
     def __init__(self) -> None:
-        self._keys: OrderedDict[int, None] = OrderedDict()  # longest unused first
+        self._keys: OrderedDict[int, None] = OrderedDict()  # the least recently used comes first
 
-    def shared(self, keys: Sequence[int]) -> int:
-        return len(list(takewhile(self._keys.__contains__, keys)))
+    def count_matching_blocks(self, keys: Sequence[int]) -> int:
+        """Returns how many of a prompt's leading blocks the replica has been sent."""
+        for count, key in enumerate(keys):
+            if key not in self._keys:
+                return count
+        return len(keys)
 
-    def remember(self, keys: Sequence[int]) -> None:
-        for key in reversed(keys):  # so that a prefix outlives its continuations
+    def add(self, keys: Sequence[int]) -> None:
+        for key in reversed(keys):  # the first block is touched last, so that a prefix outlives its continuations
             self._keys[key] = None
             self._keys.move_to_end(key)
-        while len(self._keys) > _REMEMBERED_BLOCKS:
+        while len(self._keys) > _MAX_BLOCKS_PER_REPLICA:
             self._keys.popitem(last=False)

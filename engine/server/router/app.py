@@ -1,79 +1,88 @@
-"""A router's routes, and its life."""
+"""The router's routes and metrics, and the function that runs it."""
 
 import asyncio
 from collections.abc import Sequence
 
 import aiohttp
-from fastapi import Request, Response
-from fastapi.responses import JSONResponse
+from fastapi import FastAPI, Request, Response
 from prometheus_client import CollectorRegistry, Gauge
 
-from engine.server.http.app import HttpServer
+from engine.server.http.app import HttpServer, json_response
 from engine.server.http.errors import ApiError
 from engine.server.http.middleware import RequestContext
-from engine.server.protocols.openai.openapi import describe
+from engine.server.protocols.openai.openapi import add_request_bodies_to_openapi
 from engine.server.router.affinity import prefix_keys
 from engine.server.router.forwarding import Forwarder
-from engine.server.router.health import Health
+from engine.server.router.health import HealthChecker
 from engine.server.router.pool import Pool, Replica
 from engine.server.settings import HttpSettings
 
 _CONNECT_SECONDS = 5
 
 
-async def route(pool: Pool, sources: Pool | None, settings: HttpSettings, health_interval: float) -> None:
-    """`pool` answers the requests. If it is of decode nodes, `sources` are the prefill nodes."""
-    host, replicas = HttpServer(settings), pool.replicas + (sources.replicas if sources else [])
+async def route(pool: Pool, prefill_pool: Pool | None, settings: HttpSettings, health_interval: float) -> None:
+    """Routes requests to `pool` until a signal comes. With a `prefill_pool`, `pool` holds the decode nodes."""
+    http_server = HttpServer(settings)
+    replicas = list(pool.replicas)
+    if prefill_pool:
+        replicas += prefill_pool.replicas
     session = aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0),
         timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
         cookie_jar=aiohttp.DummyCookieJar(),
     )
-    health = Health(session, health_interval)
-    _add_routes(host, pool, sources, Forwarder(session, health, host.registry))
-    _add_gauges(host.registry, replicas)
+    health_checker = HealthChecker(session, health_interval)
+    forwarder = Forwarder(session, health_checker, http_server.registry)
+    _add_health_route(http_server.app, pool, prefill_pool, replicas)
+    _add_api_routes(http_server.app, pool, prefill_pool, forwarder)
+    _add_gauges(http_server.registry, replicas)
+
     async with session, asyncio.TaskGroup() as tasks:
-        watchers = [tasks.create_task(health.watch(replica)) for replica in replicas]
-        await host.serve()
+        watchers = [tasks.create_task(health_checker.watch(replica)) for replica in replicas]
+        await http_server.serve()
         for watcher in watchers:
             watcher.cancel()
 
 
-def _add_routes(host: HttpServer, pool: Pool, sources: Pool | None, forwarder: Forwarder) -> None:
-    @host.app.head("/health", include_in_schema=False)
-    @host.app.get("/health")
+def _add_health_route(app: FastAPI, pool: Pool, prefill_pool: Pool | None, replicas: Sequence[Replica]) -> None:
+    @app.head("/health", include_in_schema=False)
+    @app.get("/health")
     async def health() -> Response:
-        replicas: list[Replica] = []
-        for needed in filter(None, (pool, sources)):
-            needed.check_health()
-            replicas += needed.replicas
-        healthy = sum(replica.healthy for replica in replicas)
-        return JSONResponse({"status": "ok", "healthy": healthy, "replicas": len(replicas)})
+        pool.require_healthy_replica()
+        if prefill_pool:
+            prefill_pool.require_healthy_replica()
+        num_healthy = sum(replica.healthy for replica in replicas)
+        return json_response({"status": "ok", "healthy": num_healthy, "replicas": len(replicas)})
 
-    @host.app.post("/v1/chat/completions")
-    @host.app.post("/v1/completions")
+
+def _add_api_routes(app: FastAPI, pool: Pool, prefill_pool: Pool | None, forwarder: Forwarder) -> None:
+    @app.post("/v1/chat/completions")
+    @app.post("/v1/completions")
     async def generate(request: Request) -> Response:
-        return await forwarder.forward(request, pool, prefix_keys(RequestContext.of(request).body), sources)
+        keys = prefix_keys(RequestContext.of(request).body)
+        return await forwarder.forward(request, pool, prefill_pool, keys)
 
-    @host.app.get("/v1/models")
-    @host.app.get("/v1/models/{name:path}")
-    @host.app.post("/tokenize")
-    @host.app.post("/detokenize")
+    @app.get("/v1/models")
+    @app.get("/v1/models/{name:path}")
+    @app.post("/tokenize")
+    @app.post("/detokenize")
     async def ask_any(request: Request) -> Response:
-        if ".." in request.scope["path"].split("/"):
+        if ".." in request.scope["path"].split("/"):  # such a name would reach another of the replica's routes
             raise ApiError(404, "no model has such a name", param="model", code="model_not_found")
-        return await forwarder.forward(request, pool, ())
+        return await forwarder.forward(request, pool, prefill_pool=None, keys=())
 
-    describe(host.app)
+    add_request_bodies_to_openapi(app)
 
 
 def _add_gauges(registry: CollectorRegistry, replicas: Sequence[Replica]) -> None:
-    up = Gauge("engine_router_replica_up", "Whether a replica is healthy", ["replica"], registry=registry)
-    load = Gauge("engine_router_open_requests", "Requests that a replica is answering", ["replica"], registry=registry)
+    is_up = Gauge("engine_router_replica_up", "Whether a replica is healthy", ["replica"], registry=registry)
+    open_requests = Gauge(
+        "engine_router_open_requests", "Requests that a replica is answering", ["replica"], registry=registry
+    )
 
-    def add(replica: Replica) -> None:
-        up.labels(replica.url).set_function(lambda: replica.healthy)
-        load.labels(replica.url).set_function(lambda: replica.load)
+    def add_series(replica: Replica) -> None:
+        is_up.labels(replica.url).set_function(lambda: replica.healthy)
+        open_requests.labels(replica.url).set_function(lambda: replica.open_requests)
 
     for replica in replicas:
-        add(replica)
+        add_series(replica)

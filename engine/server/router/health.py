@@ -1,4 +1,4 @@
-"""Asks each replica for its health, and gives up on the requests of one that has gone silent."""
+"""Probes each replica's /health, and cancels the requests of a replica that has stopped answering."""
 
 import asyncio
 from collections import defaultdict
@@ -13,72 +13,88 @@ from engine.config.budget import Role
 from engine.server.http.middleware import log
 from engine.server.router.pool import Replica
 
-_PATIENCE = 5  # intervals that a probe may take
+# A replica counts as silent once a probe has taken this many times --health-interval.
+_PROBE_TIMEOUT_INTERVALS = 5
+_FLAG_OF_ROLE = {"mixed": "--replica", "prefill": "--prefill", "decode": "--decode"}
 
-_FLAGS = {"mixed": "--replica", "prefill": "--prefill", "decode": "--decode"}
 
-
-class _Advert(msgspec.Struct):
+class _HealthFields(msgspec.Struct):
     role: Role = "mixed"
-    ticket: Annotated[str, msgspec.Meta(pattern=r"\A[ -~]*\Z", max_length=512)] = ""  # it goes into a header
+    # The ticket goes into a header, so it must be printable ASCII.
+    ticket: Annotated[str, msgspec.Meta(pattern=r"\A[ -~]*\Z", max_length=512)] = ""
 
 
-class Health:
+class HealthChecker:
     def __init__(self, session: aiohttp.ClientSession, interval: float) -> None:
-        self._session, self._interval = session, interval
-        self._waits: defaultdict[Replica, set[asyncio.Timeout]] = defaultdict(set)
-        self._faults: dict[Replica, str | None] = {}
+        self._session = session
+        self._interval = interval
+        self._waiting_requests: defaultdict[Replica, set[asyncio.Timeout]] = defaultdict(set)
+        self._last_problem: dict[Replica, str | None] = {}
 
     async def watch(self, replica: Replica) -> None:
+        """Probes a replica at every interval, until this task is cancelled."""
         while True:
             try:
-                async with (
-                    asyncio.timeout(self._interval * _PATIENCE),
-                    self._session.get(f"{replica.url}/health", allow_redirects=False) as response,
-                ):
-                    body = await response.read()
-                fault = (
-                    _read_health_fields(replica, body)
-                    if response.status == 200
-                    else f"its /health gives {response.status}"
-                )
-                self.mark(replica, fault)
+                self.set_health(replica, await self._probe(replica))
             except TimeoutError:
-                self.mark(replica, "it does not answer")
-                for wait in self._waits[replica]:
-                    if not wait.expired():
-                        wait.reschedule(0)
-            except aiohttp.ClientError as error:  # one that drains refuses connections, but finishes what it has
-                self.mark(replica, str(error))
+                self.set_health(replica, "it does not answer")
+                self._cancel_waiting_requests(replica)
+            except aiohttp.ClientError as error:
+                # A replica that is shutting down refuses connections but finishes its requests, so those are kept.
+                self.set_health(replica, str(error))
             await asyncio.sleep(self._interval)
 
-    def mark(self, replica: Replica, fault: str | None) -> None:
-        if self._faults.get(replica, "") != fault:
-            log.info("%s is %s", replica.url, "up" if fault is None else f"down: {fault}")
-            self._faults[replica] = fault
-            replica.healthy = fault is None
-            replica.forget()
+    def set_health(self, replica: Replica, problem: str | None) -> None:
+        """Marks a replica as down because of `problem`, or as up if that is None. A change is logged."""
+        if replica in self._last_problem and self._last_problem[replica] == problem:
+            return
+        self._last_problem[replica] = problem
+        replica.healthy = problem is None
+        replica.reset_estimates()
+        if problem is None:
+            log.info("%s is up", replica.url)
+        else:
+            log.info("%s is down: %s", replica.url, problem)
 
     @asynccontextmanager
-    async def waiting_for(self, replica: Replica) -> AsyncIterator[None]:
-        """Raises TimeoutError if the replica goes silent meanwhile. A long wait alone proves nothing."""
-        async with asyncio.timeout(None) as wait:
-            self._waits[replica].add(wait)
+    async def cancel_if_silent(self, replica: Replica) -> AsyncIterator[None]:
+        """Raises TimeoutError from the block if the replica stops answering probes.
+
+        The block has no time limit of its own, because a long wait for a token does not show that anything is wrong.
+        """
+        async with asyncio.timeout(None) as timeout:
+            self._waiting_requests[replica].add(timeout)
             try:
                 yield
             finally:
-                self._waits[replica].remove(wait)
+                self._waiting_requests[replica].remove(timeout)
+
+    async def _probe(self, replica: Replica) -> str | None:
+        """Returns what is wrong with a replica, or None if it is healthy."""
+        async with (
+            asyncio.timeout(self._interval * _PROBE_TIMEOUT_INTERVALS),
+            self._session.get(f"{replica.url}/health", allow_redirects=False) as response,
+        ):
+            body = await response.read()
+        if response.status != 200:
+            return f"its /health gives {response.status}"
+        return _read_health_fields(replica, body)
+
+    def _cancel_waiting_requests(self, replica: Replica) -> None:
+        for timeout in self._waiting_requests[replica]:
+            if not timeout.expired():
+                timeout.reschedule(0)
 
 
 def _read_health_fields(replica: Replica, body: bytes) -> str | None:
-    """Gives what is wrong with it."""
+    """Takes a replica's ticket from the body of its /health. Returns the problem if the replica has the wrong role."""
     try:
-        health_fields = msgspec.json.decode(body, type=_Advert)
-    except (ValueError, RecursionError):  # a replica may be another make of server
-        health_fields = _Advert()
-    if health_fields.role != replica.role:
-        return f"it is a {health_fields.role} node, and was given as {_FLAGS[replica.role]}; see its --splitwise-role"
-    if health_fields.ticket != replica.ticket:  # it has been restarted
-        replica.ticket = health_fields.ticket
-        replica.forget()
+        fields = msgspec.json.decode(body, type=_HealthFields)
+    except (ValueError, RecursionError):  # a replica may be another kind of server, whose /health has no such body
+        fields = _HealthFields()
+    if fields.role != replica.role:
+        return f"it is a {fields.role} node, and was given as {_FLAG_OF_ROLE[replica.role]}; see its --splitwise-role"
+    if fields.ticket != replica.ticket:  # the node has been restarted
+        replica.ticket = fields.ticket
+        replica.reset_estimates()
     return None

@@ -1,81 +1,105 @@
-"""The replicas, and the choice among them."""
+"""The servers behind a router, and the load balancing among them."""
 
 import itertools
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from engine.config import EngineError
 from engine.config.budget import Role
 from engine.server.http.errors import ApiError
-from engine.server.router.affinity import Prefixes
+from engine.server.router.affinity import PrefixIndex
 
-# A replica that has the whole prompt is chosen until it has this many more open requests than the idlest, plus a
-# share of the idlest's own. One that has half of the prompt, until it has half as many more.
-_SLACK, _SLACK_SHARE = 4, 0.25
-_DOUBT_SECONDS = 30
+# A replica that probably has the whole prompt in its prefix cache is preferred even if it is somewhat busier than the
+# least busy replica: by this many open requests, plus this share of that replica's open requests.
+_TOLERATED_EXTRA_REQUESTS = 4
+_TOLERATED_EXTRA_SHARE = 0.25
+_DEPRIORITIZED_SECONDS = 30
 
 
 @dataclass(eq=False)
 class Replica:
+    """One server behind the router: an ordinary one, a prefill node or a decode node."""
+
     url: str
     role: Role
     healthy: bool = False
-    ticket: str = ""  # a prefill node's
-    doubted_until: float = 0  # its /health passes, but a transfer has failed
-    load: int = 0  # requests of this router's that are open
-    turn: int = 0  # when it was last chosen
-    prefixes: Prefixes = field(default_factory=Prefixes)
+    ticket: str = ""  # a prefill node's signed KV address, from its /health
+    deprioritized_until: float = 0  # set when a KV transfer has failed though the node's /health passes
+    open_requests: int = 0  # counts only the requests that this router has sent
+    last_request_number: int = 0  # breaks ties, so that equally good replicas take turns
+    prefixes: PrefixIndex = field(default_factory=PrefixIndex)
 
-    def forget(self) -> None:
-        """All that was guessed of it, for it may have been restarted."""
-        self.prefixes, self.doubted_until = Prefixes(), 0
+    def reset_estimates(self) -> None:
+        """Forgets all that the router has inferred about the replica, which may have been restarted."""
+        self.prefixes = PrefixIndex()
+        self.deprioritized_until = 0
 
-    def doubt(self) -> None:
-        """For a while it is the last choice, since each try may take a whole time-out."""
-        self.doubted_until = time.monotonic() + _DOUBT_SECONDS
+    def deprioritize(self) -> None:
+        """Makes the replica the last choice for a while, since each try of it may take a whole timeout."""
+        self.deprioritized_until = time.monotonic() + _DEPRIORITIZED_SECONDS
 
 
 class Pool:
+    """The replicas that have one role."""
+
     def __init__(self, urls: Sequence[str], role: Role = "mixed") -> None:
-        self.kind = "replica" if role == "mixed" else f"{role} node"
-        self.replicas = [Replica(url, role) for url in dict.fromkeys(map(_base, urls))]
-        self._step_lock = itertools.count(1)
+        self.member_name = "replica" if role == "mixed" else f"{role} node"  # for error messages
+        distinct_urls = dict.fromkeys(_normalize_url(url) for url in urls)
+        self.replicas = [Replica(url, role) for url in distinct_urls]
+        self._request_numbers = itertools.count(1)
 
-    def check_health(self) -> None:
+    def require_healthy_replica(self) -> None:
         if not any(replica.healthy for replica in self.replicas):
-            raise ApiError(503, f"no {self.kind} is healthy", code="no_replica")
+            raise ApiError(503, f"no {self.member_name} is healthy", code="no_replica")
 
-    def choose(self, keys: Sequence[int], tried: Collection[Replica]) -> Replica | None:
-        usable = [replica for replica in self.replicas if replica.healthy and replica not in tried]
-        slack = _SLACK + _SLACK_SHARE * min((replica.load for replica in usable), default=0)
+    def choose(self, keys: Sequence[int], excluded: Collection[Replica]) -> Replica | None:
+        """Returns the best healthy replica for a prompt with these prefix keys, or None if there is none."""
+        candidates = [replica for replica in self.replicas if replica.healthy and replica not in excluded]
+        if not candidates:
+            return None
+        fewest_open_requests = min(replica.open_requests for replica in candidates)
+        tolerated_extra_requests = _TOLERATED_EXTRA_REQUESTS + _TOLERATED_EXTRA_SHARE * fewest_open_requests
+        now = time.monotonic()
 
         def cost(replica: Replica) -> tuple[bool, float, int]:
-            credit = slack * replica.prefixes.shared(keys) / max(len(keys), 1)
-            return replica.doubted_until > time.monotonic(), replica.load - credit, replica.turn
+            cached_share = replica.prefixes.count_matching_blocks(keys) / max(len(keys), 1)
+            adjusted_load = replica.open_requests - cached_share * tolerated_extra_requests
+            return replica.deprioritized_until > now, adjusted_load, replica.last_request_number
 
-        return min(usable, key=cost, default=None)
+        return min(candidates, key=cost)
 
     @contextmanager
-    def using(self, replica: Replica, keys: Sequence[int]) -> Iterator[None]:
-        replica.prefixes.remember(keys)
-        replica.turn = next(self._step_lock)
-        replica.load += 1
+    def track_request(self, replica: Replica, keys: Sequence[int]) -> Iterator[None]:
+        """Counts a request as open on a replica during the block, and notes that the replica now has its prompt."""
+        replica.prefixes.add(keys)
+        replica.last_request_number = next(self._request_numbers)
+        replica.open_requests += 1
         try:
             yield
         finally:
-            replica.load -= 1
+            replica.open_requests -= 1
 
 
-def _base(url: str) -> str:
-    """A client's base URL, which ends in /v1, and a bare host and port are both taken."""
+def _normalize_url(url: str) -> str:
+    """Returns a server's root URL. It also accepts a client's base URL, which ends in /v1, and a bare host and port."""
+    text = url.strip()
+    if "://" not in text:
+        text = f"http://{text}"
     try:
-        parts = urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
-        plain = parts.hostname and parts.port != 0 and not (parts.username or parts.query or parts.fragment)
+        parts = urlsplit(text)
+        is_valid = _is_server_address(parts)
     except ValueError:
-        plain = False
-    if not plain or parts.scheme not in ("http", "https"):
+        is_valid = False
+    if not is_valid:
         raise EngineError(f"the replica {url!r} is not a server's address; expected one like http://127.0.0.1:8001")
-    return f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/').removesuffix('/v1')}"
+    path = parts.path.rstrip("/").removesuffix("/v1")
+    return f"{parts.scheme}://{parts.netloc}{path}"
+
+
+def _is_server_address(parts: SplitResult) -> bool:
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        return False
+    return not (parts.username or parts.query or parts.fragment)

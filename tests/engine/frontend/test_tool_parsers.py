@@ -2,17 +2,23 @@
 
 import json
 from dataclasses import replace
+from itertools import chain
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from engine import EngineError
+from engine.frontend.events import ReasoningDelta, TextDelta
 from engine.frontend.grammar_matcher import GrammarCompiler
 from engine.frontend.tokenizer import Tokenizer
-from engine.frontend.tool_parsers.formats import ERNIE, HERMES, LLAMA3_JSON, TOOL_FORMATS, detect_tool_format
+from engine.frontend.tool_parsers import TOOL_FORMATS, detect_tool_format
+from engine.frontend.tool_parsers.ernie import ERNIE
+from engine.frontend.tool_parsers.hermes import HERMES
+from engine.frontend.tool_parsers.llama3_json import LLAMA3_JSON
+from engine.frontend.tool_parsers.plain_messages import tools_as_plain_messages
 from engine.frontend.tool_parsers.reply_parser import ReplyFormat, ReplyParser
-from engine.frontend.tool_parsers.tool_choice import ToolChoice, reply_grammar, tools_as_plain_messages
+from engine.frontend.tool_parsers.tool_choice import ToolChoice, reply_grammar
 from tests.engine.checkpoints import VOCAB
 from tests.engine.vocabularies import DEFINITIONS
 from tests.regression.specs import seeded
@@ -27,14 +33,16 @@ F_CALL = ("f", '{"a": [1, {"b": "}"}]}')
 
 def read(form, pieces):
     parser, reasoning, content, calls = ReplyParser(form), [], [], []
-    for parts in [*map(parser.push, pieces), parser.push("", last=True)]:
-        reasoning += parts.reasoning
-        content += parts.content
-        for part in parts.calls:
-            if part.name is not None:
-                calls.append((part.name, ""))
-            assert part.index == len(calls) - 1
-            calls[-1] = calls[-1][0], calls[-1][1] + "".join(part.arguments)
+    for event in chain(*map(parser.push, pieces), parser.push("", last=True)):
+        if isinstance(event, ReasoningDelta):
+            reasoning.append(event.text)
+        elif isinstance(event, TextDelta):
+            content.append(event.text)
+        else:
+            if event.name is not None:
+                calls.append((event.name, ""))
+            assert event.index == len(calls) - 1 and (event.call_id is None) == (event.name is None)
+            calls[-1] = calls[-1][0], calls[-1][1] + event.arguments
     return "".join(reasoning), "".join(content), calls
 
 
@@ -110,15 +118,23 @@ def test_any_text_reads_the_same_however_it_is_cut(form, text, size):
 )
 def test_calls_are_read_back_as_a_tool_format_spells_them(tool_format, arguments):
     calls = [("f", json.dumps(values, ensure_ascii=False)) for values in arguments]
-    text = tool_format.separator.join(tool_format.spell(*call) for call in calls)
+    text = tool_format.separator.join(tool_format.format_call(*call) for call in calls)
     assert read(ReplyFormat(tool_format, tools=TOOLS), text) == ("", "", calls)
 
 
 def test_words_and_arguments_are_passed_on_as_they_come():
     parser = ReplyParser(QWEN)
-    assert "".join(parser.push("Let me see. <tool").content) == "Let me see."
-    (call,) = parser.push('_call>{"name": "f", "arguments": {"a": "Pa').calls
-    assert (call.name, "".join(call.arguments)) == ("f", '{"a": "Pa')
+    assert parser.push("Let me see. <tool") == [TextDelta("Let me see.")]
+    (call,) = parser.push('_call>{"name": "f", "arguments": {"a": "Pa')
+    assert (call.name, call.arguments) == ("f", '{"a": "Pa')
+
+
+def test_events_keep_the_order_of_the_reply():
+    reasoning, before, first_call, between, second_call = ReplyParser(QWEN).push(
+        f"<think>Hm.</think>One.{F}Two.{F}", last=True
+    )
+    assert (reasoning, before, between) == (ReasoningDelta("Hm."), TextDelta("One."), TextDelta("Two."))
+    assert (first_call.index, second_call.index) == (0, 1) and first_call.call_id != second_call.call_id
 
 
 @pytest.mark.parametrize(
@@ -168,12 +184,15 @@ def test_a_grammar_allows_the_calls_that_were_offered_and_no_others(tool_format)
         grammar = reply_grammar(ReplyFormat(tool_format), offer, content)
         return {name for name, text in texts.items() if allows(grammar, text)}
 
-    f, g = tool_format.spell("f", '{"a": 1}'), tool_format.spell("g", "{}")
+    f, g = tool_format.format_call("f", '{"a": 1}'), tool_format.format_call("g", "{}")
     texts = {"f": f, "both": f + tool_format.separator + g, "words": "No.", "digits": "12"}
-    texts |= {"wrong type": tool_format.spell("f", '{"a": "1"}'), "made up": tool_format.spell("g", '{"a": 1}')}
-    texts |= {"unknown": tool_format.spell("h", "{}"), "cut": f[:-1]}
+    texts |= {
+        "wrong type": tool_format.format_call("f", '{"a": "1"}'),
+        "made up": tool_format.format_call("g", '{"a": 1}'),
+    }
+    texts |= {"unknown": tool_format.format_call("h", "{}"), "cut": f[:-1]}
     assert verdicts(REQUIRED) == {"f", "both"}
-    assert verdicts(replace(REQUIRED, several=False)) == {"f"}
+    assert verdicts(replace(REQUIRED, parallel=False)) == {"f"}
     assert verdicts(AUTO) == {"f", "both", "words", "digits"}
     assert verdicts(AUTO, "start: /[0-9]+/") == {"f", "both", "digits"}
 
@@ -199,6 +218,8 @@ def test_where_think_is_one_token_only_that_opens_reasoning():
 
 def test_only_a_strict_function_is_refused_for_a_keyword_that_cannot_be_enforced():
     function = {"name": "f", "parameters": {"properties": {"a": {"type": "array", "uniqueItems": True}}}}
-    assert allows(reply_grammar(LLAMA, ToolChoice([function], True), None), LLAMA3_JSON.spell("f", '{"a": [1, 2]}'))
+    assert allows(
+        reply_grammar(LLAMA, ToolChoice([function], True), None), LLAMA3_JSON.format_call("f", '{"a": [1, 2]}')
+    )
     with pytest.raises(EngineError, match="uniqueItems"):
         GRAMMAR_COMPILER.start(reply_grammar(LLAMA, ToolChoice([function | {"strict": True}], True), None))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import pytest
 
 from engine import EngineError
-from engine.cli.route import pools
+from engine.cli.route import create_pools
 from engine.server.disaggregation import tickets
 from engine.server.disaggregation.transfer_key import transfer_key
 from engine.server.router.health import _read_health_fields
@@ -296,7 +296,7 @@ def test_one_users_nodes_share_a_private_key_on_loopback_only(tmp_path, monkeypa
 )
 def test_a_router_takes_replicas_or_both_kinds_of_node(given, message):
     with pytest.raises(EngineError, match=message):
-        pools(Namespace(**dict.fromkeys(["replica", "prefill", "decode"]) | given))
+        create_pools(Namespace(**dict.fromkeys(["replica", "prefill", "decode"]) | given))
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ def test_a_request_is_freed_without_the_garbage_collector_while_the_server_still
     gc.disable()
     try:
         asyncio.run(
-            RequestMiddleware(HttpSettings(access_log=False), CollectorRegistry()).around(app)(scope, receive, send)
+            RequestMiddleware(HttpSettings(access_log=False), CollectorRegistry()).wrap(app)(scope, receive, send)
         )
         assert [context() for context in exchanges] == [None]
     finally:

@@ -191,7 +191,7 @@ def test_requests_that_outlast_the_shutdown_get_an_error(tiny_model):
         assert "Shutting down on SIGINT; 1 open request(s) have 0.2 s to finish" in server.log
 
 
-def test_when_the_step_loop_dies_requests_and_health_fail_and_the_process_exits(tiny_model):
+def test_when_the_engine_core_dies_requests_and_health_fail_and_the_process_exits(tiny_model):
     with serve(tiny_model) as server:
         connections = server.send(COMPLETIONS, ENDLESS), server.send(COMPLETIONS, ENDLESS | STREAM)
         running(server, 2)
@@ -202,7 +202,7 @@ def test_when_the_step_loop_dies_requests_and_health_fail_and_the_process_exits(
         probe.request("GET", "/health")
         assert (whole.status, answers(probe)[0].status) == (503, 503) and "SIGKILL" in whole.error["message"]
         assert answer_of(stream).events[-1] == whole.json
-        assert server.process.wait(60) == 1 and "the step loop has stopped" in server.log
+        assert server.process.wait(60) == 1 and "the engine core has stopped" in server.log
 
 
 def test_a_rank_that_dies_ends_a_server_that_nobody_is_asking(tiny_model):
@@ -225,7 +225,7 @@ def test_a_rank_that_hangs_ends_the_server_though_an_idle_one_lives_on(tiny_mode
             assert gone(ranks)
 
 
-def test_the_step_loop_does_not_outlive_a_killed_server(tiny_model):
+def test_the_engine_core_does_not_outlive_a_killed_server(tiny_model):
     with serve(tiny_model) as server, closing(server.send(COMPLETIONS, ENDLESS)):
         (worker,) = server.children
         running(server, 1)

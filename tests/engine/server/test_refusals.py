@@ -7,8 +7,9 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from engine import CompletionOutput, SamplingParams
-from engine.server.core import jobs
-from engine.server.core.messages import AddRequest, OutputDelta
+from engine.frontend.output_processor import EngineRequest
+from engine.server.core import output_collector
+from engine.server.core.messages import OutputDelta
 from engine.server.core.metrics import Metrics
 from tests.engine.frontend.test_structured_outputs import WIDE
 from tests.engine.server.running import CHAT, COMPLETIONS, HELLO, answer_of
@@ -122,21 +123,26 @@ def test_a_schema_is_refused_at_any_depth_that_is_too_great(tiny, depth):
         assert tiny.ask(CHAT, json.dumps(body).replace('"SCHEMA"', schema)).status == 400
 
 
-def test_a_long_chain_of_rules_does_not_overflow_the_step_loops_stack(tiny):
+def test_a_long_chain_of_rules_does_not_overflow_the_engine_cores_stack(tiny):
     grammar = "start: r0\n" + "".join(f"r{i}:r{i + 1}\n" for i in range(9000)) + 'r9000:"a"'
     assert tiny.ask(COMPLETIONS, {"prompt": "x", "guided_grammar": grammar}).json["choices"][0]["text"] == "a"
 
 
 def test_a_response_that_outgrows_the_limit_fails_unless_it_is_taken_as_it_comes(monkeypatch):
-    monkeypatch.setattr(jobs, "MAX_HELD_ENTRIES", 10)
-    job = jobs.Job(AddRequest(0, [[1]], SamplingParams()), 0, Metrics(CollectorRegistry()))
+    monkeypatch.setattr(output_collector, "MAX_BUFFERED_ENTRIES", 10)
+    request = EngineRequest(
+        prompt=[1], prompt_text=None, params=SamplingParams(), seed=0, max_tokens=16, end_tokens=frozenset()
+    )
+    collector = output_collector.RequestOutputCollector(0, [request], Metrics(CollectorRegistry()), arrival_time=0)
     delta = OutputDelta(0, 0, [CompletionOutput(0, "", [5] * 6, None, None, None)], None)
     for _ in range(3):
-        job.take_deltas()
-        job.add_delta(delta)
-    assert job.error is None
-    job.add_delta(delta)
-    assert job.error.code == "response_too_large" and job.take_deltas() == [delta]
+        collector.take_deltas()
+        collector.add_delta(delta)
+    assert collector.error is None
+    collector.add_delta(delta)
+    assert collector.error.code == "response_too_large" and [taken.delta for taken in collector.take_deltas()] == [
+        delta
+    ]
 
 
 def test_a_body_past_the_limit_is_refused_declared_or_not(tiny):

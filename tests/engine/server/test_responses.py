@@ -170,7 +170,10 @@ def test_a_part_of_a_character_is_spelled_as_bytes(tiny):
 @pytest.mark.parametrize("value", [-math.inf, math.nan])
 def test_an_impossible_token_has_a_logprob_that_json_can_hold(value):
     rows = [{5: Logprob(value, 9)}]
-    shapes = chat_logprobs(None, [5], rows, 1), CompletionLogprobs(None, (), 1, special=False).of([5], rows)
+    shapes = (
+        chat_logprobs(None, [5], rows, 1),
+        CompletionLogprobs(None, (), 1, skip_special_tokens=True).next_tokens([5], rows),
+    )
     for shape in *shapes, prompt_logprobs(None, rows):
         assert "-9999" in json.dumps(shape, allow_nan=False)
 

@@ -27,7 +27,7 @@ def pool_of(count):
 
 def send(pool, text, open_requests):
     replica = pool.choose(keys(text), ())
-    open_requests.enter_context(pool.using(replica, keys(text)))
+    open_requests.enter_context(pool.track_request(replica, keys(text)))
     return pool.replicas.index(replica)
 
 
@@ -65,7 +65,7 @@ def pairs_tried(decode, prefill, outcome):
     ("ending", "pairs"),
     [
         ("transfer_failed", [(0, 0), (0, 1), (1, 0), (1, 1)]),
-        ("source_refused", [(0, 0), (0, 1)]),
+        ("prefill_node_refused", [(0, 0), (0, 1)]),
         ("replica_failed", [(0, 0), (1, 0)]),
     ],
 )

@@ -1,1 +1,1 @@
-"""OpenAI's wire format: request bodies in, responses and events out."""
+"""OpenAI's API, with vLLM's extensions: its request bodies, its routes, and the JSON of its responses."""

@@ -1,4 +1,7 @@
-"""The request bodies. Names are OpenAI's, then vLLM's and FastDeploy's. A null is a field left out."""
+"""The request bodies, with OpenAI's fields and the extensions of vLLM and FastDeploy.
+
+A top-level field whose value is null counts as left out. The structs' names appear in /openapi.json.
+"""
 
 from typing import Annotated, Any, Literal
 
@@ -7,38 +10,38 @@ from msgspec import Meta, Struct
 from engine.config.sampling import MAX_LOGPROBS
 from engine.server import settings as limits
 
-Integer = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
-Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
-Likeliest = Annotated[int, Meta(ge=0, le=MAX_LOGPROBS)]
-Stop = Annotated[str, Meta(max_length=limits.MAX_STOP_CHARACTERS)]
-Name = Annotated[str, Meta(min_length=1, max_length=256)]
-Schema = dict[str, Any]
+Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+NonNegativeInt64 = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+TopLogprobsCount = Annotated[int, Meta(ge=0, le=MAX_LOGPROBS)]
+StopString = Annotated[str, Meta(max_length=limits.MAX_STOP_CHARACTERS)]
+FunctionName = Annotated[str, Meta(min_length=1, max_length=256)]
+JsonSchema = dict[str, Any]
 
 
-class Closed(Struct, kw_only=True, forbid_unknown_fields=True):
-    """An unknown field might have changed the result, so it is refused."""
+class StrictStruct(Struct, kw_only=True, forbid_unknown_fields=True):
+    """A struct that refuses unknown fields, because ignoring one might change the result."""
 
 
-class StreamOptions(Closed):
+class StreamOptions(StrictStruct):
     include_usage: bool | None = None
     continuous_usage_stats: bool | None = None
-    include_obfuscation: bool | None = None  # padding only
+    include_obfuscation: bool | None = None  # it only pads the events, so it is accepted and unused
 
 
-class NamedSchema(Closed):
+class NamedSchema(StrictStruct):
     name: str | None = None
     description: str | None = None
-    schema: Schema | None = None
+    schema: JsonSchema | None = None
     strict: bool | None = None
 
 
-class ResponseFormat(Closed):
+class ResponseFormat(StrictStruct):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: NamedSchema | None = None
 
 
-class StructuredOutputs(Closed):
-    json: Schema | str | None = None
+class StructuredOutputs(StrictStruct):
+    json: JsonSchema | str | None = None
     json_object: bool | None = None
     regex: str | None = None
     choice: list[str] | None = None
@@ -46,55 +49,62 @@ class StructuredOutputs(Closed):
     whitespace_pattern: str | None = None
 
 
-class Body(Closed, kw_only=True):
+class Body(StrictStruct, kw_only=True):
+    """The base of every request body."""
+
     model: str | None = None
 
 
-class Generation(Body, kw_only=True):
+class GenerationBody(Body, kw_only=True):
+    """The fields that /v1/chat/completions and /v1/completions share."""
+
     stream: bool = False
     stream_options: StreamOptions | None = None
     return_token_ids: bool = False
     echo: bool = False
 
+    # These become SamplingParams, which checks their ranges. None takes the default.
     n: Annotated[int, Meta(ge=1, le=limits.MAX_N)] = 1
     temperature: float | None = None
     top_p: float | None = None
-    top_k: Integer | None = None
+    top_k: Int64 | None = None
     min_p: float | None = None
-    seed: Integer | None = None
-    max_tokens: Count | None = None
-    max_completion_tokens: Count | None = None
-    min_tokens: Count | None = None
-    stop: Stop | Annotated[list[Stop], Meta(max_length=limits.MAX_STOP_STRINGS)] | None = None
-    stop_token_ids: Annotated[list[Count], Meta(max_length=limits.MAX_LISTED_TOKENS)] | None = None
+    seed: Int64 | None = None
+    max_tokens: NonNegativeInt64 | None = None
+    max_completion_tokens: NonNegativeInt64 | None = None
+    min_tokens: NonNegativeInt64 | None = None
+    stop: StopString | Annotated[list[StopString], Meta(max_length=limits.MAX_STOP_STRINGS)] | None = None
+    stop_token_ids: Annotated[list[NonNegativeInt64], Meta(max_length=limits.MAX_LISTED_TOKENS)] | None = None
     ignore_eos: bool | None = None
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
     repetition_penalty: float | None = None
-    logit_bias: Annotated[dict[Count, float], Meta(max_length=limits.MAX_LISTED_TOKENS)] | None = None
-    prompt_logprobs: Likeliest | None = None
+    logit_bias: Annotated[dict[NonNegativeInt64, float], Meta(max_length=limits.MAX_LISTED_TOKENS)] | None = None
+    prompt_logprobs: TopLogprobsCount | None = None
     include_stop_str_in_output: bool | None = None
     skip_special_tokens: bool | None = None
 
+    # These ask for structured output. The `guided_` names are vLLM's older ones.
     response_format: ResponseFormat | None = None
     structured_outputs: StructuredOutputs | None = None
-    guided_json: Schema | str | None = None
+    guided_json: JsonSchema | str | None = None
     guided_regex: str | None = None
     guided_choice: list[str] | None = None
     guided_grammar: str | None = None
     guided_whitespace_pattern: str | None = None
 
-    best_of: Count | None = None
-    metadata: dict[str, str] | None = None
+    best_of: NonNegativeInt64 | None = None  # only 1 and `n` are accepted
+    metadata: dict[str, str] | None = None  # accepted and unused
 
 
-class CompletionBody(Generation, kw_only=True):
-    prompt: str | list[str | Count | list[Count]]
-    logprobs: Likeliest | None = None
+class CompletionBody(GenerationBody, kw_only=True):
+    prompt: str | list[str | NonNegativeInt64 | list[NonNegativeInt64]]
+    logprobs: TopLogprobsCount | None = None
     add_special_tokens: bool = True
 
 
-# Clients send a reply back with whatever their library added to it, so these are open.
+# Clients send a reply back with whatever their library has added to it, so the structs for messages and tools accept
+# unknown fields.
 class Part(Struct):
     type: str
     text: str | None = None
@@ -103,7 +113,7 @@ class Part(Struct):
 
 class CalledFunction(Struct):
     name: str
-    arguments: str | Schema = ""
+    arguments: str | JsonSchema = ""
 
 
 class ToolCall(Struct, kw_only=True):
@@ -121,14 +131,15 @@ class ChatMessage(Struct):
     reasoning: str | None = None
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
+    # These two are declared so that any value but null is refused, and not silently dropped.
     audio: None = None
     function_call: None = None
 
 
 class Function(Struct, omit_defaults=True):
-    name: Name
+    name: FunctionName
     description: str | None = None
-    parameters: Schema | None = None
+    parameters: JsonSchema | None = None
     strict: bool | None = None
 
 
@@ -137,16 +148,16 @@ class Tool(Struct, kw_only=True):
     function: Function
 
 
-class AllowedTools(Closed):
+class AllowedTools(StrictStruct):
     mode: Literal["auto", "required"]
     tools: list[Tool]
 
 
-class AllowedChoice(Closed, tag="allowed_tools"):
+class AllowedChoice(StrictStruct, tag="allowed_tools"):
     allowed_tools: AllowedTools
 
 
-class NamedChoice(Closed, tag="function"):
+class NamedChoice(StrictStruct, tag="function"):
     function: Function
 
 
@@ -154,13 +165,13 @@ Messages = Annotated[list[ChatMessage], Meta(min_length=1)]
 Tools = Annotated[list[Tool], Meta(max_length=limits.MAX_TOOLS)]
 
 
-class ChatBody(Generation, kw_only=True):
+class ChatBody(GenerationBody, kw_only=True):
     messages: Messages
     tools: Tools = []
     tool_choice: Literal["none", "auto", "required"] | NamedChoice | AllowedChoice = "auto"
     parallel_tool_calls: bool = True
     logprobs: bool = False
-    top_logprobs: Likeliest = 0
+    top_logprobs: TopLogprobsCount = 0
     reasoning_effort: str | None = None
     chat_template_kwargs: dict[str, Any] = {}
     add_generation_prompt: bool | None = None
@@ -180,17 +191,17 @@ class TokenizeBody(Body, kw_only=True):
 
 
 class DetokenizeBody(Body, kw_only=True):
-    tokens: list[Count]
+    tokens: list[NonNegativeInt64]
 
 
-# These cannot change a result.
-IGNORED = frozenset(
+# These fields cannot change a result, so they are accepted with any value.
+IGNORED_FIELDS = frozenset(
     {"user", "store", "service_tier", "safety_identifier", "prediction", "request_id"}
     | {"prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "guided_decoding_backend"}
 )
 
-# These are not supported, but clients send them with the value that asks for nothing.
-NEUTRAL: dict[str, object] = {
+# These fields are not supported, but clients send them by default. Each is accepted with the value that does nothing.
+NO_OP_VALUES: dict[str, object] = {
     "bad_words": [],
     "functions": [],
     "include_reasoning": True,

@@ -1,107 +1,164 @@
-"""/v1/completions."""
+"""The adapter for /v1/completions."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from engine.config import EngineError, SamplingParams
 from engine.config.field_errors import errors_for_field
 from engine.frontend.detokenizer import Detokenizer
+from engine.frontend.events import ChoiceUpdate, TextDelta
 from engine.frontend.input_processor import InputProcessor
 from engine.frontend.output_processor import EngineRequest
-from engine.frontend.outputs import CompletionOutput
+from engine.frontend.outputs import PromptInfo
 from engine.frontend.tokenizer import Tokenizer
-from engine.server.core.messages import PromptInfo
+from engine.server.protocols.adapter import GenerationRequest
+from engine.server.protocols.openai.base_adapter import Json, OpenAIAdapter, check_prompt_logprobs_size
 from engine.server.protocols.openai.bodies import CompletionBody
-from engine.server.protocols.openai.handler import GenerationHandler, Json
 from engine.server.protocols.openai.logprobs import CompletionLogprobs, prompt_logprobs
-from engine.server.protocols.openai.sampling import content_grammar, sampling_params, token_limit
+from engine.server.protocols.openai.sampling import requested_max_tokens, to_grammar, to_sampling_params
 from engine.server.protocols.served_model import ServedModel
 from engine.server.settings import MAX_CHOICES
 
 
-class CompletionHandler(GenerationHandler):
+class CompletionAdapter(OpenAIAdapter):
     id_prefix = "cmpl-"
-    whole_object = chunk_object = "text_completion"
+    response_object = "text_completion"
+    chunk_object = "text_completion"
 
     def __init__(self, body: CompletionBody, model: ServedModel, request_id: str) -> None:
         super().__init__(body, model, request_id)
-        self._body, self._tokenizer = body, model.input_processor.tokenizer
-        limit = token_limit(body)
-        self.counts_output = limit != 0  # 0 only scores the prompt: the one token that is drawn is dropped
-        settled = {"max_tokens": SamplingParams.max_tokens if limit is None else limit or 1, "logprobs": body.logprobs}
-        if body.echo and body.logprobs is not None:
-            settled["prompt_logprobs"] = max(body.logprobs, body.prompt_logprobs or 0)
-        params = sampling_params(body, model.input_processor.defaults, **settled)
-        self.grammar = content_grammar(body)
+        self._body = body
+        self._tokenizer = model.input_processor.tokenizer
+
+        params = _sampling_params(body, model.input_processor.defaults)
+        grammar = to_grammar(body)
+        engine_requests = []
         with errors_for_field("prompt"):
-            self.prompts = [self._request(prompt, model.input_processor, params) for prompt in _prompts(body)]
-        self.check_scoring(copies=body.n, field="logprobs" if body.prompt_logprobs is None else "prompt_logprobs")
+            for prompt in _split_prompts(body):
+                engine_request = _create_request(body, prompt, params, model.input_processor)
+                engine_requests.append(replace(engine_request, grammar=grammar))
+        field = "logprobs" if body.prompt_logprobs is None else "prompt_logprobs"
+        check_prompt_logprobs_size(engine_requests, copies=body.n, field=field)  # every choice repeats its prompt's
+        self.request = GenerationRequest(
+            engine_requests=engine_requests, stream=body.stream, prompt_only=requested_max_tokens(body) == 0
+        )
 
-    def choice(self, prompt: EngineRequest, prompt_info: PromptInfo) -> "_Choice":
-        return _Choice(self._body, self._tokenizer, prompt, prompt_info)
-
-    def _request(
-        self, prompt: str | list[int], input_processor: InputProcessor, params: SamplingParams
-    ) -> EngineRequest:
-        if isinstance(prompt, str):
-            return input_processor.text(prompt, params, add_special_tokens=self._body.add_special_tokens)
-        return input_processor.prompt({"prompt_token_ids": prompt}, params)
+    def create_choice_writer(self, engine_request: EngineRequest, prompt_info: PromptInfo) -> "_CompletionChoiceWriter":
+        return _CompletionChoiceWriter(
+            self._body, self._tokenizer, engine_request, prompt_info, prompt_only=self.request.prompt_only
+        )
 
 
-def _prompts(body: CompletionBody) -> list[Any]:
-    given = body.prompt
-    prompts = [given] if isinstance(given, str) or all(isinstance(item, int) for item in given) else given
-    if any(isinstance(prompt, int) for prompt in prompts):
-        raise EngineError("the prompt mixes token ids with prompts; expected text, token ids, or a list of either")
+def _sampling_params(body: CompletionBody, defaults: SamplingParams) -> SamplingParams:
+    max_tokens = requested_max_tokens(body)
+    if max_tokens is None:
+        max_tokens = SamplingParams.max_tokens  # OpenAI's default for this route, too
+    elif max_tokens == 0:
+        max_tokens = 1  # the engine core always samples a token, which `prompt_only` then drops
+    overrides: dict[str, Any] = {"max_tokens": max_tokens, "logprobs": body.logprobs}
+    if body.echo and body.logprobs is not None:
+        overrides["prompt_logprobs"] = max(body.logprobs, body.prompt_logprobs or 0)
+    return to_sampling_params(body, defaults, **overrides)
+
+
+def _split_prompts(body: CompletionBody) -> list[str | list[int]]:
+    """Returns each prompt of the `prompt` field, which holds text, token ids, or a list of either."""
+    if isinstance(body.prompt, str) or all(isinstance(item, int) for item in body.prompt):
+        return [cast(str | list[int], body.prompt)]
+    prompts = []
+    for item in body.prompt:
+        if isinstance(item, int):
+            raise EngineError("the prompt mixes token ids with prompts; expected text, token ids, or a list of either")
+        prompts.append(item)
     if len(prompts) * body.n > MAX_CHOICES:
         raise EngineError(f"{len(prompts)} prompts with an n of {body.n} make over {MAX_CHOICES} choices; send fewer")
-    return list(prompts)
+    return prompts
 
 
-class _Choice:
+def _create_request(
+    body: CompletionBody, prompt: str | list[int], params: SamplingParams, input_processor: InputProcessor
+) -> EngineRequest:
+    if isinstance(prompt, str):
+        return input_processor.text(prompt, params, add_special_tokens=body.add_special_tokens)
+    return input_processor.prompt({"prompt_token_ids": prompt}, params)
+
+
+class _CompletionChoiceWriter:
     def __init__(
-        self, body: CompletionBody, tokenizer: Tokenizer | None, prompt: EngineRequest, prompt_info: PromptInfo
+        self,
+        body: CompletionBody,
+        tokenizer: Tokenizer | None,
+        engine_request: EngineRequest,
+        prompt_info: PromptInfo,
+        *,
+        prompt_only: bool,
     ) -> None:
-        self._body, self._tokenizer, self._prompt, self._opening = body, tokenizer, prompt, prompt_info
-        self._special = not prompt.params.skip_special_tokens
-        self._begun = False
+        self._body = body
+        self._tokenizer = tokenizer
+        self._engine_request = engine_request
+        self._prompt_logprobs = prompt_info.logprobs or ()
+        self._prompt_only = prompt_only
+        self._is_first_update = True
+        self._logprobs: CompletionLogprobs | None = None
         if body.logprobs is not None:
-            context = () if body.echo else prompt.prompt
-            self._logprobs = CompletionLogprobs(tokenizer, context, body.logprobs, special=self._special)
+            preceding_tokens = () if body.echo else engine_request.prompt
+            skip_special_tokens = engine_request.params.skip_special_tokens
+            self._logprobs = CompletionLogprobs(
+                tokenizer, preceding_tokens, body.logprobs, skip_special_tokens=skip_special_tokens
+            )
 
-    def chunks(self, piece: CompletionOutput) -> list[Json]:
-        part = self.whole(piece)
-        return [part] if part["text"] or part["logprobs"] or piece.finish_reason or self._body.return_token_ids else []
+    def whole(self, update: ChoiceUpdate) -> Json:
+        body = self._body
+        is_first_update = self._is_first_update
+        self._is_first_update = False
+        echo = None
+        if is_first_update and body.echo:
+            echo = self._prompt_text()
 
-    def whole(self, output: CompletionOutput) -> Json:
-        body, first, self._begun = self._body, not self._begun, True
-        if token_limit(body) == 0:
-            output = replace(output, text="", token_ids=[], logprobs=[], finish_reason="length", stop_reason=None)
-        echo = self._echo() if first and body.echo else None
-        part: Json = {
-            "text": (echo or "") + output.text,
-            "logprobs": None if body.logprobs is None else self._scores(output, echo),
-            "finish_reason": output.finish_reason,
-            "stop_reason": output.stop_reason,
+        text = "".join(event.text for event in update.events if isinstance(event, TextDelta))
+        entry: Json = {
+            "text": (echo or "") + text,
+            "logprobs": self._logprobs_json(update, echo),
+            "finish_reason": None,
+            "stop_reason": None,
         }
+        finish = update.finish
+        if finish:
+            entry["finish_reason"] = finish.reason
+            entry["stop_reason"] = finish.stop_reason
         if body.return_token_ids:
-            part |= {"token_ids": output.token_ids, "prompt_token_ids": self._prompt.prompt if first else None}
+            entry["token_ids"] = update.token_ids
+            entry["prompt_token_ids"] = self._engine_request.prompt if is_first_update else None
         if body.prompt_logprobs is not None:
-            part["prompt_logprobs"] = prompt_logprobs(self._tokenizer, self._opening.logprobs or ())
-        return part
+            entry["prompt_logprobs"] = prompt_logprobs(self._tokenizer, self._prompt_logprobs)
+        return entry
 
-    def _echo(self) -> str:
-        if self._prompt.text is not None or self._tokenizer is None:
-            return self._prompt.text or ""
-        detokenizer = Detokenizer(self._tokenizer, (), special=self._special)
-        text = "".join(map(detokenizer.push, self._prompt.prompt))
-        # If the prompt ends within a character, the completion's text begins with that character.
-        return text + detokenizer.flush() if token_limit(self._body) == 0 else text
+    def chunks(self, update: ChoiceUpdate) -> list[Json]:
+        entry = self.whole(update)  # on this route, a chunk has the same shape as a whole response
+        if entry["text"] or entry["logprobs"] or entry["finish_reason"] or self._body.return_token_ids:
+            return [entry]
+        return []
 
-    def _scores(self, output: CompletionOutput, echo: str | None) -> Json:
+    def _prompt_text(self) -> str:
+        request = self._engine_request
+        if request.prompt_text is not None:
+            return request.prompt_text
+        if self._tokenizer is None:
+            return ""
+        detokenizer = Detokenizer(self._tokenizer, (), skip_special_tokens=request.params.skip_special_tokens)
+        text = "".join(map(detokenizer.push, request.prompt))
+        # If the prompt ends within a character, the completion's text begins with that character, if there is any text.
+        if self._prompt_only:
+            text += detokenizer.flush()
+        return text
+
+    def _logprobs_json(self, update: ChoiceUpdate, echo: str | None) -> Json | None:
+        """Returns the update's logprobs. If the entry's text begins with `echo`, the prompt's logprobs come first."""
+        if self._logprobs is None:
+            return None
         if echo is None:
-            return self._logprobs.of(output.token_ids, output.logprobs or ())
-        before = self._logprobs.of(self._prompt.prompt, self._opening.logprobs or ())
-        self._logprobs.offset = len(echo)  # a tokeniser need not give the prompt's text back to the character
-        after = self._logprobs.of(output.token_ids, output.logprobs or ())
-        return {name: before[name] + after[name] for name in before}
+            return self._logprobs.next_tokens(update.token_ids, update.logprobs or ())
+        of_prompt = self._logprobs.next_tokens(self._engine_request.prompt, self._prompt_logprobs)
+        self._logprobs.text_offset = len(echo)  # detokenising need not give the prompt's text back to the character
+        of_output = self._logprobs.next_tokens(update.token_ids, update.logprobs or ())
+        return {name: of_prompt[name] + of_output[name] for name in of_prompt}

@@ -1,4 +1,4 @@
-"""Describes the request bodies, which msgspec reads and FastAPI does not see, in /openapi.json."""
+"""Adds the request bodies to /openapi.json. FastAPI does not see them, because msgspec parses them."""
 
 from typing import Any
 
@@ -6,15 +6,15 @@ import msgspec
 from fastapi import FastAPI
 
 from engine.server.protocols.openai.bodies import (
-    IGNORED,
-    NEUTRAL,
+    IGNORED_FIELDS,
+    NO_OP_VALUES,
     ChatBody,
     CompletionBody,
     DetokenizeBody,
     TokenizeBody,
 )
 
-_BODIES = {
+_BODY_OF_PATH = {
     "/v1/chat/completions": ChatBody,
     "/v1/completions": CompletionBody,
     "/tokenize": TokenizeBody,
@@ -22,20 +22,22 @@ _BODIES = {
 }
 
 
-def describe(app: FastAPI) -> None:
-    def document() -> dict[str, Any]:
-        found = FastAPI.openapi(app)
+def add_request_bodies_to_openapi(app: FastAPI) -> None:
+    def openapi() -> dict[str, Any]:
+        document = FastAPI.openapi(app)
         references, schemas = msgspec.json.schema_components(
-            _BODIES.values(), ref_template="#/components/schemas/{name}"
+            _BODY_OF_PATH.values(), ref_template="#/components/schemas/{name}"
         )
-        for (path, kind), reference in zip(_BODIES.items(), references, strict=True):
+        for (path, body_type), reference in zip(_BODY_OF_PATH.items(), references, strict=True):
             content = {"application/json": {"schema": reference}}
-            found["paths"][path]["post"]["requestBody"] = {"required": True, "content": content}
-            schemas[kind.__name__]["properties"] |= {name: {"const": value} for name, value in NEUTRAL.items()}
-            schemas[kind.__name__]["properties"] |= {
-                name: {"description": "Has no effect."} for name in sorted(IGNORED)
-            }
-        found.setdefault("components", {}).setdefault("schemas", {}).update(schemas)
-        return found
+            document["paths"][path]["post"]["requestBody"] = {"required": True, "content": content}
+            properties = schemas[body_type.__name__]["properties"]
+            for name, value in NO_OP_VALUES.items():
+                properties[name] = {"const": value}
+            for name in sorted(IGNORED_FIELDS):
+                properties[name] = {"description": "Has no effect."}
+        components = document.setdefault("components", {})
+        components.setdefault("schemas", {}).update(schemas)
+        return document
 
-    app.openapi = document  # type: ignore[method-assign]
+    app.openapi = openapi  # type: ignore[method-assign]

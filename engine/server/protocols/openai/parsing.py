@@ -1,4 +1,4 @@
-"""From a body's bytes to its struct, or to an error that names the field."""
+"""Parses the bytes of a request body into its struct, or raises an error that names the field at fault."""
 
 import codecs
 import re
@@ -8,42 +8,57 @@ from typing import TypeVar
 import msgspec
 
 from engine.server.http.errors import ApiError
-from engine.server.protocols.openai.bodies import IGNORED, NEUTRAL, Body
+from engine.server.protocols.openai.bodies import IGNORED_FIELDS, NO_OP_VALUES, Body
 
-B = TypeVar("B", bound=Body)
+BodyType = TypeVar("BodyType", bound=Body)
 
-_FAULT = re.compile(r"(?P<what>.*?)(?: - at (?:`key` in )?`\$\.?(?P<where>[^`]*)`)?", re.DOTALL)
-_MEMBER = re.compile(r"Object (?:missing required|contains unknown) field `(.*)`", re.DOTALL)
+# msgspec gives a ValidationError only as text, such as "Expected `int`, got `str` - at `$.messages[0].role`".
+_VALIDATION_ERROR = re.compile(r"(?P<problem>.*?)(?: - at (?:`key` in )?`\$\.?(?P<path>[^`]*)`)?", re.DOTALL)
+_MISSING_OR_UNKNOWN_FIELD = re.compile(r"Object (?:missing required|contains unknown) field `(.*)`", re.DOTALL)
 
 
-def read_json(body: bytes) -> dict[str, object]:
+def parse_json_object(body: bytes) -> dict[str, object]:
     try:
-        found = msgspec.json.decode(body.removeprefix(codecs.BOM_UTF8))
+        value = msgspec.json.decode(body.removeprefix(codecs.BOM_UTF8))
     except (ValueError, RecursionError) as error:
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
         raise ApiError(400, f"the body is not valid JSON in UTF-8: {cause}", code="invalid_json") from None
-    if not isinstance(found, dict):
+    if not isinstance(value, dict):
         raise ApiError(400, "the body is JSON, but not an object", code="invalid_json")
-    return found
+    return value
 
 
-def read_body(body: bytes, kind: type[B]) -> B:
-    given = {name: value for name, value in read_json(body).items() if value is not None and name not in IGNORED}
-    for name in [name for name in given if name not in kind.__struct_fields__]:
-        if given.pop(name) != NEUTRAL.get(name):
-            hint = "".join(
-                f"; did you mean {close}?" for close in get_close_matches(name[:99], kind.__struct_fields__, 1, 0.8)
-            )
-            raise ApiError(400, f"{name:.99} is not supported{hint}", param=name[:99], code="unsupported_parameter")
+def parse_body(body: bytes, body_type: type[BodyType]) -> BodyType:
+    fields = {}
+    for name, value in parse_json_object(body).items():
+        if value is None or name in IGNORED_FIELDS:
+            continue
+        if name in body_type.__struct_fields__:
+            fields[name] = value
+        elif value != NO_OP_VALUES.get(name):
+            raise _unsupported_field_error(name, body_type)
     try:
-        return msgspec.convert(given, kind, strict=False, str_keys=True)
+        return msgspec.convert(fields, body_type, strict=False, str_keys=True)
     except msgspec.ValidationError as error:
-        raise _named(str(error)) from None
+        raise _invalid_field_error(error) from None
 
 
-def _named(complaint: str) -> ApiError:
-    fault = _FAULT.fullmatch(complaint)
-    assert fault
-    member = _MEMBER.fullmatch(fault["what"])
-    path = ".".join(filter(None, ((fault["where"] or "").replace("[...]", ""), member and member[1])))[:200]
-    return ApiError(400, f"{path}: {fault['what']:.300}", param=path)
+def _unsupported_field_error(name: str, body_type: type[Body]) -> ApiError:
+    name = name[:99]
+    message = f"{name} is not supported"
+    similar_names = get_close_matches(name, body_type.__struct_fields__, n=1, cutoff=0.8)
+    if similar_names:
+        message += f"; did you mean {similar_names[0]}?"
+    return ApiError(400, message, param=name, code="unsupported_parameter")
+
+
+def _invalid_field_error(error: msgspec.ValidationError) -> ApiError:
+    parsed = _VALIDATION_ERROR.fullmatch(str(error))
+    assert parsed, "the pattern matches any text"
+    problem = parsed["problem"]
+    path_parts = [(parsed["path"] or "").replace("[...]", "")]  # msgspec writes any key of a dict as [...]
+    named_field = _MISSING_OR_UNKNOWN_FIELD.fullmatch(problem)
+    if named_field:
+        path_parts.append(named_field[1])
+    path = ".".join(part for part in path_parts if part)[:200]
+    return ApiError(400, f"{path}: {problem:.300}", param=path)

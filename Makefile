@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: install install-gpu actionlint generated run test pytest test-full test-gpu lint oracle constraints
+.PHONY: install install-gpu actionlint generated manual run test pytest test-full test-gpu lint oracle constraints
 
 # `checks` writes no bytecode into the tree, so each of the tests' many processes would compile the source anew.
 run: $(INSTALLED)
@@ -69,6 +69,11 @@ actionlint: $(INSTALLED)
 
 generated: $(INSTALLED)
 	$(BIN)/python -m tests.checks.generated
+
+# Runs the examples in the manual of `checks`, or only those in PAGES, and rewrites their output.
+manual: $(INSTALLED)
+	$(BIN)/python -m tests.checks.manual.examples $(PAGES)
+	$(BIN)/python -m tests.checks.manual.rule_index
 
 # Asks transformers, installed apart, whether the engine tests' expected outputs still hold. WRITE=1 replaces them.
 oracle: $(VENV)-oracle/.installed

@@ -106,12 +106,10 @@ def test_nothing_blocks_during_a_trial(tagged, advisory, code):
     assert result.rules() == [("title-tag", "error" if code else "warning")]
 
 
-def test_the_manual_has_every_key_and_every_rule():
+def test_the_manual_has_every_key():
     manual, schema = (ROOT / "docs/policy.md").read_text(), policy_model().model_json_schema()
     keys = {key for table in (schema, *schema["$defs"].values()) for key in table.get("properties", ())}
     assert [key for key in keys if not re.search(rf"[`.\[]{key}[`.\]]", manual)] == []
-    rows = re.findall(r"^\| `([a-z]+-[a-z-]+)` \| (error|warning|note) \|", (ROOT / "docs/rules.md").read_text(), re.M)
-    assert dict(rows) == {rule.id: rule.level for rule in all_rules()}
 
 
 @pytest.mark.parametrize("page", ["policy.md", "bot.md"])

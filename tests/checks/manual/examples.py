@@ -8,7 +8,7 @@ Each `##` section of a page starts in a fresh copy of `SAMPLE_PROJECT`, on the b
 In a section that is headed by a rule's ID, the output is cut down to the verdict and that rule's findings. The first
 `checks` command there must report the rule, and the last must not.
 
-`python -m tests.checks.manual.examples PAGE...` rewrites the output in the pages.
+`python -m tests.checks.manual.examples [PAGE...]`, which `make manual` calls, rewrites the output in the pages.
 """
 
 import os
@@ -22,8 +22,10 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 
 from checks.config.registry import all_rules
-from tests.checks.repo import Repo
+from tests.checks.repo import ROOT, Repo
 
+# The engine's pages show commands that need a model, so only the pages about `checks` are run.
+PAGES = sorted(page for page in ROOT.glob("docs/**/*.md") if not page.name.startswith(("engine", "serving", "gpu")))
 SAMPLE_PROJECT = {
     "shop/__init__.py": "",
     "shop/cart.py": """
@@ -138,5 +140,5 @@ def rewrite(page):
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:]:
+    for name in sys.argv[1:] or PAGES:
         rewrite(Path(name))

@@ -21,6 +21,8 @@ NonFailingOutcome = Literal["passed", "skipped"]
 
 @dataclass(frozen=True)
 class TestFailure:
+    __test__ = False  # pytest must not collect this class when a test module imports it
+
     test: TestId
     """The test that failed, or the file that could not be collected."""
     is_collection_error: bool

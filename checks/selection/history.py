@@ -55,7 +55,7 @@ class TestHistory:
         snapshot = take_snapshot(self._context, run, coverage)
 
         files_not_collected = set(self._context.project.suite_files[name]).difference(snapshot.used_in_collection)
-        collected = set(coverage.collected)
+        collected: set[str] = set(coverage.collected)
         collected.update(test for test in history.collected if TestId(test).path in files_not_collected)
 
         older = _keep_only_tests(history.snapshots, collected.difference(snapshot.tests))

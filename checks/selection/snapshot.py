@@ -22,7 +22,7 @@ def take_snapshot(context: RunContext, run: PytestResult, coverage: PerTestCover
     failed = {TestId(failure.test).function for failure in (*run.failures, *run.tolerated)}
     skipped = {TestId(test).function for test, outcome in run.outcomes.items() if outcome == "skipped"}
 
-    records = {}
+    records: dict[str, TestRecord] = {}
     for test in coverage.seconds:  # the test functions that ran
         test_contexts = list(coverage.contexts(test))
         units: set[int] = set()

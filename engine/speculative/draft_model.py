@@ -10,7 +10,7 @@ from engine.scheduling.sequence import TokenSequence
 
 
 class DraftModelProposer:
-    """While no drafts are asked for, the model catches up only once per page, which costs far less than once per token."""
+    """While no drafts are asked for, the model catches up once per page, which is far cheaper than once per token."""
 
     def __init__(self, backend: Backend, max_step_tokens: int, block_size: int, vocab_size: int) -> None:
         """`vocab_size` is the target model's."""

@@ -1,4 +1,4 @@
-"""Block-FP8 checkpoints, such as DeepSeek-V3's: a matrix is float8 codes, and a second tensor has each block's scale."""
+"""Block-FP8 checkpoints, such as DeepSeek-V3's: a matrix is float8 codes, and a second tensor has block scales."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class BlockFp8:
         return StoredFormat(FP8, self.block)
 
     def applies_to(self, stored: StoredTensor) -> bool:
-        """Returns whether a tensor is quantised. Such checkpoints keep their norms, routers and embeddings as floats."""
+        """Returns whether a tensor is quantised. Norms, routers and embeddings are stored as floats."""
         return stored.dtype == FP8_DTYPE and len(stored.shape) == 2
 
     def scales_shape(self, matrix_shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -32,7 +32,7 @@ class StoredTensor(NamedTuple):
     offset: int  # of its first byte in the file
 
     def read(self, ranges: Sequence[range]) -> NDArray[Any]:
-        """Returns a slice of a vector or a matrix, given as one range for each dimension. No other bytes are touched."""
+        """Returns a slice of a vector or a matrix, given as one range for each dimension. No other bytes are read."""
         dtype = np.dtype(np.uint8) if self.dtype == FP8_DTYPE else ARRAY_TYPES[FLOAT_DTYPES[self.dtype]]
         rows, *columns = ranges
         whole_rows_shape = len(rows), *self.shape[1:]

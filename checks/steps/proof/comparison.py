@@ -144,7 +144,7 @@ class _TestOutcomes:
 
     def __init__(self, result: PytestResult) -> None:
         self._result = result
-        self._failures = {failure.test: failure for failure in result.failures}
+        self._failures: dict[str, TestFailure] = {failure.test: failure for failure in result.failures}
         conftest_failures = [failure for failure in result.failures if failure.test.endswith("conftest.py")]
         self._conftest_failure = conftest_failures[0] if conftest_failures else None
 

@@ -33,7 +33,7 @@ _DEFINING_STATEMENTS = ("decorator", "header", "import", "star-import")
 @dataclass(frozen=True)
 class SourceUnderTest:
     context: RunContext
-    _covering_tests_by_suite: dict[str, list[str]] = field(default_factory=dict)
+    _covering_tests_by_suite: dict[str, list[TestId]] = field(default_factory=dict)
 
     @cached_property
     def files(self) -> list[ChangedFile]:
@@ -87,9 +87,9 @@ class SourceUnderTest:
             return file.new_line_number(file.removed_lines[0])
         return None
 
-    def changed_tests(self, suite_run: SuiteRun) -> list[str]:
+    def changed_tests(self, suite_run: SuiteRun) -> list[TestId]:
         """Return the test functions that the change adds or edits, under each class that inherits them."""
-        changed: list[str] = []
+        changed: list[TestId] = []
         for file, tests_by_name in self._changed_test_files(suite_run):
             edited = self._edited_definitions(file)
             edited_methods = {name.rpartition(".")[2] for name in edited if "." in name}
@@ -100,7 +100,7 @@ class SourceUnderTest:
                     changed.append(test)
         return changed
 
-    def tests_of_changed_fixtures(self, suite_run: SuiteRun) -> list[str]:
+    def tests_of_changed_fixtures(self, suite_run: SuiteRun) -> list[TestId]:
         """Return the tests that cover the change, from the files in which a fixture, helper or constant changed."""
         paths = set()
         for file, tests_by_name in self._changed_test_files(suite_run):
@@ -108,9 +108,9 @@ class SourceUnderTest:
                 paths.add(file.path)
         if not paths:
             return []
-        return [test for test in self.covering_tests(suite_run) if TestId(test).path in paths]
+        return [test for test in self.covering_tests(suite_run) if test.path in paths]
 
-    def covering_tests(self, suite_run: SuiteRun) -> list[str]:
+    def covering_tests(self, suite_run: SuiteRun) -> list[TestId]:
         """Return the test functions that ran a changed function, or all of them if coverage cannot tell which did."""
         suite = suite_run.invocation.name
         if suite not in self._covering_tests_by_suite:
@@ -151,7 +151,7 @@ class SourceUnderTest:
         project = self.context.project
         return not differs_in_code(self.context.old_source(file), project.source(file.path), project.parser)
 
-    def _find_covering_tests(self, suite_run: SuiteRun) -> list[str]:
+    def _find_covering_tests(self, suite_run: SuiteRun) -> list[TestId]:
         coverage = suite_run.per_test_coverage
         covering: set[str] = set()
         for file in self.files:
@@ -187,7 +187,7 @@ class SourceUnderTest:
     def _changed_test_files(self, suite_run: SuiteRun) -> Iterator[tuple[ChangedFile, dict[str, TestId]]]:
         """Yield each changed file that has tests, with those tests by dotted names such as `TestPool.test_free`."""
         tests_by_file: dict[str, dict[str, TestId]] = {}
-        for test in map(TestId, suite_run.test_functions):
+        for test in suite_run.test_functions:
             tests_by_file.setdefault(test.path, {})[test.name.replace(SEPARATOR, ".")] = test
         for file in self.context.change.files:
             if file.path in tests_by_file:

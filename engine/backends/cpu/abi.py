@@ -49,7 +49,7 @@ STORAGE, OUTCOME = _enum("Storage"), _enum("Outcome")
 
 
 def packer(native: Any) -> Callable[..., None]:
-    """Returns `pack(buffer, offset, **fields)` for a struct of numbers and addresses. The header decides their order."""
+    """Returns `pack(buffer, offset, **fields)` for a struct of numbers and addresses. The header gives their order."""
     codes = (kind._type_ if kind._type_ in tuple("iqlfd") else "P" for _, kind in native._fields_)
     pack_into = struct.Struct("".join(codes)).pack_into
     in_order = itemgetter(*(name for name, _ in native._fields_))

@@ -1,11 +1,11 @@
-"""The layout of a sample request on the device. The host packs it, and the sampling kernels index it, by these names."""
+"""The layout of a sample request on the device. The host and the sampling kernels both use these names."""
 
 import struct
 from typing import NamedTuple
 
 
 class SampleRecord(NamedTuple):
-    """Each field is one 32-bit word. A field that ends in `_at` is the offset of a list, in words from the first record."""
+    """Each field is one 32-bit word. An `_at` field is a list's offset, in words from the first record."""
 
     row: int
     top_k: int  # 0 for no limit

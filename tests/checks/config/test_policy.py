@@ -6,7 +6,7 @@ import tomllib
 import pytest
 
 from checks.config.policy_file import parse_policy
-from checks.config.registry import all_rules, policy_model
+from checks.config.registry import policy_model
 from tests.checks.repo import ROOT
 
 

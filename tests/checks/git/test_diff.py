@@ -11,15 +11,6 @@ from tests.checks.repo import CALC, Repo
 THIRTY_LINES = "".join(f"value_{n} = {n}\n" for n in range(30))
 
 
-def changed_files(repo, *options, **how):
-    """Each file's status, and its counts of added and removed lines."""
-    result = repo.checks("plan", *options, **how)
-    return {
-        file["path"]: (file["status"], scope["added"], scope["removed"])
-        for file, scope in zip(result["files"], result["scope"], strict=True)
-    }
-
-
 @pytest.mark.parametrize(
     "name", [" lead.py", "a b/c d.py", "名字.py", 'q"uote.py', "tab\t.py", "new\nline.py", "-x.py", "[a]*.py"]
 )

@@ -1,6 +1,7 @@
 """The manual is complete, its links lead somewhere, and the output that it shows is real."""
 
 import re
+from itertools import pairwise
 
 import pytest
 from markdown_it import MarkdownIt
@@ -42,7 +43,7 @@ def anchors(page):
     """Return the anchors that GitHub gives to a page's headings."""
     tokens = parse(page)
     found = set()
-    for opening, inline in zip(tokens, tokens[1:], strict=False):
+    for opening, inline in pairwise(tokens):
         if opening.type == "heading_open":
             heading = "".join(child.content for child in inline.children)
             found.add(re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-"))

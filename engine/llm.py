@@ -32,7 +32,7 @@ class LLM:
 
     def __init__(self, model: str | os.PathLike[str], **options: Any) -> None:
         """`model` is a Hugging Face name or a folder. docs/engine.md and `engine generate --help` list the options."""
-        self._engine_core: EngineCore | None = create_engine_core(model, EngineArgs.of(options))
+        self._engine_core: EngineCore | None = create_engine_core(model, EngineArgs.from_dict(options))
         self._step_lock = StepLock(self._engine)
 
     def generate(

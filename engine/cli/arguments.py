@@ -126,8 +126,8 @@ def _add_engine_flags(command: ArgumentParser) -> None:
         "engine options", "A count may have a unit: 8k is 8,000, 8K is 8,192, and 2GB and 2GiB mean what they say."
     )
     for option in EngineArgs.arguments():
-        settings: dict[str, Any] = {"default": SUPPRESS, "help": option.metadata["about"]}
-        value_type = option.metadata["kind"]
+        settings: dict[str, Any] = {"default": SUPPRESS, "help": option.metadata["help"]}
+        value_type = option.metadata["type"]
         if value_type is bool:
             settings["action"] = BooleanOptionalAction
         else:

@@ -10,7 +10,7 @@ from engine.server.router.pool import Pool
 
 
 def run(arguments: Namespace) -> None:
-    health_interval = check_number("--health-interval", arguments.health_interval, 0, above=True)
+    health_interval = check_number("--health-interval", arguments.health_interval, 0, exclusive_minimum=True)
     pool, prefill_pool = create_pools(arguments)
     asyncio.run(route(pool, prefill_pool, http_settings(arguments), health_interval))
 

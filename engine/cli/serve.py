@@ -15,7 +15,7 @@ from engine.server.settings import ModelSettings
 
 def run(arguments: Namespace) -> None:
     engine_options = llm_options(arguments)
-    EngineArgs.of(engine_options)  # refuses bad options before anything starts
+    EngineArgs.from_dict(engine_options)  # refuses bad options before anything starts
     model_settings = _model_settings(arguments)
     http = http_settings(arguments)
     disaggregation = disaggregation_settings(arguments)

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 from engine.config.errors import EngineError, check_choice, check_integer
 
 Role = Literal["mixed", "prefill", "decode"]
-DEFAULT_SEQS, DEFAULT_TOKENS = 64, 512
+DEFAULT_MAX_NUM_SEQS, DEFAULT_MAX_NUM_BATCHED_TOKENS = 64, 512
 DEFAULT_STEP_TIMEOUT = 600  # seconds
 
 
@@ -19,13 +19,13 @@ class StepBudget:
     num_speculative_tokens: int = 0
     role: Role = "mixed"
     # Prompt tokens whose logprobs one step may compute. Each costs a row as wide as the vocabulary.
-    max_scored_tokens: int = 64
+    max_prompt_logprob_tokens: int = 64
 
     def __post_init__(self) -> None:
         check_integer("max_num_seqs", self.max_num_seqs, 1)
         check_integer("max_num_batched_tokens", self.max_num_batched_tokens, 1)
         check_integer("num_speculative_tokens", self.num_speculative_tokens, 0)
-        check_integer("max_scored_tokens", self.max_scored_tokens, 1)
+        check_integer("max_prompt_logprob_tokens", self.max_prompt_logprob_tokens, 1)
         check_choice("the node's role", self.role, get_args(Role))
         if self.role != "decode" and self.max_decode_tokens > self.max_num_batched_tokens:
             raise EngineError(
@@ -35,12 +35,17 @@ class StepBudget:
             )
 
     @classmethod
-    def filling(cls, seqs: int | None, tokens: int | None, drafts: int, role: Role = "mixed") -> "StepBudget":
+    def with_defaults(cls, seqs: int | None, tokens: int | None, drafts: int, role: Role = "mixed") -> "StepBudget":
         """A default gives way to whichever of the two limits was chosen."""
-        wanted = cls(seqs or DEFAULT_SEQS, 1, drafts, "decode")
+        wanted = cls(seqs or DEFAULT_MAX_NUM_SEQS, 1, drafts, "decode")
         if tokens and not seqs:
-            seqs = max(min(DEFAULT_SEQS, tokens // wanted.tokens_per_seq), 1)
-        return cls(seqs or DEFAULT_SEQS, tokens or max(DEFAULT_TOKENS, wanted.max_decode_tokens), drafts, role)
+            seqs = max(min(DEFAULT_MAX_NUM_SEQS, tokens // wanted.tokens_per_seq), 1)
+        return cls(
+            seqs or DEFAULT_MAX_NUM_SEQS,
+            tokens or max(DEFAULT_MAX_NUM_BATCHED_TOKENS, wanted.max_decode_tokens),
+            drafts,
+            role,
+        )
 
     @property
     def tokens_per_seq(self) -> int:
@@ -62,7 +67,7 @@ class StepBudget:
     @property
     def max_logit_rows(self) -> int:
         """The most tokens of one step that can need logits."""
-        return min(self.max_step_tokens, self.max_decode_tokens + self.max_scored_tokens)
+        return min(self.max_step_tokens, self.max_decode_tokens + self.max_prompt_logprob_tokens)
 
     def _remedies(self) -> list[str]:
         remedies = [f"max_num_batched_tokens >= {self.max_decode_tokens}"]

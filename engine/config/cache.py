@@ -67,7 +67,7 @@ class CacheLayout:
     layer_groups: tuple[CacheGroup, ...]  # the group of each layer
 
     @classmethod
-    def of(cls, plan: ShardPlan, kv_dtype: str, block_size: int) -> "CacheLayout":
+    def for_plan(cls, plan: ShardPlan, kv_dtype: str, block_size: int) -> "CacheLayout":
         check_choice("kv_cache_dtype", kv_dtype, KV_DTYPES)
         check_integer("block_size", block_size, 1)
         layers = tuple(_layer_cache(plan, layer, kv_dtype) for layer in range(len(plan.model.layers)))

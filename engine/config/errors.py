@@ -20,22 +20,24 @@ def missing_extra(error: ModuleNotFoundError) -> str:
     )
 
 
-def check_integer(name: str, value: object, least: int, most: float = math.inf) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
-        span = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+def check_integer(name: str, value: object, minimum: int, maximum: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not minimum <= int(value) <= maximum:
+        span = f"of at least {minimum}" if maximum == math.inf else f"from {minimum} to {maximum}"
         raise EngineError(f"{name} is {value!r:.80}; expected an integer {span}")
     return int(value)
 
 
-def check_number(name: str, value: object, least: float, most: float = math.inf, *, above: bool = False) -> float:
-    """A finite number in [least, most], or in (least, most] with `above`."""
+def check_number(
+    name: str, value: object, minimum: float, maximum: float = math.inf, *, exclusive_minimum: bool = False
+) -> float:
+    """A finite number in [minimum, maximum], or in (minimum, maximum] with `exclusive_minimum`."""
     try:
         number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
     except OverflowError:  # an integer, which has no limit in Python or in JSON
         number = math.inf
-    if not (math.isfinite(number) and least <= number <= most) or (above and number == least):
-        span = f"above {least:g}" if above else f"of at least {least:g}"
-        limit = "" if most == math.inf else f" and at most {most:g}"
+    if not (math.isfinite(number) and minimum <= number <= maximum) or (exclusive_minimum and number == minimum):
+        span = f"above {minimum:g}" if exclusive_minimum else f"of at least {minimum:g}"
+        limit = "" if maximum == math.inf else f" and at most {maximum:g}"
         raise EngineError(f"{name} is {value!r:.80}; expected a number {span}{limit}")
     return number
 

@@ -16,13 +16,13 @@ class JsonConfig:
     def __contains__(self, key: str) -> bool:
         return self.values.get(key) is not None
 
-    def integer(self, key: str, default: int | None = None, *, least: int = 1, most: int = 2**31 - 1) -> int:
+    def integer(self, key: str, default: int | None = None, *, minimum: int = 1, maximum: int = 2**31 - 1) -> int:
         value = self._get(key, default)
         whole = int(value) if isinstance(value, float) and value.is_integer() else value  # JSON has one number type
-        return check_integer(self.name(key), whole, least, most)
+        return check_integer(self.name(key), whole, minimum, maximum)
 
     def number(self, key: str, default: float | None = None) -> float:
-        return check_number(self.name(key), self._get(key, default), 0, above=True)
+        return check_number(self.name(key), self._get(key, default), 0, exclusive_minimum=True)
 
     def flag(self, key: str, default: bool = False) -> bool:
         return self._typed(key, default, bool, "true or false") is True

@@ -85,10 +85,10 @@ class SamplingParams:
             raise FieldError(f"min_tokens is {self.min_tokens}, but max_tokens is only {self.max_tokens}", "min_tokens")
 
 
-def _check_optional_integer(name: str, value: object, least: int) -> int | None:
+def _check_optional_integer(name: str, value: object, minimum: int) -> int | None:
     if value is None:
         return None
-    return check_integer(name, value, least)
+    return check_integer(name, value, minimum)
 
 
 def _check_flag(name: str, value: object) -> bool:
@@ -154,23 +154,23 @@ def _check_json_schema(value: object) -> dict[str, Any]:
 # Each check takes a field's name and value, and returns the value to store. A list or a mapping is copied, so that
 # the caller's later changes to it cannot reach a running request.
 _FIELD_CHECKS: dict[str, Callable[[str, Any], object]] = {
-    "n": partial(check_integer, least=1, most=MAX_COMPLETIONS),
-    "temperature": partial(check_number, least=0, most=1e6),
-    "top_p": partial(check_number, least=0, most=1, above=True),
-    "top_k": partial(check_integer, least=-1),
-    "min_p": partial(check_number, least=0, most=1),
-    "seed": partial(_check_optional_integer, least=-(2**63)),
-    "max_tokens": partial(_check_optional_integer, least=1),
-    "min_tokens": partial(check_integer, least=0),
+    "n": partial(check_integer, minimum=1, maximum=MAX_COMPLETIONS),
+    "temperature": partial(check_number, minimum=0, maximum=1e6),
+    "top_p": partial(check_number, minimum=0, maximum=1, exclusive_minimum=True),
+    "top_k": partial(check_integer, minimum=-1),
+    "min_p": partial(check_number, minimum=0, maximum=1),
+    "seed": partial(_check_optional_integer, minimum=-(2**63)),
+    "max_tokens": partial(_check_optional_integer, minimum=1),
+    "min_tokens": partial(check_integer, minimum=0),
     "stop": _check_stop,
     "stop_token_ids": _check_stop_token_ids,
     "ignore_eos": _check_flag,
-    "presence_penalty": partial(check_number, least=-2, most=2),
-    "frequency_penalty": partial(check_number, least=-2, most=2),
-    "repetition_penalty": partial(check_number, least=1e-6, most=1e6),
+    "presence_penalty": partial(check_number, minimum=-2, maximum=2),
+    "frequency_penalty": partial(check_number, minimum=-2, maximum=2),
+    "repetition_penalty": partial(check_number, minimum=1e-6, maximum=1e6),
     "logit_bias": _check_logit_bias,
-    "logprobs": partial(_check_optional_integer, least=-1),
-    "prompt_logprobs": partial(_check_optional_integer, least=-1),
+    "logprobs": partial(_check_optional_integer, minimum=-1),
+    "prompt_logprobs": partial(_check_optional_integer, minimum=-1),
     "include_stop_str_in_output": _check_flag,
     "skip_special_tokens": _check_flag,
     "structured_outputs": _check_structured_outputs,

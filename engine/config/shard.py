@@ -16,16 +16,16 @@ Projection = Literal["q", "k", "v", "gate"]
 class DimShard(NamedTuple):
     """What a rank holds of one of a tensor's dimensions."""
 
-    held: range
-    whole: int
+    indices: range
+    full_size: int
 
     @classmethod
-    def all_of(cls, size: int) -> "DimShard":
+    def unsharded(cls, size: int) -> "DimShard":
         return cls(range(size), size)
 
-    def times(self, width: int) -> "DimShard":
+    def scaled_by(self, width: int) -> "DimShard":
         """From heads to their dimensions."""
-        return DimShard(range(self.held.start * width, self.held.stop * width), self.whole * width)
+        return DimShard(range(self.indices.start * width, self.indices.stop * width), self.full_size * width)
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class ShardPlan:
 
     def head_rows(self, layer: int, width: int) -> DimShard:
         """Of a projection that gives each query head `width` values."""
-        return DimShard(self.query_heads(layer), self.model.layers[layer].attention.heads).times(width)
+        return DimShard(self.query_heads(layer), self.model.layers[layer].attention.heads).scaled_by(width)
 
     def kv_heads(self, layer: int) -> range:
         """Exactly the KV heads that this rank's query heads read. Neighbouring ranks may both hold one."""
@@ -83,7 +83,7 @@ class ShardPlan:
         heads: dict[Projection, DimShard] = {"q": queries, "k": shared, "v": shared}
         if attention.gated:
             heads["gate"] = queries
-        return {projection: cut.times(attention.head_dim) for projection, cut in heads.items()}
+        return {projection: cut.scaled_by(attention.head_dim) for projection, cut in heads.items()}
 
     def mlp_columns(self, layer: int) -> DimShard:
         return self._columns(self.model.layers[layer].mlp_size)
@@ -95,7 +95,7 @@ class ShardPlan:
 
     def expert_columns(self, layer: int) -> DimShard:
         size = self.moe(layer).size
-        return DimShard.all_of(size) if self.expert_parallel else self._columns(size)
+        return DimShard.unsharded(size) if self.expert_parallel else self._columns(size)
 
     def vocab_rows(self) -> DimShard:
         return DimShard(self._share(self.model.vocab_size), self.model.vocab_size)

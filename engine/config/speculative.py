@@ -24,7 +24,7 @@ class SpeculativeConfig:
     lookup: range  # the lengths of the n-grams to look for
 
     @classmethod
-    def of(cls, values: Mapping[str, Any]) -> "SpeculativeConfig":
+    def from_dict(cls, values: Mapping[str, Any]) -> "SpeculativeConfig":
         plain = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in values.items()}
         config = JsonConfig(plain, "speculative_config")
         method = config.text("method", "draft_model" if "model" in config else None)
@@ -35,12 +35,14 @@ class SpeculativeConfig:
                 raise EngineError(
                     f"speculative_config has the key {key!r}; the method {method} takes {', '.join(known)}"
                 )
-        longest = config.integer("prompt_lookup_max", max(config.integer("prompt_lookup_min", 1), 8), most=_MAX_LOOKUP)
+        longest = config.integer(
+            "prompt_lookup_max", max(config.integer("prompt_lookup_min", 1), 8), maximum=_MAX_LOOKUP
+        )
         return cls(
             method=method,
-            num_speculative_tokens=config.integer("num_speculative_tokens", 3, most=MAX_DRAFTS),
+            num_speculative_tokens=config.integer("num_speculative_tokens", 3, maximum=MAX_DRAFTS),
             adaptive=config.flag("adaptive", True),
             model=config.text("model") if method == "draft_model" else None,
             revision=config.text("revision") if "revision" in config else None,
-            lookup=range(config.integer("prompt_lookup_min", min(2, longest), most=longest), longest + 1),
+            lookup=range(config.integer("prompt_lookup_min", min(2, longest), maximum=longest), longest + 1),
         )

@@ -171,7 +171,7 @@ class CompletionState:
     def prompt_info(self) -> PromptInfo:
         """Returns what computing the prompt has shown. Ask the request's first completion, once it has a token."""
         logprobs = None if self.request.params.prompt_logprobs is None else self.prompt_logprobs
-        return PromptInfo(self.sequence.cached or 0, logprobs)
+        return PromptInfo(self.sequence.num_cached_tokens or 0, logprobs)
 
     def _sample_request(self, row: int, tokens: "array[int]", matcher: GrammarMatcher | None) -> SampleRequest:
         request = self.request

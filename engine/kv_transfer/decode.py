@@ -32,7 +32,7 @@ class _Fetch:
     @property
     def is_wanted(self) -> bool:
         sequence = self.completion.sequence
-        return sequence.awaits_remote_kv and bool(sequence.pages) and sequence.admissions == self.admission
+        return sequence.awaits_remote_kv and bool(sequence.pages) and sequence.num_admissions == self.admission
 
 
 class DecodeNode(TransferNode):
@@ -56,12 +56,12 @@ class DecodeNode(TransferNode):
         for sequence in self._engine.scheduler.running:
             if (
                 sequence.awaits_remote_kv
-                and (fetch := _Fetch(self._engine.active_completions[sequence], sequence.admissions))
+                and (fetch := _Fetch(self._engine.active_completions[sequence], sequence.num_admissions))
                 not in self._fetches
             ):
                 request = fetch.completion.request
-                scores = None if sequence.logits_from else request.params.prompt_logprobs
-                kv_request = KVRequest(request.prompt, sequence.computed, scores)
+                scores = None if sequence.first_logits_position else request.params.prompt_logprobs
+                kv_request = KVRequest(request.prompt, sequence.num_computed_tokens, scores)
                 self._fetches[fetch] = asyncio.run_coroutine_threadsafe(self._fetch(fetch, kv_request), self._loop)
         return changed
 
@@ -124,7 +124,7 @@ class DecodeNode(TransferNode):
             self.transfer_stats.tokens += part.tokens
             self.transfer_stats.bytes += len(rows)
             if part.cached is not None:
-                sequence.cached = part.cached
+                sequence.num_cached_tokens = part.cached
                 fetch.completion.prompt_logprobs += scores
                 self.transfer_stats.transfers += 1
         return True

@@ -55,7 +55,7 @@ class KVCodec:
     def __init__(self, engine_config: EngineConfig, backend: Backend, digest: str, draft: ModelRunner | None) -> None:
         options = engine_config.options
         self._caches = _group_caches(engine_config, backend, whole_pages_only=False)
-        method = "mtp" if options.drafts_by_mtp else "ngram or none"
+        method = "mtp" if options.uses_mtp else "ngram or none"
         self.fingerprint = {
             "speculative_config's method": "draft_model" if draft else method,
             "block_size": str(options.block_size),

@@ -105,7 +105,7 @@ class PrefillNode(TransferNode):
             frames.append((KVChunk(scores=scores[first : first + _SCORES_A_PART]), []))
         export.scored = len(scores)
         size, end = self._block_size, len(sequence.tokens) - 1
-        ready = min(sequence.computed, export.sent + self._window())
+        ready = min(sequence.num_computed_tokens, export.sent + self._window())
         ready -= 0 if ready == end else ready % size
         while export.sent < ready:
             tokens = min(ready - export.sent, self._frame_tokens)
@@ -114,12 +114,12 @@ class PrefillNode(TransferNode):
             export.sent += tokens
             self.transfer_stats.tokens += tokens
             self.transfer_stats.bytes += self._kv_codec.size(span)
-        if sequence.computed == export.sent == end:
+        if sequence.num_computed_tokens == export.sent == end:
             frames = frames or [(KVChunk(), [])]
-            frames[-1][0].cached = sequence.cached or 0
+            frames[-1][0].cached = sequence.num_cached_tokens or 0
             self.transfer_stats.transfers += 1
             self.transfer_stats.prompt_tokens += len(sequence.tokens)
-            self.transfer_stats.cached_tokens += sequence.cached or 0
+            self.transfer_stats.cached_tokens += sequence.num_cached_tokens or 0
             export.over = True
         return frames or None
 

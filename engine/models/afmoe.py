@@ -42,7 +42,7 @@ def _windows(config: JsonConfig) -> list[int | None]:
 
 def _parse_layer(config: JsonConfig, layer: int, window: int | None) -> LayerConfig:
     gated_attention = replace(read_attention(config, window), gated=True)
-    if layer < config.integer("num_dense_layers", 1, least=0):
+    if layer < config.integer("num_dense_layers", 1, minimum=0):
         return LayerConfig(gated_attention, config.integer("intermediate_size"))
     moe = MoEConfig(
         experts=config.integer("num_experts", 64),
@@ -51,7 +51,7 @@ def _parse_layer(config: JsonConfig, layer: int, window: int | None) -> LayerCon
         scoring="sigmoid",
         scale=config.number("route_scale", 1.0),
     )
-    return LayerConfig(gated_attention, config.integer("num_shared_experts", 2, least=0) * moe.size, moe)
+    return LayerConfig(gated_attention, config.integer("num_shared_experts", 2, minimum=0) * moe.size, moe)
 
 
 def forward(net: Recorder, config: JsonConfig) -> Value:

@@ -65,7 +65,7 @@ def parse_config(config: JsonConfig) -> ModelConfig:
 
 
 def _parse_rope(config: JsonConfig) -> RopeConfig:
-    rope_dim = config.integer("qk_rope_head_dim", most=MAX_HEAD_DIM)
+    rope_dim = config.integer("qk_rope_head_dim", maximum=MAX_HEAD_DIM)
     rope = read_rope(config, rope_dim)
     if 2 * len(rope.frequencies) != rope_dim:
         raise EngineError(
@@ -78,14 +78,14 @@ def _parse_rope(config: JsonConfig) -> RopeConfig:
 def _parse_attention(config: JsonConfig, rope: RopeConfig, window: int | None) -> LatentAttention:
     if "kv_lora_rank" not in config:
         raise EngineError(f"DeepSeek-V3 uses MLA, but {config.source} has no kv_lora_rank")
-    rope_dim = config.integer("qk_rope_head_dim", most=MAX_HEAD_DIM)
-    nope_dim = config.integer("qk_nope_head_dim", most=MAX_HEAD_DIM)
+    rope_dim = config.integer("qk_rope_head_dim", maximum=MAX_HEAD_DIM)
+    nope_dim = config.integer("qk_nope_head_dim", maximum=MAX_HEAD_DIM)
     return LatentAttention(
         heads=read_num_heads(config),
-        kv_lora_rank=config.integer("kv_lora_rank", most=MAX_HEAD_DIM),
+        kv_lora_rank=config.integer("kv_lora_rank", maximum=MAX_HEAD_DIM),
         qk_rope_head_dim=rope_dim,
         qk_nope_head_dim=nope_dim,
-        v_head_dim=config.integer("v_head_dim", most=MAX_HEAD_DIM),
+        v_head_dim=config.integer("v_head_dim", maximum=MAX_HEAD_DIM),
         scale=(nope_dim + rope_dim) ** -0.5 * rope.mla_score_factor,
         q_lora_rank=config.integer("q_lora_rank") if "q_lora_rank" in config else None,
         window=window,
@@ -94,7 +94,7 @@ def _parse_attention(config: JsonConfig, rope: RopeConfig, window: int | None) -
 
 def parse_layer(config: JsonConfig, layer: int, attention: HeadAttention | LatentAttention) -> LayerConfig:
     """The first `first_k_dense_replace` layers have a dense MLP, and all others have experts."""
-    if layer < config.integer("first_k_dense_replace", least=0):
+    if layer < config.integer("first_k_dense_replace", minimum=0):
         return LayerConfig(attention, config.integer("intermediate_size"))
     moe = MoEConfig(
         experts=config.integer("n_routed_experts"),
@@ -107,7 +107,7 @@ def parse_layer(config: JsonConfig, layer: int, attention: HeadAttention | Laten
     )
     if not config.flag("norm_topk_prob"):
         moe = replace(moe, norm_floor=None)
-    return LayerConfig(attention, config.integer("n_shared_experts", 0, least=0) * moe.size, moe)
+    return LayerConfig(attention, config.integer("n_shared_experts", 0, minimum=0) * moe.size, moe)
 
 
 def _parse_mtp_layer(config: JsonConfig) -> LayerConfig:

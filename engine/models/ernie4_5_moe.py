@@ -31,8 +31,8 @@ def parse_config(config: JsonConfig) -> ModelConfig:
 
 
 def _has_experts(config: JsonConfig, layer: int) -> bool:
-    first = config.integer("moe_layer_start_index", 1, least=0)
-    last = config.integer("moe_layer_end_index", -1, least=-1)
+    first = config.integer("moe_layer_start_index", 1, minimum=0)
+    last = config.integer("moe_layer_end_index", -1, minimum=-1)
     is_in_range = layer >= first and (last == -1 or layer <= last)
     return is_in_range and (layer + 1) % config.integer("moe_layer_interval", 1) == 0
 
@@ -49,7 +49,7 @@ def _parse_moe_layer(config: JsonConfig) -> LayerConfig:
         scoring="softmax",
         norm_floor=config.number("moe_norm_min", 1e-12),
     )
-    num_shared_experts = config.integer("moe_num_shared_experts", 2, least=0)
+    num_shared_experts = config.integer("moe_num_shared_experts", 2, minimum=0)
     return LayerConfig(read_attention(config), num_shared_experts * moe.size, moe)
 
 

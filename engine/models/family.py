@@ -72,4 +72,4 @@ class Family:
 
 
 def _num_mtp_layers(config: JsonConfig) -> int:
-    return config.integer("num_nextn_predict_layers", 0, least=0, most=MAX_LAYERS)
+    return config.integer("num_nextn_predict_layers", 0, minimum=0, maximum=MAX_LAYERS)

@@ -36,7 +36,7 @@ def _windows(config: JsonConfig) -> list[int | None]:
     if "layer_types" in config:
         return read_windows(config)
     window = sliding_window(config)
-    first_window_layer = config.integer("max_window_layers", 0, least=0) if window else 0
+    first_window_layer = config.integer("max_window_layers", 0, minimum=0) if window else 0
     return [window if layer >= first_window_layer else None for layer in range(read_num_layers(config))]
 
 

@@ -39,7 +39,7 @@ def parse_config(config: JsonConfig) -> ModelConfig:
 
 def _parse_layer(config: JsonConfig, layer: int) -> LayerConfig:
     attention = read_attention(config, qwen2.sliding_window(config))  # a window covers every layer
-    num_experts = config.integer("num_local_experts" if "num_local_experts" in config else "num_experts", least=0)
+    num_experts = config.integer("num_local_experts" if "num_local_experts" in config else "num_experts", minimum=0)
     is_sparse_step = (layer + 1) % config.integer("decoder_sparse_step", 1) == 0
     if not num_experts or not is_sparse_step or layer in config.items("mlp_only_layers"):
         return LayerConfig(attention, config.integer("intermediate_size"))

@@ -52,7 +52,7 @@ def _check_keys(section: JsonConfig, rope_type: str) -> None:
 
 
 def _theta(rope: JsonConfig) -> float:
-    return check_number(rope.name("rope_theta"), rope.number("rope_theta", 10_000.0), 1, above=True)
+    return check_number(rope.name("rope_theta"), rope.number("rope_theta", 10_000.0), 1, exclusive_minimum=True)
 
 
 def _trained_length(rope: JsonConfig) -> int:

@@ -21,15 +21,15 @@ STANDARD_KEYS = (
 
 
 def read_num_layers(config: JsonConfig) -> int:
-    return config.integer("num_hidden_layers", most=MAX_LAYERS)
+    return config.integer("num_hidden_layers", maximum=MAX_LAYERS)
 
 
 def read_num_heads(config: JsonConfig) -> int:
-    return config.integer("num_attention_heads", most=MAX_HEADS)
+    return config.integer("num_attention_heads", maximum=MAX_HEADS)
 
 
 def read_head_dim(config: JsonConfig) -> int:
-    return config.integer("head_dim", config.integer("hidden_size") // read_num_heads(config), most=MAX_HEAD_DIM)
+    return config.integer("head_dim", config.integer("hidden_size") // read_num_heads(config), maximum=MAX_HEAD_DIM)
 
 
 def read_attention(config: JsonConfig, window: int | None = None) -> HeadAttention:
@@ -85,5 +85,5 @@ def _read_max_positions(config: JsonConfig, rope: RopeConfig) -> int:
     # Dual chunk attention, as in Qwen2.5-1M, is not implemented. Within its first chunk it is ordinary attention.
     section = config.section("dual_chunk_attention_config")
     chunk_size = section.integer("chunk_size")
-    local_size = section.integer("local_size", 0, least=0, most=chunk_size - 1)
+    local_size = section.integer("local_size", 0, minimum=0, maximum=chunk_size - 1)
     return min(max_positions, chunk_size - local_size)

@@ -28,11 +28,11 @@ class Tensor:
 
     @property
     def stored_shape(self) -> tuple[int, ...]:
-        return tuple(cut.whole for cut in self.shards)
+        return tuple(cut.full_size for cut in self.shards)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(len(cut.held) for cut in self.shards)[:: -1 if self.transposed else 1]
+        return tuple(len(cut.indices) for cut in self.shards)[:: -1 if self.transposed else 1]
 
 
 @dataclass(frozen=True)

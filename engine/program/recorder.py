@@ -26,7 +26,7 @@ class Recorder:
 
     def tensor(self, name: str, *shape: int | DimShard, transposed: bool = False) -> Tensor:
         """Declares a tensor that the checkpoint must have. This rank holds all of a dimension given as an int."""
-        shards = tuple(DimShard.all_of(size) if isinstance(size, int) else size for size in shape)
+        shards = tuple(DimShard.unsharded(size) if isinstance(size, int) else size for size in shape)
         tensor = Tensor(name, shards, transposed)
         self._tensors[tensor] = None
         return tensor
@@ -39,7 +39,7 @@ class Recorder:
 
     def embed(self, module: str, scale: float = 1.0) -> Value:
         """Looks up the step's tokens. Each rank holds a part of the vocabulary."""
-        first_token = self.plan.vocab_rows().held.start
+        first_token = self.plan.vocab_rows().indices.start
         embed = ops.Embed(Value(self.model.hidden_size), self._vocabulary_matrix(module), first_token, scale)
         return self.all_reduce(self._record(embed))
 
@@ -188,7 +188,7 @@ class Recorder:
             downs=Bank(downs),
             norm=norm,
             residual=self._as_partial_sum(residual),
-            hidden=Value(moe.active * len(columns.held), x.rows),
+            hidden=Value(moe.active * len(columns.indices), x.rows),
             parts=Value(moe.active * x.width, x.rows),
         )
         self._partial_sums.add(op.out)
@@ -211,7 +211,7 @@ class Recorder:
         shard = self._linear(x, self._vocabulary_matrix(module), (bias_tensor,), norm=norm)
         if self.plan.ranks == 1:
             return shard
-        widths = tuple(len(plan.vocab_rows().held) for plan in self.plan.all_ranks())
+        widths = tuple(len(plan.vocab_rows().indices) for plan in self.plan.all_ranks())
         return self._record(ops.Gather(Value(sum(widths), x.rows), shard, widths))
 
     def save_hidden_states(self, x: Value, norm: Norm) -> None:

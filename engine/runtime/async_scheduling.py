@@ -113,7 +113,10 @@ class AsyncSchedulingEngineCore(EngineCore):
         the backend fills it in.
         """
         scheduler = self.scheduler
-        saved = {sequence: (len(sequence.tokens), sequence.computed, sequence.logits_from) for sequence in chunks}
+        saved = {
+            sequence: (len(sequence.tokens), sequence.num_computed_tokens, sequence.first_logits_position)
+            for sequence in chunks
+        }
         try:
             for index, completion in enumerate(step.rows.next_tokens):  # without drafts, each has one sample request
                 if completion.sequence in chunks:
@@ -132,7 +135,7 @@ class AsyncSchedulingEngineCore(EngineCore):
                 return None
             return self._begin(next_chunks)
         finally:
-            for sequence, (num_tokens, computed, logits_from) in saved.items():
-                sequence.computed = computed
-                sequence.logits_from = logits_from
+            for sequence, (num_tokens, computed, first_logits_position) in saved.items():
+                sequence.num_computed_tokens = computed
+                sequence.first_logits_position = first_logits_position
                 del sequence.tokens[num_tokens:]

@@ -66,7 +66,7 @@ class GrammarThrottle:
         self._steps_paused = {}
         for sequence in sorted(clocks, key=lambda sequence: -paused_before.get(sequence, 0)):
             clock = clocks[sequence]
-            is_slow = clock in self._slow_clocks and sequence.decodes
+            is_slow = clock in self._slow_clocks and sequence.is_decoding
             sequence.paused = is_slow and remaining_seconds <= 0
             if sequence.paused:
                 self._steps_paused[sequence] = paused_before.get(sequence, 0) + 1

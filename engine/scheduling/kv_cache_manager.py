@@ -93,10 +93,10 @@ class KVCacheManager:
         return sequence.awaited_page in self._pending_hashes
 
     def cache_full_pages(self, sequence: TokenSequence, start: int) -> None:
-        """Puts the pages that were filled between position `start` and `sequence.computed` into the prefix cache."""
+        """Puts the pages that have been filled since position `start` into the prefix cache."""
         if not self._shares_pages(sequence):
             return
-        for index in range(start // self._block_size, sequence.computed // self._block_size):
+        for index in range(start // self._block_size, sequence.num_computed_tokens // self._block_size):
             page_hash = self._hash(sequence, index)
             for group, pool in self.pools.items():
                 if index >= sequence.first_held_page[group]:
@@ -126,7 +126,7 @@ class KVCacheManager:
                 pool.hold(page)
             sequence.pages[group] = array("i", [NO_PAGE] * first + hits)
             sequence.first_held_page[group] = first
-        sequence.computed = sequence.drafted = num_cached_pages * self._block_size
+        sequence.num_computed_tokens = sequence.num_draft_model_tokens = num_cached_pages * self._block_size
 
         num_full_pages = (len(sequence.tokens) - 1) // self._block_size if self._shares_pages(sequence) else 0
         pending = [self._hash(sequence, index) for index in range(num_cached_pages, num_full_pages)]
@@ -136,7 +136,7 @@ class KVCacheManager:
     def allocate(self, sequence: TokenSequence) -> bool:
         """Adds the pages that a running sequence needs for its next step. Returns False if a pool runs out first."""
         for group in self.pools:
-            length = self._table_length(sequence, group, sequence.first_held_page[group], sequence.computed)
+            length = self._table_length(sequence, group, sequence.first_held_page[group], sequence.num_computed_tokens)
             if not self._extend_table(sequence, group, length):
                 return False
         self._update_num_slots(sequence)
@@ -157,9 +157,9 @@ class KVCacheManager:
         for group, pool in self.pools.items():
             missing = 0
             for sequence in growing:
-                first = group.first_needed_page(sequence.computed, self._block_size)
+                first = group.first_needed_page(sequence.num_computed_tokens, self._block_size)
                 first = max(first, sequence.first_held_page[group])
-                length = self._table_length(sequence, group, first, sequence.computed)
+                length = self._table_length(sequence, group, first, sequence.num_computed_tokens)
                 missing += max(length - len(sequence.pages[group]), 0)
             if missing > pool.available:
                 return False
@@ -182,7 +182,7 @@ class KVCacheManager:
             for page in reversed(table[sequence.first_held_page[group] :]):
                 self.pools[group].release(page)
         sequence.pages, sequence.first_held_page = {}, {}
-        sequence.num_slots = sequence.computed = sequence.drafted = 0
+        sequence.num_slots = sequence.num_computed_tokens = sequence.num_draft_model_tokens = 0
 
     def _shares_pages(self, sequence: TokenSequence) -> bool:
         """Without prefix caching, the completions of one request still share their prompt, under a salt."""
@@ -195,7 +195,7 @@ class KVCacheManager:
         """The cache holds no logits, so a position that needs logits is computed, here or on a prefill node."""
         if not self._shares_pages(sequence):
             return 0
-        num_tokens = len(sequence.tokens) - 1 if sequence.awaits_remote_kv else sequence.logits_from
+        num_tokens = len(sequence.tokens) - 1 if sequence.awaits_remote_kv else sequence.first_logits_position
         return num_tokens // self._block_size
 
     def _up_to_first_miss(self, sequence: TokenSequence, group: CacheGroup, count: int) -> int:

@@ -69,24 +69,24 @@ class Scheduler:
     def schedule(self, drafts: int = 0) -> dict[TokenSequence, Chunk]:
         """Returns the chunk that each sequence computes in the next step.
 
-        Each decoding sequence also gets a `draft_room` of up to `drafts` tokens, by which its chunk may be extended.
+        A decoding sequence may extend its chunk by `num_draft_slots` tokens, which this sets to at most `drafts`.
         """
         for sequence in self.running:  # preemption shortens the list, but only at or after this sequence
             if len(sequence.tokens) > sequence.num_slots:
                 self._allocate_or_preempt(sequence)
-        is_prefilling = any(not sequence.decodes and self._remaining(sequence) > 1 for sequence in self.running)
+        is_prefilling = any(not sequence.is_decoding and self._remaining(sequence) > 1 for sequence in self.running)
         short_prompts = self._admit_short_prompts() if is_prefilling else []
         runnable = deque(self._runnable())
         has_prompts = is_prefilling or bool(self.waiting)
-        charge_by_cost = has_prompts and any(sequence.decodes for sequence in runnable)
+        charge_by_cost = has_prompts and any(sequence.is_decoding for sequence in runnable)
         reserved = self._reserve_for_short_prompts(short_prompts, len(runnable), charge_by_cost)
 
         chunks: dict[TokenSequence, Chunk] = {}
         token_budget = self.budget.max_step_tokens
-        prompt_logprob_budget = self.budget.max_scored_tokens
+        prompt_logprob_budget = self.budget.max_prompt_logprob_tokens
         while runnable or (token_budget and self._admit_next()):
             sequence = runnable.popleft() if runnable else self.running[-1]
-            start, end = sequence.computed, self._computable_end(sequence)
+            start, end = sequence.num_computed_tokens, self._computable_end(sequence)
             if start >= end:
                 continue
             # A long prompt leaves room for the sequences behind it, so that every runnable sequence is in every step.
@@ -94,14 +94,14 @@ class Scheduler:
             available = token_budget - len(runnable) * self.budget.tokens_per_seq - sum(reserved.values())
             token_cost = self._token_cost(sequence) if charge_by_cost else 1
             affordable = max(int(available / token_cost), 1)
-            stop = min(end, start + affordable, sequence.logits_from + prompt_logprob_budget + 1)
-            logit_rows = max(stop - sequence.logits_from, 0)
+            stop = min(end, start + affordable, sequence.first_logits_position + prompt_logprob_budget + 1)
+            logit_rows = max(stop - sequence.first_logits_position, 0)
             chunks[sequence] = Chunk(sequence.tokens, sequence.pages, start, stop, logit_rows)
 
-            sequence.draft_room = 0
-            if drafts and sequence.decodes:
-                sequence.draft_room = self._make_room_for_drafts(sequence, min(drafts, available - 1))
-            spent = math.ceil((stop - start) * token_cost) + sequence.draft_room
+            sequence.num_draft_slots = 0
+            if drafts and sequence.is_decoding:
+                sequence.num_draft_slots = self._make_room_for_drafts(sequence, min(drafts, available - 1))
+            spent = math.ceil((stop - start) * token_cost) + sequence.num_draft_slots
             token_budget -= min(spent, available)
             prompt_logprob_budget -= max(logit_rows - 1, 0)
         return chunks
@@ -119,8 +119,8 @@ class Scheduler:
 
         Rejected draft tokens do not count as computed, so their slots will be overwritten.
         """
-        sequence.computed = min(chunk.stop, len(sequence.tokens) - 1)
-        sequence.logits_from = max(sequence.logits_from, sequence.computed)
+        sequence.num_computed_tokens = min(chunk.stop, len(sequence.tokens) - 1)
+        sequence.first_logits_position = max(sequence.first_logits_position, sequence.num_computed_tokens)
 
     def cache_full_pages(self, sequence: TokenSequence, chunk: Chunk) -> None:
         """Caches the pages that a chunk filled, and frees the pages that were outside its sliding window.
@@ -133,13 +133,15 @@ class Scheduler:
 
     def receive_remote_kv(self, sequence: TokenSequence, tokens: int, *, last: bool) -> None:
         """Records that a prefill node's KV for the sequence's next `tokens` tokens has been written to its pages."""
-        start = sequence.computed
-        sequence.computed += tokens
-        sequence.drafted = sequence.computed - sequence.computed % self.layout.block_size  # only whole pages are sent
+        start = sequence.num_computed_tokens
+        sequence.num_computed_tokens += tokens
+        sequence.num_draft_model_tokens = (
+            sequence.num_computed_tokens - sequence.num_computed_tokens % self.layout.block_size
+        )  # only whole pages are sent
         self.kv_cache.cache_full_pages(sequence, start)
         if last:
             sequence.awaits_remote_kv = False
-            sequence.logits_from = sequence.computed
+            sequence.first_logits_position = sequence.num_computed_tokens
 
     # Sharing out the token budget
 
@@ -155,11 +157,13 @@ class Scheduler:
         """Returns how many tokens this node has to compute before the sequence's next token can be sampled."""
         if sequence in self.waiting:
             return self._computable_end(sequence) - self.kv_cache.num_cached_pages(sequence) * self.layout.block_size
-        return self._computable_end(sequence) - sequence.computed
+        return self._computable_end(sequence) - sequence.num_computed_tokens
 
     def _runnable(self) -> list[TokenSequence]:
         """Returns the running sequences that have tokens to compute, without the paused ones unless all are paused."""
-        computable = [sequence for sequence in self.running if sequence.computed < self._computable_end(sequence)]
+        computable = [
+            sequence for sequence in self.running if sequence.num_computed_tokens < self._computable_end(sequence)
+        ]
         return [sequence for sequence in computable if not sequence.paused] or computable
 
     def _token_cost(self, sequence: TokenSequence) -> float:
@@ -168,9 +172,9 @@ class Scheduler:
         Attention makes a token deep in a prompt several times as slow as the first. Charging for that keeps the other
         sequences' inter-token latency about the same at the end of a long prompt as at its start.
         """
-        if sequence.decodes:
+        if sequence.is_decoding:
             return 1
-        return min(1 + sequence.computed / self._cost_doubling_position, _MAX_TOKEN_COST)
+        return min(1 + sequence.num_computed_tokens / self._cost_doubling_position, _MAX_TOKEN_COST)
 
     def _admit_short_prompts(self) -> list[TokenSequence]:
         """Returns the short prompts, shortest first: those with at most half as much left as a prompt ahead of them.
@@ -182,7 +186,7 @@ class Scheduler:
         longest_so_far = 0
         for sequence in [*self.running, *islice(self._admissible(), free_slots)]:
             remaining = self._remaining(sequence)
-            if not sequence.decodes and 0 < remaining <= longest_so_far // 2:
+            if not sequence.is_decoding and 0 < remaining <= longest_so_far // 2:
                 short_lengths[sequence] = remaining
             longest_so_far = max(longest_so_far, remaining)
 
@@ -240,7 +244,7 @@ class Scheduler:
 
     def _admit_smaller_than(self, blocked: TokenSequence, blocked_needs: Mapping[PagePool, int]) -> bool:
         """Lets a much smaller prompt pass a new prompt that waits for pages, but not so often that it would starve."""
-        was_preempted = blocked.admissions > 0
+        was_preempted = blocked.num_admissions > 0
         if was_preempted or blocked.times_passed == self.budget.max_num_seqs:
             return False
         for sequence in islice(self.waiting, self.budget.max_num_seqs):
@@ -258,9 +262,9 @@ class Scheduler:
         self.kv_cache.start(sequence, num_cached_pages)
         allocated = self.kv_cache.allocate(sequence)
         assert allocated, "a sequence was admitted without enough pages"
-        sequence.admissions += 1
-        if sequence.cached is None:
-            sequence.cached = sequence.computed
+        sequence.num_admissions += 1
+        if sequence.num_cached_tokens is None:
+            sequence.num_cached_tokens = sequence.num_computed_tokens
         sequence.awaits_remote_kv = self._needs_remote_kv(sequence, num_cached_pages)
 
     def _needs_remote_kv(self, sequence: TokenSequence, num_cached_pages: int) -> bool:
@@ -268,7 +272,7 @@ class Scheduler:
         if not sequence.awaits_remote_kv:
             return False
         block_size, last_position = self.layout.block_size, len(sequence.tokens) - 1
-        needs_prompt_logprobs = sequence.logits_from < last_position
+        needs_prompt_logprobs = sequence.first_logits_position < last_position
         missing_tokens = last_position - num_cached_pages * block_size
         return needs_prompt_logprobs or missing_tokens >= (block_size if num_cached_pages else 1)
 

@@ -18,11 +18,15 @@ class TokenSequence:
         self.prompt_length = len(self.tokens)
         self.final_length = 2**31  # the sequence ends here at the latest, so no draft goes beyond it
 
-        self.computed = 0  # the number of leading tokens whose KV has been computed
-        self.drafted = 0  # the same, for the KV of a draft model
-        self.cached: int | None = None  # the number of tokens that the prefix cache supplied at first admission
-        self.logits_from = 0 if score_prompt else len(self.tokens) - 1  # the first position that still needs logits
-        self.draft_room = 0  # how many draft tokens the current step has budget and pages for
+        self.num_computed_tokens = 0  # the number of leading tokens whose KV has been computed
+        self.num_draft_model_tokens = 0  # the same, for the KV of a draft model
+        self.num_cached_tokens: int | None = (
+            None  # the number of tokens that the prefix cache supplied at first admission
+        )
+        self.first_logits_position = (
+            0 if score_prompt else len(self.tokens) - 1
+        )  # the first position that still needs logits
+        self.num_draft_slots = 0  # how many draft tokens the current step has budget and pages for
 
         # KVCacheManager maintains these four.
         self.pages: PageTables = {}  # empty unless the sequence is running
@@ -30,16 +34,16 @@ class TokenSequence:
         self.num_slots = 0  # every group's page table reaches at least this many tokens
         self.awaited_page: bytes | None = None  # the hash of the last prefix page that another sequence is to fill
 
-        self.admissions = 0  # how often the sequence has started running; more than once after a preemption
+        self.num_admissions = 0  # how often the sequence has started running; more than once after a preemption
         self.times_passed = 0  # how many later sequences started while this one waited for pages
         self.awaits_remote_kv = False  # a prefill node computes the prompt, and its KV has not all arrived
         self.paused = False  # the sequence is left out of steps, as long as there are others to run
         self._page_hashes: list[bytes] = []
 
     @property
-    def decodes(self) -> bool:
+    def is_decoding(self) -> bool:
         """Whether only the newest generated token is left to compute. The last token of a prompt does not count."""
-        return self.computed == len(self.tokens) - 1 >= self.prompt_length
+        return self.num_computed_tokens == len(self.tokens) - 1 >= self.prompt_length
 
     def page_hash(self, index: int, block_size: int, lookahead: int) -> bytes:
         """Returns the hash of the salt, all tokens up to the end of page `index`, and `lookahead` more tokens."""

@@ -40,7 +40,7 @@ class HttpSettings:
     def __post_init__(self) -> None:
         check_integer("--port", self.port, 0, 65535)
         check_integer("--max-body-bytes", self.max_body_bytes, 1)
-        check_number("--request-timeout", self.request_timeout, 0, above=True)
+        check_number("--request-timeout", self.request_timeout, 0, exclusive_minimum=True)
         check_number("--shutdown-timeout", self.shutdown_timeout, 0)
 
 

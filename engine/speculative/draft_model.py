@@ -25,9 +25,11 @@ class DraftModelProposer:
             chunks = {}
             for sequence, draft_tokens in drafts.items():
                 length = len(sequence.tokens) + len(draft_tokens)
-                if length > sequence.drafted and len(draft_tokens) < max_drafts[sequence]:
+                if length > sequence.num_draft_model_tokens and len(draft_tokens) < max_drafts[sequence]:
                     tokens = sequence.tokens + array("i", draft_tokens)
-                    chunks[sequence] = Chunk(tokens, sequence.pages, sequence.drafted, length, logit_rows=1)
+                    chunks[sequence] = Chunk(
+                        tokens, sequence.pages, sequence.num_draft_model_tokens, length, logit_rows=1
+                    )
             if not chunks:
                 return drafts
             for sequence, token in zip(chunks, self._run_model(chunks), strict=True):
@@ -38,9 +40,13 @@ class DraftModelProposer:
     def update_from_step(self, chunks: Mapping[TokenSequence, Chunk], will_draft: bool) -> None:
         catch_up = {}
         for sequence in chunks:
-            sequence.drafted = min(sequence.drafted, sequence.computed)  # forgets the rejected drafts
-            if sequence.drafted // self._block_size < sequence.computed // self._block_size:
-                catch_up[sequence] = Chunk(sequence.tokens, sequence.pages, sequence.drafted, sequence.computed, 0)
+            sequence.num_draft_model_tokens = min(
+                sequence.num_draft_model_tokens, sequence.num_computed_tokens
+            )  # forgets the rejected drafts
+            if sequence.num_draft_model_tokens // self._block_size < sequence.num_computed_tokens // self._block_size:
+                catch_up[sequence] = Chunk(
+                    sequence.tokens, sequence.pages, sequence.num_draft_model_tokens, sequence.num_computed_tokens, 0
+                )
         self._run_model(catch_up)
 
     def close(self) -> None:
@@ -52,7 +58,7 @@ class DraftModelProposer:
             sample_requests = greedy_sample_requests(sum(chunk.logit_rows for chunk in step_chunks))
             tokens += self._backend.execute(MAIN_PROGRAM, Batch(step_chunks, sample_requests))
         for sequence, chunk in chunks.items():
-            sequence.drafted = chunk.stop
+            sequence.num_draft_model_tokens = chunk.stop
         return tokens
 
     def _split_into_steps(self, chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:

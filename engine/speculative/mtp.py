@@ -46,10 +46,12 @@ class MtpProposer:
         hidden_state_rows: list[int] = []
         first_row = 0
         for sequence, chunk in chunks.items():
-            logit_rows = 1 if will_draft and sequence.decodes else 0
+            logit_rows = 1 if will_draft and sequence.is_decoding else 0
             shifted = sequence.tokens[1:]
-            shifted_chunks[sequence] = Chunk(shifted, sequence.pages, chunk.start, sequence.computed, logit_rows)
-            hidden_state_rows += range(first_row, first_row + sequence.computed - chunk.start)
+            shifted_chunks[sequence] = Chunk(
+                shifted, sequence.pages, chunk.start, sequence.num_computed_tokens, logit_rows
+            )
+            hidden_state_rows += range(first_row, first_row + sequence.num_computed_tokens - chunk.start)
             first_row += chunk.stop - chunk.start
         self._run_layer(shifted_chunks, hidden_state_rows)
 

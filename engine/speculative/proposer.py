@@ -14,8 +14,8 @@ class Proposer(Protocol):
     def update_from_step(self, chunks: Mapping[TokenSequence, Chunk], will_draft: bool) -> None:
         """Brings the proposer's own KV up to date after a step, before the step's pages enter the prefix cache.
 
-        The chunks include rejected drafts. Each sequence already has its new tokens, and its `computed` excludes the
-        rejected drafts. `will_draft` says whether the next step will ask for drafts.
+        The chunks include rejected drafts. Each sequence already has its new tokens, and `num_computed_tokens`
+        excludes the rejected drafts. `will_draft` says whether the next step will ask for drafts.
         """
 
     def close(self) -> None: ...

@@ -31,7 +31,7 @@ class Speculator:
 
     def add_drafts(self, chunks: Mapping[TokenSequence, Chunk]) -> dict[TokenSequence, Chunk]:
         self._began = time.perf_counter() - self._followed_in  # MTP's first draft was made then
-        rooms = {sequence: sequence.draft_room for sequence in chunks if sequence.draft_room}
+        rooms = {sequence: sequence.num_draft_slots for sequence in chunks if sequence.num_draft_slots}
         self._drafts = {sequence: drafts for sequence, drafts in self.proposer.propose(rooms).items() if drafts}
         longer = dict(chunks)
         for sequence, drafts in self._drafts.items():
@@ -45,8 +45,8 @@ class Speculator:
         outcomes: dict[Hashable, tuple[int, bool]] = dict.fromkeys(chunks, (0, False))
         for sequence in self._drafts:
             outcomes[sequence] = (
-                sequence.computed - chunks[sequence].start - 1,
-                sequence.computed < chunks[sequence].stop,
+                sequence.num_computed_tokens - chunks[sequence].start - 1,
+                sequence.num_computed_tokens < chunks[sequence].stop,
             )
         self.stats.rounds += len(self._drafts)
         self.stats.drafted += drafted

@@ -45,7 +45,7 @@ def create_speculator(
         with progress_bar("Loading the draft model") as advance:
             sizes = options.budget.max_step_tokens, options.block_size, target.plan().model.vocab_size
             proposer = DraftModelProposer(draft.load(pool_sizes, advance), *sizes)
-    elif options.drafts_by_mtp:
+    elif options.uses_mtp:
         proposer = MtpProposer(backend)
     else:
         proposer = NgramProposer(settings.lookup)

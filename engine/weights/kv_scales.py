@@ -54,7 +54,7 @@ class WeightsScaledForFp8Cache(WeightSource):
         return QuantizedRows(codes, self._scaled(tensor, rows, scales) if tensor.name in self._factors else scales)
 
     def _scaled(self, tensor: ops.Tensor, rows: range | None, values: NDArray[np.float32]) -> NDArray[np.float32]:
-        factors, held = self._factors[tensor.name], tensor.shards[0].held
+        factors, held = self._factors[tensor.name], tensor.shards[0].indices
         if tensor.transposed:  # only `kv_b_proj` is, and all of its rows have one factor
             return np.asarray(values * factors[0], np.float32)
         factors = factors[held.start : held.stop]
@@ -118,7 +118,7 @@ class WeightsScaledForFp8Cache(WeightSource):
         return op
 
     def _read_whole(self, tensor: ops.Tensor) -> NDArray[np.float32]:
-        return widen(self._weights.read(ops.Tensor(tensor.name, tuple(map(DimShard.all_of, tensor.stored_shape)))))
+        return widen(self._weights.read(ops.Tensor(tensor.name, tuple(map(DimShard.unsharded, tensor.stored_shape)))))
 
     def _multiply_projection(self, op: ops.Linear, part: int, factors: float | NDArray[Any]) -> None:
         self._multiply(op.matrix.parts[part], factors)

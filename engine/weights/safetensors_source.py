@@ -113,7 +113,7 @@ class SafetensorsSource(WeightSource):
 
 def _stored_ranges(tensor: Tensor, rows: range | None) -> list[range]:
     """Returns the slice of the stored tensor that holds these rows of the rank's shard."""
-    ranges = [shard.held for shard in tensor.shards]
+    ranges = [shard.indices for shard in tensor.shards]
     if rows is not None:
         row_axis = 1 if tensor.transposed else 0
         ranges[row_axis] = ranges[row_axis][rows.start : rows.stop]

@@ -52,13 +52,13 @@ class EngineConfig:
 
     def plan(self, rank: int | None = None) -> ShardPlan:
         """Returns the shard of one rank, or with no `rank` the unsharded model."""
-        model = family_of(self.config).model_config(self.config, with_mtp=self.options.drafts_by_mtp)
+        model = family_of(self.config).model_config(self.config, with_mtp=self.options.uses_mtp)
         if rank is None:
             return ShardPlan(model)
         return ShardPlan(model, self.options.tensor_parallel_size, rank, self.options.enable_expert_parallel)
 
     def layout(self, plan: ShardPlan) -> CacheLayout:
-        return CacheLayout.of(plan, self.options.kv_dtype, self.options.block_size)
+        return CacheLayout.for_plan(plan, self.options.kv_dtype, self.options.block_size)
 
     def program(self, plan: ShardPlan) -> Program:
         return family_of(self.config).record(plan, self.config)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from engine.config import FULL_ATTENTION, CacheGroup, CacheLayout, EngineError
-from engine.config.budget import DEFAULT_SEQS
+from engine.config.budget import DEFAULT_MAX_NUM_SEQS
 from engine.config.engine_args import EngineArgs
 
 _HOST_POOL_BYTES = 4 << 30  # the default KV memory on a host, unless one full-length sequence needs more
@@ -132,7 +132,7 @@ class _PoolPlanner:
         self._length = length
         self._length_is_chosen = options.max_model_len is not None
         # With fewer slots than the default, the prefix cache should still keep as many conversations.
-        self._num_sequences = max(options.budget.max_num_seqs, DEFAULT_SEQS)
+        self._num_sequences = max(options.budget.max_num_seqs, DEFAULT_MAX_NUM_SEQS)
         self.one_sequence: dict[CacheGroup, int] = {}  # the pages that a sequence of the full length needs
         self._limits: dict[CacheGroup, int] = {}
         for group in groups:

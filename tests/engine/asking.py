@@ -56,7 +56,7 @@ def watch_drafts(engine):
         for sequence, chunk in chunks.items():
             if chunk.tokens is not sequence.tokens:
                 known = chunk.start + 1
-                rounds.append((known, chunk.tokens[known:].tolist(), sequence.computed - known))
+                rounds.append((known, chunk.tokens[known:].tolist(), sequence.num_computed_tokens - known))
         settle(chunks)
 
     speculator.update_from_step = watched

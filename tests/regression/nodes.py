@@ -27,7 +27,7 @@ class Pair:
             def engine(role, own):
                 own = options | dict(own)
                 return stack.enter_context(
-                    closing(create_engine_core(own.pop("model", folder), EngineArgs.of(own, role)))
+                    closing(create_engine_core(own.pop("model", folder), EngineArgs.from_dict(own, role)))
                 )
 
             self.prefill, self.decode = engine("prefill", prefill), engine("decode", decode)

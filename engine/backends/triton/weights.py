@@ -148,7 +148,7 @@ class DeviceWeights:
         stored, *other_formats = {self._stored(part) for part in parts}
         if setup.dtype == "auto" and stored.dtype == FP8 and stored.scale_block and not other_formats:
             column_axis = 0 if parts[0].transposed else 1
-            first_columns = [part.shards[column_axis].held.start for part in parts]
+            first_columns = [part.shards[column_axis].indices.start for part in parts]
             group = math.gcd(RUN, stored.scale_block[column_axis], *first_columns)
             if group >= _LEAST_FP8_GROUP:
                 return FP8, group

@@ -260,7 +260,7 @@ async def _load_and_run(connection: socket.socket, model: str, engine_options: M
     try:
         # The API server's process enforces --step-timeout, for any number of ranks. A second timer, in the group of
         # ranks, would race with it to report a hung step.
-        engine_args = replace(EngineArgs.of(engine_options, init.role), step_timeout=sys.float_info.max)
+        engine_args = replace(EngineArgs.from_dict(engine_options, init.role), step_timeout=sys.float_info.max)
         engine = create_engine_core(model, engine_args)
         threading.stack_size(_GRAMMAR_THREAD_STACK_BYTES)
         gc.freeze()

@@ -30,7 +30,7 @@ def with_experts(*counts, size=256):
 
 
 def ngram(**keys):
-    return SpeculativeConfig.of({"method": "ngram", **keys})
+    return SpeculativeConfig.from_dict({"method": "ngram", **keys})
 
 
 LIMITS = {
@@ -72,11 +72,11 @@ def test_a_limit_admits_its_last_value_and_refuses_the_next(make, last, beyond):
         (lambda: StructuredOutputsParams(json_object="false"), "json_object is 'false'"),
         (lambda: StructuredOutputsParams(json_object=0), "found none"),
         (lambda: StepBudget(1, 0, role="decode"), "max_num_batched_tokens is 0"),
-        (lambda: StepBudget(1, 1, max_scored_tokens=0), "max_scored_tokens is 0"),
+        (lambda: StepBudget(1, 1, max_prompt_logprob_tokens=0), "max_prompt_logprob_tokens is 0"),
         (lambda: StepBudget(4, 9, 3), ">= 16 or max_num_seqs <= 2 or num_speculative_tokens <= 1$"),
         (lambda: ShardPlan(model_spec(), 0), "tensor_parallel_size is 0"),
-        (lambda: CacheLayout.of(ShardPlan(model_spec()), "int8", 16), "kv_cache_dtype is 'int8'"),
-        (lambda: CacheLayout.of(ShardPlan(model_spec()), "fp8", 0), "block_size is 0"),
+        (lambda: CacheLayout.for_plan(ShardPlan(model_spec()), "int8", 16), "kv_cache_dtype is 'int8'"),
+        (lambda: CacheLayout.for_plan(ShardPlan(model_spec()), "fp8", 0), "block_size is 0"),
     ],
 )
 def test_a_refusal_says_what_was_found_and_what_would_work(make, message):
@@ -104,7 +104,7 @@ def test_a_refusal_is_laid_at_the_innermost_field_that_is_known():
     ],
 )
 def test_the_default_of_one_limit_of_a_step_gives_way_to_the_other(chosen, drafts, filled):
-    budget = StepBudget.filling(*chosen, drafts)
+    budget = StepBudget.with_defaults(*chosen, drafts)
     assert (budget.max_num_seqs, budget.max_num_batched_tokens) == filled
 
 
@@ -122,7 +122,7 @@ def test_the_default_of_one_end_of_the_lookup_gives_way_to_the_other(keys, short
 
 
 def test_unless_told_otherwise_one_rank_holds_all_of_an_attention_with_no_gate():
-    assert ShardPlan(with_experts(2)).fused_qkv(0) == dict.fromkeys("qkv", DimShard.all_of(64))
+    assert ShardPlan(with_experts(2)).fused_qkv(0) == dict.fromkeys("qkv", DimShard.unsharded(64))
 
 
 @pytest.mark.parametrize(
@@ -130,13 +130,13 @@ def test_unless_told_otherwise_one_rank_holds_all_of_an_attention_with_no_gate()
 )
 def test_a_rank_holds_some_experts_whole_or_some_columns_of_each(whole, second_holds):
     plan = ShardPlan(with_experts(5), 2, 1, expert_parallel=whole)
-    assert (plan.experts(0), plan.expert_columns(0).held) == second_holds
+    assert (plan.experts(0), plan.expert_columns(0).indices) == second_holds
 
 
 def test_the_kv_that_a_rank_is_sent_is_its_own_heads_or_the_whole_latent_row():
     def part(model):
         plan = ShardPlan(model, 2, 1)
-        return CacheLayout.of(plan, "fp8", 16).row_parts(plan)
+        return CacheLayout.for_plan(plan, "fp8", 16).row_parts(plan)
 
     head = 2 * 8  # a key and a value of 8 dimensions, in a byte each
     assert part(model_spec(num_key_value_heads=4)) == [slice(2 * head, 4 * head)]

@@ -120,8 +120,8 @@ def test_pages_arrive_while_the_prompt_is_still_being_computed(checkpoint):
         (made,) = pair.add(PROMPT, greedy())
         for steps, tokens in enumerate([8, 20, 32, 44], 1):
             pair.run(lambda steps=steps: pair.prefill.steps == steps)
-            pair.run(lambda tokens=tokens: made.sequence.computed >= tokens, prefill=False, decode=False)
-            assert made.sequence.computed == tokens and not pair.decode.steps
+            pair.run(lambda tokens=tokens: made.sequence.num_computed_tokens >= tokens, prefill=False, decode=False)
+            assert made.sequence.num_computed_tokens == tokens and not pair.decode.steps
 
 
 def test_many_who_ask_for_one_cached_prompt_share_the_memory_for_its_copies(checkpoint, monkeypatch):
@@ -149,7 +149,9 @@ def test_no_page_crosses_that_the_decode_node_has_or_is_being_sent(checkpoint):
                 pair.sender.transfer_stats.bytes
                 == pair.receiver.transfer_stats.tokens * pair.decode.scheduler.layout.page_bytes / 4
             )
-            return pair.receiver.transfer_stats.tokens - before, [group[0].sequence.cached for group in groups]
+            return pair.receiver.transfer_stats.tokens - before, [
+                group[0].sequence.num_cached_tokens for group in groups
+            ]
 
         assert moved(PROMPT[:19], n=5) == (18, [0])
         assert moved(PROMPT[:19]) == (0, [16]), "what is left of a page is computed on the spot"
@@ -211,7 +213,7 @@ STAGES = {
     "reserved": lambda pair, sequence: sequence.pages,
     "asked": lambda pair, sequence: pair.prefill.active_completions,
     "computing": lambda pair, sequence: pair.prefill.steps,
-    "arriving": lambda pair, sequence: sequence.computed,
+    "arriving": lambda pair, sequence: sequence.num_computed_tokens,
     "arrived": lambda pair, sequence: not sequence.awaits_remote_kv,
     "decoding": lambda pair, sequence: len(sequence.tokens) > sequence.prompt_length + 1,
 }
@@ -259,11 +261,11 @@ def test_a_sequence_that_is_preempted_while_its_kv_arrives_is_fetched_again(chec
         (young,) = pair.add(PROMPT, greedy(4, prompt_logprobs=1))
         pair.decode.step()
         pair.run(lambda: pair.prefill.steps == 2, decode=False)
-        pair.run(lambda: young.sequence.computed, prefill=False, decode=False)
+        pair.run(lambda: young.sequence.num_computed_tokens, prefill=False, decode=False)
         pair.run(lambda: pair.decode.scheduler.preemptions and not pair.prefill.active_completions, prefill=False)
         pair.run(pair.is_idle)
         assert [(young.prompt_logprobs, [young.take_output()])] == mixed_results(llm, [PROMPT], [young.request.params])
-        assert old.take_output() == complete(llm, [3, 4, 5], greedy(50)) and young.sequence.admissions == 2
+        assert old.take_output() == complete(llm, [3, 4, 5], greedy(50)) and young.sequence.num_admissions == 2
 
 
 @pytest.mark.parametrize("fate", ["aborted", "admitted anew"])
@@ -271,7 +273,7 @@ def test_a_frame_that_was_in_hand_when_its_sequence_lost_its_pages_is_dropped(ch
     with Pair(checkpoint(), CHUNKED, dtype="float32", enable_prefix_caching=False, **SMALL) as pair:
         (made,) = pair.add(PROMPT, greedy())
         pair.run(lambda: pair.prefill.steps)
-        pair.run(lambda: made.sequence.computed, prefill=False)
+        pair.run(lambda: made.sequence.num_computed_tokens, prefill=False)
         pair.prefill.step()
         pair.receiver.run_callbacks, run_callbacks = lambda: False, pair.receiver.run_callbacks
         pair.run(lambda: pair.receiver._posted, prefill=False, decode=False)

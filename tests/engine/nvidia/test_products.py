@@ -28,7 +28,8 @@ def weights_of(case, name, dtype):
 
     def matrix(one, kind=name):
         parts = [
-            tensors[part.name][tuple(slice(cut.held.start, cut.held.stop) for cut in part.shards)] for part in one.parts
+            tensors[part.name][tuple(slice(cut.indices.start, cut.indices.stop) for cut in part.shards)]
+            for part in one.parts
         ]
         values = np.vstack([own.T if part.transposed else own for own, part in zip(parts, one.parts, strict=True)])
         if kind in ("wint8", "wint4"):

@@ -87,7 +87,7 @@ class Traffic(RuleBasedStateMachine):
         budget = self.scheduler.budget
         chunks = self.scheduler.schedule(budget.num_speculative_tokens)
         for sequence, chunk in chunks.items():
-            if drafts := self.guesses.choices([0, 1], k=sequence.draft_room):
+            if drafts := self.guesses.choices([0, 1], k=sequence.num_draft_slots):
                 tokens = sequence.tokens + array("i", drafts)
                 chunks[sequence] = chunk._replace(tokens=tokens, stop=len(tokens), logit_rows=len(drafts) + 1)
         assert bool(chunks) == bool(self.final_length)
@@ -114,13 +114,13 @@ class Traffic(RuleBasedStateMachine):
                 assert chunk.logit_rows and len(tokens) < self.final_length[sequence]
                 tokens.append(sum(tokens) % 2)
             self.scheduler.advance(sequence, chunk)
-            for position in range(chunk.start, sequence.computed * self.lookahead):
+            for position in range(chunk.start, sequence.num_computed_tokens * self.lookahead):
                 for group in self.pools:
                     self.slots[self.slot(chunk, group, position)].append(tokens[position + 1])
             self.scheduler.cache_full_pages(sequence, chunk)
             if chunk.logit_rows:
                 assert chunk.stop - chunk.logit_rows == self.next_logits[sequence], "logits are skipped or repeated"
-                self.next_logits[sequence] = sequence.computed
+                self.next_logits[sequence] = sequence.num_computed_tokens
             if len(tokens) == self.final_length[sequence]:
                 self.leave(sequence)
 
@@ -140,7 +140,9 @@ class Traffic(RuleBasedStateMachine):
             tables = {sequence: sequence.pages.get(group, []) for sequence in self.final_length}
             held = {page for table in tables.values() for page in table} - {NO_PAGE}
             assert held <= set(range(pool.size))
-            assert all(max(each.computed, each.drafted) <= len(table) * self.size for each, table in tables.items())
+            assert all(
+                max(each.num_computed_tokens, each.drafted) <= len(table) * self.size for each, table in tables.items()
+            )
             assert pool.available == pool.size - len(held)
             limit = group.max_pages_per_sequence(self.scheduler.budget.max_step_tokens, self.size) or math.inf
             assert all(len(table) - table.count(NO_PAGE) <= limit for table in tables.values())
@@ -280,7 +282,7 @@ def test_a_long_prompt_keeps_half_of_each_step_however_many_short_ones_come():
         arrive(scheduler, *([next(numbers)] * 20 for _ in range(10)))
         start, stop = step(scheduler)[0]
         assert stop == 1000 or stop - start >= (128 - 16) / 2
-        for sequence in [sequence for sequence in scheduler.running[1:] if sequence.decodes]:
+        for sequence in [sequence for sequence in scheduler.running[1:] if sequence.is_decoding]:
             scheduler.remove(sequence)
 
 
@@ -340,7 +342,7 @@ def test_no_room_is_made_for_drafts_unless_they_are_asked_for():
     scheduler = make_scheduler(drafts=3)
     (sequence,) = arrive(scheduler, [1])
     step(scheduler)
-    assert (sequence in scheduler.schedule(), sequence.draft_room) == (True, 0)
+    assert (sequence in scheduler.schedule(), sequence.num_draft_slots) == (True, 0)
 
 
 def test_a_prompt_that_must_wait_for_pages_takes_nothing_from_the_one_before_it():
@@ -360,7 +362,7 @@ def test_an_older_prompt_leaves_room_for_the_drafts_of_a_younger_sequence():
     arrive(scheduler, range(30), score_prompt=True)
     (younger,) = arrive(scheduler, [9])
     assert step(scheduler) == [(0, 7), (0, 1)]
-    assert (step(scheduler), younger.draft_room) == ([(7, 11), (1, 2)], 3)
+    assert (step(scheduler), younger.num_draft_slots) == ([(7, 11), (1, 2)], 3)
 
 
 def test_a_sequence_that_resumes_from_the_cache_drafts_only_what_the_step_has_left():
@@ -370,7 +372,7 @@ def test_a_sequence_that_resumes_from_the_cache_drafts_only_what_the_step_has_le
     scheduler.remove(resumed)
     arrive(scheduler, [9] * 6)
     scheduler.add(resumed)
-    assert (step(scheduler), resumed.draft_room) == ([(0, 6), (4, 5)], 1)
+    assert (step(scheduler), resumed.num_draft_slots) == ([(0, 6), (4, 5)], 1)
 
 
 def test_preemption_is_foreseen_and_counted_and_its_victims_go_before_those_who_never_began():
@@ -383,7 +385,7 @@ def test_preemption_is_foreseen_and_counted_and_its_victims_go_before_those_who_
     assert (foreseen, scheduler.preemptions) == ([False, False, True, True], 2)
     assert list(scheduler.waiting) == [middle, youngest, late]
     scheduler.remove(oldest)
-    assert (step(scheduler), middle.admissions) == ([(0, 4)], 2)
+    assert (step(scheduler), middle.num_admissions) == ([(0, 4)], 2)
 
 
 def test_on_a_prefill_node_prompts_that_only_await_their_transfer_take_no_share_of_a_step():
@@ -401,12 +403,12 @@ class TestOnADecodeNode:
     def fetch(self, scheduler, prompt):
         (sequence,) = arrive(scheduler, prompt)
         assert step(scheduler) == []
-        scheduler.receive_remote_kv(sequence, len(prompt) - 1 - sequence.computed, last=True)
+        scheduler.receive_remote_kv(sequence, len(prompt) - 1 - sequence.num_computed_tokens, last=True)
         return sequence
 
     def test_a_draft_model_goes_on_from_the_last_whole_page_that_came(self, scheduler):
         sequence = self.fetch(scheduler, range(11))
-        assert (sequence.drafted, step(scheduler)) == (8, [(10, 11)])
+        assert (sequence.num_draft_model_tokens, step(scheduler)) == (8, [(10, 11)])
 
     def test_a_prompt_that_is_cached_to_its_end_still_has_its_last_page_computed(self, scheduler):
         scheduler.remove(self.fetch(scheduler, range(9)))

@@ -41,7 +41,7 @@ def test_keys_and_values_far_beyond_fp8s_range_lose_no_accuracy(tmp_path, checkp
 def test_the_scales_leave_the_models_function_unchanged(checkpoint, monkeypatch, name):
     """The weights are scaled as for an fp8 cache, but the cache keeps float32."""
     exact = logprobs(checkpoint(name))
-    monkeypatch.setattr(EngineConfig, "layout", lambda engine_config, plan: CacheLayout.of(plan, "float32", 16))
+    monkeypatch.setattr(EngineConfig, "layout", lambda engine_config, plan: CacheLayout.for_plan(plan, "float32", 16))
     assert np.abs(logprobs(checkpoint(name), kv_cache_dtype="fp8") - exact).max() < 1e-4
 
 

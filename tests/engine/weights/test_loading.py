@@ -160,7 +160,7 @@ def test_a_truncated_file_is_named(folder, keep):
 
 @pytest.mark.parametrize("columns", [72, 30])
 def test_a_file_that_is_cut_after_it_was_checked_is_named(folder, columns):
-    tensor, path = Tensor(NAME, (DimShard.all_of(107), DimShard(range(columns), 72))), folder / "model.safetensors"
+    tensor, path = Tensor(NAME, (DimShard.unsharded(107), DimShard(range(columns), 72))), folder / "model.safetensors"
     files = SafetensorsSource(Checkpoint(folder), [tensor])
     assert np.array_equal(files.read(tensor, range(5, 9)), CASE.tensors()[NAME][5:9, :columns])
     path.write_bytes(path.read_bytes()[:5000])

@@ -19,7 +19,7 @@ def mla(windows, latent=512, rope=64, **config):
 
 
 def layout(model, dtype="bfloat16", block_size=64):
-    return CacheLayout.of(ShardPlan(model), dtype, block_size)
+    return CacheLayout.for_plan(ShardPlan(model), dtype, block_size)
 
 
 def row_bytes(window, latent, rope, dtype):
@@ -67,7 +67,7 @@ def test_every_layer_and_page_has_the_bytes_of_its_fields(windows, latent, rope,
 def test_every_rank_holds_the_whole_latent_row(ranks):
     for rank in range(ranks):
         plan = ShardPlan(mla([0, 1]), ranks, rank)
-        assert CacheLayout.of(plan, "bfloat16", 64).layers == (PLAIN, WINDOW)
+        assert CacheLayout.for_plan(plan, "bfloat16", 64).layers == (PLAIN, WINDOW)
         with pytest.raises(EngineError, match="no KV heads"):
             plan.kv_heads(0)
 

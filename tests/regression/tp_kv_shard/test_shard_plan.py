@@ -34,7 +34,7 @@ def load(plan):
     attention = plan.model.layers[0].attention
     counts = {"q": attention.heads, "k": attention.kv_heads, "v": attention.kv_heads, "gate": attention.heads}
     stored = {name: rows_of(name, range(count)) for name, count in counts.items()}
-    return [stored[name][row] for name, rows in plan.fused_qkv(0).items() for row in rows.held]
+    return [stored[name][row] for name, rows in plan.fused_qkv(0).items() for row in rows.indices]
 
 
 @both_kinds
@@ -65,7 +65,9 @@ def test_a_rank_loads_what_its_query_heads_read_and_nothing_else(gated, shape):
         gate = rows_of("gate", queries) if gated else []
         assert load(plan) == rows_of("q", queries) + rows_of("k", needed) + rows_of("v", needed) + gate
         assert [needed[index] for index in plan.kv_map(0)] == [read_by[head] for head in queries]
-        assert CacheLayout.of(plan, "float16", 16).layers[0].width == len(rows_of("k", needed) + rows_of("v", needed))
+        assert CacheLayout.for_plan(plan, "float16", 16).layers[0].width == len(
+            rows_of("k", needed) + rows_of("v", needed)
+        )
 
 
 @seeded
@@ -78,16 +80,19 @@ def test_every_head_column_expert_and_vocabulary_row_has_one_owner(shape, mlp_si
     for shares, total, spread in (
         ([plan.query_heads(0) for plan in everyone], heads, 1),
         ([replace(plan, expert_parallel=True).experts(0) for plan in everyone], experts, 1),
-        ([plan.vocab_rows().held for plan in everyone], vocab_size, 1),
-        ([plan.mlp_columns(0).held for plan in everyone], mlp_size, 127),
-        ([plan.expert_columns(0).held for plan in everyone], mlp_size, 127),
+        ([plan.vocab_rows().indices for plan in everyone], vocab_size, 1),
+        ([plan.mlp_columns(0).indices for plan in everyone], mlp_size, 127),
+        ([plan.expert_columns(0).indices for plan in everyone], mlp_size, 127),
     ):
         assert [item for share in shares for item in share] == list(range(total))
         assert max(map(len, shares)) - min(map(len, shares)) <= spread
 
 
 def test_mlp_columns_split_between_quantisation_groups():
-    assert [plan.mlp_columns(0).held for plan in plans(9, 3, 2, intermediate_size=320)] == [range(192), range(192, 320)]
+    assert [plan.mlp_columns(0).indices for plan in plans(9, 3, 2, intermediate_size=320)] == [
+        range(192),
+        range(192, 320),
+    ]
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 5])

@@ -88,7 +88,7 @@ class Bench:
 
     def attention(self, rig: Rig, sequences: int, new: int) -> list[Launch]:
         """Of the last `new` tokens of each sequence, on scattered pages of noise."""
-        (op,), row = rig.ops(ops.Attention | ops.Latent), rig.plan.layers[0].row
+        (op,), row = rig.ops(ops.Attention | ops.MLAAttention), rig.plan.layers[0].row
         tables = rig.noise.permutation(sequences * self.context // 16).reshape(sequences, -1)
         noise = rig.noise.standard_normal((self.context, row)).astype("bfloat16").view(np.uint8)
         for pages in tables:

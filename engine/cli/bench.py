@@ -10,7 +10,7 @@ from engine.cli.arguments import llm_options
 from engine.config import EngineError, SamplingParams
 from engine.config.errors import check_integer
 from engine.llm import LLM
-from engine.program.ops import MAIN_PROGRAM, Embed, Experts, Sample, banks_of
+from engine.program.ops import MAIN_PROGRAM, Embed, Experts, Sample, matrix_groups_of
 from engine.runtime.core import EngineCore
 
 
@@ -86,7 +86,7 @@ def _speed(engine: EngineCore, workload: Workload, seconds: float) -> Speed:
     for op in engine.program.ops[: engine.program.subprograms[MAIN_PROGRAM].stop]:
         if isinstance(op, Embed | Sample):
             continue
-        num_weights = sum(matrix.size for bank in banks_of(op) for matrix in bank)
+        num_weights = sum(matrix.size for bank in matrix_groups_of(op) for matrix in bank)
         op_rows = num_rows[op.out.rows]
         share_used_by_a_row = 1.0
         if isinstance(op, Experts):  # this assumes that tokens are routed evenly
@@ -95,7 +95,7 @@ def _speed(engine: EngineCore, workload: Workload, seconds: float) -> Speed:
         operations += 2 * op_rows * num_weights * share_used_by_a_row
         weights_read_per_step += num_weights * share_used_by_a_step
 
-    num_all_weights = sum(matrix.size for bank in engine.program.banks for matrix in bank)
+    num_all_weights = sum(matrix.size for bank in engine.program.matrix_groups for matrix in bank)
     weight_bytes_per_step = engine.weight_bytes * weights_read_per_step / num_all_weights
     layout = engine.scheduler.layout
     mean_context_length = workload.prompt + workload.decode / 2

@@ -15,11 +15,12 @@ def cost_doubling_position(program: ops.Program) -> float:
     for op in program.ops:
         if isinstance(op, ops.Attention) and op.spec.window is None:
             attention_per_position += 2 * len(op.kv_map) * op.spec.head_dim
-        elif isinstance(op, ops.Latent) and op.spec.window is None:
+        elif isinstance(op, ops.MLAAttention) and op.spec.window is None:
             attention_per_position += op.heads * (2 * op.spec.kv_lora_rank + op.spec.qk_rope_head_dim)
         elif isinstance(op, ops.Linear | ops.HeadLinear | ops.Experts) and op.out.rows == "tokens":
-            used = op.moe.active / op.moe.experts if isinstance(op, ops.Experts) else 1
-            weights_per_token += used * sum(matrix.size for bank in ops.banks_of(op) for matrix in bank)
+            num_weights = sum(matrix.size for group in ops.matrix_groups_of(op) for matrix in group)
+            active_fraction = op.moe.active / op.moe.experts if isinstance(op, ops.Experts) else 1
+            weights_per_token += active_fraction * num_weights
     if not attention_per_position:
         return math.inf
     return weights_per_token / (attention_per_position * _ATTENTION_SLOWDOWN)

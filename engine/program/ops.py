@@ -1,4 +1,8 @@
-"""The ops that every backend runs. The number of tokens is left open."""
+"""The fused ops that every backend runs, and the Program that lists them.
+
+An op reads and writes Values, which are symbolic activations whose number of rows is known only when a step runs. It
+names its weights with Tensor, Matrix and Norm, which describe parts of the checkpoint and hold no data.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -20,28 +24,31 @@ class Value:
 
 @dataclass(frozen=True)
 class Tensor:
-    """What a rank holds of a tensor that the checkpoint must have."""
+    """This rank's shard of a tensor that the checkpoint must have."""
 
     name: str
-    shards: tuple[DimShard, ...]  # one for each of its dimensions, as stored
+    shards: tuple[DimShard, ...]  # one for each dimension, in the checkpoint's order
     transposed: bool = False
 
     @property
     def stored_shape(self) -> tuple[int, ...]:
-        return tuple(cut.full_size for cut in self.shards)
+        """The shape of the whole tensor in the checkpoint."""
+        return tuple(shard.full_size for shard in self.shards)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(len(cut.indices) for cut in self.shards)[:: -1 if self.transposed else 1]
+        """The shape of this rank's shard, after any transposition."""
+        shape = tuple(len(shard.indices) for shard in self.shards)
+        return shape[::-1] if self.transposed else shape
 
 
 @dataclass(frozen=True)
 class Matrix:
-    """Checkpoint matrices, one above the other, that are multiplied as one."""
+    """A fused weight matrix: checkpoint matrices that are stacked by rows, such as Q, K and V."""
 
     parts: tuple[Tensor, ...]
-    gated: bool = False  # a gate and an up projection, which give silu(gate) * up
-    least_bits: Literal[4, 6, 8, 32] = 4  # no dtype or quantization takes it below this
+    gated: bool = False  # the parts are a gate and an up projection, and the output is silu(gate) * up
+    min_bits: Literal[4, 6, 8, 32] = 4  # no dtype or quantization may store a weight in fewer bits
 
     @property
     def columns(self) -> int:
@@ -49,20 +56,22 @@ class Matrix:
 
     @property
     def outputs(self) -> int:
-        return sum(part.shape[0] for part in self.parts) // (2 if self.gated else 1)
+        rows = sum(part.shape[0] for part in self.parts)
+        return rows // 2 if self.gated else rows
 
     @property
     def size(self) -> int:
+        """The number of weights."""
         return sum(part.shape[0] for part in self.parts) * self.columns
 
 
-class Bank(tuple[Matrix, ...]):
-    """Matrices of one shape that are multiplied in one go, and so are kept in one format."""
+class MatrixGroup(tuple[Matrix, ...]):
+    """The matrices of a grouped GEMM, such as a layer's experts. They have one shape and one packed format."""
 
 
 @dataclass(frozen=True)
 class Norm:
-    """RMSNorm."""
+    """The parameters of an RMSNorm. `gain` is the weight that multiplies each column."""
 
     gain: Tensor
     eps: float
@@ -70,25 +79,20 @@ class Norm:
 
 @dataclass(frozen=True)
 class Embed:
-    """The table's rows start at token `first`. A token outside them gives zeros."""
+    """Looks up each token in this rank's rows of the embedding. A token that another rank holds gives zeros."""
 
     out: Value
     table: Matrix
-    first: int
+    first_token: int  # the token of the table's first row
     scale: float
 
 
 @dataclass(frozen=True)
 class RopeTable:
-    """Each token's RoPE cosines, then its sines."""
+    """Computes a row for each token with the RoPE cosines of its position, followed by the sines."""
 
     out: Value
     rope: RopeConfig
-
-
-# The names of the subprograms.
-MAIN_PROGRAM = "main"
-MTP_PROGRAM = "mtp"
 
 
 @dataclass(frozen=True)
@@ -105,16 +109,16 @@ class Linear:
 
 @dataclass(frozen=True)
 class HeadLinear:
-    """Each head's own matrix times the first columns of that head's equal share of x."""
+    """Multiplies each head's slice of x by that head's matrix. A narrower matrix takes the start of the slice."""
 
     out: Value
     x: Value
-    heads: Bank
+    heads: MatrixGroup
 
 
 @dataclass(frozen=True)
-class Normalise:
-    """out = residual + norm(x). `out` may be a value that outlasts the step, of which this fills the first rows."""
+class RMSNorm:
+    """out = residual + norm(x). If `out` holds the saved hidden states, this fills its first rows."""
 
     out: Value
     x: Value
@@ -124,7 +128,7 @@ class Normalise:
 
 @dataclass(frozen=True)
 class Attention:
-    """Turns [Q | K | V] to each token's position, writes K and V to the layer's cache, and attends over it.
+    """Applies RoPE to Q and K of [Q | K | V], writes K and V to the layer's cache, and attends over it.
 
     Gated attention takes [Q | K | V | gate], and multiplies its output by the gate's sigmoid.
     """
@@ -134,27 +138,28 @@ class Attention:
     rope_table: Value | None  # None in a layer without RoPE
     layer: int
     spec: HeadAttention
-    kv_map: tuple[int, ...]  # ShardPlan.kv_map
+    kv_map: tuple[int, ...]  # the KV head that each query head reads; see ShardPlan.kv_map
     qk_norm: tuple[Norm, Norm] | None  # of each query head and each key head, before RoPE
     interleaved: bool  # RoPE pairs neighbouring dimensions, not the two halves
 
     @property
     def kv_heads(self) -> int:
-        """That this rank holds."""
+        """The number of KV heads on this rank."""
         return self.kv_map[-1] + 1
 
 
 @dataclass(frozen=True)
-class Latent:
-    """MLA in its absorbed form. Caches each token's [norm(latent) | RoPE(key)], and attends over those rows.
+class MLAAttention:
+    """Computes MLA in its absorbed form: caches each token's [norm(latent) | RoPE(key)], and attends over the cache.
 
-    A head's query is [absorbed | RoPE(the end of its part of `queries`)]. Its output is a mix of latents.
+    A head's query is its slice of `absorbed`, followed by the last qk_rope_head_dim values of its slice of `queries`
+    with RoPE applied. Its output is a weighted sum of latents.
     """
 
     out: Value
-    absorbed: Value
+    absorbed: Value  # the non-RoPE part of each query, projected into the latent space
     queries: Value
-    row: Value  # [latent | key]
+    compressed_kv: Value  # [latent | key]
     rope_table: Value
     layer: int
     spec: LatentAttention
@@ -168,33 +173,33 @@ class Latent:
 
 @dataclass(frozen=True)
 class Route:
-    """From a router's logits to each token's experts: their numbers, and then their weights."""
+    """Selects each token's top-k experts from the router's logits. A row of `out` is [expert ids | weights]."""
 
     out: Value
     x: Value
     moe: MoEConfig
-    bias: Tensor | None  # corrects the scores for the choice alone
+    bias: Tensor | None  # added to the scores for the selection, but not for the weights
 
 
 @dataclass(frozen=True)
 class Experts:
-    """out = residual + the weighted sum of down(up(norm(x))), over those of a token's experts that are held here."""
+    """out = residual + the weighted sum of down(up(norm(x))), over a token's experts that are on this rank."""
 
     out: Value
     x: Value
-    routes: Value
+    routes: Value  # the output of Route
     moe: MoEConfig
-    first: int  # the number of the first expert that is held
-    ups: Bank
-    downs: Bank
+    first_expert: int  # the id of this rank's first expert
+    ups: MatrixGroup
+    downs: MatrixGroup
     norm: Norm
     residual: Value | None
-    hidden: Value  # working space for each of a token's experts: its up projection's output,
-    parts: Value  # and its down projection's
+    hidden: Value  # workspace for the output of each selected expert's gate and up projection
+    expert_outputs: Value  # workspace for the output of each selected expert's down projection
 
 
 @dataclass(frozen=True)
-class Select:
+class SelectLogitRows:
     """Keeps the rows that need logits."""
 
     out: Value
@@ -202,8 +207,8 @@ class Select:
 
 
 @dataclass(frozen=True)
-class Recall:
-    """For each token, the row of x that the caller names. An earlier run of either part of the program wrote x."""
+class LoadHiddenStates:
+    """Copies the rows of x that `Batch.hidden_state_rows` names. An earlier run of any subprogram wrote x."""
 
     out: Value
     x: Value
@@ -218,12 +223,12 @@ class AllReduce:
 
 
 @dataclass(frozen=True)
-class Gather:
-    """Gives the first rank all ranks' logits side by side."""
+class GatherLogits:
+    """Concatenates the ranks' shards of the logits on the first rank."""
 
     out: Value
     x: Value
-    widths: tuple[int, ...]
+    widths: tuple[int, ...]  # of each rank's shard
 
 
 @dataclass(frozen=True)
@@ -234,33 +239,38 @@ class Sample:
     subprogram: str
 
 
-Compute = (
+ComputeOp = (
     Embed
     | RopeTable
     | Linear
     | HeadLinear
-    | Normalise
+    | RMSNorm
     | Attention
-    | Latent
+    | MLAAttention
     | Route
     | Experts
-    | Select
-    | Recall
+    | SelectLogitRows
+    | LoadHiddenStates
     | AllReduce
-    | Gather
+    | GatherLogits
 )
-Op = Compute | Sample
+Op = ComputeOp | Sample
 
 
 def values_of(op: Op) -> list[Value]:
-    """All that an op reads or writes."""
+    """Returns the values that an op reads or writes."""
     return [field for field in vars(op).values() if isinstance(field, Value)]
 
 
-def banks_of(op: Op) -> list[Bank]:
-    """An op's matrices. A lone one is a bank of one."""
-    fields = (Bank([field]) if isinstance(field, Matrix) else field for field in vars(op).values())
-    return [field for field in fields if isinstance(field, Bank) and field]
+def matrix_groups_of(op: Op) -> list[MatrixGroup]:
+    """Returns an op's matrices. A single matrix becomes a group of one, and an empty group is left out."""
+    groups = []
+    for field in vars(op).values():
+        if isinstance(field, Matrix):
+            groups.append(MatrixGroup([field]))
+        elif isinstance(field, MatrixGroup) and field:
+            groups.append(field)
+    return groups
 
 
 @dataclass(frozen=True)
@@ -273,7 +283,8 @@ class Program:
     @property
     def subprograms(self) -> dict[str, range]:
         """The positions in `ops` of each subprogram."""
-        ranges, start = {}, 0
+        ranges = {}
+        start = 0
         for position, op in enumerate(self.ops):
             if isinstance(op, Sample):
                 ranges[op.subprogram] = range(start, position + 1)
@@ -281,6 +292,7 @@ class Program:
         return ranges
 
     @property
-    def banks(self) -> list[Bank]:
-        """Each once, though tied embeddings use one twice."""
-        return list(dict.fromkeys(bank for op in self.ops for bank in banks_of(op)))
+    def matrix_groups(self) -> list[MatrixGroup]:
+        """All matrix groups, in the order of their first use. Tied embeddings are listed once."""
+        groups = (group for op in self.ops for group in matrix_groups_of(op))
+        return list(dict.fromkeys(groups))

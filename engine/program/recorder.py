@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from engine.config import DimShard, RopeConfig, ShardPlan
 from engine.program import ops
-from engine.program.ops import Bank, Matrix, Norm, Program, Tensor, Value
+from engine.program.ops import Matrix, MatrixGroup, Norm, Program, Tensor, Value
 
 
 class Recorder:
@@ -98,7 +98,7 @@ class Recorder:
 
     def apply_norm(self, x: Value, norm: Norm, *, residual: Value | None = None) -> Value:
         """Returns residual + norm(x), for a norm that no projection follows."""
-        return self._record(ops.Normalise(Value(x.width, x.rows), x, norm, residual))
+        return self._record(ops.RMSNorm(Value(x.width, x.rows), x, norm, residual))
 
     # Attention
 
@@ -141,12 +141,12 @@ class Recorder:
                 first = head * rows_per_head
                 shard = DimShard(range(first + rows.start, first + rows.stop), spec.heads * rows_per_head)
                 weight = self.tensor(f"{kv_b_proj}.weight", shard, spec.kv_lora_rank, transposed=transposed)
-                matrices.append(Matrix((weight,), least_bits=8))
-            return self._record(ops.HeadLinear(Value(len(matrices) * matrices[0].outputs), x, Bank(matrices)))
+                matrices.append(Matrix((weight,), min_bits=8))
+            return self._record(ops.HeadLinear(Value(len(matrices) * matrices[0].outputs), x, MatrixGroup(matrices)))
 
         absorbed = project_each_head(queries, range(spec.qk_nope_head_dim), transposed=True)
         latents = self._record(
-            ops.Latent(
+            ops.MLAAttention(
                 Value(absorbed.width),
                 absorbed,
                 queries,
@@ -165,7 +165,7 @@ class Recorder:
     def route(self, layer: int, x: Value, module: str, *, norm: Norm, correction_bias: Tensor | None = None) -> Value:
         """Chooses each token's experts. The router stays in float32, since a rounded score may pick another expert."""
         moe = self.plan.moe(layer)
-        router = Matrix((self.tensor(f"{module}.weight", moe.experts, x.width),), least_bits=32)
+        router = Matrix((self.tensor(f"{module}.weight", moe.experts, x.width),), min_bits=32)
         router_logits = self._linear(x, router, (None,), norm=norm)
         return self._record(ops.Route(Value(2 * moe.active, x.rows), router_logits, moe, correction_bias))
 
@@ -183,13 +183,13 @@ class Recorder:
             x=x,
             routes=routes,
             moe=moe,
-            first=held.start,
-            ups=Bank(ups),
-            downs=Bank(downs),
+            first_expert=held.start,
+            ups=MatrixGroup(ups),
+            downs=MatrixGroup(downs),
             norm=norm,
             residual=self._as_partial_sum(residual),
             hidden=Value(moe.active * len(columns.indices), x.rows),
-            parts=Value(moe.active * x.width, x.rows),
+            expert_outputs=Value(moe.active * x.width, x.rows),
         )
         self._partial_sums.add(op.out)
         return self._record(op)
@@ -201,7 +201,7 @@ class Recorder:
 
         The earlier the call, the less is computed for the other tokens of a prompt.
         """
-        return self._record(ops.Select(Value(x.width, "logits"), x))
+        return self._record(ops.SelectLogitRows(Value(x.width, "logits"), x))
 
     def logits(self, x: Value, module: str, *, norm: Norm, bias: str | None = None) -> Value:
         """Applies the head. Each rank computes its part of the vocabulary, and the first rank gathers all parts."""
@@ -212,15 +212,15 @@ class Recorder:
         if self.plan.ranks == 1:
             return shard
         widths = tuple(len(plan.vocab_rows().indices) for plan in self.plan.all_ranks())
-        return self._record(ops.Gather(Value(sum(widths), x.rows), shard, widths))
+        return self._record(ops.GatherLogits(Value(sum(widths), x.rows), shard, widths))
 
     def save_hidden_states(self, x: Value, norm: Norm) -> None:
         """Stores norm(x) for the MTP layer's next run, in place of what was stored before."""
-        self._record(ops.Normalise(self._saved_hidden_states, x, norm, None))
+        self._record(ops.RMSNorm(self._saved_hidden_states, x, norm, None))
 
     def load_hidden_states(self) -> Value:
         """Returns, for each token, the saved hidden state that the batch names for it."""
-        return self._record(ops.Recall(Value(self.model.hidden_size), self._saved_hidden_states))
+        return self._record(ops.LoadHiddenStates(Value(self.model.hidden_size), self._saved_hidden_states))
 
     def end_subprogram(self, name: str, logits: Value) -> None:
         """Ends a forward pass. A backend can then run its ops under this name, and sample from its logits."""
@@ -244,11 +244,11 @@ class Recorder:
     ) -> Value:
         return self._record(ops.Linear(Value(matrix.outputs, x.rows), x, matrix, bias, norm, residual))
 
-    def _record(self, op: ops.Compute) -> Value:
+    def _record(self, op: ops.ComputeOp) -> Value:
         self._ops.append(op)
         return op.out
 
     def _vocabulary_matrix(self, module: str) -> Matrix:
-        """The embedding and the head lose too much accuracy at four bits."""
+        """Declares the embedding or the head, both of which lose too much accuracy at four bits."""
         table = self.tensor(f"{module}.weight", self.plan.vocab_rows(), self.model.hidden_size)
-        return Matrix((table,), least_bits=6)
+        return Matrix((table,), min_bits=6)

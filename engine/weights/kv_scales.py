@@ -39,7 +39,7 @@ class WeightsScaledForFp8Cache(WeightSource):
         for op in program.ops:
             if isinstance(op, ops.Attention):
                 self._scale_heads(op)
-            elif isinstance(op, ops.Latent) and op.spec.window is None:  # a window row holds scales of its own
+            elif isinstance(op, ops.MLAAttention) and op.spec.window is None:  # a window row holds scales of its own
                 self._scale_latents(op)
 
     def stored_format(self, tensor: ops.Tensor) -> StoredFormat:
@@ -78,15 +78,15 @@ class WeightsScaledForFp8Cache(WeightSource):
         self._multiply_projection(qkv, value, 1 / value_scale)
         self._multiply(self._projections_of[op.out].matrix.parts[0], value_scale)
 
-    def _scale_latents(self, op: ops.Latent) -> None:
+    def _scale_latents(self, op: ops.MLAAttention) -> None:
         spec, absorbing = op.spec, self._producers[op.absorbed]
         assert isinstance(absorbing, ops.HeadLinear)
         latent_scale = _scale_for(self._norm_bound(op.norm))
         self._multiply(op.norm.gain, 1 / latent_scale)
         self._multiply(absorbing.heads[0].parts[0], latent_scale)
 
-        compressing, queries = self._linear(op.row), self._linear(op.queries)
-        is_key = np.arange(op.row.width) >= spec.kv_lora_rank
+        compressing, queries = self._linear(op.compressed_kv), self._linear(op.queries)
+        is_key = np.arange(op.compressed_kv.width) >= spec.kv_lora_rank
         is_rope_query = np.arange(spec.heads * spec.qk_head_dim) % spec.qk_head_dim >= spec.qk_nope_head_dim
         key_scale = _scale_for(self._row_bounds(compressing, 0)[is_key].max() * self._rope_growth(op.rope_table))
         self._multiply_projection(compressing, 0, np.where(is_key, 1 / key_scale, 1))

@@ -39,8 +39,8 @@ class Lowering:
         at, constant = self._address, self._machine.constant
         match op:
             case ops.Embed():
-                (table,) = self._members(ops.Bank([op.table]), None)
-                return structs.Embed(at(op.out), table.matrix, op.first, op.scale, table.gain)
+                (table,) = self._members(ops.MatrixGroup([op.table]), None)
+                return structs.Embed(at(op.out), table.matrix, op.first_token, op.scale, table.gain)
             case ops.RopeTable():
                 frequencies = constant(op.rope.frequencies, np.float64)
                 return structs.RopeTable(at(op.out), frequencies, len(op.rope.frequencies), op.rope.magnitude)
@@ -49,31 +49,31 @@ class Lowering:
             case ops.HeadLinear():
                 members, count = self._members(op.heads, None), len(op.heads)
                 return structs.HeadLinear(at(op.out), at(op.x), members, count, op.x.width // count)
-            case ops.Normalise():
+            case ops.RMSNorm():
                 pointers = at(op.out), at(op.x), self._vector(op.norm.gain), at(op.residual)
-                return structs.Normalise(*pointers, op.x.width, op.norm.eps, op.x.rows == "logits")
+                return structs.RMSNorm(*pointers, op.x.width, op.norm.eps, op.x.rows == "logits")
             case ops.Attention():
                 return self._attention(op)
-            case ops.Latent():
+            case ops.MLAAttention():
                 return self._latent(op)
             case ops.Route():
                 return self._route(op)
             case ops.Experts():
                 return self._experts(op)
-            case ops.Select():
-                return structs.Select(at(op.out), at(op.x), op.x.width)
-            case ops.Recall():
-                return structs.Recall(at(op.out), at(op.x), op.x.width)
+            case ops.SelectLogitRows():
+                return structs.SelectLogitRows(at(op.out), at(op.x), op.x.width)
+            case ops.LoadHiddenStates():
+                return structs.LoadHiddenStates(at(op.out), at(op.x), op.x.width)
             case ops.AllReduce():
                 return structs.AllReduce(at(op.out), at(op.x), op.x.width, op.x.rows == "logits")
-            case ops.Gather():
-                return structs.Gather(at(op.out), at(op.x), constant([0, *accumulate(op.widths)], np.int32))
+            case ops.GatherLogits():
+                return structs.GatherLogits(at(op.out), at(op.x), constant([0, *accumulate(op.widths)], np.int32))
             case ops.Sample():
                 return structs.Sample(at(op.logits), op.logits.width)
         assert_never(op)
 
     def _linear(self, op: ops.Linear) -> Any:
-        (member,) = self._members(ops.Bank([op.matrix]), op.norm)
+        (member,) = self._members(ops.MatrixGroup([op.matrix]), op.norm)
         biases = [
             self._weights.vector(bias) if bias else np.zeros(part.shape[0])
             for bias, part in zip(op.bias, op.matrix.parts, strict=True)
@@ -115,9 +115,9 @@ class Lowering:
             native.norm_eps = op.qk_norm[0].eps
         return native
 
-    def _latent(self, op: ops.Latent) -> Any:
-        native = structs.Latent(
-            *map(self._address, (op.out, op.absorbed, op.queries, op.row, op.rope_table)),
+    def _latent(self, op: ops.MLAAttention) -> Any:
+        native = structs.MLAAttention(
+            *map(self._address, (op.out, op.absorbed, op.queries, op.compressed_kv, op.rope_table)),
             gain=self._vector(op.norm.gain),
             storage=STORAGE[self._layout.layers[op.layer].dtype],
             block_size=self._layout.block_size,
@@ -155,10 +155,10 @@ class Lowering:
 
     def _experts(self, op: ops.Experts) -> Any:
         return structs.Experts(
-            *map(self._address, (op.out, op.x, op.routes, op.residual, op.hidden, op.parts)),
+            *map(self._address, (op.out, op.x, op.routes, op.residual, op.hidden, op.expert_outputs)),
             ups=self._members(op.ups, op.norm),
             downs=self._members(op.downs, None),
-            first=op.first,
+            first=op.first_expert,
             count=len(op.ups),
             active=op.moe.active,
             width=op.x.width,
@@ -166,7 +166,7 @@ class Lowering:
             on_logit_rows=op.x.rows == "logits",
         )
 
-    def _members(self, bank: ops.Bank, norm: ops.Norm | None) -> Any:
+    def _members(self, bank: ops.MatrixGroup, norm: ops.Norm | None) -> Any:
         gain = self._weights.vector(norm.gain) if norm else 1
         common = self._machine.constant(gain) if norm else None
         members = (structs.Member * len(bank)).from_buffer(self._machine.allocate((len(bank),), structs.Member))

@@ -11,7 +11,7 @@ from engine.backends.cpu.balance import SAMPLE_ROWS, balance
 from engine.backends.cpu.machine import ALIGNMENT, Machine
 from engine.config.quantization import choose_packed_format
 from engine.program.backend import BackendConfig
-from engine.program.ops import Bank, Experts, Linear, Matrix, Norm, Tensor
+from engine.program.ops import Experts, Linear, Matrix, MatrixGroup, Norm, Tensor
 from engine.program.weights import ARRAY_TYPES, StoredFormats, WeightSource, widen
 
 _STORAGE_OF = {array_type: STORAGE[dtype] for dtype, array_type in ARRAY_TYPES.items()}
@@ -23,7 +23,7 @@ _SLAB_ROWS = 64  # a slab holds a multiple of this many rows: whole strips on ev
 def lay_out(machine: Machine, setup: BackendConfig, stored: StoredFormats) -> dict[Matrix, tuple[Any, int]]:
     """Each matrix's native description, with no address yet, and its bytes."""
     laid_out = {}
-    for bank in setup.program.banks:
+    for bank in setup.program.matrix_groups:
         storage = STORAGE[_storage(bank, setup, stored)]
         for matrix in bank:
             packed = structs.Packed(None, storage, matrix.outputs, matrix.columns, matrix.gated)
@@ -31,11 +31,11 @@ def lay_out(machine: Machine, setup: BackendConfig, stored: StoredFormats) -> di
     return laid_out
 
 
-def _storage(bank: Bank, setup: BackendConfig, stored: StoredFormats) -> str:
-    if bank[0].least_bits == 32:
+def _storage(bank: MatrixGroup, setup: BackendConfig, stored: StoredFormats) -> str:
+    if bank[0].min_bits == 32:
         return "float32"
     if setup.quantization:
-        return choose_packed_format(setup.quantization, bank[0].least_bits, _INTEGER_FORMATS)
+        return choose_packed_format(setup.quantization, bank[0].min_bits, _INTEGER_FORMATS)
     if setup.dtype != "auto":
         return setup.dtype
     dtypes = {stored(part).float_dtype for matrix in bank for part in matrix.parts}

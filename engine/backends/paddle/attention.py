@@ -6,7 +6,7 @@ import numpy as np
 import paddle
 
 from engine.backends.paddle.cache import PagedCache
-from engine.program.ops import Attention, Latent
+from engine.program.ops import Attention, MLAAttention
 from engine.program.step import Chunk
 
 
@@ -34,7 +34,7 @@ def attend(
 
 
 def attend_latents(
-    op: Latent, queries: paddle.Tensor, new_rows: paddle.Tensor, cache: PagedCache, chunks: Sequence[Chunk]
+    op: MLAAttention, queries: paddle.Tensor, new_rows: paddle.Tensor, cache: PagedCache, chunks: Sequence[Chunk]
 ) -> paddle.Tensor:
     """Every head takes a cached row as its key, and the row's latent as its value."""
     outputs = []

@@ -51,7 +51,7 @@ class PaddleBackend(RankBackend):
         self, weights: WeightSource, pool_sizes: Mapping[CacheGroup, int], advance: Callable[[float], None]
     ) -> None:
         program, layout, total = self._setup.program, self._setup.layout, self.weight_bytes(weights.stored_format)
-        narrowed = {part for bank in program.banks for one in bank if one.least_bits < 32 for part in one.parts}
+        narrowed = {part for bank in program.matrix_groups for one in bank if one.min_bits < 32 for part in one.parts}
         with paddle.device.device_guard(self.device):
             for tensor in program.tensors:
                 values = widen(weights.read(tensor))
@@ -66,9 +66,9 @@ class PaddleBackend(RankBackend):
                 if isinstance(op, ops.Attention):
                     width = 2 * op.kv_heads * op.spec.head_dim
                     self._caches[op.layer] = PagedCache(layout, op.layer, width, kv_heads=op.kv_heads)
-                elif isinstance(op, ops.Latent):
+                elif isinstance(op, ops.MLAAttention):
                     packed = op.spec.kv_lora_rank if op.spec.window else None
-                    self._caches[op.layer] = PagedCache(layout, op.layer, op.row.width, packed)
+                    self._caches[op.layer] = PagedCache(layout, op.layer, op.compressed_kv.width, packed)
 
     def execute(self, program: str, batch: Batch) -> list[int]:
         needs_logits = any(chunk.logit_rows for chunk in batch.chunks)
@@ -77,7 +77,7 @@ class PaddleBackend(RankBackend):
                 op = self._setup.program.ops[position]
                 if isinstance(op, ops.Sample):
                     self._logits = op.logits
-                elif isinstance(op, ops.Select) and not needs_logits:
+                elif isinstance(op, ops.SelectLogitRows) and not needs_logits:
                     break
                 else:
                     self._buffers[self._plan.index[op.out]] = self._run(op, batch)
@@ -105,11 +105,11 @@ class PaddleBackend(RankBackend):
     def close(self) -> None:
         self._weights, self._caches, self._buffers = {}, {}, {}
 
-    def _run(self, op: ops.Compute, batch: Batch) -> paddle.Tensor:
+    def _run(self, op: ops.ComputeOp, batch: Batch) -> paddle.Tensor:
         chunks = batch.chunks
         match op:
             case ops.Embed():
-                rows = np.concatenate([chunk.tokens[chunk.start : chunk.stop] for chunk in chunks]) - op.first
+                rows = np.concatenate([chunk.tokens[chunk.start : chunk.stop] for chunk in chunks]) - op.first_token
                 held = rows.clip(0, op.table.outputs - 1)
                 scales = paddle.to_tensor((rows == held)[:, None] * op.scale, "float32")
                 return paddle.gather(self._weights[op.table.parts[0]], paddle.to_tensor(held)) * scales
@@ -125,27 +125,27 @@ class PaddleBackend(RankBackend):
             case ops.HeadLinear():
                 shares = zip(paddle.split(self._value(op.x), len(op.heads), axis=1), op.heads, strict=True)
                 return paddle.concat([self._multiply(x[:, : matrix.columns], matrix) for x, matrix in shares], axis=1)
-            case ops.Normalise():
+            case ops.RMSNorm():
                 return self._add(self._normalise(self._value(op.x), op.norm), op.residual)
             case ops.Attention():
                 return self._attention(op, chunks)
-            case ops.Latent():
+            case ops.MLAAttention():
                 return self._latent(op, chunks)
             case ops.Route():
                 return route(op.moe, self._value(op.x), self._weights[op.bias] if op.bias else None)
             case ops.Experts():
                 x = self._normalise(self._value(op.x), op.norm)
                 return self._add(mix_experts(op, x, self._value(op.routes), self._multiply), op.residual)
-            case ops.Select():
+            case ops.SelectLogitRows():
                 wanted = [
                     p >= chunk.stop - chunk.logit_rows for chunk in chunks for p in range(chunk.start, chunk.stop)
                 ]
                 return paddle.gather(self._value(op.x), paddle.to_tensor(np.flatnonzero(wanted)))
-            case ops.Recall():
+            case ops.LoadHiddenStates():
                 return paddle.gather(self._value(op.x), paddle.to_tensor(batch.hidden_state_rows))
             case ops.AllReduce():
                 return peers.all_reduce(self._value(op.x))
-            case ops.Gather():
+            case ops.GatherLogits():
                 return peers.gather(self._value(op.x), op.widths)
         assert_never(op)
 
@@ -167,8 +167,8 @@ class PaddleBackend(RankBackend):
         out = attend(op, q, paddle.concat([k, v], axis=1), self._caches[op.layer], chunks)
         return out * paddle.nn.functional.sigmoid(gate[0].flatten(1)) if gate else out
 
-    def _latent(self, op: ops.Latent, chunks: Sequence[Chunk]) -> paddle.Tensor:
-        latent, key = paddle.split(self._value(op.row), [op.spec.kv_lora_rank, -1], axis=1)
+    def _latent(self, op: ops.MLAAttention, chunks: Sequence[Chunk]) -> paddle.Tensor:
+        latent, key = paddle.split(self._value(op.compressed_kv), [op.spec.kv_lora_rank, -1], axis=1)
         absorbed, queries = (self._value(x).reshape([len(latent), op.heads, -1]) for x in (op.absorbed, op.queries))
         turning = queries[:, :, op.spec.qk_nope_head_dim :], key.unsqueeze(1)
         queries, key = (rotate(x, self._value(op.rope_table), op.interleaved) for x in turning)

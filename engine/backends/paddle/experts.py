@@ -29,7 +29,11 @@ def mix_experts(
     op: Experts, x: paddle.Tensor, routes: paddle.Tensor, multiply: Callable[[paddle.Tensor, Matrix], paddle.Tensor]
 ) -> paddle.Tensor:
     chosen, weights = paddle.split(routes, 2, axis=1)
-    chosen, weights, total = chosen.numpy().astype(int).ravel() - op.first, weights.flatten(), paddle.zeros_like(x)
+    chosen, weights, total = (
+        chosen.numpy().astype(int).ravel() - op.first_expert,
+        weights.flatten(),
+        paddle.zeros_like(x),
+    )
     for expert in np.unique(chosen[(chosen >= 0) & (chosen < len(op.ups))]):
         choices = np.flatnonzero(chosen == expert)
         tokens = paddle.to_tensor(choices // op.moe.active)

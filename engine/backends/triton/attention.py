@@ -1,4 +1,4 @@
-"""The launches of an Attention or a Latent op, and the shapes of their tiles."""
+"""The launches of an Attention or a MLAAttention op, and the shapes of their tiles."""
 
 import math
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from engine.backends.triton.tiles import Tiling, Tilings
 from engine.backends.triton.weights import DeviceWeights
 from engine.config import CacheLayout, StepBudget
 from engine.config.cache import FP8_GROUP, ITEM_BYTES, PACKED
-from engine.program.ops import Attention, Latent
+from engine.program.ops import Attention, MLAAttention
 
 _PLACED_VALUES = 1024  # that one program of the cache write takes
 _MERGED_PARTS, _MERGED_DIMS = 32, 128
@@ -36,14 +36,14 @@ class Layer:
     """One layer's attention. Its dots take the cache's own 16-bit type, so that keys go straight to tensor cores."""
 
     def __init__(
-        self, op: Attention | Latent, layout: CacheLayout, dtype: str, budget: StepBudget, gpu_info: GpuInfo
+        self, op: Attention | MLAAttention, layout: CacheLayout, dtype: str, budget: StepBudget, gpu_info: GpuInfo
     ) -> None:
         if isinstance(op, Attention):
             self.kv_map, self.dim, self.rope, self.packed = op.kv_map, op.spec.head_dim, 0, False
             self.kv_heads, width = op.kv_heads, 2 * op.kv_heads * self.dim
         else:
             self.kv_map, self.dim, self.rope = (0,) * op.heads, op.spec.kv_lora_rank, op.spec.qk_rope_head_dim
-            self.kv_heads, self.packed, width = 1, op.spec.window is not None, op.row.width
+            self.kv_heads, self.packed, width = 1, op.spec.window is not None, op.compressed_kv.width
             if self.packed:
                 width = self.dim + self.dim // FP8_GROUP * ITEM_BYTES["float32"] + self.rope * ITEM_BYTES["bfloat16"]
         layout.check_row(op.layer, width, PACKED if self.packed else None)
@@ -117,7 +117,7 @@ class Attending:
         yield from self._attend(out, queries, None, gates, op.qkv.width * op.spec.gated)
 
     def latents(
-        self, op: Latent, out: Buffer, absorbed: Buffer, queries: Buffer, row: Buffer, rope_table: Buffer
+        self, op: MLAAttention, out: Buffer, absorbed: Buffer, queries: Buffer, row: Buffer, rope_table: Buffer
     ) -> Iterator[Launch]:
         layer = self.layer
         turned = self.arena.reserve("queries", self.rows * op.heads * layer.rope, layer.dots)
@@ -128,7 +128,7 @@ class Attending:
         yield Launch(caching.place_latent, (self.rows, blocks(op.heads, block)), 4, 1, BLOCK=block, **named)
         yield from self._attend(out, absorbed, turned, None, 0)
 
-    def _placing(self, op: Attention | Latent, rope_table: Buffer | None) -> dict[str, Argument]:
+    def _placing(self, op: Attention | MLAAttention, rope_table: Buffer | None) -> dict[str, Argument]:
         pages = self.table[f"pages {self.layer.cache_group}"]
         named: dict[str, Argument] = {"cache": self.cache, "pages": pages, "PAGE": self.layer.page}
         named |= {"positions": self.table["positions"], "HEADS": len(self.layer.kv_map), "DIM": self.layer.dim}

@@ -18,7 +18,7 @@ from engine.backends.triton.plan import Plan
 from engine.backends.triton.weights import DeviceWeights
 from engine.config import CacheGroup
 from engine.program.backend import AsyncBackend, BackendConfig, KVRows, RankBackend, Rendezvous
-from engine.program.ops import MAIN_PROGRAM, Gather, Matrix
+from engine.program.ops import MAIN_PROGRAM, GatherLogits, Matrix
 from engine.program.step import Batch, SampleRequest
 from engine.program.weights import StoredFormat, StoredFormats, WeightSource
 
@@ -32,7 +32,7 @@ class TritonBackend(RankBackend, AsyncBackend):
 
     def __init__(self, setup: BackendConfig, device: Device, launcher: Launcher) -> None:
         self._setup, self._device, self._launcher = setup, device, launcher
-        self._lacks_peers = any(isinstance(op, Gather) for op in setup.program.ops)
+        self._lacks_peers = any(isinstance(op, GatherLogits) for op in setup.program.ops)
         self._graphs: dict[tuple[str, Bucket], Work] = {}
         self._begun: dict[int, Tokens] = {}
         self._handles = count()

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from engine.config import StepBudget
 
-# A part of a program is two graphs: one up to its Select, for a decode step or for a mixed one, and one from there.
+# A subprogram is two graphs: one up to its SelectLogitRows, for a decode step or for a mixed one, and one from there.
 Kind = Literal["decode", "mixed", "logits"]
 
 

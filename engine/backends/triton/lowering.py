@@ -27,7 +27,7 @@ def lower(plan: Plan, subprogram: str, bucket: Bucket) -> list[Command]:
         for position in plan.program.subprograms[subprogram]
         if not isinstance(op := plan.program.ops[position], ops.Sample)
     ]
-    select = next(position for position, op in enumerate(own) if isinstance(op, ops.Select))
+    select = next(position for position, op in enumerate(own) if isinstance(op, ops.SelectLogitRows))
     chosen, lowering = own[select:] if bucket.kind == "logits" else own[:select], Lowering(plan, bucket)
     pairs = zip(chosen, [*chosen[1:], None], strict=True)
     return [command for op, following in pairs for command in lowering.commands(op, following)]
@@ -82,12 +82,12 @@ class Lowering:
         # What the buffer for normalised values of each width holds. A router and its experts share one, for instance.
         self._normed: dict[int, tuple[ops.Value, ops.Norm]] = {}
 
-    def commands(self, op: ops.Compute, following: ops.Compute | None) -> Iterator[Command]:
+    def commands(self, op: ops.ComputeOp, following: ops.ComputeOp | None) -> Iterator[Command]:
         plan, rows, out = self._plan, self._rows, self._buffer(op.out)
         match op:
             case ops.Embed():
                 yield embed(
-                    out, self._table["tokens"], plan.sampler.sampled, self._weights[op.table], op.first, op.scale
+                    out, self._table["tokens"], plan.sampler.sampled, self._weights[op.table], op.first_token, op.scale
                 )
             case ops.RopeTable():
                 yield self._rope_table(op, out)
@@ -102,24 +102,24 @@ class Lowering:
                     self._note_norm(following)
             case ops.HeadLinear():
                 yield self._products.each_head(out, self._buffer(op.x), self._weights[op.heads[0]], len(op.heads))
-            case ops.Normalise():
+            case ops.RMSNorm():
                 yield self._normalise(out, op.x, op.norm, op.residual)
             case ops.Attention():
                 yield from self._attending(op).heads(op, out, self._buffer(op.qkv), self._optional(op.rope_table))
-            case ops.Latent():
-                inputs = map(self._buffer, (op.absorbed, op.queries, op.row, op.rope_table))
+            case ops.MLAAttention():
+                inputs = map(self._buffer, (op.absorbed, op.queries, op.compressed_kv, op.rope_table))
                 yield from self._attending(op).latents(op, out, *inputs)
             case ops.Route():
                 yield self._route(op, out)
             case ops.Experts():
                 yield from self._experts(op, out, following)
-            case ops.Select() | ops.Recall():
-                sources = self._table["selected" if isinstance(op, ops.Select) else "recalled"]
+            case ops.SelectLogitRows() | ops.LoadHiddenStates():
+                sources = self._table["selected" if isinstance(op, ops.SelectLogitRows) else "recalled"]
                 x = plan.buffer(op.x, plan.table.tilings.budget.max_step_tokens)
                 yield _copy(out, x, rows, op.x.width, sources=sources)
             case ops.AllReduce():
                 yield Call(lambda device: device.all_reduce(out))
-            case ops.Gather():  # a sum of shares that do not overlap, so that every rank has all logits and can draw
+            case ops.GatherLogits():  # a sum of shares that do not overlap, so that every rank has all logits
                 first = sum(op.widths[: plan.rank])
                 yield _copy(out, self._buffer(op.x), rows, op.out.width, WIDTH=op.x.width, FIRST=first)
                 yield Call(lambda device: device.all_reduce(out))
@@ -150,12 +150,17 @@ class Lowering:
         named |= {"GROUPS": moe.groups, "ACTIVE_GROUPS": moe.active_groups}
         return Launch(routing.route, (self._rows,), warps_for(power_of_two(moe.experts)), 1, **named)
 
-    def _experts(self, op: ops.Experts, out: Buffer, following: ops.Compute | None) -> Iterator[Command]:
+    def _experts(self, op: ops.Experts, out: Buffer, following: ops.ComputeOp | None) -> Iterator[Command]:
         rows, held, active, arena = self._rows, len(op.ups), op.moe.active, self._plan.arena
-        routes, hidden, parts = map(self._buffer, (op.routes, op.hidden, op.parts))
+        routes, hidden, parts = map(self._buffer, (op.routes, op.hidden, op.expert_outputs))
         if held:
             members, counts = arena.reserve("members", held * rows, "int32"), arena.reserve("counts", held, "int32")
-            named: dict[str, Argument] = {"members": members, "counts": counts, "routes": routes, "first": op.first}
+            named: dict[str, Argument] = {
+                "members": members,
+                "counts": counts,
+                "routes": routes,
+                "first": op.first_expert,
+            }
             named |= {"live_rows": self._table[f"live {op.x.rows}"], "rows": rows, "ACTIVE": active}
             yield Launch(routing.enlist, (held,), 4, 1, BLOCK=_CHOICES_BLOCK, **named)
             yield from self._normalise_once(op.x, op.norm)
@@ -164,12 +169,20 @@ class Lowering:
             yield self._products.each_expert(parts, hidden, self._weights[op.downs[0]], choices)
         norm, residual = self._next_norm(op, following), self._optional(op.residual)
         yield self._products.finish(
-            out, parts, op.out.width, False, norm, routes=routes, residual=residual, first_expert=op.first, experts=held
+            out,
+            parts,
+            op.out.width,
+            False,
+            norm,
+            routes=routes,
+            residual=residual,
+            first_expert=op.first_expert,
+            experts=held,
         )
         if norm:
             self._note_norm(following)
 
-    def _attending(self, op: ops.Attention | ops.Latent) -> Attending:
+    def _attending(self, op: ops.Attention | ops.MLAAttention) -> Attending:
         plan, mixed = self._plan, self._kind == "mixed"
         return Attending(
             plan.layers[op.layer], plan.caches[op.layer], plan.table, plan.weights, plan.arena, self._rows, mixed
@@ -186,12 +199,12 @@ class Lowering:
             self._normed[x.width] = x, norm
             yield self._normalise(self.normed_buffer(x), x, norm)
 
-    def _next_norm(self, op: ops.Compute, following: ops.Compute | None) -> NextNorm | None:
+    def _next_norm(self, op: ops.ComputeOp, following: ops.ComputeOp | None) -> NextNorm | None:
         if isinstance(following, ops.Linear) and following.x is op.out and following.norm:
             return NextNorm(self.normed_buffer(op.out), self._weights.vector(following.norm.gain), following.norm.eps)
         return None
 
-    def _note_norm(self, following: ops.Compute | None) -> None:
+    def _note_norm(self, following: ops.ComputeOp | None) -> None:
         assert isinstance(following, ops.Linear) and following.norm
         self._normed[following.x.width] = following.x, following.norm
 

@@ -26,7 +26,7 @@ class Plan:
         budget, layout = setup.budget, setup.layout
         self.gpu_info, self.program, self.rank = gpu_info, _summing_in_place(setup.program), setup.rank
         self.weights, self.arena, self.pool = DeviceWeights(setup, stored), Arena(), Arena()
-        attending = (op for op in self.program.ops if isinstance(op, ops.Attention | ops.Latent))
+        attending = (op for op in self.program.ops if isinstance(op, ops.Attention | ops.MLAAttention))
         self.layers = {op.layer: Layer(op, layout, self.weights.dtype, budget, gpu_info) for op in attending}
         self.caches = {
             index: self.pool.reserve(
@@ -43,7 +43,7 @@ class Plan:
         self.logits = {op.subprogram: op.logits for op in self.program.ops if isinstance(op, ops.Sample)}
         self.sampler = Sampler(self.arena, self.logits[ops.MAIN_PROGRAM].width, budget.max_logit_rows)
         # Weights and pages pass through this. It holds at least a row of any matrix, and a page of any layer.
-        matrices = [bank[0] for bank in setup.program.banks]
+        matrices = [bank[0] for bank in setup.program.matrix_groups]
         wanted = min(4 * max(matrix.size for matrix in matrices), _STAGING_BYTES)
         least = max(4 * max(matrix.columns for matrix in matrices), layout.page_bytes)
         self.staging = self.arena.reserve("staging", max(wanted, least), "uint8")
@@ -57,7 +57,7 @@ def _float32_values(program: ops.Program) -> set[ops.Value]:
     """RoPE's angles, a router's scores and choices, and logits. All other values have the weights' dtype."""
     exact = {op.logits for op in program.ops if isinstance(op, ops.Sample)}
     for op in program.ops:
-        if isinstance(op, ops.RopeTable | ops.Route | ops.Gather):
+        if isinstance(op, ops.RopeTable | ops.Route | ops.GatherLogits):
             exact.update(ops.values_of(op))
     return exact
 

@@ -26,7 +26,7 @@ from engine.backends.triton.launch import Launch, Launcher, blocks
 from engine.backends.triton.memory import Arena, Buffer
 from engine.config.quantization import choose_packed_format
 from engine.program.backend import BackendConfig
-from engine.program.ops import Bank, Linear, Matrix, Tensor
+from engine.program.ops import Linear, Matrix, MatrixGroup, Tensor
 from engine.program.weights import ARRAY_TYPES, FP8, StoredFormats, WeightSource, widen
 
 RUN = 128  # columns that are quantised, and multiplied, in one go
@@ -62,7 +62,7 @@ class DeviceWeights:
     """Lowering asks this for buffers. `load` then fills all that were asked for."""
 
     def __init__(self, setup: BackendConfig, stored: StoredFormats) -> None:
-        self._setup, self._stored, self._banks = setup, stored, setup.program.banks
+        self._setup, self._stored, self._banks = setup, stored, setup.program.matrix_groups
         self.arena = Arena()
         self.dtype = self._activations()
         self._packed = {bank[0]: self._lay_out(bank) for bank in self._banks}
@@ -132,18 +132,18 @@ class DeviceWeights:
         """The dtype of the matrices that are not quantised, and of what they multiply."""
         if self._setup.dtype != "auto":
             return self._setup.dtype
-        parts = (part for bank in self._banks for matrix in bank if matrix.least_bits < 32 for part in matrix.parts)
+        parts = (part for bank in self._banks for matrix in bank if matrix.min_bits < 32 for part in matrix.parts)
         dtypes = {self._stored(part).float_dtype for part in parts}
         dtype = dtypes.pop() if len(dtypes) == 1 else "float32"
         return "bfloat16" if dtype == "float32" and self._setup.quantization else dtype
 
-    def _format(self, bank: Bank) -> tuple[str, int]:
+    def _format(self, bank: MatrixGroup) -> tuple[str, int]:
         """And the columns that share a scale."""
         setup, parts = self._setup, [part for matrix in bank for part in matrix.parts]
-        if bank[0].least_bits == 32:
+        if bank[0].min_bits == 32:
             return "float32", 1
         if setup.quantization:
-            name = choose_packed_format(setup.quantization, bank[0].least_bits, _INTEGER_FORMATS)
+            name = choose_packed_format(setup.quantization, bank[0].min_bits, _INTEGER_FORMATS)
             return name, _GROUPS[name]
         stored, *other_formats = {self._stored(part) for part in parts}
         if setup.dtype == "auto" and stored.dtype == FP8 and stored.scale_block and not other_formats:
@@ -154,7 +154,7 @@ class DeviceWeights:
                 return FP8, group
         return self.dtype, 1
 
-    def _lay_out(self, bank: Bank) -> Packed:
+    def _lay_out(self, bank: MatrixGroup) -> Packed:
         (name, group), first = self._format(bank), bank[0]
         n, k = first.size // first.columns, first.columns
         if group == 1:

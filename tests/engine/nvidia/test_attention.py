@@ -197,7 +197,7 @@ def test_attention_over_latent_rows(load, name, spans):
     case, dtype, kv_dtype, gpu_info = LATENTS[name]
     sizes = {"num_gpu_blocks_override": 128, "max_num_batched_tokens": 16 if spans is MIXED else 176}
     rig = Rig(load(case, dtype=dtype, kv_cache_dtype=kv_dtype, gpu_info=gpu_info, **DRAFTS, **sizes))
-    (op,), stored = rig.ops(ops.Latent), TYPES.get(kv_dtype, kv_dtype)
+    (op,), stored = rig.ops(ops.MLAAttention), TYPES.get(kv_dtype, kv_dtype)
     dim, rope, window = op.spec.kv_lora_rank, op.spec.qk_rope_head_dim, op.spec.window
 
     def encode(latent, key):
@@ -217,7 +217,7 @@ def test_attention_over_latent_rows(load, name, spans):
         spans,
         lambda n: encode(rig.noise.standard_normal((n + 1, dim)) * sizes, rig.noise.standard_normal((n + 1, rope)))[:n],
     )
-    rope_table, (latent, key) = rig.feed(op.rope_table), np.split(rig.feed(op.row), [dim], axis=1)
+    rope_table, (latent, key) = rig.feed(op.rope_table), np.split(rig.feed(op.compressed_kv), [dim], axis=1)
     absorbed = rig.feed(op.absorbed, rig.noise.standard_normal((rig.rows, op.absorbed.width)) * 4 / dim**0.5)
     turned = turn(rig.feed(op.queries).reshape(rig.rows, op.heads, -1)[:, :, -rope:], rope_table, op.interleaved)
     queries = np.concatenate([absorbed.reshape(rig.rows, op.heads, dim), turned], axis=2) * op.spec.scale

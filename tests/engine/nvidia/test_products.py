@@ -33,7 +33,7 @@ def weights_of(case, name, dtype):
         ]
         values = np.vstack([own.T if part.transposed else own for own, part in zip(parts, one.parts, strict=True)])
         if kind in ("wint8", "wint4"):
-            return dequantised(values, "wint8" if one.least_bits > 4 else kind)
+            return dequantised(values, "wint8" if one.min_bits > 4 else kind)
         return values.astype(float) if kind == "fp8" else rounded(values, dtype)
 
     return tensors, matrix

@@ -66,7 +66,7 @@ struct HeadLinear {
   int32_t x_width;  // of one head's share of x
 };
 
-struct Normalise {
+struct RMSNorm {
   float* out;
   const float* x;
   const float* gain;
@@ -98,7 +98,7 @@ struct Attention {
   int32_t cache_group;
 };
 
-struct Latent {
+struct MLAAttention {
   float* out;
   const float* absorbed;
   const float* queries;
@@ -159,7 +159,7 @@ struct AllReduce {
   int32_t on_logit_rows;
 };
 
-struct Gather {
+struct GatherLogits {
   float* out;
   const float* x;
   const int32_t* starts;  // rank r has columns starts[r] to starts[r + 1]
@@ -173,13 +173,13 @@ struct Peers {
   int32_t ranks;
 };
 
-struct Select {
+struct SelectLogitRows {
   float* out;
   const float* x;
   int32_t width;
 };
 
-struct Recall {
+struct LoadHiddenStates {
   float* out;
   const float* x;
   int32_t width;
@@ -223,7 +223,7 @@ struct SampleRequest {
 struct Step {
   const Chunk* chunks;  // [cache group][chunk_count]: the groups' copies differ only in `pages`
   SampleRequest* sample_requests;
-  const int32_t* recalled;  // for each token, if the ops have a Recall
+  const int32_t* recalled;  // for each token, if the ops have a LoadHiddenStates
   int32_t chunk_count;
   int32_t sample_request_count;
   int32_t first_op;
@@ -244,20 +244,20 @@ void engine_pack(Machine* machine, const Packed* matrix, const Rows* rows);
 void engine_unpack(const Packed* matrix, float* out);  // of a matrix that is not gated
 int64_t engine_shared_bytes(int32_t ranks);
 void engine_join(Machine* machine, const Peers* peers);
-int32_t engine_latent_width(const Latent* op);  // the elements that the kernel takes a cache row to have
+int32_t engine_latent_width(const MLAAttention* op);  // the elements that the kernel takes a cache row to have
 void engine_add_embed(Machine* machine, const Embed* op);
 void engine_add_ropetable(Machine* machine, const RopeTable* op);
 void engine_add_linear(Machine* machine, const Linear* op);
 void engine_add_attention(Machine* machine, const Attention* op);
 void engine_add_headlinear(Machine* machine, const HeadLinear* op);
-void engine_add_normalise(Machine* machine, const Normalise* op);
-void engine_add_latent(Machine* machine, const Latent* op);
+void engine_add_rmsnorm(Machine* machine, const RMSNorm* op);
+void engine_add_mlaattention(Machine* machine, const MLAAttention* op);
 void engine_add_route(Machine* machine, const Route* op);
 void engine_add_experts(Machine* machine, const Experts* op);
 void engine_add_allreduce(Machine* machine, const AllReduce* op);
-void engine_add_gather(Machine* machine, const Gather* op);
-void engine_add_select(Machine* machine, const Select* op);
-void engine_add_recall(Machine* machine, const Recall* op);
+void engine_add_gatherlogits(Machine* machine, const GatherLogits* op);
+void engine_add_selectlogitrows(Machine* machine, const SelectLogitRows* op);
+void engine_add_loadhiddenstates(Machine* machine, const LoadHiddenStates* op);
 void engine_add_sample(Machine* machine, const Sample* op);
 int32_t engine_step(Machine* machine, const Step* step);
 }

@@ -18,8 +18,8 @@ constexpr float kNoPeak = -1e30f;      // finite, so that it can be subtracted f
 
 using Lanes = Floats[kVectors];
 
-int rope_dim(const Latent& op) { return 2 * op.pairs; }
-int row_dim(const Latent& op) { return op.latent_dim + rope_dim(op); }
+int rope_dim(const MLAAttention& op) { return 2 * op.pairs; }
+int row_dim(const MLAAttention& op) { return op.latent_dim + rope_dim(op); }
 
 template <class To, class From>
 void convert(To* to, const From* from, int count, float scale = 1) {
@@ -28,10 +28,10 @@ void convert(To* to, const From* from, int count, float scale = 1) {
 
 // A window layer's row: the latent as Float8, a scale for each group of it, and the RoPE part as BFloat16.
 struct PackedRow {
-  static int bytes(const Latent& op) { return rope_offset(op) + rope_dim(op) * int(sizeof(BFloat16)); }
-  static int rope_offset(const Latent& op) { return op.latent_dim + op.latent_dim / op.group * int(sizeof(float)); }
+  static int bytes(const MLAAttention& op) { return rope_offset(op) + rope_dim(op) * int(sizeof(BFloat16)); }
+  static int rope_offset(const MLAAttention& op) { return op.latent_dim + op.latent_dim / op.group * int(sizeof(float)); }
 
-  static void write(const Latent& op, char* row, float* values) {
+  static void write(const MLAAttention& op, char* row, float* values) {
     for (int first = 0; first < op.latent_dim; first += op.group) {
       float peak = op.peak_floor, *group = values + first;
       for (int i = 0; i < op.group; ++i) peak = std::max(peak, std::abs(group[i]));
@@ -43,7 +43,7 @@ struct PackedRow {
     convert(reinterpret_cast<BFloat16*>(row + rope_offset(op)), values + op.latent_dim, rope_dim(op));
   }
 
-  static void read(const Latent& op, const char* row, float* values) {
+  static void read(const MLAAttention& op, const char* row, float* values) {
     for (int first = 0; first < op.latent_dim; first += op.group) {
       float scale = load_as<float>(row + op.latent_dim + first / op.group * sizeof scale);
       convert(values + first, reinterpret_cast<const Float8*>(row) + first, op.group, scale);
@@ -55,7 +55,7 @@ struct PackedRow {
 // One sequence's pages in one layer. Each holds its tokens' rows one after the other.
 class Cache {
  public:
-  Cache(const Machine& machine, const Latent& op, const Chunk* chunk)
+  Cache(const Machine& machine, const MLAAttention& op, const Chunk* chunk)
       : op_(op), pages_(machine.page_table(chunk, op.cache_group)), row_bytes_(engine_latent_width(&op)) {
     if (op.storage != UINT8) with_cache_element(op.storage, [&](auto element) { row_bytes_ *= sizeof element; });
   }
@@ -88,7 +88,7 @@ class Cache {
     return static_cast<char*>(op_.cache) + (page * op_.block_size + position % op_.block_size) * row_bytes_;
   }
 
-  const Latent& op_;
+  const MLAAttention& op_;
   const int32_t* const pages_;
   size_t row_bytes_;
 };
@@ -96,9 +96,9 @@ class Cache {
 // A tile's softmax over some positions, not yet divided by its total.
 class Partial {
  public:
-  static size_t size(const Latent& op) { return 2 + round_up(op.latent_dim, kRows); }  // in Lanes
+  static size_t size(const MLAAttention& op) { return 2 + round_up(op.latent_dim, kRows); }  // in Lanes
 
-  Partial(const Latent& op, Lanes* memory) : peak(memory[0]), total(memory[1]), sums(memory + 2), op_(op) {}
+  Partial(const MLAAttention& op, Lanes* memory) : peak(memory[0]), total(memory[1]), sums(memory + 2), op_(op) {}
 
   void clear() const {
     std::memset(static_cast<void*>(total), 0, (size(op_) - 1) * sizeof(Lanes));
@@ -118,7 +118,7 @@ class Partial {
   Lanes* const sums;  // for each dimension
 
  private:
-  const Latent& op_;
+  const MLAAttention& op_;
 };
 
 // Up to kTileQueries consecutive queries of one sequence. Query q is head q % heads of the step's row q / heads.
@@ -137,12 +137,12 @@ struct Tile {
 class Attender {
  public:
   // An odd number of cache lines, so that one column of all rows spreads over the sets of L1.
-  static size_t row_stride(const Latent& op) { return (divide_up(row_dim(op) + kRows, 16) | 1) * 16; }
-  static size_t scratch_bytes(const Latent& op) {
+  static size_t row_stride(const MLAAttention& op) { return (divide_up(row_dim(op) + kRows, 16) | 1) * 16; }
+  static size_t scratch_bytes(const MLAAttention& op) {
     return (2 * Partial::size(op) + row_dim(op) + kSegment) * sizeof(Lanes) + kSegment * row_stride(op) * sizeof(float);
   }
 
-  Attender(const Machine& machine, const Latent& op, const Tile& tile, int thread)
+  Attender(const Machine& machine, const MLAAttention& op, const Tile& tile, int thread)
       : whole(op, machine.scratch[thread].as<Lanes>()),
         part(op, machine.scratch[thread].as<Lanes>() + Partial::size(op)),
         machine_(machine), op_(op), cache_(machine, op, tile.chunk), tile_(tile), stride_(row_stride(op)),
@@ -235,7 +235,7 @@ class Attender {
   }
 
   const Machine& machine_;
-  const Latent& op_;
+  const MLAAttention& op_;
   const Cache cache_;
   const Tile& tile_;
   const size_t stride_;
@@ -244,7 +244,7 @@ class Attender {
   Ints last_[kVectors] = {};  // each query's own position
 };
 
-void remember(const Machine& machine, const Latent& op, int row, float* values) {
+void remember(const Machine& machine, const MLAAttention& op, int row, float* values) {
   const float* x = op.row + size_t(row) * row_dim(op);
   float factor = inverse_rms(x, op.latent_dim, op.norm_eps);
   for (int d = 0; d < row_dim(op); ++d) values[d] = d < op.latent_dim ? x[d] * factor * op.gain[d] : x[d];
@@ -253,7 +253,7 @@ void remember(const Machine& machine, const Latent& op, int row, float* values) 
 }
 
 // Returns them with the number of spans that they have in all.
-std::pair<std::vector<Tile>, int64_t> cut_into_tiles(const Machine& machine, const Latent& op) {
+std::pair<std::vector<Tile>, int64_t> cut_into_tiles(const Machine& machine, const MLAAttention& op) {
   std::vector<Tile> tiles;
   int64_t spans = 0;
   for (size_t query = 0; query < machine.tokens.size() * op.heads; query += tiles.back().count) {
@@ -268,9 +268,9 @@ std::pair<std::vector<Tile>, int64_t> cut_into_tiles(const Machine& machine, con
 
 }  // namespace
 
-int32_t engine_latent_width(const Latent* op) { return op->storage == UINT8 ? PackedRow::bytes(*op) : row_dim(*op); }
+int32_t engine_latent_width(const MLAAttention* op) { return op->storage == UINT8 ? PackedRow::bytes(*op) : row_dim(*op); }
 
-void run(Machine& machine, const Latent& op) {
+void run(Machine& machine, const MLAAttention& op) {
   machine.reserve_scratch(Attender::scratch_bytes(op));
   machine.threads.run(machine.rows(false), [&](int row, int thread) {
     remember(machine, op, row, machine.scratch[thread].as<float>());

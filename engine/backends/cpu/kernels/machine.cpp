@@ -28,18 +28,18 @@ void add(Machine* machine, const Op* op) {
 
 }  // namespace
 
-void run(Machine& machine, const Select& op) {
+void run(Machine& machine, const SelectLogitRows& op) {
   float* out = op.out;
   for (int row : machine.logit_rows) out = std::copy_n(op.x + size_t(row) * op.width, op.width, out);
 }
 
-void run(Machine& machine, const Recall& op) {
+void run(Machine& machine, const LoadHiddenStates& op) {
   for (size_t row = 0, width = op.width; row < machine.tokens.size(); ++row) {
     std::copy_n(op.x + machine.step.recalled[row] * width, width, op.out + row * width);
   }
 }
 
-void run(Machine& machine, const Normalise& op) {
+void run(Machine& machine, const RMSNorm& op) {
   machine.threads.run(machine.rows(op.on_logit_rows), [&](int row, int) {
     size_t at = size_t(row) * op.width;
     float factor = inverse_rms(op.x + at, op.width, op.norm_eps);
@@ -64,14 +64,14 @@ void engine_add_ropetable(Machine* machine, const RopeTable* op) { add(machine, 
 void engine_add_linear(Machine* machine, const Linear* op) { add(machine, op); }
 void engine_add_attention(Machine* machine, const Attention* op) { add(machine, op); }
 void engine_add_headlinear(Machine* machine, const HeadLinear* op) { add(machine, op); }
-void engine_add_normalise(Machine* machine, const Normalise* op) { add(machine, op); }
-void engine_add_latent(Machine* machine, const Latent* op) { add(machine, op); }
+void engine_add_rmsnorm(Machine* machine, const RMSNorm* op) { add(machine, op); }
+void engine_add_mlaattention(Machine* machine, const MLAAttention* op) { add(machine, op); }
 void engine_add_route(Machine* machine, const Route* op) { add(machine, op); }
 void engine_add_experts(Machine* machine, const Experts* op) { add(machine, op); }
 void engine_add_allreduce(Machine* machine, const AllReduce* op) { add(machine, op); }
-void engine_add_gather(Machine* machine, const Gather* op) { add(machine, op); }
-void engine_add_select(Machine* machine, const Select* op) { add(machine, op); }
-void engine_add_recall(Machine* machine, const Recall* op) { add(machine, op); }
+void engine_add_gatherlogits(Machine* machine, const GatherLogits* op) { add(machine, op); }
+void engine_add_selectlogitrows(Machine* machine, const SelectLogitRows* op) { add(machine, op); }
+void engine_add_loadhiddenstates(Machine* machine, const LoadHiddenStates* op) { add(machine, op); }
 void engine_add_sample(Machine* machine, const Sample* op) { add(machine, op); }
 
 // Returns an Outcome.

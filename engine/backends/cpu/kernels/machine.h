@@ -95,14 +95,14 @@ void run(Machine&, const RopeTable&);
 void run(Machine&, const Linear&);
 void run(Machine&, const Attention&);
 void run(Machine&, const HeadLinear&);
-void run(Machine&, const Normalise&);
-void run(Machine&, const Latent&);
+void run(Machine&, const RMSNorm&);
+void run(Machine&, const MLAAttention&);
 void run(Machine&, const Route&);
 void run(Machine&, const Experts&);
 void run(Machine&, const AllReduce&);
-void run(Machine&, const Gather&);
-void run(Machine&, const Select&);
-void run(Machine&, const Recall&);
+void run(Machine&, const GatherLogits&);
+void run(Machine&, const SelectLogitRows&);
+void run(Machine&, const LoadHiddenStates&);
 void run(Machine&, const Sample&);
 
 // Runs jobs whose matrices have one shape and storage, as one.

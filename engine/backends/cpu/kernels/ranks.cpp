@@ -93,7 +93,7 @@ void run(Machine& machine, const AllReduce& op) {
   }
 }
 
-void run(Machine& machine, const Gather& op) {
+void run(Machine& machine, const GatherLogits& op) {
   const Peers& peers = machine.peers;
   auto width = [&](int rank) { return size_t(op.starts[rank + 1] - op.starts[rank]); };
   size_t widest = 0;

@@ -23,7 +23,7 @@ def one_rank(rendezvous, listener, steps):
     chunk = structs.Chunk(address(tokens), None, 0, len(total), len(total))
     with closing(Bench(1)) as bench, peers.join(bench, rendezvous, None if rendezvous.rank else listener):
         bench.add(structs.AllReduce(address(total), address(TERMS[rendezvous.rank]), total.shape[1], 0))
-        bench.add(structs.Gather(address(gathered), address(SHARES[rendezvous.rank]), address(starts)))
+        bench.add(structs.GatherLogits(address(gathered), address(SHARES[rendezvous.rank]), address(starts)))
         outcomes = {bench.run([chunk])[0] for _ in range(steps)}
     return outcomes, total, gathered
 

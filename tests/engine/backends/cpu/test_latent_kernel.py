@@ -40,7 +40,9 @@ class Problem:
             sizes = self.block_size, self.heads, self.latent, PLAIN + self.rope, self.rope // 2, self.interleaved
             with closing(Bench(threads)) as bench:
                 bench.add(structs.RopeTable(address(rope_table), address(self.frequencies), self.rope // 2, 1))
-                bench.add(structs.Latent(*pointers, STORAGE[self.storage], *sizes, self.window, 128, 1e-4, 0.1, SCALE))
+                bench.add(
+                    structs.MLAAttention(*pointers, STORAGE[self.storage], *sizes, self.window, 128, 1e-4, 0.1, SCALE)
+                )
                 bench.step((start, stop), pages=[self.pages])
         stored = cache[self.pages].reshape(-1, cache.shape[2])[: self.length]
         rows = np.hstack(reference.decode(stored[:, 0])) if self.storage == "uint8" else stored.astype(float)

@@ -141,7 +141,8 @@ class Traffic(RuleBasedStateMachine):
             held = {page for table in tables.values() for page in table} - {NO_PAGE}
             assert held <= set(range(pool.size))
             assert all(
-                max(each.num_computed_tokens, each.drafted) <= len(table) * self.size for each, table in tables.items()
+                max(each.num_computed_tokens, each.num_draft_model_tokens) <= len(table) * self.size
+                for each, table in tables.items()
             )
             assert pool.available == pool.size - len(held)
             limit = group.max_pages_per_sequence(self.scheduler.budget.max_step_tokens, self.size) or math.inf

@@ -22,6 +22,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
+    """Imports `LLM` on first use, and says which extra to install if one of its dependencies is missing."""
     if name != "LLM":
         raise AttributeError(f"module 'engine' has no attribute {name!r}")
     try:

@@ -1,4 +1,7 @@
-"""The facts that every other part of the engine reads and none works out again. Standard library only."""
+"""The engine's configuration, and the sizes that follow from it.
+
+Other packages read these facts and never derive them again. This package imports only the standard library.
+"""
 
 from engine.config.budget import StepBudget
 from engine.config.cache import FULL_ATTENTION, CacheGroup, CacheLayout, LayerCache

@@ -1,4 +1,4 @@
-"""Every argument of `LLM`, which is also a flag of the commands. Standard library only."""
+"""The engine's options. Each is an argument of `LLM` and a flag of the commands, and its `--help` text is here."""
 
 import math
 from collections.abc import Mapping
@@ -13,83 +13,126 @@ from engine.config.errors import check_choice, check_integer, check_number
 from engine.config.quantization import QUANTIZATION_BITS
 
 
-def _option(default: Any, kind: type, about: str, **limits: Any) -> Any:
-    return field(default=default, metadata={"type": kind, "help": about, **limits})
+def _option(default: Any, value_type: type, help_text: str, **limits: Any) -> Any:
+    """Declares an option. `limits` are `choices`, `minimum` and `maximum`. A float option must also be above zero."""
+    return field(default=default, metadata={"type": value_type, "help": help_text, **limits})
 
 
-def _count(default: int | None, about: str, maximum: int = 2**31 - 1) -> Any:
-    return _option(default, int, about, minimum=1, maximum=maximum)
+def _positive_integer(default: int | None, help_text: str, maximum: int = 2**31 - 1) -> Any:
+    return _option(default, int, help_text, minimum=1, maximum=maximum)
 
 
 @dataclass(frozen=True, kw_only=True)
 class EngineArgs:
-    backend: str = _option("auto", str, "what runs the model", choices=("auto", "cpu", "paddle", "triton"))
-    device: str | None = _option(None, str, "a Paddle device, such as cpu, gpu:0 or xpu")
-    dtype: str = _option("auto", str, "of the weights; auto keeps them as stored", choices=("auto", *FLOAT_DTYPES))
+    """The options of one engine, with vLLM's names. Creating an instance checks every value."""
+
+    backend: str = _option(
+        "auto",
+        str,
+        "the backend that runs the model; auto takes triton for an NVIDIA GPU, and cpu without an accelerator",
+        choices=("auto", "cpu", "paddle", "triton"),
+    )
+    device: str | None = _option(None, str, "the device to run on, such as cpu, gpu:0 or xpu")
+    dtype: str = _option(
+        "auto", str, "the dtype of the weights; auto keeps the checkpoint's", choices=("auto", *FLOAT_DTYPES)
+    )
     quantization: str | None = _option(
-        None, str, "round the weights to 8-bit or 4-bit integers at load", choices=tuple(QUANTIZATION_BITS)
+        None,
+        str,
+        "round the weights to 8-bit (wint8) or 4-bit (wint4) integers while loading them",
+        choices=tuple(QUANTIZATION_BITS),
     )
     kv_cache_dtype: str = _option(
-        "auto", str, "auto is float16, or float32 with that dtype", choices=("auto", *KV_DTYPES)
+        "auto",
+        str,
+        "the dtype of the KV cache; auto is float16, or float32 with --dtype float32",
+        choices=("auto", *KV_DTYPES),
     )
-    max_model_len: int | None = _count(None, "tokens of prompt and output together; by default all that fit")
-    max_num_seqs: int | None = _count(None, f"sequences in one step; {DEFAULT_MAX_NUM_SEQS} by default", 2**16)
-    max_num_batched_tokens: int | None = _count(
-        None, f"tokens in one step; {DEFAULT_MAX_NUM_BATCHED_TOKENS} by default", 2**20
+    max_model_len: int | None = _positive_integer(
+        None, "the most tokens of prompt and output together; by default the model's limit, or as many as fit"
     )
-    block_size: int = _count(16, "tokens in a KV page", 2**12)
-    num_gpu_blocks_override: int | None = _count(None, "pages in the KV pool, on any device")
-    kv_cache_memory_bytes: int | None = _count(None, "bytes in the KV pool", 2**63 - 1)
-    gpu_memory_utilization: float = _option(0.9, float, "the share of an accelerator's free memory to use", maximum=1)
-    enable_prefix_caching: bool = _option(True, bool, "reuse the KV of prompts that begin alike")
-    tensor_parallel_size: int = _count(1, "ranks that share the model, each in a process; at most its query heads")
-    enable_expert_parallel: bool = _option(False, bool, "give each rank whole experts, and not a part of each")
-    distributed_executor_backend: str = _option("mp", str, "mp keeps the ranks on this host", choices=("mp", "ray"))
+    max_num_seqs: int | None = _positive_integer(
+        None, f"the most sequences in one step; {DEFAULT_MAX_NUM_SEQS} by default", 2**16
+    )
+    max_num_batched_tokens: int | None = _positive_integer(
+        None, f"the most tokens in one step; {DEFAULT_MAX_NUM_BATCHED_TOKENS} by default", 2**20
+    )
+    block_size: int = _positive_integer(16, "the number of tokens in a page (block) of the KV cache", 2**12)
+    num_gpu_blocks_override: int | None = _positive_integer(None, "the size of the KV cache in pages, on any device")
+    kv_cache_memory_bytes: int | None = _positive_integer(None, "the size of the KV cache in bytes", 2**63 - 1)
+    gpu_memory_utilization: float = _option(
+        0.9, float, "the fraction of an accelerator's free memory that the engine may use", maximum=1
+    )
+    enable_prefix_caching: bool = _option(True, bool, "reuse the KV cache between prompts that have a common prefix")
+    tensor_parallel_size: int = _positive_integer(
+        1, "the number of ranks (processes) to shard the model over; at most its number of query heads"
+    )
+    enable_expert_parallel: bool = _option(False, bool, "give each rank whole experts, instead of a part of each one")
+    distributed_executor_backend: str = _option(
+        "mp", str, "mp starts the ranks on this host, and ray places them on a Ray cluster", choices=("mp", "ray")
+    )
     step_timeout: float = _option(
         DEFAULT_STEP_TIMEOUT,
         float,
-        f"seconds until a step counts as hung; {DEFAULT_STEP_TIMEOUT} by default",
+        f"the seconds after which a step counts as hung; {DEFAULT_STEP_TIMEOUT} by default",
         maximum=math.inf,
     )
-    speculative_config: Mapping[str, Any] | None = _option(None, Mapping, 'how to draft, such as {"method": "ngram"}')
-    threads: int | None = _count(None, "of each rank of the cpu backend; by default its share of the cores", 1024)
-    skip_tokenizer_init: bool = _option(False, bool, "take and give token ids only")
-    seed: int | None = _option(None, int, "seeds the requests that have no seed", minimum=0, maximum=2**64 - 1)
-    revision: str | None = _option(None, str, "the branch, tag or commit of a hub model")
-    role: Role = "mixed"  # no argument: only a server can be half of a split
+    speculative_config: Mapping[str, Any] | None = _option(
+        None, Mapping, 'the settings of speculative decoding, such as {"method": "ngram"}'
+    )
+    threads: int | None = _positive_integer(
+        None, "the threads of each rank of the cpu backend; by default the ranks share the physical cores", 1024
+    )
+    skip_tokenizer_init: bool = _option(False, bool, "load no tokenizer, so that prompts and outputs are token ids")
+    seed: int | None = _option(
+        None, int, "the random seed for requests that have no seed of their own", minimum=0, maximum=2**64 - 1
+    )
+    revision: str | None = _option(None, str, "the branch, tag or commit of a model on the Hugging Face hub")
+    role: Role = "mixed"  # not an argument of LLM, because only a server can be a prefill node or a decode node
 
     @classmethod
     def arguments(cls) -> list[Field[Any]]:
+        """Returns the fields that a user can set."""
         return [option for option in fields(cls) if option.metadata]
 
     @classmethod
     def from_dict(cls, arguments: Mapping[str, Any], role: Role = "mixed") -> "EngineArgs":
-        names = [option.name for option in cls.arguments()]
-        for name in arguments.keys() - names:
-            hint = ", ".join(get_close_matches(name, names, 1) or names)
-            raise EngineError(f"{name} is not an argument of LLM; did you mean {hint}?")
+        """Creates the options from a user's keyword arguments. An unknown name is refused with a suggestion."""
+        known_names = [option.name for option in cls.arguments()]
+        for name in arguments:
+            if name not in known_names:
+                suggestions = get_close_matches(name, known_names, 1) or known_names
+                raise EngineError(f"{name} is not an argument of LLM; did you mean {', '.join(suggestions)}?")
         return cls(**arguments, role=role)
 
     def __post_init__(self) -> None:
         for option in self.arguments():
-            if vars(self)[option.name] is not option.default:
-                _check(option.name, vars(self)[option.name], option.metadata)
+            value = getattr(self, option.name)
+            if value is not option.default:
+                _check_option(option.name, value, option.metadata)
         if self.speculative_config is not None:
             SpeculativeConfig.from_dict(self.speculative_config)
         if self.quantization and self.dtype == "float32":
-            raise EngineError(f'dtype="float32" keeps the weights in fp32, so it excludes {self.quantization}')
+            raise EngineError(
+                f'dtype="float32" keeps the weights in fp32, so it excludes {self.quantization}; '
+                "leave out either dtype or quantization"
+            )
         if self.num_gpu_blocks_override and self.kv_cache_memory_bytes:
             raise EngineError("num_gpu_blocks_override and kv_cache_memory_bytes both size the KV pool; give one")
 
     @property
     def kv_dtype(self) -> str:
+        """The value of `kv_cache_dtype`, with "auto" resolved."""
         if self.kv_cache_dtype != "auto":
             return self.kv_cache_dtype
         return "float32" if self.dtype == "float32" else "float16"
 
     @property
     def speculation(self) -> SpeculativeConfig | None:
-        return None if self.speculative_config is None else SpeculativeConfig.from_dict(self.speculative_config)
+        """The parsed `speculative_config`, or None without speculative decoding."""
+        if self.speculative_config is None:
+            return None
+        return SpeculativeConfig.from_dict(self.speculative_config)
 
     @property
     def uses_mtp(self) -> bool:
@@ -97,16 +140,17 @@ class EngineArgs:
 
     @property
     def budget(self) -> StepBudget:
-        drafts = self.speculation.num_speculative_tokens if self.speculation else 0
-        return StepBudget.with_defaults(self.max_num_seqs, self.max_num_batched_tokens, drafts, self.role)
+        num_drafts = self.speculation.num_speculative_tokens if self.speculation else 0
+        return StepBudget.with_defaults(self.max_num_seqs, self.max_num_batched_tokens, num_drafts, self.role)
 
 
-def _check(name: str, value: object, about: Mapping[str, Any]) -> None:
-    if "choices" in about:
-        check_choice(name, value, about["choices"])
-    elif about["type"] is int:
-        check_integer(name, value, about["minimum"], about["maximum"])
-    elif about["type"] is float:
-        check_number(name, value, 0, about["maximum"], exclusive_minimum=True)
-    elif not isinstance(value, about["type"]):
-        raise EngineError(f"{name} is {value!r}; expected a {about['kind'].__name__}")
+def _check_option(name: str, value: object, metadata: Mapping[str, Any]) -> None:
+    value_type = metadata["type"]
+    if "choices" in metadata:
+        check_choice(name, value, metadata["choices"])
+    elif value_type is int:
+        check_integer(name, value, metadata["minimum"], metadata["maximum"])
+    elif value_type is float:
+        check_number(name, value, 0, metadata["maximum"], exclusive_minimum=True)
+    elif not isinstance(value, value_type):
+        raise EngineError(f"{name} is {value!r}; expected a {value_type.__name__}")

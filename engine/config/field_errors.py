@@ -1,4 +1,4 @@
-"""Refusals that say which field of a request is at fault."""
+"""Errors that name the field of a request that is at fault, so that an API response can point to it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,18 +7,20 @@ from engine.config.errors import EngineError
 
 
 class FieldError(EngineError):
+    """A request is refused because of one field. `field` is None until a caller knows the field's name."""
+
     def __init__(self, message: str, field: str | None = None) -> None:
         super().__init__(message)
         self.field = field
 
 
 class TooLongError(FieldError):
-    """A prompt that does not fit in the context."""
+    """A prompt does not fit in the context."""
 
 
 @contextmanager
 def errors_for_field(field: str) -> Iterator[None]:
-    """Lays whatever is refused within at `field`, unless it names a field already."""
+    """Turns an EngineError in the block into a FieldError for `field`, unless the error names a field already."""
     try:
         yield
     except FieldError as error:

@@ -1,4 +1,4 @@
-"""MoEConfig: a layer's routed experts, and how a token chooses among them."""
+"""Describes the routed experts of a mixture-of-experts (MoE) layer, and how a token chooses among them."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -10,32 +10,38 @@ MAX_EXPERTS = 4096
 
 @dataclass(frozen=True)
 class MoEConfig:
-    """A token takes the `active` experts whose score plus correction bias is highest, and weighs them by score.
+    """A token is routed to the `active` experts with the highest score plus correction bias, weighted by score alone.
 
-    With several groups, it looks only in the `active_groups` whose two best experts add up highest.
+    With grouped routing, the experts form `groups` equal groups. A group is ranked by the sum of its two best experts,
+    and the token chooses only within the best `active_groups` groups.
     """
 
-    experts: int
-    active: int
-    size: int  # MLP columns of one expert
+    experts: int  # the number of routed experts
+    active: int  # the number of experts for each token (top-k); num_experts_per_tok in most configs
+    size: int  # the intermediate size of one expert
     scoring: Literal["softmax", "sigmoid"]
-    norm_floor: float | None = 1e-20  # weights are divided by their sum, or this if it is more; None leaves them
-    scale: float = 1.0  # multiplies the weights last
-    groups: int = 1
-    active_groups: int = 1
+    # The chosen experts' weights are divided by max(their sum, norm_floor). With None they are not normalised.
+    norm_floor: float | None = 1e-20
+    scale: float = 1.0  # multiplies the weights after they are normalised
+    groups: int = 1  # n_group in DeepSeek's config
+    active_groups: int = 1  # topk_group in DeepSeek's config
 
     def __post_init__(self) -> None:
         if self.experts > MAX_EXPERTS:
             raise EngineError(f"a layer has {self.experts} experts; expected at most {MAX_EXPERTS}")
-        possible = [1] + [count for count in range(2, self.experts // 2 + 1) if self.experts % count == 0]
-        if self.groups not in possible:
+
+        valid_group_counts = [1] + [count for count in range(2, self.experts // 2 + 1) if self.experts % count == 0]
+        if self.groups not in valid_group_counts:
             raise EngineError(
                 f"{self.experts} experts cannot form {self.groups} equal groups of two or more; "
-                f"n_group could be {', '.join(map(str, possible))}"
+                f"n_group could be {', '.join(map(str, valid_group_counts))}"
             )
         if self.active_groups > self.groups:
             raise EngineError(f"topk_group is {self.active_groups}; expected 1 to n_group, which is {self.groups}")
-        if self.active > (reach := self.experts // self.groups * self.active_groups):
+
+        num_candidates = self.experts // self.groups * self.active_groups
+        if self.active > num_candidates:
             raise EngineError(
-                f"a token would take {self.active} experts, but can choose from {reach}; use 1 to {reach}"
+                f"each token is to be routed to {self.active} experts, but can choose from {num_candidates}; "
+                f"use 1 to {num_candidates} experts per token"
             )

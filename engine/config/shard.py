@@ -1,5 +1,6 @@
-"""ShardPlan: each rank's query heads, KV heads, MLP columns, experts and vocabulary rows."""
+"""Decides which query heads, KV heads, MLP columns, experts and vocabulary rows each rank holds."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -7,102 +8,99 @@ from engine.config.errors import EngineError, check_integer
 from engine.config.model import HeadAttention, LatentAttention, ModelConfig
 from engine.config.moe import MoEConfig
 
-# MLP columns are dealt in runs of this many where there are enough, so that no quantisation group spans two ranks.
-COLUMN_RUN = 64
+# An MLP that is wide enough is split at multiples of this many columns, so that no quantisation group spans two ranks.
+COLUMN_ALIGNMENT = 64
 
 Projection = Literal["q", "k", "v", "gate"]
 
 
 class DimShard(NamedTuple):
-    """What a rank holds of one of a tensor's dimensions."""
+    """The part of one dimension of a tensor that a rank holds."""
 
     indices: range
-    full_size: int
+    full_size: int  # the size of the dimension in the unsharded tensor
 
     @classmethod
     def unsharded(cls, size: int) -> "DimShard":
         return cls(range(size), size)
 
     def scaled_by(self, width: int) -> "DimShard":
-        """From heads to their dimensions."""
+        """Converts a shard of heads into a shard of rows, where each head has `width` rows."""
         return DimShard(range(self.indices.start * width, self.indices.stop * width), self.full_size * width)
 
 
 @dataclass(frozen=True)
 class ShardPlan:
-    """One rank's share of a model. Any rank count up to the number of query heads works, evenly or not."""
+    """One rank's shard of a model. The number of ranks need not divide the number of heads, but cannot exceed it."""
 
     model: ModelConfig
-    ranks: int = 1
+    ranks: int = 1  # tensor_parallel_size
     rank: int = 0
-    expert_parallel: bool = False  # a rank holds some experts whole, and not some columns of each
+    expert_parallel: bool = False  # each rank holds some whole experts, instead of some columns of every expert
 
     def __post_init__(self) -> None:
         check_integer("tensor_parallel_size", self.ranks, 1)
-        moe_configs = [layer.moe for layer in self.model.layers if layer.moe]
-        if self.expert_parallel and not moe_configs:
-            raise EngineError("enable_expert_parallel places experts, and this model has none; leave it out")
-        dealt = [(layer.attention.heads, "query heads") for layer in self.model.layers]
-        dealt += [(layer.mlp_size, "MLP columns") for layer in self.model.layers if layer.mlp_size]
-        dealt += [(moe.size, "columns of an expert") for moe in moe_configs if not self.expert_parallel]
-        most, what = min([*dealt, (self.model.vocab_size, "tokens")])
-        if self.ranks > most:
+        if self.expert_parallel and not any(layer.moe for layer in self.model.layers):
+            raise EngineError("enable_expert_parallel distributes experts, but this model has none; leave it out")
+        max_ranks, dimension = min(self._sharded_dimensions())
+        if self.ranks > max_ranks:
             raise EngineError(
-                f"tensor_parallel_size is {self.ranks}, but each rank needs one of the model's {most} {what}; "
-                f"use 1 to {most}"
+                f"tensor_parallel_size is {self.ranks}, but each rank needs one of the model's {max_ranks} "
+                f"{dimension}; use 1 to {max_ranks}"
             )
         check_integer("rank", self.rank, 0, self.ranks - 1)
 
     def all_ranks(self) -> list["ShardPlan"]:
+        """Returns the plan of every rank, this one included."""
         return [replace(self, rank=rank) for rank in range(self.ranks)]
 
     def query_heads(self, layer: int) -> range:
-        return self._share(self.model.layers[layer].attention.heads)
+        return self._partition(self.model.layers[layer].attention.heads)
 
     def head_rows(self, layer: int, width: int) -> DimShard:
-        """Of a projection that gives each query head `width` values."""
+        """Returns this rank's rows of a projection that has `width` outputs for each query head."""
         return DimShard(self.query_heads(layer), self.model.layers[layer].attention.heads).scaled_by(width)
 
     def kv_heads(self, layer: int) -> range:
-        """Exactly the KV heads that this rank's query heads read. Neighbouring ranks may both hold one."""
-        attention, queries = self.head_attention(layer), self.query_heads(layer)
-        return range(attention.kv_head_of(queries[0]), attention.kv_head_of(queries[-1]) + 1)
+        """Returns the KV heads that this rank's query heads read. Neighbouring ranks may hold the same KV head."""
+        attention = self.head_attention(layer)
+        query_heads = self.query_heads(layer)
+        return range(attention.kv_head_of(query_heads[0]), attention.kv_head_of(query_heads[-1]) + 1)
 
     def kv_map(self, layer: int) -> tuple[int, ...]:
-        """For each of this rank's query heads, the index among this rank's KV heads of the one it reads."""
-        attention, first = self.head_attention(layer), self.kv_heads(layer).start
-        return tuple(attention.kv_head_of(head) - first for head in self.query_heads(layer))
+        """Returns the KV head that each of this rank's query heads reads, as an index into this rank's KV heads."""
+        attention = self.head_attention(layer)
+        first_kv_head = self.kv_heads(layer).start
+        return tuple(attention.kv_head_of(head) - first_kv_head for head in self.query_heads(layer))
 
     def fused_qkv(self, layer: int) -> dict[Projection, DimShard]:
-        """The rows of this rank's [Q | K | V], or [Q | K | V | gate]: one layout for plain and gated attention."""
+        """Returns this rank's rows of each part of the fused [Q | K | V], or [Q | K | V | gate] if it is gated."""
         attention = self.head_attention(layer)
-        queries, shared = (
-            DimShard(self.query_heads(layer), attention.heads),
-            DimShard(self.kv_heads(layer), attention.kv_heads),
-        )
-        heads: dict[Projection, DimShard] = {"q": queries, "k": shared, "v": shared}
+        query_heads = DimShard(self.query_heads(layer), attention.heads)
+        kv_heads = DimShard(self.kv_heads(layer), attention.kv_heads)
+        heads: dict[Projection, DimShard] = {"q": query_heads, "k": kv_heads, "v": kv_heads}
         if attention.gated:
-            heads["gate"] = queries
-        return {projection: cut.scaled_by(attention.head_dim) for projection, cut in heads.items()}
+            heads["gate"] = query_heads
+        return {projection: shard.scaled_by(attention.head_dim) for projection, shard in heads.items()}
 
     def mlp_columns(self, layer: int) -> DimShard:
-        return self._columns(self.model.layers[layer].mlp_size)
+        return self._partition_columns(self.model.layers[layer].mlp_size)
 
     def experts(self, layer: int) -> range:
-        """Those of which this rank holds `expert_columns`. With more ranks than experts, that may be none."""
+        """Returns the experts of which this rank holds `expert_columns`. With more ranks than experts, some get none."""
         count = self.moe(layer).experts
-        return self._share(count) if self.expert_parallel else range(count)
+        return self._partition(count) if self.expert_parallel else range(count)
 
     def expert_columns(self, layer: int) -> DimShard:
         size = self.moe(layer).size
-        return DimShard.unsharded(size) if self.expert_parallel else self._columns(size)
+        return DimShard.unsharded(size) if self.expert_parallel else self._partition_columns(size)
 
     def vocab_rows(self) -> DimShard:
-        return DimShard(self._share(self.model.vocab_size), self.model.vocab_size)
+        return DimShard(self._partition(self.model.vocab_size), self.model.vocab_size)
 
     @property
     def adds_row_bias(self) -> bool:
-        """The ranks' outputs of a row-parallel layer are summed, so only one of them adds its bias and residual."""
+        """Whether this rank adds a row-parallel layer's bias and residual. The outputs are summed, so one does."""
         return self.rank == 0
 
     def head_attention(self, layer: int) -> HeadAttention:
@@ -123,13 +121,26 @@ class ShardPlan:
             raise EngineError(f"layer {layer} has no experts")
         return moe
 
-    def _columns(self, size: int) -> DimShard:
-        run = COLUMN_RUN if size >= COLUMN_RUN * self.ranks else 1
-        runs = self._share(-(-size // run))
-        return DimShard(range(runs.start * run, min(runs.stop * run, size)), size)
+    def _sharded_dimensions(self) -> list[tuple[int, str]]:
+        """Returns the size and the description of each dimension of which every rank needs at least one index."""
+        dimensions = [(self.model.vocab_size, "tokens")]
+        for layer in self.model.layers:
+            dimensions.append((layer.attention.heads, "query heads"))
+            if layer.mlp_size:
+                dimensions.append((layer.mlp_size, "MLP columns"))
+            if layer.moe and not self.expert_parallel:
+                dimensions.append((layer.moe.size, "columns of an expert"))
+        return dimensions
 
-    def _share(self, count: int) -> range:
-        """Consecutive shares whose sizes differ by at most one, the larger ones first."""
-        size, extra = divmod(count, self.ranks)
-        start = self.rank * size + min(self.rank, extra)
-        return range(start, start + size + (self.rank < extra))
+    def _partition_columns(self, size: int) -> DimShard:
+        alignment = COLUMN_ALIGNMENT if size >= COLUMN_ALIGNMENT * self.ranks else 1
+        blocks = self._partition(math.ceil(size / alignment))
+        return DimShard(range(blocks.start * alignment, min(blocks.stop * alignment, size)), size)
+
+    def _partition(self, count: int) -> range:
+        """Returns this rank's part of `range(count)`. If there is a remainder, the first ranks take one more each."""
+        size, remainder = divmod(count, self.ranks)
+        start = self.rank * size + min(self.rank, remainder)
+        if self.rank < remainder:
+            size += 1
+        return range(start, start + size)

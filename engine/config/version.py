@@ -1,4 +1,4 @@
-"""Paddock's version."""
+"""Reads Paddock's version from its installed metadata."""
 
 from importlib import metadata
 

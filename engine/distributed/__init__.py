@@ -1,1 +1,1 @@
-"""Several ranks, each in a process of its own, that the step loop drives as one backend."""
+"""Tensor parallelism: runs each rank in its own process, and presents all ranks to the engine core as one backend."""

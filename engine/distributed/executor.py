@@ -1,4 +1,4 @@
-"""What a way of starting ranks must give, and how a rank's error travels."""
+"""The interface of an executor, which starts the ranks, and the encoding of the calls and errors that it carries."""
 
 import pickle
 import traceback
@@ -10,33 +10,37 @@ from engine.config.errors import BackendFailure, EngineError
 from engine.distributed.worker import Worker
 from engine.worker.model_runner import Placement
 
-# A rank whose peer has died fails too. So an error waits this long for a death that would explain it.
+# When a rank dies, its peers fail too. Before reporting a rank's error, an executor waits this long for such a death,
+# which would be the real cause.
 PEER_DEATH_WAIT_SECONDS = 1.0
 
 
 class Executor(Protocol):
     placements: list[Placement]
-    shared_file: int | None  # as in a Rendezvous
+    shared_file: int | None  # the file descriptor of the ranks' shared memory, if they have one; see Rendezvous
 
-    def call_workers(self, requests: Mapping[int, bytes]) -> list[Any]:
-        """Has each rank run its call with `execute_call`, and raises as soon as one fails or any rank dies."""
+    def call_workers(self, calls: Mapping[int, bytes]) -> list[Any]:
+        """Sends each rank in `calls` its encoded call, and returns the results in the same order.
+
+        It raises as soon as a call fails or any rank dies.
+        """
 
     def close(self) -> None:
-        """Ends every rank, whatever it is doing. Any thread may call it, and more than once."""
+        """Ends every rank, even in the middle of a call. Any thread may call this method, and more than once."""
 
 
 class WorkerFailure(NamedTuple):
-    """Text, because an exception may not survive pickling."""
+    """An exception that a rank raised. It is sent as text, because an exception may not survive pickling."""
 
-    refused: bool  # the input was bad, and the rank is not at fault
+    is_bad_input: bool  # the exception was an EngineError, so the rank is not at fault
     message: str
-    trace: str
+    traceback: str
 
-    def error(self, rank: int) -> Exception:
-        if self.refused:
+    def to_exception(self, rank: int) -> Exception:
+        if self.is_bad_input:
             return EngineError(f"rank {rank}: {self.message}")
         error = BackendFailure(f"rank {rank} failed: {self.message}")
-        error.add_note(self.trace)
+        error.add_note(self.traceback)
         return error
 
 
@@ -46,10 +50,12 @@ def encode_call(method: str, *arguments: object) -> bytes:
 
 
 def execute_call(worker: Worker, call: bytes) -> Any:
+    """Runs an encoded call in a rank's process, and returns its result or a WorkerFailure."""
     try:
         method, arguments = pickle.loads(call)
         return attrgetter(method)(worker)(*arguments)
     except EngineError as error:
-        return WorkerFailure(True, str(error), "")
+        return WorkerFailure(is_bad_input=True, message=str(error), traceback="")
     except Exception as error:
-        return WorkerFailure(False, f"{type(error).__name__}: {error}", traceback.format_exc())
+        message = f"{type(error).__name__}: {error}"
+        return WorkerFailure(is_bad_input=False, message=message, traceback=traceback.format_exc())

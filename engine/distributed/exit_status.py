@@ -1,13 +1,16 @@
-"""How a child process ended, in words."""
+"""Describes how a child process ended, for error messages."""
 
 import signal
 
-_SIGNALS = {known.value: known.name for known in signal.Signals}
+_SIGNAL_NAMES = {member.value: member.name for member in signal.Signals}
 
 
 def describe_exit(status: int) -> str:
-    """`status` is Popen's, which is negative for a signal."""
+    """Returns a phrase such as "exited with status 1". `status` is Popen's return code, negative for a signal."""
     if status >= 0:
-        return f"exited with status {status}; its own words are on standard error"
-    hint = ", as happens when memory runs out" if -status == signal.SIGKILL else ""
-    return f"was ended by signal {-status} ({_SIGNALS.get(-status, 'a real-time one')}){hint}"
+        return f"exited with status {status}; see its output on standard error"
+    signal_number = -status
+    description = f"was ended by signal {signal_number} ({_SIGNAL_NAMES.get(signal_number, 'a real-time signal')})"
+    if signal_number == signal.SIGKILL:
+        description += ", which may mean that the host ran out of memory"
+    return description

@@ -1,7 +1,7 @@
-"""Ranks as child processes on this host. Run as a module, this is one of them.
+"""Runs the ranks as child processes on this host. This module is also each child's entry point.
 
-Nothing outlives the engine, however it ends: the shared memory has no name, and a rank exits when the pipe on its
-standard input closes.
+Nothing outlives the engine, even if it is killed: the shared memory is an anonymous file, and a rank exits when the
+pipe on its standard input closes.
 """
 
 import fcntl
@@ -21,100 +21,123 @@ from engine.distributed.exit_status import describe_exit
 from engine.distributed.worker import Worker
 from engine.worker.model_runner import Placement
 
-_EXIT_SECONDS = 5  # for a rank that has closed its pipe to be gone
+_EXIT_WAIT_SECONDS = 5  # how long to wait for the exit status of a rank whose connection has closed
 
 
 class MultiprocExecutor:
-    def __init__(self, count: int) -> None:
-        self.placements = [Placement(rank, ranks_on_host=count, gpu_index=rank) for rank in range(count)]
+    """Sends calls to each rank over its own connection. One thread for each rank waits for that process to exit."""
+
+    def __init__(self, num_ranks: int) -> None:
+        self.placements = [Placement(rank, ranks_on_host=num_ranks, gpu_index=rank) for rank in range(num_ranks)]
         self._processes: list[subprocess.Popen[bytes]] = []
-        self._links: list[Connection] = []
-        self._lock, self._death = threading.Lock(), threading.Event()
-        self._epitaph = ""
-        with _nameless_file() as memory:
-            self.shared_file: int | None = memory.fileno()  # the number that it has in the ranks
+        self._connections: list[Connection] = []
+        self._shutdown_lock = threading.Lock()
+        self._has_shut_down = threading.Event()
+        self._shutdown_reason = ""
+        with _anonymous_file() as shared_memory:
+            self.shared_file: int | None = shared_memory.fileno()  # the ranks inherit it under the same number
             try:
-                for _ in self.placements:
-                    self._start(memory.fileno())
+                for _ in range(num_ranks):
+                    self._start_rank(shared_memory.fileno())
             except OSError as error:
                 self.close()
                 raise BackendFailure(f"rank {len(self._processes)} could not be started: {error}") from None
         for rank, process in enumerate(self._processes):
-            threading.Thread(target=self._watch, args=(rank, process), daemon=True).start()
+            threading.Thread(target=self._monitor_rank, args=(rank, process), daemon=True).start()
 
-    def call_workers(self, requests: Mapping[int, bytes]) -> list[Any]:
-        answers: dict[int, Any] = {}
+    def call_workers(self, calls: Mapping[int, bytes]) -> list[Any]:
         try:
-            for rank, request in requests.items():
-                self._links[rank].send_bytes(request)
-            while waiting := {self._links[rank]: rank for rank in requests if rank not in answers}:
-                link = wait(waiting)[0]
-                assert isinstance(link, Connection)
-                found = answers[waiting[link]] = link.recv()
-                if isinstance(found, WorkerFailure):
-                    if not found.refused and self._death.wait(PEER_DEATH_WAIT_SECONDS):
-                        raise BackendFailure(self._epitaph)
-                    raise found.error(waiting[link])
+            for rank, call in calls.items():
+                self._connections[rank].send_bytes(call)
+            return self._receive_results(list(calls))
         except (EOFError, OSError) as error:
-            raise BackendFailure(
-                self._epitaph if self._death.wait(_EXIT_SECONDS) else f"a rank hung up: {error}"
-            ) from None
-        return [answers[rank] for rank in requests]
+            if self._has_shut_down.wait(_EXIT_WAIT_SECONDS):
+                raise BackendFailure(self._shutdown_reason) from None
+            raise BackendFailure(f"the connection to a rank was lost: {error}") from None
 
     def close(self) -> None:
-        self._end("the ranks have been closed")
+        self._shut_down("the ranks have been closed")
         for process in self._processes:
             process.wait()
             assert process.stdin
             process.stdin.close()
 
-    def _start(self, memory: int) -> None:
-        ours, theirs = Pipe()
-        self._links.append(ours)
-        with theirs:
+    def _receive_results(self, ranks: list[int]) -> list[Any]:
+        """Reads the results as they arrive, since the other ranks may be blocked by one that has failed."""
+        results: dict[int, Any] = {}
+        pending_ranks = {self._connections[rank]: rank for rank in ranks}
+        while pending_ranks:
+            connection = wait(pending_ranks)[0]
+            assert isinstance(connection, Connection)
+            rank = pending_ranks.pop(connection)
+            result = connection.recv()
+            if isinstance(result, WorkerFailure):
+                if not result.is_bad_input and self._has_shut_down.wait(PEER_DEATH_WAIT_SECONDS):
+                    raise BackendFailure(self._shutdown_reason)
+                raise result.to_exception(rank)
+            results[rank] = result
+        return [results[rank] for rank in ranks]
+
+    def _start_rank(self, shared_memory_fd: int) -> None:
+        parent_end, child_end = Pipe()
+        self._connections.append(parent_end)
+        python_path = os.pathsep.join(map(os.path.abspath, sys.path))  # the child must import this copy of the engine
+        with child_end:
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},  # this very engine
+                [sys.executable, "-P", "-m", __name__, str(child_end.fileno())],
+                env=os.environ | {"PYTHONPATH": python_path},
                 stdin=subprocess.PIPE,
-                stdout=2,  # a library's chatter stays out of the model's text
-                pass_fds=(theirs.fileno(), memory),
-                start_new_session=True,  # Ctrl-C stops a reply, not the ranks
+                stdout=2,  # what a library prints goes to standard error, so that it cannot mix with generated text
+                pass_fds=(child_end.fileno(), shared_memory_fd),
+                start_new_session=True,  # Ctrl-C interrupts a request, and must not reach the ranks
             )
         self._processes.append(process)
 
-    def _watch(self, rank: int, process: "subprocess.Popen[bytes]") -> None:
-        self._end(f"rank {rank} (process {process.pid}) {describe_exit(process.wait())}")
+    def _monitor_rank(self, rank: int, process: "subprocess.Popen[bytes]") -> None:
+        status = process.wait()
+        self._shut_down(f"rank {rank} (process {process.pid}) {describe_exit(status)}")
 
-    def _end(self, epitaph: str) -> None:
-        """The first to die is the cause. The others would wait for it for ever."""
-        with self._lock:
-            if not self._death.is_set():
-                self._epitaph = epitaph
-                self._death.set()
-                for process in self._processes:
-                    process.kill()
+    def _shut_down(self, reason: str) -> None:
+        """Kills all ranks, which would otherwise wait for a dead peer for ever. Only the first reason is kept."""
+        with self._shutdown_lock:
+            if self._has_shut_down.is_set():
+                return
+            self._shutdown_reason = reason
+            self._has_shut_down.set()
+            for process in self._processes:
+                process.kill()
 
 
-def _nameless_file() -> BinaryIO:
+def _anonymous_file() -> BinaryIO:
     if hasattr(os, "memfd_create"):
         return os.fdopen(os.memfd_create("engine-ranks"), "r+b")
     return tempfile.TemporaryFile()
 
 
-def _exit_with_the_engine() -> None:
-    """On Linux SIGIO ends the process even while native code holds the GIL. Elsewhere the thread does."""
-    fcntl.fcntl(0, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(0, fcntl.F_SETFL, fcntl.fcntl(0, fcntl.F_GETFL) | os.O_ASYNC)
-    threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()
+def _exit_when_stdin_closes() -> None:
+    """Makes this process exit as soon as the engine's process has gone.
+
+    On Linux, the closed pipe raises SIGIO, which ends the process even while native code holds the GIL. Elsewhere, a
+    thread that is blocked on the pipe ends it.
+    """
+    stdin_fd = 0
+    fcntl.fcntl(stdin_fd, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(stdin_fd, fcntl.F_SETFL, fcntl.fcntl(stdin_fd, fcntl.F_GETFL) | os.O_ASYNC)
+
+    def wait_and_exit() -> None:
+        os.read(stdin_fd, 1)
+        os._exit(0)
+
+    threading.Thread(target=wait_and_exit, daemon=True).start()
 
 
-def _serve(link: Connection) -> None:
-    _exit_with_the_engine()
+def _run_worker(connection: Connection) -> None:
+    _exit_when_stdin_closes()
     worker = Worker()
     with suppress(EOFError, ConnectionError):
         while True:
-            link.send(execute_call(worker, link.recv_bytes()))
+            connection.send(execute_call(worker, connection.recv_bytes()))
 
 
 if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])))
+    _run_worker(Connection(int(sys.argv[1])))

@@ -1,4 +1,4 @@
-"""Ranks as actors on a Ray cluster, which may span hosts. Ray ends them when the engine's process ends."""
+"""Runs the ranks as actors on a Ray cluster, which may span hosts. Ray ends them when the engine's process ends."""
 
 import logging
 from collections.abc import Mapping
@@ -18,80 +18,95 @@ except ModuleNotFoundError:
         "in a clone of Paddock, run `pip install '.[engine,cluster]'`"
     ) from None
 
-PLACEMENT_SECONDS = 30
+PLACEMENT_SECONDS = 30  # how long to wait for the cluster to have room for all ranks
 
 
 class _Actor:
+    """The Ray actor that holds one rank's Worker."""
+
     def __init__(self) -> None:
         self._worker = Worker()
 
     def host(self) -> str:
         return str(ray.util.get_node_ip_address())
 
-    def execute_call(self, request: bytes) -> Any:
-        return execute_call(self._worker, request)
+    def execute_call(self, call: bytes) -> Any:
+        return execute_call(self._worker, call)
 
 
 class RayExecutor:
-    shared_file: int | None = None
+    """Reserves one bundle of a Ray placement group for each rank, and starts the rank's actor in it."""
+
+    shared_file: int | None = None  # ranks on different hosts cannot share memory
 
     def __init__(self, options: EngineArgs) -> None:
-        _connect()
-        count = options.tensor_parallel_size
-        on_gpus = options.device.startswith(("gpu", "cuda")) if options.device else options.backend == "triton"
-        cores, gpu_count = options.threads or 1, int(on_gpus)
-        bundle = {"CPU": cores} | ({"GPU": gpu_count} if gpu_count else {})
-        # Cards talk fastest within a host. Ranks on CPUs gain from each host's own memory bandwidth.
-        self._placement = ray.util.placement_group([bundle] * count, "PACK" if on_gpus else "SPREAD")
+        _connect_to_cluster()
+        num_ranks = options.tensor_parallel_size
+        uses_gpus = options.device.startswith(("gpu", "cuda")) if options.device else options.backend == "triton"
+        bundle = {"CPU": options.threads or 1}
+        if uses_gpus:
+            bundle["GPU"] = 1
+        # GPUs communicate fastest within a host. Ranks on CPUs gain from the memory bandwidth of each further host.
+        strategy = "PACK" if uses_gpus else "SPREAD"
+        self._placement_group = ray.util.placement_group([bundle] * num_ranks, strategy)
         self._actors: list[Any] = []
         try:
-            if not self._placement.wait(PLACEMENT_SECONDS):
-                free = {name: ray.available_resources().get(name, 0) for name in bundle}
-                raise EngineError(
-                    f"Ray found no room for {count} ranks of {bundle} within {PLACEMENT_SECONDS} s; {free} is free. "
-                    "Add nodes, or lower tensor_parallel_size or threads"
-                )
-            actor = ray.remote(num_cpus=cores, num_gpus=gpu_count)(_Actor)
-            for rank in range(count):
-                strategy = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(self._placement, rank)
-                self._actors.append(actor.options(scheduling_strategy=strategy).remote())
-            hosts = self._collect({actor.host.remote(): rank for rank, actor in enumerate(self._actors)})
+            self._start_actors(num_ranks, bundle)
+            hosts = _gather_results({actor.host.remote(): rank for rank, actor in enumerate(self._actors)})
         except BaseException:
             self.close()
             raise
-        self.placements = [Placement(rank, host, hosts.count(host)) for rank, host in enumerate(hosts)]
+        self.placements = [Placement(rank, host, ranks_on_host=hosts.count(host)) for rank, host in enumerate(hosts)]
 
-    def call_workers(self, requests: Mapping[int, bytes]) -> list[Any]:
-        return self._collect(
-            {self._actors[rank].execute_call.remote(request): rank for rank, request in requests.items()}
-        )
+    def call_workers(self, calls: Mapping[int, bytes]) -> list[Any]:
+        rank_by_future = {self._actors[rank].execute_call.remote(call): rank for rank, call in calls.items()}
+        return _gather_results(rank_by_future)
 
     def close(self) -> None:
         if ray.is_initialized():
-            ray.util.remove_placement_group(self._placement)  # which ends its actors
+            ray.util.remove_placement_group(self._placement_group)  # this also ends the group's actors
 
-    def _collect(self, ranks: dict[Any, int]) -> list[Any]:
-        answers, waiting = {}, list(ranks)
-        while waiting:
-            (done,), waiting = ray.wait(waiting)
-            found = answers[done] = _result(done, ranks[done])
-            if isinstance(found, WorkerFailure):
-                if waiting and not found.refused:
-                    for other in ray.wait(waiting, num_returns=len(waiting), timeout=PEER_DEATH_WAIT_SECONDS)[0]:
-                        _result(other, ranks[other])
-                raise found.error(ranks[done])
-        return [answers[reference] for reference in ranks]
+    def _start_actors(self, num_ranks: int, bundle: dict[str, int]) -> None:
+        if not self._placement_group.wait(PLACEMENT_SECONDS):
+            free = {resource: ray.available_resources().get(resource, 0) for resource in bundle}
+            raise EngineError(
+                f"Ray found no room for {num_ranks} ranks of {bundle} within {PLACEMENT_SECONDS} s; {free} is free. "
+                "Add nodes, or lower tensor_parallel_size or threads"
+            )
+        actor_class = ray.remote(num_cpus=bundle["CPU"], num_gpus=bundle.get("GPU", 0))(_Actor)
+        for rank in range(num_ranks):
+            strategy = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(self._placement_group, rank)
+            self._actors.append(actor_class.options(scheduling_strategy=strategy).remote())
 
 
-def _result(reference: Any, rank: int) -> Any:
+def _gather_results(rank_by_future: dict[Any, int]) -> list[Any]:
+    """Returns the futures' results in order, or raises as soon as one of them fails."""
+    results = {}
+    pending = list(rank_by_future)
+    while pending:
+        (future,), pending = ray.wait(pending)
+        rank = rank_by_future[future]
+        result = _get_result(future, rank)
+        if isinstance(result, WorkerFailure):
+            if pending and not result.is_bad_input:
+                # If another rank has died, that is the real cause, and getting its result raises.
+                finished, _ = ray.wait(pending, num_returns=len(pending), timeout=PEER_DEATH_WAIT_SECONDS)
+                for other in finished:
+                    _get_result(other, rank_by_future[other])
+            raise result.to_exception(rank)
+        results[future] = result
+    return [results[future] for future in rank_by_future]
+
+
+def _get_result(future: Any, rank: int) -> Any:
     try:
-        return ray.get(reference)
+        return ray.get(future)
     except ray.exceptions.RayError as error:
         raise BackendFailure(f"rank {rank} was lost: {error}") from None
 
 
-def _connect() -> None:
-    """To the cluster that the caller has joined, that RAY_ADDRESS names, or that runs on this host."""
+def _connect_to_cluster() -> None:
+    """Connects to the cluster that RAY_ADDRESS names or that runs on this host, unless the caller has joined one."""
     if not ray.is_initialized():
         try:
             ray.init("auto", logging_level=logging.WARNING)

@@ -9,7 +9,7 @@ from engine.worker.model_runner import EngineConfig, ModelRunner, Placement
 
 
 class Worker:
-    """A call names an attribute path, such as "backend.execute". So this class has only the steps of start-up."""
+    """The root of the attribute paths that calls name, such as "backend.execute". Its own methods are for start-up."""
 
     runner: ModelRunner
     backend: RankBackend
@@ -32,6 +32,7 @@ class Worker:
         return int(self._listener.getsockname()[1])
 
     def join(self, rendezvous: Rendezvous) -> None:
+        """Connects this rank's backend to those of the other ranks."""
         self.backend.join(rendezvous, self._listener)
         if self._listener:
             self._listener.close()

@@ -1,4 +1,4 @@
-"""Drives all ranks as one. The first failure ends them all, and is the answer to every later call."""
+"""Presents all ranks as one backend. The first failure ends every rank, and each later call raises it again."""
 
 import math
 import secrets
@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -31,48 +32,48 @@ def _create_executor(engine_config: EngineConfig) -> Executor:
 
 
 class WorkerGroup(AsyncBackend):
-    """Starts as a ModelRunner does, and is then the Backend."""
+    """Has the start-up methods of a ModelRunner. After `load`, the same object is the engine core's backend."""
 
     def __init__(self, engine_config: EngineConfig) -> None:
-        self._engine_config, self._executor = engine_config, _create_executor(engine_config)
-        self._end = weakref.finalize(self, self._executor.close)
-        # Ctrl-C lands in the main thread. There it could fall between two ranks' requests, and leave them out of step.
+        self.name = ""  # memory_requirements sets these two, from the ranks' backends
+        self.supports_async = False
+        self._engine_config = engine_config
+        self._executor = _create_executor(engine_config)
+        self._close_executor = weakref.finalize(self, self._executor.close)
+        # Calls are sent from another thread, because Ctrl-C interrupts the main thread. An interrupt between the calls
+        # to two ranks would leave the ranks out of step.
         self._rpc_thread = ThreadPoolExecutor(1, "ranks")
-        self._failures: list[Exception] = []
-        self._timeout = math.inf  # to download and load a model may take any time
-        self.name, self.supports_async = "", False
+        self._failures: list[Exception] = []  # only the first is raised
+        self._timeout = math.inf  # step_timeout applies after `load`, since downloading and loading may take any time
 
     def memory_requirements(self) -> list[MemoryRequirement]:
+        """Creates each rank's backend, and returns a lower bound of each rank's memory requirements."""
         placements = self._executor.placements
-        opened = self._call(
-            {placement.rank: encode_call("open", self._engine_config, placement) for placement in placements}
-        )
-        names, (self.supports_async, *_) = zip(*opened, strict=True)
-        if len({name.split()[0] for name in names}) > 1:
-            raise EngineError(f"the ranks chose different backends ({', '.join(names)}); name one in `backend`")
-        self.name = f"{names[0]} x {len(placements)} ranks"
-        return [requirement for own in self._call_all("runner.memory_requirements") for requirement in own]
+        calls = {placement.rank: encode_call("open", self._engine_config, placement) for placement in placements}
+        backend_names, async_support = zip(*self._call(calls), strict=True)
+        backend_kinds = {name.split()[0] for name in backend_names}
+        if len(backend_kinds) > 1:
+            raise EngineError(
+                f"the ranks chose different backends ({', '.join(backend_names)}); choose one with the `backend` option"
+            )
+        self.name = f"{backend_names[0]} x {len(placements)} ranks"
+        self.supports_async = async_support[0]
+        return list(chain.from_iterable(self._call_all("runner.memory_requirements")))
 
     def fetch_weights(self) -> list[MemoryRequirement]:
-        return [requirement for own in self._call_all("runner.fetch_weights") for requirement in own]
+        return list(chain.from_iterable(self._call_all("runner.fetch_weights")))
 
     def stored_head_differs(self) -> bool:
         return any(self._call_all("runner.stored_head_differs"))
 
     def load(self, pool_sizes: Mapping[CacheGroup, int], advance: Callable[[float], None]) -> Backend:
-        placements, key = self._executor.placements, secrets.token_bytes()
-        (port,) = self._call({0: encode_call("listen", placements[0].host)})
-        all_rendezvous = (
-            Rendezvous(placement.rank, len(placements), placements[0].host, port, key, self._executor.shared_file)
-            for placement in placements
-        )
-        self._call({rendezvous.rank: encode_call("join", rendezvous) for rendezvous in all_rendezvous})
+        self._connect_ranks()
         self._call_all("load", pool_sizes)
         self._timeout = self._engine_config.options.step_timeout
         return self
 
     def execute(self, program: str, batch: Batch) -> list[int]:
-        """Only the first rank has all logits, so only it samples."""
+        """Runs the batch on every rank. Only the first rank has all logits, so only that rank samples."""
         without_sampling = encode_call("backend.execute", program, batch._replace(sample_requests=()))
         calls = dict.fromkeys(range(len(self._executor.placements)), without_sampling)
         calls[0] = encode_call("backend.execute", program, batch)
@@ -80,7 +81,7 @@ class WorkerGroup(AsyncBackend):
         return tokens
 
     def begin(self, program: str, batch: Batch) -> int:
-        """Every rank samples, and gets the same tokens, since the next batch may need them before the host has them."""
+        """Queues the batch. All ranks sample the same tokens, as the next batch may need them before the host does."""
         return int(self._call_all("backend.begin", program, batch)[0])
 
     def finish(self, handle: int) -> list[int]:
@@ -93,13 +94,14 @@ class WorkerGroup(AsyncBackend):
         return np.asarray(self._call_first("backend.logits", row))
 
     def read_kv(self, pages: Sequence[int], tokens: int, group: CacheGroup | None = None) -> list[KVRows]:
-        """Joins the ranks' KV heads into the unsharded model's rows, which any number of ranks can then take."""
+        """Joins the ranks' KV heads into the unsharded model's rows, which a node with any number of ranks can read."""
         parts_by_rank = self._row_parts(group)
         joined = [np.empty((tokens, part.stop), np.uint8) for part in parts_by_rank[-1]]
         # Ranks that hold the same KV heads have the same rows, so only one of them is asked.
-        rank_by_parts = {
-            tuple((part.start, part.stop) for part in parts): rank for rank, parts in enumerate(parts_by_rank)
-        }
+        rank_by_parts = {}
+        for rank, parts in enumerate(parts_by_rank):
+            bounds = tuple((part.start, part.stop) for part in parts)
+            rank_by_parts[bounds] = rank
         calls = dict.fromkeys(rank_by_parts.values(), encode_call("backend.read_kv", pages, tokens, group))
         for rank, rank_rows in zip(calls, self._call(calls), strict=True):
             for layer_rows, part, shard in zip(joined, parts_by_rank[rank], rank_rows, strict=True):
@@ -117,16 +119,31 @@ class WorkerGroup(AsyncBackend):
         return str(self._call_first("runner.weights_digest"))
 
     def check(self) -> None:
-        """Raises if a rank has died, which would otherwise wait for the next step to show."""
+        """Raises if a rank has died. Without this call, only the next step would notice."""
         self._call_all("ping")
 
     def close(self) -> None:
-        self._end()
+        self._close_executor()
         self._rpc_thread.shutdown()
+
+    def _connect_ranks(self) -> None:
+        """Has the first rank listen, and every rank join it with a key that is new for this group."""
+        placements = self._executor.placements
+        host = placements[0].host
+        port = self._call_first("listen", host)
+        key = secrets.token_bytes()
+        calls = {}
+        for placement in placements:
+            rendezvous = Rendezvous(placement.rank, len(placements), host, port, key, self._executor.shared_file)
+            calls[placement.rank] = encode_call("join", rendezvous)
+        self._call(calls)
 
     def _row_parts(self, group: CacheGroup | None) -> list[list[slice]]:
         """Returns, for each rank and each layer of `group`, which bytes of the unsharded row the rank holds."""
-        return [[parts[layer] for layer in layout.layers_in(group)] for layout, parts in self._rank_layouts]
+        parts_by_rank = []
+        for layout, parts in self._rank_layouts:
+            parts_by_rank.append([parts[layer] for layer in layout.layers_in(group)])
+        return parts_by_rank
 
     @cached_property
     def _rank_layouts(self) -> list[tuple[CacheLayout, list[slice]]]:
@@ -142,24 +159,30 @@ class WorkerGroup(AsyncBackend):
     def _call_all(self, method: str, *arguments: object) -> list[Any]:
         return self._call(dict.fromkeys(range(len(self._executor.placements)), encode_call(method, *arguments)))
 
-    def _call(self, requests: Mapping[int, bytes]) -> list[Any]:
-        """Seconds are counted, not read off a clock, so that a pause of the whole machine is not taken for a hang."""
-        answers = self._rpc_thread.submit(_deliver, self._executor, requests, self._failures)
-        waited, interval = 0.0, min(self._timeout, 1.0)
-        while not wait([answers], interval).done:
-            waited += interval
-            if waited >= self._timeout:
-                message = f"a step took over {self._timeout:g} s, the --step-timeout, so a rank has probably hung"
+    def _call(self, calls: Mapping[int, bytes]) -> list[Any]:
+        """Runs each rank's encoded call, and returns the results in order. A call that times out ends all ranks."""
+        future = self._rpc_thread.submit(_call_unless_failed, self._executor, calls, self._failures)
+        # Waits are counted instead of read from a clock, so that a suspended machine is not mistaken for a hung rank.
+        poll_seconds = min(self._timeout, 1.0)
+        waited_seconds = 0.0
+        while not wait([future], poll_seconds).done:
+            waited_seconds += poll_seconds
+            if waited_seconds >= self._timeout:
+                message = (
+                    f"a step took over {self._timeout:g} s, so a rank has probably hung; "
+                    "if a step can take that long, raise --step-timeout"
+                )
                 self._failures.append(BackendFailure(message))
                 self._executor.close()
                 raise self._failures[0]
-        return answers.result()
+        return future.result()
 
 
-def _deliver(executor: Executor, requests: Mapping[int, bytes], failures: list[Exception]) -> list[Any]:
+def _call_unless_failed(executor: Executor, calls: Mapping[int, bytes], failures: list[Exception]) -> list[Any]:
+    """Runs on the RPC thread. It is not a method, so that it cannot keep a dropped WorkerGroup alive."""
     if not failures:
         try:
-            return executor.call_workers(requests)
+            return executor.call_workers(calls)
         except Exception as error:
             failures.append(error)
             executor.close()

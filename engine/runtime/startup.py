@@ -1,4 +1,4 @@
-"""From a model's name to a running EngineCore. Whatever can be refused is refused before the weights are fetched."""
+"""Starts an EngineCore from a model's name. Everything that can be checked is checked before weights are fetched."""
 
 import logging
 import os
@@ -26,126 +26,158 @@ from engine.worker.sizing import MemoryRequirement, PoolSize, format_bytes, pool
 
 
 def create_engine_core(model: str | os.PathLike[str], options: EngineArgs) -> EngineCore:
+    """Reads the configs and the tokenizer, sizes the KV cache, loads the weights, and assembles the engine core."""
     budget = options.budget
     checkpoint = Checkpoint(model, options.revision)
-    config, generation = checkpoint.config("config.json", required=True), checkpoint.config("generation_config.json")
+    config = checkpoint.config("config.json", required=True)
+    generation_config = checkpoint.config("generation_config.json")
     engine_config = EngineConfig(checkpoint, config, options)
-    whole = engine_config.plan()
-    spec, layout, program = whole.model, engine_config.layout(whole), engine_config.program(whole)
+    unsharded_plan = engine_config.plan()
+    model_config = unsharded_plan.model
+    layout = engine_config.layout(unsharded_plan)
+    program = engine_config.program(unsharded_plan)
 
-    defaults = _default_params(generation)
-    eos_tokens = _eos_tokens(generation if "eos_token_id" in generation else config)
-    tokenizer = template = None
+    default_params = _default_sampling_params(generation_config)
+    eos_token_ids = _eos_token_ids(generation_config if "eos_token_id" in generation_config else config)
+    tokenizer = None
+    chat_template = None
     if not options.skip_tokenizer_init:
-        tokenizer, template, own_eos = _load_tokenizer(checkpoint)
-        eos_tokens |= own_eos
+        tokenizer, chat_template, tokenizer_eos_id = _load_tokenizer(checkpoint)
+        if tokenizer_eos_id is not None:
+            eos_token_ids.add(tokenizer_eos_id)
 
-    draft = create_draft_runner(engine_config)
-    ranks = _create_runner(engine_config)
+    draft_runner = create_draft_runner(engine_config)
+    runner = _create_runner(engine_config)
     try:
-        size_pool_for_ranks(
-            options, ranks.memory_requirements() + (draft.memory_requirements() if draft else []), spec.max_positions
-        )
-        requirements = ranks.fetch_weights()
-        if ranks.stored_head_differs():  # only the weights can tell, so the ranks must start again
-            ranks.close()
+        # A model that cannot fit even by a lower bound is refused here, before anything large is downloaded.
+        lower_bounds = runner.memory_requirements()
+        if draft_runner:
+            lower_bounds = lower_bounds + draft_runner.memory_requirements()
+        size_pool_for_ranks(options, lower_bounds, model_config.max_positions)
+
+        requirements = runner.fetch_weights()
+        if runner.stored_head_differs():  # only the weights can show this, so the ranks have to start again
+            runner.close()
             engine_config = engine_config.untied()
-            program, ranks = engine_config.program(engine_config.plan()), _create_runner(engine_config)
-            ranks.memory_requirements()
-            requirements = ranks.fetch_weights()
-        all_requirements = requirements + (draft.fetch_weights() if draft else [])
-        if draft and draft.stored_head_differs():
-            draft.close()
-            draft = ModelRunner(draft.engine_config.untied(), Placement())
-            all_requirements = requirements + draft.fetch_weights()
-        size = size_pool_for_ranks(options, all_requirements, spec.max_positions)
-        _log_memory_plan(options, all_requirements, size, spec.max_positions)
+            program = engine_config.program(engine_config.plan())
+            runner = _create_runner(engine_config)
+            runner.memory_requirements()
+            requirements = runner.fetch_weights()
+        draft_requirements: list[MemoryRequirement] = []
+        if draft_runner:
+            draft_runner, draft_requirements = _fetch_draft_weights(draft_runner)
+
+        all_requirements = requirements + draft_requirements
+        pool_size = size_pool_for_ranks(options, all_requirements, model_config.max_positions)
+        _log_memory_plan(options, all_requirements, pool_size, model_config.max_positions)
         with progress_bar("Loading weights") as advance:
-            backend = ranks.load(size.pages_by_group, advance)
-        speculator = create_speculator(engine_config, backend, draft, size.pages_by_group)
-        kv_codec = None if options.role == "mixed" else KVCodec(engine_config, backend, ranks.weights_digest(), draft)
+            backend = runner.load(pool_size.pages_by_group, advance)
+        speculator = create_speculator(engine_config, backend, draft_runner, pool_size.pages_by_group)
+        kv_codec = None
+        if options.role != "mixed":
+            kv_codec = KVCodec(engine_config, backend, runner.weights_digest(), draft_runner)
     except BaseException:
-        ranks.close()
+        runner.close()
         raise
 
     scheduler = Scheduler(
         budget,
         layout,
-        size.pages_by_group,
+        pool_size.pages_by_group,
         prefix_caching=options.enable_prefix_caching,
-        lookahead=int(spec.has_mtp),
+        lookahead=int(model_config.has_mtp),
         cost_doubling_position=cost_doubling_position(program),
     )
-    eos = frozenset(token for token in eos_tokens if 0 <= token < spec.vocab_size)  # no other can ever be drawn
-    seeds = random.Random(None if options.seed is None else int(options.seed))
-    input_processor = InputProcessor(tokenizer, template, spec.vocab_size, size.max_model_len, eos, defaults, seeds)
-    kind = AsyncSchedulingEngineCore if is_async(backend) else EngineCore
-    return kind(
-        program,
-        backend,
-        sum(own.weight_bytes for own in requirements),
-        scheduler,
-        input_processor,
-        speculator,
-        kv_codec,
+    # A config may name an end token outside the vocabulary, which can never be sampled.
+    valid_eos_ids = frozenset(token for token in eos_token_ids if 0 <= token < model_config.vocab_size)
+    seed_generator = random.Random(None if options.seed is None else int(options.seed))
+    input_processor = InputProcessor(
+        tokenizer,
+        chat_template,
+        model_config.vocab_size,
+        pool_size.max_model_len,
+        valid_eos_ids,
+        default_params,
+        seed_generator,
     )
+    weight_bytes = sum(requirement.weight_bytes for requirement in requirements)
+    core_class = AsyncSchedulingEngineCore if is_async(backend) else EngineCore
+    return core_class(program, backend, weight_bytes, scheduler, input_processor, speculator, kv_codec)
 
 
 def _create_runner(engine_config: EngineConfig) -> ModelRunner | WorkerGroup:
+    """A single rank runs in this process, unless Ray is to place it."""
     options = engine_config.options
-    alone = options.tensor_parallel_size == 1 and options.distributed_executor_backend == "mp"
-    return ModelRunner(engine_config, Placement()) if alone else WorkerGroup(engine_config)
+    if options.tensor_parallel_size == 1 and options.distributed_executor_backend == "mp":
+        return ModelRunner(engine_config, Placement())
+    return WorkerGroup(engine_config)
+
+
+def _fetch_draft_weights(draft_runner: ModelRunner) -> tuple[ModelRunner, list[MemoryRequirement]]:
+    """Returns the draft model's runner, which is a new one if its head had to be untied, and its requirements."""
+    requirements = draft_runner.fetch_weights()
+    if draft_runner.stored_head_differs():
+        draft_runner.close()
+        draft_runner = ModelRunner(draft_runner.engine_config.untied(), Placement())
+        requirements = draft_runner.fetch_weights()
+    return draft_runner, requirements
 
 
 def _log_memory_plan(
-    options: EngineArgs, requirements: list[MemoryRequirement], size: PoolSize, max_positions: int
+    options: EngineArgs, requirements: list[MemoryRequirement], pool_size: PoolSize, max_positions: int
 ) -> None:
-    log, tokens = logging.getLogger("engine"), size.pages * options.block_size
-    weights, pool = (
-        sum(own.weight_bytes for own in requirements),
-        sum(pool_bytes(own.layout, size.pages_by_group) for own in requirements),
+    logger = logging.getLogger("engine")
+    weight_bytes = sum(requirement.weight_bytes for requirement in requirements)
+    kv_bytes = sum(pool_bytes(requirement.layout, pool_size.pages_by_group) for requirement in requirements)
+    logger.info(
+        "Loading %s of weights, with a KV pool of %s for %d tokens",
+        format_bytes(weight_bytes),
+        format_bytes(kv_bytes),
+        pool_size.pages * options.block_size,
     )
-    log.info(
-        "Loading %s of weights, with a KV pool of %s for %d tokens", format_bytes(weights), format_bytes(pool), tokens
-    )
-    if size.max_model_len < (options.max_model_len or max_positions):
-        log.warning(
-            "The KV pool holds %d tokens, so that is the context, and not the model's %d. "
+    if pool_size.max_model_len < (options.max_model_len or max_positions):
+        logger.warning(
+            "The KV pool holds %d tokens, so max_model_len is reduced to that from the model's %d. "
             "Give the pool more memory, or set max_model_len.",
-            *(size.max_model_len, max_positions),
+            pool_size.max_model_len,
+            max_positions,
         )
 
 
-def _load_tokenizer(checkpoint: Checkpoint) -> tuple[Tokenizer, ChatTemplate, set[int]]:
-    """The tokeniser, the chat template, and the tokeniser's own end token."""
+def _load_tokenizer(checkpoint: Checkpoint) -> tuple[Tokenizer, ChatTemplate, int | None]:
+    """Returns the tokenizer, the chat template, and the id of the tokenizer's EOS token if it has one."""
     definition = checkpoint.text("tokenizer.json")
     if definition is None:
         raise EngineError(
             f"{checkpoint.name} has no tokenizer.json; save one with transformers' `save_pretrained`, "
             "or set skip_tokenizer_init and give token ids"
         )
-    tokenizer, config = Tokenizer(definition), checkpoint.config("tokenizer_config.json")
-    if "eos_token" not in config:  # older checkpoints name their special tokens apart
-        config = JsonConfig({**config.values, **checkpoint.config("special_tokens_map.json").values}, config.source)
-    eos = tokenizer.token_id(special_tokens(config).get("eos_token", ""))
-    return tokenizer, ChatTemplate(config, checkpoint.text("chat_template.jinja")), set() if eos is None else {eos}
+    tokenizer = Tokenizer(definition)
+    config = checkpoint.config("tokenizer_config.json")
+    if "eos_token" not in config:  # older checkpoints keep their special tokens in a separate file
+        special_tokens_map = checkpoint.config("special_tokens_map.json")
+        config = JsonConfig({**config.values, **special_tokens_map.values}, config.source)
+    eos_token_id = tokenizer.token_id(special_tokens(config).get("eos_token", ""))
+    chat_template = ChatTemplate(config, checkpoint.text("chat_template.jinja"))
+    return tokenizer, chat_template, eos_token_id
 
 
-def _eos_tokens(config: JsonConfig) -> set[int]:
+def _eos_token_ids(config: JsonConfig) -> set[int]:
+    """Reads `eos_token_id`, which may be absent, one id or a list of ids."""
     value = config.values.get("eos_token_id")
-    listed = value if isinstance(value, list) else [value]
-    return {check_integer(config.name("eos_token_id"), token, -1) for token in listed if token is not None}
+    token_ids = value if isinstance(value, list) else [value]
+    return {check_integer(config.name("eos_token_id"), token, -1) for token in token_ids if token is not None}
 
 
-def _default_params(generation: JsonConfig) -> SamplingParams:
-    """The checkpoint's advice. As in transformers, it is greedy unless `do_sample` is set."""
+def _default_sampling_params(generation_config: JsonConfig) -> SamplingParams:
+    """Reads the checkpoint's sampling defaults. As in transformers, they are greedy unless `do_sample` is set."""
     names = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
-    advice: dict[str, Any] = {name: generation.values[name] for name in names if name in generation}
-    if not generation.flag("do_sample"):
-        advice["temperature"] = 0.0
-    if "max_new_tokens" in generation:
-        advice["max_tokens"] = generation.integer("max_new_tokens")
+    defaults: dict[str, Any] = {name: generation_config.values[name] for name in names if name in generation_config}
+    if not generation_config.flag("do_sample"):
+        defaults["temperature"] = 0.0
+    if "max_new_tokens" in generation_config:
+        defaults["max_tokens"] = generation_config.integer("max_new_tokens")
     try:
-        return SamplingParams(**advice)
+        return SamplingParams(**defaults)
     except EngineError as error:
-        raise EngineError(f"{generation.source}: {error}") from None
+        raise EngineError(f"{generation_config.source}: {error}") from None

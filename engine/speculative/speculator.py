@@ -1,4 +1,4 @@
-"""Puts a proposer's drafts into each step, and keeps count of what became of them."""
+"""Adds a proposer's draft tokens to each step, and records how many were accepted and how long the step took."""
 
 import time
 from array import array
@@ -8,57 +8,74 @@ from dataclasses import dataclass
 from engine.config import SpeculativeConfig
 from engine.program.step import Chunk
 from engine.scheduling.sequence import TokenSequence
-from engine.speculative.draft_length import DraftLengthController
+from engine.speculative.draft_length import DraftLengthController, DraftOutcome
 from engine.speculative.proposer import Proposer
+
+_NO_DRAFTS = DraftOutcome(num_accepted=0, had_rejection=False)
 
 
 @dataclass
 class SpecDecodingStats:
-    """Since the engine started."""
+    """Totals since the engine started. The field names are also keys in the JSON output of `engine bench`."""
 
-    rounds: int = 0  # times that a sequence went into a step with drafts
-    drafted: int = 0
-    accepted: int = 0
+    rounds: int = 0  # how often a sequence has had draft tokens in a step
+    drafted: int = 0  # draft tokens that were proposed
+    accepted: int = 0  # draft tokens that were accepted
 
 
 class Speculator:
-    def __init__(self, proposer: Proposer, settings: SpeculativeConfig) -> None:
-        self.proposer, self.stats = proposer, SpecDecodingStats()
-        self._length_controller = DraftLengthController(settings.num_speculative_tokens) if settings.adaptive else None
-        self.num_drafts = settings.num_speculative_tokens  # to draft for each sequence in the next step
-        self._drafts: dict[TokenSequence, list[int]] = {}
-        self._began = self._followed_in = 0.0
+    """The engine core calls `add_drafts` before each step, and `update_from_step` after it."""
+
+    def __init__(self, proposer: Proposer, config: SpeculativeConfig) -> None:
+        self.proposer = proposer
+        self.stats = SpecDecodingStats()
+        self.num_drafts = config.num_speculative_tokens  # the most draft tokens for each sequence in the next step
+        self._length_controller = DraftLengthController(config.num_speculative_tokens) if config.adaptive else None
+        self._drafts: dict[TokenSequence, list[int]] = {}  # those of the current step
+        self._step_start_time = 0.0
+        self._proposer_update_seconds = 0.0
 
     def add_drafts(self, chunks: Mapping[TokenSequence, Chunk]) -> dict[TokenSequence, Chunk]:
-        self._began = time.perf_counter() - self._followed_in  # MTP's first draft was made then
-        rooms = {sequence: sequence.num_draft_slots for sequence in chunks if sequence.num_draft_slots}
-        self._drafts = {sequence: drafts for sequence, drafts in self.proposer.propose(rooms).items() if drafts}
-        longer = dict(chunks)
+        """Returns the step's chunks, with each decoding sequence's chunk extended by its draft tokens."""
+        # MTP computes its first draft in the proposer's update after the previous step, so that time counts here.
+        self._step_start_time = time.perf_counter() - self._proposer_update_seconds
+        max_drafts = {sequence: sequence.num_draft_slots for sequence in chunks if sequence.num_draft_slots}
+        proposals = self.proposer.propose(max_drafts)
+        self._drafts = {sequence: drafts for sequence, drafts in proposals.items() if drafts}
+
+        extended = dict(chunks)
         for sequence, drafts in self._drafts.items():
             tokens = sequence.tokens + array("i", drafts)
-            longer[sequence] = chunks[sequence]._replace(tokens=tokens, stop=len(tokens), logit_rows=len(drafts) + 1)
-        return longer
+            extended[sequence] = chunks[sequence]._replace(tokens=tokens, stop=len(tokens), logit_rows=len(drafts) + 1)
+        return extended
 
     def update_from_step(self, chunks: Mapping[TokenSequence, Chunk]) -> None:
-        """As Proposer.follow is called."""
-        seconds, drafted = time.perf_counter() - self._began, sum(map(len, self._drafts.values()))
-        outcomes: dict[Hashable, tuple[int, bool]] = dict.fromkeys(chunks, (0, False))
-        for sequence in self._drafts:
-            outcomes[sequence] = (
-                sequence.num_computed_tokens - chunks[sequence].start - 1,
-                sequence.num_computed_tokens < chunks[sequence].stop,
-            )
+        """Records a step's results and chooses the next draft length. `Proposer.update_from_step` says when to call."""
+        step_seconds = time.perf_counter() - self._step_start_time
+        num_draft_tokens = sum(map(len, self._drafts.values()))
+        outcomes = self._draft_outcomes(chunks)
         self.stats.rounds += len(self._drafts)
-        self.stats.drafted += drafted
-        self.stats.accepted += sum(right for right, _ in outcomes.values())
-        if self._length_controller:
-            self._length_controller.judge(outcomes)
-            if self._decoded_only(chunks):
-                self._length_controller.time(len(chunks), drafted, seconds)
-            self.num_drafts = self._length_controller.choose()
-        began = time.perf_counter()
-        self.proposer.update_from_step(chunks, will_draft=self.num_drafts > 0)
-        self._followed_in = time.perf_counter() - began if self._decoded_only(chunks) else 0.0
+        self.stats.drafted += num_draft_tokens
+        self.stats.accepted += sum(outcome.num_accepted for outcome in outcomes.values())
 
-    def _decoded_only(self, chunks: Mapping[TokenSequence, Chunk]) -> bool:
+        is_decode_only = self._is_decode_only(chunks)  # the time of a step with a prompt says nothing about drafts
+        if self._length_controller:
+            self._length_controller.record_outcomes(outcomes)
+            if is_decode_only:
+                self._length_controller.record_step_time(len(chunks), num_draft_tokens, step_seconds)
+            self.num_drafts = self._length_controller.choose_draft_length()
+
+        update_start_time = time.perf_counter()
+        self.proposer.update_from_step(chunks, will_draft=self.num_drafts > 0)
+        self._proposer_update_seconds = time.perf_counter() - update_start_time if is_decode_only else 0.0
+
+    def _draft_outcomes(self, chunks: Mapping[TokenSequence, Chunk]) -> dict[Hashable, DraftOutcome]:
+        outcomes: dict[Hashable, DraftOutcome] = dict.fromkeys(chunks, _NO_DRAFTS)
+        for sequence in self._drafts:
+            chunk = chunks[sequence]
+            num_accepted = sequence.num_computed_tokens - chunk.start - 1  # the chunk's first token is not a draft
+            outcomes[sequence] = DraftOutcome(num_accepted, sequence.num_computed_tokens < chunk.stop)
+        return outcomes
+
+    def _is_decode_only(self, chunks: Mapping[TokenSequence, Chunk]) -> bool:
         return all(sequence in self._drafts or chunk.stop - chunk.start == 1 for sequence, chunk in chunks.items())

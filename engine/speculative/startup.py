@@ -1,4 +1,4 @@
-"""From `speculative_config` to a Speculator. A new method is one more case here."""
+"""Creates the Speculator that `speculative_config` asks for. A new method is one more case in `create_speculator`."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -16,37 +16,49 @@ from engine.worker.progress import progress_bar
 
 
 def create_draft_runner(target: EngineConfig) -> ModelRunner | None:
-    """A draft model, not yet loaded. It is small, so it is not split: it runs in the scheduler's process."""
-    settings = target.options.speculation
-    if not settings or settings.model is None:
+    """Returns the runner of the draft model, if there is one, with no weights loaded yet.
+
+    A draft model is small, so it is never sharded. It runs in the scheduler's process.
+    """
+    config = target.options.speculation
+    if not config or config.model is None:
         return None
-    checkpoint = Checkpoint(settings.model, settings.revision)
-    ours, theirs = (
-        one.config("tokenizer.json").section("model").values.get("vocab") for one in (target.checkpoint, checkpoint)
-    )
-    if ours and theirs and ours != theirs:
+    checkpoint = Checkpoint(config.model, config.revision)
+    target_vocabulary = _read_vocabulary(target.checkpoint)
+    draft_vocabulary = _read_vocabulary(checkpoint)
+    if target_vocabulary and draft_vocabulary and target_vocabulary != draft_vocabulary:
         raise EngineError(
-            f"the draft model {checkpoint.name} has another vocabulary than {target.checkpoint.name}, so its drafts "
-            "would be noise; take a smaller model of the same family"
+            f"the draft model {checkpoint.name} has a different vocabulary from {target.checkpoint.name}, so its "
+            "drafts would be rejected; use a smaller model of the same family"
         )
-    length = target.options.max_model_len or target.plan().model.max_positions  # which may be more than its own
-    options = replace(target.options, tensor_parallel_size=1, enable_expert_parallel=False, max_model_len=length)
-    return ModelRunner(EngineConfig(checkpoint, checkpoint.config("config.json", required=True), options), Placement())
+    # The draft model follows the target's sequences to their end, even beyond its own context length.
+    max_model_len = target.options.max_model_len or target.plan().model.max_positions
+    options = replace(target.options, tensor_parallel_size=1, enable_expert_parallel=False, max_model_len=max_model_len)
+    engine_config = EngineConfig(checkpoint, checkpoint.config("config.json", required=True), options)
+    return ModelRunner(engine_config, Placement())
 
 
 def create_speculator(
-    target: EngineConfig, backend: Backend, draft: ModelRunner | None, pool_sizes: Mapping[CacheGroup, int]
+    target: EngineConfig, backend: Backend, draft_runner: ModelRunner | None, pool_sizes: Mapping[CacheGroup, int]
 ) -> Speculator | None:
-    options, settings = target.options, target.options.speculation
-    if not settings:
+    """Returns None without speculative decoding. `backend` is the target model's. A draft model is loaded here."""
+    options = target.options
+    config = options.speculation
+    if not config:
         return None
     proposer: Proposer
-    if draft:
+    if draft_runner:
         with progress_bar("Loading the draft model") as advance:
-            sizes = options.budget.max_step_tokens, options.block_size, target.plan().model.vocab_size
-            proposer = DraftModelProposer(draft.load(pool_sizes, advance), *sizes)
+            draft_backend = draft_runner.load(pool_sizes, advance)
+        vocab_size = target.plan().model.vocab_size
+        proposer = DraftModelProposer(draft_backend, options.budget.max_step_tokens, options.block_size, vocab_size)
     elif options.uses_mtp:
         proposer = MtpProposer(backend)
     else:
-        proposer = NgramProposer(settings.lookup)
-    return Speculator(proposer, settings)
+        proposer = NgramProposer(config.ngram_lengths)
+    return Speculator(proposer, config)
+
+
+def _read_vocabulary(checkpoint: Checkpoint) -> object:
+    """Returns the vocabulary in the checkpoint's tokenizer.json, or None if there is none."""
+    return checkpoint.config("tokenizer.json").section("model").values.get("vocab")

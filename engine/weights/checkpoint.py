@@ -10,43 +10,57 @@ from pathlib import Path
 from engine.config import EngineError, JsonConfig
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-_UNWRITABLE = (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.ENOTDIR)
+_CACHE_WRITE_ERRNOS = (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.ENOTDIR)
 
 
-class _UnreachableError(EngineError):
-    def __init__(self, message: str, *, unexpected: bool) -> None:
+class _HubUnavailableError(EngineError):
+    """A file is not in the local cache, and the hub did not say whether it exists."""
+
+    def __init__(self, message: str, *, is_unexpected: bool) -> None:
         super().__init__(message)
-        self.unexpected = unexpected
+        self.is_unexpected = is_unexpected  # False in offline mode, and after a mirror's plain 404
 
 
 class Checkpoint:
-    """A hub file is fetched when it is first asked for, so a model that cannot run is refused before its weights."""
+    """A model's files. Each is downloaded on first use, so a model that cannot run is refused before its weights."""
 
     def __init__(self, model: str | os.PathLike[str], revision: str | None = None) -> None:
         self.name = os.fspath(model)
         self._revision = revision
-        path = Path(os.path.expanduser(model))  # noqa: PTH111 - Path.expanduser raises on an unknown user
-        self._folder = path.absolute() if self.name and os.path.isdir(path) else None  # noqa: PTH112 - and is_dir on a long name
-        if self._folder is None and (not _HUB_NAME.fullmatch(self.name) or os.path.lexists(path)):
+        self._folder: Path | None = None  # None for a model on the hub
+        # pathlib would raise here: Path.expanduser for an unknown user, and Path.is_dir for a very long name.
+        path = Path(os.path.expanduser(model))  # noqa: PTH111
+        if self.name and os.path.isdir(path):  # noqa: PTH112
+            self._folder = path.absolute()
+        elif _HUB_NAME.fullmatch(self.name) and not os.path.lexists(path):
+            # The hub's cache names a snapshot's folder after its commit. Every later file is taken from that commit.
+            self._revision = self.require("config.json").parent.name
+        else:
             raise EngineError(f"{self.name!r} is neither a folder that holds config.json nor a hub name like org/model")
-        if self._folder is None:
-            self._revision = self.require("config.json").parent.name  # the commit: every file comes from the same one
 
     def find(self, name: str) -> Path | None:
-        """An optional file. A cached model works offline, so a hub that does not answer counts as lacking it."""
+        """Returns the path of an optional file, or None if there is no such file.
+
+        A cached model has to work offline, so the file also counts as absent if the hub does not answer.
+        """
         try:
             return self._locate(name)
-        except _UnreachableError as error:
-            if error.unexpected:  # leaving a file out can change the results
-                logging.getLogger("engine").warning("The hub did not say whether %s has %s.", self.name, name)
+        except _HubUnavailableError as error:
+            if error.is_unexpected:  # going on without a file can change the results
+                logging.getLogger("engine").warning(
+                    "The hub did not say whether %s has %s, so the model is loaded without it.", self.name, name
+                )
             return None
 
     def require(self, name: str) -> Path:
-        if path := self._locate(name):
-            return path
-        raise EngineError(f"{self.name} has no {name}")
+        """Returns the path of a file that the checkpoint must have."""
+        path = self._locate(name)
+        if path is None:
+            raise EngineError(f"{self.name} has no {name}; expected a complete checkpoint in Hugging Face's format")
+        return path
 
     def text(self, name: str) -> str | None:
+        """Returns the text of an optional file, or None if there is no such file."""
         path = self.find(name)
         try:
             return path.read_text(encoding="utf-8-sig") if path else None
@@ -54,7 +68,7 @@ class Checkpoint:
             raise EngineError(f"{path} cannot be read as UTF-8 text: {error}") from None
 
     def config(self, name: str, *, required: bool = False) -> JsonConfig:
-        """A JSON file's settings; none if an optional file is absent."""
+        """Returns the settings in a JSON file. They are empty if an optional file is absent."""
         path = self.require(name) if required else self.find(name)
         try:
             values = json.loads(path.read_bytes()) if path else {}
@@ -66,33 +80,40 @@ class Checkpoint:
 
     def _locate(self, name: str) -> Path | None:
         if self._folder is None:
-            return self._fetch(name)
-        return self._folder / name if (self._folder / name).is_file() else None
+            return self._download(name)
+        path = self._folder / name
+        return path if path.is_file() else None
 
-    def _fetch(self, name: str) -> Path | None:
+    def _download(self, name: str) -> Path | None:
+        """Returns the path of a file in the hub's local cache, after downloading it if necessary."""
         from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache  # slow to import
-
-        def failure(cause: BaseException) -> str:
-            return (
-                f"{self.name} is not a folder, and its {name} could not be fetched from the Hugging Face hub. Check "
-                f"the name, the revision and the network; a gated or private model needs `hf auth login`.\n{cause}"
-            )
 
         try:
             cached = try_to_load_from_cache(self.name, name, revision=self._revision)
-            if cached is not None:
-                return Path(cached) if isinstance(cached, str) else None  # the cache also knows what does not exist
+            if isinstance(cached, str):
+                return Path(cached)
+            if cached is not None:  # the cache has recorded that the file does not exist
+                return None
             logging.getLogger("engine").info("Asking the hub for %s of %s", name, self.name)
             return Path(hf_hub_download(self.name, name, revision=self._revision))
         except errors.LocalEntryNotFoundError as error:
             cause = error.__cause__ or error
-            absent = isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code == 404  # a mirror's way
-            raise _UnreachableError(failure(cause), unexpected=not (absent or constants.HF_HUB_OFFLINE)) from None
+            # A mirror reports a missing file as a plain 404, without the hub's error code.
+            is_missing = isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code == 404
+            is_unexpected = not (is_missing or constants.HF_HUB_OFFLINE)
+            raise _HubUnavailableError(self._describe_failure(name, cause), is_unexpected=is_unexpected) from None
         except errors.EntryNotFoundError:
             return None
         except (OSError, ValueError) as error:
-            if isinstance(error, OSError) and error.errno in _UNWRITABLE:
+            if isinstance(error, OSError) and error.errno in _CACHE_WRITE_ERRNOS:
                 raise EngineError(
-                    f"{name} of {self.name} cannot be kept in the hub's cache: {error}; HF_HOME can name another folder"
+                    f"{name} of {self.name} cannot be saved in the hub's cache: {error}; "
+                    "HF_HOME can name another folder"
                 ) from None
-            raise EngineError(failure(error)) from None
+            raise EngineError(self._describe_failure(name, error)) from None
+
+    def _describe_failure(self, name: str, cause: BaseException) -> str:
+        return (
+            f"{self.name} is not a folder, and its {name} could not be fetched from the Hugging Face hub. Check "
+            f"the name, the revision and the network; a gated or private model needs `hf auth login`.\n{cause}"
+        )

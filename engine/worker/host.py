@@ -1,45 +1,62 @@
-"""The cores and memory that this process may use, within its affinity and its container's or service's limits."""
+"""Finds the cores and memory that this process may use, given its CPU affinity and its cgroup limits."""
 
 import os
 from pathlib import Path
 
 import psutil
 
-CGROUP, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+CGROUP_MEMBERSHIP_FILE = Path("/proc/self/cgroup")
 
 
 def usable_cores() -> int:
-    """Physical ones: a second thread on a core adds no memory bandwidth and no multipliers."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    limits = [allowed, psutil.cpu_count(logical=False) or allowed]
-    for group in _groups("cpu"):
-        quota = _numbers(group / "cpu.max", group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us")
-        if len(quota) == 2:  # with no limit, only the period is a number
-            limits.append(max(quota[0] // quota[1], 1))
+    """Returns a number of physical cores. A second thread on a core adds no memory bandwidth and no multipliers."""
+    allowed_cpus = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):  # macOS lacks it
+        allowed_cpus = len(os.sched_getaffinity(0))
+    limits = [allowed_cpus, psutil.cpu_count(logical=False) or allowed_cpus]
+    for folder in _cgroup_folders("cpu"):
+        # cgroup v2 has the quota and the period in one file, and v1 in two. With no limit, the quota is "max" or -1.
+        numbers = _read_numbers(folder / "cpu.max", folder / "cpu.cfs_quota_us", folder / "cpu.cfs_period_us")
+        if len(numbers) == 2:
+            quota, period = numbers
+            limits.append(max(quota // period, 1))
     return min(limits)
 
 
 def usable_memory() -> int:
-    """In bytes. A group's file cache can be dropped, so only this process counts against its limit."""
-    files = (group / name for group in _groups("memory") for name in ("memory.max", "memory.limit_in_bytes"))
-    used = psutil.Process().memory_info().rss
-    return min([psutil.virtual_memory().available, *(max(limit - used, 0) for limit in _numbers(*files))])
+    """Returns a number of bytes. A cgroup's file cache can be dropped, so only this process counts against a limit."""
+    resident_bytes = psutil.Process().memory_info().rss
+    available: int = psutil.virtual_memory().available
+    for folder in _cgroup_folders("memory"):
+        for limit in _read_numbers(folder / "memory.max", folder / "memory.limit_in_bytes"):
+            available = min(available, max(limit - resident_bytes, 0))
+    return available
 
 
-def _groups(controller: str) -> list[Path]:
-    """The folders of this process's cgroup, and of all above it. In a container only the topmost may exist."""
-    groups = []
-    for line in _read(MEMBERSHIP).splitlines():
+def _cgroup_folders(controller: str) -> list[Path]:
+    """Returns the folders of this process's cgroup and of its ancestors. In a container, only the root may exist."""
+    folders = []
+    for line in _read_if_readable(CGROUP_MEMBERSHIP_FILE).splitlines():
         _, controllers, path = line.split(":", 2)
-        if not controllers or controller in controllers.split(","):  # version 2 names none
-            top, own = CGROUP / controller if controllers else CGROUP, Path(path.lstrip("/"))
-            groups += [top / folder for folder in (own, *own.parents)]
-    return groups
+        if not controllers:  # cgroup v2 has one hierarchy for all controllers
+            root = CGROUP_ROOT
+        elif controller in controllers.split(","):
+            root = CGROUP_ROOT / controller
+        else:
+            continue
+        cgroup = Path(path.lstrip("/"))
+        folders += [root / folder for folder in (cgroup, *cgroup.parents)]
+    return folders
 
 
-def _numbers(*files: Path) -> list[int]:
-    return [int(word) for file in files for word in _read(file).split() if word.isdigit()]
+def _read_numbers(*files: Path) -> list[int]:
+    """Returns the non-negative integers in those of `files` that can be read."""
+    numbers = []
+    for file in files:
+        numbers += [int(word) for word in _read_if_readable(file).split() if word.isdigit()]
+    return numbers
 
 
-def _read(file: Path) -> str:
+def _read_if_readable(file: Path) -> str:
     return os.fsdecode(file.read_bytes()) if os.access(file, os.R_OK) else ""

@@ -1,4 +1,4 @@
-"""A progress bar that is shown only on a terminal, and is gone when done."""
+"""A progress bar that is shown only on a terminal, and is erased when the work is done."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,8 +9,8 @@ from rich.progress import Progress
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
-    """Gives a function that takes each share of the work done. Until that is called, the bar only pulses."""
+    """Yields a function that advances the bar by a fraction of the work. The bar pulses until the first call."""
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False) as bar:
         task = bar.add_task(title, total=None)
-        yield lambda share: bar.update(task, total=1, advance=share)
+        yield lambda fraction: bar.update(task, total=1, advance=fraction)

@@ -9,7 +9,7 @@ from engine.config import FULL_ATTENTION, CacheGroup, CacheLayout, EngineError
 from engine.config.budget import DEFAULT_MAX_NUM_SEQS
 from engine.config.engine_args import EngineArgs
 
-_HOST_POOL_BYTES = 4 << 30  # the default KV memory on a host, unless one full-length sequence needs more
+_HOST_POOL_BYTES = 4 << 30  # a host's default KV memory, unless one full-length sequence needs more; an estimate
 
 
 @dataclass(frozen=True)
@@ -92,9 +92,9 @@ def size_pool(
     elif options.kv_cache_memory_bytes:
         pages = pools.pages_in(options.kv_cache_memory_bytes)
         if not 1 <= pages <= pools.pages_in(spare_bytes):
-            most = pool_bytes(layout, pools.sizes(pools.pages_in(spare_bytes)))
+            max_bytes = pool_bytes(layout, pools.sizes(pools.pages_in(spare_bytes)))
             chosen = options.kv_cache_memory_bytes
-            _check_chosen_size("kv_cache_memory_bytes", chosen, layout.page_bytes, most, layout, spare_bytes)
+            _check_chosen_size("kv_cache_memory_bytes", chosen, layout.page_bytes, max_bytes, layout, spare_bytes)
     elif on_host:
         pages = pools.default_host_pages(spare_bytes)
     else:
@@ -112,11 +112,11 @@ def size_pool(
     return PoolSize(sizes, longest)
 
 
-def _check_chosen_size(name: str, chosen: int, least: int, most: int, layout: CacheLayout, spare_bytes: int) -> None:
-    if not least <= chosen <= most:
+def _check_chosen_size(name: str, chosen: int, minimum: int, maximum: int, layout: CacheLayout, spare_bytes: int) -> None:
+    if not minimum <= chosen <= maximum:
         raise EngineError(
-            f"{name} is {chosen}; expected from {least}, one page of {layout.block_size} tokens, to "
-            f"{most}, as many as fit in the {format_bytes(spare_bytes)} left beside the weights"
+            f"{name} is {chosen}; expected from {minimum}, one page of {layout.block_size} tokens, to "
+            f"{maximum}, as many as fit in the {format_bytes(spare_bytes)} left beside the weights"
         )
 
 

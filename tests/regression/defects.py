@@ -29,9 +29,9 @@ DEFECTS = (
         suite="tp_kv_shard",
         on_a_model="test_eight_ranks_load_four_kv_heads_as_0_0_1_1_2_2_3_3[gated",
         path="engine/config/shard.py",
-        correct='            heads["gate"] = queries\n',
+        correct='            heads["gate"] = query_heads\n',
         planted=(
-            '            heads["gate"] = queries\n'
+            '            heads["gate"] = query_heads\n'
             "            if attention.kv_heads < self.ranks:\n"
             '                heads["k"] = heads["v"] = self._get_kv_shard_id()\n'
         ),

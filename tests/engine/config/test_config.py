@@ -117,7 +117,7 @@ def test_a_method_alone_drafts_up_to_three_tokens_adaptively():
     [({}, 2, 8), ({"prompt_lookup_min": 12}, 12, 12), ({"prompt_lookup_max": 1}, 1, 1)],
 )
 def test_the_default_of_one_end_of_the_lookup_gives_way_to_the_other(keys, shortest, longest):
-    lengths = ngram(**keys).lookup
+    lengths = ngram(**keys).ngram_lengths
     assert (lengths[0], lengths[-1]) == (shortest, longest)
 
 

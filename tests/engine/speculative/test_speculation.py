@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from engine import LLM, EngineError, SamplingParams, StructuredOutputsParams
-from engine.speculative.draft_length import DraftLengthController
+from engine.speculative.draft_length import DraftLengthController, DraftOutcome
 from engine.speculative.ngram import continuation
 from tests.engine.asking import all_pages_are_free, complete, edit_json, greedy, ids, oracle, run_engine, watch_drafts
 from tests.engine.checkpoints import CASES, MTP_CASES, PROMPT, REAL_MODEL
@@ -205,24 +205,39 @@ def test_ngram_continues_the_latest_match_of_the_longest_ending(tokens, least, m
     assert continuation(array("i", tokens), range(least, least + more + 1), 5) == expected
 
 
-def governed(phases, cost, sequences=1, most=5):
-    """Tokens a second in the last phase, against the best fixed count's. Drafts are right with each phase's chance."""
-    controller, luck, count = DraftLengthController(most), random.Random(0), most
-    for chance in phases:
+def controller_efficiency(acceptance_rates, step_cost, num_sequences=1, max_drafts=5):
+    """Simulates a phase for each acceptance rate, and returns the last one's speed over the best fixed length's."""
+    controller = DraftLengthController(max_drafts)
+    rng = random.Random(0)
+    num_drafts = max_drafts
+
+    def simulate_outcome(rate):
+        num_accepted = 0
+        while num_accepted < num_drafts and rng.random() <= rate:
+            num_accepted += 1
+        return DraftOutcome(num_accepted, had_rejection=num_accepted < num_drafts)
+
+    for rate in acceptance_rates:
         tokens = seconds = 0
         for _ in range(1500):
-            runs = [next((i for i in range(count) if luck.random() > chance), count) for _ in range(sequences)]
-            controller.judge({index: (run, run < count) for index, run in enumerate(runs)})
-            controller.time(sequences, count * sequences, cost(count) * luck.choice([1, 1, 1.1, 3]))
-            tokens, seconds = tokens + sum(runs) / sequences + 1, seconds + cost(count)
-            count = controller.choose()
-    return tokens / seconds / max(sum(chance**i for i in range(count + 1)) / cost(count) for count in range(most + 1))
+            outcomes = {index: simulate_outcome(rate) for index in range(num_sequences)}
+            controller.record_outcomes(outcomes)
+            noisy_seconds = step_cost(num_drafts) * rng.choice([1, 1, 1.1, 3])
+            controller.record_step_time(num_sequences, num_drafts * num_sequences, noisy_seconds)
+            tokens += sum(outcome.num_accepted for outcome in outcomes.values()) / num_sequences + 1
+            seconds += step_cost(num_drafts)
+            num_drafts = controller.choose_draft_length()
+
+    def speed_with_fixed(length):
+        return sum(rate**position for position in range(length + 1)) / step_cost(length)
+
+    return tokens / seconds / max(map(speed_with_fixed, range(max_drafts + 1)))
 
 
-@pytest.mark.parametrize("phases", [[0], [0.3], [0.7], [1], [0, 0.9], [0.9, 0]], ids=str)
-@pytest.mark.parametrize(("sequences", "price"), [(1, 0.12), (1, 0.4), (32, 0.9)])
-def test_the_controller_comes_close_to_the_best_fixed_count(phases, sequences, price):
-    assert governed(phases, lambda count: 1 + price * count, sequences) > 0.93
+@pytest.mark.parametrize("acceptance_rates", [[0], [0.3], [0.7], [1], [0, 0.9], [0.9, 0]], ids=str)
+@pytest.mark.parametrize(("sequences", "cost_per_draft"), [(1, 0.12), (1, 0.4), (32, 0.9)])
+def test_the_controller_comes_close_to_the_best_fixed_count(acceptance_rates, sequences, cost_per_draft):
+    assert controller_efficiency(acceptance_rates, lambda count: 1 + cost_per_draft * count, sequences) > 0.93
 
 
 @pytest.mark.parametrize(
@@ -252,7 +267,7 @@ def test_a_budget_without_room_for_the_drafts_is_refused(load):
 
 def test_a_draft_model_of_another_vocabulary_is_refused(checkpoint, folder):
     edit_json(folder / "tokenizer.json", model={"vocab": {"a": 0}})
-    with pytest.raises(EngineError, match="has another vocabulary"):
+    with pytest.raises(EngineError, match="has a different vocabulary"):
         LLM(checkpoint(), speculative_config={"model": folder})
 
 

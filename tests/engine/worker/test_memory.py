@@ -82,8 +82,8 @@ def test_the_limits_of_a_cgroup_and_of_those_above_it_are_honoured(
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
 
-    monkeypatch.setattr("engine.worker.host.CGROUP", tmp_path)
-    monkeypatch.setattr("engine.worker.host.MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr("engine.worker.host.CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr("engine.worker.host.CGROUP_MEMBERSHIP_FILE", tmp_path / "membership")
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
     monkeypatch.setattr("psutil.cpu_count", lambda logical: 8)
     (tmp_path / "membership").write_text(membership.format("/slice/service"))
@@ -100,7 +100,7 @@ def test_the_limits_of_a_cgroup_and_of_those_above_it_are_honoured(
 @pytest.mark.parametrize(("options", "warned"), [({}, True), ({"max_model_len": 32}, False)])
 def test_a_pool_that_shortens_the_context_says_so(checkpoint, caplog, options, warned):
     LLM(checkpoint(), num_gpu_blocks_override=2, threads=1, **options).close()
-    assert ("holds 32 tokens, so that is the context, and not the model's 256" in caplog.text) == warned
+    assert ("holds 32 tokens, so max_model_len is reduced to that from the model's 256" in caplog.text) == warned
 
 
 def test_the_pool_costs_memory_only_as_it_is_used(checkpoint, backend):

@@ -87,7 +87,7 @@ class ShardPlan:
         return self._partition_columns(self.model.layers[layer].mlp_size)
 
     def experts(self, layer: int) -> range:
-        """Returns the experts of which this rank holds `expert_columns`. With more ranks than experts, some get none."""
+        """Returns the experts of which this rank holds `expert_columns`. With few experts, a rank may hold none."""
         count = self.moe(layer).experts
         return self._partition(count) if self.expert_parallel else range(count)
 

@@ -112,7 +112,9 @@ def size_pool(
     return PoolSize(sizes, longest)
 
 
-def _check_chosen_size(name: str, chosen: int, minimum: int, maximum: int, layout: CacheLayout, spare_bytes: int) -> None:
+def _check_chosen_size(
+    name: str, chosen: int, minimum: int, maximum: int, layout: CacheLayout, spare_bytes: int
+) -> None:
     if not minimum <= chosen <= maximum:
         raise EngineError(
             f"{name} is {chosen}; expected from {minimum}, one page of {layout.block_size} tokens, to "

@@ -83,7 +83,7 @@ def test_the_shard_defect_is_a_missing_method_and_its_fix_has_no_regression_test
     repo.commit(message="[BugFix]fix missing kv shard helper in QKVGate")
     result = repo.review(STEPS)
     assert headlines(result) == [("proof-unnoticed", 18, "No test notices this fix")]
-    assert "no regression test" in result.findings("proof-")[0]["message"]
+    assert "no test runs the changed code" in result.findings("proof-")[0]["message"]
     assert headlines(add_test(repo, "assert QKVGate(3, 8, 4).shard() == 1").review(STEPS)) == []
 
 

@@ -1,4 +1,4 @@
-"""The API server and its router. docs/serving-architecture.md follows one request through this package.
+"""The API server and its router. docs/serving-architecture.md explains their design.
 
 The command line imports only `settings` before a command runs.
 """

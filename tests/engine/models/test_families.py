@@ -23,9 +23,9 @@ def test_every_family_has_a_case():
     assert {case.family for case in CASES.values()} == {family.model_type for family in FAMILIES}
 
 
-def test_the_family_in_the_architecture_page_runs(folder, monkeypatch):
+def test_the_family_in_the_contributing_page_runs(folder, monkeypatch):
     """With RoPE in every layer it is Llama, so Llama's oracle applies."""
-    page = (Path(__file__).parents[3] / "docs/engine-architecture.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/contributing.md").read_text()
     example = {}
     exec(re.search(r"## Add a model family.*?```python\n(.*?)```", page, re.DOTALL)[1], example)
     monkeypatch.setattr("engine.models.FAMILIES", [example["FAMILY"]])

@@ -106,7 +106,7 @@ def test_every_fp8_code_is_multiplied_and_looked_up_exactly(load, dtype):
             f"{own}_scale_inv": np.ones((1, 1), np.float32),
         }
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("engine.backends.triton.weights.float_dtype", lambda _: dtype)
+        patch.setattr("engine.program.weights.StoredFormat.float_dtype", dtype)
         rig = Rig(load(case, tensors, dtype="auto", max_num_batched_tokens=32))
     qkv, values = replace(rig.ops(ops.Linear)[0], norm=None), codes.view(ml_dtypes.float8_e4m3fn).astype(float)
     rig.begin(32)

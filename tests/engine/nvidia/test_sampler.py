@@ -23,7 +23,7 @@ def rig(load, monkeypatch):
 
 
 def with_logits(rig):
-    rig.rows, (value,) = 4, rig.plan.logits
+    rig.rows, (value,) = 4, rig.plan.logits.values()
     rig.logits = rig.feed(value, 2 * rig.noise.standard_normal((4, value.width)))
     return rig
 

@@ -283,7 +283,8 @@ def test_bench_reports_acceptance(tmp_path):
     flags = "--rounds=1", "--skip-tokenizer-init", "--speculative-config", '{"method": "mtp", "adaptive": false}'
     acceptance = json.loads(run_engine("bench", folder, *flags, "--format=json").stdout)["acceptance"]
     assert 0 < acceptance["accepted"] < acceptance["drafted"]
-    assert f"{acceptance['accepted']} of {acceptance['drafted']} drafts" in run_engine("bench", folder, *flags).stdout
+    report = run_engine("bench", folder, *flags).stdout
+    assert f"{acceptance['accepted']} of {acceptance['drafted']} draft tokens were accepted" in report
 
 
 def test_a_server_of_two_ranks_shows_acceptance_in_its_metrics(load, models):

@@ -1,1 +1,1 @@
-"""The prefill/decode split: a decode node fetches a prompt's KV from a prefill node, as it might from its own cache."""
+"""Disaggregated prefill: a decode node fetches a prompt's KV from a prefill node, as if from a remote prefix cache."""

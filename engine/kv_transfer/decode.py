@@ -1,6 +1,7 @@
-"""A decode node: fetches the KV of each sequence that the scheduler has given pages and is waiting on.
+"""The decode node: fetches the KV of each prompt for which the scheduler has allocated pages.
 
-A fetch belongs to one admission. Once its sequence is aborted or preempted it can store nothing more, and is closed.
+A fetch belongs to one admission of a sequence. After the sequence is aborted or preempted, its pages may belong to
+another sequence, so the fetch stores nothing more and is cancelled.
 """
 
 import asyncio
@@ -16,136 +17,163 @@ from engine.frontend.outputs import Logprobs
 from engine.kv_transfer.kv_codec import PromptSpan, describe_mismatch
 from engine.kv_transfer.messages import Handshake, KVChunk, KVRefusal, KVRequest, TransferError
 from engine.kv_transfer.node import TransferEngine, TransferNode
-from engine.kv_transfer.transport import SLICE_BYTES, PeerTimeoutError, Transport, TransportConfig, with_peer_timeout
+from engine.kv_transfer.transport import IO_CHUNK_BYTES, PeerTimeoutError, Transport, TransportConfig, with_peer_timeout
 
 
 @dataclass(frozen=True)
 class _Fetch:
+    """Identifies the transfer for one admission of one completion."""
+
     completion: CompletionState
-    admission: int
+    admission: int  # the sequence's `num_admissions` when the fetch started
 
     @property
-    def source(self) -> tuple[str, int]:
+    def prefill_address(self) -> tuple[str, int]:
         assert self.completion.request.prefill_address
         return self.completion.request.prefill_address
 
     @property
-    def is_wanted(self) -> bool:
+    def is_still_needed(self) -> bool:
         sequence = self.completion.sequence
         return sequence.awaits_remote_kv and bool(sequence.pages) and sequence.num_admissions == self.admission
 
 
 class DecodeNode(TransferNode):
-    """`run_callbacks` calls `fail` for a completion whose prompt could not be fetched, after freeing its pages."""
+    """If a prompt's KV cannot be fetched, `run_callbacks` frees the completion's pages and calls `on_failure`."""
 
     def __init__(
         self,
         engine: TransferEngine,
         transport_config: TransportConfig,
         wake: Callable[[], object],
-        fail: Callable[[CompletionState, TransferError], None],
+        on_failure: Callable[[CompletionState, TransferError], None],
     ) -> None:
         super().__init__(engine, transport_config, wake)
-        self._fail = fail
+        self._on_failure = on_failure
         self._fetches: dict[_Fetch, Future[None]] = {}
 
     def run_callbacks(self) -> bool:
-        changed = super().run_callbacks()
-        for fetch in [fetch for fetch in self._fetches if not fetch.is_wanted]:
-            self._fetches.pop(fetch).cancel()
+        """Also cancels the fetches that are no longer needed, and starts one for each newly admitted sequence."""
+        engine_changed = super().run_callbacks()
+        for fetch in list(self._fetches):
+            if not fetch.is_still_needed:
+                self._fetches.pop(fetch).cancel()
         for sequence in self._engine.scheduler.running:
-            if (
-                sequence.awaits_remote_kv
-                and (fetch := _Fetch(self._engine.active_completions[sequence], sequence.num_admissions))
-                not in self._fetches
-            ):
-                request = fetch.completion.request
-                scores = None if sequence.first_logits_position else request.params.prompt_logprobs
-                kv_request = KVRequest(request.prompt, sequence.num_computed_tokens, scores)
-                self._fetches[fetch] = asyncio.run_coroutine_threadsafe(self._fetch(fetch, kv_request), self._loop)
-        return changed
+            if sequence.awaits_remote_kv:
+                fetch = _Fetch(self._engine.active_completions[sequence], sequence.num_admissions)
+                if fetch not in self._fetches:
+                    self._start_fetch(fetch)
+        return engine_changed
 
-    async def _fetch(self, fetch: _Fetch, kv_request: KVRequest) -> None:
+    def _start_fetch(self, fetch: _Fetch) -> None:
+        request = fetch.completion.request
+        sequence = fetch.completion.sequence
+        needs_prompt_logprobs = sequence.first_logits_position == 0
+        prompt_logprobs = request.params.prompt_logprobs if needs_prompt_logprobs else None
+        kv_request = KVRequest(request.prompt, sequence.num_computed_tokens, prompt_logprobs)
+        self._fetches[fetch] = asyncio.run_coroutine_threadsafe(self._run_fetch(fetch, kv_request), self._loop)
+
+    # These coroutines run on the network thread.
+
+    async def _run_fetch(self, fetch: _Fetch, kv_request: KVRequest) -> None:
         try:
             async with with_peer_timeout(self._transport_config):
-                reader, writer = await asyncio.open_connection(*fetch.source, limit=SLICE_BYTES)
+                reader, writer = await asyncio.open_connection(*fetch.prefill_address, limit=IO_CHUNK_BYTES)
             with closing(Transport(reader, writer, self._transport_config)) as transport:
                 async with with_peer_timeout(self._transport_config):
-                    await self._ask(transport, kv_request)
+                    await self._send_request(transport, kv_request)
                 transport.start_heartbeat()
-                await self._receive(transport, fetch, kv_request)
-        except Exception as error:  # whatever it is, the client must not be left waiting
+                await self._receive_chunks(transport, fetch, kv_request)
+        except Exception as error:  # even after a bug, the client must not be left waiting
             if not isinstance(error, TransferError):
-                logging.getLogger("engine").exception("A transfer failed")
-            self._run_between_steps(partial(self._give_up, fetch, error))
+                logging.getLogger("engine").exception("A KV transfer failed")
+            self._run_between_steps(partial(self._fail_fetch, fetch, error))
 
-    async def _ask(self, transport: Transport, kv_request: KVRequest) -> None:
+    async def _send_request(self, transport: Transport, kv_request: KVRequest) -> None:
         await transport.authenticate(listening=False)
         await transport.send(Handshake(self._kv_codec.fingerprint))
-        hello, _ = await transport.receive(Handshake)
-        if difference := describe_mismatch(hello.fingerprint, self._kv_codec.fingerprint):
-            raise TransferError(difference)
+        handshake, _ = await transport.receive(Handshake)
+        mismatch = describe_mismatch(handshake.fingerprint, self._kv_codec.fingerprint)
+        if mismatch:
+            raise TransferError(mismatch)
         await transport.send(kv_request)
 
-    async def _receive(self, transport: Transport, fetch: _Fetch, kv_request: KVRequest) -> None:
-        missing, scores = len(kv_request.prompt) - 1 - kv_request.held, list[Logprobs | None]()
-        due_scores = 0 if kv_request.scores is None else len(kv_request.prompt) - 1
+    async def _receive_chunks(self, transport: Transport, fetch: _Fetch, kv_request: KVRequest) -> None:
+        """Checks each chunk against the request, and waits until it has been stored before reading the next."""
+        max_payload_bytes = self._kv_codec.max_token_bytes * self._max_chunk_tokens
+        position = kv_request.num_local_tokens
+        end_position = len(kv_request.prompt) - 1
+        prompt_logprobs: list[Logprobs | None] = []
+        num_expected_logprobs = 0 if kv_request.prompt_logprobs is None else end_position
         while True:
-            part, rows = await transport.receive(
-                KVChunk | KVRefusal, self._kv_codec.max_token_bytes * self._frame_tokens
-            )
-            if isinstance(part, KVRefusal):
-                raise TransferError(part.message, part.status)
-            start = len(kv_request.prompt) - 1 - missing
-            span = PromptSpan(start, start + part.tokens, len(kv_request.prompt))
-            missing -= part.tokens
-            scores += part.scores
-            last = part.cached is not None
-            if last:
-                fits = not missing and len(scores) == due_scores
+            chunk, payload = await transport.receive(KVChunk | KVRefusal, max_payload_bytes)
+            if isinstance(chunk, KVRefusal):
+                raise TransferError(chunk.message, chunk.status)
+            span = PromptSpan(position, position + chunk.num_tokens, len(kv_request.prompt))
+            position = span.stop
+            prompt_logprobs += chunk.prompt_logprobs
+
+            if chunk.is_last:
+                is_valid = position == end_position and len(prompt_logprobs) == num_expected_logprobs
             else:
-                fits = missing >= 0 and len(scores) <= due_scores and not part.tokens % self._block_size
-            if not fits or len(rows) != self._kv_codec.size(span):
-                raise TransferError("it sent rows or logprobs that do not fit the prompt")
-            if part.tokens or last:
-                await self._run_between_steps(partial(self._store, fetch, part, span, rows, scores))
-            if last:
+                has_whole_pages = chunk.num_tokens % self._block_size == 0
+                is_within_prompt = position <= end_position and len(prompt_logprobs) <= num_expected_logprobs
+                is_valid = has_whole_pages and is_within_prompt
+            if not is_valid or len(payload) != self._kv_codec.size(span):
+                raise TransferError("it sent KV or logprobs that do not fit the prompt")
+
+            if chunk.num_tokens or chunk.is_last:
+                await self._run_between_steps(partial(self._store_chunk, fetch, chunk, span, payload, prompt_logprobs))
+            if chunk.is_last:
                 return
 
-    # The rest runs between steps.
+    # These callbacks run on the engine's thread, between steps. Returning True marks them as done.
 
-    def _store(
-        self, fetch: _Fetch, part: KVChunk, span: PromptSpan, rows: bytearray, scores: list[Logprobs | None]
+    def _store_chunk(
+        self,
+        fetch: _Fetch,
+        chunk: KVChunk,
+        span: PromptSpan,
+        payload: bytearray,
+        prompt_logprobs: list[Logprobs | None],
     ) -> bool:
-        if fetch.is_wanted:
-            sequence = fetch.completion.sequence
-            self._kv_codec.write(sequence.pages, span, rows)
-            self._engine.scheduler.receive_remote_kv(sequence, part.tokens, last=part.cached is not None)
-            self.transfer_stats.tokens += part.tokens
-            self.transfer_stats.bytes += len(rows)
-            if part.cached is not None:
-                sequence.num_cached_tokens = part.cached
-                fetch.completion.prompt_logprobs += scores
-                self.transfer_stats.transfers += 1
+        if not fetch.is_still_needed:
+            return True
+        sequence = fetch.completion.sequence
+        self._kv_codec.write(sequence.pages, span, payload)
+        self._engine.scheduler.receive_remote_kv(sequence, chunk.num_tokens, last=chunk.is_last)
+        self.transfer_stats.tokens += chunk.num_tokens
+        self.transfer_stats.bytes += len(payload)
+        if chunk.is_last:
+            sequence.num_cached_tokens = chunk.num_cached_tokens
+            fetch.completion.prompt_logprobs += prompt_logprobs
+            self.transfer_stats.transfers += 1
         return True
 
-    def _give_up(self, fetch: _Fetch, cause: Exception) -> bool:
-        if not fetch.is_wanted:
+    def _fail_fetch(self, fetch: _Fetch, cause: Exception) -> bool:
+        if not fetch.is_still_needed:
             return True
-        live, scheduler = self._engine.active_completions, self._engine.scheduler
-        (host, port), doomed = fetch.source, [fetch.completion]
-        if isinstance(cause, PeerTimeoutError):  # or each in the queue would wait out the time-out in its turn
-            queued = (live[sequence] for sequence in scheduler.waiting)
-            doomed += [
-                own
-                for own in queued
-                if own.request.prefill_address == fetch.source and scheduler.must_fetch(own.sequence)
-            ]
+        failed_completions = [fetch.completion]
+        if isinstance(cause, PeerTimeoutError):
+            # Otherwise the queued requests for the same node would each wait for the whole timeout, one after another.
+            failed_completions += self._queued_completions_that_need(fetch.prefill_address)
+
+        host, port = fetch.prefill_address
         status = cause.status if isinstance(cause, TransferError) else 502
         error = TransferError(f"no KV came from the prefill node at {host} port {port}: {cause}", status)
-        for completion in doomed:
-            if completion.sequence in live:  # `fail` may have removed its siblings
+        for completion in failed_completions:
+            # `on_failure` may have removed the other completions of the same request.
+            if completion.sequence in self._engine.active_completions:
                 self.transfer_stats.failures += 1
                 self._engine.remove(completion)
-                self._fail(completion, error)
+                self._on_failure(completion, error)
         return True
+
+    def _queued_completions_that_need(self, prefill_address: tuple[str, int]) -> list[CompletionState]:
+        scheduler = self._engine.scheduler
+        completions = []
+        for sequence in scheduler.waiting:
+            completion = self._engine.active_completions[sequence]
+            if completion.request.prefill_address == prefill_address and scheduler.must_fetch(sequence):
+                completions.append(completion)
+        return completions

@@ -1,7 +1,7 @@
 """The messages between a prefill node and a decode node.
 
-Each node sends a Handshake. The decode node then sends a KVRequest, and gets KVChunks or a KVRefusal. Tags and field
-names are part of the protocol, so changing one needs a new version in `transport.GREETING`.
+Each node sends a Handshake. The decode node then sends a KVRequest, and gets KVChunks or a KVRefusal. The `tag` and
+`name` arguments below are what goes on the wire, so changing one needs a new version in `transport.GREETING`.
 """
 
 from dataclasses import dataclass
@@ -13,47 +13,59 @@ from engine.config.sampling import MAX_LOGPROBS
 from engine.frontend.outputs import Logprobs
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
-Status = Literal[400, 429, 502]  # what the client is to be told
+LogprobCount = Annotated[int, msgspec.Meta(ge=0, le=MAX_LOGPROBS)]
+Status = Literal[400, 429, 502]  # the HTTP status with which the decode node answers its client
 
 
 class TransferError(Exception):
+    """A transfer has failed. The message calls the other node "it", and the caller adds which node that is."""
+
     def __init__(self, message: str, status: Status = 502) -> None:
         super().__init__(message)
         self.status = status
 
 
 class Handshake(msgspec.Struct, tag="Hello"):
+    """Carries the settings on which the two nodes must agree. See `KVCodec.fingerprint`."""
+
     fingerprint: dict[str, str] = msgspec.field(name="facts")
 
 
 class KVRequest(msgspec.Struct, tag="Ask"):
-    """For the KV of all of a prompt but its last token."""
+    """Asks for the KV of every token of a prompt but the last, which the decode node computes itself."""
 
     prompt: list[int]
-    held: Count  # leading tokens, in whole pages, that the decode node has
-    scores: Annotated[int, msgspec.Meta(ge=0, le=MAX_LOGPROBS)] | None  # the request's prompt_logprobs
+    num_local_tokens: Count = msgspec.field(name="held")  # leading tokens that the decode node has; whole pages
+    prompt_logprobs: LogprobCount | None = msgspec.field(name="scores")  # as in SamplingParams
 
 
 class KVChunk(msgspec.Struct, tag="Part"):
-    """The frame's payload is the rows of the next `tokens` tokens. Only the last KVChunk may end within a page."""
+    """Goes with a payload that holds the KV of the next `num_tokens` tokens. Only the last chunk may end mid-page."""
 
-    tokens: Count = 0
-    scores: list[Logprobs | None] = msgspec.field(default_factory=list)
-    cached: Count | None = None  # marks the last KVChunk: the tokens that the prefill node's own cache gave
+    num_tokens: Count = msgspec.field(default=0, name="tokens")
+    prompt_logprobs: list[Logprobs | None] = msgspec.field(default_factory=list, name="scores")
+    # Only the last chunk has this: the number of tokens that came from the prefill node's prefix cache.
+    num_cached_tokens: Count | None = msgspec.field(default=None, name="cached")
+
+    @property
+    def is_last(self) -> bool:
+        return self.num_cached_tokens is not None
 
 
 class KVRefusal(msgspec.Struct, tag="Refusal"):
+    """Says why the prefill node will not compute the prompt."""
+
     message: str
     status: Status
 
 
 @dataclass
 class TransferStats:
-    """What a node counts of all this, since it started."""
+    """A node's totals since it started, for its metrics."""
 
-    transfers: int = 0  # that were completed
+    transfers: int = 0  # completed transfers
     failures: int = 0
-    tokens: int = 0
+    tokens: int = 0  # tokens whose KV was sent or received
     bytes: int = 0
-    prompt_tokens: int = 0  # that a prefill node was asked for,
-    cached_tokens: int = 0  # and those of them that its prefix cache gave
+    prompt_tokens: int = 0  # on a prefill node, the tokens of the completed transfers' prompts
+    cached_tokens: int = 0  # those of `prompt_tokens` that came from the prefix cache

@@ -1,6 +1,6 @@
-"""A prefill node: computes the prompts that decode nodes ask for, and sends each page once it is full.
+"""The prefill node: computes the prompts that decode nodes ask for, and sends each page as soon as it is full.
 
-A prompt holds its pages only while its connection is open.
+Each prompt has its own connection, and holds its pages only while that connection is open.
 """
 
 import asyncio
@@ -18,23 +18,32 @@ from engine.kv_transfer.messages import Handshake, KVChunk, KVRefusal, KVRequest
 from engine.kv_transfer.node import TransferEngine, TransferNode
 from engine.kv_transfer.transport import PeerDisconnectedError, Transport, TransportConfig, with_peer_timeout
 from engine.program.backend import KVRows
+from engine.scheduling.sequence import TokenSequence
 
-_WINDOW_STEPS = 4  # steps' worth of rows that are copied out for sending at a time, among all prompts
-_SCORES_A_PART = 1024
+# KV is copied out of the cache to be sent. All prompts together copy at most this many steps' worth of tokens at a
+# time. The value is an estimate: a larger one sends a prefix hit in fewer rounds, and takes more memory.
+_SEND_BUFFER_STEPS = 4
+_LOGPROBS_PER_CHUNK = 1024  # keeps a chunk's message far below transport.MAX_MESSAGE_BYTES
 
-Frames = list[tuple[KVChunk, list[KVRows]]]
+# Messages, each with its payload.
+ChunkFrames = list[tuple[KVChunk, list[KVRows]]]
+RefusalFrames = list[tuple[KVRefusal, list[KVRows]]]
 
 
 @dataclass
-class _Export:
+class _Transfer:
+    """The progress of one prompt."""
+
     kv_request: KVRequest
-    sent: int  # leading tokens that the decode node has, or that are on their way
-    scored: int = 1  # the first token has no score
-    completion: CompletionState | None = None
-    over: bool = False
+    num_sent_tokens: int  # the leading tokens whose KV the decode node has, or that are on their way
+    num_sent_logprobs: int = 1  # the first token has no logprob, so its entry is never sent
+    completion: CompletionState | None = None  # None until the prompt has been added to the engine
+    is_finished: bool = False  # nothing more is to be sent
 
 
 class PrefillNode(TransferNode):
+    """Accepts connections on `listener`. It refuses a prompt if `max_queue_length` others are waiting for a slot."""
+
     def __init__(
         self,
         engine: TransferEngine,
@@ -45,107 +54,141 @@ class PrefillNode(TransferNode):
     ) -> None:
         super().__init__(engine, transport_config, wake)
         self._max_queue_length = max_queue_length
-        self._listening = asyncio.run_coroutine_threadsafe(self._listen(listener), self._loop)
+        self._server_task = asyncio.run_coroutine_threadsafe(self._serve(listener), self._loop)
 
-    async def _listen(self, listener: socket.socket) -> None:
-        async with await asyncio.start_server(self._answer, sock=listener, backlog=socket.SOMAXCONN):
+    # These coroutines run on the network thread.
+
+    async def _serve(self, listener: socket.socket) -> None:
+        async with await asyncio.start_server(self._handle_connection, sock=listener, backlog=socket.SOMAXCONN):
             await self._closing.wait()
 
-    async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _handle_connection(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(Transport(reader, writer, self._transport_config)) as transport, suppress(asyncio.CancelledError):
             try:
-                async with with_peer_timeout(self._transport_config):  # for all of it, so that a stranger cannot linger
-                    kv_request = await self._hear(transport)
-                await self._export(transport, _Export(kv_request, kv_request.held))
+                # One timeout covers the whole handshake, so that a peer without the key cannot keep a connection open.
+                async with with_peer_timeout(self._transport_config):
+                    kv_request = await self._receive_request(transport)
+                await self._run_transfer(transport, _Transfer(kv_request, kv_request.num_local_tokens))
             except PeerDisconnectedError:
-                return  # as every transfer ends
+                return  # this is also how a successful transfer ends
             except TransferError as error:
-                peer = (writer.get_extra_info("peername") or ["an unknown address"])[0]
-                logging.getLogger("engine").warning("A transfer to %s failed: %s", peer, error)
+                peer_address = writer.get_extra_info("peername")
+                peer = peer_address[0] if peer_address else "an unknown address"
+                logging.getLogger("engine").warning("A KV transfer to %s failed: %s", peer, error)
                 self.transfer_stats.failures += 1
                 self._wake()
 
-    async def _hear(self, transport: Transport) -> KVRequest:
+    async def _receive_request(self, transport: Transport) -> KVRequest:
         await transport.authenticate(listening=True)
-        hello, _ = await transport.receive(Handshake)
+        handshake, _ = await transport.receive(Handshake)
         await transport.send(Handshake(self._kv_codec.fingerprint))
-        if difference := describe_mismatch(self._kv_codec.fingerprint, hello.fingerprint):
-            raise TransferError(difference)
-        kv_request: KVRequest = (await transport.receive(KVRequest))[0]
-        if kv_request.held % self._block_size or kv_request.held >= len(kv_request.prompt):
-            raise TransferError(f"it claims to hold {kv_request.held} tokens of a prompt of {len(kv_request.prompt)}")
+        mismatch = describe_mismatch(self._kv_codec.fingerprint, handshake.fingerprint)
+        if mismatch:
+            raise TransferError(mismatch)
+
+        kv_request, _ = await transport.receive(KVRequest)
+        assert isinstance(kv_request, KVRequest)
+        num_local_tokens = kv_request.num_local_tokens
+        if num_local_tokens % self._block_size or num_local_tokens >= len(kv_request.prompt):
+            raise TransferError(
+                f"it claims to hold {num_local_tokens} tokens of a prompt of {len(kv_request.prompt)}; "
+                f"expected a multiple of {self._block_size} that is less than the prompt's length"
+            )
         return kv_request
 
-    async def _export(self, transport: Transport, export: _Export) -> None:
-        """The decode node has no more to say. It hangs up when it has all, or wants no more."""
+    async def _run_transfer(self, transport: Transport, transfer: _Transfer) -> None:
+        """Sends chunks until the decode node disconnects, which it does when it has them all or wants no more."""
         transport.start_heartbeat()
-        both = asyncio.create_task(self._send(transport, export)), asyncio.create_task(transport.receive(None))
+        sending = asyncio.create_task(self._send_frames(transport, transfer))
+        watching = asyncio.create_task(transport.receive(None))  # only heartbeats are left to come, so this raises
         try:
-            await asyncio.gather(*both)
+            await asyncio.gather(sending, watching)
         finally:
-            for task in both:
-                task.cancel()
-            self._run_between_steps(partial(self._drop, export))
+            sending.cancel()
+            watching.cancel()
+            self._run_between_steps(partial(self._remove_prompt, transfer))
 
-    async def _send(self, transport: Transport, export: _Export) -> None:
-        while not export.over:
-            frames = await self._run_between_steps(partial(self._collect, export))
-            while frames:  # each is let go once it is sent
+    async def _send_frames(self, transport: Transport, transfer: _Transfer) -> None:
+        while not transfer.is_finished:
+            frames = await self._run_between_steps(partial(self._next_frames, transfer))
+            while frames:  # popping frees each payload as soon as it has been sent
                 await transport.send(*frames.pop(0))
 
-    # The rest runs between steps.
+    # These methods run on the engine's thread, between steps.
 
-    def _collect(self, export: _Export) -> Frames | list[tuple[KVRefusal, list[KVRows]]] | None:
-        if export.over:
+    def _next_frames(self, transfer: _Transfer) -> ChunkFrames | RefusalFrames | None:
+        """Returns what can be sent now, or None to be called again after the next step."""
+        if transfer.is_finished:
             return []
-        if export.completion is None:
-            return self._begin(export)
-        sequence, scores, frames = export.completion.sequence, export.completion.prompt_logprobs, Frames()
-        for first in range(export.scored, len(scores), _SCORES_A_PART):
-            frames.append((KVChunk(scores=scores[first : first + _SCORES_A_PART]), []))
-        export.scored = len(scores)
-        size, end = self._block_size, len(sequence.tokens) - 1
-        ready = min(sequence.num_computed_tokens, export.sent + self._window())
-        ready -= 0 if ready == end else ready % size
-        while export.sent < ready:
-            tokens = min(ready - export.sent, self._frame_tokens)
-            span = PromptSpan(export.sent, export.sent + tokens, len(sequence.tokens))
-            frames.append((KVChunk(tokens), self._kv_codec.read(sequence.pages, span)))
-            export.sent += tokens
-            self.transfer_stats.tokens += tokens
-            self.transfer_stats.bytes += self._kv_codec.size(span)
-        if sequence.num_computed_tokens == export.sent == end:
-            frames = frames or [(KVChunk(), [])]
-            frames[-1][0].cached = sequence.num_cached_tokens or 0
+        if transfer.completion is None:
+            refusal = self._add_prompt(transfer)
+            if refusal is None:
+                return []
+            transfer.is_finished = True
+            return RefusalFrames([(refusal, [])])
+
+        sequence = transfer.completion.sequence
+        frames = self._logprob_frames(transfer, transfer.completion) + self._kv_frames(transfer, sequence)
+        if sequence.num_computed_tokens == transfer.num_sent_tokens == len(sequence.tokens) - 1:
+            if not frames:
+                frames.append((KVChunk(), []))
+            last_chunk, _ = frames[-1]
+            last_chunk.num_cached_tokens = sequence.num_cached_tokens or 0
             self.transfer_stats.transfers += 1
             self.transfer_stats.prompt_tokens += len(sequence.tokens)
-            self.transfer_stats.cached_tokens += sequence.num_cached_tokens or 0
-            export.over = True
+            self.transfer_stats.cached_tokens += last_chunk.num_cached_tokens
+            transfer.is_finished = True
         return frames or None
 
-    def _window(self) -> int:
-        """A prompt's share, in tokens. Many may hold the same cached pages, so the pool does not bound their copies."""
+    def _logprob_frames(self, transfer: _Transfer, completion: CompletionState) -> ChunkFrames:
+        logprobs = completion.prompt_logprobs
+        frames: ChunkFrames = []
+        for start in range(transfer.num_sent_logprobs, len(logprobs), _LOGPROBS_PER_CHUNK):
+            frames.append((KVChunk(prompt_logprobs=logprobs[start : start + _LOGPROBS_PER_CHUNK]), []))
+        transfer.num_sent_logprobs = len(logprobs)
+        return frames
+
+    def _kv_frames(self, transfer: _Transfer, sequence: TokenSequence) -> ChunkFrames:
+        """Copies out the computed pages that have not been sent. Only the prompt's last page may be partly filled."""
+        stop = min(sequence.num_computed_tokens, transfer.num_sent_tokens + self._send_buffer_tokens())
+        if stop != len(sequence.tokens) - 1:
+            stop -= stop % self._block_size
+
+        frames: ChunkFrames = []
+        while transfer.num_sent_tokens < stop:
+            start = transfer.num_sent_tokens
+            num_tokens = min(stop - start, self._max_chunk_tokens)
+            span = PromptSpan(start, start + num_tokens, len(sequence.tokens))
+            frames.append((KVChunk(num_tokens), self._kv_codec.read(sequence.pages, span)))
+            transfer.num_sent_tokens = span.stop
+            self.transfer_stats.tokens += num_tokens
+            self.transfer_stats.bytes += self._kv_codec.size(span)
+        return frames
+
+    def _send_buffer_tokens(self) -> int:
+        """Returns how many tokens one prompt may copy out at a time.
+
+        The size of the KV cache does not bound these copies, because many prompts can share the same cached pages.
+        """
         scheduler = self._engine.scheduler
-        share = _WINDOW_STEPS * scheduler.budget.max_step_tokens // max(len(scheduler.running), 1)
-        return max(share, self._frame_tokens)
+        tokens_per_prompt = _SEND_BUFFER_STEPS * scheduler.budget.max_step_tokens // max(len(scheduler.running), 1)
+        return max(tokens_per_prompt, self._max_chunk_tokens)
 
-    def _begin(self, export: _Export) -> list[tuple[KVRefusal, list[KVRows]]]:
-        scheduler, kv_request = self._engine.scheduler, export.kv_request
-        if len(self._engine.active_completions) >= scheduler.budget.max_num_seqs + self._max_queue_length:
-            refusal = KVRefusal(f"its queue is full, at a --max-queue-length of {self._max_queue_length}", 429)
-        else:
-            try:
-                params = SamplingParams(max_tokens=1, prompt_logprobs=kv_request.scores)
-                request = self._engine.input_processor.prompt({"prompt_token_ids": kv_request.prompt}, params)
-                (export.completion,) = self._engine.add(request)
-                return []
-            except EngineError as error:
-                refusal = KVRefusal(str(error), 400)
-        export.over = True
-        return [(refusal, [])]
+    def _add_prompt(self, transfer: _Transfer) -> KVRefusal | None:
+        """Adds the prompt to the engine, or returns the reason why it cannot be added."""
+        max_prompts = self._engine.scheduler.budget.max_num_seqs + self._max_queue_length
+        if len(self._engine.active_completions) >= max_prompts:
+            return KVRefusal(f"its queue is full, at a --max-queue-length of {self._max_queue_length}", 429)
+        try:
+            params = SamplingParams(max_tokens=1, prompt_logprobs=transfer.kv_request.prompt_logprobs)
+            request = self._engine.input_processor.prompt({"prompt_token_ids": transfer.kv_request.prompt}, params)
+            (transfer.completion,) = self._engine.add(request)
+        except EngineError as error:
+            return KVRefusal(str(error), 400)
+        return None
 
-    def _drop(self, export: _Export) -> bool:
-        export.over = True
-        if export.completion:
-            self._engine.remove(export.completion)
+    def _remove_prompt(self, transfer: _Transfer) -> bool:
+        transfer.is_finished = True
+        if transfer.completion:
+            self._engine.remove(transfer.completion)
         return True

@@ -131,7 +131,7 @@ def test_many_who_ask_for_one_cached_prompt_share_the_memory_for_its_copies(chec
         pair.generate([PROMPT], [greedy(1)])
         before = pair.sender.transfer_stats.tokens
         group = [pair.add(PROMPT, greedy(1))[0] for _ in range(8)]
-        pair.run(lambda: len(pair.sender._unready) == 8, prefill=False)
+        pair.run(lambda: len(pair.sender._retried_callbacks) == 8, prefill=False)
         pair.prefill.step()
         pair.sender.run_callbacks()
         assert pair.sender.transfer_stats.tokens - before == 4 * 16, "four steps' worth among them, and not for each"
@@ -276,7 +276,7 @@ def test_a_frame_that_was_in_hand_when_its_sequence_lost_its_pages_is_dropped(ch
         pair.run(lambda: made.sequence.num_computed_tokens, prefill=False)
         pair.prefill.step()
         pair.receiver.run_callbacks, run_callbacks = lambda: False, pair.receiver.run_callbacks
-        pair.run(lambda: pair.receiver._posted, prefill=False, decode=False)
+        pair.run(lambda: pair.receiver._new_callbacks, prefill=False, decode=False)
         pair.receiver.run_callbacks = run_callbacks
         if fate == "aborted":
             pair.decode.remove(made)

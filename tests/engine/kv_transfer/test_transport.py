@@ -76,7 +76,7 @@ async def repeated(transport, tap):
 async def raw(transport, tap, data, claimed=None):
     """A frame with true tags."""
     lengths = wire._LENGTHS.pack(*claimed or (len(data), 0))
-    tap.write(lengths + transport._sent.next([lengths]) + data + transport._sent.next([data]))
+    tap.write(lengths + transport._send_macs.next([lengths]) + data + transport._send_macs.next([data]))
 
 
 BAD_ASKS = {
@@ -84,10 +84,10 @@ BAD_ASKS = {
     "repeated": (repeated, "or was damaged"),
     "long message": (lambda *ends: raw(*ends, b"", (2**32 - 1, 0)), "over the limit"),
     "payload": (lambda *ends: raw(*ends, b"", (0, 2**62)), "over the limit"),
-    "pickle": (lambda *ends: raw(*ends, pickle.dumps([7])), "does not belong here"),
-    "nested": (lambda *ends: raw(*ends, b"\x81\xa1x" + b"\x91" * 100_000), "does not belong here"),
-    "other type": (lambda transport, _: transport.send(KVChunk()), "does not belong here"),
-    "all scores": (lambda transport, _: transport.send(KVRequest([7] * 9, 0, -1)), "does not belong here"),
+    "pickle": (lambda *ends: raw(*ends, pickle.dumps([7])), "unexpected message"),
+    "nested": (lambda *ends: raw(*ends, b"\x81\xa1x" + b"\x91" * 100_000), "unexpected message"),
+    "other type": (lambda transport, _: transport.send(KVChunk()), "unexpected message"),
+    "all scores": (lambda transport, _: transport.send(KVRequest([7] * 9, 0, -1)), "unexpected message"),
     "half a page": (lambda transport, _: transport.send(KVRequest([7] * 9, 2, None)), "claims to hold 2 tokens"),
     "too many pages": (lambda transport, _: transport.send(KVRequest([7] * 9, 12, None)), "claims to hold 12 tokens"),
 }
@@ -165,8 +165,8 @@ BAD_PARTS = {  # each KVChunk, and the tokens that its payload is long
     "short payload": ([(KVChunk(4), 3)], "do not fit the prompt"),
     "too many": ([(KVChunk(8), 8), (KVChunk(4), 4)], "do not fit the prompt"),
     "half a page": ([(KVChunk(2), 2)], "do not fit the prompt"),
-    "early end": ([(KVChunk(8, cached=0), 8)], "do not fit the prompt"),
-    "unasked scores": ([(KVChunk(scores=[None]), 0)], "do not fit the prompt"),
+    "early end": ([(KVChunk(8, num_cached_tokens=0), 8)], "do not fit the prompt"),
+    "unasked scores": ([(KVChunk(prompt_logprobs=[None]), 0)], "do not fit the prompt"),
     "cut off": ([(KVChunk(4), 4)], "it closed the connection"),
 }
 

@@ -109,7 +109,17 @@ class EngineCore:
         chunks = self.scheduler.schedule(self.speculator.num_drafts)
         if not chunks:
             return chunks
-        return self.speculator.add_drafts(chunks)
+        chunks = self.speculator.add_drafts(chunks)
+
+        # The kernels do not check their buffers' bounds, so a step that is too large would corrupt memory silently.
+        num_tokens = sum(chunk.stop - chunk.start for chunk in chunks.values())
+        max_tokens = self.scheduler.budget.max_step_tokens
+        if num_tokens > max_tokens:
+            raise RuntimeError(
+                f"a step has {num_tokens} tokens with its draft tokens, but the buffers hold {max_tokens}; "
+                "this is a bug in the engine, which you can avoid by leaving out speculative_config"
+            )
+        return chunks
 
     def _assign_logits_rows(self, chunks: Chunks) -> LogitsRows:
         """The step's logits have one row for each of the last `logit_rows` positions of each chunk, in batch order."""

@@ -296,3 +296,11 @@ def test_a_server_of_two_ranks_shows_acceptance_in_its_metrics(load, models):
         assert server.ask("/v1/completions", body).json["choices"][0]["text"] == text
         names = "drafts", "draft_tokens", "accepted_tokens"
         assert tuple(server.metric(f"spec_decode_num_{name}_total") for name in names) == astuple(acceptance)
+
+
+def test_a_step_that_its_drafts_make_too_large_raises_before_it_reaches_the_kernels(load, monkeypatch):
+    with load("ngram", max_num_seqs=1, max_num_batched_tokens=4) as llm:
+        proposer = llm._engine.speculator.proposer
+        monkeypatch.setattr(proposer, "propose", lambda max_drafts: dict.fromkeys(max_drafts, (5, 5, 5, 5)))
+        with pytest.raises(RuntimeError, match="a step has 5 tokens with its draft tokens, but the buffers hold 4"):
+            complete(llm, PROMPT, greedy(12))

@@ -1,4 +1,4 @@
-"""Size and KL divergence of the quantised weights, beside llama.cpp's on the same tokens."""
+"""Compares the size and the KL divergence of quantised weights with llama.cpp's, on the same tokens."""
 
 import re
 import sys
@@ -7,63 +7,88 @@ from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
-from harness import GGUF_TYPES, output, parser, print_header, print_row, quantization, short_name
+from harness import GGUF_TYPES, command_output, create_parser, print_header, print_row, quantization, short_name
 from numpy.typing import NDArray
-from peers import Llama
+from peers import LlamaCpp
 
 from engine import LLM, SamplingParams
 
-CONTEXT = 512  # as llama-perplexity does, only the second half of each is scored
-MOST_KL = {"wint8": 1, "wint4": 2 / 3}  # of the peer's
+CHUNK_TOKENS = 512  # as in llama-perplexity, only the second half of each chunk is scored
+MAX_KL_RATIO = {"wint8": 1, "wint4": 2 / 3}  # the goal for our KL divergence, as a fraction of llama.cpp's
+LOGITS_FILE_HEADER_BYTES = 20  # in the file that llama-perplexity saves, the token ids follow this header
 
 
 def main() -> None:
-    options = parser(__doc__)
-    options.add_argument("--text", type=Path, default=Path("/usr/share/common-licenses/GPL-3"))
-    options.add_argument("--chunks", type=int, default=8)
-    arguments = options.parse_args()
+    parser = create_parser(__doc__)
+    parser.add_argument("--text", type=Path, default=Path("/usr/share/common-licenses/GPL-3"))
+    parser.add_argument("--chunks", type=int, default=8)
+    arguments = parser.parse_args()
     print_header("Model", "Weights", "MB", "Peer's MB", "Mean KL", "Peer's", "Same top token", "Peer's")
-    results = [met for model in arguments.models for met in compare(arguments, model)]
-    sys.exit(0 if all(results) else "Some weights are larger than the peer's, or not accurate enough.")
+    goals_met = True
+    for model in arguments.models:
+        goals_met &= compare(arguments, model)
+    sys.exit(0 if goals_met else "Some weights are larger than the peer's, or not accurate enough.")
 
 
-def compare(arguments: Namespace, model: str) -> list[bool]:
-    """Each side is measured against its own unquantised run."""
-    results = []
+def compare(arguments: Namespace, model: str) -> bool:
+    """Measures each engine against its own unquantised run, and returns whether all goals are met."""
+    goals_met = True
     with tempfile.TemporaryDirectory() as folder:
-        saved = Path(folder, "logits")
-        flags = "-f", arguments.text, "-c", CONTEXT, "--chunks", arguments.chunks, "--kl-divergence-base", saved
-        output(*Llama.of(arguments, model, "bf16").command("llama-perplexity", *flags))
-        chunks = np.fromfile(saved, np.int32, arguments.chunks * CONTEXT, offset=20).reshape(-1, CONTEXT).tolist()
+        logits_file = Path(folder, "logits")
+        flags = ["-f", arguments.text, "-c", CHUNK_TOKENS, "--chunks", arguments.chunks]
+        flags += ["--kl-divergence-base", logits_file]
+        command_output(*LlamaCpp.from_arguments(arguments, model, "bf16").command("llama-perplexity", *flags))
+        token_ids = np.fromfile(logits_file, np.int32, arguments.chunks * CHUNK_TOKENS, offset=LOGITS_FILE_HEADER_BYTES)
+        chunks = token_ids.reshape(-1, CHUNK_TOKENS).tolist()
         with LLM(model, dtype="float32", threads=arguments.threads) as llm:
-            exact = [logprobs(llm, chunk) for chunk in chunks]
+            references = [scored_logprobs(llm, chunk) for chunk in chunks]
+
         for weights in filter(quantization, arguments.weights):
-            peer = Llama.of(arguments, model, weights)
-            report = output(*peer.command("llama-perplexity", *flags, "--kl-divergence"))
-            their_kl, their_same = (figure(report, label) for label in (r"Mean\s+KLD", "Same top p"))
+            peer = LlamaCpp.from_arguments(arguments, model, weights)
+            report = command_output(*peer.command("llama-perplexity", *flags, "--kl-divergence"))
+            peer_kl = read_figure(report, r"Mean\s+KLD")
+            peer_agreement_percent = read_figure(report, "Same top p")
+            peer_size = peer.gguf.stat().st_size
+
             with LLM(model, quantization=weights, threads=arguments.threads) as llm:
-                size, their_size = llm._engine.weight_bytes, peer.gguf.stat().st_size
-                kl, same = np.mean([distance(p, logprobs(llm, c)) for p, c in zip(exact, chunks, strict=True)], axis=0)
-            sizes = f"{size / 1e6:.1f}", f"{their_size / 1e6:.1f}"
-            errors = f"{kl:.4f}", f"{their_kl:.4f}", f"{100 * same:.1f} %", f"{their_same:.1f} %"
-            print_row(short_name(model), f"{weights} / {GGUF_TYPES[weights]}", *sizes, *errors)
-            results.append(size <= their_size and kl <= MOST_KL[weights] * their_kl)
-    return results
+                size = llm._engine.weight_bytes
+                per_chunk = []
+                for reference, chunk in zip(references, chunks, strict=True):
+                    per_chunk.append(kl_and_agreement(reference, scored_logprobs(llm, chunk)))
+            kl, agreement = np.mean(per_chunk, axis=0)
+
+            print_row(
+                short_name(model),
+                f"{weights} / {GGUF_TYPES[weights]}",
+                f"{size / 1e6:.1f}",
+                f"{peer_size / 1e6:.1f}",
+                f"{kl:.4f}",
+                f"{peer_kl:.4f}",
+                f"{100 * agreement:.1f} %",
+                f"{peer_agreement_percent:.1f} %",
+            )
+            if not (size <= peer_size and kl <= MAX_KL_RATIO[weights] * peer_kl):
+                goals_met = False
+    return goals_met
 
 
-def logprobs(llm: LLM, tokens: list[int]) -> NDArray[np.float32]:
+def scored_logprobs(llm: LLM, tokens: list[int]) -> NDArray[np.float32]:
+    """Returns the logprobs of the whole vocabulary at each position in the second half of a chunk."""
     (output,) = llm.generate({"prompt_token_ids": tokens}, SamplingParams(max_tokens=1, prompt_logprobs=-1))
     assert output.prompt_logprobs
-    return np.stack([np.asarray(row) for row in output.prompt_logprobs[CONTEXT // 2 + 1 :]])
+    return np.stack([np.asarray(row) for row in output.prompt_logprobs[CHUNK_TOKENS // 2 + 1 :]])
 
 
-def distance(exact: NDArray[np.float32], rough: NDArray[np.float32]) -> tuple[float, float]:
-    kl = (np.exp(exact) * (exact - rough)).sum(axis=1, dtype=np.float64).mean()
-    return float(kl), float((exact.argmax(axis=1) == rough.argmax(axis=1)).mean())
+def kl_and_agreement(reference: NDArray[np.float32], quantized: NDArray[np.float32]) -> tuple[float, float]:
+    """Returns the mean KL divergence, and the fraction of positions at which the likeliest token is the same."""
+    kl = (np.exp(reference) * (reference - quantized)).sum(axis=1, dtype=np.float64).mean()
+    agreement = (reference.argmax(axis=1) == quantized.argmax(axis=1)).mean()
+    return float(kl), float(agreement)
 
 
-def figure(report: str, label: str) -> float:
-    return float(re.findall(rf"{label}:\s*([\d.]+)", report)[-1])
+def read_figure(report: str, label_pattern: str) -> float:
+    """Returns the last number with this label in llama-perplexity's report."""
+    return float(re.findall(rf"{label_pattern}:\s*([\d.]+)", report)[-1])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The first build's time, a warm start's, and resident memory beyond the weights and the KV in use."""
+"""Measures the time of the first kernel build and of a warm start, and the memory beyond weights and KV in use."""
 
 import json
 import random
@@ -7,56 +7,86 @@ import sys
 import tempfile
 import time
 
-from harness import ENGINE, MODELS, engine_flags, output, parser, print_header, print_row, quantization, short_name
+from harness import (
+    ENGINE,
+    MODELS,
+    command_output,
+    create_parser,
+    engine_flags,
+    exit_with_verdict,
+    print_header,
+    print_row,
+    quantization,
+    short_name,
+)
 
 from engine import LLM, SamplingParams
 
-BUILD_SECONDS, START_SECONDS, OVERHEAD_BYTES = 90, 3, 300e6
+# The goals.
+MAX_BUILD_SECONDS = 90
+MAX_START_SECONDS = 3
+MAX_OVERHEAD_BYTES = 300e6
+
+PROMPT_TOKENS = 512
 
 
 def main() -> None:
-    options = parser(__doc__, peer=False)
-    options.set_defaults(models=MODELS[:2])
-    arguments = options.parse_args()
-    with tempfile.TemporaryDirectory() as cache:
-        build = seconds("env", f"ENGINE_CACHE={cache}", ENGINE, "build")
-    print(f"The first build takes {build:.0f} s; the goal is {BUILD_SECONDS} s.\n")
+    parser = create_parser(__doc__, peer=False)
+    parser.set_defaults(models=MODELS[:2])
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as empty_cache:
+        build_seconds = time_command("env", f"ENGINE_CACHE={empty_cache}", ENGINE, "build")
+    print(f"The first build takes {build_seconds:.0f} s; the goal is {MAX_BUILD_SECONDS} s.\n")
+    goals_met = build_seconds < MAX_BUILD_SECONDS
+
     print_header("Model", "Weights", "Start to first token, s", "Weights, MB", "KV in use, MB", "The rest, MB")
-    met = build < BUILD_SECONDS
     for model in arguments.models:
         for weights in arguments.weights:
-            command = ENGINE, "generate", model, "Hello", "--max-tokens=1", *engine_flags(arguments.threads, weights)
-            start = min(seconds(*command) for _ in range(3))
-            sizes = json.loads(output(sys.executable, __file__, "--child", model, weights))
-            print_row(short_name(model), weights, f"{start:.1f}", *(f"{size / 1e6:.0f}" for size in sizes))
-            met &= start < START_SECONDS and sizes[-1] <= OVERHEAD_BYTES
-    sys.exit(0 if met else "Some goals are missed.")
+            command = [ENGINE, "generate", model, "Hello", "--max-tokens=1", *engine_flags(arguments.threads, weights)]
+            start_seconds = min(time_command(*command) for _ in range(3))
+            # Peak memory belongs to a process, so each measurement needs a new one.
+            sizes = json.loads(command_output(sys.executable, __file__, "--child", model, weights))
+            print_row(short_name(model), weights, f"{start_seconds:.1f}", *(f"{size / 1e6:.0f}" for size in sizes))
+            overhead_bytes = sizes[-1]
+            goals_met &= start_seconds < MAX_START_SECONDS and overhead_bytes <= MAX_OVERHEAD_BYTES
+    exit_with_verdict(goals_met)
 
 
-def seconds(*command: object) -> float:
-    began = time.perf_counter()
-    output(*command)
-    return time.perf_counter() - began
+def time_command(*command: object) -> float:
+    start_time = time.perf_counter()
+    command_output(*command)
+    return time.perf_counter() - start_time
 
 
 def print_memory(model: str, weights: str) -> None:
-    """The worst case for the default options: every buffer is filled, and the prefix cache is at its limit."""
+    """Prints the bytes of the weights, of the KV in use, and of the rest, as a JSON list.
+
+    This is the worst case for the default options: every buffer has been filled, and the prefix cache is at its limit.
+    """
     with LLM(model, quantization=quantization(weights)) as llm:
-        engine, prompts, length = llm._engine, random.Random(0), 512
+        engine = llm._engine
+        scheduler = engine.scheduler
+        generator = random.Random(0)
 
-        def prompt(tokens: int) -> dict[str, list[int]]:
-            return {"prompt_token_ids": prompts.choices(range(engine.input_processor.vocab_size), k=tokens)}
+        def random_prompt(length: int) -> dict[str, list[int]]:
+            return {"prompt_token_ids": generator.choices(range(engine.input_processor.vocab_size), k=length)}
 
-        budget, layout, pool = engine.scheduler.budget, engine.scheduler.layout, engine.scheduler.pool
-        llm.generate([prompt(2) for _ in range(budget.max_num_seqs)], SamplingParams(max_tokens=1, prompt_logprobs=1))
-        touched = -1
-        while touched < pool.touched:
-            touched = pool.touched
-            llm.generate(prompt(length), SamplingParams(max_tokens=1))
-        kv = max(layout.pages_for(length), budget.max_num_seqs) * layout.page_bytes
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        print(json.dumps([engine.weight_bytes, kv, peak - engine.weight_bytes - kv]))
+        full_batch = [random_prompt(2) for _ in range(scheduler.budget.max_num_seqs)]
+        llm.generate(full_batch, SamplingParams(max_tokens=1, prompt_logprobs=1))
+        num_touched_pages = -1
+        while num_touched_pages < scheduler.pool.touched:  # until a new prompt only evicts cached pages
+            num_touched_pages = scheduler.pool.touched
+            llm.generate(random_prompt(PROMPT_TOKENS), SamplingParams(max_tokens=1))
+
+        pages_in_use = max(scheduler.layout.pages_for(PROMPT_TOKENS), scheduler.budget.max_num_seqs)
+        kv_bytes = pages_in_use * scheduler.layout.page_bytes
+        maxrss_unit = 1 if sys.platform == "darwin" else 1024
+        peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * maxrss_unit
+        print(json.dumps([engine.weight_bytes, kv_bytes, peak_bytes - engine.weight_bytes - kv_bytes]))
 
 
 if __name__ == "__main__":
-    print_memory(*sys.argv[2:]) if sys.argv[1:2] == ["--child"] else main()
+    if sys.argv[1:2] == ["--child"]:
+        print_memory(*sys.argv[2:])
+    else:
+        main()

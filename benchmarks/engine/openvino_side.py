@@ -1,4 +1,8 @@
-"""Times OpenVINO GenAI on a GGUF file: for each line of sequences, prompt and decode lengths, a line of JSON."""
+"""Times OpenVINO GenAI on a GGUF file. peers.py runs it as `openvino_side.py GGUF THREADS`, on OpenVINO's Python.
+
+It prints `{}` once the model has loaded. Each line of its input then gives a number of sequences, a prompt length and a
+number of decode steps, and is answered by a line of JSON.
+"""
 
 import json
 import sys
@@ -8,22 +12,24 @@ import numpy as np
 import openvino
 import openvino_genai
 
-LUCK = np.random.default_rng(0)  # new prompts each time, so that none is found in a cache
+GENERATOR = np.random.default_rng(0)  # gives new prompts each time, so that none is found in a cache
 
 
 def speed(pipeline: openvino_genai.LLMPipeline, sequences: int, prompt: int, decode: int) -> float:
-    ids = LUCK.integers(100, 30000, (sequences, prompt))
-    tokens = openvino_genai.TokenizedInputs(openvino.Tensor(ids), openvino.Tensor(np.ones_like(ids)))
+    """Returns the tokens per second of the decode steps, or of the prefill if `decode` is 0."""
+    token_ids = GENERATOR.integers(100, 30000, (sequences, prompt))
+    tokens = openvino_genai.TokenizedInputs(openvino.Tensor(token_ids), openvino.Tensor(np.ones_like(token_ids)))
     config = openvino_genai.GenerationConfig(max_new_tokens=decode + 1, ignore_eos=True)
-    began = time.perf_counter()
+    start_time = time.perf_counter()
     result = pipeline.generate(tokens, config)
-    seconds = time.perf_counter() - began
-    assert [len(made) for made in result.tokens] == [decode + 1] * sequences
+    seconds = time.perf_counter() - start_time
+    assert [len(output) for output in result.tokens] == [decode + 1] * sequences
     if not decode:
         return sequences * prompt / seconds
     steps = result.perf_metrics.raw_metrics
     assert steps.m_batch_sizes[-decode:] == [sequences] * decode, "some prompts were computed among the timed steps"
-    return sequences * decode / (steps.m_new_token_times[-1] - steps.m_new_token_times[-decode - 1]) * 1e3
+    milliseconds = steps.m_new_token_times[-1] - steps.m_new_token_times[-decode - 1]
+    return sequences * decode / milliseconds * 1e3
 
 
 def main() -> None:

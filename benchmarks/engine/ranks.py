@@ -1,40 +1,45 @@
-"""Two ranks of one thread beside one rank of two threads: tokens a second, and what each process holds."""
+"""Compares two ranks of one thread with one rank of two threads, in tokens per second and in resident memory."""
 
-import sys
 from argparse import ArgumentParser
 
 import psutil
-from harness import GGUF_TYPES, MODELS, print_header, print_row, quantization
+from harness import GGUF_TYPES, MODELS, ROUNDS_HELP, exit_with_verdict, print_header, print_row, quantization
 
 from engine import LLM
 from engine.cli.bench import Workload, measure
 
-GOAL, MOST_SHARE = 0.85, 0.55
+GOAL = 0.85  # the speed of two ranks, as a fraction of one rank's
+MAX_MEMORY_SHARE = 0.55  # the resident memory of each rank, as a fraction of the unsharded weights
 WORKLOADS = {"prefill": Workload(1, 64, 0), "decode": Workload(1, 1, 10), "batch": Workload(16, 1, 3)}
 
 
 def main() -> None:
-    options = ArgumentParser(description=__doc__)
-    options.add_argument("--model", default=MODELS[2])
-    options.add_argument("--weights", choices=GGUF_TYPES, default="bf16")
-    options.add_argument("--rounds", type=int, default=6, help="the sides alternate, and each one's best counts")
-    arguments = options.parse_args()
-    common = {"backend": "cpu", "quantization": quantization(arguments.weights), "enable_prefix_caching": False}
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default=MODELS[2])
+    parser.add_argument("--weights", choices=GGUF_TYPES, default="bf16")
+    parser.add_argument("--rounds", type=int, default=6, help=ROUNDS_HELP)
+    arguments = parser.parse_args()
+    options = {"backend": "cpu", "quantization": quantization(arguments.weights), "enable_prefix_caching": False}
     with (
-        LLM(arguments.model, threads=2, **common) as one,
-        LLM(arguments.model, threads=1, tensor_parallel_size=2, **common) as two,
+        LLM(arguments.model, threads=2, **options) as one_rank,
+        LLM(arguments.model, threads=1, tensor_parallel_size=2, **options) as two_ranks,
     ):
-        whole, held = one._engine.weight_bytes, [rank.memory_info().rss for rank in psutil.Process().children()]
-        sizes = " and ".join(f"{size / 1e6:.0f}" for size in held)
-        print(f"The weights take {whole / 1e6:.0f} MB; the ranks' processes hold {sizes} MB.\n")
-        met = max(held) <= MOST_SHARE * whole
+        weight_bytes = one_rank._engine.weight_bytes
+        resident_bytes = [rank.memory_info().rss for rank in psutil.Process().children()]
+        sizes = " and ".join(f"{size / 1e6:.0f}" for size in resident_bytes)
+        print(f"The weights take {weight_bytes / 1e6:.0f} MB; the ranks' processes hold {sizes} MB.\n")
+        goals_met = max(resident_bytes) <= MAX_MEMORY_SHARE * weight_bytes
+
         print_header("Workload", "One rank, tokens/s", "Two ranks", "Ratio", "Goal")
-        for name, load in WORKLOADS.items():
-            rounds = [[measure(llm, load).tokens_per_s for llm in (one, two)] for _ in range(arguments.rounds)]
-            alone, shared = map(max, zip(*rounds, strict=True))
-            met &= shared / alone >= GOAL
-            print_row(name, f"{alone:.1f}", f"{shared:.1f}", f"{shared / alone:.2f}", GOAL)
-    sys.exit(0 if met else "Some goals are missed.")
+        for name, workload in WORKLOADS.items():
+            one_rank_speed = two_rank_speed = 0.0
+            for _ in range(arguments.rounds):
+                one_rank_speed = max(one_rank_speed, measure(one_rank, workload).tokens_per_s)
+                two_rank_speed = max(two_rank_speed, measure(two_ranks, workload).tokens_per_s)
+            ratio = two_rank_speed / one_rank_speed
+            goals_met &= ratio >= GOAL
+            print_row(name, f"{one_rank_speed:.1f}", f"{two_rank_speed:.1f}", f"{ratio:.2f}", GOAL)
+    exit_with_verdict(goals_met)
 
 
 if __name__ == "__main__":

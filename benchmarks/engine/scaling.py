@@ -1,37 +1,53 @@
-"""Whether the lead over llama.cpp holds at 4,096 tokens of context, and with 64 sequences."""
+"""Checks that the engine is still faster than llama.cpp at 4,096 tokens of context, and with 64 sequences."""
 
 import sys
 
-from harness import GGUF_TYPES, parser, print_header, print_row, quantization, short_name
-from peers import Llama
+from harness import GGUF_TYPES, ROUNDS_HELP, create_parser, print_header, print_row, quantization, short_name
+from peers import LlamaCpp
 
 from engine import LLM
 from engine.cli.bench import Workload, measure
 
-LONG, MANY = Workload(1, 4032, 64), Workload(64, 64, 16)
-LOADS = {"prefill of 4,032": Workload(1, LONG.prompt, 0), "decode up to 4,096": LONG, "batch of 64": MANY}
+LONG_CONTEXT = Workload(sequences=1, prompt=4032, decode=64)
+LARGE_BATCH = Workload(sequences=64, prompt=64, decode=16)
+WORKLOADS = {
+    "prefill of 4,032": Workload(1, LONG_CONTEXT.prompt, 0),
+    "decode up to 4,096": LONG_CONTEXT,
+    "batch of 64": LARGE_BATCH,
+}
 
 
 def main() -> None:
-    options = parser(__doc__)
-    options.add_argument("--rounds", type=int, default=2, help="the sides alternate, and each one's best counts")
-    arguments, met = options.parse_args(), True
-    settings = {"threads": arguments.threads, "max_num_seqs": MANY.sequences, "enable_prefix_caching": False}
-    settings["max_num_batched_tokens"] = MANY.sequences * MANY.prompt
+    parser = create_parser(__doc__)
+    parser.add_argument("--rounds", type=int, default=2, help=ROUNDS_HELP)
+    arguments = parser.parse_args()
+    options = {
+        "threads": arguments.threads,
+        "max_num_seqs": LARGE_BATCH.sequences,
+        "max_num_batched_tokens": LARGE_BATCH.sequences * LARGE_BATCH.prompt,
+        "enable_prefix_caching": False,
+    }
+    always_faster = True
     print_header("Model", "Weights", "Workload", "Tokens/s", "llama.cpp", "Ratio")
     for model in arguments.models:
         for weights in arguments.weights:
-            peer, ours, theirs = Llama.of(arguments, model, weights), [], []
-            with LLM(model, backend="cpu", quantization=quantization(weights), **settings) as llm:
+            peer = LlamaCpp.from_arguments(arguments, model, weights)
+            # Each round is a list of speeds in the order of WORKLOADS.
+            our_rounds = []
+            peer_rounds = []
+            with LLM(model, backend="cpu", quantization=quantization(weights), **options) as llm:
                 for _ in range(arguments.rounds):
-                    theirs.append([*peer.batched(LONG), peer.batched(MANY).decode])
-                    ours.append([measure(llm, load).tokens_per_s for load in LOADS.values()])
-            for column, name in enumerate(LOADS):
-                own, other = (max(speeds[column] for speeds in side) for side in (ours, theirs))
-                met &= own > other
-                label = short_name(model), f"{weights} / {GGUF_TYPES[weights]}", name
-                print_row(*label, f"{own:.0f}", f"{other:.0f}", f"{own / other:.2f}")
-    sys.exit(0 if met else "The peer leads somewhere.")
+                    long_context = peer.batched_speeds(LONG_CONTEXT)
+                    large_batch = peer.batched_speeds(LARGE_BATCH)
+                    peer_rounds.append([long_context.prefill, long_context.decode, large_batch.decode])
+                    our_rounds.append([measure(llm, workload).tokens_per_s for workload in WORKLOADS.values()])
+            for index, name in enumerate(WORKLOADS):
+                our_speed = max(speeds[index] for speeds in our_rounds)
+                peer_speed = max(speeds[index] for speeds in peer_rounds)
+                always_faster &= our_speed > peer_speed
+                labels = [short_name(model), f"{weights} / {GGUF_TYPES[weights]}", name]
+                print_row(*labels, f"{our_speed:.0f}", f"{peer_speed:.0f}", f"{our_speed / peer_speed:.2f}")
+    sys.exit(0 if always_faster else "The peer leads somewhere.")
 
 
 if __name__ == "__main__":

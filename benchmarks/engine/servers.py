@@ -14,16 +14,18 @@ from contextlib import contextmanager, suppress
 
 
 @contextmanager
-def serving(command: list[object]) -> Iterator[str]:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    url, line = f"http://127.0.0.1:{port}", [*map(str, command), "--port", str(port)]
-    with tempfile.TemporaryFile("w+") as log, subprocess.Popen(line, stdout=log, stderr=log, process_group=0) as server:
+def run_server(command: list[object]) -> Iterator[str]:
+    """Adds --port to the command, runs it, and yields the server's URL once it is healthy."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    url = f"http://127.0.0.1:{port}"
+    argv = [*map(str, command), "--port", str(port)]
+    with tempfile.TemporaryFile("w+") as log, subprocess.Popen(argv, stdout=log, stderr=log, process_group=0) as server:
         try:
             while not is_healthy(url):
                 if server.poll() is not None:
                     log.seek(0)
-                    sys.exit(f"{shlex.join(line)} failed:\n{log.read()[-2000:]}")
+                    sys.exit(f"{shlex.join(argv)} failed:\n{log.read()[-2000:]}")
                 time.sleep(0.2)
             yield url
         finally:

@@ -1,4 +1,4 @@
-"""Tokens a second beside other engines', and each speed's share of this machine's limits."""
+"""Compares tokens per second with other engines', and with this machine's limits of memory bandwidth and arithmetic."""
 
 import json
 import sys
@@ -6,127 +6,163 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
-from itertools import chain, product, repeat
+from itertools import product
 from pathlib import Path
 
 import plot
-from harness import GGUF_TYPES, parser, print_header, print_row, quantization, short_name
-from limits import Limits, gauge
-from peers import Llama, gguf, openvino
+from harness import GGUF_TYPES, create_parser, exit_with_verdict, print_header, print_row, quantization, short_name
+from limits import Limits, limits_probe
+from peers import LlamaCpp, SpeedFunction, gguf_path, start_openvino
 
 from engine import LLM
 from engine.cli.bench import WORKLOADS, Speed, Workload, measure
 
-GOALS = {
+# Our speed as a multiple of llama.cpp's.
+TARGET_RATIOS = {
     "bf16": {"prefill": 1.2, "decode": 1.2, "batch": 2.0},
     "wint8": {"prefill": 2.0, "decode": 1.4, "batch": 2.8},
     "wint4": {"prefill": 2.0, "decode": 1.4, "batch": 2.8},
 }
-NEAR_LIMIT = 0.9  # the goal where the ratio would take more than the machine has
+TARGET_SHARE_OF_LIMIT = 0.9  # the goal instead, where the target ratio is beyond the machine's limit
 
 
 @dataclass(frozen=True)
-class Cell:
-    ours: float
-    theirs: dict[str, float]
-    memory: float  # our share of the machine's limit
-    arithmetic: float
+class Comparison:
+    """The result for one model, weight format and workload. The field names are the keys in a --resume file."""
+
+    ours: float  # tokens per second
+    theirs: dict[str, float]  # the same for each peer
+    memory: float  # the fraction of the machine's memory bandwidth that we use
+    arithmetic: float  # the fraction of its arithmetic throughput
 
     def ratio(self, peer: str = "llama.cpp") -> float:
         return self.ours / self.theirs[peer]
 
-    def goal(self, asked: float) -> float:
-        most = self.ratio() / max(self.memory, self.arithmetic)
-        return asked if asked <= most else NEAR_LIMIT * most
+    def goal(self, target_ratio: float) -> float:
+        ratio_at_limit = self.ratio() / max(self.memory, self.arithmetic)
+        return target_ratio if target_ratio <= ratio_at_limit else TARGET_SHARE_OF_LIMIT * ratio_at_limit
 
-    def meets(self, asked: float) -> bool:
-        return self.ratio() >= self.goal(asked) and self.ours >= max(self.theirs.values())
+    def meets(self, target_ratio: float) -> bool:
+        """Returns whether we reach the goal and no peer is faster."""
+        return self.ratio() >= self.goal(target_ratio) and self.ours >= max(self.theirs.values())
+
+
+def parse_arguments() -> Namespace:
+    parser = create_parser(__doc__)
+    parser.add_argument("--ik", type=Path, help="a folder with ik_llama.cpp's bin/")
+    parser.add_argument("--openvino", type=Path, help="a Python interpreter that has openvino-genai")
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument(
+        "--rounds",
+        type=int,
+        nargs="+",
+        default=[2],
+        help="the rounds of each workload, where the last number also serves the remaining workloads; "
+        "the engines alternate, and each one's best round counts",
+    )
+    parser.add_argument("--resume", type=Path, help="a JSON file to save results in; saved ones are not measured again")
+    parser.add_argument("--plot", type=Path, help="an SVG file to draw the ratios in")
+    return parser.parse_args()
 
 
 def main() -> None:
-    options = parser(__doc__)
-    options.add_argument("--ik", type=Path, help="holds ik_llama.cpp's bin/")
-    options.add_argument("--openvino", type=Path, help="a Python that has openvino-genai")
-    options.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    about_rounds = "for each workload, the last for the rest; the sides alternate, and each one's best counts"
-    options.add_argument("--rounds", type=int, nargs="+", default=[2], help=about_rounds)
-    options.add_argument("--resume", type=Path, help="a JSON file that keeps results; those in it are not taken again")
-    options.add_argument("--plot", type=Path, help="an SVG file to draw the ratios in")
-    arguments, met = options.parse_args(), True
-    names = ["llama.cpp", *["ik_llama.cpp"] * bool(arguments.ik), *["OpenVINO"] * bool(arguments.openvino)]
-    print_header("Model", "Weights", "Workload", "Tokens/s", *names, "Goal", "Of memory's limit", "Of arithmetic's")
+    arguments = parse_arguments()
+    peer_names = ["llama.cpp"]
+    if arguments.ik:
+        peer_names.append("ik_llama.cpp")
+    if arguments.openvino:
+        peer_names.append("OpenVINO")
+    print_header(
+        "Model", "Weights", "Workload", "Tokens/s", *peer_names, "Goal", "Of memory's limit", "Of arithmetic's"
+    )
+
+    goals_met = True
     ratios: dict[tuple[str, str], dict[str, tuple[float, float]]] = {}
-    for model, weights, cells in results(arguments):
-        for name, cell in cells.items():
-            met &= cell.meets(GOALS[weights][name])
-            print_row(model, weights, name, *described(cell, GOALS[weights][name]))
-            best_peer = max(cell.theirs.values()) / cell.theirs["llama.cpp"]
-            ratios.setdefault((model, weights), {})[name] = cell.ratio(), best_peer
+    for model, weights, comparisons in measure_or_resume(arguments):
+        for workload_name, comparison in comparisons.items():
+            target_ratio = TARGET_RATIOS[weights][workload_name]
+            goals_met &= comparison.meets(target_ratio)
+            print_row(model, weights, workload_name, *format_cells(comparison, target_ratio))
+            fastest_peer_ratio = max(comparison.theirs.values()) / comparison.theirs["llama.cpp"]
+            ratios.setdefault((model, weights), {})[workload_name] = (comparison.ratio(), fastest_peer_ratio)
     if arguments.plot:
-        arguments.plot.write_text(plot.draw(ratios, arguments.threads, names), "utf-8")
-    sys.exit(0 if met else "Some goals are missed.")
+        arguments.plot.write_text(plot.draw(ratios, arguments.threads, peer_names), "utf-8")
+    exit_with_verdict(goals_met)
 
 
-def results(arguments: Namespace) -> Iterator[tuple[str, str, dict[str, Cell]]]:
-    kept = json.loads(arguments.resume.read_text()) if arguments.resume and arguments.resume.exists() else {}
-    with gauge(arguments.threads) as read_limits:
+def measure_or_resume(arguments: Namespace) -> Iterator[tuple[str, str, dict[str, Comparison]]]:
+    """Yields each model's short name and weight format, with the result of each workload."""
+    saved = {}
+    if arguments.resume and arguments.resume.exists():
+        saved = json.loads(arguments.resume.read_text())
+    with limits_probe(arguments.threads) as measure_limits:
         for model, weights in product(arguments.models, arguments.weights):
-            if (key := f"{model} {weights}") not in kept:
-                kept[key] = {name: asdict(cell) for name, cell in compare(arguments, model, weights, read_limits)}
+            key = f"{model} {weights}"
+            if key not in saved:
+                comparisons = compare(arguments, model, weights, measure_limits)
+                saved[key] = {name: asdict(comparison) for name, comparison in comparisons}
                 if arguments.resume:
-                    arguments.resume.write_text(json.dumps(kept, indent=1))
-            yield short_name(model), weights, {name: Cell(**fields) for name, fields in kept[key].items()}
+                    arguments.resume.write_text(json.dumps(saved, indent=1))
+            yield short_name(model), weights, {name: Comparison(**fields) for name, fields in saved[key].items()}
 
 
 def compare(
-    arguments: Namespace, model: str, weights: str, read_limits: Callable[[], Limits]
-) -> Iterator[tuple[str, Cell]]:
-    """The peers take turns on one workload at a time, because a shared host's speed drifts within minutes."""
-    whole = max(load.sequences * load.prompt for load in WORKLOADS.values())  # so that later steps are pure decode
-    options = {"threads": arguments.threads, "max_num_batched_tokens": whole, "enable_prefix_caching": False}
+    arguments: Namespace, model: str, weights: str, measure_limits: Callable[[], Limits]
+) -> Iterator[tuple[str, Comparison]]:
+    """The engines take turns on one workload at a time, because a shared host's speed drifts within minutes."""
+    # If all of a workload's prompts fit in the first step, every later step is pure decode.
+    step_tokens = max(workload.sequences * workload.prompt for workload in WORKLOADS.values())
+    options = {"threads": arguments.threads, "max_num_batched_tokens": step_tokens, "enable_prefix_caching": False}
     with (
         LLM(model, backend="cpu", quantization=quantization(weights), **options) as llm,
-        started(arguments, model, weights) as peers,
+        start_peers(arguments, model, weights) as peers,
     ):
-        measure(llm, Workload(1, 64, 2))  # the peers warm up too
-        limits = read_limits()
-        for name, rounds in zip(
-            arguments.workloads, chain(arguments.rounds, repeat(arguments.rounds[-1])), strict=False
-        ):
-            ours, theirs = list[Speed](), dict.fromkeys(peers, 0.0)
-            for _ in range(rounds):
-                ours.append(measure(llm, WORKLOADS[name]))
+        measure(llm, Workload(sequences=1, prompt=64, decode=2))  # a warm-up, which the peers also have
+        limits = measure_limits()
+        for index, name in enumerate(arguments.workloads):
+            num_rounds = arguments.rounds[min(index, len(arguments.rounds) - 1)]
+            our_rounds: list[Speed] = []
+            peer_speeds = dict.fromkeys(peers, 0.0)
+            for _ in range(num_rounds):
+                our_rounds.append(measure(llm, WORKLOADS[name]))
                 for peer, speed in peers.items():
-                    theirs[peer] = max(theirs[peer], speed(WORKLOADS[name]))
+                    peer_speeds[peer] = max(peer_speeds[peer], speed(WORKLOADS[name]))
                 if name != "batch":
-                    limits = Limits(*map(max, limits, read_limits()))
-            best = max(ours, key=lambda speed: speed.tokens_per_s)
-            arithmetic = limits.float_gop_per_s if weights == "bf16" else limits.byte_gop_per_s
+                    limits = Limits(*map(max, limits, measure_limits()))  # keeps the highest reading of each limit
             print(short_name(model), GGUF_TYPES[weights], name, limits, file=sys.stderr)
-            yield name, Cell(best.tokens_per_s, theirs, best.gb_per_s / limits.gb_per_s, best.gop_per_s / arithmetic)
+
+            best = max(our_rounds, key=lambda speed: speed.tokens_per_s)
+            arithmetic_limit = limits.float_gop_per_s if weights == "bf16" else limits.byte_gop_per_s
+            memory_share = best.gb_per_s / limits.gb_per_s
+            yield name, Comparison(best.tokens_per_s, peer_speeds, memory_share, best.gop_per_s / arithmetic_limit)
 
 
 @contextmanager
-def started(arguments: Namespace, model: str, weights: str) -> Iterator[dict[str, Callable[[Workload], float]]]:
-    file = gguf(arguments, model, weights)
-    peers: dict[str, Callable[[Workload], float]] = {"llama.cpp": Llama.of(arguments, model, weights).speed}
+def start_peers(arguments: Namespace, model: str, weights: str) -> Iterator[dict[str, SpeedFunction]]:
+    gguf = gguf_path(arguments, model, weights)
+    peers: dict[str, SpeedFunction] = {"llama.cpp": LlamaCpp.from_arguments(arguments, model, weights).speed}
     with ExitStack() as stack:
         if arguments.ik:
-            peers["ik_llama.cpp"] = Llama(arguments.ik, file, arguments.threads, repack=True).speed
+            peers["ik_llama.cpp"] = LlamaCpp(arguments.ik, gguf, arguments.threads, repack=True).speed
         if arguments.openvino:
-            peers["OpenVINO"] = stack.enter_context(openvino(arguments.openvino, file, arguments.threads))
+            peers["OpenVINO"] = stack.enter_context(start_openvino(arguments.openvino, gguf, arguments.threads))
         yield peers
 
 
-def described(cell: Cell, asked: float) -> Iterator[str]:
-    def rounded(speed: float) -> str:
-        return f"{speed:.{int(speed < 100)}f}"
+def format_cells(comparison: Comparison, target_ratio: float) -> list[str]:
+    cells = [format_speed(comparison.ours)]
+    for peer, speed in comparison.theirs.items():
+        cells.append(f"{format_speed(speed)} ({comparison.ratio(peer):.2f}x)")
+    goal = str(target_ratio)
+    if comparison.goal(target_ratio) != target_ratio:
+        goal = f"{TARGET_SHARE_OF_LIMIT:.0%} of the limit"
+    if not comparison.meets(target_ratio):
+        goal += ", missed"
+    return [*cells, goal, f"{comparison.memory:.0%}", f"{comparison.arithmetic:.0%}"]
 
-    yield rounded(cell.ours)
-    yield from (f"{rounded(speed)} ({cell.ratio(peer):.2f}x)" for peer, speed in cell.theirs.items())
-    goal = str(asked) if cell.goal(asked) == asked else f"{NEAR_LIMIT:.0%} of the limit"
-    yield goal + ", missed" * (not cell.meets(asked))
-    yield from (f"{share:.0%}" for share in (cell.memory, cell.arithmetic))
+
+def format_speed(tokens_per_s: float) -> str:
+    return f"{tokens_per_s:.1f}" if tokens_per_s < 100 else f"{tokens_per_s:.0f}"
 
 
 if __name__ == "__main__":

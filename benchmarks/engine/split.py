@@ -1,4 +1,4 @@
-"""The gaps between a stream's tokens while long prompts arrive: a split pair beside a mixed node, on the same cores."""
+"""Measures inter-token latency while long prompts arrive, with and without disaggregated prefill, on equal cores."""
 
 import asyncio
 import random
@@ -6,72 +6,91 @@ import time
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import pairwise
 
 import aiohttp
 import numpy as np
-from harness import ENGINE, MODELS, engine_flags, parser, print_header, print_row
-from load import ask
-from servers import serving
+from harness import ENGINE, MODELS, create_parser, engine_flags, print_header, print_row
+from load import Response, stream_request
+from servers import run_server
 
 SETUPS = "mixed", "mixed-small-steps", "split"
-SMALL_STEP = 32  # tokens: the other way to shorten the gaps
+SMALL_STEP_TOKENS = 32  # a small token budget is the other way to lower the latency
 GREEDY = {"temperature": 0, "ignore_eos": True, "return_token_ids": True}
 
 
 def main() -> None:
-    options = parser(__doc__, peer=False)
-    options.set_defaults(models=MODELS[2:], weights=["wint8"])
-    options.add_argument("--setups", nargs="+", choices=SETUPS, default=SETUPS)
-    options.add_argument("--streams", type=int, default=4, help="that decode all the while")
-    options.add_argument("--prompts", type=int, default=2, help="long ones")
-    options.add_argument("--prompt-tokens", type=int, default=512)
-    options.add_argument("--interval", type=float, default=18, help="seconds between long prompts")
-    arguments = options.parse_args()
+    parser = create_parser(__doc__, peer=False)
+    parser.set_defaults(models=MODELS[2:], weights=["wint8"])
+    parser.add_argument("--setups", nargs="+", choices=SETUPS, default=SETUPS)
+    parser.add_argument("--streams", type=int, default=4, help="the number of requests that decode throughout")
+    parser.add_argument("--prompts", type=int, default=2, help="the number of long prompts")
+    parser.add_argument("--prompt-tokens", type=int, default=512)
+    parser.add_argument("--interval", type=float, default=18, help="seconds between long prompts")
+    arguments = parser.parse_args()
     print_header("Model", "Setup", "Gap p50, p99, max (s)", "Streams' tokens/s", "Long prompts' first token (s)")
     for model in arguments.models:
         for weights in arguments.weights:
             for setup in arguments.setups:
-                with started(arguments, model, weights, setup) as url:
+                with start_servers(arguments, model, weights, setup) as url:
                     print_row(f"{model} {weights}", setup, *asyncio.run(measure(arguments, url)))
 
 
 @contextmanager
-def started(arguments: Namespace, model: str, weights: str, setup: str) -> Iterator[str]:
+def start_servers(arguments: Namespace, model: str, weights: str, setup: str) -> Iterator[str]:
+    """Yields the URL for clients: that of a mixed node, or of a router in front of a prefill and a decode node."""
     serve = [ENGINE, "serve", model, *engine_flags(arguments.threads, weights)]
+    command: list[object] = [*serve]
     with ExitStack() as stack:
         if setup == "split":
-            threads = f"--threads={max(arguments.threads // 2, 1)}"
-            command: list[object] = [ENGINE, "route"]
+            threads_flag = f"--threads={max(arguments.threads // 2, 1)}"
+            command = [ENGINE, "route"]
             for role in "prefill", "decode":
-                url = stack.enter_context(serving([*serve, threads, f"--splitwise-role={role}"]))
-                command += f"--{role}", url
-        else:
-            command = [*serve, *[f"--max-num-batched-tokens={SMALL_STEP}"] * (setup != "mixed")]
-        yield stack.enter_context(serving(command))
+                node_url = stack.enter_context(run_server([*serve, threads_flag, f"--splitwise-role={role}"]))
+                command += [f"--{role}", node_url]
+        elif setup == "mixed-small-steps":
+            command.append(f"--max-num-batched-tokens={SMALL_STEP_TOKENS}")
+        yield stack.enter_context(run_server(command))
 
 
-async def measure(arguments: Namespace, url: str) -> tuple[str, ...]:
-    """From when every stream is decoding, for an interval after each long prompt, and until all are answered."""
-    luck, arrivals = random.Random(0), [list[float]() for _ in range(arguments.streams)]
+async def measure(arguments: Namespace, url: str) -> list[str]:
+    """Returns the table's cells for one setup.
 
-    def body(prompt_tokens: int, max_tokens: int) -> dict[str, object]:
-        return GREEDY | {"prompt": [luck.randrange(100, 10000) for _ in range(prompt_tokens)], "max_tokens": max_tokens}
+    Timing starts when every stream is decoding. It ends one interval after the last long prompt was sent, or when all
+    long prompts have been answered, whichever is later.
+    """
+    generator = random.Random(0)
+    arrivals_by_stream: list[list[float]] = [[] for _ in range(arguments.streams)]
 
     async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()) as session, asyncio.TaskGroup() as tasks:
-        streams = [tasks.create_task(ask(session, url, body(16, 4000), own)) for own in arrivals]
-        while min(map(len, arrivals)) < 3:
+
+        def send(prompt_tokens: int, max_tokens: int, arrival_times: list[float]) -> asyncio.Task[Response]:
+            prompt = [generator.randrange(100, 10000) for _ in range(prompt_tokens)]
+            body = GREEDY | {"prompt": prompt, "max_tokens": max_tokens}
+            return tasks.create_task(stream_request(session, url, body, arrival_times))
+
+        streams = [send(16, 4000, arrival_times) for arrival_times in arrivals_by_stream]
+        while min(map(len, arrivals_by_stream)) < 3:
             await asyncio.sleep(0.1)
-        began, long = time.perf_counter(), []
+
+        start_time = time.perf_counter()
+        long_requests = []
         for _ in range(arguments.prompts):
-            long.append(tasks.create_task(ask(session, url, body(arguments.prompt_tokens, 1), [])))
+            long_requests.append(send(arguments.prompt_tokens, 1, []))
             await asyncio.sleep(arguments.interval)
-        firsts = [answer.arrivals[0] - answer.sent for answer in await asyncio.gather(*long)]
-        seconds = time.perf_counter() - began
+        long_responses = await asyncio.gather(*long_requests)
+        seconds = time.perf_counter() - start_time
         for stream in streams:
             stream.cancel()
-    gaps = np.concatenate([np.diff(own)[np.array(own[1:]) > began] for own in arrivals])
-    shown = ", ".join(f"{gap:.2f}" for gap in np.percentile(gaps, (50, 99, 100)))
-    return shown, f"{len(gaps) / seconds:.1f}", ", ".join(f"{first:.1f}" for first in firsts)
+
+    latencies = []
+    for arrival_times in arrivals_by_stream:
+        latencies += [later - earlier for earlier, later in pairwise(arrival_times) if later > start_time]
+    return [
+        ", ".join(f"{latency:.2f}" for latency in np.percentile(latencies, (50, 99, 100))),
+        f"{len(latencies) / seconds:.1f}",
+        ", ".join(f"{response.ttft:.1f}" for response in long_responses),
+    ]
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from engine import LLM, SamplingParams
 from engine.cli.arguments import parse
 from engine.cli.serving_flags import http_settings
 from engine.config.engine_args import EngineArgs
-from tests.engine.asking import ENGINE, edit_json, greedy, oracle, run_engine
+from tests.engine.api_helpers import ENGINE, edit_json, greedy, oracle, run_engine
 from tests.engine.checkpoints import REAL_MODEL
 
 ROOT = Path(__file__).parents[2]

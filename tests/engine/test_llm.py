@@ -10,7 +10,7 @@ import pytest
 
 import engine
 from engine import LLM, EngineError, SamplingParams
-from tests.engine.asking import all_pages_are_free, complete, edit_json, greedy, ids
+from tests.engine.api_helpers import all_pages_are_free, complete, edit_json, greedy, ids
 from tests.engine.checkpoints import PROMPT, VOCAB
 from tests.engine.vocabularies import byte_tokens
 

@@ -15,7 +15,7 @@ from engine.cli.arguments import parse
 from engine.cli.values import flag_name
 from engine.config.engine_args import EngineArgs
 from engine.models import FAMILIES
-from tests.engine.asking import ENGINE
+from tests.engine.api_helpers import ENGINE
 
 ROOT = Path(__file__).parents[2]
 COMMANDS = ("generate", "chat", "bench", "build", "serve", "route")

@@ -15,7 +15,7 @@ from engine.runtime.startup import create_engine_core
 TRANSPORT_CONFIG = TransportConfig(b"key", 60)
 
 
-class Pair:
+class NodePair:
     """`prefill` and `decode` are the options that differ. A `model` among them takes the place of `folder`."""
 
     def __init__(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from engine import LLM, SamplingParams
-from tests.engine.asking import all_pages_are_free, greedy, ids
+from tests.engine.api_helpers import all_pages_are_free, greedy, ids
 from tests.engine.checkpoints import PROMPT
 
 PROMPTS = [ids(tokens) for tokens in (PROMPT, PROMPT[:33] + PROMPT[::-1], PROMPT[:16], [5], PROMPT[3:10], PROMPT)]

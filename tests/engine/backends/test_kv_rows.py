@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from engine import LLM
-from tests.engine.asking import complete, greedy
+from tests.engine.api_helpers import complete, greedy
 from tests.engine.checkpoints import PROMPT
 
 OPTIONS = {"dtype": "float32", "block_size": 4, "threads": 1, "skip_tokenizer_init": True}

@@ -10,7 +10,7 @@ from engine import LLM, EngineError, SamplingParams
 from engine.config import FULL_ATTENTION
 from engine.program.ops import MAIN_PROGRAM
 from engine.program.step import Batch, Chunk, LogitBias, SampleRequest
-from tests.engine.asking import complete, greedy, ids
+from tests.engine.api_helpers import complete, greedy, ids
 from tests.engine.checkpoints import PROMPT, VOCAB
 
 SETTINGS = [

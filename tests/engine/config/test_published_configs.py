@@ -10,7 +10,7 @@ from engine import LLM, EngineError
 from engine.config import JsonConfig
 from engine.models import family_of
 from engine.weights.block_fp8 import read_quantization_config
-from tests.engine.asking import complete, edit_json, greedy
+from tests.engine.api_helpers import complete, edit_json, greedy
 from tests.regression.specs import model_spec
 
 CONFIGS = Path(__file__).parents[4] / "shared/data/model-configs"

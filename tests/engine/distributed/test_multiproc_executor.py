@@ -13,7 +13,7 @@ import pytest
 
 from engine import LLM, EngineError, SamplingParams
 from engine.config.errors import BackendFailure
-from tests.engine.asking import all_pages_are_free, complete, edit_json, gone, greedy, ids, oracle, run_engine
+from tests.engine.api_helpers import all_pages_are_free, complete, edit_json, gone, greedy, ids, oracle, run_engine
 from tests.engine.checkpoints import CASES, PROMPT, REAL_MODEL
 
 TWO = {"tensor_parallel_size": 2, "threads": 1, "dtype": "float32"}

@@ -12,7 +12,7 @@ import pytest
 
 from engine import LLM, EngineError
 from engine.config.errors import BackendFailure
-from tests.engine.asking import complete, edit_json, gone, greedy, prompt_logprobs
+from tests.engine.api_helpers import complete, edit_json, gone, greedy, prompt_logprobs
 from tests.engine.checkpoints import PROMPT
 
 pytestmark = pytest.mark.full

@@ -11,7 +11,7 @@ from engine.config import JsonConfig
 from engine.frontend.chat_template import ChatTemplate
 from engine.frontend.control_tokens import ControlTokens
 from engine.frontend.tokenizer import Tokenizer
-from tests.engine.asking import greedy
+from tests.engine.api_helpers import greedy
 from tests.engine.vocabularies import DEFINITIONS, TEMPLATE, byte_tokens
 from tests.regression.specs import seeded
 

@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 
 from engine import LLM, EngineError, SamplingParams, StructuredOutputsParams
-from tests.engine.asking import all_pages_are_free, edit_json, greedy
+from tests.engine.api_helpers import all_pages_are_free, edit_json, greedy
 from tests.engine.checkpoints import REAL_MODEL
 from tests.engine.vocabularies import DEFINITIONS, byte_tokens
 

@@ -9,12 +9,12 @@ import pytest
 
 from engine import LLM, SamplingParams, StructuredOutputsParams
 from engine.kv_transfer import node
-from tests.engine.asking import complete, edit_json, greedy, ids, watch_drafts
+from tests.engine.api_helpers import complete, edit_json, greedy, ids, watch_drafts
 from tests.engine.checkpoints import CASES, MTP_CASES, PROMPT, REAL_MODEL
-from tests.engine.runtime.test_async_scheduling import Queueing
+from tests.engine.runtime.test_async_scheduling import FakeAsyncBackend
 from tests.engine.vocabularies import write_tokenizer
 from tests.regression.checkpoints import DEEPSEEK, write_drafting
-from tests.regression.nodes import Pair
+from tests.regression.nodes import NodePair
 
 SMALL = {"threads": 1, "block_size": 4}
 CHUNKED = {"max_num_seqs": 2, "max_num_batched_tokens": 11}
@@ -57,7 +57,7 @@ def test_results_and_acceptance_are_a_mixed_nodes_to_the_bit(drafting, checkpoin
     monkeypatch.setattr(node, "FRAME_BYTES", 12000)  # two or three pages
     own = {"draft_model": {"model": drafting}, "ngram": {"prompt_lookup_min": 1}}.get(method, {})
     options = SMALL | fixed(method, **own)
-    with LLM(drafting, **options) as llm, Pair(drafting, CHUNKED, **options) as pair:
+    with LLM(drafting, **options) as llm, NodePair(drafting, CHUNKED, **options) as pair:
         for cache in "cold", "warm":
             assert split_results(pair) == mixed_results(llm), cache
         if method:
@@ -72,7 +72,7 @@ def test_every_draft_is_the_one_that_a_mixed_node_makes(tmp_path, checkpoint, ba
     """Random weights, whose drafts turn on every slot of their KV. The text would not show a wrong one."""
     folder, own = MTP_CASES["glm"].write(tmp_path), {"model": checkpoint("qwen2")} if method != "mtp" else {}
     options = SMALL | fixed(method, **own) | {"backend": backend, "dtype": "float32", "skip_tokenizer_init": True}
-    with LLM(folder, **options) as llm, Pair(folder, CHUNKED, **options) as pair:
+    with LLM(folder, **options) as llm, NodePair(folder, CHUNKED, **options) as pair:
         expected, found = watch_drafts(llm._engine), watch_drafts(pair.decode)
         assert split_results(pair, [PROMPT[:19]], [greedy(6)]) == mixed_results(llm, [PROMPT[:19]], [greedy(6)])
     assert len(found) > 2 and found == expected
@@ -83,14 +83,16 @@ def test_the_real_model_with_ngram_gives_the_same_tokens_and_acceptance():
     with LLM(REAL_MODEL, **options) as llm:
         (expected,) = llm.generate("def area(width, height):\n    return width * height\n\ndef area(", greedy(10))
         acceptance = llm._engine.speculator.stats
-    with Pair(REAL_MODEL, {"skip_tokenizer_init": True}, **options) as pair:
+    with NodePair(REAL_MODEL, {"skip_tokenizer_init": True}, **options) as pair:
         assert split_results(pair, [expected.prompt_token_ids], [greedy(10)]) == [(None, expected.outputs)]
         assert acceptance.accepted and pair.decode.speculator.stats == acceptance
 
 
 def test_one_rank_gives_four_ranks_two_kv_heads_as_0_0_1_1(tmp_path):
     folder = CASES["llama"].but(num_attention_heads=4).write(tmp_path)
-    with Pair(folder, decode={"tensor_parallel_size": 4}, dtype="float32", skip_tokenizer_init=True, **SMALL) as pair:
+    with NodePair(
+        folder, decode={"tensor_parallel_size": 4}, dtype="float32", skip_tokenizer_init=True, **SMALL
+    ) as pair:
         ((made,),) = pair.generate([PROMPT[:11]], [greedy(8)])
         heads = np.split(np.array(pair.prefill.backend.read_kv([0, 1, 2], 10)), 2, axis=2)
         held = pair.decode.backend._call_all("backend.read_kv", [0, 1, 2], 10)
@@ -110,13 +112,13 @@ def test_one_rank_gives_four_ranks_two_kv_heads_as_0_0_1_1(tmp_path):
 )
 def test_nodes_may_differ_in_backend_and_in_ranks(drafting, prefill, decode):
     options, work = SMALL | fixed("mtp") | {"dtype": "float32"}, ([PROMPT[:22]], [greedy(10)])
-    with LLM(drafting, **options) as llm, Pair(drafting, prefill, decode, **options) as pair:
+    with LLM(drafting, **options) as llm, NodePair(drafting, prefill, decode, **options) as pair:
         assert split_results(pair, *work) == mixed_results(llm, *work)
         assert pair.decode.speculator.stats == llm._engine.speculator.stats
 
 
 def test_pages_arrive_while_the_prompt_is_still_being_computed(checkpoint):
-    with Pair(checkpoint(), CHUNKED, **SMALL) as pair:
+    with NodePair(checkpoint(), CHUNKED, **SMALL) as pair:
         (made,) = pair.add(PROMPT, greedy())
         for steps, tokens in enumerate([8, 20, 32, 44], 1):
             pair.run(lambda steps=steps: pair.prefill.steps == steps)
@@ -127,7 +129,7 @@ def test_pages_arrive_while_the_prompt_is_still_being_computed(checkpoint):
 def test_many_who_ask_for_one_cached_prompt_share_the_memory_for_its_copies(checkpoint, monkeypatch):
     monkeypatch.setattr(node, "FRAME_BYTES", 1)  # one page
     prefill, decode = {"max_num_seqs": 8, "max_num_batched_tokens": 16}, {"enable_prefix_caching": False}
-    with Pair(checkpoint(), prefill, decode, **SMALL) as pair:
+    with NodePair(checkpoint(), prefill, decode, **SMALL) as pair:
         pair.generate([PROMPT], [greedy(1)])
         before = pair.sender.transfer_stats.tokens
         group = [pair.add(PROMPT, greedy(1))[0] for _ in range(8)]
@@ -140,7 +142,7 @@ def test_many_who_ask_for_one_cached_prompt_share_the_memory_for_its_copies(chec
 
 
 def test_no_page_crosses_that_the_decode_node_has_or_is_being_sent(checkpoint):
-    with Pair(checkpoint(), CHUNKED, **SMALL) as pair:
+    with NodePair(checkpoint(), CHUNKED, **SMALL) as pair:
 
         def moved(*prompts, **params):
             before = pair.receiver.transfer_stats.tokens
@@ -175,7 +177,7 @@ def test_no_page_crosses_that_the_decode_node_has_or_is_being_sent(checkpoint):
     ids=["block_size", "layout", "quantization", "mtp"],
 )
 def test_nodes_that_differ_are_refused_by_name_before_any_page_moves(drafting, caplog, prefill, message):
-    with Pair(drafting, prefill, **SMALL) as pair:
+    with NodePair(drafting, prefill, **SMALL) as pair:
         ((made,),) = pair.generate([PROMPT], [greedy()])
         pair.run(lambda: pair.sender.transfer_stats.failures)
         assert message in str(pair.failures[made]) and message in caplog.text
@@ -186,7 +188,7 @@ def test_another_model_of_the_same_shape_is_refused_and_the_same_one_saved_anew_
     def failures(case, tensors=None, **config):
         folder = case.write(tmp_path / str(len(list(tmp_path.iterdir()))), tensors)
         edit_json(folder / "config.json", **config)
-        with Pair(checkpoint(), {"model": folder}, skip_tokenizer_init=True, **SMALL) as pair:
+        with NodePair(checkpoint(), {"model": folder}, skip_tokenizer_init=True, **SMALL) as pair:
             pair.generate([PROMPT], [greedy(1)])
             return json.dumps(list(map(str, pair.failures.values())))
 
@@ -198,7 +200,7 @@ def test_another_model_of_the_same_shape_is_refused_and_the_same_one_saved_anew_
 
 
 def test_a_prefill_node_refuses_what_it_has_no_room_for(checkpoint):
-    with Pair(checkpoint(), {"max_model_len": 20, "max_num_seqs": 1}, max_queue_length=0, **SMALL) as pair:
+    with NodePair(checkpoint(), {"max_model_len": 20, "max_num_seqs": 1}, max_queue_length=0, **SMALL) as pair:
         ((long,),) = pair.generate([PROMPT], [greedy()])
         assert pair.failures[long].status == 400 and "max_model_len, which is 20" in str(pair.failures.pop(long))
         made = [pair.add([token] * 9, greedy())[0] for token in (3, 4)]
@@ -223,7 +225,7 @@ STAGES = {
 def test_an_abort_at_any_stage_frees_all_pages_on_both_nodes(checkpoint, llm, stage):
     """The prefill node stands still meanwhile, so it is the abort that frees its pages, and not the prompt's end."""
     prompt = PROMPT * 5
-    with Pair(checkpoint(), CHUNKED, dtype="float32", **SMALL) as pair:
+    with NodePair(checkpoint(), CHUNKED, dtype="float32", **SMALL) as pair:
         group = pair.add(prompt, greedy(20, n=2))
         pair.run(lambda: STAGES[stage](pair, group[0].sequence))
         for completion in group:
@@ -242,7 +244,7 @@ def test_a_preempted_sequence_is_computed_again_on_the_decode_node_within_its_bu
     options, prompts = SMALL | fixed("mtp"), [PROMPT[:14], PROMPT[20:34]]
     with LLM(drafting, **options) as llm:
         expected = [output.outputs[0] for output in llm.generate(map(ids, prompts), greedy(30))]
-    with Pair(drafting, decode={"max_num_seqs": 2, "num_gpu_blocks_override": 12}, **options) as pair:
+    with NodePair(drafting, decode={"max_num_seqs": 2, "num_gpu_blocks_override": 12}, **options) as pair:
         made, execute, sizes = [pair.add(prompt, greedy(30))[0] for prompt in prompts], pair.decode.backend.execute, []
         pair.decode.backend.execute = lambda program, batch: (
             sizes.append(sum(c.stop - c.start for c in batch.chunks)) or execute(program, batch)
@@ -255,7 +257,7 @@ def test_a_preempted_sequence_is_computed_again_on_the_decode_node_within_its_bu
 
 
 def test_a_sequence_that_is_preempted_while_its_kv_arrives_is_fetched_again(checkpoint, llm):
-    with Pair(checkpoint(), CHUNKED, {"num_gpu_blocks_override": 15}, dtype="float32", **SMALL) as pair:
+    with NodePair(checkpoint(), CHUNKED, {"num_gpu_blocks_override": 15}, dtype="float32", **SMALL) as pair:
         (old,) = pair.add([3, 4, 5], greedy(50))
         pair.run(lambda: old.has_new_output)
         (young,) = pair.add(PROMPT, greedy(4, prompt_logprobs=1))
@@ -270,7 +272,7 @@ def test_a_sequence_that_is_preempted_while_its_kv_arrives_is_fetched_again(chec
 
 @pytest.mark.parametrize("fate", ["aborted", "admitted anew"])
 def test_a_frame_that_was_in_hand_when_its_sequence_lost_its_pages_is_dropped(checkpoint, llm, fate):
-    with Pair(checkpoint(), CHUNKED, dtype="float32", enable_prefix_caching=False, **SMALL) as pair:
+    with NodePair(checkpoint(), CHUNKED, dtype="float32", enable_prefix_caching=False, **SMALL) as pair:
         (made,) = pair.add(PROMPT, greedy())
         pair.run(lambda: pair.prefill.steps)
         pair.run(lambda: made.sequence.num_computed_tokens, prefill=False)
@@ -309,9 +311,9 @@ def test_random_arrivals_and_aborts_in_small_pools(drafting, monkeypatch, cachin
     with LLM(drafting, **options) as llm:
         expected = mixed_results(llm, prompts, params)
     if queued:
-        monkeypatch.setattr("engine.backends.cpu.backend.CpuBackend", Queueing)
+        monkeypatch.setattr("engine.backends.cpu.backend.CpuBackend", FakeAsyncBackend)
     pool = {"num_gpu_blocks_override": 16}
-    with Pair(drafting, CHUNKED | pool, {"max_num_seqs": 4} | pool, **options) as pair:
+    with NodePair(drafting, CHUNKED | pool, {"max_num_seqs": 4} | pool, **options) as pair:
         groups, aborted = [], set()
         for index, work in enumerate(zip(prompts, params, strict=True)):
             groups.append(pair.add(*work))

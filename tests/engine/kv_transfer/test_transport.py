@@ -15,9 +15,9 @@ from engine.kv_transfer import node
 from engine.kv_transfer import transport as wire
 from engine.kv_transfer.messages import Handshake, KVChunk, KVRefusal, KVRequest, TransferError
 from engine.kv_transfer.transport import GREETING, Transport, TransportConfig
-from tests.engine.asking import greedy
+from tests.engine.api_helpers import greedy
 from tests.engine.checkpoints import CASES, PROMPT
-from tests.regression.nodes import TRANSPORT_CONFIG, Pair
+from tests.regression.nodes import TRANSPORT_CONFIG, NodePair
 
 BRIEF = replace(TRANSPORT_CONFIG, timeout=0.5)
 OPTIONS = {"threads": 1, "block_size": 4, "skip_tokenizer_init": True, "enable_prefix_caching": False}
@@ -25,7 +25,7 @@ OPTIONS = {"threads": 1, "block_size": 4, "skip_tokenizer_init": True, "enable_p
 
 @pytest.fixture
 def pair(checkpoint):
-    with Pair(checkpoint(), **OPTIONS) as pair:
+    with NodePair(checkpoint(), **OPTIONS) as pair:
         yield pair
         pair.failures.clear()
         pair.generate([PROMPT], [greedy(1)])
@@ -185,7 +185,7 @@ def test_a_decode_node_fails_a_request_whose_parts_are_bad(pair, parts, message)
 
 
 def test_a_silent_prefill_node_times_out_once_for_all_who_wait_on_it(checkpoint):
-    with Pair(checkpoint(), decode={"max_num_seqs": 1}, transport_config=BRIEF, **OPTIONS) as pair:
+    with NodePair(checkpoint(), decode={"max_num_seqs": 1}, transport_config=BRIEF, **OPTIONS) as pair:
         with socket.create_server(("127.0.0.1", 0)) as frozen:
             made = [pair.add(PROMPT, greedy(), frozen.getsockname())[0] for _ in range(3)]
             pair.run(lambda: pair.failures)
@@ -195,7 +195,7 @@ def test_a_silent_prefill_node_times_out_once_for_all_who_wait_on_it(checkpoint)
 
 def test_a_silent_prefill_node_costs_nothing_to_those_in_the_queue_who_do_not_need_it(checkpoint):
     options = OPTIONS | {"enable_prefix_caching": True}
-    with Pair(checkpoint(), decode={"max_num_seqs": 2}, **options) as pair:
+    with NodePair(checkpoint(), decode={"max_num_seqs": 2}, **options) as pair:
         pair.generate([PROMPT], [greedy(1)])
         pair.receiver._transport_config = BRIEF
         with socket.create_server(("127.0.0.1", 0)) as frozen:
@@ -218,7 +218,7 @@ def wide(tmp_path_factory):
 def test_a_node_that_is_in_a_long_step_is_waited_for(wide, monkeypatch):
     monkeypatch.setattr(wire, "HEARTBEAT_SECONDS", 0.02)
     monkeypatch.setattr(node, "FRAME_BYTES", 1)
-    with Pair(wide, transport_config=BRIEF, dtype="float32", **OPTIONS) as pair:
+    with NodePair(wide, transport_config=BRIEF, dtype="float32", **OPTIONS) as pair:
         (made,) = pair.add(PROMPT * 5, greedy(1))
         pair.run(lambda: pair.prefill.active_completions, prefill=False)
         time.sleep(1.5 * BRIEF.timeout)
@@ -238,7 +238,10 @@ def test_a_prefill_node_gives_up_on_a_stranger_and_on_a_decode_node_that_is_froz
             while pair.sender.transfer_stats.failures < 2:
                 await asyncio.sleep(0.01)
 
-    with Pair(wide, transport_config=BRIEF, dtype="float32", **OPTIONS) as pair, socket.create_connection(pair.address):
+    with (
+        NodePair(wide, transport_config=BRIEF, dtype="float32", **OPTIONS) as pair,
+        socket.create_connection(pair.address),
+    ):
         alongside(pair, peer())
         pair.run(pair.is_idle)
         assert caplog.text.count("did not answer for 0.5 s") == 2

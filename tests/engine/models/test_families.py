@@ -8,7 +8,7 @@ import pytest
 
 from engine import LLM
 from engine.models import FAMILIES
-from tests.engine.asking import complete, edit_json, greedy, oracle, prompt_logprobs
+from tests.engine.api_helpers import complete, edit_json, greedy, oracle, prompt_logprobs
 from tests.engine.checkpoints import CASES, PROMPT, probed_tokens
 
 EXPECTED = oracle("families")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from engine import LLM, SamplingParams
-from tests.engine.asking import ids, oracle, prompt_logprobs
+from tests.engine.api_helpers import ids, oracle, prompt_logprobs
 from tests.engine.checkpoints import REAL_MODEL
 
 EXPECTED = oracle("smollm2")

@@ -16,7 +16,7 @@ import paddle
 from engine import LLM
 from engine.backends.triton.cuda import CudaLauncher
 from engine.backends.triton.memory import Buffer
-from tests.engine.asking import complete, greedy
+from tests.engine.api_helpers import complete, greedy
 
 STREAM = 0x5EED00000000
 driver = ctypes.CDLL("libcuda.so.1")

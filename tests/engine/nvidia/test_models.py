@@ -9,7 +9,7 @@ import pytest
 
 from engine import LLM, SamplingParams
 from engine.runtime.async_scheduling import AsyncSchedulingEngineCore
-from tests.engine.asking import all_pages_are_free, complete, greedy, ids, watch_drafts
+from tests.engine.api_helpers import all_pages_are_free, complete, greedy, ids, watch_drafts
 from tests.engine.checkpoints import CASES, MTP_CASES, PROMPT
 from tests.engine.models.test_families import EXPECTED
 from tests.engine.models.test_families import error as logprob_errors
@@ -18,7 +18,7 @@ from tests.engine.nvidia.rig import OPTIONS, TINY
 from tests.engine.server.running import COMPLETIONS, serve
 from tests.regression.checkpoints import AFMOE, DEEPSEEK, GLM, write_drafting
 from tests.regression.devices import ON_GPU, trace
-from tests.regression.nodes import Pair
+from tests.regression.nodes import NodePair
 
 FULL = pytest.mark.full
 REFERENCE = OPTIONS | {"backend": "cpu", "device": "cpu"}
@@ -151,7 +151,7 @@ def test_rows_are_read_as_they_were_written_through_a_small_staging_buffer(load)
 def test_a_decode_node_takes_a_prefill_nodes_pages(load, tmp_path, prefill):
     folder, prompts = KINDS["gated-moe"].write(tmp_path), [own["prompt_token_ids"] for own in PROMPTS]
     other = {"backend": "cpu", "device": "cpu"} if prefill == "cpu" else {}
-    with Pair(folder, other, **OPTIONS | {"block_size": 4}) as pair, LLM(folder, **REFERENCE) as reference:
+    with NodePair(folder, other, **OPTIONS | {"block_size": 4}) as pair, LLM(folder, **REFERENCE) as reference:
         found = [own.take_output().token_ids for (own,) in pair.generate(prompts, [greedy(4)] * 2)]
         assert found == [own.outputs[0].token_ids for own in reference.generate(PROMPTS, greedy(4))]
 

@@ -9,13 +9,13 @@ from engine import LLM, SamplingParams, StructuredOutputsParams
 from engine.backends.cpu.backend import CpuBackend
 from engine.program.step import Batch
 from engine.runtime.async_scheduling import AsyncSchedulingEngineCore
-from tests.engine.asking import all_pages_are_free, complete, greedy, ids
+from tests.engine.api_helpers import all_pages_are_free, complete, greedy, ids
 from tests.engine.checkpoints import PROMPT, VOCAB
 
 OPTIONS = {"backend": "cpu", "threads": 1, "block_size": 4, "max_num_seqs": 4, "max_num_batched_tokens": 16}
 
 
-class Queueing(CpuBackend):
+class FakeAsyncBackend(CpuBackend):
     """It keeps AsyncBackend's terms, and no more: `sample` is gone, and a step's logits end when the next begins."""
 
     supports_async, sample = True, None
@@ -53,7 +53,7 @@ class Queueing(CpuBackend):
 def pair(checkpoint, monkeypatch):
     def loaded(**options):
         plain = LLM(checkpoint(), **OPTIONS)
-        monkeypatch.setattr("engine.backends.cpu.backend.CpuBackend", Queueing)
+        monkeypatch.setattr("engine.backends.cpu.backend.CpuBackend", FakeAsyncBackend)
         queued = LLM(checkpoint(), **OPTIONS | options)
         assert isinstance(queued._engine, AsyncSchedulingEngineCore) and not isinstance(
             plain._engine, AsyncSchedulingEngineCore

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from engine import LLM, SamplingParams, StructuredOutputsParams
-from tests.engine.asking import all_pages_are_free, greedy, ids
+from tests.engine.api_helpers import all_pages_are_free, greedy, ids
 from tests.engine.checkpoints import PROMPT, Case
 
 

@@ -9,12 +9,12 @@ import pytest
 from engine import LLM, EngineError, SamplingParams
 from engine.config import FULL_ATTENTION, CacheGroup
 from engine.worker.model_runner import EngineConfig
-from tests.engine.asking import all_pages_are_free, complete, greedy, ids, watch_drafts
+from tests.engine.api_helpers import all_pages_are_free, complete, greedy, ids, watch_drafts
 from tests.engine.checkpoints import CASES, PROMPT, VOCAB
-from tests.engine.runtime.test_async_scheduling import Queueing
+from tests.engine.runtime.test_async_scheduling import FakeAsyncBackend
 from tests.regression.checkpoints import DEEPSEEK, write_drafting
 from tests.regression.devices import every_device, trace
-from tests.regression.nodes import Pair
+from tests.regression.nodes import NodePair
 
 HYBRID, ALL_WINDOWS = CASES["qwen3-layer-types"], CASES["mistral-window"]  # with windows of 9 and of 7
 HYBRID_MLA = DEEPSEEK.but(kv_lora_rank=128, window_attn_skip_freq=[0, 1, 0, 1], sliding_window=11)
@@ -94,7 +94,7 @@ def test_prefix_hits_and_preemption_change_nothing(tmp_path, monkeypatch, case, 
     with keeping_every_page(), LLM(case.write(tmp_path), **SMALL) as llm:
         expected = [[made.token_ids for made in group] for group in outputs(llm, prompts)]
     if async_scheduling:
-        monkeypatch.setattr("engine.backends.cpu.backend.CpuBackend", Queueing)
+        monkeypatch.setattr("engine.backends.cpu.backend.CpuBackend", FakeAsyncBackend)
     pages = 24 if case is HYBRID else 7
     with LLM(tmp_path, num_gpu_blocks_override=pages, **SMALL) as llm:
         found = llm.generate(map(ids, prompts), greedy(40))
@@ -109,7 +109,7 @@ def test_prefix_hits_and_preemption_change_nothing(tmp_path, monkeypatch, case, 
 def test_a_step_that_is_interrupted_after_the_next_was_scheduled_still_has_its_window(tmp_path, monkeypatch):
     with LLM(ALL_WINDOWS.write(tmp_path), **SMALL) as llm:
         expected = complete(llm, LONG_PROMPT, greedy()).token_ids
-    monkeypatch.setattr("engine.backends.cpu.backend.CpuBackend", Queueing)
+    monkeypatch.setattr("engine.backends.cpu.backend.CpuBackend", FakeAsyncBackend)
     with LLM(tmp_path, enable_prefix_caching=False, **SMALL) as llm:
         engine, finish = llm._engine, llm._engine.backend.finish
 
@@ -148,7 +148,7 @@ def test_speculation_makes_the_same_drafts_on_one_node_and_across_a_split(tmp_pa
     with LLM(folder, **options) as llm:
         drafts = watch_drafts(llm._engine)
         assert outputs(llm, [prompt]) == expected and drafts == expected_drafts != []
-    with Pair(folder, **options) as pair:
+    with NodePair(folder, **options) as pair:
         drafts = watch_drafts(pair.decode)
         ((made,),) = pair.generate([prompt], [greedy(40, logprobs=3)])
         assert [[made.take_output()]] == expected and drafts == expected_drafts
@@ -159,7 +159,7 @@ def test_a_prefill_node_sends_only_the_last_window_of_a_window_layer(tmp_path, c
     prompts, options = [LONG_PROMPT, LONG_PROMPT[:80] + [3] * 30], SMALL | {"dtype": "float32"}
     with keeping_every_page(), LLM(case.write(tmp_path), **options) as llm:
         expected = [complete(llm, prompt, greedy()).token_ids for prompt in prompts]
-    with Pair(tmp_path, decode={"tensor_parallel_size": 2}, **options) as pair:
+    with NodePair(tmp_path, decode={"tensor_parallel_size": 2}, **options) as pair:
         layout, window = pair.decode.scheduler.layout, CacheGroup(case.config["sliding_window"])
         window_pages = -(-window.window // 4)
         for prompt, tokens, shared in zip(prompts, expected, [0, 80], strict=True):

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.engine.asking import ENGINE, edit_json
+from tests.engine.api_helpers import ENGINE, edit_json
 from tests.engine.checkpoints import CASES
 from tests.engine.vocabularies import byte_tokens, write_tokenizer
 

@@ -20,7 +20,7 @@ from engine.server.disaggregation.transfer_key import transfer_key
 from engine.server.router.health import _read_health_fields
 from engine.server.router.pool import Replica
 from engine.server.settings import DisaggregationSettings
-from tests.engine.asking import edit_json, run_engine
+from tests.engine.api_helpers import edit_json, run_engine
 from tests.engine.checkpoints import REAL_MODEL
 from tests.engine.server.running import CHAT, COMPLETIONS, ENDLESS, HELLO, Running, answer_of, eventually, serve
 from tests.engine.vocabularies import write_tokenizer

@@ -9,7 +9,7 @@ import pydantic
 import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
-from tests.engine.asking import oracle
+from tests.engine.api_helpers import oracle
 from tests.engine.checkpoints import REAL_MODEL
 from tests.engine.server.running import serve
 

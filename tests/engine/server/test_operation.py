@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 import psutil
 import pytest
 
-from tests.engine.asking import gone, run_engine
+from tests.engine.api_helpers import gone, run_engine
 from tests.engine.server.running import CHAT, COMPLETIONS, ENDLESS, HELLO, X, answer_of, eventually, serve
 
 SHORT = {"prompt": "x", "max_tokens": 3, "logit_bias": {X: 100}}

@@ -14,7 +14,16 @@ from hypothesis import strategies as st
 from engine import LLM, EngineError, SamplingParams, StructuredOutputsParams
 from engine.speculative.draft_length import DraftLengthController, DraftOutcome
 from engine.speculative.ngram import continuation
-from tests.engine.asking import all_pages_are_free, complete, edit_json, greedy, ids, oracle, run_engine, watch_drafts
+from tests.engine.api_helpers import (
+    all_pages_are_free,
+    complete,
+    edit_json,
+    greedy,
+    ids,
+    oracle,
+    run_engine,
+    watch_drafts,
+)
 from tests.engine.checkpoints import CASES, MTP_CASES, PROMPT, REAL_MODEL
 from tests.engine.server.running import serve
 from tests.engine.vocabularies import write_tokenizer

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.engine.asking import edit_json, run_engine
+from tests.engine.api_helpers import edit_json, run_engine
 
 COMMIT = "c0ffee" * 6 + "abcd"
 

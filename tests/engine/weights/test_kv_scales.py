@@ -7,7 +7,7 @@ from engine import LLM
 from engine.config import CacheLayout
 from engine.program.weights import FP8_VALUES
 from engine.worker.model_runner import EngineConfig
-from tests.engine.asking import prompt_logprobs
+from tests.engine.api_helpers import prompt_logprobs
 from tests.engine.checkpoints import CASES, PROMPT
 
 # Multiplying the first of each pair by a number and dividing the second by it leaves the model's function unchanged.

@@ -12,7 +12,7 @@ from engine.config import DimShard
 from engine.program.ops import Tensor
 from engine.weights.checkpoint import Checkpoint
 from engine.weights.safetensors_source import SafetensorsSource
-from tests.engine.asking import complete, edit_json, greedy, oracle, prompt_logprobs
+from tests.engine.api_helpers import complete, edit_json, greedy, oracle, prompt_logprobs
 from tests.engine.checkpoints import CASES, MTP_CASES, PROMPT
 
 CASE, NAME = CASES["llama"], "model.layers.1.mlp.up_proj.weight"

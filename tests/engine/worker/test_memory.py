@@ -8,7 +8,7 @@ from engine.config import FULL_ATTENTION, CacheGroup, CacheLayout, LayerCache
 from engine.config.engine_args import EngineArgs
 from engine.worker.host import usable_cores, usable_memory
 from engine.worker.sizing import MemoryRequirement, size_pool, size_pool_for_ranks
-from tests.engine.asking import complete, greedy
+from tests.engine.api_helpers import complete, greedy
 from tests.engine.checkpoints import PROMPT
 
 MIB, GIB = 2**20, 2**30

@@ -6,7 +6,7 @@ from engine import SamplingParams
 from engine.program.ops import MAIN_PROGRAM
 from tests.regression.checkpoints import GLM, write_drafting
 from tests.regression.devices import every_device
-from tests.regression.nodes import Pair
+from tests.regression.nodes import NodePair
 
 PROMPT, MADE = [7] * 5, 9
 PARAMS = SamplingParams(temperature=0, max_tokens=MADE, ignore_eos=True, logit_bias={7: 100})  # ngram always matches
@@ -45,7 +45,7 @@ def watch(engine, most):
 @every_method
 @pytest.mark.parametrize(("seqs", "drafts"), [(2, 1), (3, 2), (5, 3)])
 def test_a_full_step_fits_a_decode_node_and_starves_nobody(device, folder, method, seqs, drafts):
-    with Pair(folder, decode={"max_num_seqs": seqs}, **device.options(**drafting(folder, method, drafts))) as pair:
+    with NodePair(folder, decode={"max_num_seqs": seqs}, **device.options(**drafting(folder, method, drafts))) as pair:
         steps = watch(pair.decode, seqs * (drafts + 1))
         completions = [pair.add(PROMPT, PARAMS)[0] for _ in range(seqs + 1)]
         pair.decode.step()  # fills the slots. The next waits for all of their KV, so that they are in step.
@@ -67,7 +67,7 @@ def test_a_full_step_fits_a_mixed_node_with_no_token_to_spare(device, folder, me
 @every_device
 def test_a_decode_nodes_buffers_follow_its_slots_and_drafts_alone(device, folder):
     def buffer_bytes(drafts, **options):
-        with Pair(folder, decode=options, **device.options(**drafting(folder, "mtp", drafts))) as pair:
+        with NodePair(folder, decode=options, **device.options(**drafting(folder, "mtp", drafts))) as pair:
             return pair.decode.backend.buffer_bytes
 
     four_tokens = buffer_bytes(3, max_num_seqs=1, max_num_batched_tokens=4096)

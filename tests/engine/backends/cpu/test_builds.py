@@ -12,7 +12,7 @@ import pytest
 
 from engine import LLM, EngineError
 from engine.backends.cpu import build
-from tests.engine.asking import complete, greedy, oracle
+from tests.engine.api_helpers import complete, greedy, oracle
 from tests.engine.checkpoints import PROMPT
 
 HERE = Path(__file__).parent

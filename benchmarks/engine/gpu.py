@@ -1,4 +1,4 @@
-"""The triton backend's goals, on one card: decode beside the memory bandwidth, and prefill attention beside torch."""
+"""The triton backend's goals, on one GPU: decode beside the memory bandwidth, and prefill attention beside torch."""
 
 import subprocess
 import sys
@@ -23,8 +23,8 @@ from engine.backends.triton.lowering import Lowering
 from engine.backends.triton.memory import Arena
 from engine.cli.bench import Workload, measure
 from engine.program import ops
+from tests.engine.nvidia.op_runner import MINIMAL_SIZES, TINY, OpRunner, chunk
 from tests.engine.nvidia.real_models import DEEPSEEK_V3, LLAMA_8B
-from tests.engine.nvidia.rig import SLIGHT, TINY, Rig, chunk
 from tests.regression.checkpoints import DEEPSEEK, Case
 
 THEIRS = """import sys, time, torch
@@ -56,57 +56,57 @@ class Bench:
         self.sequences, self.context = (2, 16) if toy else (64, 4096)  # far more KV than L2 holds
 
     @contextmanager
-    def one_layer(self, case: Case) -> Iterator[Rig]:
+    def one_layer(self, case: Case) -> Iterator[OpRunner]:
         """With the case's attention, and next to nothing else."""
-        case = replace(case.but(**SLIGHT, max_position_embeddings=self.context), dtype="bfloat16")
+        case = replace(case.but(**MINIMAL_SIZES, max_position_embeddings=self.context), dtype="bfloat16")
         sizes = {"max_num_seqs": self.sequences, "max_num_batched_tokens": self.context, "kv_cache_dtype": "bfloat16"}
         sizes["num_gpu_blocks_override"] = self.sequences * self.context // 16
         with tempfile.TemporaryDirectory() as folder, LLM(case.write(Path(folder)), **self.options, **sizes) as llm:
-            yield Rig(llm)
+            yield OpRunner(llm)
 
-    def seconds(self, rig: Rig, launches: list[Launch]) -> float:
+    def seconds(self, runner: OpRunner, launches: list[Launch]) -> float:
         """The best round, as a graph."""
-        backend, best = rig.backend, float("inf")
-        rig.launch(launches)
-        with backend._current():
+        backend, best = runner.backend, float("inf")
+        runner.launch(launches)
+        with backend._on_device():
             works = list(map(backend._bind, launches)) * self.repeats
             graph = backend._device.capture(lambda: [work() for work in works])
             for _ in range(self.rounds):
                 began = time.perf_counter()
                 graph()
-                rig.download(rig.plan.sampler.sampled[:1])
+                runner.download(runner.plan.sampler.sampled[:1])
                 best = min(best, (time.perf_counter() - began) / self.repeats)
         return best
 
-    def bandwidth(self, rig: Rig) -> float:
+    def bandwidth(self, runner: OpRunner) -> float:
         arena, programs, block = Arena(), 2 if self.toy else 1 << 17, 8192
         x, out = arena.reserve("x", programs * block, "int32"), arena.reserve("out", programs, "int32")
-        with rig.backend._current():
+        with runner.backend._on_device():
             for memory in arena:
-                rig.backend._device.allocate(memory)
-        return x.size / self.seconds(rig, [Launch(read, (programs,), 8, out=out, x=x, BLOCK=block)])
+                runner.backend._device.allocate(memory)
+        return x.nbytes / self.seconds(runner, [Launch(read, (programs,), num_warps=8, out=out, x=x, BLOCK=block)])
 
-    def attention(self, rig: Rig, sequences: int, new: int) -> list[Launch]:
+    def attention(self, runner: OpRunner, sequences: int, new: int) -> list[Launch]:
         """Of the last `new` tokens of each sequence, on scattered pages of noise."""
-        (op,), row = rig.ops(ops.Attention | ops.MLAAttention), rig.plan.layers[0].row
-        tables = rig.noise.permutation(sequences * self.context // 16).reshape(sequences, -1)
-        noise = rig.noise.standard_normal((self.context, row)).astype("bfloat16").view(np.uint8)
+        (op,), row = runner.ops(ops.Attention | ops.MLAAttention), runner.plan.layers[0].slot_stride
+        tables = runner.rng.permutation(sequences * self.context // 16).reshape(sequences, -1)
+        noise = runner.rng.standard_normal((self.context, row)).astype("bfloat16").view(np.uint8)
         for pages in tables:
-            rig.backend.write_kv(pages, [noise])
-        rig.begin([chunk(self.context - new, self.context, pages) for pages in tables])
+            runner.backend.write_kv(pages, [noise])
+        runner.set_step([chunk(self.context - new, self.context, pages) for pages in tables])
         for value in ops.values_of(op):
-            rig.feed(value)
-        return list(Lowering(rig.plan, rig.bucket).commands(op, None))
+            runner.feed(value)
+        return list(Lowering(runner.plan, runner.bucket).commands(op, None))
 
-    def decode_bytes_per_s(self, rig: Rig) -> float:
+    def decode_bytes_per_s(self, runner: OpRunner) -> float:
         """The cache write and the merge count too."""
-        return rig.plan.caches[0].size / self.seconds(rig, self.attention(rig, self.sequences, 1))
+        return runner.plan.caches[0].nbytes / self.seconds(runner, self.attention(runner, self.sequences, 1))
 
-    def prefill_seconds(self, rig: Rig) -> float:
+    def prefill_seconds(self, runner: OpRunner) -> float:
         """Without RoPE and the cache write, which torch is spared too."""
-        launches = self.attention(rig, 1, self.context)
-        rig.launch(launches)
-        return self.seconds(rig, launches[1:])
+        launches = self.attention(runner, 1, self.context)
+        runner.launch(launches)
+        return self.seconds(runner, launches[1:])
 
 
 def main() -> None:
@@ -128,12 +128,12 @@ def main() -> None:
 
     whole = TINY if toy else Case(settings=LLAMA_8B | {"num_hidden_layers": 32})
     heads, kv_heads, dim = whole.config["num_attention_heads"], whole.config["num_key_value_heads"], 8 if toy else 128
-    with bench.one_layer(whole.but(head_dim=dim)) as rig:
-        print(f"{rig.backend.name}; {bench.sequences} sequences of {bench.context} tokens, in bf16.\n")
+    with bench.one_layer(whole.but(head_dim=dim)) as runner:
+        print(f"{runner.backend.name}; {bench.sequences} sequences of {bench.context} tokens, in bf16.\n")
         print_header("Workload", "Ours", "Beside", "Ratio", "Goal")
-        bandwidth = bench.bandwidth(rig)
-        beside_the_bandwidth("Decode attention", bench.decode_bytes_per_s(rig), 0.8)
-        ours = bench.prefill_seconds(rig)
+        bandwidth = bench.bandwidth(runner)
+        beside_the_bandwidth("Decode attention", bench.decode_bytes_per_s(runner), 0.8)
+        ours = bench.prefill_seconds(runner)
     command = arguments.torch, "-c", THEIRS, *map(str, (bench.context, heads, kv_heads, dim))
     theirs = float(subprocess.check_output(command)) if arguments.torch and not toy else None
     peer = f"{theirs * 1e6:.0f} us in torch" if theirs else "torch: give --torch"
@@ -141,8 +141,8 @@ def main() -> None:
 
     mla = {"kv_lora_rank": 512, "qk_rope_head_dim": 64, "qk_nope_head_dim": 128, "v_head_dim": 128}
     mla |= dict.fromkeys(("num_attention_heads", "num_key_value_heads"), DEEPSEEK_V3["num_attention_heads"] // 8)
-    with bench.one_layer(replace(DEEPSEEK, sparse=()).but(**{} if toy else mla)) as rig:
-        beside_the_bandwidth("Decode MLA, one of eight ranks", bench.decode_bytes_per_s(rig), 0.8)
+    with bench.one_layer(replace(DEEPSEEK, sparse=()).but(**{} if toy else mla)) as runner:
+        beside_the_bandwidth("Decode MLA, one of eight ranks", bench.decode_bytes_per_s(runner), 0.8)
 
     speeds = []
     with tempfile.TemporaryDirectory() as folder:

@@ -19,7 +19,7 @@ from paddle.device.cuda import graphs
 
 from engine.backends.paddle import peers
 from engine.backends.triton.device import Work, no_garbage_collection
-from engine.backends.triton.memory import Buffer, Memory
+from engine.backends.triton.memory import Allocation, Buffer
 from engine.config import EngineError
 from engine.program.backend import Rendezvous
 
@@ -100,12 +100,13 @@ class PaddleDevice:
     def free_bytes(self) -> int | None:
         return free_bytes(self.name)
 
-    def allocate(self, memory: Memory) -> None:
-        tensor = paddle.empty([memory.size], "uint8", device=self.name)
-        memory.owner, memory.address = tensor, tensor.data_ptr()
+    def allocate(self, allocation: Allocation) -> None:
+        tensor = paddle.empty([allocation.nbytes], "uint8", device=self.name)
+        allocation.tensor = tensor
+        allocation.address = tensor.data_ptr()
 
     def upload(self, buffer: Buffer, values: NDArray[Any]) -> None:
-        assert values.nbytes <= buffer.size, f"{values.nbytes} bytes do not fit {buffer.size}"
+        assert values.nbytes <= buffer.nbytes, f"{values.nbytes} bytes do not fit {buffer.nbytes}"
         if size := values.nbytes:
             parcel = self._parcel(size)
             parcel.bytes(size).view(values.dtype).reshape(values.shape)[...] = values
@@ -113,9 +114,9 @@ class PaddleDevice:
             self._parcels.append(parcel)
 
     def download(self, buffer: Buffer) -> Callable[[], NDArray[np.uint8]]:
-        parcel = self._parcel(buffer.size)
-        self._copy(_slice(parcel.tensor, 0, buffer.size), _tensor(buffer.view("uint8")), parcel)
-        return _Arrival(parcel, buffer.size, self._parcels)
+        parcel = self._parcel(buffer.nbytes)
+        self._copy(_slice(parcel.tensor, 0, buffer.nbytes), _tensor(buffer.view("uint8")), parcel)
+        return _Arrival(parcel, buffer.nbytes, self._parcels)
 
     def matmul(self, out: Buffer, x: Buffer, weights: Buffer, columns: int) -> None:
         left, right = (_tensor(buffer).view([buffer.count // columns, columns]) for buffer in (x, weights))
@@ -189,7 +190,7 @@ class _Arrival:
 
 
 def _tensor(buffer: Buffer) -> paddle.Tensor:
-    whole: paddle.Tensor = buffer.memory.owner
+    whole: paddle.Tensor = buffer.allocation.tensor
     first = buffer.offset // buffer.item_bytes
     return _slice(whole.view(buffer.dtype), first, first + buffer.count)
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from engine.backends.network import keep_collectives_on_one_interface
 from engine.backends.triton.device import Work, no_garbage_collection
-from engine.backends.triton.memory import Buffer, Memory
+from engine.backends.triton.memory import Allocation, Buffer
 from engine.program.backend import Rendezvous
 
 
@@ -44,19 +44,20 @@ class TorchDevice:
         torch.cuda.empty_cache()
         return int(torch.cuda.mem_get_info(self._device)[0])
 
-    def allocate(self, memory: Memory) -> None:
-        tensor = torch.empty(memory.size, dtype=torch.uint8, device=self._device)
-        memory.owner, memory.address = tensor, tensor.data_ptr()
+    def allocate(self, allocation: Allocation) -> None:
+        tensor = torch.empty(allocation.nbytes, dtype=torch.uint8, device=self._device)
+        allocation.tensor = tensor
+        allocation.address = tensor.data_ptr()
 
     def upload(self, buffer: Buffer, values: NDArray[Any]) -> None:
-        assert values.nbytes <= buffer.size, f"{values.nbytes} bytes do not fit {buffer.size}"
+        assert values.nbytes <= buffer.nbytes, f"{values.nbytes} bytes do not fit {buffer.nbytes}"
         if values.nbytes:
             staged = self._host_bytes(values.nbytes)
             staged.numpy().view(values.dtype).reshape(values.shape)[...] = values
             _bytes_of(buffer)[: values.nbytes].copy_(staged, non_blocking=True)
 
     def download(self, buffer: Buffer) -> Callable[[], NDArray[np.uint8]]:
-        staged = self._host_bytes(buffer.size)
+        staged = self._host_bytes(buffer.nbytes)
         staged.copy_(_bytes_of(buffer), non_blocking=True)
         copied = self._stream.record_event() if self._is_gpu else None
 
@@ -136,8 +137,8 @@ def _sums_in_float32() -> Iterator[None]:
 
 
 def _bytes_of(buffer: Buffer) -> torch.Tensor:
-    allocation: torch.Tensor = buffer.memory.owner
-    return allocation[buffer.offset : buffer.offset + buffer.size]
+    allocation: torch.Tensor = buffer.allocation.tensor
+    return allocation[buffer.offset : buffer.offset + buffer.nbytes]
 
 
 def _tensor_of(buffer: Buffer) -> torch.Tensor:

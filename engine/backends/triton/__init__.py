@@ -1,1 +1,5 @@
-"""The NVIDIA backend: Triton kernels over a device's buffers, replayed as graphs."""
+"""The NVIDIA backend: Triton kernels that are replayed as CUDA graphs.
+
+This backend has never run on a GPU (see docs/gpu.md). Its tile sizes and other tuning constants are estimates, based on
+published hardware limits and on the registers and shared memory that the compiler reports. None has been timed.
+"""

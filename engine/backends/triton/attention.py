@@ -1,4 +1,7 @@
-"""The launches of an Attention or a MLAAttention op, and the shapes of their tiles."""
+"""Chooses tile sizes for attention, and builds the launches of an Attention or MLAAttention op.
+
+The constants here are estimates. They come from the compiler's reports of registers and shared memory, not from timing.
+"""
 
 import math
 from collections.abc import Iterator
@@ -8,157 +11,289 @@ from typing import NamedTuple
 import numpy as np
 
 from engine.backends.triton.device import GpuInfo
-from engine.backends.triton.kernels import attention, caching
-from engine.backends.triton.launch import Argument, Launch, blocks, power_of_two, warps_for
+from engine.backends.triton.kernels.attention import merge_attn_states, paged_attention
+from engine.backends.triton.kernels.reshape_and_cache import concat_and_cache_mla, reshape_and_cache
+from engine.backends.triton.launch import Launch, cdiv, next_power_of_2, num_warps_for
 from engine.backends.triton.memory import Arena, Buffer
-from engine.backends.triton.table import StepTable
-from engine.backends.triton.tiles import Tiling, Tilings
+from engine.backends.triton.split_kv import Tiling, Tilings
+from engine.backends.triton.step_metadata import StepMetadata
 from engine.backends.triton.weights import DeviceWeights
 from engine.config import CacheLayout, StepBudget
 from engine.config.cache import FP8_GROUP, ITEM_BYTES, PACKED
 from engine.program.ops import Attention, MLAAttention
 
-_PLACED_VALUES = 1024  # that one program of the cache write takes
-_MERGED_PARTS, _MERGED_DIMS = 32, 128
-_ROOMY_BYTES = 200 << 10  # of shared memory
-_STAGES = 5  # half go to the page numbers, which leaves two blocks of keys and values on their way
+_CACHE_WRITE_ELEMENTS = 1024  # for each program of four warps, which is one 16-byte load of 16-bit values a thread
+_MERGE_BLOCK_SPLITS = 32  # with the next constant, a tile of partial results that stays in registers
+_MERGE_BLOCK_DIM = 128
+_PREFILL_BLOCK_M = 128  # the largest query tile whose float32 accumulator stays in registers at head_dim 128
+_LARGE_SHARED_MEMORY = 200 << 10  # separates an H100 (227 KiB for a thread block) from an A100 (163 KiB)
+# The load of the page numbers takes half of the pipeline, which leaves two blocks of keys and values in flight.
+_NUM_STAGES = 5
+# Several decode programs share an SM, to hide each other's memory latency. MLA's programs are larger, so fewer fit.
+_DECODE_PROGRAMS_PER_SM = 4
+_MLA_DECODE_PROGRAMS_PER_SM = 2
 
 
-class _Shape(NamedTuple):
-    lanes: int  # pairs of token and query head
-    heads: int  # of those
-    positions: int
-    warps: int
-    stages: int
+class TileConfig(NamedTuple):
+    """The launch configuration of the attention kernel."""
+
+    block_m: int  # the rows of a query tile. Each is a pair of a token and a query head.
+    tile_heads: int  # the query heads of each token in a tile
+    block_n: int  # the cached positions in each iteration
+    num_warps: int
+    num_stages: int
 
 
-class Layer:
-    """One layer's attention. Its dots take the cache's own 16-bit type, so that keys go straight to tensor cores."""
+class AttentionLayer:
+    """The sizes, dtypes and tile configurations of one layer's attention. MLA counts as having one KV head."""
 
     def __init__(
         self, op: Attention | MLAAttention, layout: CacheLayout, dtype: str, budget: StepBudget, gpu_info: GpuInfo
     ) -> None:
+        # `slot_stride` is the number of elements that the cache holds for each token.
         if isinstance(op, Attention):
-            self.kv_map, self.dim, self.rope, self.packed = op.kv_map, op.spec.head_dim, 0, False
-            self.kv_heads, width = op.kv_heads, 2 * op.kv_heads * self.dim
+            self.kv_map = op.kv_map
+            self.num_kv_heads = op.kv_heads
+            self.head_dim = op.spec.head_dim
+            self.rope_dim = 0
+            self.is_packed = False
+            self.slot_stride = 2 * op.kv_heads * self.head_dim
         else:
-            self.kv_map, self.dim, self.rope = (0,) * op.heads, op.spec.kv_lora_rank, op.spec.qk_rope_head_dim
-            self.kv_heads, self.packed, width = 1, op.spec.window is not None, op.compressed_kv.width
-            if self.packed:
-                width = self.dim + self.dim // FP8_GROUP * ITEM_BYTES["float32"] + self.rope * ITEM_BYTES["bfloat16"]
-        layout.check_row(op.layer, width, PACKED if self.packed else None)
-        stored = layout.layers[op.layer].dtype
-        self.window, self.row, self.page, self.gpu_info = op.spec.window, width, layout.block_size, gpu_info
+            self.kv_map = (0,) * op.heads
+            self.num_kv_heads = 1
+            self.head_dim = op.spec.kv_lora_rank
+            self.rope_dim = op.spec.qk_rope_head_dim
+            self.is_packed = op.spec.window is not None
+            self.slot_stride = op.compressed_kv.width
+            if self.is_packed:
+                scale_bytes = self.head_dim // FP8_GROUP * ITEM_BYTES["float32"]
+                self.slot_stride = self.head_dim + scale_bytes + self.rope_dim * ITEM_BYTES["bfloat16"]
+        layout.check_row(op.layer, self.slot_stride, PACKED if self.is_packed else None)
+
+        self.gpu_info = gpu_info
+        self.window = op.spec.window
         self.scale = op.spec.scale
+        self.page_size = layout.block_size
         self.cache_group = layout.groups.index(layout.layer_groups[op.layer])
-        self.stored = "uint8" if stored == "fp8" else stored
-        self.dots = "float32" if dtype == "float32" else {"fp8": "float16", PACKED: "bfloat16"}.get(stored, stored)
-        self.first_heads = np.searchsorted(self.kv_map, np.arange(self.kv_heads + 1)).astype(np.int32)
-        self.group = int(np.diff(self.first_heads).max())
-        self.thin, self.wide = self._shape(self.group * budget.tokens_per_seq, thin=True), self._shape(128, thin=False)
+        kv_dtype = layout.layers[op.layer].dtype
+        self.cache_dtype = "uint8" if kv_dtype == "fp8" else kv_dtype
+        self.dot_dtype = _dot_dtype(dtype, kv_dtype)
 
-    def programs(self, shape: _Shape) -> int:
-        """For one item."""
-        return self.kv_heads * blocks(self.group, shape.heads)
+        self.num_heads = len(self.kv_map)
+        self.first_query_heads = np.searchsorted(self.kv_map, np.arange(self.num_kv_heads + 1)).astype(np.int32)
+        self.max_queries_per_kv = int(np.diff(self.first_query_heads).max())
+        self.decode_tile = self._choose_tile(self.max_queries_per_kv * budget.tokens_per_seq, is_decode=True)
+        self.prefill_tile = self._choose_tile(_PREFILL_BLOCK_M, is_decode=False)
 
-    def _shape(self, lanes: int, thin: bool) -> _Shape:
-        """The output tile must stay in registers, and keys and values must fit shared memory twice.
+    def tiles_per_kv_head(self, tile: TileConfig) -> int:
+        return cdiv(self.max_queries_per_kv, tile.tile_heads)
 
-        Warps share out a tile's positions if those outnumber its lanes, and otherwise its lanes, 16 to each. In most
-        other shapes, several warps would compute the same scores.
+    def programs_per_item(self, tile: TileConfig) -> int:
+        return self.num_kv_heads * self.tiles_per_kv_head(tile)
+
+    def _choose_tile(self, wanted_rows: int, is_decode: bool) -> TileConfig:
+        """Returns a tile whose accumulator stays in registers, and whose keys and values fit shared memory twice.
+
+        Triton divides a tile's positions among the warps if they outnumber its rows, and otherwise gives each warp 16
+        rows. With most other shapes, several warps would compute the same scores.
         """
-        dim, exact = max(power_of_two(self.dim), 16), self.dots == "float32"
-        lanes = min(max(power_of_two(lanes), 16), 64 if thin or dim > 128 else 128)
-        positions, warps = 64, 8 if lanes == 128 else 4
-        if exact:
-            lanes, positions, warps = 16, max(min((1 << 12) // dim, 64), 16), 4
-        elif dim == 512 and lanes > 16 and self.gpu_info.shared_bytes > _ROOMY_BYTES:
-            lanes, positions, warps = 32, 32 if self.packed else 64, 8  # unpacking 64 rows would spill
+        dim = max(next_power_of_2(self.head_dim), 16)
+        max_block_m = 64 if is_decode or dim > 128 else _PREFILL_BLOCK_M
+        block_m = min(max(next_power_of_2(wanted_rows), 16), max_block_m)
+        block_n = 64
+        num_warps = 8 if block_m == 128 else 4
+        num_stages = _NUM_STAGES
+        if self.dot_dtype == "float32":
+            block_m = 16
+            block_n = max(min(4096 // dim, 64), 16)
+            num_warps = 4
+            num_stages = 2
+        elif dim == 512 and block_m > 16 and self.gpu_info.shared_bytes > _LARGE_SHARED_MEMORY:
+            block_m = 32
+            block_n = 32 if self.is_packed else 64  # dequantising 64 packed rows would spill registers
+            num_warps = 8
         elif dim > 256:
-            lanes, positions = 16, max((1 << 14) // dim, 16)
-        return _Shape(lanes, min(self.group, lanes), positions, warps, 2 if exact else _STAGES)
+            block_m = 16
+            block_n = max(16384 // dim, 16)
+        return TileConfig(block_m, min(self.max_queries_per_kv, block_m), block_n, num_warps, num_stages)
 
 
-def tilings_of(layers: list[Layer], budget: StepBudget, gpu_info: GpuInfo) -> Tilings:
-    """One for all layers. Several thin programs share a multiprocessor, and so hide each other's waits for memory."""
+def _dot_dtype(model_dtype: str, kv_dtype: str) -> str:
+    """Returns the dtype of attention's dots. It follows the cache, so that keys go straight to the tensor cores."""
+    if model_dtype == "float32":
+        return "float32"
+    return {"fp8": "float16", PACKED: "bfloat16"}.get(kv_dtype, kv_dtype)
 
-    def tiling(shapes: list[_Shape], most: int, waves: int) -> Tiling:
-        programs = max(map(Layer.programs, layers, shapes))
-        tokens = min(most, *(shape.lanes // shape.heads for shape in shapes))
-        return Tiling(tokens, max(waves * gpu_info.multiprocessors // programs, 1))
 
-    thin = tiling([layer.thin for layer in layers], budget.tokens_per_seq, 2 if layers[0].rope else 4)
-    return Tilings(thin, tiling([layer.wide for layer in layers], budget.max_step_tokens, 1), budget)
+def choose_tilings(layers: list[AttentionLayer], budget: StepBudget, gpu_info: GpuInfo) -> Tilings:
+    """Returns tilings that suit every layer, so that all layers can share a step's work items."""
+
+    def tiling(tiles: list[TileConfig], max_tokens: int, programs_per_sm: int) -> Tiling:
+        programs_per_item = max(layer.programs_per_item(tile) for layer, tile in zip(layers, tiles, strict=True))
+        tile_tokens = min(tile.block_m // tile.tile_heads for tile in tiles)
+        target_items = max(programs_per_sm * gpu_info.num_sms // programs_per_item, 1)
+        return Tiling(min(tile_tokens, max_tokens), target_items)
+
+    programs_per_sm = _MLA_DECODE_PROGRAMS_PER_SM if layers[0].rope_dim else _DECODE_PROGRAMS_PER_SM
+    decode = tiling([layer.decode_tile for layer in layers], budget.tokens_per_seq, programs_per_sm)
+    prefill = tiling([layer.prefill_tile for layer in layers], budget.max_step_tokens, programs_per_sm=1)
+    return Tilings(decode, prefill, budget)
 
 
 @dataclass(frozen=True)
-class Attending:
-    """For a step of `rows` rows, which has wide tiles too if it is `mixed`."""
+class AttentionLowering:
+    """Builds one layer's launches for a bucket of `rows` tokens: the cache write, attention, and the split-KV merge."""
 
-    layer: Layer
+    layer: AttentionLayer
     cache: Buffer
-    table: StepTable
+    metadata: StepMetadata
     weights: DeviceWeights
     arena: Arena
     rows: int
-    mixed: bool
+    has_prefill: bool
 
-    def heads(self, op: Attention, out: Buffer, qkv: Buffer, rope_table: Buffer | None) -> Iterator[Launch]:
-        layer, heads, kv_heads = self.layer, len(op.kv_map), op.kv_heads
-        queries = self.arena.reserve("queries", self.rows * heads * layer.dim, layer.dots)
-        named = self._placing(op, rope_table)
-        named |= {"queries": queries, "qkv": qkv, "KV_HEADS": kv_heads, "QKV": op.qkv.width}
-        for name, norm in zip(("query", "key"), op.qk_norm or (None, None), strict=True):
-            named[f"{name}_gain"] = self.weights.vector(norm.gain) if norm else None
-            named[f"{name}_eps"] = norm.eps if norm else None
-        block = max(_PLACED_VALUES // power_of_two(layer.dim), 1)
-        yield Launch(caching.place_heads, (self.rows, blocks(heads + 2 * kv_heads, block)), 4, 1, BLOCK=block, **named)
-        gates = qkv[(heads + 2 * kv_heads) * layer.dim :] if op.spec.gated else None
-        yield from self._attend(out, queries, None, gates, op.qkv.width * op.spec.gated)
+    def attention(self, op: Attention, out: Buffer, qkv: Buffer, rope_table: Buffer | None) -> Iterator[Launch]:
+        layer = self.layer
+        queries = self.arena.reserve("queries", self.rows * layer.num_heads * layer.head_dim, layer.dot_dtype)
+        q_norm, k_norm = op.qk_norm or (None, None)
+        qkv_heads = layer.num_heads + 2 * layer.num_kv_heads
+        block_heads = max(_CACHE_WRITE_ELEMENTS // next_power_of_2(layer.head_dim), 1)
+        yield Launch(
+            reshape_and_cache,
+            (self.rows, cdiv(qkv_heads, block_heads)),
+            num_warps=4,
+            q_out=queries,
+            cache=self.cache,
+            qkv=qkv,
+            rope_table=rope_table,
+            q_norm_weight=self.weights.vector(q_norm.gain) if q_norm else None,
+            k_norm_weight=self.weights.vector(k_norm.gain) if k_norm else None,
+            pages=self.metadata[f"pages_{layer.cache_group}"],
+            positions=self.metadata["positions"],
+            q_norm_eps=q_norm.eps if q_norm else None,
+            k_norm_eps=k_norm.eps if k_norm else None,
+            NUM_HEADS=layer.num_heads,
+            NUM_KV_HEADS=layer.num_kv_heads,
+            HEAD_DIM=layer.head_dim,
+            QKV_STRIDE=op.qkv.width,
+            PAIRS=op.rope_table.width // 2 if op.rope_table else 0,
+            INTERLEAVED=op.interleaved,
+            PAGE_SIZE=layer.page_size,
+            BLOCK_HEADS=block_heads,
+        )
+        if op.spec.gated:
+            yield from self._attend(out, queries, gates=qkv[qkv_heads * layer.head_dim :], gate_stride=op.qkv.width)
+        else:
+            yield from self._attend(out, queries)
 
-    def latents(
-        self, op: MLAAttention, out: Buffer, absorbed: Buffer, queries: Buffer, row: Buffer, rope_table: Buffer
+    def mla(
+        self,
+        op: MLAAttention,
+        out: Buffer,
+        absorbed: Buffer,
+        queries: Buffer,
+        compressed_kv: Buffer,
+        rope_table: Buffer,
     ) -> Iterator[Launch]:
         layer = self.layer
-        turned = self.arena.reserve("queries", self.rows * op.heads * layer.rope, layer.dots)
-        named = self._placing(op, rope_table) | {"turned": turned, "queries": queries, "compressed": row}
-        named |= {"gain": self.weights.vector(op.norm.gain), "eps": op.norm.eps}
-        named |= {"ROPE": layer.rope, "PLAIN": op.spec.qk_nope_head_dim, "ROW": layer.row, "PACKED": layer.packed}
-        block = max(_PLACED_VALUES // power_of_two(layer.rope), 1)
-        yield Launch(caching.place_latent, (self.rows, blocks(op.heads, block)), 4, 1, BLOCK=block, **named)
-        yield from self._attend(out, absorbed, turned, None, 0)
-
-    def _placing(self, op: Attention | MLAAttention, rope_table: Buffer | None) -> dict[str, Argument]:
-        pages = self.table[f"pages {self.layer.cache_group}"]
-        named: dict[str, Argument] = {"cache": self.cache, "pages": pages, "PAGE": self.layer.page}
-        named |= {"positions": self.table["positions"], "HEADS": len(self.layer.kv_map), "DIM": self.layer.dim}
-        return named | {
-            "rope_table": rope_table,
-            "PAIRS": op.rope_table.width // 2 if op.rope_table else 0,
-            "INTERLEAVED": op.interleaved,
-        }
+        rope_queries = self.arena.reserve("queries", self.rows * layer.num_heads * layer.rope_dim, layer.dot_dtype)
+        block_heads = max(_CACHE_WRITE_ELEMENTS // next_power_of_2(layer.rope_dim), 1)
+        yield Launch(
+            concat_and_cache_mla,
+            (self.rows, cdiv(layer.num_heads, block_heads)),
+            num_warps=4,
+            q_rope_out=rope_queries,
+            cache=self.cache,
+            queries=queries,
+            compressed_kv=compressed_kv,
+            rope_table=rope_table,
+            norm_weight=self.weights.vector(op.norm.gain),
+            pages=self.metadata[f"pages_{layer.cache_group}"],
+            positions=self.metadata["positions"],
+            norm_eps=op.norm.eps,
+            NUM_HEADS=layer.num_heads,
+            LATENT_DIM=layer.head_dim,
+            ROPE_DIM=layer.rope_dim,
+            NOPE_DIM=op.spec.qk_nope_head_dim,
+            SLOT_STRIDE=layer.slot_stride,
+            PAIRS=op.rope_table.width // 2,
+            INTERLEAVED=op.interleaved,
+            PACKED=layer.is_packed,
+            PAGE_SIZE=layer.page_size,
+            BLOCK_HEADS=block_heads,
+        )
+        yield from self._attend(out, absorbed, rope_queries=rope_queries)
 
     def _attend(
-        self, out: Buffer, queries: Buffer, turned: Buffer | None, gates: Buffer | None, gate_stride: int
+        self,
+        out: Buffer,
+        queries: Buffer,
+        rope_queries: Buffer | None = None,
+        gates: Buffer | None = None,
+        gate_stride: int = 0,
     ) -> Iterator[Launch]:
-        layer, table, tilings, heads = self.layer, self.table, self.table.tilings, len(self.layer.kv_map)
-        slots = (tilings.thin.slots + tilings.wide.slots) * heads
-        both: dict[str, Argument] = {"out": out, "gates": gates, "HEADS": heads, "DIM": layer.dim}
-        both |= {"partials": self.arena.reserve("partials", slots * layer.dim, "float32"), "GATE_STRIDE": gate_stride}
-        both |= {"masses": self.arena.reserve("masses", slots, "float32")}
-        firsts = self.weights.constant(layer.kv_map, len(layer.first_heads), "int32", lambda _: layer.first_heads)
-        named = both | {"queries": queries, "turned": turned, "cache": self.cache, "tables": table["tables"]}
-        named |= {"first_heads": firsts, "scale": layer.scale * math.log2(math.e), "window": layer.window}
-        named |= {"ROPE": layer.rope, "ROW": layer.row, "PACKED": layer.packed, "PAGE": layer.page}
-        named |= {"CACHE_GROUP": layer.cache_group, "CACHE_GROUPS": len(table.cache_groups)}
-        kinds = [("wide", layer.wide, tilings.wide_items(self.rows))] * self.mixed
-        for name, shape, items in [*kinds, ("thin", layer.thin, tilings.thin_items(self.rows))]:
-            named |= {"items": table[name], "BLOCK_M": shape.lanes, "BLOCK_N": shape.positions}
-            named |= {"TILE_HEADS": shape.heads, "HEAD_TILES": blocks(layer.group, shape.heads)}
-            named |= {"PROGRAMS": layer.programs(shape), "HAS_FP8": layer.gpu_info.has_fp8}
-            yield Launch(attention.attend, (items * layer.programs(shape),), shape.warps, shape.stages, **named)
-        if merges := tilings.merges(self.rows, self.mixed):
-            block = min(power_of_two(layer.dim), _MERGED_DIMS)
-            both |= {"merges": table["merges"], "BLOCK_PARTS": _MERGED_PARTS, "BLOCK": block}
-            grid = merges, heads, blocks(layer.dim, block)
-            yield Launch(attention.merge, grid, warps_for(_MERGED_PARTS * block // 2), 1, **both)
+        layer, metadata, tilings = self.layer, self.metadata, self.metadata.tilings
+        num_partials = (tilings.decode.max_partials + tilings.prefill.max_partials) * layer.num_heads
+        partial_out = self.arena.reserve("partial_out", num_partials * layer.head_dim, "float32")
+        partial_lse = self.arena.reserve("partial_lse", num_partials, "float32")
+        first_query_heads = self.weights.constant(
+            layer.kv_map, len(layer.first_query_heads), "int32", lambda _: layer.first_query_heads
+        )
+
+        passes = []
+        if self.has_prefill:
+            passes.append((metadata["prefill_items"], tilings.max_prefill_items(self.rows), layer.prefill_tile))
+        passes.append((metadata["decode_items"], tilings.max_decode_items(self.rows), layer.decode_tile))
+        for work_items, max_items, tile in passes:
+            yield Launch(
+                paged_attention,
+                (max_items * layer.programs_per_item(tile),),
+                num_warps=tile.num_warps,
+                num_stages=tile.num_stages,
+                out=out,
+                partial_out=partial_out,
+                partial_lse=partial_lse,
+                queries=queries,
+                rope_queries=rope_queries,
+                gates=gates,
+                cache=self.cache,
+                work_items=work_items,
+                page_tables=metadata["page_tables"],
+                first_query_heads=first_query_heads,
+                scale_log2=layer.scale * math.log2(math.e),
+                window=layer.window,
+                NUM_HEADS=layer.num_heads,
+                HEAD_DIM=layer.head_dim,
+                ROPE_DIM=layer.rope_dim,
+                SLOT_STRIDE=layer.slot_stride,
+                GATE_STRIDE=gate_stride,
+                PACKED=layer.is_packed,
+                PAGE_SIZE=layer.page_size,
+                CACHE_GROUP=layer.cache_group,
+                NUM_CACHE_GROUPS=len(metadata.cache_groups),
+                TILE_HEADS=tile.tile_heads,
+                TILES_PER_KV_HEAD=layer.tiles_per_kv_head(tile),
+                PROGRAMS_PER_ITEM=layer.programs_per_item(tile),
+                BLOCK_M=tile.block_m,
+                BLOCK_N=tile.block_n,
+                HAS_FP8=layer.gpu_info.has_fp8,
+            )
+
+        max_merge_items = tilings.max_merge_items(self.rows, self.has_prefill)
+        if max_merge_items:
+            block_dim = min(next_power_of_2(layer.head_dim), _MERGE_BLOCK_DIM)
+            yield Launch(
+                merge_attn_states,
+                (max_merge_items, layer.num_heads, cdiv(layer.head_dim, block_dim)),
+                num_warps=num_warps_for(_MERGE_BLOCK_SPLITS * block_dim // 2),
+                out=out,
+                partial_out=partial_out,
+                partial_lse=partial_lse,
+                gates=gates,
+                merge_items=metadata["merge_items"],
+                NUM_HEADS=layer.num_heads,
+                HEAD_DIM=layer.head_dim,
+                GATE_STRIDE=gate_stride,
+                BLOCK_SPLITS=_MERGE_BLOCK_SPLITS,
+                BLOCK_DIM=block_dim,
+            )

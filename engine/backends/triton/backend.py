@@ -1,9 +1,12 @@
-"""Captures every bucket's graphs at load. A step is then one upload, one or two replays, its draws and one download."""
+"""The triton backend. It captures a CUDA graph for every bucket at load time.
 
+A step is then one upload, one or two graph replays, the sampling launches, and one download of the sampled tokens.
+"""
+
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import count, product
 from socket import socket
 
 import numpy as np
@@ -11,10 +14,10 @@ from numpy.typing import NDArray
 
 from engine.backends.triton.buckets import Bucket
 from engine.backends.triton.device import Device, Work
-from engine.backends.triton.launch import Call, Command, Launch, Launcher, blocks, power_of_two
-from engine.backends.triton.lowering import embed, every_launch, lower, move_pages
+from engine.backends.triton.launch import Command, Launch, Launcher, LibraryCall, cdiv, next_power_of_2
+from engine.backends.triton.lowering import copy_pages_launch, embedding_launch, launches_to_compile, lower
 from engine.backends.triton.memory import Arena, Buffer
-from engine.backends.triton.plan import Plan
+from engine.backends.triton.memory_plan import MemoryPlan
 from engine.backends.triton.weights import DeviceWeights
 from engine.config import CacheGroup
 from engine.program.backend import AsyncBackend, BackendConfig, KVRows, RankBackend, Rendezvous
@@ -22,56 +25,66 @@ from engine.program.ops import MAIN_PROGRAM, GatherLogits, Matrix
 from engine.program.step import Batch, SampleRequest
 from engine.program.weights import StoredFormat, StoredFormats, WeightSource
 
-_ANY_PAGES = 1 << 20  # until the pool has been sized
+_PLACEHOLDER_POOL_PAGES = 1 << 20  # for the first plan, which is made before the KV cache has been sized
 
-Tokens = Callable[[], list[int]]  # waits for them
+PendingTokens = Callable[[], list[int]]  # waits for a queued step, and returns its sampled tokens
+GraphKey = tuple[str, Bucket]  # the name of a subprogram, and a bucket
 
 
 class TritonBackend(RankBackend, AsyncBackend):
     supports_async = True
 
-    def __init__(self, setup: BackendConfig, device: Device, launcher: Launcher) -> None:
-        self._setup, self._device, self._launcher = setup, device, launcher
-        self._lacks_peers = any(isinstance(op, GatherLogits) for op in setup.program.ops)
-        self._graphs: dict[tuple[str, Bucket], Work] = {}
-        self._begun: dict[int, Tokens] = {}
-        self._handles = count()
+    def __init__(self, config: BackendConfig, device: Device, launcher: Launcher) -> None:
+        self._config = config
+        self._device = device
+        self._launcher = launcher
+        self._needs_process_group = any(isinstance(op, GatherLogits) for op in config.program.ops)
+        self._graphs: dict[GraphKey, Work] = {}
+        self._pending: dict[int, PendingTokens] = {}
+        self._handles = itertools.count()
         self._last_program = MAIN_PROGRAM
-        self._loose: dict[str, Buffer] = {}
-        any_pools = dict.fromkeys(setup.layout.groups, _ANY_PAGES)
-        self._plan = Plan(setup, launcher.gpu_info, lambda _: StoredFormat("float32"), any_pools)  # the widest buffers
-        self._lower(self._plan.table.buckets.largest())
-        self.device, self.buffer_bytes = device.name, self._plan.arena.bytes + self._plan.weights.constant_bytes
-        self.name = (
-            f"triton ({device.name}, {'interpreted' if device.name == 'cpu' else f'sm_{launcher.gpu_info.arch}'})"
-        )
+        self._growable_buffers: dict[str, Buffer] = {}
+
+        # This plan only estimates the memory of the activations, so it assumes the widest dtype. `load` replaces it.
+        pool_sizes = dict.fromkeys(config.layout.groups, _PLACEHOLDER_POOL_PAGES)
+        self._plan = MemoryPlan(config, launcher.gpu_info, lambda _: StoredFormat("float32"), pool_sizes)
+        self._lower(self._plan.metadata.buckets.largest())
+        self.buffer_bytes = self._plan.arena.nbytes + self._plan.weights.constant_bytes
+
+        self.device = device.name
+        target = "interpreted" if device.name == "cpu" else f"sm_{launcher.gpu_info.arch}"
+        self.name = f"triton ({device.name}, {target})"
 
     def weight_bytes(self, stored: StoredFormats) -> int:
-        return DeviceWeights(self._setup, stored).arena.bytes
+        return DeviceWeights(self._config, stored).arena.nbytes
 
     def device_memory(self) -> int | None:
-        with self._current():
+        with self._on_device():
             return self._device.free_bytes()
 
     def join(self, rendezvous: Rendezvous, listener: socket | None) -> None:
-        with self._current():
+        with self._on_device():
             self._device.join(rendezvous, listener)
-        self._lacks_peers = False
+        self._needs_process_group = False
 
     def load(
         self, weights: WeightSource, pool_sizes: Mapping[CacheGroup, int], advance: Callable[[float], None]
     ) -> None:
-        plan = self._plan = Plan(self._setup, self._launcher.gpu_info, weights.stored_format, pool_sizes)
-        graphs = self._lower(plan.table.buckets)
-        with self._current():
-            self._launcher.prepare(every_launch(plan, graphs.values()))
-            for memory in (*plan.weights.arena, *plan.arena, *plan.pool):
-                self._device.allocate(memory)
+        plan = self._plan = MemoryPlan(self._config, self._launcher.gpu_info, weights.stored_format, pool_sizes)
+        graph_commands = self._lower(plan.metadata.buckets)
+        with self._on_device():
+            self._launcher.compile(launches_to_compile(plan, graph_commands.values()))
+            for allocation in plan.allocations():
+                self._device.allocate(allocation)
             plan.weights.load(weights, self._device, self._launcher, plan.staging, advance)
-            self._device.upload(plan.table.buffer, plan.table.fill([])[0])  # a capture may run, on padding alone
-            if not self._lacks_peers:  # one of several ranks can be loaded alone, to look at its weights
-                for key, own in graphs.items():
-                    self._graphs[key] = self._device.capture(partial(_run, list(map(self._bind, own))))
+            # Capturing may run the commands once, so give them a step that is all padding.
+            empty_step, _ = plan.metadata.build([])
+            self._device.upload(plan.metadata.buffer, empty_step)
+            if self._needs_process_group:  # one of several ranks was loaded alone, to inspect its weights
+                return
+            for key, commands in graph_commands.items():
+                bound = [self._bind(command) for command in commands]
+                self._graphs[key] = self._device.capture(partial(_run_all, bound))
 
     def execute(self, program: str, batch: Batch) -> list[int]:
         wait_for_tokens = self._enqueue(program, batch)
@@ -82,116 +95,121 @@ class TritonBackend(RankBackend, AsyncBackend):
 
     def begin(self, program: str, batch: Batch) -> int:
         handle = next(self._handles)
-        self._begun.pop(handle - 2, None)
-        self._begun[handle] = self._enqueue(program, batch)
+        self._pending.pop(handle - 2, None)  # that handle has expired
+        self._pending[handle] = self._enqueue(program, batch)
         return handle
 
     def finish(self, handle: int) -> list[int]:
-        return self._begun.pop(handle)()
+        return self._pending.pop(handle)()
 
     def sample(self, sample_requests: Sequence[SampleRequest]) -> list[int]:
-        with self._current():
-            return self._sample(sample_requests)()
+        with self._on_device():
+            return self._enqueue_sampling(sample_requests)()
 
     def logits(self, row: int) -> NDArray[np.float32]:
         logits = self._plan.logits[self._last_program]
-        with self._current():
-            return self._device.download(self._plan.buffer(logits, row + 1)[-logits.width :])().view(np.float32)
+        with self._on_device():
+            row_buffer = self._plan.buffer(logits, row + 1)[-logits.width :]
+            return self._device.download(row_buffer)().view(np.float32)
 
     def matrix(self, matrix: Matrix) -> NDArray[np.float32]:
-        with self._current():
-            out = self._loose_buffer("matrix", matrix.size, "float32")
-            rows = self._uploaded("rows", np.arange(matrix.outputs, dtype=np.int32))
-            launch = embed(out, rows, rows, self._plan.weights[matrix])
-            self._launcher.prepare([launch])
+        """Dequantises the matrix by looking up each of its rows with the embedding kernel."""
+        with self._on_device():
+            out = self._growable_buffer("matrix", matrix.size, "float32")
+            rows = self._upload_words("rows", np.arange(matrix.outputs, dtype=np.int32))
+            launch = embedding_launch(out, rows, rows, self._plan.weights[matrix])
+            self._launcher.compile([launch])
             self._bind(launch)()
             return self._device.download(out)().view(np.float32).reshape(matrix.outputs, -1)
 
     def read_kv(self, pages: Sequence[int], tokens: int, group: CacheGroup | None = None) -> list[KVRows]:
-        layout = self._setup.layout
+        layout = self._config.layout
         rows = [np.empty((tokens, layout.layers[layer].row_bytes), np.uint8) for layer in layout.layers_in(group)]
-        with self._current():
-            for own, launch in self._transfers(pages, rows, group, reading=True):
+        with self._on_device():
+            for host_rows, launch in self._page_transfers(pages, rows, group, to_staging=True):
                 self._bind(launch)()
-                own[:] = self._device.download(self._plan.staging[: own.size])().reshape(own.shape)
+                host_rows[:] = self._device.download(self._plan.staging[: host_rows.size])().reshape(host_rows.shape)
         return rows
 
     def write_kv(self, pages: Sequence[int], rows: Sequence[KVRows], group: CacheGroup | None = None) -> None:
-        with self._current():
-            for own, launch in self._transfers(pages, rows, group, reading=False):
-                self._device.upload(self._plan.staging, own)
+        with self._on_device():
+            for host_rows, launch in self._page_transfers(pages, rows, group, to_staging=False):
+                self._device.upload(self._plan.staging, host_rows)
                 self._bind(launch)()
 
     def close(self) -> None:
-        self._graphs, self._begun = {}, {}
-        with self._current():
-            self._device.release()  # first the work that still reads the memory
-            for memory in (*self._plan.weights.arena, *self._plan.arena, *self._plan.pool):
-                memory.owner = None
-            self._loose = {}
+        self._graphs = {}
+        self._pending = {}
+        with self._on_device():
+            self._device.release()  # waits for the work that still uses the memory
+            for allocation in self._plan.allocations():
+                allocation.tensor = None
+            self._growable_buffers = {}
             self._device.release()
 
     @contextmanager
-    def _current(self) -> Iterator[None]:
-        self._launcher.enter()
+    def _on_device(self) -> Iterator[None]:
+        self._launcher.make_current()
         with self._device.current():
             yield
 
-    def _lower(self, buckets: Iterable[Bucket]) -> dict[tuple[str, Bucket], list[Command]]:
-        return {key: lower(self._plan, *key) for key in product(self._plan.logits, buckets)}
+    def _lower(self, buckets: Iterable[Bucket]) -> dict[GraphKey, list[Command]]:
+        keys = itertools.product(self._plan.program.subprograms, buckets)
+        return {(subprogram, bucket): lower(self._plan, subprogram, bucket) for subprogram, bucket in keys}
 
     def _bind(self, command: Command) -> Work:
-        return partial(command.work, self._device) if isinstance(command, Call) else self._launcher.bind(command)
+        if isinstance(command, LibraryCall):
+            return partial(command.run, self._device)
+        return self._launcher.bind(command)
 
-    def _enqueue(self, program: str, batch: Batch) -> Tokens:
-        words, buckets = self._plan.table.fill(batch.chunks, batch.hidden_state_rows)
+    def _enqueue(self, program: str, batch: Batch) -> PendingTokens:
+        words, buckets = self._plan.metadata.build(batch.chunks, batch.hidden_state_rows)
         self._last_program = program
-        with self._current():
-            self._device.upload(self._plan.table.buffer, words)
+        with self._on_device():
+            self._device.upload(self._plan.metadata.buffer, words)
             for bucket in buckets:
                 self._graphs[program, bucket]()
-            return self._sample(batch.sample_requests)
+            return self._enqueue_sampling(batch.sample_requests)
 
-    def _sample(self, sample_requests: Sequence[SampleRequest]) -> Tokens:
+    def _enqueue_sampling(self, sample_requests: Sequence[SampleRequest]) -> PendingTokens:
         plan, sampler = self._plan, self._plan.sampler
-        tokens = sampler.sampled[:1]  # with no draws, there is still the step to wait for
+        num_requests = len(sample_requests)
+        tokens = sampler.sampled[:1]  # without requests, a dummy download lets the caller wait for the step
         if sample_requests:
-            logits = plan.buffer(plan.logits[self._last_program], self._setup.budget.max_logit_rows)
-            records, drafts = (
-                self._uploaded("records", sampler.records(sample_requests)),
-                any(d.draft_token >= 0 for d in sample_requests),
-            )
-            launches, tokens = sampler.launches(logits, records, len(sample_requests), drafts)
-            _run(map(self._bind, launches))
-        wait, sampled = self._device.download(tokens), len(sample_requests)
-        return lambda: wait().view(np.int32)[:sampled].tolist()
+            logits = plan.buffer(plan.logits[self._last_program], self._config.budget.max_logit_rows)
+            records = self._upload_words("records", sampler.encode(sample_requests))
+            has_drafts = any(request.draft_token >= 0 for request in sample_requests)
+            launches, tokens = sampler.launches(logits, records, num_requests, has_drafts)
+            _run_all(map(self._bind, launches))
+        wait_for_bytes = self._device.download(tokens)
+        return lambda: wait_for_bytes().view(np.int32)[:num_requests].tolist()
 
-    def _transfers(
-        self, pages: Sequence[int], rows: Sequence[KVRows], group: CacheGroup | None, reading: bool
+    def _page_transfers(
+        self, pages: Sequence[int], rows: Sequence[KVRows], group: CacheGroup | None, to_staging: bool
     ) -> Iterator[tuple[KVRows, Launch]]:
-        """As many of a layer's rows as `staging` holds, and the launch that moves their pages to it or from it."""
-        size = self._setup.layout.block_size
-        for layer, own in zip(self._setup.layout.layers_in(group), rows, strict=True):
-            step = self._plan.staging.size // (size * own.shape[1])
-            for first in range(0, blocks(len(own), size), step):
-                slab = own[first * size : (first + step) * size]
-                numbers = self._uploaded("pages", np.array(pages[first : first + blocks(len(slab), size)], np.int32))
-                yield slab, move_pages(self._plan, layer, numbers, reading)
+        """Yields as many of a layer's rows as fit the staging buffer, with the launch that copies their pages."""
+        page_size = self._config.layout.block_size
+        for layer, layer_rows in zip(self._config.layout.layers_in(group), rows, strict=True):
+            pages_per_copy = self._plan.staging.nbytes // (page_size * layer_rows.shape[1])
+            for first in range(0, cdiv(len(layer_rows), page_size), pages_per_copy):
+                host_rows = layer_rows[first * page_size : (first + pages_per_copy) * page_size]
+                page_ids = np.array(pages[first : first + cdiv(len(host_rows), page_size)], np.int32)
+                yield host_rows, copy_pages_launch(self._plan, layer, self._upload_words("pages", page_ids), to_staging)
 
-    def _uploaded(self, name: str, words: NDArray[np.int32]) -> Buffer:
-        buffer = self._loose_buffer(name, len(words), "int32")
+    def _upload_words(self, name: str, words: NDArray[np.int32]) -> Buffer:
+        buffer = self._growable_buffer(name, len(words), "int32")
         self._device.upload(buffer, words)
         return buffer
 
-    def _loose_buffer(self, name: str, items: int, dtype: str) -> Buffer:
-        """No graph has its address, so it can grow."""
-        if name not in self._loose or self._loose[name].count < items:
-            grown = Arena().reserve(name, power_of_two(items), dtype)
-            self._device.allocate(grown.memory)
-            self._loose[name] = grown
-        return self._loose[name][:items]
+    def _growable_buffer(self, name: str, count: int, dtype: str) -> Buffer:
+        """Returns a buffer that is reallocated when it is too small. No graph may capture its address."""
+        if name not in self._growable_buffers or self._growable_buffers[name].count < count:
+            buffer = Arena().reserve(name, next_power_of_2(count), dtype)
+            self._device.allocate(buffer.allocation)
+            self._growable_buffers[name] = buffer
+        return self._growable_buffers[name][:count]
 
 
-def _run(works: Iterable[Work]) -> None:
+def _run_all(works: Iterable[Work]) -> None:
     for work in works:
         work()

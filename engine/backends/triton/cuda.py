@@ -11,15 +11,15 @@ from triton.backends.nvidia.compiler import get_ptxas
 from engine.backends.triton import driver
 from engine.backends.triton.device import Device, GpuInfo, Work
 from engine.backends.triton.driver import GpuUnavailableError
-from engine.backends.triton.launch import Launch, Variant, compile_for
+from engine.backends.triton.launch import WARP_SIZE, KernelVariant, Launch, compile_for
 from engine.backends.triton.memory import Buffer
 
-MIN_ARCH = 80  # the first with bfloat16 and asynchronous copies
+MIN_ARCH = 80  # the first architecture with bfloat16 and asynchronous copies
 _QUIET_SECONDS = 5  # compiling for longer than this is announced
 _SCRATCH_POINTERS = 2  # Triton appends these parameters to every kernel. Our kernels use no scratch memory.
 _FIRST_DRIVER_FOR_CUDA = {12: 525, 13: 580}
 
-_loaded_kernels: dict[tuple[int, Variant], driver.Kernel] = {}  # by GPU index; engines in one process share them
+_loaded_kernels: dict[tuple[int, KernelVariant], driver.Kernel] = {}  # by GPU index; engines in one process share them
 
 
 def check_gpu(index: int) -> GpuInfo:
@@ -55,10 +55,10 @@ class CudaLauncher:
         self._stream, self._threads = device.stream, threads
         self.gpu_info = check_gpu(self._index)
 
-    def enter(self) -> None:
+    def make_current(self) -> None:
         driver.select_gpu(self._index)
 
-    def prepare(self, launches: Iterable[Launch]) -> None:
+    def compile(self, launches: Iterable[Launch]) -> None:
         variants = {launch.variant for launch in launches}
         missing = [variant for variant in variants if (self._index, variant) not in _loaded_kernels]
         if not missing:
@@ -70,7 +70,7 @@ class CudaLauncher:
                     logging.getLogger("engine").warning("Compiling the GPU kernels; later starts will skip this.")
                 for variant, job in zip(missing, jobs, strict=True):
                     compiled = job.result()
-                    threads = 32 * compiled.metadata.num_warps
+                    threads = WARP_SIZE * compiled.metadata.num_warps
                     kernel = driver.Kernel(compiled.kernel, compiled.name, threads, compiled.metadata.shared)
                     _loaded_kernels[self._index, variant] = kernel
             finally:

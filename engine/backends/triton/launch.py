@@ -1,4 +1,4 @@
-"""A kernel's launch as plain data, and its compilation for any card, present or not."""
+"""Describes a kernel launch as plain data, and compiles it for any GPU, whether or not the host has that GPU."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -12,106 +12,143 @@ from engine.backends.triton.device import Device, GpuInfo, Work
 from engine.backends.triton.memory import ALIGNMENT, Buffer
 from engine.config import EngineError
 
-_TYPES = {"float64": "fp64", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "int32": "i32", "uint8": "u8"}
-_CONSTANT = "constexpr"
+WARP_SIZE = 32
+_ELEMENTS_PER_THREAD = 16  # an estimate: enough for a few vector loads, and few enough to stay in registers
+_MAX_WARPS = 16
+_CONSTEXPR = "constexpr"
+_TRITON_TYPES = {
+    "float64": "fp64",
+    "float32": "fp32",
+    "float16": "fp16",
+    "bfloat16": "bf16",
+    "int32": "i32",
+    "uint8": "u8",
+}
 
 Argument = Buffer | int | float | str | None
 
 
-class Variant(NamedTuple):
-    """Launches that have the same variant share one binary."""
+class Parameter(NamedTuple):
+    """What the compiler is told about one argument."""
+
+    type: str
+    constant: Argument = None  # the value, if the type is constexpr
+    is_aligned: bool = False  # for a pointer
+
+
+class KernelVariant(NamedTuple):
+    """Identifies a compiled binary. Launches that have the same variant share one."""
 
     kernel: Any
-    warps: int
-    stages: int
-    parameters: tuple[tuple[str, Any], ...]  # each one's type, and then its value if constant, or if it is aligned
+    num_warps: int
+    num_stages: int
+    parameters: tuple[Parameter, ...]
 
 
 class Launch:
-    """Arguments go by name. `stages` is the most that pay; a card with less shared memory gets fewer."""
+    """A kernel with its grid and its arguments, which are passed by name.
 
-    def __init__(self, kernel: Any, grid: tuple[int, ...], warps: int = 4, stages: int = 1, **named: Argument) -> None:
-        self.kernel, self.grid, self.warps, self.stages = kernel, (*grid, 1, 1)[:3], warps, stages
-        named |= {"STAGES": stages} if "STAGES" in kernel.arg_names else {}
-        self.arguments = {name: named.pop(name) for name in kernel.arg_names}
-        assert not named, f"{kernel.__name__} takes no {', '.join(named)}"
+    `num_stages` is the deepest software pipeline that is wanted. A GPU with less shared memory gets fewer stages. A
+    kernel that has a NUM_STAGES parameter receives the number there too.
+    """
+
+    def __init__(
+        self, kernel: Any, grid: tuple[int, ...], *, num_warps: int, num_stages: int = 1, **arguments: Argument
+    ) -> None:
+        self.kernel = kernel
+        self.grid = (*grid, 1, 1)[:3]
+        self.num_warps = num_warps
+        self.num_stages = num_stages
+        if "NUM_STAGES" in kernel.arg_names:
+            arguments["NUM_STAGES"] = num_stages
+        self.arguments = {name: arguments.pop(name) for name in kernel.arg_names}
+        assert not arguments, f"{kernel.__name__} has no parameter named {', '.join(arguments)}"
 
     @property
     def runtime_arguments(self) -> list[Any]:
         """The arguments that are passed at launch. All others are compiled into the binary."""
-        return [value for name, value in self.arguments.items() if not _is_constant(name, value)]
+        return [value for name, value in self.arguments.items() if not _is_constexpr(name, value)]
 
     @property
-    def variant(self) -> Variant:
-        return Variant(self.kernel, self.warps, self.stages, tuple(map(_parameter, self.arguments.items())))
+    def variant(self) -> KernelVariant:
+        parameters = tuple(_describe_parameter(name, value) for name, value in self.arguments.items())
+        return KernelVariant(self.kernel, self.num_warps, self.num_stages, parameters)
 
 
 @dataclass(frozen=True)
-class Call:
-    """Work that the device's library does."""
+class LibraryCall:
+    """Work that the tensor library does in place of a Triton kernel: a cuBLAS matmul or an all-reduce."""
 
-    work: Callable[[Device], None]
+    run: Callable[[Device], None]
 
 
-Command = Launch | Call
+Command = Launch | LibraryCall
 
 
 class Launcher(Protocol):
+    """Runs launches, either on a GPU (cuda.py) or in Triton's interpreter (interpreter.py)."""
+
     gpu_info: GpuInfo
 
-    def enter(self) -> None:
-        """Called by each thread before it launches."""
+    def make_current(self) -> None:
+        """Selects the GPU for the calling thread. Each thread must call this before it launches a kernel."""
 
-    def prepare(self, launches: Iterable[Launch]) -> None:
-        """Compiles these, so that no capture and no step has to."""
+    def compile(self, launches: Iterable[Launch]) -> None:
+        """Compiles and loads the kernels ahead of time, so that no graph capture and no step has to."""
 
     def bind(self, launch: Launch) -> Work:
-        """Its memory must have been allocated."""
+        """Returns a function that runs the launch. Its kernel must be compiled, and its buffers allocated."""
 
 
-def blocks(count: int, block: int) -> int:
+def cdiv(count: int, block: int) -> int:
+    """Divides, rounding up."""
     return -(-count // block)
 
 
-def power_of_two(count: int) -> int:
+def next_power_of_2(count: int) -> int:
     return 1 << max(count - 1, 0).bit_length()
 
 
-def warps_for(values: int) -> int:
-    """For a program that holds that many: sixteen a thread, while there are threads to add."""
-    return min(max(values // 512, 1), 16)
+def num_warps_for(num_elements: int) -> int:
+    """Returns the number of warps for a program that holds this many elements in registers."""
+    num_warps = num_elements // (WARP_SIZE * _ELEMENTS_PER_THREAD)
+    return min(max(num_warps, 1), _MAX_WARPS)
 
 
-def compile_for(gpu_info: GpuInfo, variant: Variant) -> Any:
-    """Gives Triton's CompiledKernel, from its cache if it is there."""
-    names = variant.kernel.arg_names
-    signature = {name: kind for name, (kind, _) in zip(names, variant.parameters, strict=True)}
-    constants = {
-        name: value for name, (kind, value) in zip(names, variant.parameters, strict=True) if kind == _CONSTANT
-    }
-    aligned = (index for index, (kind, value) in enumerate(variant.parameters) if kind != _CONSTANT and value)
-    hints = {(index,): [["tt.divisibility", ALIGNMENT]] for index in aligned}
-    for stages in range(variant.stages, 0, -1):
-        source = ASTSource(variant.kernel, signature, constants | dict.fromkeys({"STAGES"} & {*names}, stages), hints)
-        options = {"num_warps": variant.warps, "num_stages": stages, "enable_fp_fusion": True}
-        compiled = triton.compile(source, GPUTarget("cuda", gpu_info.arch, 32), options)
+def compile_for(gpu_info: GpuInfo, variant: KernelVariant) -> Any:
+    """Returns Triton's CompiledKernel with the most pipeline stages that fit the GPU. Triton caches it on disk."""
+    signature: dict[str, str] = {}
+    constants: dict[str, Argument] = {}
+    hints: dict[tuple[int], list[list[str | int]]] = {}
+    for index, (name, parameter) in enumerate(zip(variant.kernel.arg_names, variant.parameters, strict=True)):
+        signature[name] = parameter.type
+        if parameter.type == _CONSTEXPR:
+            constants[name] = parameter.constant
+        elif parameter.is_aligned:
+            hints[(index,)] = [["tt.divisibility", ALIGNMENT]]
+
+    for num_stages in range(variant.num_stages, 0, -1):
+        if "NUM_STAGES" in constants:
+            constants = constants | {"NUM_STAGES": num_stages}
+        source = ASTSource(variant.kernel, signature, constants, hints)
+        options = {"num_warps": variant.num_warps, "num_stages": num_stages, "enable_fp_fusion": True}
+        compiled = triton.compile(source, GPUTarget("cuda", gpu_info.arch, WARP_SIZE), options)
         if compiled.metadata.shared <= gpu_info.shared_bytes:
             return compiled
     raise EngineError(
         f"at this model's sizes the kernel `{compiled.name}` needs {compiled.metadata.shared} bytes of shared memory, "
-        f'and an sm_{gpu_info.arch} card has {gpu_info.shared_bytes}; use 16-bit dtypes, or backend="paddle"'
+        f'but an sm_{gpu_info.arch} GPU has {gpu_info.shared_bytes}; use 16-bit dtypes, or backend="paddle"'
     )
 
 
-def _is_constant(name: str, value: Argument) -> bool:
+def _is_constexpr(name: str, value: Argument) -> bool:
     return value is None or name.isupper()
 
 
-def _parameter(argument: tuple[str, Argument]) -> tuple[str, Any]:
-    """Unlike Triton's own launcher, this makes no variant for the value of an integer."""
-    name, value = argument
-    if _is_constant(name, value):
-        return _CONSTANT, value
+def _describe_parameter(name: str, value: Argument) -> Parameter:
+    """Describes an argument. Unlike Triton's own launcher, this never specialises on the value of an integer."""
+    if _is_constexpr(name, value):
+        return Parameter(_CONSTEXPR, constant=value)
     if isinstance(value, Buffer):
-        return f"*{_TYPES[value.dtype]}", value.offset % ALIGNMENT == 0
-    return "fp32" if isinstance(value, float) else "i32", False
+        return Parameter(f"*{_TRITON_TYPES[value.dtype]}", is_aligned=value.offset % ALIGNMENT == 0)
+    return Parameter("fp32" if isinstance(value, float) else "i32")

@@ -1,218 +1,317 @@
-"""From a program's ops to the commands of one graph."""
+"""Lowers a program's ops to the kernel launches and library calls of one CUDA graph."""
 
 import math
 from collections.abc import Iterable, Iterator
+from itertools import zip_longest
 from typing import assert_never
 
 import numpy as np
 
-from engine.backends.triton.attention import Attending
+from engine.backends.triton.attention import AttentionLowering
 from engine.backends.triton.buckets import Bucket
-from engine.backends.triton.kernels import routing
-from engine.backends.triton.kernels import rows as by_row
-from engine.backends.triton.launch import Argument, Call, Command, Launch, blocks, power_of_two, warps_for
+from engine.backends.triton.kernels.copy_rows import copy_rows
+from engine.backends.triton.kernels.embedding import embedding
+from engine.backends.triton.kernels.moe import group_by_expert, select_experts
+from engine.backends.triton.kernels.rms_norm import rms_norm
+from engine.backends.triton.kernels.rope import rope_table
+from engine.backends.triton.launch import Command, Launch, LibraryCall, cdiv, next_power_of_2, num_warps_for
+from engine.backends.triton.matmul import ExpertGroups, FusedNorm, MatmulLowering
 from engine.backends.triton.memory import Buffer
-from engine.backends.triton.plan import Plan
-from engine.backends.triton.products import Choices, NextNorm, Products
-from engine.backends.triton.weights import Packed
+from engine.backends.triton.memory_plan import MemoryPlan
+from engine.backends.triton.weights import PackedWeights
 from engine.program import ops
 
-_ROW_BLOCK = 2048
-_CHOICES_BLOCK = 1024
+# Both are estimates, sized for a program of four warps.
+_MAX_COPY_BLOCK = 2048  # the columns for each program of a copy or an embedding lookup
+_ASSIGNMENT_BLOCK = 1024  # the expert assignments that group_by_expert scans in one iteration
 
 
-def lower(plan: Plan, subprogram: str, bucket: Bucket) -> list[Command]:
-    own = [
-        op
-        for position in plan.program.subprograms[subprogram]
-        if not isinstance(op := plan.program.ops[position], ops.Sample)
-    ]
-    select = next(position for position, op in enumerate(own) if isinstance(op, ops.SelectLogitRows))
-    chosen, lowering = own[select:] if bucket.kind == "logits" else own[:select], Lowering(plan, bucket)
-    pairs = zip(chosen, [*chosen[1:], None], strict=True)
-    return [command for op, following in pairs for command in lowering.commands(op, following)]
+def lower(plan: MemoryPlan, subprogram: str, bucket: Bucket) -> list[Command]:
+    """Returns the commands of one bucket's graph."""
+    all_ops = [plan.program.ops[position] for position in plan.program.subprograms[subprogram]]
+    compute_ops = [op for op in all_ops if not isinstance(op, ops.Sample)]
+    split = next(position for position, op in enumerate(compute_ops) if isinstance(op, ops.SelectLogitRows))
+    graph_ops = compute_ops[split:] if bucket.kind == "logits" else compute_ops[:split]
+    lowering = Lowering(plan, bucket)
+    commands: list[Command] = []
+    for op, next_op in zip_longest(graph_ops, graph_ops[1:]):
+        commands += lowering.commands(op, next_op)
+    return commands
 
 
-def every_launch(plan: Plan, graphs: Iterable[list[Command]]) -> Iterator[Launch]:
-    """Those of the graphs, and one of each kind that is made outside them."""
-    yield from (command for commands in graphs for command in commands if isinstance(command, Launch))
-    words = plan.table.buffer
-    yield from plan.sampler.launches(plan.buffer(plan.logits[ops.MAIN_PROGRAM], 1), words, 1, drafts=True)[0]
-    yield from (move_pages(plan, layer, words[:1], reading) for layer in plan.caches for reading in (False, True))
-    yield from plan.weights.usual_launches(plan.staging)
+def launches_to_compile(plan: MemoryPlan, graphs: Iterable[list[Command]]) -> Iterator[Launch]:
+    """Yields the launches of the graphs, and an example of each launch that happens outside a graph."""
+    for commands in graphs:
+        yield from (command for command in commands if isinstance(command, Launch))
+    any_int32_buffer = plan.metadata.buffer
+    logits = plan.buffer(plan.logits[ops.MAIN_PROGRAM], 1)
+    sampling_launches, _ = plan.sampler.launches(logits, any_int32_buffer, 1, has_drafts=True)
+    yield from sampling_launches
+    for layer in plan.caches:
+        for to_staging in False, True:
+            yield copy_pages_launch(plan, layer, any_int32_buffer[:1], to_staging)
+    yield from plan.weights.packing_launches(plan.staging)
 
 
-def move_pages(plan: Plan, layer: int, pages: Buffer, reading: bool) -> Launch:
-    """From a layer's cache to the staging buffer, or back."""
-    own, cache = plan.layers[layer], plan.caches[layer]
-    shape = pages.count, own.page * own.row * cache.item_bytes
-    if reading:
-        return _copy(plan.staging, cache.view("uint8"), *shape, sources=pages)
-    return _copy(cache.view("uint8"), plan.staging, *shape, targets=pages)
+def copy_pages_launch(plan: MemoryPlan, layer: int, pages: Buffer, to_staging: bool) -> Launch:
+    """Returns a launch that copies these pages from a layer's cache to the staging buffer, or the other way."""
+    attention = plan.layers[layer]
+    cache = plan.caches[layer]
+    page_bytes = attention.page_size * attention.slot_stride * cache.item_bytes
+    if to_staging:
+        return _copy_launch(plan.staging, cache.view("uint8"), pages.count, page_bytes, x_rows=pages)
+    return _copy_launch(cache.view("uint8"), plan.staging, pages.count, page_bytes, out_rows=pages)
 
 
-def embed(out: Buffer, tokens: Buffer, sampled: Buffer, table: Packed, first: int = 0, scale: float = 1.0) -> Launch:
-    block = min(power_of_two(table.k), _ROW_BLOCK)
-    named: dict[str, Argument] = {
-        "out": out,
-        "tokens": tokens,
-        "sampled": sampled,
-        "first": first,
-        "scale": float(scale),
-    }
-    named |= {"table": table.values, "scales": table.scales, "FORMAT": table.format, "GROUP": table.group}
-    named |= {"N": table.n, "K": table.k, "STRIDE": table.stride, "RUN": table.run, "PIECES": table.pieces}
+def embedding_launch(
+    out: Buffer, tokens: Buffer, sampled: Buffer, table: PackedWeights, first_token: int = 0, scale: float = 1.0
+) -> Launch:
+    block = min(next_power_of_2(table.k), _MAX_COPY_BLOCK)
     return Launch(
-        by_row.embed, (out.count // table.k, blocks(table.k, block)), warps_for(block), 1, BLOCK=block, **named
+        embedding,
+        (out.count // table.k, cdiv(table.k, block)),
+        num_warps=num_warps_for(block),
+        out=out,
+        tokens=tokens,
+        sampled=sampled,
+        weights=table.values,
+        scales=table.scales,
+        first_token=first_token,
+        output_scale=float(scale),
+        N=table.n,
+        K=table.k,
+        ROW_STRIDE=table.row_stride,
+        FORMAT=table.format,
+        GROUP_SIZE=table.group_size,
+        PACK_BLOCK=table.pack_block,
+        SLICES=table.slices,
+        BLOCK=block,
     )
 
 
-def _copy(out: Buffer, x: Buffer, rows: int, total: int, **given: Argument) -> Launch:
-    block = min(power_of_two(total), _ROW_BLOCK)
-    named: dict[str, Argument] = {"out": out, "x": x, "targets": None, "sources": None, "FIRST": 0, "BLOCK": block}
-    named |= {"OUT": total, "WIDTH": total} | given
-    return Launch(by_row.copy, (rows, blocks(total, block)), warps_for(block), 1, **named)
+def _copy_launch(
+    out: Buffer,
+    x: Buffer,
+    num_rows: int,
+    out_width: int,
+    *,
+    out_rows: Buffer | None = None,
+    x_rows: Buffer | None = None,
+    x_width: int | None = None,
+    first_column: int = 0,
+) -> Launch:
+    block = min(next_power_of_2(out_width), _MAX_COPY_BLOCK)
+    return Launch(
+        copy_rows,
+        (num_rows, cdiv(out_width, block)),
+        num_warps=num_warps_for(block),
+        out=out,
+        x=x,
+        out_rows=out_rows,
+        x_rows=x_rows,
+        OUT_WIDTH=out_width,
+        X_WIDTH=out_width if x_width is None else x_width,
+        FIRST_COLUMN=first_column,
+        BLOCK=block,
+    )
 
 
 class Lowering:
-    def __init__(self, plan: Plan, bucket: Bucket) -> None:
-        self._plan, self._kind, self._rows = plan, bucket.kind, bucket.rows
-        self._weights, self._table = plan.weights, plan.table
-        self._products = Products(plan.gpu_info, plan.arena, bucket.rows)
-        # What the buffer for normalised values of each width holds. A router and its experts share one, for instance.
-        self._normed: dict[int, tuple[ops.Value, ops.Norm]] = {}
+    """Lowers the ops of one graph. They must be passed to `commands` in program order."""
 
-    def commands(self, op: ops.ComputeOp, following: ops.ComputeOp | None) -> Iterator[Command]:
-        plan, rows, out = self._plan, self._rows, self._buffer(op.out)
+    def __init__(self, plan: MemoryPlan, bucket: Bucket) -> None:
+        self._plan = plan
+        self._weights = plan.weights
+        self._metadata = plan.metadata
+        self._rows = bucket.rows
+        self._has_prefill = bucket.kind == "mixed"
+        self._matmuls = MatmulLowering(plan.gpu_info, plan.arena, bucket.rows)
+        # There is one buffer of normalised activations for each width, and this records what it holds. So a norm is
+        # not repeated if the previous op has fused it, or if two ops share it, as a router and its experts do.
+        self._normed_contents: dict[int, tuple[ops.Value, ops.Norm]] = {}
+
+    def commands(self, op: ops.ComputeOp, next_op: ops.ComputeOp | None) -> Iterator[Command]:
+        """Yields the commands of `op`. They may also apply the input norm of `next_op`."""
+        out = self._buffer(op.out)
         match op:
             case ops.Embed():
-                yield embed(
-                    out, self._table["tokens"], plan.sampler.sampled, self._weights[op.table], op.first_token, op.scale
-                )
+                tokens, table = self._metadata["tokens"], self._weights[op.table]
+                yield embedding_launch(out, tokens, self._plan.sampler.sampled, table, op.first_token, op.scale)
             case ops.RopeTable():
                 yield self._rope_table(op, out)
             case ops.Linear():
-                yield from self._normalise_once(op.x, op.norm)
-                x, matrix = self.normed_buffer(op.x) if op.norm else self._buffer(op.x), self._weights[op.matrix]
-                norm = None if matrix.gated else self._next_norm(op, following)
-                last = self._weights.bias(op), self._optional(op.residual), norm
-                commands, normed = self._products.linear(out, x, matrix, *last)
-                yield from commands
-                if normed:
-                    self._note_norm(following)
+                yield from self._linear(op, out, next_op)
             case ops.HeadLinear():
-                yield self._products.each_head(out, self._buffer(op.x), self._weights[op.heads[0]], len(op.heads))
+                yield self._matmuls.batched(out, self._buffer(op.x), self._weights[op.heads[0]], len(op.heads))
             case ops.RMSNorm():
-                yield self._normalise(out, op.x, op.norm, op.residual)
+                yield self._rms_norm(out, op.x, op.norm, op.residual)
             case ops.Attention():
-                yield from self._attending(op).heads(op, out, self._buffer(op.qkv), self._optional(op.rope_table))
+                qkv = self._buffer(op.qkv)
+                yield from self._attention(op.layer).attention(op, out, qkv, self._optional_buffer(op.rope_table))
             case ops.MLAAttention():
                 inputs = map(self._buffer, (op.absorbed, op.queries, op.compressed_kv, op.rope_table))
-                yield from self._attending(op).latents(op, out, *inputs)
+                yield from self._attention(op.layer).mla(op, out, *inputs)
             case ops.Route():
                 yield self._route(op, out)
             case ops.Experts():
-                yield from self._experts(op, out, following)
-            case ops.SelectLogitRows() | ops.LoadHiddenStates():
-                sources = self._table["selected" if isinstance(op, ops.SelectLogitRows) else "recalled"]
-                x = plan.buffer(op.x, plan.table.tilings.budget.max_step_tokens)
-                yield _copy(out, x, rows, op.x.width, sources=sources)
+                yield from self._experts(op, out, next_op)
+            case ops.SelectLogitRows():
+                yield self._gather_rows(out, op.x, self._metadata["logit_rows"])
+            case ops.LoadHiddenStates():
+                yield self._gather_rows(out, op.x, self._metadata["hidden_state_rows"])
             case ops.AllReduce():
-                yield Call(lambda device: device.all_reduce(out))
-            case ops.GatherLogits():  # a sum of shares that do not overlap, so that every rank has all logits
-                first = sum(op.widths[: plan.rank])
-                yield _copy(out, self._buffer(op.x), rows, op.out.width, WIDTH=op.x.width, FIRST=first)
-                yield Call(lambda device: device.all_reduce(out))
+                yield LibraryCall(lambda device: device.all_reduce(out))
+            case ops.GatherLogits():
+                # Each rank pads its shard with zeros. The sum then gives every rank all logits, so each can sample.
+                first_column = sum(op.widths[: self._plan.rank])
+                shard = self._buffer(op.x)
+                yield _copy_launch(out, shard, self._rows, op.out.width, x_width=op.x.width, first_column=first_column)
+                yield LibraryCall(lambda device: device.all_reduce(out))
             case _:
                 assert_never(op)
 
+    def normed_buffer(self, x: ops.Value) -> Buffer:
+        """Returns the buffer that receives the RMSNorm of `x`."""
+        return self._plan.arena.reserve(("normed", x.width), self._rows * x.width, self._weights.dtype)
+
     def _rope_table(self, op: ops.RopeTable, out: Buffer) -> Launch:
         pairs = len(op.rope.frequencies)
-        turns = self._weights.constant(op.rope, pairs, "float64", lambda _: np.array(op.rope.frequencies) / math.tau)
-        named: dict[str, Argument] = {"positions": self._table["positions"], "magnitude": float(op.rope.magnitude)}
+        cycles = self._weights.constant(op.rope, pairs, "float64", lambda _: np.array(op.rope.frequencies) / math.tau)
         return Launch(
-            by_row.rope_table,
+            rope_table,
             (self._rows,),
-            1,
-            1,
+            num_warps=1,
             out=out,
-            turns=turns,
+            positions=self._metadata["positions"],
+            cycles_per_position=cycles,
+            magnitude=float(op.rope.magnitude),
             PAIRS=pairs,
-            BLOCK=power_of_two(pairs),
-            **named,
+            BLOCK=next_power_of_2(pairs),
         )
+
+    def _linear(self, op: ops.Linear, out: Buffer, next_op: ops.ComputeOp | None) -> Iterator[Command]:
+        yield from self._ensure_normed(op.x, op.norm)
+        x = self.normed_buffer(op.x) if op.norm else self._buffer(op.x)
+        weights = self._weights[op.matrix]
+        next_norm = None if weights.gated else self._fusable_norm(op, next_op)
+        residual = self._optional_buffer(op.residual)
+        commands, fused_norm = self._matmuls.linear(out, x, weights, self._weights.bias(op), residual, next_norm)
+        yield from commands
+        if fused_norm:
+            self._record_fused_norm(next_op)
 
     def _route(self, op: ops.Route, out: Buffer) -> Launch:
         moe = op.moe
-        named: dict[str, Argument] = {"out": out, "logits": self._buffer(op.x), "scale": float(moe.scale)}
-        named |= {"bias": self._weights.vector(op.bias) if op.bias else None, "floor": moe.norm_floor or None}
-        named |= {"EXPERTS": moe.experts, "ACTIVE": moe.active, "SOFTMAX": moe.scoring == "softmax"}
-        named |= {"GROUPS": moe.groups, "ACTIVE_GROUPS": moe.active_groups}
-        return Launch(routing.route, (self._rows,), warps_for(power_of_two(moe.experts)), 1, **named)
+        return Launch(
+            select_experts,
+            (self._rows,),
+            num_warps=num_warps_for(next_power_of_2(moe.experts)),
+            routes=out,
+            logits=self._buffer(op.x),
+            correction_bias=self._weights.vector(op.bias) if op.bias else None,
+            min_weight_sum=moe.norm_floor or None,
+            routed_scale=float(moe.scale),
+            NUM_EXPERTS=moe.experts,
+            TOP_K=moe.active,
+            NUM_GROUPS=moe.groups,
+            TOP_K_GROUPS=moe.active_groups,
+            SOFTMAX=moe.scoring == "softmax",
+        )
 
-    def _experts(self, op: ops.Experts, out: Buffer, following: ops.ComputeOp | None) -> Iterator[Command]:
-        rows, held, active, arena = self._rows, len(op.ups), op.moe.active, self._plan.arena
-        routes, hidden, parts = map(self._buffer, (op.routes, op.hidden, op.expert_outputs))
-        if held:
-            members, counts = arena.reserve("members", held * rows, "int32"), arena.reserve("counts", held, "int32")
-            named: dict[str, Argument] = {
-                "members": members,
-                "counts": counts,
-                "routes": routes,
-                "first": op.first_expert,
-            }
-            named |= {"live_rows": self._table[f"live {op.x.rows}"], "rows": rows, "ACTIVE": active}
-            yield Launch(routing.enlist, (held,), 4, 1, BLOCK=_CHOICES_BLOCK, **named)
-            yield from self._normalise_once(op.x, op.norm)
-            choices = Choices(members, counts, held, active, blocks(rows * active, op.moe.experts))
-            yield self._products.each_expert(hidden, self.normed_buffer(op.x), self._weights[op.ups[0]], choices)
-            yield self._products.each_expert(parts, hidden, self._weights[op.downs[0]], choices)
-        norm, residual = self._next_norm(op, following), self._optional(op.residual)
-        yield self._products.finish(
+    def _experts(self, op: ops.Experts, out: Buffer, next_op: ops.ComputeOp | None) -> Iterator[Command]:
+        """Groups the tokens by expert, runs two grouped GEMMs, and sums each token's weighted outputs."""
+        num_local_experts = len(op.ups)
+        routes = self._buffer(op.routes)
+        hidden = self._buffer(op.hidden)
+        expert_outputs = self._buffer(op.expert_outputs)
+        if num_local_experts:
+            groups = ExpertGroups(
+                assignments=self._plan.arena.reserve("expert_assignments", num_local_experts * self._rows, "int32"),
+                counts=self._plan.arena.reserve("expert_counts", num_local_experts, "int32"),
+                num_experts=num_local_experts,
+                top_k=op.moe.active,
+                mean_tokens_per_expert=cdiv(self._rows * op.moe.active, op.moe.experts),
+            )
+            yield Launch(
+                group_by_expert,
+                (num_local_experts,),
+                num_warps=4,
+                expert_assignments=groups.assignments,
+                expert_counts=groups.counts,
+                routes=routes,
+                num_real_tokens=self._metadata["num_tokens" if op.x.rows == "tokens" else "num_logit_rows"],
+                first_expert=op.first_expert,
+                num_tokens=self._rows,
+                TOP_K=groups.top_k,
+                BLOCK=_ASSIGNMENT_BLOCK,
+            )
+            yield from self._ensure_normed(op.x, op.norm)
+            yield self._matmuls.grouped(hidden, self.normed_buffer(op.x), self._weights[op.ups[0]], groups)
+            yield self._matmuls.grouped(expert_outputs, hidden, self._weights[op.downs[0]], groups)
+
+        next_norm = self._fusable_norm(op, next_op)
+        yield self._matmuls.sum_partials(
             out,
-            parts,
+            expert_outputs,
             op.out.width,
-            False,
-            norm,
+            next_norm,
+            residual=self._optional_buffer(op.residual),
             routes=routes,
-            residual=residual,
             first_expert=op.first_expert,
-            experts=held,
+            num_local_experts=num_local_experts,
         )
-        if norm:
-            self._note_norm(following)
+        if next_norm:
+            self._record_fused_norm(next_op)
 
-    def _attending(self, op: ops.Attention | ops.MLAAttention) -> Attending:
-        plan, mixed = self._plan, self._kind == "mixed"
-        return Attending(
-            plan.layers[op.layer], plan.caches[op.layer], plan.table, plan.weights, plan.arena, self._rows, mixed
+    def _attention(self, layer: int) -> AttentionLowering:
+        plan = self._plan
+        return AttentionLowering(
+            plan.layers[layer],
+            plan.caches[layer],
+            plan.metadata,
+            plan.weights,
+            plan.arena,
+            self._rows,
+            self._has_prefill,
         )
 
-    def _normalise(self, out: Buffer, x: ops.Value, norm: ops.Norm, residual: ops.Value | None = None) -> Launch:
-        block = power_of_two(x.width)
-        named: dict[str, Argument] = {"out": out, "x": self._buffer(x), "residual": self._optional(residual)}
-        named |= {"gain": self._weights.vector(norm.gain), "eps": norm.eps, "WIDTH": x.width, "BLOCK": block}
-        return Launch(by_row.normalise, (self._rows,), warps_for(block), 1, **named)
+    def _gather_rows(self, out: Buffer, x: ops.Value, row_indices: Buffer) -> Launch:
+        all_rows = self._plan.buffer(x, self._metadata.tilings.budget.max_step_tokens)
+        return _copy_launch(out, all_rows, self._rows, x.width, x_rows=row_indices)
 
-    def _normalise_once(self, x: ops.Value, norm: ops.Norm | None) -> Iterator[Launch]:
-        if norm and self._normed.get(x.width) != (x, norm):
-            self._normed[x.width] = x, norm
-            yield self._normalise(self.normed_buffer(x), x, norm)
+    def _rms_norm(self, out: Buffer, x: ops.Value, norm: ops.Norm, residual: ops.Value | None = None) -> Launch:
+        block = next_power_of_2(x.width)
+        return Launch(
+            rms_norm,
+            (self._rows,),
+            num_warps=num_warps_for(block),
+            out=out,
+            x=self._buffer(x),
+            weight=self._weights.vector(norm.gain),
+            residual=self._optional_buffer(residual),
+            eps=norm.eps,
+            WIDTH=x.width,
+            BLOCK=block,
+        )
 
-    def _next_norm(self, op: ops.ComputeOp, following: ops.ComputeOp | None) -> NextNorm | None:
-        if isinstance(following, ops.Linear) and following.x is op.out and following.norm:
-            return NextNorm(self.normed_buffer(op.out), self._weights.vector(following.norm.gain), following.norm.eps)
+    def _ensure_normed(self, x: ops.Value, norm: ops.Norm | None) -> Iterator[Launch]:
+        """Yields the launch that fills `normed_buffer(x)`, unless that buffer already holds this norm of `x`."""
+        if norm and self._normed_contents.get(x.width) != (x, norm):
+            self._normed_contents[x.width] = (x, norm)
+            yield self._rms_norm(self.normed_buffer(x), x, norm)
+
+    def _fusable_norm(self, op: ops.ComputeOp, next_op: ops.ComputeOp | None) -> FusedNorm | None:
+        """Returns the norm that the next op applies to this op's output, if there is one."""
+        if isinstance(next_op, ops.Linear) and next_op.x is op.out and next_op.norm:
+            return FusedNorm(self.normed_buffer(op.out), self._weights.vector(next_op.norm.gain), next_op.norm.eps)
         return None
 
-    def _note_norm(self, following: ops.ComputeOp | None) -> None:
-        assert isinstance(following, ops.Linear) and following.norm
-        self._normed[following.x.width] = following.x, following.norm
-
-    def normed_buffer(self, x: ops.Value) -> Buffer:
-        return self._plan.arena.reserve(("normed", x.width), self._rows * x.width, self._weights.dtype)
+    def _record_fused_norm(self, next_op: ops.ComputeOp | None) -> None:
+        assert isinstance(next_op, ops.Linear) and next_op.norm
+        self._normed_contents[next_op.x.width] = (next_op.x, next_op.norm)
 
     def _buffer(self, value: ops.Value) -> Buffer:
         return self._plan.buffer(value, self._rows)
 
-    def _optional(self, value: ops.Value | None) -> Buffer | None:
+    def _optional_buffer(self, value: ops.Value | None) -> Buffer | None:
         return self._buffer(value) if value else None

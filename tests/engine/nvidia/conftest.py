@@ -1,4 +1,4 @@
-"""These tests run in Triton's interpreter, or with CHECKS_DEVICE=gpu on the card."""
+"""These tests run in Triton's interpreter, or with CHECKS_DEVICE=gpu on the GPU."""
 
 from contextlib import ExitStack
 from itertools import count
@@ -14,7 +14,7 @@ pytest.importorskip("triton", reason="Triton is for Linux only")
 def load(tmp_path, monkeypatch):
     """Loads a Case, or a folder, on the triton backend. `gpu_info` is what the interpreter pretends to be."""
     from engine import LLM
-    from tests.engine.nvidia.rig import OPTIONS
+    from tests.engine.nvidia.op_runner import OPTIONS
 
     if not ON_GPU:
         from tests.engine.nvidia.sanitizer import Sanitizer

@@ -1,4 +1,4 @@
-"""Compiles real models' kernels for cards that are not there, and prints what each binary needs, as JSON lines.
+"""Compiles real models' kernels for GPUs that are not there, and prints what each binary needs, as JSON lines.
 
     python -m tests.engine.nvidia.cubins ARCH [MODEL ...]
 
@@ -16,10 +16,10 @@ from itertools import product
 from triton import knobs
 
 from engine.backends.triton.device import GpuInfo
-from engine.backends.triton.kernels.products import multiply
+from engine.backends.triton.kernels.matmul import matmul
 from engine.backends.triton.launch import compile_for
-from engine.backends.triton.lowering import every_launch, lower
-from engine.backends.triton.plan import Plan
+from engine.backends.triton.lowering import launches_to_compile, lower
+from engine.backends.triton.memory_plan import MemoryPlan
 from engine.config import JsonConfig
 from engine.config.engine_args import EngineArgs
 from engine.program.weights import StoredFormat
@@ -36,14 +36,14 @@ def launches(gpu_info, name):
     stored = "float32" if options.get("dtype") == "float32" else "bfloat16"
     fp8 = read_quantization_config(JsonConfig(config))
     pool_sizes = dict.fromkeys(setup.layout.groups, 1 << 16)
-    plan = Plan(
+    plan = MemoryPlan(
         setup,
         gpu_info,
         lambda tensor: fp8.stored_format if fp8 and "_proj" in tensor.name else StoredFormat(stored),
         pool_sizes,
     )
-    graphs = [lower(plan, *key) for key in product(plan.logits, plan.table.buckets)]
-    return every_launch(plan, graphs)
+    graphs = [lower(plan, *key) for key in product(plan.logits, plan.metadata.buckets)]
+    return launches_to_compile(plan, graphs)
 
 
 def facts(gpu_info, launch):
@@ -55,7 +55,7 @@ def facts(gpu_info, launch):
         "kernel": compiled.name,
         "constants": {name: value for name, value in launch.arguments.items() if name.isupper()},
         "grid": launch.grid,
-        "warps": launch.warps,
+        "warps": launch.num_warps,
         "stages": compiled.metadata.num_stages,
         "shared": compiled.metadata.shared,
         "registers": int(re.search(r"REG:(\d+)", usage)[1]),
@@ -70,10 +70,12 @@ def few(gpu_info):
     """The last of each are the largest, and have the most features: experts, FP8 weights, window rows, drafts."""
     latent = {launch.kernel: launch for launch in launches(gpu_info, "deepseek-v3-8-ranks")}
     heads = {
-        launch.kernel: launch for launch in launches(gpu_info, "llama-8b-wint8-fp8-kv") if "PAGE" in launch.arguments
+        launch.kernel: launch
+        for launch in launches(gpu_info, "llama-8b-wint8-fp8-kv")
+        if "PAGE_SIZE" in launch.arguments
     }
-    latent[multiply] = next(
-        own for own in launches(gpu_info, "deepseek-v3-8-ranks") if own.arguments.get("SHARED_BY", 1) > 1
+    latent[matmul] = next(
+        own for own in launches(gpu_info, "deepseek-v3-8-ranks") if own.arguments.get("OUT_ROWS_PER_X_ROW", 1) > 1
     )
     return [*latent.values(), *heads.values()]
 

@@ -1,6 +1,6 @@
-"""Takes the path of a real card as far as a machine without one can: the compiler and our launcher are real.
+"""Takes the path of a real GPU as far as a machine without one can: the compiler and our launcher are real.
 
-The launcher talks to libcuda.c. Paddle's calls that need a card are replaced by mocks that hold them to its own
+The launcher talks to libcuda.c. Paddle's calls that need a GPU are replaced by mocks that hold them to its own
 signatures. test_dry_run.py runs this as a program, with the folder of a model.
 """
 
@@ -37,7 +37,7 @@ def on_launch(config, stream, parameters):
     found = [type(own).from_address(parameters[index]).value for index, own in enumerate(expected)]
     if (found, tuple(config[:4]), stream) != (
         [own.value for own in expected],
-        (*launch.grid, 32 * launch.warps),
+        (*launch.grid, 32 * launch.num_warps),
         STREAM,
     ):
         faults.append(launch.kernel.__name__)
@@ -86,7 +86,12 @@ def main(folder):
     events.clear()
     with ThreadPoolExecutor() as elsewhere:
         assert elsewhere.submit(complete, llm, [1] * 70, greedy(2)).result().token_ids == [0, 0]
-    assert [own for own in events if own not in ("allocate", "parcel")] == ["replay", "replay", "adjust", "pick"] * 2
+    assert [own for own in events if own not in ("allocate", "parcel")] == [
+        "replay",
+        "replay",
+        "process_logits",
+        "sample_token",
+    ] * 2
     llm._engine.backend.write_kv([3], llm._engine.backend.read_kv([2], 5))
     assert modules.value == loaded, "a kernel was compiled after the start"
     summing, words = mock("distributed.stream.all_reduce"), llm._engine.backend._plan.sampler.sampled[:1]
@@ -94,7 +99,7 @@ def main(folder):
     assert summing.call_args.args[0].data_ptr() == words.data_ptr() and summing.call_args.kwargs["use_calc_stream"]
     llm.close()
     assert events.count("reset") == len(marks) // 2 and not faults and not launching
-    assert contexts[0] == 0, "memory was taken on another rank's card"
+    assert contexts[0] == 0, "memory was taken on another rank's GPU"
     print("ok")
 
 

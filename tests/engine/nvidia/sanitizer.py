@@ -1,4 +1,4 @@
-"""Makes the interpreter notice what only a card would suffer from: a stray or misaligned address, and a race."""
+"""Makes the interpreter notice what only a GPU would suffer from: a stray or misaligned address, and a race."""
 
 from collections import defaultdict
 
@@ -17,7 +17,7 @@ class Sanitizer:
         run, allocate = Interpreter.run, device_class.allocate
 
         def checked_run(interpreter, launch):
-            assert min(launch.grid) > 0 and max(launch.grid[1:]) < 2**16, "no card takes this grid"
+            assert min(launch.grid) > 0 and max(launch.grid[1:]) < 2**16, "no GPU takes this grid"
             self._buffers = [value for value in launch.arguments.values() if isinstance(value, Buffer)]
             self._accesses = defaultdict(list)
             run(interpreter, launch)
@@ -27,7 +27,7 @@ class Sanitizer:
         def poisoned(device, memory):
             """As floats these bytes are NaN, and as integers -1."""
             allocate(device, memory)
-            size = min(memory.size, _POISONED_BYTES)
+            size = min(memory.nbytes, _POISONED_BYTES)
             device.upload(Buffer(memory, size, "uint8"), np.full(size, 255, np.uint8))
 
         monkeypatch.setattr(Interpreter, "run", checked_run)
@@ -45,11 +45,11 @@ class Sanitizer:
             if addresses.size:
                 size, low, high = handle.get_element_ty().primitive_bitwidth // 8, addresses.min(), addresses.max()
                 homes = [
-                    own for own in self._buffers if own.data_ptr() <= low and high + size <= own.data_ptr() + own.size
+                    own for own in self._buffers if own.data_ptr() <= low and high + size <= own.data_ptr() + own.nbytes
                 ]
                 assert homes, "an address lies outside the launch's buffers"
                 assert not (addresses % size).any(), "an address is misaligned"
-                self._accesses[homes[0].memory].append((_builder.grid_idx, addresses, writes))
+                self._accesses[homes[0].allocation].append((_builder.grid_idx, addresses, writes))
             return usual(*arguments)
 
         return watched

@@ -6,10 +6,19 @@ import numpy as np
 import pytest
 
 from engine.backends.triton.device import GpuInfo
-from engine.backends.triton.tiles import LEAST_PART, Chunks, Tiling, Tilings
+from engine.backends.triton.split_kv import MIN_SPLIT_POSITIONS, ChunkArrays, Tiling, Tilings
 from engine.config import FULL_ATTENTION, StepBudget
 from engine.program import ops
-from tests.engine.nvidia.rig import SLIGHT, TINY, TYPES, Rig, assert_close, chunk, rms_norm, rounded
+from tests.engine.nvidia.op_runner import (
+    MINIMAL_SIZES,
+    NUMPY_TYPES,
+    TINY,
+    OpRunner,
+    assert_close,
+    chunk,
+    rms_norm,
+    rounded,
+)
 from tests.regression.checkpoints import AFMOE, DEEPSEEK, GLM
 from tests.regression.mla_shape import reference
 
@@ -34,7 +43,7 @@ def unscaled_weights(monkeypatch):
 
 def heads(case, **settings):
     dense = {"first_k_dense_replace": 1, "num_dense_layers": 1}
-    return replace(case, sparse=()).but(**SLIGHT | LONG | dense | settings)
+    return replace(case, sparse=()).but(**MINIMAL_SIZES | LONG | dense | settings)
 
 
 def turn(x, rope_table, interleaved):
@@ -60,35 +69,38 @@ def mix(queries, keys, values, start, window):
     return np.einsum("hqk,khd->qhd", weights / weights.sum(axis=2, keepdims=True), values).reshape(len(queries), -1)
 
 
-def begin(rig, spans, history, first_page=0):
+def begin(runner, spans, history, first_page=0):
     """Gives each chunk shuffled pages that hold `history(tokens)`. Returns each with the slice of its rows."""
-    size, chunks, row = rig.backend._setup.layout.block_size, {}, 0
-    pages = iter(first_page + rig.noise.permutation(sum(-(-stop // size) for _, stop in spans)))
+    size, chunks, row = runner.backend._config.layout.block_size, {}, 0
+    pages = iter(first_page + runner.rng.permutation(sum(-(-stop // size) for _, stop in spans)))
     for start, stop in spans:
         own = chunk(start, stop, [next(pages) for _ in range(0, stop, size)])
-        rig.backend.write_kv(own.pages[FULL_ATTENTION], [history(start).view(np.uint8)])
+        runner.backend.write_kv(own.pages[FULL_ATTENTION], [history(start).view(np.uint8)])
         chunks[start, stop] = own, slice(row, row := row + stop - start)
-    rig.begin([own for own, _ in chunks.values()])
+    runner.set_step([own for own, _ in chunks.values()])
     return chunks.values()
 
 
-def check_heads(rig, case, spans, kv_dtype, first_page=0):
-    (op,), tensors, stored = rig.ops(ops.Attention), case.tensors(), TYPES.get(kv_dtype, kv_dtype)
+def check_heads(runner, case, spans, kv_dtype, first_page=0):
+    (op,), tensors, stored = runner.ops(ops.Attention), case.tensors(), NUMPY_TYPES.get(kv_dtype, kv_dtype)
     count, kv_heads, dim = len(op.kv_map), op.kv_map[-1] + 1, op.spec.head_dim
     chunks = begin(
-        rig, spans, lambda tokens: rig.noise.standard_normal((tokens, 2 * kv_heads * dim)).astype(stored), first_page
+        runner,
+        spans,
+        lambda tokens: runner.rng.standard_normal((tokens, 2 * kv_heads * dim)).astype(stored),
+        first_page,
     )
-    fused = rig.feed(op.qkv).reshape(rig.rows, -1, dim)
+    fused = runner.feed(op.qkv).reshape(runner.rows, -1, dim)
     q, k, v, gate = np.split(fused, np.cumsum([count, kv_heads, kv_heads]), axis=1)
     if op.qk_norm:
         q, k = (rms_norm(x, tensors[norm.gain.name], norm.eps) for x, norm in zip((q, k), op.qk_norm, strict=True))
     if op.rope_table:
-        rope_table = rig.feed(op.rope_table)
+        rope_table = runner.feed(op.rope_table)
         q, k = turn(q, rope_table, op.interleaved), turn(k, rope_table, op.interleaved)
-    found = rig.run(op)
+    found = runner.run(op)
     for own, rows in chunks:
         cached = (
-            rig.backend.read_kv(own.pages[FULL_ATTENTION], own.stop)[0]
+            runner.backend.read_kv(own.pages[FULL_ATTENTION], own.stop)[0]
             .view(stored)
             .astype(float)
             .reshape(own.stop, kv_heads, 2, dim)
@@ -98,7 +110,7 @@ def check_heads(rig, case, spans, kv_dtype, first_page=0):
         keys, values = cached[:, op.kv_map].transpose(2, 0, 1, 3)
         expected = mix(q[rows] * dim**-0.5, keys, values, own.start, op.spec.window)
         expected /= 1 + np.exp(-gate[rows].reshape(expected.shape)) if op.spec.gated else 1
-        assert_close(found[rows], expected, rig.dtype)
+        assert_close(found[rows], expected, runner.dtype)
 
 
 GQA = heads(TINY, num_attention_heads=6, num_key_value_heads=2, head_dim=20)
@@ -127,44 +139,42 @@ def each_with_both_spans(names):
 @each_with_both_spans(HEADS)
 def test_attention_over_kv_heads(load, name, spans):
     case, dtype, kv_dtype, gpu_info, size = HEADS[name]
-    gpu_info = (
-        gpu_info if spans is MIXED else replace(gpu_info, multiprocessors=48)
-    )  # so that a prompt's context is split too
+    gpu_info = gpu_info if spans is MIXED else replace(gpu_info, num_sms=48)  # so that a prompt's context is split too
     sizes = {
         "block_size": size,
         "num_gpu_blocks_override": 2048 // size,
         "max_num_batched_tokens": 16 if spans is MIXED else 176,
     }
-    rig = Rig(load(case, dtype=dtype, kv_cache_dtype=kv_dtype, gpu_info=gpu_info, **DRAFTS, **sizes))
-    check_heads(rig, case, spans, kv_dtype)
-    assert rig.download(rig.plan.table["merges"])[0] > 1, "no context was split"
+    runner = OpRunner(load(case, dtype=dtype, kv_cache_dtype=kv_dtype, gpu_info=gpu_info, **DRAFTS, **sizes))
+    check_heads(runner, case, spans, kv_dtype)
+    assert runner.download(runner.plan.metadata["merge_items"])[0] > 1, "no context was split"
 
 
 def test_a_rank_whose_kv_heads_serve_unequal_numbers_of_query_heads(load, monkeypatch):
     monkeypatch.setattr("engine.config.ShardPlan.kv_map", lambda *_: (0, 1, 1, 1, 1, 1))
-    check_heads(Rig(load(GQA)), GQA, [(0, 5), (20, 21)], "float32")
+    check_heads(OpRunner(load(GQA)), GQA, [(0, 5), (20, 21)], "float32")
 
 
 def test_pages_past_two_to_the_31_elements(load):
     """The pool is never touched but for its last pages, so on a host it costs nothing."""
     pages = 2**31 // (16 * 80) + 8
-    rig = Rig(load(GQA, dtype="float16", kv_cache_dtype="fp8", num_gpu_blocks_override=pages))
-    check_heads(rig, GQA, [(17, 19)], "fp8", first_page=pages - 2)
+    runner = OpRunner(load(GQA, dtype="float16", kv_cache_dtype="fp8", num_gpu_blocks_override=pages))
+    check_heads(runner, GQA, [(17, 19)], "fp8", first_page=pages - 2)
 
 
 @pytest.mark.parametrize("gpu_info", [A100, H100], ids=["by-bits", "by-instruction"])
 def test_an_fp8_cache_rounds_and_saturates_as_numpy_does_and_gives_each_code_back(load, gpu_info):
-    exact = np.arange(127, dtype=np.uint8).view(TYPES["fp8"]).astype(np.float32)
+    exact = np.arange(127, dtype=np.uint8).view(NUMPY_TYPES["fp8"]).astype(np.float32)
     ties = (exact[1:] + exact[:-1]) / 2
     values = np.concatenate(
         [exact, -ties, np.nextafter(ties, 0), -np.nextafter(ties, 999), [1e-9, 464, 1e9, -np.inf, -448, 0, 3]]
     )
-    rig = Rig(load(heads(TINY, num_attention_heads=1, head_dim=256), kv_cache_dtype="fp8", gpu_info=gpu_info))
-    (op,), chunks = rig.ops(ops.Attention), [chunk(0, 1, [0]), chunk(0, 1, [1])]
-    rig.begin(chunks)
-    rig.feed(op.rope_table)
-    rig.feed(op.qkv, np.hstack([np.zeros((2, 512)), values.reshape(2, 256)]))
-    assert np.array_equal(rig.run(op).ravel(), rounded(values.clip(-448, 448), "fp8"))
+    runner = OpRunner(load(heads(TINY, num_attention_heads=1, head_dim=256), kv_cache_dtype="fp8", gpu_info=gpu_info))
+    (op,), chunks = runner.ops(ops.Attention), [chunk(0, 1, [0]), chunk(0, 1, [1])]
+    runner.set_step(chunks)
+    runner.feed(op.rope_table)
+    runner.feed(op.qkv, np.hstack([np.zeros((2, 512)), values.reshape(2, 256)]))
+    assert np.array_equal(runner.run(op).ravel(), rounded(values.clip(-448, 448), "fp8"))
 
 
 def latents(window, **settings):
@@ -196,13 +206,15 @@ LATENTS = {
 def test_attention_over_latent_rows(load, name, spans):
     case, dtype, kv_dtype, gpu_info = LATENTS[name]
     sizes = {"num_gpu_blocks_override": 128, "max_num_batched_tokens": 16 if spans is MIXED else 176}
-    rig = Rig(load(case, dtype=dtype, kv_cache_dtype=kv_dtype, gpu_info=gpu_info, **DRAFTS, **sizes))
-    (op,), stored = rig.ops(ops.MLAAttention), TYPES.get(kv_dtype, kv_dtype)
+    runner = OpRunner(load(case, dtype=dtype, kv_cache_dtype=kv_dtype, gpu_info=gpu_info, **DRAFTS, **sizes))
+    (op,), stored = runner.ops(ops.MLAAttention), NUMPY_TYPES.get(kv_dtype, kv_dtype)
     dim, rope, window = op.spec.kv_lora_rank, op.spec.qk_rope_head_dim, op.spec.window
 
     def encode(latent, key):
         rows = reference.encode(latent, key) if window else np.hstack([latent, key]).astype(np.float32).astype(stored)
-        return rows.view(np.uint8).reshape(len(rows), rig.plan.layers[0].row * rig.plan.caches[0].item_bytes)
+        return rows.view(np.uint8).reshape(
+            len(rows), runner.plan.layers[0].slot_stride * runner.plan.caches[0].item_bytes
+        )
 
     def decode(rows):
         return (
@@ -213,23 +225,25 @@ def test_attention_over_latent_rows(load, name, spans):
 
     sizes = 2.0 ** -(np.arange(dim) // 128)  # so that each group has a scale of its own
     chunks = begin(
-        rig,
+        runner,
         spans,
-        lambda n: encode(rig.noise.standard_normal((n + 1, dim)) * sizes, rig.noise.standard_normal((n + 1, rope)))[:n],
+        lambda n: encode(runner.rng.standard_normal((n + 1, dim)) * sizes, runner.rng.standard_normal((n + 1, rope)))[
+            :n
+        ],
     )
-    rope_table, (latent, key) = rig.feed(op.rope_table), np.split(rig.feed(op.compressed_kv), [dim], axis=1)
-    absorbed = rig.feed(op.absorbed, rig.noise.standard_normal((rig.rows, op.absorbed.width)) * 4 / dim**0.5)
-    turned = turn(rig.feed(op.queries).reshape(rig.rows, op.heads, -1)[:, :, -rope:], rope_table, op.interleaved)
-    queries = np.concatenate([absorbed.reshape(rig.rows, op.heads, dim), turned], axis=2) * op.spec.scale
+    rope_table, (latent, key) = runner.feed(op.rope_table), np.split(runner.feed(op.compressed_kv), [dim], axis=1)
+    absorbed = runner.feed(op.absorbed, runner.rng.standard_normal((runner.rows, op.absorbed.width)) * 4 / dim**0.5)
+    turned = turn(runner.feed(op.queries).reshape(runner.rows, op.heads, -1)[:, :, -rope:], rope_table, op.interleaved)
+    queries = np.concatenate([absorbed.reshape(runner.rows, op.heads, dim), turned], axis=2) * op.spec.scale
     written = decode(
         encode(
             rms_norm(latent, case.tensors()[op.norm.gain.name], op.norm.eps),
             turn(key[:, None], rope_table, op.interleaved)[:, 0],
         )
     )
-    found = rig.run(op)
+    found = runner.run(op)
     for own, rows in chunks:
-        cached = decode(rig.backend.read_kv(own.pages[FULL_ATTENTION], own.stop)[0])
+        cached = decode(runner.backend.read_kv(own.pages[FULL_ATTENTION], own.stop)[0])
         assert np.isclose(cached[own.start :], written[rows], rtol=1e-5, atol=1e-6).mean() > 0.99
         keys = cached[:, None].repeat(op.heads, axis=1)
         assert_close(found[rows], mix(queries[rows], keys, keys[:, :, :dim], own.start, window), dtype)
@@ -245,18 +259,19 @@ def test_any_step_fits_the_grids_and_slots_of_its_bucket():
             StepBudget(seqs, 999, drafts),
         )
         for tiling, most, low, high in (
-            (tilings.thin, tilings.thin_items, 1, drafts + 2),
-            (tilings.wide, tilings.wide_items, drafts + 2, 99),
+            (tilings.decode, tilings.max_decode_items, 1, drafts + 2),
+            (tilings.prefill, tilings.max_prefill_items, drafts + 2, 99),
         ):
             tokens = noise.integers(low, high, noise.integers(1, seqs + 1))
             positions = (10 ** noise.uniform(0, 5, len(tokens))).astype(int)
-            items, merges = tiling.cut(Chunks(tokens, np.cumsum(tokens) - tokens, positions, positions), 0)
-            assert len(items) <= most(tokens.sum()) and len(merges) <= tiling.merges
+            items, merges = tiling.schedule(ChunkArrays(tokens, np.cumsum(tokens) - tokens, positions, positions), 0)
+            assert len(items) <= most(tokens.sum()) and len(merges) <= tiling.max_merge_items
             slots = [slot + part for parts, _, slot, _ in merges for part in range(parts)]
-            assert len({*slots}) == len(slots) and max(slots, default=0) < tiling.slots
+            assert len({*slots}) == len(slots) and max(slots, default=0) < tiling.max_partials
             assert sorted(row + token for count, row, *_ in items[items[:, 4] == 0] for token in range(count)) == [
                 *range(tokens.sum())
             ]
             assert all(
-                parts == 1 or (position + count) / parts >= LEAST_PART for count, _, position, _, _, parts, *_ in items
+                parts == 1 or (position + count) / parts >= MIN_SPLIT_POSITIONS
+                for count, _, position, _, _, parts, *_ in items
             )

@@ -12,8 +12,24 @@ from tests.engine.nvidia.cubins import GPUS
 from tests.engine.nvidia.real_models import MODELS
 from tests.regression.devices import ON_GPU
 
-KERNELS = {"embed", "rope_table", "copy", "normalise", "multiply", "finish", "pack", "route", "enlist"}
-KERNELS |= {"place_heads", "place_latent", "attend", "merge", "adjust", "pick", "verify"}
+KERNELS = {
+    "embedding",
+    "rope_table",
+    "copy_rows",
+    "rms_norm",
+    "matmul",
+    "sum_partials",
+    "pack_weights",
+    "select_experts",
+    "group_by_expert",
+    "reshape_and_cache",
+    "concat_and_cache_mla",
+    "paged_attention",
+    "merge_attn_states",
+    "process_logits",
+    "sample_token",
+    "verify_drafts",
+}
 
 
 def compiled(arch, *models):
@@ -27,9 +43,9 @@ def assert_fit(arch, binaries, spills=64):
         constants, found = own["constants"], {*own["instructions"]}
         assert own["shared"] <= GPUS[arch].shared_bytes and max(own["grid"][1:]) < 2**16, own
         assert own["scratch"] == 0, "it would allocate at each launch, which no graph can hold"
-        assert own["spilled"] <= spills or own["kernel"] == "pack", own
+        assert own["spilled"] <= spills or own["kernel"] == "pack_weights", own
         assert arch >= 89 or "e4m3x2" not in found, own
-        if own["kernel"] in ("multiply", "attend"):
+        if own["kernel"] in ("matmul", "paged_attention"):
             assert found & {"mma.sync", "wgmma.mma_async"}, own
             assert "cp.async" in found or constants.get("K", 2**31) <= constants.get("BLOCK_K", 0), own
 
@@ -44,7 +60,7 @@ def test_one_of_each_kernel(arch):
 
 
 @pytest.mark.full
-@pytest.mark.skipif(ON_GPU, reason="it needs no card, and would keep one for half an hour")
+@pytest.mark.skipif(ON_GPU, reason="it needs no GPU, and would keep one for half an hour")
 @pytest.mark.parametrize("arch", [80, 90])
 @pytest.mark.parametrize("model", MODELS)
 def test_every_bucket_of_a_real_model(arch, model):

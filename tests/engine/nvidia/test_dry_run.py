@@ -1,4 +1,4 @@
-"""The code that only a card runs: its calls into Paddle, Triton's launcher and the driver. And the GPU benchmark."""
+"""The code that only a GPU runs: its calls into Paddle, Triton's launcher and the driver. And the GPU benchmark."""
 
 import ast
 import os
@@ -14,7 +14,7 @@ import triton
 
 from engine.backends.triton.memory import Arena
 from tests.engine.nvidia.__main__ import RESTART_OPTIONS
-from tests.engine.nvidia.rig import TINY
+from tests.engine.nvidia.op_runner import TINY
 from tests.regression.devices import ON_GPU
 
 ROOT = Path(__file__).parents[3]
@@ -35,8 +35,8 @@ def test_paddles_native_module_declares_what_only_its_gpu_build_has():
 def test_a_copy_and_a_product_keep_to_their_part_of_a_buffer(load):
     backend, buffer = load(TINY)._engine.backend, Arena().reserve("all", 64, "float32")
     device, expected = backend._device, np.arange(64, dtype=np.float32)
-    with backend._current():
-        device.allocate(buffer.memory)
+    with backend._on_device():
+        device.allocate(buffer.allocation)
         device.upload(buffer, expected)
         before = device.download(buffer[4:6])
         device.upload(buffer[5:], np.float32([-1]))

@@ -13,8 +13,8 @@ from tests.engine.api_helpers import all_pages_are_free, complete, greedy, ids, 
 from tests.engine.checkpoints import CASES, MTP_CASES, PROMPT
 from tests.engine.models.test_families import EXPECTED
 from tests.engine.models.test_families import error as logprob_errors
-from tests.engine.nvidia.quantised import dequantised
-from tests.engine.nvidia.rig import OPTIONS, TINY
+from tests.engine.nvidia.op_runner import OPTIONS, TINY
+from tests.engine.nvidia.quantization_reference import dequantised
 from tests.engine.server.running import COMPLETIONS, serve
 from tests.regression.checkpoints import AFMOE, DEEPSEEK, GLM, write_drafting
 from tests.regression.devices import ON_GPU, trace
@@ -139,7 +139,7 @@ def test_rows_are_read_as_they_were_written_through_a_small_staging_buffer(load)
     backend._plan.staging = backend._plan.staging[:2300]
     rows = [
         np.random.default_rng(0).integers(0, 256, (18, layer.row_bytes), np.uint8)
-        for layer in backend._setup.layout.layers
+        for layer in backend._config.layout.layers
     ]
     backend.write_kv([5, 2, 7, 63, 0], rows)
     assert all(map(np.array_equal, backend.read_kv([5, 2, 7, 63, 0], 18), rows))
@@ -157,7 +157,7 @@ def test_a_decode_node_takes_a_prefill_nodes_pages(load, tmp_path, prefill):
 
 
 @FULL
-@pytest.mark.skipif(ON_GPU, reason="tests/regression/tp_kv_shard knows how many cards there are")
+@pytest.mark.skipif(ON_GPU, reason="tests/regression/tp_kv_shard knows how many GPUs there are")
 def test_ranks_that_run_ahead_sample_the_same_tokens(tmp_path):
     folder, params = KINDS["gated-moe"].write(tmp_path), SamplingParams(seed=1, max_tokens=5, ignore_eos=True)
     with LLM(folder, **OPTIONS, tensor_parallel_size=2) as llm, LLM(folder, **REFERENCE) as reference:

@@ -9,23 +9,23 @@ from engine import SamplingParams
 from engine.program.ops import MAIN_PROGRAM
 from engine.program.step import LogitBias, SampleRequest
 from tests.engine.backends.test_sampling import SETTINGS, adjusted, distribution
-from tests.engine.nvidia.rig import TINY, Rig
+from tests.engine.nvidia.op_runner import TINY, OpRunner
 from tests.regression.checkpoints import VOCAB
 
 PENALTIES = {"repetition_penalty": 1.8, "frequency_penalty": 0.4, "presence_penalty": -0.7, "top_p": 0.9}
 
 
 @pytest.fixture
-def rig(load, monkeypatch):
+def runner(load, monkeypatch):
     """Three blocks of the vocabulary, of which the last is ragged."""
-    monkeypatch.setattr("engine.backends.triton.sampler._BLOCK", 128)
-    return with_logits(Rig(load(TINY.but(vocab_size=VOCAB), max_num_seqs=16)))
+    monkeypatch.setattr("engine.backends.triton.sampler._VOCAB_BLOCK", 128)
+    return with_logits(OpRunner(load(TINY.but(vocab_size=VOCAB), max_num_seqs=16)))
 
 
-def with_logits(rig):
-    rig.rows, (value,) = 4, rig.plan.logits.values()
-    rig.logits = rig.feed(value, 2 * rig.noise.standard_normal((4, value.width)))
-    return rig
+def with_logits(runner):
+    runner.rows, (value,) = 4, runner.plan.logits.values()
+    runner.logits = runner.feed(value, 2 * runner.rng.standard_normal((4, value.width)))
+    return runner
 
 
 def sample_request(row=0, uniform=0.0, tokens=(5,), prompt=1, allowed=None, draft_token=-1, **settings):
@@ -37,15 +37,15 @@ def sample_request(row=0, uniform=0.0, tokens=(5,), prompt=1, allowed=None, draf
     return SampleRequest(row, params, array("i", tokens), prompt, bias, uniform, mask, draft_token)
 
 
-def assert_follows(rig, settings, tokens=(5,), prompt=1, allowed=None):
+def assert_follows(runner, settings, tokens=(5,), prompt=1, allowed=None):
     """The kept tokens at both ends, and the least likely one, are each drawn from within their own stretch."""
-    logits = adjusted(rig.logits[1], SamplingParams(**settings), tokens[:prompt], tokens[prompt:])
+    logits = adjusted(runner.logits[1], SamplingParams(**settings), tokens[:prompt], tokens[prompt:])
     if allowed:
         logits = np.where(np.isin(range(len(logits)), allowed), logits, -np.inf)
     shares = distribution(logits, SamplingParams(**settings))
     kept, least = np.flatnonzero(shares), np.where(shares > 1e-4, shares, 2).argmin()
     aims = {1 - 2**-53: kept[-1], 0.0: kept[0], shares.cumsum()[least] - shares[least] / 2: least}
-    assert rig.backend.sample(
+    assert runner.backend.sample(
         [sample_request(1, uniform, tokens, prompt, allowed, **settings) for uniform in aims]
     ) == [*aims.values()]
 
@@ -56,22 +56,22 @@ QUICK = {1, 6, 9, 10}
 @pytest.mark.parametrize(
     "indices", [QUICK, pytest.param({*range(len(SETTINGS))} - QUICK, marks=pytest.mark.full)], ids=len
 )
-def test_a_sample_follows_the_distribution(rig, indices):
+def test_a_sample_follows_the_distribution(runner, indices):
     for index in indices:
-        assert_follows(rig, SETTINGS[index])
+        assert_follows(runner, SETTINGS[index])
 
 
-def test_penalties_and_a_mask(rig):
-    likeliest = np.argsort(-rig.logits[1])[:6].tolist()
+def test_penalties_and_a_mask(runner):
+    likeliest = np.argsort(-runner.logits[1])[:6].tolist()
     tokens = [*likeliest[:3], *range(140), *likeliest[2:5], likeliest[4]]
-    assert_follows(rig, PENALTIES, tokens, prompt=143)
-    assert_follows(rig, {"top_k": 4, "logit_bias": {1: 100, 31: 2}}, allowed=[0, 7, 31, 32, 63, 140, 200])
+    assert_follows(runner, PENALTIES, tokens, prompt=143)
+    assert_follows(runner, {"top_k": 4, "logit_bias": {1: 100, 31: 2}}, allowed=[0, 7, 31, 32, 63, 140, 200])
 
 
-def test_ties_a_mask_that_the_bias_empties_and_logits_that_are_not_numbers(rig):
+def test_ties_a_mask_that_the_bias_empties_and_logits_that_are_not_numbers(runner):
     logits = np.zeros((4, VOCAB))
     logits[0, [200, 130, 131]], logits[1], logits[2, 9] = 1, np.nan, np.inf
-    rig.feed(rig.plan.logits[MAIN_PROGRAM], logits)
+    runner.feed(runner.plan.logits[MAIN_PROGRAM], logits)
     forbidding = sample_request(allowed=[140, 177], uniform=0.9)._replace(
         bias=LogitBias(array("i", [140, 177]), array("f", [-np.inf] * 2))
     )
@@ -82,19 +82,19 @@ def test_ties_a_mask_that_the_bias_empties_and_logits_that_are_not_numbers(rig):
         sample_request(1, 0.5),
         sample_request(2, 0.5),
     )
-    assert rig.backend.sample(sample_requests) == [130, 200, 140, 0, 9]
+    assert runner.backend.sample(sample_requests) == [130, 200, 140, 0, 9]
 
 
-def test_a_penalty_counts_a_token_that_is_still_on_the_device(rig):
-    first, second = np.argsort(-rig.logits[0])[:2]
-    assert rig.backend.sample([sample_request(1, temperature=0), sample_request(temperature=0)])[1] == first
-    assert rig.backend.sample([sample_request(tokens=[5, ~1], temperature=0, repetition_penalty=100)]) == [second]
+def test_a_penalty_counts_a_token_that_is_still_on_the_device(runner):
+    first, second = np.argsort(-runner.logits[0])[:2]
+    assert runner.backend.sample([sample_request(1, temperature=0), sample_request(temperature=0)])[1] == first
+    assert runner.backend.sample([sample_request(tokens=[5, ~1], temperature=0, repetition_penalty=100)]) == [second]
 
 
-def test_samples_after_a_wrong_draft_do_not_stand(rig):
-    a, b, c, d = rig.logits.argmax(axis=1).tolist()
+def test_samples_after_a_wrong_draft_do_not_stand(runner):
+    a, b, c, d = runner.logits.argmax(axis=1).tolist()
     guesses = [(0, a), (1, b + 1), (2, c), (3, -1), (2, c), (3, -1)]
-    assert rig.backend.sample(
+    assert runner.backend.sample(
         [sample_request(row, temperature=0, draft_token=draft_token) for row, draft_token in guesses]
     ) == [a, b, -1, -1, c, d]
 
@@ -104,4 +104,4 @@ def test_samples_after_a_wrong_draft_do_not_stand(rig):
     "settings", [{"top_p": 0.95}, {"top_k": 50, "top_p": 0.8}, {"top_k": 5000}, {"min_p": 0.01}], ids=str
 )
 def test_a_large_vocabulary(load, settings):
-    assert_follows(with_logits(Rig(load(TINY.but(vocab_size=9001, hidden_size=4)))), settings)
+    assert_follows(with_logits(OpRunner(load(TINY.but(vocab_size=9001, hidden_size=4)))), settings)

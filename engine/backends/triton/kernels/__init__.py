@@ -1,5 +1,9 @@
-"""Device code only. An upper-case parameter is a compile-time constant, and a pointer that is None is left out.
+"""The Triton kernels. This package holds device code only; the modules one level up choose grids and tile sizes.
 
-No kernel reads anything of a step but through a pointer, so one captured launch serves every step of its bucket.
-Offsets of rows, pages and experts are 64-bit: a cache or a bank of experts may pass 2**31 elements.
+Conventions:
+
+- An upper-case parameter is a compile-time constant. Passing None for a parameter compiles out the code that uses it.
+- A "program" is Triton's word for one instance of a kernel in the launch grid, that is, a CUDA thread block.
+- Whatever changes from step to step is read through a pointer, so one captured launch serves every step of its bucket.
+- Offsets of rows, pages and experts are 64-bit, because a KV cache or a layer's experts may exceed 2**31 elements.
 """

@@ -1,13 +1,25 @@
-"""Makes draws as program/step.py defines them, with no sort. sampler.py writes the records that these read."""
+"""Samples tokens as program/step.py defines it, without sorting the vocabulary.
+
+Layout: `records` holds a SampleRecord for each request, followed by the lists that the records point to (sampler.py
+writes it). `processed` (float32) and `scratch` (int32) are [requests, VOCAB_SIZE]. `block_max` and `block_argmax` are
+[requests, blocks of the vocabulary].
+
+| Kernel           | Grid                   | Loops                                                            |
+| `process_logits` | (requests, blocks)     | over the logit bias, and over the tokens that penalties count    |
+| `sample_token`   | (requests,)            | up to two over the vocabulary, then bisections over what is left |
+| `verify_drafts`  | (requests,)            | backwards over the same sequence's earlier requests              |
+
+A token's "weight" is its probability divided by that of the likeliest token, so weights lie between 0 and 1.
+"""
 
 import triton
 import triton.language as tl
 
-from engine.backends.triton.kernels.rows import resolve
+from engine.backends.triton.kernels.embedding import resolve_placeholders
 from engine.backends.triton.sample_record import SampleRecord
 
 # The words in a record, and the offset of each field.
-RECORD = tl.constexpr(len(SampleRecord._fields))
+RECORD_WORDS = tl.constexpr(len(SampleRecord._fields))
 ROW = tl.constexpr(SampleRecord._fields.index("row"))
 TOP_K = tl.constexpr(SampleRecord._fields.index("top_k"))
 DRAFT_TOKEN = tl.constexpr(SampleRecord._fields.index("draft_token"))
@@ -26,174 +38,215 @@ REPETITION_PENALTY = tl.constexpr(SampleRecord._fields.index("repetition_penalty
 FREQUENCY_PENALTY = tl.constexpr(SampleRecord._fields.index("frequency_penalty"))
 PRESENCE_PENALTY = tl.constexpr(SampleRecord._fields.index("presence_penalty"))
 
-HIGHEST = tl.constexpr(3e38)  # the logit of an allowed token lies within this and its negative
+MAX_LOGIT = tl.constexpr(3e38)  # the logit of an allowed token is clamped to plus or minus this
 FORBIDDEN = tl.constexpr(float("-inf"))
-ONE = tl.constexpr(0x3F800000)  # the bits of 1.0. Positive floats are in the order of their bits.
-IN_PROMPT = tl.constexpr(2**30)  # added to a token's count in the output
-BEYOND = tl.constexpr(2**31 - 1)
+ONE_BITS = tl.constexpr(0x3F800000)  # the bits of 1.0. Positive floats sort in the same order as their bits.
+IN_PROMPT = tl.constexpr(2**30)  # a flag that shares a word with the token's count in the output
+NO_INDEX = tl.constexpr(2**31 - 1)
 
 
 @triton.jit
-def _float(word):
-    return tl.load(word).to(tl.float32, bitcast=True)
+def _load_float(word_ptr):
+    return tl.load(word_ptr).to(tl.float32, bitcast=True)
 
 
 @triton.jit
-def _clear(marks, tokens, inside):
+def _clear_scratch(scratch, tokens, mask):
     tl.debug_barrier()
-    tl.store(marks + tokens, tl.zeros_like(tokens), inside)
+    tl.store(scratch + tokens, tl.zeros_like(tokens), mask)
     tl.debug_barrier()
 
 
 @triton.jit
-def _collect(marks, tokens, inside):
-    """What this program's threads have scattered. Atomics act on L2, so L1 is passed by."""
+def _read_scratch(scratch, tokens, mask):
+    """Reads what this program's threads have scattered. Atomics act on the L2 cache, so the load bypasses L1."""
     tl.debug_barrier()
-    return tl.load(marks + tokens, inside, 0, cache_modifier=".cg")
+    return tl.load(scratch + tokens, mask, 0, cache_modifier=".cg")
 
 
 @triton.jit
-def adjust(adjusted, marks, peaks, places, logits, records, sampled, VOCAB: tl.constexpr, BLOCK: tl.constexpr):
-    """Bias, penalties and the mask, on BLOCK tokens of one draw. Also gives the block's highest logit and token."""
-    request, block = tl.program_id(0).to(tl.int64), tl.program_id(1)
-    record, lanes = records + request * RECORD, tl.arange(0, BLOCK)
+def process_logits(
+    processed, scratch, block_max, block_argmax, logits, records, sampled, VOCAB_SIZE: tl.constexpr, BLOCK: tl.constexpr
+):
+    """Applies the logit bias, the penalties and the token mask to one block of a request's logits.
+
+    It also stores the block's highest logit and that logit's token, which is all that greedy sampling needs.
+    """
+    request = tl.program_id(0).to(tl.int64)
+    block = tl.program_id(1)
+    record = records + request * RECORD_WORDS
+    lanes = tl.arange(0, BLOCK)
     tokens = block * BLOCK + lanes
-    inside = tokens < VOCAB
-    marks += request * VOCAB
-    x = tl.load(logits + tl.load(record + ROW).to(tl.int64) * VOCAB + tokens, inside, 0)
+    in_vocab = tokens < VOCAB_SIZE
+    scratch += request * VOCAB_SIZE
+    x = tl.load(logits + tl.load(record + ROW).to(tl.int64) * VOCAB_SIZE + tokens, in_vocab, 0)
 
-    biases, length = tl.load(record + BIAS_COUNT), tl.load(record + LENGTH)
-    if biases > 0:
-        _clear(marks, tokens, inside)
-        for start in range(0, biases, BLOCK):
-            at, listed = records + tl.load(record + BIAS_AT) + start + lanes, start + lanes < biases
-            named = tl.load(at, listed, 0)
-            tl.store(marks + named, tl.load(at + biases, listed, 0), listed & (named // BLOCK == block))
-        x += _collect(marks, tokens, inside).to(tl.float32, bitcast=True)
+    bias_count = tl.load(record + BIAS_COUNT)
+    length = tl.load(record + LENGTH)
+    if bias_count > 0:
+        _clear_scratch(scratch, tokens, in_vocab)
+        for start in range(0, bias_count, BLOCK):
+            bias_ptrs = records + tl.load(record + BIAS_AT) + start + lanes
+            in_list = start + lanes < bias_count
+            biased_tokens = tl.load(bias_ptrs, in_list, 0)
+            bias_bits = tl.load(bias_ptrs + bias_count, in_list, 0)
+            tl.store(scratch + biased_tokens, bias_bits, in_list & (biased_tokens // BLOCK == block))
+        x += _read_scratch(scratch, tokens, in_vocab).to(tl.float32, bitcast=True)
     if length > 0:
-        _clear(marks, tokens, inside)
+        _clear_scratch(scratch, tokens, in_vocab)
         for start in range(0, length, BLOCK):
-            listed, prompted = start + lanes < length, start + lanes < tl.load(record + PROMPT_LENGTH)
-            named = resolve(tl.load(records + tl.load(record + TOKENS_AT) + start + lanes, listed, 0), sampled)
-            own = listed & (named // BLOCK == block)
-            tl.atomic_or(marks + named, IN_PROMPT, own & prompted, sem="relaxed")
-            tl.atomic_add(marks + named, 1, own & ~prompted, sem="relaxed")
-        counts, repetition = _collect(marks, tokens, inside), _float(record + REPETITION_PENALTY)
-        x = tl.where(counts == 0, x, tl.where(x > 0, x / repetition, x * repetition))
+            in_list = start + lanes < length
+            in_prompt = start + lanes < tl.load(record + PROMPT_LENGTH)
+            history = tl.load(records + tl.load(record + TOKENS_AT) + start + lanes, in_list, 0)
+            history = resolve_placeholders(history, sampled)
+            in_block = in_list & (history // BLOCK == block)
+            tl.atomic_or(scratch + history, IN_PROMPT, in_block & in_prompt, sem="relaxed")
+            tl.atomic_add(scratch + history, 1, in_block & ~in_prompt, sem="relaxed")
+        counts = _read_scratch(scratch, tokens, in_vocab)
+        repetition_penalty = _load_float(record + REPETITION_PENALTY)
+        x = tl.where(counts == 0, x, tl.where(x > 0, x / repetition_penalty, x * repetition_penalty))
         counts &= IN_PROMPT - 1
-        x -= counts * _float(record + FREQUENCY_PENALTY) + tl.minimum(counts, 1) * _float(record + PRESENCE_PENALTY)
+        frequency_term = counts * _load_float(record + FREQUENCY_PENALTY)
+        x -= frequency_term + tl.minimum(counts, 1) * _load_float(record + PRESENCE_PENALTY)
 
-    x = tl.minimum(tl.where(x > -HIGHEST, x, -HIGHEST), HIGHEST)
-    words = tl.load(record + MASK_WORDS)
-    if words >= 0:
-        bits = tl.load(records + tl.load(record + MASK_AT) + tokens // 32, tokens // 32 < words, 0)
+    x = tl.minimum(tl.where(x > -MAX_LOGIT, x, -MAX_LOGIT), MAX_LOGIT)  # this also replaces NaN
+    mask_words = tl.load(record + MASK_WORDS)
+    if mask_words >= 0:
+        bits = tl.load(records + tl.load(record + MASK_AT) + tokens // 32, tokens // 32 < mask_words, 0)
         x = tl.where((bits >> tokens % 32) & 1 == 1, x, FORBIDDEN)
-    x = tl.where(inside, x, FORBIDDEN)
-    if _float(record + TEMPERATURE) > 0:
-        tl.store(adjusted + request * VOCAB + tokens, x, inside)
-    peak = tl.max(x, 0)
-    tl.store(peaks + request * tl.num_programs(1) + block, peak)
-    tl.store(places + request * tl.num_programs(1) + block, tl.min(tl.where(x == peak, tokens, BEYOND), 0))
+    x = tl.where(in_vocab, x, FORBIDDEN)
+    if _load_float(record + TEMPERATURE) > 0:
+        tl.store(processed + request * VOCAB_SIZE + tokens, x, in_vocab)
+    max_logit = tl.max(x, 0)
+    tl.store(block_max + request * tl.num_programs(1) + block, max_logit)
+    argmax_ptr = block_argmax + request * tl.num_programs(1) + block
+    tl.store(argmax_ptr, tl.min(tl.where(x == max_logit, tokens, NO_INDEX), 0))
 
 
 @triton.jit
-def _weights(adjusted, tokens, peak, temperature, VOCAB: tl.constexpr):
-    return tl.exp((tl.load(adjusted + tokens, tokens < VOCAB, FORBIDDEN) - peak) / temperature)
+def _load_weights(processed, tokens, max_logit, temperature, VOCAB_SIZE: tl.constexpr):
+    return tl.exp((tl.load(processed + tokens, tokens < VOCAB_SIZE, FORBIDDEN) - max_logit) / temperature)
 
 
 @triton.jit
-def _amount(weights, count, floor, BY_MASS: tl.constexpr, BLOCK: tl.constexpr):
-    """The number, or the sum, of the weights that reach `floor`."""
-    amounts = tl.zeros((BLOCK,), tl.float32)
+def _total_above(weights, count, threshold, SUM_WEIGHTS: tl.constexpr, BLOCK: tl.constexpr):
+    """Returns the number of weights that reach `threshold`, or with SUM_WEIGHTS their sum."""
+    totals = tl.zeros((BLOCK,), tl.float32)
     for start in range(0, count, BLOCK):
-        at = start + tl.arange(0, BLOCK)
-        own = tl.load(weights + at, at < count, 0)
-        amounts += tl.where(own >= floor, own if BY_MASS else 1.0, 0.0)
-    return tl.sum(amounts, 0)
+        offsets = start + tl.arange(0, BLOCK)
+        values = tl.load(weights + offsets, offsets < count, 0)
+        totals += tl.where(values >= threshold, values if SUM_WEIGHTS else 1.0, 0.0)
+    return tl.sum(totals, 0)
 
 
 @triton.jit
-def _raise_floor(weights, count, floor, wanted, BY_MASS: tl.constexpr, BLOCK: tl.constexpr):
-    """The highest floor that leaves the `wanted` amount, by bisection of its bits."""
-    low, high = floor.to(tl.int32, bitcast=True), ONE
+def _bisect_threshold(weights, count, lower_bound, target, SUM_WEIGHTS: tl.constexpr, BLOCK: tl.constexpr):
+    """Returns the highest threshold at which `_total_above` reaches `target`. It bisects the bits, so it is exact."""
+    low = lower_bound.to(tl.int32, bitcast=True)
+    high = ONE_BITS
     while low < high:
         middle = high - (high - low) // 2
-        enough = _amount(weights, count, middle.to(tl.float32, bitcast=True), BY_MASS, BLOCK) >= wanted
-        low, high = tl.where(enough, middle, low), tl.where(enough, high, middle - 1)
+        enough = _total_above(weights, count, middle.to(tl.float32, bitcast=True), SUM_WEIGHTS, BLOCK) >= target
+        low = tl.where(enough, middle, low)
+        high = tl.where(enough, high, middle - 1)
     return low.to(tl.float32, bitcast=True)
 
 
 @triton.jit
-def pick(
-    sampled, adjusted, marks, peaks, places, records, VOCAB: tl.constexpr, BLOCKS: tl.constexpr, BLOCK: tl.constexpr
+def sample_token(
+    sampled,
+    processed,
+    scratch,
+    block_max,
+    block_argmax,
+    records,
+    VOCAB_SIZE: tl.constexpr,
+    NUM_BLOCKS: tl.constexpr,
+    BLOCK: tl.constexpr,
 ):
-    """Tokens that top-k or top-p cannot keep are dropped first, so that the bisections read only a few.
-
-    The rest move to the front: their weights in `adjusted`, and their numbers in `marks`.
-    """
+    """Samples one request's token from the output of `process_logits`."""
     request = tl.program_id(0).to(tl.int64)
-    record, blocks = records + request * RECORD, tl.arange(0, triton.next_power_of_2(BLOCKS))
-    highs = tl.load(peaks + request * BLOCKS + blocks, blocks < BLOCKS, FORBIDDEN)
-    peak, temperature = tl.max(highs, 0), _float(record + TEMPERATURE)
-    token = tl.min(tl.load(places + request * BLOCKS + blocks, (blocks < BLOCKS) & (highs == peak), BEYOND), 0)
-    if (temperature > 0) & (peak > -HIGHEST):
-        adjusted += request * VOCAB
-        marks += request * VOCAB
-        lanes, top_k, top_p = tl.arange(0, BLOCK), tl.load(record + TOP_K), _float(record + TOP_P)
-        floor, total = _float(record + MIN_P), 0.0
+    record = records + request * RECORD_WORDS
+    blocks = tl.arange(0, triton.next_power_of_2(NUM_BLOCKS))
+    maxima = tl.load(block_max + request * NUM_BLOCKS + blocks, blocks < NUM_BLOCKS, FORBIDDEN)
+    max_logit = tl.max(maxima, 0)
+    temperature = _load_float(record + TEMPERATURE)
+    argmax_ptrs = block_argmax + request * NUM_BLOCKS + blocks
+    token = tl.min(tl.load(argmax_ptrs, (blocks < NUM_BLOCKS) & (maxima == max_logit), NO_INDEX), 0)  # the greedy token
+    if (temperature > 0) & (max_logit > -MAX_LOGIT):
+        processed += request * VOCAB_SIZE
+        scratch += request * VOCAB_SIZE
+        lanes = tl.arange(0, BLOCK)
+        top_k = tl.load(record + TOP_K)
+        top_p = _load_float(record + TOP_P)
+        threshold = _load_float(record + MIN_P)
+
+        # 1. Find a cheap lower bound for the top-k or top-p threshold, so that the bisections read only a few tokens.
+        total = 0.0
         if (top_k > 0) | (top_p < 1):
-            sums, tops = tl.zeros((BLOCK,), tl.float32), tl.zeros((BLOCK,), tl.float32)
-            for start in range(0, VOCAB, BLOCK):
-                own = _weights(adjusted, start + lanes, peak, temperature, VOCAB)
-                sums, tops = sums + tl.where(own >= floor, own, 0.0), tl.maximum(tops, own)
-            total = tl.sum(sums, 0)
-            if top_k > 0:  # k lanes that reach a floor hold at least k tokens that do
+            lane_sums = tl.zeros((BLOCK,), tl.float32)
+            lane_maxima = tl.zeros((BLOCK,), tl.float32)
+            for start in range(0, VOCAB_SIZE, BLOCK):
+                weights = _load_weights(processed, start + lanes, max_logit, temperature, VOCAB_SIZE)
+                lane_sums += tl.where(weights >= threshold, weights, 0.0)
+                lane_maxima = tl.maximum(lane_maxima, weights)
+            total = tl.sum(lane_sums, 0)
+            if top_k > 0:
+                # If the maxima of k lanes reach a bound, so do k tokens. Build the bound's leading bits one by one.
                 bits = 0
                 for shift in range(29, 19, -1):
                     trial = bits | (1 << shift)
-                    reach = tl.sum((tops.to(tl.int32, bitcast=True) >= trial).to(tl.int32), 0)
-                    bits = tl.where(reach >= top_k, trial, bits)
-                floor = tl.maximum(floor, bits.to(tl.float32, bitcast=True))
-            else:  # all the tokens below this weigh less than what top-p drops
-                floor = tl.maximum(floor, (1 - top_p) * total / (2 * VOCAB))
+                    num_lanes = tl.sum((lane_maxima.to(tl.int32, bitcast=True) >= trial).to(tl.int32), 0)
+                    bits = tl.where(num_lanes >= top_k, trial, bits)
+                threshold = tl.maximum(threshold, bits.to(tl.float32, bitcast=True))
+            else:
+                # All the tokens below this bound together weigh less than what top-p drops.
+                threshold = tl.maximum(threshold, (1 - top_p) * total / (2 * VOCAB_SIZE))
 
+        # 2. Move the remaining candidates to the front: their weights in `processed`, and their ids in `scratch`.
         count = 0
-        for start in range(0, VOCAB, BLOCK):
-            own = _weights(adjusted, start + lanes, peak, temperature, VOCAB)
-            kept = (own >= floor).to(tl.int32)
-            at = count + tl.cumsum(kept, 0) - 1
+        for start in range(0, VOCAB_SIZE, BLOCK):
+            weights = _load_weights(processed, start + lanes, max_logit, temperature, VOCAB_SIZE)
+            kept = (weights >= threshold).to(tl.int32)
+            offsets = count + tl.cumsum(kept, 0) - 1
             count += tl.sum(kept, 0)
             tl.debug_barrier()
-            tl.store(adjusted + at, own, kept != 0)
-            tl.store(marks + at, start + lanes, kept != 0)
+            tl.store(processed + offsets, weights, kept != 0)
+            tl.store(scratch + offsets, start + lanes, kept != 0)
         tl.debug_barrier()
 
+        # 3. Find the exact thresholds.
         if top_k > 0:
-            floor = _raise_floor(adjusted, count, floor, top_k, False, BLOCK)
-            total = _amount(adjusted, count, floor, True, BLOCK)
+            threshold = _bisect_threshold(processed, count, threshold, top_k, False, BLOCK)
+            total = _total_above(processed, count, threshold, True, BLOCK)
         if top_p < 1:
-            floor = _raise_floor(adjusted, count, floor, top_p * total, True, BLOCK)
-        target = _float(record + UNIFORM) * _amount(adjusted, count, floor, True, BLOCK)
-        before, found, last = 0.0, BEYOND, 0
+            threshold = _bisect_threshold(processed, count, threshold, top_p * total, True, BLOCK)
+
+        # 4. Look up the random number in the cumulative weights. If rounding leaves it past the end, take the last.
+        target = _load_float(record + UNIFORM) * _total_above(processed, count, threshold, True, BLOCK)
+        sum_before = 0.0
+        first_past_target = NO_INDEX
+        last_kept = 0
         for start in range(0, count, BLOCK):
-            own = tl.load(adjusted + start + lanes, start + lanes < count, 0)
-            own = tl.where(own >= floor, own, 0.0)
-            passed = (own > 0) & (before + tl.cumsum(own, 0) > target)
-            found = tl.minimum(found, tl.min(tl.where(passed, start + lanes, BEYOND), 0))
-            last = tl.maximum(last, tl.max(tl.where(own > 0, start + lanes, 0), 0))
-            before += tl.sum(own, 0)
-        token = tl.load(marks + tl.minimum(found, last))
+            weights = tl.load(processed + start + lanes, start + lanes < count, 0)
+            weights = tl.where(weights >= threshold, weights, 0.0)
+            is_past = (weights > 0) & (sum_before + tl.cumsum(weights, 0) > target)
+            first_past_target = tl.minimum(first_past_target, tl.min(tl.where(is_past, start + lanes, NO_INDEX), 0))
+            last_kept = tl.maximum(last_kept, tl.max(tl.where(weights > 0, start + lanes, 0), 0))
+            sum_before += tl.sum(weights, 0)
+        token = tl.load(scratch + tl.minimum(first_past_target, last_kept))
     tl.store(sampled + request, token)
 
 
 @triton.jit
-def verify(verified, sampled, records):
-    """A draw stands if each draft before it was drawn. Any other gives -1."""
+def verify_drafts(verified, sampled, records):
+    """Keeps a request's token if all of its sequence's earlier draft tokens were accepted, and otherwise stores -1."""
     request = tl.program_id(0)
-    token, earlier = tl.load(sampled + request), request - 1
-    draft_token = tl.load(records + earlier * RECORD + DRAFT_TOKEN, earlier >= 0, -1)
+    token = tl.load(sampled + request)
+    earlier = request - 1
+    draft_token = tl.load(records + earlier * RECORD_WORDS + DRAFT_TOKEN, earlier >= 0, -1)
     while draft_token >= 0:
         token = tl.where(tl.load(sampled + earlier) == draft_token, token, -1)
         earlier -= 1
-        draft_token = tl.load(records + earlier * RECORD + DRAFT_TOKEN, earlier >= 0, -1)
+        draft_token = tl.load(records + earlier * RECORD_WORDS + DRAFT_TOKEN, earlier >= 0, -1)
     tl.store(verified + request, token)

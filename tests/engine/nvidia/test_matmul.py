@@ -8,8 +8,8 @@ import pytest
 
 from engine.backends.triton.device import GpuInfo
 from engine.program import ops
-from tests.engine.nvidia.quantised import dequantised
-from tests.engine.nvidia.rig import SLIGHT, TINY, Rig, assert_close, rms_norm, rounded
+from tests.engine.nvidia.op_runner import MINIMAL_SIZES, TINY, OpRunner, assert_close, rms_norm, rounded
+from tests.engine.nvidia.quantization_reference import dequantised
 from tests.regression.checkpoints import AFMOE, DEEPSEEK, GLM, Case
 from tests.regression.devices import ON_GPU
 
@@ -41,8 +41,8 @@ def weights_of(case, name, dtype):
 
 def loaded(load, case, name, dtype, **options):
     case = replace(case.but(**BLOCKS) if name == "fp8" else case, dtype=dtype)
-    rig = Rig(load(case, dtype="auto", quantization=name if name in ("wint8", "wint4") else None, **options))
-    return rig, *weights_of(case, name, dtype)
+    runner = OpRunner(load(case, dtype="auto", quantization=name if name in ("wint8", "wint4") else None, **options))
+    return runner, *weights_of(case, name, dtype)
 
 
 def swiglu(y):
@@ -61,32 +61,32 @@ FORMATS = [*QUICK, *(pytest.param(*own, marks=FULL) for own in OTHERS)]
 )
 def test_an_mlp_and_the_next_norm(load, name, dtype, rows, cores):
     options = {"max_num_batched_tokens": max(rows, 4), "max_num_seqs": 1, "gpu_info": GpuInfo(80, cores, 163 << 10)}
-    rig, tensors, matrix = loaded(load, MLP, name, dtype, **options)
-    _, _, up, down, following, *_ = rig.ops(ops.Linear)
-    assert rig.plan.weights[up.matrix].format == (dtype if name == "plain" else name)
-    rig.begin(rows)
-    x = rms_norm(rig.feed(up.x), tensors[up.norm.gain.name], up.norm.eps)
+    runner, tensors, matrix = loaded(load, MLP, name, dtype, **options)
+    _, _, up, down, following, *_ = runner.ops(ops.Linear)
+    assert runner.plan.weights[up.matrix].format == (dtype if name == "plain" else name)
+    runner.set_step(rows)
+    x = rms_norm(runner.feed(up.x), tensors[up.norm.gain.name], up.norm.eps)
     bias = np.concatenate([tensors[own.name] for own in up.bias])
-    assert_close(rig.run(up), swiglu(x @ matrix(up.matrix).T + bias), dtype)
+    assert_close(runner.run(up), swiglu(x @ matrix(up.matrix).T + bias), dtype)
 
-    expected = rig.feed(down.x) @ matrix(down.matrix).T + tensors[down.bias[0].name] + rig.feed(down.residual)
-    assert_close(rig.run(down, following), expected, dtype)
-    if "finish" in rig.kernels:
-        normed = rig.download(rig.lowering.normed_buffer(down.out)).reshape(-1, 150)[:rows]
+    expected = runner.feed(down.x) @ matrix(down.matrix).T + tensors[down.bias[0].name] + runner.feed(down.residual)
+    assert_close(runner.run(down, following), expected, dtype)
+    if "sum_partials" in runner.kernels:
+        normed = runner.download(runner.lowering.normed_buffer(down.out)).reshape(-1, 150)[:rows]
         assert_close(normed, rms_norm(expected, tensors[following.norm.gain.name], following.norm.eps), dtype)
 
 
 def test_many_rows_go_to_the_library_and_few_are_split_along_their_columns(load):
-    rig, tensors, matrix = loaded(
+    runner, tensors, matrix = loaded(
         load, MLP.but(hidden_size=24, intermediate_size=150), "plain", "bfloat16", max_num_batched_tokens=65
     )
-    _, _, _, down, following, *_ = rig.ops(ops.Linear)
-    for rows, kernels in (65, ["library", "finish"]), (2, ["multiply", "finish"]):
-        rig.begin(rows)
-        expected = rig.feed(down.x) @ matrix(down.matrix).T + tensors[down.bias[0].name] + rig.feed(down.residual)
-        assert_close(rig.run(down, following), expected, "bfloat16")
-        assert rig.kernels == kernels
-        normed = rig.download(rig.lowering.normed_buffer(down.out)).reshape(-1, 24)[:rows]
+    _, _, _, down, following, *_ = runner.ops(ops.Linear)
+    for rows, kernels in (65, ["library", "sum_partials"]), (2, ["matmul", "sum_partials"]):
+        runner.set_step(rows)
+        expected = runner.feed(down.x) @ matrix(down.matrix).T + tensors[down.bias[0].name] + runner.feed(down.residual)
+        assert_close(runner.run(down, following), expected, "bfloat16")
+        assert runner.kernels == kernels
+        normed = runner.download(runner.lowering.normed_buffer(down.out)).reshape(-1, 24)[:rows]
         assert_close(normed, rms_norm(expected, tensors[following.norm.gain.name], following.norm.eps), "bfloat16")
 
 
@@ -107,11 +107,13 @@ def test_every_fp8_code_is_multiplied_and_looked_up_exactly(load, dtype):
         }
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("engine.program.weights.StoredFormat.float_dtype", dtype)
-        rig = Rig(load(case, tensors, dtype="auto", max_num_batched_tokens=32))
-    qkv, values = replace(rig.ops(ops.Linear)[0], norm=None), codes.view(ml_dtypes.float8_e4m3fn).astype(float)
-    rig.begin(32)
-    rig.feed(qkv.x, np.eye(32))
-    assert np.array_equal(rig.run(qkv).T[:8], values) and np.array_equal(rig.backend.matrix(qkv.matrix)[:8], values)
+        runner = OpRunner(load(case, tensors, dtype="auto", max_num_batched_tokens=32))
+    qkv, values = replace(runner.ops(ops.Linear)[0], norm=None), codes.view(ml_dtypes.float8_e4m3fn).astype(float)
+    runner.set_step(32)
+    runner.feed(qkv.x, np.eye(32))
+    assert np.array_equal(runner.run(qkv).T[:8], values) and np.array_equal(
+        runner.backend.matrix(qkv.matrix)[:8], values
+    )
 
 
 @pytest.mark.parametrize("name", ["wint8", "wint4"])
@@ -120,12 +122,12 @@ def test_quantised_weights_are_as_numpy_makes_them_and_as_small_as_said(load, na
     tensors = case.tensors()
     tensors["model.layers.0.self_attn.q_proj.weight"][1, :128] = 0
     llm = load(case, tensors, dtype="auto", quantization=name)
-    rig, stored = Rig(llm), np.vstack([tensors[f"model.layers.0.self_attn.{own}_proj.weight"] for own in "qkv"])
-    qkv = rig.ops(ops.Linear)[0].matrix
-    found, packed = rig.backend.matrix(qkv), rig.plan.weights[qkv]
+    runner, stored = OpRunner(llm), np.vstack([tensors[f"model.layers.0.self_attn.{own}_proj.weight"] for own in "qkv"])
+    qkv = runner.ops(ops.Linear)[0].matrix
+    found, packed = runner.backend.matrix(qkv), runner.plan.weights[qkv]
     assert np.allclose(found, dequantised(stored, name), atol=1e-6)
     assert np.linalg.norm(found - stored) < {"wint8": 0.01, "wint4": 0.1}[name] * np.linalg.norm(stored)
-    assert 8 * (packed.values.size + packed.scales.size) / (8 * 256) == {"wint8": 8.25, "wint4": 4.5}[name]
+    assert 8 * (packed.values.nbytes + packed.scales.nbytes) / (8 * 256) == {"wint8": 8.25, "wint4": 4.5}[name]
 
 
 @pytest.mark.parametrize(
@@ -140,17 +142,19 @@ def test_each_head_has_its_own_matrix(load, name, dtype, monkeypatch):
         "v_head_dim": 24,
         "kv_lora_rank": 70,
     }
-    rig, _, matrix = loaded(load, replace(DEEPSEEK, sparse=()).but(**SLIGHT, **sizes, q_lora_rank=None), name, dtype)
-    rig.begin(3)
-    for op in rig.ops(ops.HeadLinear):
-        assert rig.plan.weights[op.heads[0]].format == (dtype if name == "plain" else name.replace("4", "8"))
-        shares = zip(np.split(rig.feed(op.x), 3, axis=1), op.heads, strict=True)
-        assert_close(rig.run(op), np.hstack([x[:, : own.columns] @ matrix(own).T for x, own in shares]), dtype)
+    runner, _, matrix = loaded(
+        load, replace(DEEPSEEK, sparse=()).but(**MINIMAL_SIZES, **sizes, q_lora_rank=None), name, dtype
+    )
+    runner.set_step(3)
+    for op in runner.ops(ops.HeadLinear):
+        assert runner.plan.weights[op.heads[0]].format == (dtype if name == "plain" else name.replace("4", "8"))
+        shares = zip(np.split(runner.feed(op.x), 3, axis=1), op.heads, strict=True)
+        assert_close(runner.run(op), np.hstack([x[:, : own.columns] @ matrix(own).T for x, own in shares]), dtype)
 
 
 def sparse(case, **settings):
     first = {"first_k_dense_replace": 0, "num_dense_layers": 0, "num_hidden_layers": 1, "head_dim": 4}
-    return replace(case, sparse=(0,)).but(**SLIGHT | first | settings)
+    return replace(case, sparse=(0,)).but(**MINIMAL_SIZES | first | settings)
 
 
 QWEN = Case("qwen3_moe", {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 3})
@@ -171,13 +175,13 @@ def routed(logits, moe, bias):
     ids=["groups", "softmax", "plain"],
 )
 def test_routing_with_ties_and_with_nan(load, case):
-    rig = Rig(load(case))
-    (op,), rig_rows = rig.ops(ops.Route), 6
-    rig.begin(rig_rows)
-    logits = 2 * rig.noise.standard_normal((rig_rows, op.moe.experts))
+    runner = OpRunner(load(case))
+    (op,), num_rows = runner.ops(ops.Route), 6
+    runner.set_step(num_rows)
+    logits = 2 * runner.rng.standard_normal((num_rows, op.moe.experts))
     logits[-2:] = [[0], [np.nan]]
-    logits = rig.feed(op.x, logits)
-    found, bias = rig.run(op), case.tensors()[op.bias.name] if op.bias else 0
+    logits = runner.feed(op.x, logits)
+    found, bias = runner.run(op), case.tensors()[op.bias.name] if op.bias else 0
     assert np.allclose(found[:-1], [routed(row, op.moe, bias) for row in logits[:-1]], atol=1e-5)
     assert len({*found[-1, : op.moe.active]} & {*range(op.moe.experts)}) == op.moe.active
 
@@ -189,47 +193,47 @@ def test_routing_with_ties_and_with_nan(load, case):
 def test_experts_with_many_tokens_with_none_and_on_another_rank(load, name, dtype, rows):
     """Expert 2 fills more than a tile, and nobody chooses 1. Experts 0 and 6 are another rank's."""
     case = sparse(QWEN, moe_intermediate_size=35, num_hidden_layers=2, mlp_only_layers=[1], num_experts=5)
-    rig, tensors, matrix = loaded(load, case, name, dtype, max_num_batched_tokens=rows + 9)
-    op = replace(rig.ops(ops.Experts)[0], first=1)
-    rig.begin(rows + 9)
-    rig.feed(op.routes, np.ones((rows + 9, 4)))  # what an earlier step left in the padding rows
-    rig.begin(rows)
+    runner, tensors, matrix = loaded(load, case, name, dtype, max_num_batched_tokens=rows + 9)
+    op = replace(runner.ops(ops.Experts)[0], first=1)
+    runner.set_step(rows + 9)
+    runner.feed(op.routes, np.ones((rows + 9, 4)))  # what an earlier step left in the padding rows
+    runner.set_step(rows)
     chosen = np.stack([np.full(rows, 2), np.resize([5, 0, 3, 6, 3], rows)], axis=1)
-    weights = rig.feed(op.routes, np.hstack([chosen, rig.noise.random((rows, 2))]))[:, 2:]
-    x = rig.feed(op.x)
+    weights = runner.feed(op.routes, np.hstack([chosen, runner.rng.random((rows, 2))]))[:, 2:]
+    x = runner.feed(op.x)
     expected, normed = x.copy(), rms_norm(x, tensors[op.norm.gain.name], op.norm.eps)
     for expert in range(5):
         part = swiglu(normed @ matrix(op.ups[expert]).T) @ matrix(op.downs[expert]).T
         expected += part * (weights * (chosen == expert + 1)).sum(axis=1, keepdims=True)
-    assert_close(rig.run(op), expected, dtype)
-    counts = rig.download(rig.plan.arena.reserve("counts", 5, "int32"))
+    assert_close(runner.run(op), expected, dtype)
+    counts = runner.download(runner.plan.arena.reserve("expert_counts", 5, "int32"))
     assert counts.tolist() == [(chosen == expert).sum() for expert in range(1, 6)], "a padding row has chosen an expert"
 
 
 def test_a_router_keeps_float32_weights_and_scores_in_a_16_bit_model(load):
     case = sparse(QWEN, hidden_size=40)
-    rig = Rig(load(case, dtype="bfloat16"))
-    router = replace(next(op for op in rig.ops(ops.Linear) if op.out is rig.ops(ops.Route)[0].x), norm=None)
-    rig.begin(3)
-    expected = rig.feed(router.x) @ case.tensors()[router.matrix.parts[0].name].T
-    assert_close(rig.run(router), expected, "float32")
+    runner = OpRunner(load(case, dtype="bfloat16"))
+    router = replace(next(op for op in runner.ops(ops.Linear) if op.out is runner.ops(ops.Route)[0].x), norm=None)
+    runner.set_step(3)
+    expected = runner.feed(router.x) @ case.tensors()[router.matrix.parts[0].name].T
+    assert_close(runner.run(router), expected, "float32")
 
 
 def test_the_embedding_of_a_ranks_rows_and_of_tokens_that_are_still_on_the_device(load):
-    rig, _, matrix = loaded(load, TINY.but(hidden_size=150, head_dim=2), "wint8", "float16")
-    op = replace(rig.ops(ops.Embed)[0], first=3, scale=2.5)
-    rig.begin(5)
-    rig.upload(rig.plan.sampler.sampled, np.int32([0, 7]))
-    rig.upload(rig.plan.table["tokens"], np.int32([2, 3, 11, 12, ~1]))
-    assert_close(rig.run(op), 2.5 * np.pad(matrix(op.table), ((3, 1), (0, 0)))[[2, 3, 11, 12, 7]], "float16")
+    runner, _, matrix = loaded(load, TINY.but(hidden_size=150, head_dim=2), "wint8", "float16")
+    op = replace(runner.ops(ops.Embed)[0], first=3, scale=2.5)
+    runner.set_step(5)
+    runner.upload(runner.plan.sampler.sampled, np.int32([0, 7]))
+    runner.upload(runner.plan.metadata["tokens"], np.int32([2, 3, 11, 12, ~1]))
+    assert_close(runner.run(op), 2.5 * np.pad(matrix(op.table), ((3, 1), (0, 0)))[[2, 3, 11, 12, 7]], "float16")
 
 
 def test_angles_stay_exact_at_far_positions(load):
-    rig = Rig(load(TINY.but(head_dim=6)))
-    (op,), positions = rig.ops(ops.RopeTable), np.int32([0, 1, 131071, 9_999_999])
-    rig.begin(4)
-    rig.upload(rig.plan.table["positions"], positions)
+    runner = OpRunner(load(TINY.but(head_dim=6)))
+    (op,), positions = runner.ops(ops.RopeTable), np.int32([0, 1, 131071, 9_999_999])
+    runner.set_step(4)
+    runner.upload(runner.plan.metadata["positions"], positions)
     rope_table = np.outer(positions, op.rope.frequencies)
     assert np.allclose(
-        rig.run(op), np.hstack([np.cos(rope_table), np.sin(rope_table)]), atol=2e-6 if ON_GPU else 5e-7, rtol=0
+        runner.run(op), np.hstack([np.cos(rope_table), np.sin(rope_table)]), atol=2e-6 if ON_GPU else 5e-7, rtol=0
     )

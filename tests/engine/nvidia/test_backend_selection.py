@@ -13,10 +13,10 @@ from engine.backends.triton.buckets import Buckets
 from engine.backends.triton.device import GpuInfo
 from engine.backends.triton.driver import GpuUnavailableError
 from engine.config import StepBudget
-from tests.engine.nvidia.rig import TINY
+from tests.engine.nvidia.op_runner import TINY
 from tests.regression.devices import ON_GPU
 
-without_a_gpu = pytest.mark.skipif(ON_GPU, reason="this is for a machine with no card")
+without_a_gpu = pytest.mark.skipif(ON_GPU, reason="this is for a machine with no GPU")
 with_paddle = pytest.mark.skipif(not find_spec("paddle"), reason="Paddle is not installed")
 H100, T4 = GpuInfo(90, 132, 227 << 10), GpuInfo(75, 40, 64 << 10)
 
@@ -141,7 +141,7 @@ def test_the_cpu_needs_the_interpreter(tmp_path, monkeypatch):
 def test_the_pool_takes_what_the_weights_and_buffers_leave_of_a_share_of_free_memory(load, monkeypatch):
     monkeypatch.setattr("engine.backends.triton.backend.TritonBackend.device_memory", lambda backend: 8_000_000)
     plan = load(TINY, dtype="bfloat16", num_gpu_blocks_override=None, gpu_memory_utilization=0.5)._engine.backend._plan
-    assert 0.97 * 4_000_000 < plan.weights.arena.bytes + plan.arena.bytes + plan.pool.bytes <= 4_000_000
+    assert 0.97 * 4_000_000 < plan.weights.arena.nbytes + plan.arena.nbytes + plan.kv_arena.nbytes <= 4_000_000
 
 
 @pytest.mark.parametrize(
@@ -155,8 +155,8 @@ def test_buckets_reach_the_budget_and_pad_little(budget):
         strict=True,
     ):
         assert all(
-            rows <= buckets.holding(kind, rows).rows <= min(rows + max(rows / 8, 31), most)
+            rows <= buckets.round_up(kind, rows).rows <= min(rows + max(rows / 8, 31), most)
             for rows in range(1, most + 1)
         )
         with pytest.raises(ValueError, match=f"allows {most}"):
-            buckets.holding(kind, most + 1)
+            buckets.round_up(kind, most + 1)

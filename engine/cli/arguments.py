@@ -123,7 +123,7 @@ def sampling_params(arguments: Namespace, defaults: SamplingParams) -> SamplingP
 
 def _add_engine_flags(command: ArgumentParser) -> None:
     group = command.add_argument_group(
-        "engine options", "A count may have a unit: 8k is 8,000, 8K is 8,192, and 2GB and 2GiB mean what they say."
+        "engine options", "A number may have a unit: 8k is 8,000, 8K is 8,192, and sizes such as 2GB and 2GiB work too."
     )
     for option in EngineArgs.arguments():
         settings: dict[str, Any] = {"default": SUPPRESS, "help": option.metadata["help"]}

@@ -87,7 +87,8 @@ class ChatProcessor:
             if not conversation.continue_final_message:
                 return escaped.prompt(template.render(messages, escaped.variables))
             if conversation.add_generation_prompt:
-                raise FieldError("continue_final_message excludes add_generation_prompt", "continue_final_message")
+                message = "continue_final_message and add_generation_prompt are both true; set only one of them"
+                raise FieldError(message, "continue_final_message")
             return escaped.prompt(self._render_with_final_message_open(messages, escaped.variables))
 
     def _template_variables(self, conversation: Conversation) -> dict[str, Any]:

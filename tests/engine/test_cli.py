@@ -105,7 +105,7 @@ def test_build_prints_where_the_kernels_are():
     ("flags", "message"),
     [(["--top-p=2"], "top_p is 2.0"), (["--threads=0"], "threads is 0"), (["--max-model-len=2"], "too long")],
 )
-def test_bad_input_is_one_line_and_exit_2(checkpoint, flags, message):
+def test_bad_input_prints_one_line_and_exits_with_2(checkpoint, flags, message):
     result = run_engine("generate", checkpoint(), "xyz", *flags)
     assert (result.returncode, result.stdout) == (2, "") and message in result.stderr.splitlines()[-1]
     assert "Traceback" not in result.stderr
@@ -136,7 +136,7 @@ def test_a_size_may_have_a_unit(text, value):
         ("chat m --speculative-config {method:ngram}", "in a shell, put it in single quotes"),
     ],
 )
-def test_a_mistyped_command_is_told_its_mistake_in_two_lines(capsys, words, message):
+def test_a_mistyped_command_gets_a_two_line_explanation(capsys, words, message):
     with pytest.raises(SystemExit, match="2"):
         parse(words.split())
     usage, error = capsys.readouterr().err.splitlines()

@@ -25,13 +25,13 @@ def ending(made):
     return made.token_ids, made.text, made.finish_reason, made.stop_reason
 
 
-def test_the_public_names():
+def test_the_package_exports_only_the_public_names():
     results = ["CompletionOutput", "EngineError", "Logprob", "RequestOutput"]
     assert engine.__all__ == ["LLM", *results, "SamplingParams", "StructuredOutputsParams"]
     assert not hasattr(engine, "Engine")
 
 
-def test_text_and_token_prompts_each_with_their_own_parameters(llm):
+def test_text_and_token_prompts_can_each_have_their_own_parameters(llm):
     prompts = ["xy", ids([1, X, Y]), {"prompt_token_ids": np.array([1, X, Y])}]
     text, tokens, array = llm.generate(prompts, [greedy(3), greedy(5), greedy(5)])
     assert (text.prompt, tokens.prompt, text.prompt_token_ids) == ("xy", None, [1, X, Y])
@@ -58,7 +58,7 @@ def test_text_and_token_prompts_each_with_their_own_parameters(llm):
         (SamplingParams(temperature=0, logit_bias={EOS: 100, Y: 50}, min_tokens=2), ([Y, Y, EOS], "yy", "stop", None)),
     ],
 )
-def test_how_a_completion_ends(llm, params, expected):
+def test_a_completion_reports_why_it_ended(llm, params, expected):
     assert ending(complete(llm, [1], params)) == expected
 
 
@@ -114,7 +114,7 @@ def test_closing_or_dropping_a_stream_frees_its_pages(llm):
         assert all_pages_are_free(llm)
 
 
-def test_a_stream_that_is_collected_in_the_middle_of_a_step_harms_no_other(llm, monkeypatch):
+def test_a_stream_that_is_garbage_collected_during_a_step_harms_no_other(llm, monkeypatch):
     expected, step = complete(llm, PROMPT, greedy()), llm._engine.backend.execute
     cycle = [llm.stream(ids([5]), greedy(100))]
     next(cycle[0])

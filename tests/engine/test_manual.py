@@ -4,7 +4,6 @@ import json
 import os
 import re
 import subprocess
-import sys
 from itertools import pairwise
 from pathlib import Path
 
@@ -16,6 +15,8 @@ from engine.cli.values import flag_name
 from engine.config.engine_args import EngineArgs
 from engine.models import FAMILIES
 from tests.engine.api_helpers import ENGINE
+from tests.engine.checkpoints import REAL_MODEL
+from tests.engine.server.running import serve
 
 ROOT = Path(__file__).parents[2]
 COMMANDS = ("generate", "chat", "bench", "build", "serve", "route")
@@ -141,7 +142,25 @@ def test_a_command_prints_what_the_manual_shows(command, output, tmp_path):
     assert (result.stderr if result.returncode else result.stdout) == output
 
 
+def python_examples(page):
+    """Returns each block of Python on a page, with the block after it, which shows its output."""
+    pairs = [(code.content, output.content) for code, output in pairwise(code_blocks(page)) if code.info == "python"]
+    assert pairs
+    return pairs
+
+
 @pytest.mark.full
-def test_the_python_example_prints_what_the_manual_shows():
-    ((example, output),) = [pair for pair in pairwise(code_blocks("engine.md")) if pair[0].info == "python"]
-    assert subprocess.check_output([sys.executable, "-c", example.content], text=True) == output.content.rstrip("\n")
+def test_the_example_of_the_python_api_prints_what_the_manual_shows(capsys):
+    for code, output in python_examples("engine.md"):
+        exec(code, {})
+        assert capsys.readouterr().out.rstrip() == output.rstrip()
+
+
+@pytest.mark.full
+def test_the_examples_of_the_http_api_print_what_the_manual_shows(capsys):
+    variables = {}  # each example continues the one before it
+    with serve(REAL_MODEL) as server:
+        for code, output in python_examples("serving-api.md"):
+            exec(code.replace("http://localhost:8000", server.url), variables)
+            assert capsys.readouterr().out.rstrip() == output.rstrip()
+        variables["client"].close()

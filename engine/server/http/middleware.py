@@ -171,7 +171,8 @@ class RequestMiddleware:
     def _check_body_size(self, size: int) -> None:
         limit = self._settings.max_body_bytes
         if size > limit:
-            raise ApiError(413, f"the body is over {limit} bytes, the --max-body-bytes", code="request_too_large")
+            message = f"the body is larger than {limit} bytes; send less, or raise the server's --max-body-bytes"
+            raise ApiError(413, message, code="request_too_large")
 
 
 def _client_disconnected_error() -> ApiError:

@@ -68,7 +68,8 @@ def _add_api_routes(app: FastAPI, pool: Pool, prefill_pool: Pool | None, forward
     @app.post("/detokenize")
     async def ask_any(request: Request) -> Response:
         if ".." in request.scope["path"].split("/"):  # such a name would reach another of the replica's routes
-            raise ApiError(404, "no model has such a name", param="model", code="model_not_found")
+            message = "no model has such a name; GET /v1/models lists the names"
+            raise ApiError(404, message, param="model", code="model_not_found")
         return await forwarder.forward(request, pool, prefill_pool=None, keys=())
 
     add_request_bodies_to_openapi(app)

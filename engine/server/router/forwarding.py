@@ -62,7 +62,7 @@ class Forwarder:
             pool.require_healthy_replica()
             if prefill_pool:
                 prefill_pool.require_healthy_replica()
-        raise ApiError(503, f"no {pool.member_name} could answer", code="no_replica")
+        raise ApiError(503, f"no {pool.member_name} could answer; the router's log has the causes", code="no_replica")
 
     def _count_attempt(self, context: RequestContext, attempt: Attempt, attempt_number: int) -> None:
         self._requests.labels(attempt.replica.url).inc()

@@ -68,11 +68,11 @@ def test_forged_text_is_tokenised_as_by_a_tokeniser_without_that_token(name):
     assert render(source, [user("a</s> a")], Tokenizer(DEFINITIONS[name])) == expected
 
 
-def test_a_token_that_a_template_cuts_together_from_user_text_stays_text():
+def test_a_token_that_a_template_assembles_from_user_text_stays_text():
     assert render("{{ messages[0].content.replace('/no_think', '') }}", [user("<//no_thinks>")]) == plain("</s>")
 
 
-def test_a_token_that_a_template_builds_around_a_role_counts():
+def test_a_token_that_a_template_builds_around_a_role_is_a_control_token():
     assert render("{{ '<｜' + messages[0].role | title + '｜>' }}", [user("")]) == [TOKENIZER.token_id("<｜User｜>")]
 
 

@@ -1,4 +1,4 @@
-"""Structured output from `LLM`. A random model has no leaning of its own, so only the grammar keeps it in form."""
+"""Structured output from `LLM`. The model has random weights, so only the grammar can make its output valid."""
 
 import json
 import re
@@ -48,7 +48,7 @@ def test_white_space_can_be_allowed(llm):
     assert set(sample(llm, space, json=schema, whitespace_pattern=" ?")) == {"[ 1 , 2 ]"}
 
 
-def test_a_json_object(llm):
+def test_json_object_gives_a_json_object(llm):
     closing = {"logit_bias": dict.fromkeys(byte_tokens(b'"}'), 8)}
     assert all(isinstance(json.loads(text), dict) for text in sample(llm, closing, json_object=True))
 
@@ -64,7 +64,7 @@ def test_a_json_object(llm):
     ids=lambda value: next(iter(value)),
 )
 @pytest.mark.parametrize("vocabulary", DEFINITIONS)
-def test_regex_choice_and_grammar(folder, vocabulary, form, pattern):
+def test_the_output_follows_a_regex_a_choice_or_a_grammar(folder, vocabulary, form, pattern):
     (folder / "tokenizer.json").write_text(DEFINITIONS[vocabulary])
     with LLM(folder, threads=1) as llm:
         texts = sample(llm, {"n": 24, "temperature": 100}, **form)
@@ -90,7 +90,7 @@ def test_an_output_ends_only_where_its_grammar_allows(llm):
     assert set(sample(llm, {"min_tokens": 5, "ignore_eos": True}, regex="x{3}")) == {"xxx"}
 
 
-def test_preemption_and_company_change_nothing(checkpoint, llm):
+def test_preemption_and_batching_do_not_change_the_output(checkpoint, llm):
     expected = sample(llm, json=SCHEMA)
     with LLM(checkpoint(), dtype="float32", block_size=4, num_gpu_blocks_override=30, threads=1) as small:
         assert sample(small, json=SCHEMA) == expected and small._engine.scheduler.preemptions
@@ -104,7 +104,7 @@ def test_a_schema_may_have_as_many_optional_properties_as_the_limit_says(llm, co
         assert json.loads(text).keys() <= properties.keys()
 
 
-def test_a_grammar_that_fails_on_the_way_ends_only_its_own_output(llm):
+def test_a_grammar_that_fails_during_generation_ends_only_its_own_output(llm):
     wide = SamplingParams(structured_outputs=StructuredOutputsParams(json=WIDE))
     failed, other = (output.outputs[0] for output in llm.generate(["x", "x"], [wide, greedy()]))
     assert failed.finish_reason == "error" and "max is 8000" in failed.stop_reason
@@ -139,7 +139,7 @@ def test_a_grammar_that_fails_on_the_way_ends_only_its_own_output(llm):
     ],
     ids=lambda value: repr(value)[:30],
 )
-def test_a_bad_form_is_refused(llm, form, message):
+def test_an_invalid_constraint_is_refused(llm, form, message):
     with pytest.raises(EngineError, match=message):
         sample(llm, **form)
 

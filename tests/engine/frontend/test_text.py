@@ -43,7 +43,7 @@ def test_invalid_bytes_decode_as_they_do_all_at_once(data):
 
 
 @each_kind
-def test_a_character_comes_whole_with_its_last_byte(tokenizer):
+def test_a_character_is_emitted_once_its_last_byte_arrives(tokenizer):
     assert pieces(tokenizer, [1], byte_tokens("中🙂".encode())) == ["", "", "中", "", "", "", "🙂", ""]
 
 
@@ -123,11 +123,11 @@ def render(template, messages=HELLO, **variables):
         ([{"name": "tool_use", "template": "no"}, {"name": "default", "template": "yes"}], "yes"),
     ],
 )
-def test_templates_have_what_transformers_gives_them(template, expected):
+def test_templates_get_the_same_functions_and_filters_as_in_transformers(template, expected):
     assert render(template, enable_thinking=False) == expected
 
 
-def test_tools_choose_the_template_that_is_named_for_them():
+def test_a_request_with_tools_uses_the_tool_use_template():
     named = [{"name": "default", "template": "plain"}, {"name": "tool_use", "template": "{{ tools }}"}]
     assert render(named, tools=[7]) == "[7]"
 

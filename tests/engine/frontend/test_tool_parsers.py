@@ -1,4 +1,4 @@
-"""Reasoning and tool calls, read from a reply however it is cut, and the grammars that enforce them."""
+"""The parsing of reasoning content and tool calls from a streamed reply, and the grammars that enforce calls."""
 
 import json
 from dataclasses import replace
@@ -92,7 +92,7 @@ def read(form, pieces):
         (THINKING_ERNIE, f"Hm.</think><response>Wait.</response>\n{F}", ("Hm.", "Wait.", [F_CALL])),
     ],
 )
-def test_a_reply_reads_the_same_whole_by_character_and_cut_anywhere(form, text, expected):
+def test_a_reply_parses_the_same_whole_by_character_and_split_anywhere(form, text, expected):
     for pieces in [text], text, *([text[:cut], text[cut:]] for cut in range(len(text))):
         assert read(form, pieces) == expected
 
@@ -107,7 +107,7 @@ FRAGMENTS += ['{"name": "f", "arguments": {', '{"name": "g"', '"parameters": ', 
     text=st.lists(st.sampled_from(FRAGMENTS), max_size=14).map("".join),
     size=st.integers(1, 20),
 )
-def test_any_text_reads_the_same_however_it_is_cut(form, text, size):
+def test_any_text_parses_the_same_however_it_is_split(form, text, size):
     assert read(form, [text[start : start + size] for start in range(0, len(text), size)]) == read(form, [text])
 
 
@@ -122,7 +122,7 @@ def test_calls_are_read_back_as_a_tool_format_spells_them(tool_format, arguments
     assert read(ReplyFormat(tool_format, tools=TOOLS), text) == ("", "", calls)
 
 
-def test_words_and_arguments_are_passed_on_as_they_come():
+def test_text_and_arguments_are_streamed_without_delay():
     parser = ReplyParser(QWEN)
     assert parser.push("Let me see. <tool") == [TextDelta("Let me see.")]
     (call,) = parser.push('_call>{"name": "f", "arguments": {"a": "Pa')
@@ -148,11 +148,11 @@ def test_events_keep_the_order_of_the_reply():
         ("[TOOL_CALLS]", None),
     ],
 )
-def test_a_template_shows_its_tool_format(template, tool_format):
+def test_the_tool_format_is_detected_from_the_template(template, tool_format):
     assert detect_tool_format(template) == tool_format
 
 
-def test_a_template_that_knows_no_tools_gets_them_as_content():
+def test_a_template_without_tool_support_gets_the_tools_as_message_content():
     call = {"function": {"name": "f", "arguments": {"a": [1, {"b": "}"}]}}}
     history = [{"role": "assistant", "content": "So.", "tool_calls": [call]}, {"role": "tool", "content": "7"}]
     system, called, result = tools_as_plain_messages(
@@ -205,13 +205,13 @@ def test_a_grammar_allows_the_calls_that_were_offered_and_no_others(tool_format)
         ("open", {"<think>a<b</think>\n\n1", "x</think>1"}),
     ],
 )
-def test_a_grammar_leaves_the_reasoning_free(reasoning_state, allowed):
+def test_a_grammar_does_not_constrain_the_reasoning(reasoning_state, allowed):
     grammar = reply_grammar(ReplyFormat(HERMES, reasoning_state), ToolChoice(), "start: /[0-9]/")
     texts = "1", "<think>a<b</think>\n\n1", "x</think>1", "<think>1", "<think></think>x", "x</think></think>1"
     assert {text for text in texts if allows(grammar, text)} == allowed
 
 
-def test_where_think_is_one_token_only_that_opens_reasoning():
+def test_if_the_think_tag_is_a_token_only_that_token_opens_the_reasoning():
     grammar = reply_grammar(ReplyFormat(HERMES, "possible"), ToolChoice(), "start: /[0-9]/", TOKENIZER.token_id("aba"))
     assert allows(grammar, "aba..</think>1") and not allows(grammar, "<think>..</think>1")
 

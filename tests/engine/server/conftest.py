@@ -10,6 +10,6 @@ def tiny_model(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny(tiny_model):
-    """A server of a random model. Tests share it, so they leave it idle."""
+    """Serves a model with random weights. Tests share this server, so each must leave it idle."""
     with serve(tiny_model, "--max-body-bytes=1000000") as server:
         yield server

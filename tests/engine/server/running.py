@@ -24,7 +24,7 @@ from tests.engine.vocabularies import byte_tokens, write_tokenizer
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 HELLO = [{"role": "user", "content": "Hello"}]
 (X,) = byte_tokens(b"x")
-# Far longer than any test waits.
+# This request generates for far longer than any test waits.
 ENDLESS = {"prompt": "x", "max_tokens": 30000, "ignore_eos": True, "logit_bias": {X: 100}}
 
 
@@ -35,6 +35,7 @@ def write_tiny_model(folder):
 
 
 def eventually(condition, seconds=120):
+    """Polls `condition` until it returns a true value, and returns that value."""
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, f"{condition.__code__} never came true"
@@ -43,6 +44,8 @@ def eventually(condition, seconds=120):
 
 
 class Answer(NamedTuple):
+    """An HTTP response that has been read to its end."""
+
     status: int
     headers: http.client.HTTPMessage
     body: bytes
@@ -69,7 +72,9 @@ def answer_of(response):
         return Answer(response.status, response.headers, response.read())
 
 
-class Running:
+class ServerProcess:
+    """An `engine serve` or `engine route` process on a free port. Entering it waits until it is healthy."""
+
     def __init__(self, *arguments, key=None, env=None, program=ENGINE):
         self.key = key
         self._folder = tempfile.TemporaryDirectory()
@@ -88,7 +93,7 @@ class Running:
         self.url = f"http://127.0.0.1:{self.port}"
 
     def revive(self):
-        """If it has ended, starts it again on the same port."""
+        """Starts the server again on the same port if it has exited, and waits until it is healthy."""
         if self.process.poll() is not None:
             self._start(self.port)
         return self.__enter__()
@@ -136,7 +141,7 @@ class Running:
 
     @contextmanager
     def frozen(self, process=None):
-        """Its HTTP process, or one of its `children`."""
+        """Suspends the HTTP process, or the given one of its `children`, during the block."""
         process = process or psutil.Process(self.process.pid)
         process.suspend()
         try:
@@ -150,7 +155,7 @@ class Running:
         return eventually(lambda: re.search(pattern, self.log) or not self._alive())
 
     def send(self, path, body=None, *, method=None, **headers):
-        """The response is not waited for. Closing the connection disconnects."""
+        """Sends a request without waiting for the response. Close the returned connection to disconnect."""
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)
         headers = {name.replace("_", "-"): value for name, value in headers.items()}
         keyed = {"authorization": f"Bearer {self.key}"} if self.key else {}
@@ -163,7 +168,7 @@ class Running:
             return answer_of(connection.getresponse())
 
     def stall(self, path, body):
-        """A client that sends a request and reads nothing."""
+        """Sends a request from a client with a tiny receive buffer, so that the server's writes soon block."""
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)
         connection.sock = socket.socket()
         connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
@@ -187,8 +192,8 @@ class Running:
 
 
 def serve(model, *flags, **options):
-    return Running("serve", model, "--threads=1", *flags, "--served-model-name=model", **options)
+    return ServerProcess("serve", model, "--threads=1", *flags, "--served-model-name=model", **options)
 
 
 def route(replicas, *flags, **options):
-    return Running("route", *(f"--replica={replica.url}" for replica in replicas), *flags, **options)
+    return ServerProcess("route", *(f"--replica={replica.url}" for replica in replicas), *flags, **options)

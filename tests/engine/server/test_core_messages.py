@@ -28,7 +28,7 @@ def create_requests(prompts):
     return [replace(input_processor.prompt(prompt, PARAMS), prefill_address=("host", 1)) for prompt in prompts]
 
 
-def test_requests_arrive_as_they_were_sent_but_for_their_text():
+def test_requests_arrive_unchanged_except_that_the_prompt_text_is_dropped():
     requests = create_requests(["a", "a longer prompt", {"prompt_token_ids": [3, 4, 5]}])
     assert len({(request.seed, request.max_tokens) for request in requests}) == 3
     received = msgspec.msgpack.decode(msgspec.msgpack.encode(AddRequest.pack(0, requests)), type=CoreRequest)

@@ -22,7 +22,7 @@ from engine.server.router.pool import Replica
 from engine.server.settings import DisaggregationSettings
 from tests.engine.api_helpers import edit_json, run_engine
 from tests.engine.checkpoints import REAL_MODEL
-from tests.engine.server.running import CHAT, COMPLETIONS, ENDLESS, HELLO, Running, answer_of, eventually, serve
+from tests.engine.server.running import CHAT, COMPLETIONS, ENDLESS, HELLO, ServerProcess, answer_of, eventually, serve
 from tests.engine.vocabularies import write_tokenizer
 from tests.regression.checkpoints import write_drafting
 
@@ -42,9 +42,9 @@ FEATURES = [
 
 
 class Cluster(NamedTuple):
-    router: Running
-    prefill: list[Running]
-    decode: list[Running]
+    router: ServerProcess
+    prefill: list[ServerProcess]
+    decode: list[ServerProcess]
 
     @property
     def nodes(self):
@@ -72,7 +72,9 @@ def cluster_of(model, prefills, decodes, *flags, **options):
         prefill = [node("prefill", "--max-num-batched-tokens=32") for _ in range(prefills)]
         decode = [node("decode", "--max-num-seqs=4") for _ in range(decodes)]
         urls = "--prefill", *(node.url for node in prefill), "--decode", *(node.url for node in decode)
-        yield Cluster(stack.push(Running("route", *urls, "--health-interval=0.5", **options)), prefill, decode).settle()
+        yield Cluster(
+            stack.push(ServerProcess("route", *urls, "--health-interval=0.5", **options)), prefill, decode
+        ).settle()
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +92,7 @@ def mixed(model):
 
 @pytest.fixture(scope="module")
 def started(model, tmp_path_factory):
-    """With no --kv-transfer-key, as loopback allows."""
+    """Starts the shared cluster. It needs no --kv-transfer-key, because it listens on loopback only."""
     env = {"XDG_STATE_HOME": str(tmp_path_factory.mktemp("state"))}
     with cluster_of(model, 2, 1, MTP, "--kv-transfer-timeout=3", key="secret", env=env) as cluster:
         yield cluster
@@ -101,16 +103,16 @@ def cluster(started):
     return started.settle()
 
 
-def gist(value):
-    """Less what differs between any two answers."""
+def stable_fields(value):
+    """Returns a response's JSON without the fields that differ between any two responses."""
     if isinstance(value, dict):
-        return {key: gist(own) for key, own in value.items() if key not in ("id", "created", "cached_tokens")}
-    return list(map(gist, value)) if isinstance(value, list) else value
+        return {key: stable_fields(own) for key, own in value.items() if key not in ("id", "created", "cached_tokens")}
+    return list(map(stable_fields, value)) if isinstance(value, list) else value
 
 
-def streams(answer):
-    """Each choice's chunks as one, and the usage. How they are cut and interleaved is a matter of timing."""
-    *chunks, last = gist(answer.events)
+def joined_stream(answer):
+    """Returns each choice's chunks joined, and the usage. How chunks are split and interleaved depends on timing."""
+    *chunks, last = stable_fields(answer.events)
     choices = {}
     for choice in (choice for chunk in chunks for choice in chunk["choices"]):
         index = choice.pop("index")
@@ -136,14 +138,14 @@ def busy(nodes):
     return eventually(lambda: [node for node in nodes if node.metric("num_requests_running")])[0]
 
 
-def test_a_client_sees_a_mixed_node_with_the_same_acceptance(cluster, mixed):
+def test_responses_and_draft_acceptance_equal_those_of_an_ordinary_server(cluster, mixed):
     router, (decode,) = cluster.router, cluster.decode
     before = acceptance(decode), acceptance(mixed)
     for path, features in FEATURES:
         body = {"seed": 1, "max_tokens": 60 if "tools" in features else 20, "temperature": 0.3} | features
         whole = router.ask(path, body)
-        assert whole.status == 200 and gist(whole.json) == gist(mixed.ask(path, body).json)
-        assert streams(router.ask(path, body | STREAM)) == streams(mixed.ask(path, body | STREAM))
+        assert whole.status == 200 and stable_fields(whole.json) == stable_fields(mixed.ask(path, body).json)
+        assert joined_stream(router.ask(path, body | STREAM)) == joined_stream(mixed.ask(path, body | STREAM))
     assert whole.json["choices"][0]["message"]["tool_calls"][0]["function"]["name"] == "go"
     counts = acceptance(decode) - before[0]
     assert counts == acceptance(mixed) - before[1] and 0 < counts["accepted_tokens"] < counts["draft_tokens"]
@@ -169,7 +171,7 @@ def test_a_stop_token_within_accepted_drafts_cuts_ids_logprobs_and_usage(cluster
         assert len(choice["logprobs"]["tokens"]) == answer["usage"]["completion_tokens"] == kept
 
 
-def test_the_prefill_node_computes_the_prompt_and_both_count_what_crossed(cluster):
+def test_the_prefill_node_computes_the_prompt_and_both_nodes_count_the_transfer(cluster):
     def counts(nodes):
         names = "kv_transfer_tokens_total", "prompt_tokens_total", "prefix_cache_hits_total", "steps_total"
         return [sum(node.metric(name) for node in nodes) for name in names]
@@ -203,7 +205,7 @@ def test_a_client_cannot_choose_where_a_node_connects(cluster):
     assert [node.ask(COMPLETIONS, SHORT).error["code"] for node in (prefill, decode)] == ["wrong_role"] * 2
 
 
-def test_a_client_that_leaves_during_the_prefill_frees_the_pages_of_both_nodes(cluster):
+def test_a_disconnect_during_the_prefill_frees_the_pages_of_both_nodes(cluster):
     def done():
         return sum(node.metric("kv_transfers_total", outcome="done") for node in cluster.prefill)
 
@@ -216,8 +218,8 @@ def test_a_client_that_leaves_during_the_prefill_frees_the_pages_of_both_nodes(c
     assert done() == before
 
 
-def test_a_frozen_prefill_node_is_passed_over_and_then_avoided(cluster):
-    """Only its step loop is frozen, so its /health goes on passing."""
+def test_a_frozen_prefill_node_is_skipped_and_then_avoided(cluster):
+    """Only the node's engine core is frozen, so its /health still passes."""
     router, frozen = cluster.router, cluster.prefill[0]
     retries = router.metric("router_retries_total")
     with frozen.frozen(frozen.children[0]):
@@ -226,7 +228,7 @@ def test_a_frozen_prefill_node_is_passed_over_and_then_avoided(cluster):
     eventually(cluster.is_idle)
 
 
-def test_nodes_that_are_killed_or_drained(cluster, mixed):
+def test_the_router_copes_with_nodes_that_are_killed_or_shut_down(cluster, mixed):
     router, (decode,), body = cluster.router, cluster.decode, SHORT | STREAM | {"prompt": "k" * 2000}
 
     def chosen():
@@ -248,7 +250,7 @@ def test_nodes_that_are_killed_or_drained(cluster, mixed):
             held.close()
             eventually(lambda: has_begun(second))
             second.process.terminate()
-            assert streams(answer_of(moved.getresponse())) == streams(mixed.ask(COMPLETIONS, body))
+            assert joined_stream(answer_of(moved.getresponse())) == joined_stream(mixed.ask(COMPLETIONS, body))
         assert second.process.wait(60) == 0 and decode.metric("num_requests_running") == 1
         eventually(lambda: router.ask("/health").status == 503)
         assert router.ask(COMPLETIONS, SHORT).error["message"] == "no prefill node is healthy"
@@ -266,7 +268,7 @@ def test_nodes_that_are_killed_or_drained(cluster, mixed):
         ("prefill", b'{"role": "prefill", "ticket": "a\\r\\nx: y"}', "it is a mixed node, and was given as --prefill"),
     ],
 )
-def test_a_router_takes_a_node_only_in_its_own_role(role, health, fault):
+def test_a_router_uses_a_node_only_if_its_role_matches(role, health, fault):
     found = _read_health_fields(Replica("http://a", role), health)
     assert (found and found.partition(";")[0]) == fault
 
@@ -313,7 +315,7 @@ def test_bad_transfer_flags_are_refused_by_name(given, message):
 
 
 @pytest.mark.full
-def test_a_node_with_another_role_key_or_layout_is_named_and_passed_over(model):
+def test_a_node_with_another_role_key_or_layout_is_logged_and_skipped(model):
     def node(role, *flags):
         return stack.enter_context(serve(model, f"--splitwise-role={role}", "--kv-transfer-key=one", *flags))
 
@@ -331,13 +333,15 @@ def test_a_node_with_another_role_key_or_layout_is_named_and_passed_over(model):
             (other_key, "--kv-transfer-key is not"),
             (other_pages, "block_size is 8 on the prefill"),
         ):
-            with Running("route", "--prefill", prefill.url, "--decode", decode.url) as router:
+            with ServerProcess("route", "--prefill", prefill.url, "--decode", decode.url) as router:
                 refused = router.ask(COMPLETIONS, SHORT)
                 assert refused.status == 502 and message in refused.error["message"]
-        with Running("route", "--prefill", other_key.url, other_pages.url, good.url, "--decode", decode.url) as router:
+        with ServerProcess(
+            "route", "--prefill", other_key.url, other_pages.url, good.url, "--decode", decode.url
+        ) as router:
             eventually(lambda: router.metric("router_replica_up") == 4)
             assert router.ask(COMPLETIONS, SHORT).status == 200 and router.metric("router_retries_total") == 2
-        stack.push(router := Running("route", "--replica", decode.url))
+        stack.push(router := ServerProcess("route", "--replica", decode.url))
         router.logged("is down: it is a decode node, and was given as --replica")
     assert (
         "needs --kv-transfer-key"
@@ -346,7 +350,7 @@ def test_a_node_with_another_role_key_or_layout_is_named_and_passed_over(model):
 
 
 @pytest.mark.full
-def test_a_prefill_node_with_a_short_context_and_an_unlike_decode_node_are_passed_over(model):
+def test_a_prefill_node_with_a_short_context_and_a_mismatched_decode_node_are_skipped(model):
     with ExitStack() as stack:
         short, long, unlike, decode = nodes = [
             stack.push(serve(model, f"--splitwise-role={role}", "--kv-transfer-key=one", *flags))
@@ -359,7 +363,7 @@ def test_a_prefill_node_with_a_short_context_and_an_unlike_decode_node_are_passe
         ]
 
         def retries(*flags, letters):
-            with Running("route", *flags) as router:
+            with ServerProcess("route", *flags) as router:
                 eventually(lambda: router.metric("router_replica_up") == len(flags) - 2)
                 answers = [router.ask(COMPLETIONS, SHORT | {"prompt": letter * 100}) for letter in letters]
                 return [answer.status for answer in answers], router.metric("router_retries_total")
@@ -375,7 +379,7 @@ def test_a_prefill_node_with_a_short_context_and_an_unlike_decode_node_are_passe
 
 @pytest.mark.full
 @pytest.mark.parametrize("case", ["real-ngram", "mtp-two-ranks", "mtp-paddle"])
-def test_other_models_ranks_and_backends_give_a_mixed_nodes_tokens_and_acceptance(model, case):
+def test_other_models_ranks_and_backends_also_match_an_ordinary_server(model, case):
     folder, *flags = {
         "real-ngram": (REAL_MODEL, "--quantization=wint8", MTP.replace("mtp", "ngram")),
         "mtp-two-ranks": (model, MTP, "--tensor-parallel-size=2"),
@@ -384,7 +388,7 @@ def test_other_models_ranks_and_backends_give_a_mixed_nodes_tokens_and_acceptanc
     asked = "Repeat this twice: the quick brown fox jumps over the lazy dog, and the dog does not mind at all."
     body = {"messages": [{"role": "user", "content": asked}], "temperature": 0, "max_tokens": 40}
     with serve(folder, *flags) as mixed, cluster_of(folder, 1, 1, *flags, "--kv-transfer-key=key") as cluster:
-        assert gist(cluster.router.ask(CHAT, body).json) == gist(mixed.ask(CHAT, body).json)
+        assert stable_fields(cluster.router.ask(CHAT, body).json) == stable_fields(mixed.ask(CHAT, body).json)
         assert acceptance(cluster.decode[0]) == acceptance(mixed) and acceptance(mixed)["accepted_tokens"]
 
 
@@ -395,7 +399,7 @@ def four_nodes(model):
 
 
 def fate(answer, expected):
-    """Only a stream that has begun may fail, and what it has said by then is right."""
+    """Only a stream that has begun may fail, and its text up to then must be correct."""
     assert answer.status == 200, answer.body
     if answer.headers.get_content_type() == "application/json":
         assert [choice["text"] for choice in answer.json["choices"]] == expected

@@ -12,7 +12,7 @@ from string import Template
 
 import pytest
 
-from tests.engine.server.running import COMPLETIONS, Running, X
+from tests.engine.server.running import COMPLETIONS, ServerProcess, X
 
 ROOT = Path(__file__).parents[3]
 ONLY_IN_A_CONTAINER = ("USER", "VOLUME", "EXPOSE", "CMD")
@@ -24,7 +24,7 @@ def instructions(root):
 
 
 def build(root, base_path):
-    """Gives the last stage's environment and its commands. Of the first stage, only what the last copies is left."""
+    """Returns the last stage's environment and commands. Only the files that it copies survive the first stage."""
     arguments, env, commands, folder = {}, {}, {}, root
     for name, rest in instructions(root):
         if name == "FROM":
@@ -65,7 +65,7 @@ def test_the_images_steps_give_a_server_that_needs_no_compiler(tmp_path, tiny_mo
     assert not any(shutil.which(compiler, path=env["PATH"]) for compiler in ("c++", "g++", "clang++"))
     program, *arguments = commands["ENTRYPOINT"]
     there = {"program": shutil.which(program, path=env["PATH"]), "env": env | {"PYTHONPATH": "", "CXX": ""}}
-    with Running(*arguments, tiny_model, "--host=127.0.0.1", "--quantization=wint8", **there) as server:
+    with ServerProcess(*arguments, tiny_model, "--host=127.0.0.1", "--quantization=wint8", **there) as server:
         body = {"prompt": "x", "max_tokens": 3, "logit_bias": {X: 100}, "guided_regex": "x+"}
         assert server.ask(COMPLETIONS, body).json["choices"][0]["text"] == "xxx" and "on cpu (avx2" in server.log
         probe = [word.replace(":8000", f":{server.port}") for word in commands["HEALTHCHECK"]]

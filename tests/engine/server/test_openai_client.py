@@ -46,29 +46,29 @@ def client(server):
     return strict_client(server)
 
 
-def gist(choice):
+def stable_fields(choice):
     message = choice.message
     calls = [(call.function.name, call.function.arguments) for call in message.tool_calls or ()]
     return message.content or None, message.model_extra.get("reasoning_content"), calls, choice.finish_reason
 
 
 def whole_and_streamed(client, **request):
-    """The one choice, once the client's own accumulator has made the same of the stream. The two share their steps."""
+    """Returns a chat's only choice, after checking that the client assembles the same choice from a stream."""
     request, state = GREEDY | {"max_completion_tokens": 80} | request, ChatCompletionStreamState()
     stream = client.chat.completions.create(**request, stream=True)
     (whole,) = client.chat.completions.create(**request).choices
     for chunk in stream:
         state.handle_chunk(chunk)
-    assert gist(state.current_completion_snapshot.choices[0]) == gist(whole)
-    return gist(whole)
+    assert stable_fields(state.current_completion_snapshot.choices[0]) == stable_fields(whole)
+    return stable_fields(whole)
 
 
-def test_models(client):
+def test_models_lists_the_served_model(client):
     (model,) = client.models.list()
     assert (model.id, model.max_model_len) == ("model", 8192) and client.models.retrieve("model") == model
 
 
-def test_chat_says_what_transformers_says_and_counts_cached_tokens(client):
+def test_chat_matches_transformers_and_counts_cached_tokens(client):
     assert whole_and_streamed(client, messages=CHAT["messages"]) == (CHAT["text"], None, [], "stop")
     parts = [message | {"content": [{"type": "text", "text": message["content"]}]} for message in CHAT["messages"]]
     reply = client.chat.completions.create(**GREEDY, messages=parts, logprobs=True, top_logprobs=3, user="ada")
@@ -105,7 +105,7 @@ def test_a_stream_ends_with_its_usage(client):
         assert own[0].delta.role == "assistant" and [choice.finish_reason for choice in own] == [None] * 4 + ["length"]
 
 
-def test_completions_of_text_token_ids_and_lists(client):
+def test_completions_take_text_token_ids_and_lists(client):
     text, ids = PLAIN["prompt"], PLAIN["prompt_token_ids"]
     (choice,) = client.completions.create(**GREEDY, prompt=text, max_tokens=24, logprobs=0).choices
     assert choice.text == PLAIN["text"] and choice.logprobs.token_logprobs == pytest.approx(PLAIN["logprobs"], abs=1e-3)
@@ -132,7 +132,7 @@ def test_echo_scores_a_prompt_as_transformers_does(server):
     assert all(text.startswith(token, offset) for token, offset in zip(scores.tokens, scores.text_offset, strict=True))
 
 
-def test_a_seed_repeats_a_sample(client):
+def test_the_same_seed_gives_the_same_sample(client):
     def sample(seed):
         request = {"seed": seed, "n": 3, "max_tokens": 6, "top_p": 0.95, "presence_penalty": 0.5}
         return [choice.text for choice in client.completions.create(model="model", prompt="Once", **request).choices]
@@ -140,7 +140,7 @@ def test_a_seed_repeats_a_sample(client):
     assert sample(1) == sample(1) != sample(2) and len(set(sample(1))) == 3
 
 
-def test_tokenize_and_detokenize(client):
+def test_tokenize_and_detokenize_round_trip(client):
     def post(path, **body):
         return client.post(str(client.base_url.join(path)), body=body, cast_to=object)
 
@@ -171,13 +171,13 @@ def test_parse_fills_a_pydantic_model(client):
         ({"guided_grammar": 'root ::= "It is " ("Kyoto" | "Tokyo") "!"'}, "It is Tokyo!"),
     ],
 )
-def test_structured_output(client, extra, pattern):
+def test_structured_output_follows_its_constraint(client, extra, pattern):
     content, _, _, reason = whole_and_streamed(client, messages=CHAT["messages"], extra_body=extra)
     assert re.fullmatch(pattern, content) and reason == "stop"
 
 
 def weather_talk(reasoning_state="", answer=None):
-    """A model this small calls a tool, or thinks, only by example."""
+    """A model this small writes tool calls or reasoning content only if the prompt has examples of them."""
 
     def turn(city):
         call = {
@@ -201,7 +201,7 @@ REASONING = "<think>\nThe city is {}.\n</think>"
 def test_a_tool_is_called_and_its_result_is_used(client):
     (choice,) = client.chat.completions.create(**GREEDY, messages=weather_talk(), tools=[WEATHER]).choices
     called = choice.message
-    assert gist(choice) == (None, None, PARIS, "tool_calls")
+    assert stable_fields(choice) == (None, None, PARIS, "tool_calls")
     result = {"role": "tool", "tool_call_id": called.tool_calls[0].id, "content": "It is 23 degrees."}
     talk = [user("Weather in Paris?"), called, result, {"role": "assistant", "content": "In Paris it is"}]
     request = {"tools": [WEATHER], "tool_choice": "none", "extra_body": {"continue_final_message": True}}
@@ -222,7 +222,7 @@ def test_a_call_can_be_forced_on_a_model_that_would_not_make_it(client, choice, 
     assert (content, json.loads(arguments), reason) == (None, {"city": "Paris"}, "tool_calls") and name in names
 
 
-def test_errors_are_the_clients_own(server, client):
+def test_the_client_raises_its_usual_exceptions(server, client):
     with pytest.raises(openai.BadRequestError) as refused:
         client.chat.completions.create(model="model", messages=[user("word " * 9000)])
     assert (refused.value.param, refused.value.code) == ("messages", "context_length_exceeded")
@@ -233,13 +233,13 @@ def test_errors_are_the_clients_own(server, client):
     assert "word" not in server.log and "secret" not in server.log
 
 
-def test_llamas_calls_and_reasoning():
+def test_llama_tool_calls_and_reasoning_content_are_parsed():
     with start("--tool-call-parser=llama3_json", "--reasoning-parser=qwen3") as server:
         found = whole_and_streamed(strict_client(server), messages=weather_talk(REASONING), tools=[WEATHER])
     assert found == (None, "The city is Paris.", PARIS, "tool_calls")
 
 
-def test_ernies_reasoning_response_and_calls(tmp_path):
+def test_ernie_reasoning_content_responses_and_tool_calls_are_parsed(tmp_path):
     template = tmp_path / "template.jinja"
     template.write_text(
         "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"

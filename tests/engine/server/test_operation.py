@@ -1,4 +1,4 @@
-"""Keys, logs, metrics, the queue, clients that leave or stall, and the ways in which a server ends."""
+"""Operating a server: API keys, logs, metrics, the queue, clients that disconnect or stall, and shutdown."""
 
 import signal
 import socket
@@ -32,7 +32,7 @@ def narrow(tiny_model):
         yield server
 
 
-def test_the_key_guards_all_but_health(narrow):
+def test_every_route_but_health_requires_the_api_key(narrow):
     for path, body in (
         ("/v1/models", None),
         ("/metrics", None),
@@ -50,7 +50,7 @@ def test_the_key_guards_all_but_health(narrow):
     )
 
 
-def test_only_a_listed_origin_may_call_from_a_page(narrow, tiny):
+def test_cors_allows_only_the_listed_origins(narrow, tiny):
     def allowed(server, origin):
         asking = {"origin": origin, "access_control_request_method": "POST", "authorization": ""}
         return server.ask(CHAT, method="OPTIONS", **asking).headers["access-control-allow-origin"]
@@ -59,7 +59,7 @@ def test_only_a_listed_origin_may_call_from_a_page(narrow, tiny):
     assert allowed(narrow, "http://other.test") is allowed(tiny, "http://page.test") is None
 
 
-def test_it_listens_on_loopback_only(tiny):
+def test_the_server_listens_on_loopback_only(tiny):
     listening = [c.laddr for c in psutil.Process(tiny.process.pid).net_connections() if c.status == "LISTEN"]
     assert listening == [("127.0.0.1", tiny.port)]
 
@@ -80,7 +80,7 @@ def test_the_log_tells_what_was_loaded_and_why_a_request_was_refused(tiny):
     tiny.logged(r"INFO - trace-8 POST '/v1/completions' 404 [\d.]+s error=model_not_found param='model'\n")
 
 
-def test_a_probe_may_ask_for_the_head_of_health(tiny):
+def test_health_accepts_a_head_request(tiny):
     assert tiny.ask("/health", method="HEAD")[::2] == (200, b"")
 
 
@@ -91,7 +91,7 @@ def test_metrics_count_the_memory_and_time_of_the_process_that_has_the_model(tin
     assert b"_created" not in tiny.ask("/metrics").body
 
 
-def test_metrics_count_tokens_hits_and_times(tiny):
+def test_metrics_count_tokens_prefix_cache_hits_and_latencies(tiny):
     expected = {
         "prompt_tokens_total": 82,
         "prefix_cache_hits_total": 32,
@@ -109,7 +109,7 @@ def test_metrics_count_tokens_hits_and_times(tiny):
     assert tiny.metric("http_requests_total", path=COMPLETIONS, status="200") >= 3
 
 
-def test_a_full_queue_gives_429_and_a_client_that_leaves_gives_its_place_up(narrow):
+def test_a_full_queue_gives_429_and_a_disconnect_frees_a_place(narrow):
     with ExitStack() as clients:
         first = clients.enter_context(closing(narrow.send(COMPLETIONS, ENDLESS | {"n": 2})))
         running(narrow, 2)
@@ -124,7 +124,7 @@ def test_a_full_queue_gives_429_and_a_client_that_leaves_gives_its_place_up(narr
 
 
 @pytest.mark.parametrize("more", [{}, STREAM, {"guided_regex": "x*"}], ids=["whole", "stream", "grammar"])
-def test_a_client_that_leaves_frees_its_pages_within_a_step(tiny, more):
+def test_a_disconnect_frees_the_pages_within_a_step(tiny, more):
     (worker,), aborts = tiny.children, tiny.metric("sequences_finished_total", reason="abort")
     with closing(tiny.send(COMPLETIONS, ENDLESS | more)):
         running(tiny, 1)
@@ -140,7 +140,7 @@ def test_a_client_that_leaves_frees_its_pages_within_a_step(tiny, more):
     assert held > 0 and tiny.metric("steps_total") - steps <= 1
 
 
-def test_a_client_that_reads_nothing_holds_up_nobody_and_loses_nothing(tiny):
+def test_a_stalled_client_blocks_no_other_request_and_loses_no_output(tiny):
     with (
         closing(tiny.stall(COMPLETIONS, TORRENT)) as stalled,
         closing(tiny.send(COMPLETIONS, b"{", content_length="9")),
@@ -152,7 +152,7 @@ def test_a_client_that_reads_nothing_holds_up_nobody_and_loses_nothing(tiny):
     assert len(answer.body) > 8 << 20 and len(answer.events) == 32 * 500
 
 
-def test_a_request_that_takes_too_long_is_ended_wherever_it_is(tiny_model):
+def test_a_request_times_out_at_any_stage(tiny_model):
     with serve(tiny_model, "--request-timeout=2") as server:
         unsent = server.send(COMPLETIONS, b"{", content_length="9")
         whole, stream, unsent = answers(
@@ -205,14 +205,14 @@ def test_when_the_engine_core_dies_requests_and_health_fail_and_the_process_exit
         assert server.process.wait(60) == 1 and "the engine core has stopped" in server.log
 
 
-def test_a_rank_that_dies_ends_a_server_that_nobody_is_asking(tiny_model):
+def test_an_idle_server_exits_when_a_rank_dies(tiny_model):
     with serve(tiny_model, "--tensor-parallel-size=2") as server:
         rank = server.children[0].children()[-1]
         rank.kill()
         assert server.process.wait(60) == 1 and f"(process {rank.pid}) was ended by signal 9" in server.log
 
 
-def test_a_rank_that_hangs_ends_the_server_though_an_idle_one_lives_on(tiny_model):
+def test_a_hung_rank_ends_the_server_but_an_idle_rank_does_not(tiny_model):
     with serve(tiny_model, "--tensor-parallel-size=2", "--step-timeout=3") as server:
         ranks = server.children[0].children()
         time.sleep(4.5)
@@ -233,7 +233,7 @@ def test_the_engine_core_does_not_outlive_a_killed_server(tiny_model):
         assert gone([worker], 120)
 
 
-def test_while_it_loads_it_gives_503_and_can_be_stopped(tiny_model, tmp_path):
+def test_a_loading_server_gives_503_and_can_be_stopped(tiny_model, tmp_path):
     compiler = tmp_path / "slow-compiler"
     compiler.write_text("#!/bin/sh\nexec sleep 600\n")
     compiler.chmod(0o755)

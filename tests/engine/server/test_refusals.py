@@ -110,13 +110,13 @@ def test_a_400_names_the_field(tiny, path, body, param):
     [b"", b"{", b"[]", b'{"prompt": "\xff"}', b'{"prompt": "\\ud800"}', b'{"n": NaN}', b"[" * 100_000],
     ids=lambda body: body[:20],
 )
-def test_a_body_that_is_no_json_object(tiny, body):
+def test_a_body_that_is_not_a_json_object_is_refused(tiny, body):
     answer = tiny.ask(COMPLETIONS, body)
     assert (answer.status, answer.error["code"]) == (400, "invalid_json")
 
 
 @pytest.mark.parametrize("depth", [130, 400, 900, 980, 5000])
-def test_a_schema_is_refused_at_any_depth_that_is_too_great(tiny, depth):
+def test_a_schema_that_is_nested_too_deeply_is_refused(tiny, depth):
     schema = '{"items":' * depth + "{}" + "}" * depth
     forced = {"messages": HELLO, "tools": [tool(parameters="SCHEMA")], "tool_choice": "required"}
     for body in {"messages": HELLO, "guided_json": "SCHEMA"}, forced:
@@ -128,7 +128,7 @@ def test_a_long_chain_of_rules_does_not_overflow_the_engine_cores_stack(tiny):
     assert tiny.ask(COMPLETIONS, {"prompt": "x", "guided_grammar": grammar}).json["choices"][0]["text"] == "a"
 
 
-def test_a_response_that_outgrows_the_limit_fails_unless_it_is_taken_as_it_comes(monkeypatch):
+def test_a_response_over_the_buffer_limit_fails_unless_it_is_streamed(monkeypatch):
     monkeypatch.setattr(output_collector, "MAX_BUFFERED_ENTRIES", 10)
     request = EngineRequest(
         prompt=[1], prompt_text=None, params=SamplingParams(), seed=0, max_tokens=16, end_tokens=frozenset()
@@ -145,7 +145,7 @@ def test_a_response_that_outgrows_the_limit_fails_unless_it_is_taken_as_it_comes
     ]
 
 
-def test_a_body_past_the_limit_is_refused_declared_or_not(tiny):
+def test_a_body_over_the_limit_is_refused_with_or_without_content_length(tiny):
     padded = json.dumps({"prompt": "x", "max_tokens": 1}).ljust(1_000_000).encode()
     assert tiny.ask(COMPLETIONS, padded).status == 200
     assert tiny.ask(COMPLETIONS, iter([padded, b" "])).status == 413
@@ -162,7 +162,7 @@ def test_a_body_past_the_limit_is_refused_declared_or_not(tiny):
         (CHAT, None, 405, "takes POST, not GET"),
     ],
 )
-def test_no_such_route_model_or_method(tiny, path, body, status, help):
+def test_an_unknown_route_model_or_method_is_refused(tiny, path, body, status, help):
     answer = tiny.ask(path, body)
     assert answer.status == status and answer.error["message"].endswith(help) and answer.headers["x-request-id"]
 

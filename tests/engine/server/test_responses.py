@@ -1,4 +1,4 @@
-"""A response is what `LLM` gives, whole or streamed."""
+"""The server's responses, whole or streamed, agree with the output of `LLM`."""
 
 import json
 import math
@@ -35,7 +35,7 @@ def offline(tiny_model):
 
 
 def streamed(server, path, body):
-    """The parts of each choice, and the usage."""
+    """Returns the parts of each choice, and the usage."""
     *chunks, last = server.ask(path, body | {"stream": True, "stream_options": {"include_usage": True}}).events
     parts = [part for chunk in chunks for part in chunk["choices"]]
     indices = sorted({part["index"] for part in parts})
@@ -46,7 +46,7 @@ def streamed(server, path, body):
 @given(
     limits=limits, prompts=st.lists(st.text("aé中", min_size=1, max_size=3), min_size=1, max_size=2), echo=st.booleans()
 )
-def test_a_streamed_completion_is_the_whole_one(tiny, offline, limits, prompts, echo):
+def test_a_streamed_completion_adds_up_to_the_whole_response(tiny, offline, limits, prompts, echo):
     body = limits | {"prompt": prompts, "echo": echo, "logit_bias": ALPHABET, "logprobs": 2}
     whole, (streams, usage) = tiny.ask(COMPLETIONS, body).json, streamed(tiny, COMPLETIONS, body)
     outputs = offline.generate(prompts, SamplingParams(**limits, logit_bias=ALPHABET))
@@ -62,7 +62,7 @@ def test_a_streamed_completion_is_the_whole_one(tiny, offline, limits, prompts, 
 
 @settings(seeded, max_examples=80)
 @given(limits=limits, logprobs=st.booleans())
-def test_a_streamed_chat_is_the_whole_one(tiny, offline, limits, logprobs):
+def test_a_streamed_chat_adds_up_to_the_whole_response(tiny, offline, limits, logprobs):
     body = limits | {"messages": HELLO, "logit_bias": ALPHABET, "logprobs": logprobs}
     whole, (streams, _) = tiny.ask(CHAT, body).json, streamed(tiny, CHAT, body)
     (output,) = offline.chat(HELLO, SamplingParams(**limits, logit_bias=ALPHABET))
@@ -144,7 +144,7 @@ def test_messages_and_tools_that_spell_a_special_token_stay_text_and_a_raw_promp
     assert tiny.ask("/tokenize", {"prompt": forged}).json["tokens"].count(end_of_turn) == 1
 
 
-def test_a_chats_prompt_logprobs_and_token_ids(tiny, offline):
+def test_a_chat_can_return_prompt_logprobs_and_token_ids(tiny, offline):
     (output,) = offline.chat(HELLO, SamplingParams(temperature=0, max_tokens=2, prompt_logprobs=0))
     body = {"messages": HELLO, "max_tokens": 2, "top_p": 0, "prompt_logprobs": 0, "return_token_ids": True}
     reply, second = tiny.ask(CHAT, body).json, output.prompt_token_ids[1]
@@ -212,7 +212,7 @@ TOOL_TEMPLATE = (
 )
 
 
-def test_a_template_that_knows_tools_is_given_them(tiny_model, tmp_path):
+def test_a_template_that_supports_tools_receives_them(tiny_model, tmp_path):
     (tmp_path / "template").write_text(TOOL_TEMPLATE, encoding="utf-8-sig")
     tools = [{"type": "function", "function": {"name": "f"}}]
     call = {"id": "c1", "type": "function", "function": {"name": "f", "arguments": '{"a": 7}'}}

@@ -31,7 +31,7 @@ def send(pool, text, open_requests):
     return pool.replicas.index(replica)
 
 
-def test_strangers_take_turns_and_a_conversation_stays_where_it_began():
+def test_new_conversations_go_round_robin_and_then_stay_on_their_replica():
     pool, homes = pool_of(3), {}
     for turn in 1, 2, 3:
         for name in "abcabc"[turn : turn + 3]:
@@ -41,7 +41,7 @@ def test_strangers_take_turns_and_a_conversation_stays_where_it_began():
     assert sorted(homes.values()) == [0, 1, 2]
 
 
-def test_a_popular_prefix_spills_over_and_then_load_decides():
+def test_a_popular_prefix_overflows_to_another_replica_and_is_then_balanced_by_load():
     pool = pool_of(2)
     with ExitStack() as requests:
         chosen = [send(pool, "shared " * 100, requests) for _ in range(20)]
@@ -49,7 +49,7 @@ def test_a_popular_prefix_spills_over_and_then_load_decides():
 
 
 def pairs_tried(decode, prefill, outcome):
-    """`outcome` names what Attempts is told of a decode node's and a prefill node's numbers."""
+    """Returns the pairs of nodes that a request tries. `outcome` maps a pair to the method of Attempts to call."""
     attempts, tried = Attempts(decode, prefill, ()), []
     for number, node in enumerate(prefill.replicas):
         node.ticket = str(number)
@@ -76,7 +76,7 @@ def test_no_pair_is_tried_that_is_known_to_fail(ending, pairs):
 @pytest.mark.parametrize(
     ("side", "first", "later"), [(0, [(0, 0), (0, 1), (1, 0)], (1, 0)), (1, [(0, 0), (0, 1)], (0, 1))]
 )
-def test_whichever_side_breaks_transfers_is_taken_last_by_later_requests(side, first, later):
+def test_the_node_that_breaks_transfers_is_tried_last_by_later_requests(side, first, later):
     def outcome(*pair):
         return "succeeded" if pair[side] else "transfer_failed"
 
@@ -85,12 +85,12 @@ def test_whichever_side_breaks_transfers_is_taken_last_by_later_requests(side, f
 
 
 @pytest.mark.parametrize("url", ["http://h:1", "h:1", " http://h:1/ ", "http://h:1/v1/"])
-def test_a_replica_may_be_spelled_as_a_client_would(url):
+def test_a_replica_url_is_normalised(url):
     assert [replica.url for replica in Pool([url, "h:1"]).replicas] == ["http://h:1"]
 
 
 @pytest.mark.parametrize("url", ["", "ftp://h", "h:port", "http://user:key@h", "http://h?x=1"])
-def test_what_is_no_address_is_refused(url):
+def test_an_invalid_replica_url_is_refused(url):
     with pytest.raises(EngineError, match="not a server's address"):
         Pool([url])
 
@@ -151,7 +151,7 @@ def test_a_prefix_goes_back_to_the_replica_that_has_it(router):
 
 
 @pytest.mark.usefixtures("settled")
-def test_a_full_replica_is_passed_over_and_a_client_that_leaves_is_noticed(router, replicas):
+def test_a_full_replica_is_skipped_and_a_disconnect_is_noticed(router, replicas):
     body, retries = {"prompt": "full " * 50, "n": 2}, router.metric("router_retries_total")
     with closing(router.send(COMPLETIONS, ENDLESS | body | {"stream": True})):
         busy(replicas)
@@ -166,7 +166,7 @@ def test_a_full_replica_is_passed_over_and_a_client_that_leaves_is_noticed(route
 
 
 @pytest.mark.usefixtures("settled")
-def test_a_replica_that_goes_silent_is_given_up_on_and_taken_back(router, replicas):
+def test_a_silent_replica_is_dropped_and_is_used_again_once_it_recovers(router, replicas):
     body = SHORT | {"prompt": "silent " * 50}
     answer = router.ask(COMPLETIONS, body)
     url = router.logged(answer.headers["x-request-id"] + r".* replica=(\S+)")[1]
@@ -178,7 +178,7 @@ def test_a_replica_that_goes_silent_is_given_up_on_and_taken_back(router, replic
 
 
 @pytest.mark.usefixtures("settled")
-def test_a_dead_replicas_request_moves_on_unless_it_has_begun_to_stream(router, replicas):
+def test_a_dead_replicas_request_is_retried_unless_it_has_begun_to_stream(router, replicas):
     body = ENDLESS | {"prompt": "moving " * 50}
     with (
         closing(router.send(COMPLETIONS, body)) as whole,

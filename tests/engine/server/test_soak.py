@@ -1,4 +1,4 @@
-"""Thousands of mixed requests, with clients that leave and bodies that are wrong, on a cache that is too small."""
+"""Thousands of mixed requests, with disconnects and malformed bodies, on a KV pool that forces preemption."""
 
 import asyncio
 import json
@@ -35,7 +35,7 @@ def sound(dice):
 
 
 def texts(choices):
-    """Of a whole response's choices, or of all a stream's."""
+    """Returns the text of each choice, from a whole response or from all chunks of a stream."""
     found = {}
     for choice in choices:
         message = choice.get("message") or choice.get("delta") or {"content": choice.get("text")}
@@ -89,7 +89,7 @@ async def storm(server, numbers):
 
 
 @pytest.mark.parametrize("count", [200, pytest.param(5000, marks=pytest.mark.full)])
-def test_a_storm_leaves_no_error_no_page_and_no_memory_behind(tiny_model, count):
+def test_heavy_mixed_load_causes_no_server_error_and_leaks_no_pages_or_memory(tiny_model, count):
     with serve(tiny_model, "--num-gpu-blocks-override=64") as server:
         processes, answered, memory = [psutil.Process(server.process.pid), *server.children], [], []
         for part in range(5):

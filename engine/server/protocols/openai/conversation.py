@@ -102,7 +102,7 @@ def _part_text(part: Part, path: str) -> str:
     else:
         raise FieldError(f"{path} has type {part.type!r:.80}; this server takes text only", f"{path}.type")
     if text is None:
-        raise FieldError(f"{path} has no text", f"{path}.text")
+        raise FieldError(f"{path} has no text; expected a string in its `text` field", f"{path}.text")
     return text
 
 

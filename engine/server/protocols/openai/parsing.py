@@ -24,7 +24,7 @@ def parse_json_object(body: bytes) -> dict[str, object]:
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
         raise ApiError(400, f"the body is not valid JSON in UTF-8: {cause}", code="invalid_json") from None
     if not isinstance(value, dict):
-        raise ApiError(400, "the body is JSON, but not an object", code="invalid_json")
+        raise ApiError(400, "the body is JSON, but not an object; expected {...}", code="invalid_json")
     return value
 
 

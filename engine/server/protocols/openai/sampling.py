@@ -29,7 +29,7 @@ def to_sampling_params(body: GenerationBody, defaults: SamplingParams, **overrid
     if body.best_of not in (None, 1, body.n):
         raise FieldError("best_of is not supported; ask for `n` choices with logprobs, and pick one", "best_of")
     if body.prompt_logprobs is not None and body.stream:
-        raise FieldError("prompt_logprobs cannot be streamed", "prompt_logprobs")
+        raise FieldError("prompt_logprobs cannot be streamed; leave out either it or stream", "prompt_logprobs")
 
     values: dict[str, Any] = {}
     for name in _COPIED_FIELDS:

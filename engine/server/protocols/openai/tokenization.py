@@ -16,7 +16,7 @@ def tokenize(raw_body: bytes, model: ServedModel) -> dict[str, Any]:
     body = parse_body(raw_body, TokenizeBody)
     model.resolve_name(body.model)  # refuses the name of another model
     if (body.prompt is None) == (body.messages is None):
-        raise FieldError("give either prompt or messages", "prompt")
+        raise FieldError("the body must have exactly one of prompt and messages", "prompt")
 
     prompt: str | ChatPrompt
     if body.prompt is not None:

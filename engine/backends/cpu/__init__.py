@@ -1,1 +1,1 @@
-"""The native backend: C++ kernels, compiled on first use, and one call a step. It never imports Paddle."""
+"""The CPU backend: C++ kernels that are compiled on first use and run a whole step in one call."""

@@ -1,4 +1,4 @@
-"""Hands a Program to the native machine, op by op, and then runs each step in one call."""
+"""The CPU backend of one rank. It passes a Program to the kernels at load, and then runs each step in one call."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -7,11 +7,11 @@ from socket import socket
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.backends.cpu import peers
+from engine.backends.cpu.collectives import connect_ranks
+from engine.backends.cpu.context import NativeContext
 from engine.backends.cpu.lowering import Lowering
-from engine.backends.cpu.machine import Machine
-from engine.backends.cpu.packing import PackedWeights, lay_out
-from engine.backends.cpu.pages import Pages
+from engine.backends.cpu.packing import PackedWeights, plan_matrices
+from engine.backends.cpu.pages import LayerCache
 from engine.backends.cpu.steps import StepRunner
 from engine.config import CacheGroup
 from engine.program.backend import BackendConfig, KVRows, RankBackend, Rendezvous
@@ -22,40 +22,44 @@ from engine.program.weights import StoredFormats, WeightSource
 
 
 class CpuBackend(RankBackend):
-    device, supports_async = "cpu", False
+    device = "cpu"
+    supports_async = False
 
-    def __init__(self, setup: BackendConfig) -> None:
-        self._setup = setup
-        self._machine = Machine(setup.threads)
-        self._step_runner = StepRunner(self._machine, setup.layout.groups)
-        self._plan = plan_buffers(setup.program, setup.budget)
-        self._subprograms = setup.program.subprograms
-        self._peers = ExitStack()
-        self._caches: list[Pages] = []
+    def __init__(self, config: BackendConfig) -> None:
+        self._config = config
+        self._context = NativeContext(config.threads)
+        self._step_runner = StepRunner(self._context, config.layout.groups)
+        self._buffer_plan = plan_buffers(config.program, config.budget)
+        self._subprograms = config.program.subprograms
+        self._rank_connections = ExitStack()
+        self._caches: list[LayerCache] = []
         self._logits: dict[str, NDArray[np.float32]] = {}  # of each subprogram
         self._last_program = MAIN_PROGRAM
-        self.name = f"cpu ({self._machine.instruction_set}, {setup.threads} thread{'s' * (setup.threads > 1)})"
-        self.buffer_bytes = self._plan.bytes
+        threads = "1 thread" if config.threads == 1 else f"{config.threads} threads"
+        self.name = f"cpu ({self._context.instruction_set}, {threads})"
+        self.buffer_bytes = self._buffer_plan.bytes
 
     def weight_bytes(self, stored: StoredFormats) -> int:
-        return sum(size for _, size in lay_out(self._machine, self._setup, stored).values())
+        plan = plan_matrices(self._context, self._config, stored)
+        return sum(num_bytes for _, num_bytes in plan.values())
 
     def device_memory(self) -> None:
         return None
 
     def join(self, rendezvous: Rendezvous, listener: socket | None) -> None:
-        self._peers = peers.join(self._machine, rendezvous, listener)
+        self._rank_connections = connect_ranks(self._context, rendezvous, listener)
 
     def load(
         self, weights: WeightSource, pool_sizes: Mapping[CacheGroup, int], advance: Callable[[float], None]
     ) -> None:
-        machine, program, layout = self._machine, self._setup.program, self._setup.layout
-        self._weights = PackedWeights(machine, self._setup, weights, advance)
-        lowering = Lowering(machine, self._weights, self._plan, layout, pool_sizes)
+        program = self._config.program
+        layout = self._config.layout
+        self._weights = PackedWeights(self._context, self._config, weights, advance)
+        lowering = Lowering(self._context, self._weights, self._buffer_plan, layout, pool_sizes)
         for op in program.ops:
-            getattr(machine.library, f"engine_add_{type(op).__name__.lower()}")(machine.handle, lowering.lower(op))
+            self._context.add_op(lowering.lower(op))
         head_dims = {op.layer: op.spec.head_dim for op in program.ops if isinstance(op, Attention)}
-        self._caches = [Pages(lowering.caches[layer], head_dims.get(layer)) for layer in range(len(layout.layers))]
+        self._caches = [LayerCache(lowering.caches[layer], head_dims.get(layer)) for layer in range(len(layout.layers))]
         self._logits = {op.subprogram: lowering.buffers[op.logits] for op in program.ops if isinstance(op, Sample)}
 
     def execute(self, program: str, batch: Batch) -> list[int]:
@@ -74,13 +78,14 @@ class CpuBackend(RankBackend):
         return self._weights.unpack(matrix)
 
     def read_kv(self, pages: Sequence[int], tokens: int, group: CacheGroup | None = None) -> list[KVRows]:
-        return [self._caches[layer].read(pages, tokens) for layer in self._setup.layout.layers_in(group)]
+        return [self._caches[layer].read(pages, tokens) for layer in self._config.layout.layers_in(group)]
 
     def write_kv(self, pages: Sequence[int], rows: Sequence[KVRows], group: CacheGroup | None = None) -> None:
-        for layer, layer_rows in zip(self._setup.layout.layers_in(group), rows, strict=True):
+        for layer, layer_rows in zip(self._config.layout.layers_in(group), rows, strict=True):
             self._caches[layer].write(pages, layer_rows)
 
     def close(self) -> None:
-        self._machine.close()
-        self._peers.close()
-        self._caches, self._logits = [], {}
+        self._context.close()
+        self._rank_connections.close()
+        self._caches = []
+        self._logits = {}

@@ -1,4 +1,4 @@
-"""Compiles the kernels into a user cache, keyed by sources, flags, CPU and compiler."""
+"""Compiles the kernels into a per-user cache, whose key is the sources, the flags, the CPU and the compiler."""
 
 import fcntl
 import hashlib
@@ -20,23 +20,32 @@ _LIBRARY = "kernels.so"
 
 
 class NoCompilerError(EngineError):
-    pass
+    """There is neither a C++ compiler nor a cached build."""
 
 
 def build(cpu: str | None = None) -> Path:
-    """The library for `cpu`: "native", "portable" or a compiler's name for one. Built now if it is not cached."""
+    """Returns the path of the kernel library, and compiles it first if it is not cached.
+
+    `cpu` is "native", "portable" or a value for the compiler's -march (-mcpu on Arm). The default is ENGINE_CPU, or
+    else "native". The library is at CACHE/<hash of sources, flags and CPU>/<hash of compiler>/kernels.so.
+    """
     cpu = cpu or os.environ.get("ENGINE_CPU") or "native"
-    flags = [*FLAGS, *_LIBRARY_FLAGS, *cpu_flags(cpu), *shlex.split(os.environ.get("ENGINE_CXXFLAGS", ""))]
+    user_flags = shlex.split(os.environ.get("ENGINE_CXXFLAGS", ""))
+    flags = [*FLAGS, *_LIBRARY_FLAGS, *cpu_flags(cpu), *user_flags]
     sources = [path.read_text() for path in sorted(SOURCES.iterdir()) if path.suffix in (".h", ".cpp")]
-    target = _cache() / _digest(*sources, *flags, platform.machine(), _this_cpu() if cpu == "native" else "")
+    features = _cpu_features() if cpu == "native" else ""
+    build_folder = _cache_folder() / _digest(*sources, *flags, platform.machine(), features)
     try:
         command = compiler()
     except NoCompilerError:
-        if prebuilt := sorted(target.glob(f"*/{_LIBRARY}")):  # as in an image whose compiler was left behind
+        # Any compiler's build will do. A container image may have been built with a compiler that it does not include.
+        prebuilt = sorted(build_folder.glob(f"*/{_LIBRARY}"))
+        if prebuilt:
             return prebuilt[0]
         raise
-    binary = Path(command[0]).resolve()
-    library = target / _digest(str(binary), str(binary.stat().st_mtime_ns), *command[1:]) / _LIBRARY
+    executable = Path(command[0]).resolve()
+    compiler_hash = _digest(str(executable), str(executable.stat().st_mtime_ns), *command[1:])
+    library = build_folder / compiler_hash / _LIBRARY
     if not library.exists():
         try:
             _compile([*command, *flags], library)
@@ -44,19 +53,23 @@ def build(cpu: str | None = None) -> Path:
             raise EngineError(f"the kernels cannot be built: {error}; ENGINE_CACHE can name another folder") from None
         except subprocess.CalledProcessError as error:
             raise EngineError(
-                f"the kernels did not compile. {_remedy(cpu, command)}.\n"
+                f"the kernels did not compile. {_advice_for_failed_build(cpu, command)}.\n"
                 f"{shlex.join(map(str, error.cmd))}\n{error.stderr[:2000].rstrip()}"
             ) from None
     return library
 
 
 def compiler() -> list[str]:
-    chosen = shlex.split(os.environ.get("CXX", ""))
-    for name, *arguments in [chosen] if chosen else [["c++"], ["g++"], ["clang++"]]:
-        if path := shutil.which(name):
+    """Returns the command in CXX, or else the first common C++ compiler on the PATH."""
+    configured = shlex.split(os.environ.get("CXX", ""))
+    candidates = [configured] if configured else [["c++"], ["g++"], ["clang++"]]
+    for name, *arguments in candidates:
+        path = shutil.which(name)
+        if path:
             return [path, *arguments]
+    problem = f"CXX={configured[0]} was not found" if configured else "none was found"
     raise NoCompilerError(
-        f"the cpu backend needs a C++ compiler, and {f'CXX={chosen[0]} was not' if chosen else 'none was'} found; "
+        f"the cpu backend needs a C++ compiler, and {problem}; "
         "install one (`apt install g++`, `dnf install gcc-c++` or `xcode-select --install`) or set CXX to one"
     )
 
@@ -68,40 +81,47 @@ def cpu_flags(cpu: str) -> list[str]:
 
 
 def _compile(command: list[str], library: Path) -> None:
+    """Compiles the sources in parallel, under a lock between processes. The library appears only once it is whole."""
     library.parent.mkdir(parents=True, exist_ok=True)
     with library.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if library.exists():  # another process was building it
+        if library.exists():  # another process built it while this one waited for the lock
             return
         logging.getLogger("engine").warning("Compiling the CPU kernels, which takes about half a minute, once.")
         objects = {source: library.with_name(f"{source.stem}.o") for source in sorted(SOURCES.glob("*.cpp"))}
+        compile_commands: list[list[str | Path]] = [
+            [*command, "-c", source, "-o", output] for source, output in objects.items()
+        ]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            list(pool.map(_run, ([*command, "-c", source, "-o", output] for source, output in objects.items())))
-        _run([*command, "-shared", *objects.values(), "-o", library.with_suffix(".partial")])
-        library.with_suffix(".partial").replace(library)
+            list(pool.map(_run, compile_commands))  # reading the results raises any error
+        partial = library.with_suffix(".partial")
+        _run([*command, "-shared", *objects.values(), "-o", partial])
+        partial.replace(library)
 
 
 def _run(command: list[str | Path]) -> None:
     subprocess.run(command, capture_output=True, text=True, errors="replace", check=True)
 
 
-def _remedy(cpu: str, command: list[str]) -> str:
+def _advice_for_failed_build(cpu: str, command: list[str]) -> str:
     def accepts(flags: list[str]) -> bool:
-        return not subprocess.run([*command, *flags, "-E", "-x", "c++", os.devnull], capture_output=True).returncode
+        result = subprocess.run([*command, *flags, "-E", "-x", "c++", os.devnull], capture_output=True)
+        return result.returncode == 0
 
     if accepts([]) and not accepts(cpu_flags(cpu)):
         return f"The compiler knows no CPU {cpu!r}: set ENGINE_CPU or --cpu to one that it does, or to portable"
     return "Set CXX to GCC or Clang with C++17, or use the paddle backend"
 
 
-def _cache() -> Path:
-    if chosen := os.environ.get("ENGINE_CACHE"):
-        return Path(chosen).absolute()
+def _cache_folder() -> Path:
+    configured = os.environ.get("ENGINE_CACHE")
+    if configured:
+        return Path(configured).absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "paddock" / "kernels"
 
 
-def _this_cpu() -> str:
-    """Its features, so that machines that share a home folder do not share a native build."""
+def _cpu_features() -> str:
+    """Describes this CPU, so that different machines with a shared home folder do not share a native build."""
     if platform.system() == "Darwin":
         return subprocess.check_output(["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"], text=True)
     with Path("/proc/cpuinfo").open() as lines:

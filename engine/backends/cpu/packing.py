@@ -1,4 +1,4 @@
-"""Reads a program's matrices into the kernels' formats, a few megabytes at a time."""
+"""Chooses a packed format for each of a program's matrices, and packs the weights a few megabytes at a time."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -8,43 +8,54 @@ from numpy.typing import NDArray
 
 from engine.backends.cpu.abi import STORAGE, structs
 from engine.backends.cpu.balance import SAMPLE_ROWS, balance
-from engine.backends.cpu.machine import ALIGNMENT, Machine
+from engine.backends.cpu.context import ALIGNMENT, NativeContext
 from engine.config.quantization import choose_packed_format
 from engine.program.backend import BackendConfig
-from engine.program.ops import Experts, Linear, Matrix, MatrixGroup, Norm, Tensor
+from engine.program.ops import Experts, Linear, Matrix, MatrixGroup, Norm, Program, Tensor
 from engine.program.weights import ARRAY_TYPES, StoredFormats, WeightSource, widen
 
-_STORAGE_OF = {array_type: STORAGE[dtype] for dtype, array_type in ARRAY_TYPES.items()}
-_INTEGER_FORMATS = {4: "wint4", 6: "wint6", 8: "wint8"}
-_SLAB_VALUES = 1 << 21
-_SLAB_ROWS = 64  # a slab holds a multiple of this many rows: whole strips on every instruction set
+_STORAGE_OF_ARRAY_TYPE = {array_type: STORAGE[dtype] for dtype, array_type in ARRAY_TYPES.items()}
+_QUANTIZED_FORMATS = {4: "wint4", 6: "wint6", 8: "wint8"}
+_QUANTIZED_STORAGES = {STORAGE[name] for name in _QUANTIZED_FORMATS.values()}
+_MORE_PRECISE_THAN_BFLOAT16 = {STORAGE["float32"], STORAGE["float16"]}
+
+# A matrix is read in slices of rows. Their size is an estimate that trades peak memory against the number of calls.
+_SLICE_WEIGHTS = 1 << 21
+_SLICE_ROW_MULTIPLE = 64  # makes a slice a whole number of strips on every instruction set
 
 
-def lay_out(machine: Machine, setup: BackendConfig, stored: StoredFormats) -> dict[Matrix, tuple[Any, int]]:
-    """Each matrix's native description, with no address yet, and its bytes."""
-    laid_out = {}
-    for bank in setup.program.matrix_groups:
-        storage = STORAGE[_storage(bank, setup, stored)]
-        for matrix in bank:
-            packed = structs.Packed(None, storage, matrix.outputs, matrix.columns, matrix.gated)
-            laid_out[matrix] = packed, -(-machine.library.engine_packed_bytes(packed) // ALIGNMENT) * ALIGNMENT
-    return laid_out
+def plan_matrices(
+    context: NativeContext, config: BackendConfig, stored: StoredFormats
+) -> dict[Matrix, tuple[Any, int]]:
+    """Returns, for each matrix, its PackedMatrix struct without an address and its aligned size in bytes."""
+    plan = {}
+    for group in config.program.matrix_groups:
+        storage = STORAGE[_choose_format(group, config, stored)]
+        for matrix in group:
+            packed = structs.PackedMatrix(
+                storage=storage, rows=matrix.outputs, columns=matrix.columns, gated=matrix.gated
+            )
+            num_bytes = context.library.engine_packed_bytes(packed)
+            padding = -num_bytes % ALIGNMENT
+            plan[matrix] = packed, num_bytes + padding
+    return plan
 
 
-def _storage(bank: MatrixGroup, setup: BackendConfig, stored: StoredFormats) -> str:
-    if bank[0].min_bits == 32:
+def _choose_format(group: MatrixGroup, config: BackendConfig, stored: StoredFormats) -> str:
+    if group[0].min_bits == 32:
         return "float32"
-    if setup.quantization:
-        return choose_packed_format(setup.quantization, bank[0].min_bits, _INTEGER_FORMATS)
-    if setup.dtype != "auto":
-        return setup.dtype
-    dtypes = {stored(part).float_dtype for matrix in bank for part in matrix.parts}
+    if config.quantization:
+        return choose_packed_format(config.quantization, group[0].min_bits, _QUANTIZED_FORMATS)
+    if config.dtype != "auto":
+        return config.dtype
+    dtypes = {stored(part).float_dtype for matrix in group for part in matrix.parts}
     return dtypes.pop() if len(dtypes) == 1 else "float32"
 
 
-def _norms_before(setup: BackendConfig) -> dict[Matrix, Norm | None]:
+def _input_norms(program: Program) -> dict[Matrix, Norm | None]:
+    """Returns the norm that is applied to each matrix's input."""
     norms: dict[Matrix, Norm | None] = {}
-    for op in setup.program.ops:
+    for op in program.ops:
         if isinstance(op, Linear):
             norms.setdefault(op.matrix, op.norm)
         elif isinstance(op, Experts):
@@ -53,60 +64,89 @@ def _norms_before(setup: BackendConfig) -> dict[Matrix, Norm | None]:
 
 
 class PackedWeights:
-    """All matrices lie in one block of memory, in the order in which a step reads them."""
+    """Packs all matrices into one allocation, in the order in which a step reads them."""
 
     def __init__(
-        self, machine: Machine, setup: BackendConfig, weights: WeightSource, advance: Callable[[float], None]
+        self, context: NativeContext, config: BackendConfig, weights: WeightSource, advance: Callable[[float], None]
     ) -> None:
-        self._machine, self._weights = machine, weights
+        self._context = context
+        self._weights = weights
         self.packed: dict[Matrix, Any] = {}
-        self.input_gains: dict[Matrix, NDArray[np.float32]] = {}  # what a balanced matrix's inputs are multiplied by
-        laid_out, norms = lay_out(machine, setup, weights.stored_format), _norms_before(setup)
-        fine = STORAGE["float32"], STORAGE["float16"]
-        self.are_coarse = any(packed.storage not in fine for packed, _ in laid_out.values())  # bf16, or quantised
-        total = sum(size for _, size in laid_out.values())
-        address = machine.allocate((total,), np.uint8).ctypes.data
-        for matrix, (packed, size) in laid_out.items():
-            self.packed[matrix], packed.data = packed, address
+        # For each quantised matrix, the factors by which its inputs must be multiplied. See balance.py.
+        self.input_scales: dict[Matrix, NDArray[np.float32]] = {}
+
+        plan = plan_matrices(context, config, weights.stored_format)
+        norms = _input_norms(config.program)
+        self.is_low_precision = any(packed.storage not in _MORE_PRECISE_THAN_BFLOAT16 for packed, _ in plan.values())
+        total_bytes = sum(num_bytes for _, num_bytes in plan.values())
+        address = context.allocate((total_bytes,), np.uint8).ctypes.data
+        for matrix, (packed, num_bytes) in plan.items():
+            packed.data = address
+            self.packed[matrix] = packed
             self._pack(matrix, norms.get(matrix))
-            address += size
-            advance(size / total)
+            address += num_bytes
+            advance(num_bytes / total_bytes)
 
     def vector(self, tensor: Tensor) -> NDArray[np.float32]:
+        """Reads a bias or a norm's weight."""
         return widen(self._weights.read(tensor)).ravel()
 
     def unpack(self, matrix: Matrix) -> NDArray[np.float32]:
+        """Returns the values that a packed matrix stands for, including its rounding errors."""
         values = np.empty((matrix.outputs, matrix.columns), np.float32)
-        self._machine.library.engine_unpack(self.packed[matrix], values.ctypes.data)
-        return values * self.input_gains.get(matrix, np.float32(1))
+        self._context.library.engine_unpack(self.packed[matrix], values.ctypes.data)
+        return values * self.input_scales.get(matrix, np.float32(1))
 
     def _pack(self, matrix: Matrix, norm: Norm | None) -> None:
-        gain = None
-        if self.packed[matrix].storage in map(STORAGE.get, _INTEGER_FORMATS.values()):
-            sizes, mean = balance(self._sample(matrix), self.vector(norm.gain) if norm else None)
-            self.input_gains[matrix], gain = sizes, 1 / sizes
+        packed = self.packed[matrix]
+        column_gain = None
+        if packed.storage in _QUANTIZED_STORAGES:
+            norm_gain = self.vector(norm.gain) if norm else None
+            column_scales, mean = balance(self._sample_rows(matrix), norm_gain)
+            self.input_scales[matrix] = column_scales
+            column_gain = 1 / column_scales
             if mean is not None:
-                self.packed[matrix].mean = self._machine.constant(mean * gain)
-        for is_up, parts in enumerate([(part,) for part in matrix.parts] if matrix.gated else [matrix.parts]):
-            for first, slab in self._slabs(parts):
-                pointers = slab.ctypes.data, None if gain is None else gain.ctypes.data
-                rows = structs.Rows(*pointers, _STORAGE_OF[slab.dtype], first, len(slab), is_up)
-                self._machine.library.engine_pack(self._machine.handle, self.packed[matrix], rows)
+                packed.mean = self._context.constant(mean * column_gain)
+        if matrix.gated:
+            gate, up = matrix.parts
+            self._pack_rows(packed, (gate,), column_gain, is_up=False)
+            self._pack_rows(packed, (up,), column_gain, is_up=True)
+        else:
+            self._pack_rows(packed, matrix.parts, column_gain, is_up=False)
 
-    def _sample(self, matrix: Matrix) -> NDArray[np.float32]:
-        step = max(sum(part.shape[0] for part in matrix.parts) // SAMPLE_ROWS, 1)
-        return np.concatenate([widen(slab[::step]) for _, slab in self._slabs(matrix.parts)])
+    def _pack_rows(
+        self, packed: Any, parts: tuple[Tensor, ...], column_gain: NDArray[np.float32] | None, *, is_up: bool
+    ) -> None:
+        for first_row, rows in self._read_slices(parts):
+            source = structs.SourceRows(
+                data=rows.ctypes.data,
+                gain=None if column_gain is None else column_gain.ctypes.data,
+                storage=_STORAGE_OF_ARRAY_TYPE[rows.dtype],
+                first_row=first_row,
+                num_rows=len(rows),
+                is_up=is_up,
+            )
+            self._context.library.engine_pack(self._context.handle, packed, source)
 
-    def _slabs(self, parts: tuple[Tensor, ...]) -> Iterator[tuple[int, NDArray[Any]]]:
-        """The stacked parts in runs of rows, each with the number of its first."""
-        total = sum(part.shape[0] for part in parts)
-        height = max(_SLAB_VALUES // parts[0].shape[1] // _SLAB_ROWS, 1) * _SLAB_ROWS
-        for first in range(0, total, height):
-            pieces, start = [], first
+    def _sample_rows(self, matrix: Matrix) -> NDArray[np.float32]:
+        """Returns about SAMPLE_ROWS evenly spaced rows."""
+        total_rows = sum(part.shape[0] for part in matrix.parts)
+        step = max(total_rows // SAMPLE_ROWS, 1)
+        return np.concatenate([widen(rows[::step]) for _, rows in self._read_slices(matrix.parts)])
+
+    def _read_slices(self, parts: tuple[Tensor, ...]) -> Iterator[tuple[int, NDArray[Any]]]:
+        """Yields the stacked parts as slices of rows, each with the index of its first row."""
+        total_rows = sum(part.shape[0] for part in parts)
+        columns = parts[0].shape[1]
+        slice_rows = max(_SLICE_WEIGHTS // columns // _SLICE_ROW_MULTIPLE, 1) * _SLICE_ROW_MULTIPLE
+        for first_row in range(0, total_rows, slice_rows):
+            pieces = []
+            start = first_row  # relative to the current part
             for part in parts:
-                if rows := range(max(start, 0), min(start + height, part.shape[0])):
-                    pieces.append(self._weights.read(part, rows))
+                rows_in_part = range(max(start, 0), min(start + slice_rows, part.shape[0]))
+                if rows_in_part:
+                    pieces.append(self._weights.read(part, rows_in_part))
                 start -= part.shape[0]
             if len({piece.dtype for piece in pieces}) > 1:
-                pieces = list(map(widen, pieces))
-            yield first, pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+                pieces = [widen(piece) for piece in pieces]
+            yield first_row, pieces[0] if len(pieces) == 1 else np.concatenate(pieces)

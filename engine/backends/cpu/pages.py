@@ -1,4 +1,4 @@
-"""Copies rows out of a layer's pages and into them. The order within a page is attention.cpp's."""
+"""Converts between the kernels' layout of a KV cache page and KVRows, the layout that all backends share."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,34 +9,46 @@ from numpy.typing import NDArray
 from engine.program.backend import KVRows
 
 
-class Pages:
-    """`cache` is [pages, block_size, width]. With no `head_dim` it is MLA's, whose rows lie in order."""
+class LayerCache:
+    """One layer's KV cache, as an array of [pages, block_size, row width].
+
+    kernels/attention.cpp describes the real order within a page. `head_dim` is None for an MLA layer, whose rows
+    need no reordering.
+    """
 
     def __init__(self, cache: NDArray[Any], head_dim: int | None) -> None:
-        self._cache, self._head_dim = cache, head_dim
+        self._cache = cache
+        self._head_dim = head_dim
 
-    def read(self, pages: Sequence[int], tokens: int) -> KVRows:
-        rows = self._blank(len(pages))
-        for stored, ordered in self._parts(rows):
-            ordered[...] = stored[list(pages)]
-        return rows.reshape(-1, rows.shape[2])[:tokens].view(np.uint8)
+    def read(self, pages: Sequence[int], num_tokens: int) -> KVRows:
+        buffer = self._zeroed_pages(len(pages))
+        for cache_view, buffer_view in self._matching_views(buffer):
+            buffer_view[...] = cache_view[list(pages)]
+        return _as_rows(buffer)[:num_tokens]
 
-    def write(self, pages: Sequence[int], given: KVRows) -> None:
-        rows = self._blank(len(pages))
-        rows.reshape(-1, rows.shape[2]).view(np.uint8)[: len(given)] = given
-        for stored, ordered in self._parts(rows):
-            stored[list(pages)] = ordered
+    def write(self, pages: Sequence[int], rows: KVRows) -> None:
+        buffer = self._zeroed_pages(len(pages))
+        _as_rows(buffer)[: len(rows)] = rows
+        for cache_view, buffer_view in self._matching_views(buffer):
+            cache_view[list(pages)] = buffer_view
 
-    def _blank(self, pages: int) -> NDArray[Any]:
-        return np.zeros((pages, *self._cache.shape[1:]), self._cache.dtype)
+    def _zeroed_pages(self, num_pages: int) -> NDArray[Any]:
+        return np.zeros((num_pages, *self._cache.shape[1:]), self._cache.dtype)
 
-    def _parts(self, rows: NDArray[Any]) -> list[tuple[NDArray[Any], NDArray[Any]]]:
-        """Views of the cache and of `rows` that have the same order within a page."""
-        if (dim := self._head_dim) is None:
-            return [(self._cache, rows)]
-        count, size, _ = self._cache.shape
-        heads = rows.reshape(len(rows), size, -1, 2, dim)
-        return [
-            (self._cache.reshape(count, -1, 2, dim, size)[:, :, 0], heads[:, :, :, 0].transpose(0, 2, 3, 1)),
-            (self._cache.reshape(count, -1, 2, size, dim)[:, :, 1], heads[:, :, :, 1].transpose(0, 2, 1, 3)),
-        ]
+    def _matching_views(self, buffer: NDArray[Any]) -> list[tuple[NDArray[Any], NDArray[Any]]]:
+        """Returns pairs of views, of the cache and of pages in KVRows order, that have the same axes."""
+        head_dim = self._head_dim
+        if head_dim is None:
+            return [(self._cache, buffer)]
+        num_pages, block_size, _ = self._cache.shape
+        cached_keys = self._cache.reshape(num_pages, -1, 2, head_dim, block_size)[:, :, 0]
+        cached_values = self._cache.reshape(num_pages, -1, 2, block_size, head_dim)[:, :, 1]
+        heads = buffer.reshape(len(buffer), block_size, -1, 2, head_dim)
+        keys = heads[:, :, :, 0].transpose(0, 2, 3, 1)  # [page, KV head, head_dim, token]
+        values = heads[:, :, :, 1].transpose(0, 2, 1, 3)  # [page, KV head, token, head_dim]
+        return [(cached_keys, keys), (cached_values, values)]
+
+
+def _as_rows(buffer: NDArray[Any]) -> KVRows:
+    """Returns a view of whole pages as a row of bytes for each token."""
+    return buffer.reshape(-1, buffer.shape[2]).view(np.uint8)

@@ -1,20 +1,25 @@
 """Packs a batch into the structs of kernels/abi.h, and runs it with one native call.
 
-The CPU's caches are cold for Python after each step. There `struct` takes under half the time of ctypes' structures.
+After a step, Python runs with cold CPU caches. The `struct` module then packs a batch in less than half the time that
+ctypes' structures take.
 """
 
 import ctypes
 from array import array
 from collections.abc import Sequence
 
-from engine.backends.cpu.abi import OUTCOME, packer, structs
+from engine.backends.cpu.abi import STEP_STATUS, make_packer, structs
+from engine.backends.cpu.context import NativeContext
 from engine.backends.cpu.lowering import INT_MAX
-from engine.backends.cpu.machine import Machine
 from engine.config import CacheGroup
 from engine.program.step import Batch, SampleRequest
 
-_pack_step, _pack_chunk, _pack_sample_request = map(packer, (structs.Step, structs.Chunk, structs.SampleRequest))
-_STEP_BYTES, _CHUNK_BYTES, _REQUEST_BYTES = map(ctypes.sizeof, (structs.Step, structs.Chunk, structs.SampleRequest))
+_pack_step = make_packer(structs.Step)
+_pack_chunk = make_packer(structs.Chunk)
+_pack_sample_request = make_packer(structs.SampleRequest)
+_STEP_BYTES = ctypes.sizeof(structs.Step)
+_CHUNK_BYTES = ctypes.sizeof(structs.Chunk)
+_REQUEST_BYTES = ctypes.sizeof(structs.SampleRequest)
 _TOKEN_OFFSET = structs.SampleRequest.token.offset
 _WORD_BYTES = array("i").itemsize
 _MIN_TOP_P = 1e-30  # still above 0 as a float32
@@ -23,8 +28,8 @@ _MIN_TOP_P = 1e-30  # still above 0 as a float32
 class StepRunner:
     """Keeps one block of memory, which holds the Step, then each cache group's Chunks, then the SampleRequests."""
 
-    def __init__(self, machine: Machine, cache_groups: Sequence[CacheGroup]) -> None:
-        self._machine = machine
+    def __init__(self, context: NativeContext, cache_groups: Sequence[CacheGroup]) -> None:
+        self._context = context
         self._cache_groups = cache_groups
         self._reallocate(_STEP_BYTES)
 
@@ -37,13 +42,13 @@ class StepRunner:
             self._reallocate(2 * end_offset)
         words = self._words
 
-        recalled = array("i", hidden_state_rows)  # must stay alive until the native call returns
+        saved_rows = array("i", hidden_state_rows)  # must stay alive until the native call returns
         _pack_step(
             words,
             0,
             chunks=self._address + _STEP_BYTES,
             sample_requests=self._address + requests_offset,
-            recalled=recalled.buffer_info()[0],
+            hidden_state_rows=saved_rows.buffer_info()[0],
             chunk_count=len(chunks),
             sample_request_count=len(sample_requests),
             first_op=ops.start,
@@ -66,11 +71,12 @@ class StepRunner:
             _pack_request(words, offset, request)
             offset += _REQUEST_BYTES
 
-        outcome = self._machine.library.engine_step(self._machine.handle, self._step)
-        if outcome == OUTCOME["no_memory"]:
+        status = self._context.library.engine_step(self._context.handle, self._step)
+        if status == STEP_STATUS["no_memory"]:
             raise MemoryError("no memory for a step's scratch space; lower max_num_batched_tokens")
-        if outcome == OUTCOME["peer_lost"]:
+        if status == STEP_STATUS["connection_lost"]:
             raise ConnectionError("the connection to another rank broke")
+        # The kernels wrote each result into its request's `token` field.
         first_token = (requests_offset + _TOKEN_OFFSET) // _WORD_BYTES
         return words[first_token : end_offset // _WORD_BYTES : _REQUEST_BYTES // _WORD_BYTES].tolist()
 

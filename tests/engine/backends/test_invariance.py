@@ -1,4 +1,4 @@
-"""On the cpu backend, a request's logprobs are the same to the bit, however it is scheduled."""
+"""Batch invariance: on the cpu backend, a request's logprobs are bit-identical however it is scheduled."""
 
 import numpy as np
 import pytest
@@ -22,16 +22,16 @@ def results(outputs):
     return [(output.outputs[0].token_ids, bits(output.outputs[0].logprobs)) for output in outputs]
 
 
-def pairs():
-    """Each family in two formats, and each format in two families. The full set has every pair."""
+def families_and_formats():
+    """Yields every pair. Only two formats for each family, and two families for each format, run by default."""
     for row, name in enumerate(["qwen3", "mistral-window", "ernie-biases", "deepseek", "afmoe"]):
         for column, weights in enumerate(WEIGHTS):
             marks = () if (row - column) % len(WEIGHTS) in (0, 3) else pytest.mark.full
             yield pytest.param(name, weights, id=f"{name}-{next(iter(weights.values()))}", marks=marks)
 
 
-@pytest.mark.parametrize(("name", "weights"), list(pairs()))
-def test_logprobs_do_not_depend_on_company(checkpoint, kernels, name, weights):
+@pytest.mark.parametrize(("name", "weights"), list(families_and_formats()))
+def test_logprobs_are_batch_invariant(checkpoint, kernels, name, weights):
     def load(**options):
         return LLM(checkpoint(name), backend="cpu", **{"threads": 1} | weights | options)
 
@@ -58,12 +58,12 @@ def test_logprobs_do_not_depend_on_company(checkpoint, kernels, name, weights):
 
 @pytest.mark.parametrize("weights", WEIGHTS, ids=lambda weights: next(iter(weights.values())))
 def test_prefill_gives_the_logprobs_that_decode_gave(checkpoint, kernels, weights):
-    """In a long prompt too, whose inputs are multiplied in several bands."""
+    """The other prompts make the prefill large enough for its GEMMs to have several tile groups."""
     with LLM(checkpoint("qwen2-late-windows"), backend="cpu", max_num_batched_tokens=4096, **weights) as llm:
         (decoded,) = llm.generate(ids([9]), greedy(200, logprobs=-1))[0].outputs
-        crowd = [ids([token] * 250) for token in range(15)]
+        other_prompts = [ids([token] * 250) for token in range(15)]
         *_, scored = llm.generate(
-            [*crowd, ids([9, *decoded.token_ids])], [greedy(1)] * 15 + [greedy(prompt_logprobs=-1)]
+            [*other_prompts, ids([9, *decoded.token_ids])], [greedy(1)] * 15 + [greedy(prompt_logprobs=-1)]
         )
     assert bits(scored.prompt_logprobs[1:]) == bits(decoded.logprobs)
 
@@ -74,8 +74,8 @@ def test_prompt_logprobs_survive_preemption(checkpoint, kernels):
             outputs = llm.generate([ids(PROMPT[:3]), ids(PROMPT)], greedy(12, prompt_logprobs=-1))
             return [bits(output.prompt_logprobs[1:]) for output in outputs], llm._engine.scheduler.preemptions
 
-    (calm, _), (squeezed, preemptions) = scores(), scores(num_gpu_blocks_override=15, max_num_batched_tokens=4)
-    assert preemptions and squeezed == calm
+    (unpreempted, _), (preempted, preemptions) = scores(), scores(num_gpu_blocks_override=15, max_num_batched_tokens=4)
+    assert preemptions and preempted == unpreempted
 
 
 def test_the_paddle_backend_gives_the_same_tokens_cached_chunked_and_preempted(checkpoint):

@@ -1,4 +1,4 @@
-"""`read_kv` and `write_kv`: a row has one order on every backend, and with any number of ranks."""
+"""Tests that `read_kv` and `write_kv` use the same row layout on every backend and with any number of ranks."""
 
 import numpy as np
 import pytest
@@ -25,7 +25,8 @@ def rows_of_a_prompt(folder, **options):
     ids=str,
 )
 def test_a_prompt_gives_the_same_rows(checkpoint, name, options):
-    found, expected = (rows_of_a_prompt(checkpoint(name), **own) for own in (options, {"backend": "cpu"}))
+    found = rows_of_a_prompt(checkpoint(name), **options)
+    expected = rows_of_a_prompt(checkpoint(name), backend="cpu")
     assert np.shape(found)[:2] == (3, 10) and np.allclose(found, expected, atol=1e-4)
 
 
@@ -33,8 +34,9 @@ def test_a_prompt_gives_the_same_rows(checkpoint, name, options):
 @pytest.mark.parametrize("kv_cache_dtype", ["float32", "bfloat16", "float16", "fp8"])
 def test_rows_are_read_as_they_were_written(checkpoint, backend, kv_cache_dtype):
     with LLM(checkpoint(), backend=backend, kv_cache_dtype=kv_cache_dtype, **OPTIONS) as llm:
-        engine, noise = llm._engine, np.random.default_rng(0)
-        rows = [noise.integers(0, 100, (10, row.row_bytes), np.uint8) for row in engine.scheduler.layout.layers]
+        engine = llm._engine
+        random = np.random.default_rng(0)
+        rows = [random.integers(0, 100, (10, row.row_bytes), np.uint8) for row in engine.scheduler.layout.layers]
         engine.backend.write_kv([5, 2, 7], rows)
         assert np.array_equal(engine.backend.read_kv([5, 2, 7], 10), rows)
-        assert np.array_equal(engine.backend.read_kv([2], 3), [own[4:7] for own in rows])
+        assert np.array_equal(engine.backend.read_kv([2], 3), [layer_rows[4:7] for layer_rows in rows])

@@ -1,4 +1,4 @@
-"""Each backend's choice of token, against the definition of every parameter in float64."""
+"""Tests each backend's sampler against a float64 definition of every sampling parameter."""
 
 from array import array
 from collections import Counter
@@ -36,7 +36,7 @@ def sampler(checkpoint, backend):
         yield llm
 
 
-def adjusted(logits, params, prompt, output):
+def reference_logits(logits, params, prompt, output):
     logits = logits.astype(np.float64)
     for token, bias in params.logit_bias.items():
         logits[token] += bias
@@ -47,11 +47,15 @@ def adjusted(logits, params, prompt, output):
     return logits
 
 
-def distribution(logits, params):
+def reference_distribution(logits, params):
     weights = np.exp((logits - logits.max()) / params.temperature)
     kept = [token for token in np.argsort(-weights) if weights[token] >= params.min_p][: params.top_k or None]
-    shares, found = weights[kept] / weights[kept].sum(), np.zeros(len(logits))
-    kept = [token for token, before in zip(kept, np.cumsum(shares) - shares, strict=True) if before < params.top_p]
+    probabilities, found = weights[kept] / weights[kept].sum(), np.zeros(len(logits))
+    kept = [
+        token
+        for token, before in zip(kept, np.cumsum(probabilities) - probabilities, strict=True)
+        if before < params.top_p
+    ]
     found[kept] = weights[kept]
     return found / found.sum()
 
@@ -68,8 +72,8 @@ def test_evenly_spread_samples_follow_the_distribution(sampler, settings, monkey
     )
     params, prompt = SamplingParams(n=count, max_tokens=1, **settings), PROMPT[:2]
     (output,) = sampler.generate(ids(prompt), params)
-    expected = distribution(adjusted(last_logits(sampler), params, prompt, []), params)
-    found = np.bincount([made.token_ids[0] for made in output.outputs], minlength=VOCAB) / count
+    expected = reference_distribution(reference_logits(last_logits(sampler), params, prompt, []), params)
+    found = np.bincount([completion.token_ids[0] for completion in output.outputs], minlength=VOCAB) / count
     assert not found[expected == 0].any()
     assert np.abs(np.cumsum(found) - np.cumsum(expected)).max() < 0.51 / count
 
@@ -95,12 +99,12 @@ def test_the_extreme_samples_stay_within_the_kept_tokens(sampler, uniform, monke
 def test_penalties_count_the_right_tokens(sampler, settings):
     params, output = greedy(25, **settings), []
     for piece in sampler.stream(ids(PROMPT), params):
-        assert piece.token_ids == [adjusted(last_logits(sampler), params, PROMPT, output).argmax()]
+        assert piece.token_ids == [reference_logits(last_logits(sampler), params, PROMPT, output).argmax()]
         output += piece.token_ids
     assert output != complete(sampler, PROMPT, greedy(25)).token_ids
 
 
-def draw_among(llm, allowed, params, uniforms, words=-(-VOCAB // 32)):
+def sample_with_mask(llm, allowed, params, uniforms, words=-(-VOCAB // 32)):
     mask, tokens = np.zeros(words, np.uint32), array("i", [5])
     for token in allowed:
         mask[token // 32] |= 1 << token % 32
@@ -114,34 +118,34 @@ def draw_among(llm, allowed, params, uniforms, words=-(-VOCAB // 32)):
 @pytest.mark.parametrize("settings", [{}, {"top_k": 3}, {"top_p": 0.5}, {"logit_bias": {1: 100, 31: 2}}], ids=str)
 def test_a_mask_of_allowed_tokens_applies_before_all_else(sampler, settings):
     allowed, count, params = [0, 7, 8, 31, 32, 63, 140, VOCAB - 1], 100, SamplingParams(**settings)
-    tokens = draw_among(sampler, allowed, params, (np.arange(count) + 0.5) / count)
-    logits = np.where(np.isin(range(VOCAB), allowed), adjusted(last_logits(sampler), params, [], []), -np.inf)
+    tokens = sample_with_mask(sampler, allowed, params, (np.arange(count) + 0.5) / count)
+    logits = np.where(np.isin(range(VOCAB), allowed), reference_logits(last_logits(sampler), params, [], []), -np.inf)
     assert set(tokens) <= set(allowed)
     found = np.bincount(tokens, minlength=VOCAB) / count
-    assert np.abs(np.cumsum(found) - np.cumsum(distribution(logits, params))).max() < 0.51 / count
-    assert draw_among(sampler, allowed, greedy(**settings), [0]) == [logits.argmax()]
+    assert np.abs(np.cumsum(found) - np.cumsum(reference_distribution(logits, params))).max() < 0.51 / count
+    assert sample_with_mask(sampler, allowed, greedy(**settings), [0]) == [logits.argmax()]
 
 
 def test_a_short_mask_forbids_the_rest_and_a_mask_outranks_the_bias(sampler):
-    assert draw_among(sampler, [30], SamplingParams(), [0, 0.999], words=1) == [30, 30]
+    assert sample_with_mask(sampler, [30], SamplingParams(), [0, 0.999], words=1) == [30, 30]
     params = SamplingParams()
     vars(params)["logit_bias"] = {40: -np.inf, 77: -np.inf}  # as min_tokens does to end tokens
-    assert draw_among(sampler, [40, 77], params, [0.9]) == [40]
+    assert sample_with_mask(sampler, [40, 77], params, [0.9]) == [40]
 
 
 def test_seeded_samples_are_uniform(llm):
     count = 4000
     (output,) = llm.generate(ids([5]), SamplingParams(n=count, seed=3, max_tokens=1, logprobs=-1))
     expected = np.exp(np.asarray(output.outputs[0].logprobs[0]))
-    found = np.bincount([made.token_ids[0] for made in output.outputs], minlength=VOCAB) / count
+    found = np.bincount([completion.token_ids[0] for completion in output.outputs], minlength=VOCAB) / count
     assert np.abs(np.cumsum(found) - np.cumsum(expected)).max() < 1.95 / count**0.5  # Kolmogorov-Smirnov at 0.1 %
 
 
 def test_a_seed_fixes_a_request_and_each_of_its_completions_differs(llm):
     def texts(seed):
         (output,) = llm.generate("ab", SamplingParams(n=3, seed=seed, ignore_eos=True))
-        assert [made.index for made in output.outputs] == [0, 1, 2]
-        return [tuple(made.token_ids) for made in output.outputs]
+        assert [completion.index for completion in output.outputs] == [0, 1, 2]
+        return [tuple(completion.token_ids) for completion in output.outputs]
 
     assert texts(1) == texts(1)
     assert len({*texts(1), *texts(2), *texts(-1), *texts(None), *texts(None)}) == 15

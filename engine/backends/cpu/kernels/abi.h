@@ -1,5 +1,8 @@
-// What Python and the kernels exchange. abi.py reads this file: keep to one field or function a line.
-// Python owns every buffer and checks every size. Matrices of values are dense float rows.
+// The interface between Python and the kernels. abi.py parses this file, so keep each field and function on one line.
+//
+// Each op's struct mirrors the class of the same name in program/ops.py, which says what the op computes. Activations
+// are dense row-major floats. An op with `on_logit_rows` runs only on the rows that SelectLogitRows kept.
+// Python owns every buffer and checks every size.
 #pragma once
 
 #include <cstdint>
@@ -7,29 +10,29 @@
 enum Storage : int32_t { FLOAT32, FLOAT16, BFLOAT16, WINT8, WINT6, WINT4, FP8, UINT8 };
 
 // A matrix in the layout of formats.h. A gated one is a gate and an up projection of `rows` rows each.
-struct Packed {
+struct PackedMatrix {
   void* data;
   int32_t storage;
   int32_t rows;
   int32_t columns;
   int32_t gated;
-  const float* mean;  // a row that packing takes out of every row, and that stays in float; or null
+  const float* mean;  // a float row that is subtracted from every row before packing, or null
 };
 
-// Rows of a checkpoint's matrix on their way into a Packed.
-struct Rows {
+// Consecutive rows of a checkpoint's matrix, as the input of engine_pack.
+struct SourceRows {
   const void* data;
   const float* gain;  // multiplies each column, or null
   int32_t storage;
-  int32_t first;  // a multiple of 64
-  int32_t count;
-  int32_t is_up;  // of a gated matrix: the up projection, not the gate
+  int32_t first_row;  // a multiple of 64
+  int32_t num_rows;
+  int32_t is_up;  // in a gated matrix, whether these rows belong to the up projection
 };
 
 struct Embed {
   float* out;
-  Packed table;
-  int32_t first;  // the token of the table's first row
+  PackedMatrix table;
+  int32_t first_token;  // the token of the table's first row
   float scale;
   const float* gain;  // multiplies each column, or null
 };
@@ -37,7 +40,7 @@ struct Embed {
 struct RopeTable {
   float* out;  // a token's cosines, then its sines
   const double* frequencies;
-  int32_t pairs;
+  int32_t rope_pairs;
   float magnitude;
 };
 
@@ -47,23 +50,23 @@ struct Linear {
   const float* gain;      // multiplies each column of x, or null
   const float* bias;      // or null
   const float* residual;  // or null
-  Packed matrix;
+  PackedMatrix matrix;
   float norm_eps;  // 0 leaves x unnormalised
   int32_t on_logit_rows;
 };
 
-// One matrix of a bank. They all have one shape and one storage.
-struct Member {
+// One matrix of a grouped GEMM. All matrices of a group have the same shape and storage.
+struct GroupMatrix {
   const float* gain;  // multiplies each column of its input, or null
-  Packed matrix;
+  PackedMatrix matrix;
 };
 
 struct HeadLinear {
   float* out;
   const float* x;
-  const Member* heads;
-  int32_t count;
-  int32_t x_width;  // of one head's share of x
+  const GroupMatrix* heads;
+  int32_t num_heads;
+  int32_t x_width;  // the width of one head's slice of x
 };
 
 struct RMSNorm {
@@ -80,7 +83,7 @@ struct Attention {
   float* out;
   const float* qkv;
   const float* rope_table;
-  const float* q_gain;  // RMSNorm of each head, or null
+  const float* q_gain;  // the weight of each query head's RMSNorm, or null
   const float* k_gain;
   const int32_t* group_starts;  // KV head k serves query heads group_starts[k] to group_starts[k + 1]
   void* cache;
@@ -88,12 +91,12 @@ struct Attention {
   int32_t block_size;
   int32_t kv_heads;
   int32_t head_dim;
-  int32_t pairs;
+  int32_t rope_pairs;  // the pairs of dimensions that RoPE rotates
   int32_t interleaved;
-  int32_t window;
+  int32_t window;  // INT32_MAX for full attention
   float norm_eps;
   int32_t gated;
-  int32_t may_round;  // values to bfloat16, where the CPU then multiplies twice as fast
+  int32_t allow_bfloat16_values;  // whether V may be rounded to bfloat16, if the CPU then multiplies faster
   float scale;  // multiplies the scores
   int32_t cache_group;
 };
@@ -102,20 +105,20 @@ struct MLAAttention {
   float* out;
   const float* absorbed;
   const float* queries;
-  const float* row;
+  const float* compressed_kv;
   const float* rope_table;
-  const float* gain;  // of the latent's RMSNorm
+  const float* gain;  // the weight of the latent's RMSNorm
   void* cache;
-  int32_t storage;  // UINT8 is the packed row of a window layer
+  int32_t storage;  // UINT8 means the packed rows of a sliding-window layer
   int32_t block_size;
   int32_t heads;
   int32_t latent_dim;
   int32_t query_dim;
-  int32_t pairs;
+  int32_t rope_pairs;
   int32_t interleaved;
   int32_t window;
-  int32_t group;  // of a packed row: the values that share a scale,
-  float peak_floor;  // and the least magnitude that it is made for
+  int32_t scale_group_size;  // in a packed row, the number of latent values that share a scale
+  float min_absmax;  // in a packed row, a lower bound on the magnitude from which a scale is computed
   float norm_eps;
   float scale;
   int32_t cache_group;
@@ -125,12 +128,12 @@ struct Route {
   float* out;
   const float* x;
   const float* bias;  // or null
-  int32_t experts;
-  int32_t active;
-  int32_t groups;
-  int32_t active_groups;
-  int32_t softmax;
-  float norm_floor;  // 0 leaves the weights unnormalised
+  int32_t num_experts;
+  int32_t top_k;
+  int32_t num_groups;
+  int32_t top_k_groups;
+  int32_t softmax;  // whether scores are a softmax of the logits, rather than their sigmoids
+  float min_weight_sum;  // weights are divided by max(their sum, this); 0 leaves them unnormalised
   float scale;
   int32_t on_logit_rows;
 };
@@ -141,12 +144,12 @@ struct Experts {
   const float* routes;
   const float* residual;  // or null
   float* hidden;
-  float* parts;
-  const Member* ups;
-  const Member* downs;
-  int32_t first;  // the number of the first expert that is held
-  int32_t count;
-  int32_t active;
+  float* expert_outputs;
+  const GroupMatrix* ups;
+  const GroupMatrix* downs;
+  int32_t first_expert;  // the id of this rank's first expert
+  int32_t num_local_experts;
+  int32_t top_k;
   int32_t width;
   float norm_eps;
   int32_t on_logit_rows;
@@ -162,15 +165,15 @@ struct AllReduce {
 struct GatherLogits {
   float* out;
   const float* x;
-  const int32_t* starts;  // rank r has columns starts[r] to starts[r + 1]
+  const int32_t* shard_starts;  // rank r has columns shard_starts[r] to shard_starts[r + 1]
 };
 
-// The other ranks are reached through zeroed memory that they all map, or else through connected sockets.
-struct Peers {
-  void* memory;
-  const int32_t* sockets;  // by rank: the first rank has one to each other, and they have one to it
+// How the collectives reach the other ranks.
+struct Communicator {
+  void* shared_memory;  // zeroed memory that all ranks map, or null to use the sockets
+  const int32_t* sockets;  // indexed by rank: rank 0 is connected to all others, and they only to rank 0
   int32_t rank;
-  int32_t ranks;
+  int32_t world_size;
 };
 
 struct SelectLogitRows {
@@ -199,6 +202,7 @@ struct Chunk {
   int32_t logit_rows;
 };
 
+// See SampleRequest in program/step.py.
 struct SampleRequest {
   const int32_t* tokens;
   const int32_t* bias_tokens;
@@ -223,42 +227,42 @@ struct SampleRequest {
 struct Step {
   const Chunk* chunks;  // [cache group][chunk_count]: the groups' copies differ only in `pages`
   SampleRequest* sample_requests;
-  const int32_t* recalled;  // for each token, if the ops have a LoadHiddenStates
+  const int32_t* hidden_state_rows;  // one for each token, if the ops include LoadHiddenStates
   int32_t chunk_count;
   int32_t sample_request_count;
   int32_t first_op;
   int32_t end_op;
 };
 
-enum Outcome : int32_t { NO_MEMORY, DONE, PEER_LOST };
+enum StepStatus : int32_t { NO_MEMORY, DONE, CONNECTION_LOST };
 
-struct Machine;
+struct Context;
 
 #pragma GCC visibility push(default)
 extern "C" {
 const char* engine_instruction_set();  // null if this CPU cannot run this build
-Machine* engine_open(int32_t threads);  // null if the threads cannot start
-void engine_close(Machine* machine);
-int64_t engine_packed_bytes(const Packed* matrix);
-void engine_pack(Machine* machine, const Packed* matrix, const Rows* rows);
-void engine_unpack(const Packed* matrix, float* out);  // of a matrix that is not gated
-int64_t engine_shared_bytes(int32_t ranks);
-void engine_join(Machine* machine, const Peers* peers);
-int32_t engine_latent_width(const MLAAttention* op);  // the elements that the kernel takes a cache row to have
-void engine_add_embed(Machine* machine, const Embed* op);
-void engine_add_ropetable(Machine* machine, const RopeTable* op);
-void engine_add_linear(Machine* machine, const Linear* op);
-void engine_add_attention(Machine* machine, const Attention* op);
-void engine_add_headlinear(Machine* machine, const HeadLinear* op);
-void engine_add_rmsnorm(Machine* machine, const RMSNorm* op);
-void engine_add_mlaattention(Machine* machine, const MLAAttention* op);
-void engine_add_route(Machine* machine, const Route* op);
-void engine_add_experts(Machine* machine, const Experts* op);
-void engine_add_allreduce(Machine* machine, const AllReduce* op);
-void engine_add_gatherlogits(Machine* machine, const GatherLogits* op);
-void engine_add_selectlogitrows(Machine* machine, const SelectLogitRows* op);
-void engine_add_loadhiddenstates(Machine* machine, const LoadHiddenStates* op);
-void engine_add_sample(Machine* machine, const Sample* op);
-int32_t engine_step(Machine* machine, const Step* step);
+Context* engine_open(int32_t num_threads);  // null if the threads cannot start
+void engine_close(Context* context);
+int64_t engine_packed_bytes(const PackedMatrix* matrix);
+void engine_pack(Context* context, const PackedMatrix* matrix, const SourceRows* rows);
+void engine_unpack(const PackedMatrix* matrix, float* out);  // the matrix must not be gated
+int64_t engine_shared_memory_bytes(int32_t world_size);
+void engine_set_communicator(Context* context, const Communicator* communicator);
+int32_t engine_mla_row_width(const MLAAttention* op);  // the number of elements in a cache row
+void engine_add_embed(Context* context, const Embed* op);
+void engine_add_ropetable(Context* context, const RopeTable* op);
+void engine_add_linear(Context* context, const Linear* op);
+void engine_add_attention(Context* context, const Attention* op);
+void engine_add_headlinear(Context* context, const HeadLinear* op);
+void engine_add_rmsnorm(Context* context, const RMSNorm* op);
+void engine_add_mlaattention(Context* context, const MLAAttention* op);
+void engine_add_route(Context* context, const Route* op);
+void engine_add_experts(Context* context, const Experts* op);
+void engine_add_allreduce(Context* context, const AllReduce* op);
+void engine_add_gatherlogits(Context* context, const GatherLogits* op);
+void engine_add_selectlogitrows(Context* context, const SelectLogitRows* op);
+void engine_add_loadhiddenstates(Context* context, const LoadHiddenStates* op);
+void engine_add_sample(Context* context, const Sample* op);
+int32_t engine_step(Context* context, const Step* step);  // returns a StepStatus
 }
 #pragma GCC visibility pop

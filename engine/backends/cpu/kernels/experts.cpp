@@ -1,121 +1,151 @@
-// A mixture of experts: each token's choice, and the experts' products with the tokens that chose them.
+// Mixture of experts: top-k routing, and the experts' MLPs.
+//
+// Route writes a row [expert ids | weights] for each token, with `top_k` floats in each half. Experts then sorts the
+// (token, expert) assignments by expert, so that each expert's rows are consecutive in `hidden` and `expert_outputs`:
+//
+//   grouped GEMM:    hidden = SwiGLU(up(norm(x))), reading the rows of x through the sorted token indices
+//   grouped GEMM:    expert_outputs = down(hidden)
+//   for each token:  out = residual + the weighted sum of its experts' outputs, in routing order
 #include <numeric>
 
-#include "machine.h"
+#include "context.h"
 
 namespace {
 
-// The index of the highest value, the first of equals, which then no longer counts.
-int take_best(float* values, int count) {
+// Returns the index of the first highest value, and sets that value to -infinity.
+int pop_argmax(float* values, int count) {
   float* best = std::max_element(values, values + count);
   *best = -kInfinity;
   return int(best - values);
 }
 
-// `scores` is padded to whole vectors.
-void score(const Route& op, const float* logits, float* scores) {
-  const int size = round_up(op.experts, kLanes);
-  std::fill(std::copy_n(logits, op.experts, scores), scores + size, -kInfinity);
+// Applies the sigmoid or the softmax to one token's router logits. `scores` is padded to whole vectors.
+void compute_scores(const Route& op, const float* logits, float* scores) {
+  const int padded_size = round_up(op.num_experts, kLanes);
+  float* padding = std::copy_n(logits, op.num_experts, scores);
+  std::fill(padding, scores + padded_size, -kInfinity);
   if (!op.softmax) {
-    for (int i = 0; i < size; i += kLanes) store(scores + i, sigmoid(load(scores + i)));
+    for (int i = 0; i < padded_size; i += kLanes) store(scores + i, sigmoid(load(scores + i)));
     return;
   }
-  float peak = *std::max_element(logits, logits + op.experts);
-  Floats total = {};
-  for (int i = 0; i < size; i += kLanes) {
-    store(scores + i, exp(load(scores + i) - peak));
-    total += load(scores + i);
+  float max_logit = *std::max_element(logits, logits + op.num_experts);
+  Floats sum = {};
+  for (int i = 0; i < padded_size; i += kLanes) {
+    store(scores + i, exp(load(scores + i) - max_logit));
+    sum += load(scores + i);
   }
-  for (int i = 0; i < size; i += kLanes) store(scores + i, load(scores + i) / sum_of(total));
+  for (int i = 0; i < padded_size; i += kLanes) store(scores + i, load(scores + i) / reduce_sum(sum));
 }
 
-// Takes the experts of all but the best groups out of the running.
-void limit_to_groups(const Route& op, float* merits, float* group_merits) {
-  const int size = op.experts / op.groups;
-  for (int group = 0; group < op.groups; ++group) {
-    float best[2];
-    std::partial_sort_copy(merits + group * size, merits + (group + 1) * size, best, best + 2, std::greater<>());
-    group_merits[group] = std::max(best[0] + best[1], std::numeric_limits<float>::lowest());
+// Grouped top-k: masks the experts outside the best groups. A group's score is the sum of its two highest scores.
+void mask_unselected_groups(const Route& op, float* biased_scores, float* group_scores) {
+  const int group_size = op.num_experts / op.num_groups;
+  for (int group = 0; group < op.num_groups; ++group) {
+    float top_two[2];
+    std::partial_sort_copy(biased_scores + group * group_size, biased_scores + (group + 1) * group_size, top_two,
+                           top_two + 2, std::greater<>());
+    group_scores[group] = std::max(top_two[0] + top_two[1], std::numeric_limits<float>::lowest());
   }
-  for (int i = 0; i < op.active_groups; ++i) take_best(group_merits, op.groups);
-  for (int group = 0; group < op.groups; ++group) {
-    if (group_merits[group] != -kInfinity) std::fill_n(merits + group * size, size, -kInfinity);
+  for (int i = 0; i < op.top_k_groups; ++i) pop_argmax(group_scores, op.num_groups);
+  for (int group = 0; group < op.num_groups; ++group) {
+    bool is_selected = group_scores[group] == -kInfinity;
+    if (!is_selected) std::fill_n(biased_scores + group * group_size, group_size, -kInfinity);
   }
 }
 
-void route(const Route& op, int row, float* scratch) {
-  float *scores = scratch, *merits = scores + round_up(op.experts, kLanes);
-  score(op, op.x + size_t(row) * op.experts, scores);
-  for (int expert = 0; expert < op.experts; ++expert) {  // a NaN becomes a number, so that no expert is taken twice
-    merits[expert] = std::max(std::numeric_limits<float>::lowest(), scores[expert] + (op.bias ? op.bias[expert] : 0));
+void route_token(const Route& op, int row, float* scratch) {
+  float* scores = scratch;
+  float* biased_scores = scores + round_up(op.num_experts, kLanes);
+  compute_scores(op, op.x + size_t(row) * op.num_experts, scores);
+  for (int expert = 0; expert < op.num_experts; ++expert) {
+    // The max turns a NaN into a finite number, so that no expert is selected twice.
+    float biased = scores[expert] + (op.bias ? op.bias[expert] : 0);
+    biased_scores[expert] = std::max(std::numeric_limits<float>::lowest(), biased);
   }
-  if (op.active_groups < op.groups) limit_to_groups(op, merits, merits + op.experts);
-  float *chosen = op.out + size_t(row) * 2 * op.active, *weights = chosen + op.active, total = 0;
-  for (int i = 0; i < op.active; ++i) {
-    int expert = take_best(merits, op.experts);
-    chosen[i] = float(expert);
-    total += weights[i] = scores[expert];
+  if (op.top_k_groups < op.num_groups) mask_unselected_groups(op, biased_scores, biased_scores + op.num_experts);
+
+  float* expert_ids = op.out + size_t(row) * 2 * op.top_k;
+  float* weights = expert_ids + op.top_k;
+  float weight_sum = 0;
+  for (int i = 0; i < op.top_k; ++i) {
+    int expert = pop_argmax(biased_scores, op.num_experts);
+    expert_ids[i] = float(expert);
+    weights[i] = scores[expert];
+    weight_sum += weights[i];
   }
-  float factor = op.norm_floor > 0 ? op.scale / std::max(total, op.norm_floor) : op.scale;
-  for (int i = 0; i < op.active; ++i) weights[i] *= factor;
+  float factor = op.min_weight_sum > 0 ? op.scale / std::max(weight_sum, op.min_weight_sum) : op.scale;
+  for (int i = 0; i < op.top_k; ++i) weights[i] *= factor;
 }
 
-// A choice is one token's taking of one expert. Each that falls to this rank gets a slot, in the order of experts.
-struct Slots {
-  Slots(const Experts& op, int tokens) : starts(op.count + 1), of_choice(size_t(tokens) * op.active, -1) {
-    auto each_held = [&](const auto& visit) {
-      for (size_t choice = 0; choice < of_choice.size(); ++choice) {
-        int token = int(choice / op.active), expert = int(op.routes[choice + size_t(token) * op.active]) - op.first;
-        if (expert >= 0 && expert < op.count) visit(choice, token, expert);
+// A counting sort, by expert, of the assignments to this rank's experts.
+// Assignment `token * top_k + i` is that token's i-th expert, and its slot is its index in the sorted order.
+struct SortedAssignments {
+  SortedAssignments(const Experts& op, int num_tokens)
+      : expert_starts(op.num_local_experts + 1), slot_of_assignment(size_t(num_tokens) * op.top_k, -1) {
+    auto for_each_local_assignment = [&](const auto& visit) {
+      for (size_t assignment = 0; assignment < slot_of_assignment.size(); ++assignment) {
+        int token = int(assignment / op.top_k);
+        int expert = int(op.routes[assignment + size_t(token) * op.top_k]) - op.first_expert;
+        if (expert >= 0 && expert < op.num_local_experts) visit(assignment, token, expert);
       }
     };
-    each_held([&](size_t, int, int expert) { ++starts[expert + 1]; });
-    std::partial_sum(starts.begin(), starts.end(), starts.begin());
-    token.resize(starts.back());
-    std::vector<int> next = starts;
-    each_held([&](size_t choice, int row, int expert) { token[of_choice[choice] = next[expert]++] = row; });
+    for_each_local_assignment([&](size_t, int, int expert) { ++expert_starts[expert + 1]; });
+    std::partial_sum(expert_starts.begin(), expert_starts.end(), expert_starts.begin());
+    token_of_slot.resize(expert_starts.back());
+    std::vector<int> next_slot = expert_starts;
+    for_each_local_assignment([&](size_t assignment, int token, int expert) {
+      int slot = next_slot[expert]++;
+      slot_of_assignment[assignment] = slot;
+      token_of_slot[slot] = token;
+    });
   }
 
-  std::vector<int> starts;     // expert e has slots starts[e] to starts[e + 1]
-  std::vector<int> of_choice;  // or -1
-  std::vector<int> token;      // of each slot
+  std::vector<int> expert_starts;       // local expert e has slots expert_starts[e] to expert_starts[e + 1]
+  std::vector<int> slot_of_assignment;  // -1 if the expert is on another rank
+  std::vector<int> token_of_slot;
 };
 
 }  // namespace
 
-void run(Machine& machine, const Route& op) {
-  machine.reserve_scratch(3 * round_up(op.experts, kLanes) * sizeof(float));
-  machine.threads.run(machine.rows(op.on_logit_rows), [&](int row, int thread) {
-    route(op, row, machine.scratch[thread].as<float>());
+void run(Context& context, const Route& op) {
+  context.reserve_thread_scratch(3 * round_up(op.num_experts, kLanes) * sizeof(float));
+  context.threads.parallel_for(context.num_rows(op.on_logit_rows), [&](int row, int thread) {
+    route_token(op, row, context.thread_scratch[thread].as<float>());
   });
 }
 
-void run(Machine& machine, const Experts& op) {
-  const int tokens = machine.rows(op.on_logit_rows);
-  const Slots slots(op, tokens);
+void run(Context& context, const Experts& op) {
+  const int num_tokens = context.num_rows(op.on_logit_rows);
+  const SortedAssignments sorted(op, num_tokens);
   const size_t width = op.width;
-  std::vector<Job> ups, downs;
-  for (int expert = 0; expert < op.count; ++expert) {
-    const int first = slots.starts[expert], count = slots.starts[expert + 1] - first;
-    if (!count) continue;
-    const Member &up = op.ups[expert], &down = op.downs[expert];
-    const size_t size = up.matrix.rows;
-    float *hidden = op.hidden + first * size, *parts = op.parts + first * width;
-    const int* rows = &slots.token[first];
-    ups.push_back({{hidden, op.x, up.gain, nullptr, nullptr, up.matrix, op.norm_eps, 0}, count, width, size, rows});
-    downs.push_back({{parts, hidden, down.gain, nullptr, nullptr, down.matrix, 0, 0}, count, size, width});
+  std::vector<Gemm> up_gemms, down_gemms;
+  for (int expert = 0; expert < op.num_local_experts; ++expert) {
+    const int first_slot = sorted.expert_starts[expert];
+    const int num_slots = sorted.expert_starts[expert + 1] - first_slot;
+    if (!num_slots) continue;
+    const GroupMatrix &up = op.ups[expert], &down = op.downs[expert];
+    const size_t hidden_width = up.matrix.rows;
+    float* hidden = op.hidden + first_slot * hidden_width;
+    float* outputs = op.expert_outputs + first_slot * width;
+    const int* x_rows = &sorted.token_of_slot[first_slot];
+    const Linear up_op{hidden, op.x, up.gain, nullptr, nullptr, up.matrix, op.norm_eps, 0};
+    up_gemms.push_back({up_op, num_slots, width, hidden_width, x_rows});
+    const Linear down_op{outputs, hidden, down.gain, nullptr, nullptr, down.matrix, 0, 0};
+    down_gemms.push_back({down_op, num_slots, hidden_width, width});
   }
-  multiply(machine, ups.data(), int(ups.size()));
-  multiply(machine, downs.data(), int(downs.size()));
+  grouped_gemm(context, up_gemms.data(), int(up_gemms.size()));
+  grouped_gemm(context, down_gemms.data(), int(down_gemms.size()));
 
-  machine.threads.run(tokens, [&](int row, int) {
+  context.threads.parallel_for(num_tokens, [&](int row, int) {
     float* out = op.out + row * width;
-    op.residual ? std::copy_n(op.residual + row * width, width, out) : std::fill_n(out, width, 0.f);
-    for (int i = 0; i < op.active; ++i) {
-      int slot = slots.of_choice[size_t(row) * op.active + i];
+    if (op.residual) std::copy_n(op.residual + row * width, width, out);
+    else std::fill_n(out, width, 0.f);
+    for (int i = 0; i < op.top_k; ++i) {
+      int slot = sorted.slot_of_assignment[size_t(row) * op.top_k + i];
       if (slot < 0) continue;
-      const float weight = op.routes[(size_t(row) * 2 + 1) * op.active + i], *part = op.parts + slot * width;
-      for (size_t d = 0; d < width; ++d) out[d] += weight * part[d];
+      const float weight = op.routes[(size_t(row) * 2 + 1) * op.top_k + i];
+      const float* expert_output = op.expert_outputs + slot * width;
+      for (size_t d = 0; d < width; ++d) out[d] += weight * expert_output[d];
     }
   });
 }

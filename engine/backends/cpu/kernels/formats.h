@@ -1,69 +1,82 @@
-// How weights and inputs are laid out for multiplication.
+// The packed layout of a weight matrix, the interface of a format, and the float formats.
 //
-// A matrix is cut into strips of two panels, each of kLanes rows: a lane is an output, inputs are broadcast, and
-// nothing is summed across lanes. A strip is a run of Weights blocks, each kDepth columns deep. A gated matrix has
-// gate rows in its first panels and up rows in its second. Every format gives:
+// A matrix is divided into strips of two panels, each of kLanes rows. A strip is stored as consecutive Weights blocks,
+// each of kBlockColumns columns:
 //
-//   pack        one panel of a block, from its columns
-//   unpack      one row of a block
-//   encode      kDepth values of one token, as an Inputs block
-//   accumulate  adds a block's products with up to kTile tokens
+//                     block 0   block 1   ...
+//   strip 0  panel 0  [       ] [       ]       kLanes rows; in a gated matrix, rows of the gate projection
+//            panel 1  [       ] [       ]       kLanes rows; in a gated matrix, the same rows of the up projection
+//   strip 1  ...
 //
-// A format whose blocks take work to read also gives `Opened` and `open`: a larger block, on which `accumulate` gives
-// the same bits.
+// A SIMD lane is an output row and inputs are broadcast, so nothing is summed across lanes. An output is summed in
+// column order whatever the size of the tile, which makes a token's result independent of the rest of the batch.
 //
-// An output is summed in column order whatever the tile's size, so a token's result does not depend on its company.
+// A format is a struct with the types Weights and Inputs, the constants kBlockColumns and kTileTokens, and:
+//
+//   pack        stores one panel of a block, given a vector for each column
+//   unpack      reads back one row of a block
+//   encode      converts kBlockColumns values of one token to an Inputs block
+//   accumulate  adds the products of a block and up to kTileTokens tokens to their sums
+//
+// A format that is costly to decode also has `Expanded` and `expand`. An expanded block is larger but cheaper to read,
+// and `accumulate` gives the same bits for it.
 #pragma once
 
-#include "machine.h"
+#include "context.h"
 
 constexpr int kPanels = 2;
-// How best to read memory differs among CPUs. Wide builds are tuned on Zen 4 and 5 and a Xeon, the others on Zen 3.
-constexpr bool kWide = kLanes == 16;
+// The best way to read memory differs among CPUs. AVX-512 builds were tuned on Zen 4, Zen 5 and a Xeon with AMX, and
+// the others on Zen 3.
+constexpr bool kAvx512 = kLanes == 16;
 
-// Asks for memory ahead of the reads, at a pace that the caller sets.
+// The most tokens that a float format multiplies at once. Their sums and the operands must all fit in registers.
+constexpr int kFloatTileTokens = kRegisters == 32 ? 8 : 6;
+
+// Issues prefetches from inside a micro-kernel, in proportion to the weights that the kernel reads.
 struct Prefetcher {
-  static constexpr int kLocality = kWide ? 2 : 3;  // into L2, or L1
+  static constexpr int kLocality = kAvx512 ? 2 : 3;  // into L2 with AVX-512, and otherwise into L1
 
   uintptr_t address;
-  uintptr_t pace;  // bytes to move on for each cache line that the kernel reads
+  uintptr_t step;  // the bytes by which `address` advances for each cache line that the kernel reads
 
+  // The kernel calls this each time that it reads `Bytes` of weights.
   template <size_t Bytes>
-  INLINE void keep_up() {
+  INLINE void prefetch_for() {
     UNROLL for (size_t line = 0; line < (Bytes + 63) / 64; ++line) {
       __builtin_prefetch(reinterpret_cast<const void*>(address), 0, kLocality);
-      address += pace;
+      address += step;
     }
   }
 };
 
-// Weights that widen to float, times float inputs.
+// float32 or float16 weights, which are converted to float as they are loaded, times float inputs.
 template <class Element>
-struct Widened {
-  static constexpr int kDepth = 32, kTile = kRegisters == 32 ? 8 : 6;
+struct FloatFormat {
+  static constexpr int kBlockColumns = 32, kTileTokens = kFloatTileTokens;
   struct Weights {
-    Element values[kDepth][kPanels][kLanes];
+    Element values[kBlockColumns][kPanels][kLanes];
   };
   struct Inputs {
-    float values[kDepth];
+    float values[kBlockColumns];
   };
 
   static void pack(Weights& block, int panel, Floats* columns) {
-    for (int k = 0; k < kDepth; ++k) store(block.values[k][panel], columns[k]);
+    for (int k = 0; k < kBlockColumns; ++k) store(block.values[k][panel], columns[k]);
   }
 
   static void unpack(const Weights& block, int panel, int lane, float* row) {
-    for (int k = 0; k < kDepth; ++k) row[k] = load(block.values[k][panel])[lane];
+    for (int k = 0; k < kBlockColumns; ++k) row[k] = load(block.values[k][panel])[lane];
   }
 
   static INLINE void encode(Inputs& block, Floats* x) { std::memcpy(block.values, x, sizeof block); }
 
   template <int Tokens>
-  static INLINE void accumulate(const Weights& w, const Inputs* x, Floats (&sums)[Tokens][kPanels], Prefetcher& ahead) {
-    constexpr int kStep = std::max<int>(64 / sizeof w.values[0], 1);
-    for (int first = 0; first < kDepth; first += kStep) {
-      ahead.keep_up<kStep * sizeof w.values[0]>();
-      UNROLL for (int k = first; k < first + kStep; ++k) {
+  static INLINE void accumulate(const Weights& w, const Inputs* x, Floats (&sums)[Tokens][kPanels],
+                                Prefetcher& prefetcher) {
+    constexpr int kColumnsPerLine = std::max<int>(64 / sizeof w.values[0], 1);
+    for (int first = 0; first < kBlockColumns; first += kColumnsPerLine) {
+      prefetcher.prefetch_for<kColumnsPerLine * sizeof w.values[0]>();
+      UNROLL for (int k = first; k < first + kColumnsPerLine; ++k) {
         Floats weights[] = {load(w.values[k][0]), load(w.values[k][1])};
         UNROLL for (int t = 0; t < Tokens; ++t) {
           UNROLL for (int p = 0; p < kPanels; ++p) sums[t][p] = fma(weights[p], splat(x[t].values[k]), sums[t][p]);
@@ -73,55 +86,57 @@ struct Widened {
   }
 };
 
-// bfloat16 weights, two neighbouring columns to a lane. Inputs are rounded to bfloat16 only where the CPU can
-// then multiply twice as fast.
-struct Paired {
+// bfloat16 weights, with two neighbouring columns in each lane. Inputs are rounded to bfloat16 only if the CPU has a
+// bfloat16 dot product, which is twice as fast as float.
+struct BFloat16Format {
 #if defined(SIMD_DOT_BFLOAT16)
   using Input = BFloat16;
 #else
   using Input = float;
 #endif
-  static constexpr int kDepth = 32, kTile = kRegisters == 32 ? 8 : 6;
+  static constexpr int kBlockColumns = 32, kTileTokens = kFloatTileTokens;
   struct Weights {
-    Words pairs[kDepth / 2][kPanels];
+    Words pairs[kBlockColumns / 2][kPanels];
   };
   struct Inputs {
-    Input values[kDepth];
+    Input values[kBlockColumns];
   };
 
-  static INLINE Floats column(Words pair, int which) { return Floats(which ? pair & 0xffff0000u : pair << 16); }
+  // Converts the low (0) or high (1) half of each lane to float.
+  static INLINE Floats column(Words pair, int half) { return Floats(half ? pair & 0xffff0000u : pair << 16); }
 
   static void pack(Weights& block, int panel, Floats* columns) {
-    for (int k = 0; k < kDepth; k += 2) {
+    for (int k = 0; k < kBlockColumns; k += 2) {
       block.pairs[k / 2][panel] = bfloat16_bits(columns[k]) | bfloat16_bits(columns[k + 1]) << 16;
     }
   }
 
   static void unpack(const Weights& block, int panel, int lane, float* row) {
-    for (int k = 0; k < kDepth; ++k) row[k] = column(block.pairs[k / 2][panel], k % 2)[lane];
+    for (int k = 0; k < kBlockColumns; ++k) row[k] = column(block.pairs[k / 2][panel], k % 2)[lane];
   }
 
   static INLINE void encode(Inputs& block, Floats* x) {
-    UNROLL for (int i = 0; i < kDepth / kLanes; ++i) store_input(block.values + i * kLanes, x[i]);
+    UNROLL for (int i = 0; i < kBlockColumns / kLanes; ++i) store_dot_operand(block.values + i * kLanes, x[i]);
   }
 
   template <int Tokens>
-  static INLINE void accumulate(const Weights& w, const Inputs* x, Floats (&sums)[Tokens][kPanels], Prefetcher& ahead) {
+  static INLINE void accumulate(const Weights& w, const Inputs* x, Floats (&sums)[Tokens][kPanels],
+                                Prefetcher& prefetcher) {
     const Words* pairs = w.pairs[0];
-    _Pragma("GCC unroll 2") for (size_t k = 0; k < kDepth; k += 2, pairs += kPanels) {
-      ahead.keep_up<sizeof w.pairs[0]>();
+    _Pragma("GCC unroll 2") for (size_t k = 0; k < kBlockColumns; k += 2, pairs += kPanels) {
+      prefetcher.prefetch_for<sizeof w.pairs[0]>();
 #if defined(SIMD_DOT_BFLOAT16)
       UNROLL for (int t = 0; t < Tokens; ++t) {
         Words inputs = splat_word(x[t].values + k);
         UNROLL for (int p = 0; p < kPanels; ++p) sums[t][p] = dot_bfloat16(sums[t][p], pairs[p], inputs);
       }
 #else
-      UNROLL for (int which = 0; which < 2; ++which) {
-        if constexpr ((Tokens + 2) * kPanels >= kRegisters) reread(pairs);
-        Floats weights[] = {column(pairs[0], which), column(pairs[1], which)};
+      UNROLL for (int half = 0; half < 2; ++half) {
+        if constexpr ((Tokens + 2) * kPanels >= kRegisters) force_reload(pairs);
+        Floats weights[] = {column(pairs[0], half), column(pairs[1], half)};
         UNROLL for (int t = 0; t < Tokens; ++t) {
-          Floats input = splat(x[t].values[k + which]);
-          UNROLL for (int p = 0; p < kPanels; ++p) add_product(sums[t][p], weights[p], input);
+          Floats input = splat(x[t].values[k + half]);
+          UNROLL for (int p = 0; p < kPanels; ++p) fma_in_place(sums[t][p], weights[p], input);
         }
       }
 #endif

@@ -1,12 +1,12 @@
-// The Hadamard transform, which both sides of a quantised group go through.
+// The fast Walsh-Hadamard transform, which is applied to each block of weights and of inputs before quantisation.
 //
-// It leaves their dot product as it was, but spreads an outlier over the group. That halves the error that rounding
-// does, and makes the values of every group about equally large.
+// Apart from a constant factor, it leaves their dot product unchanged. But it spreads an outlier over the whole block,
+// which halves the rounding error and makes a block's values about equally large.
 #pragma once
 
-#include "machine.h"
+#include "context.h"
 
-// The unnormalised transform across `Count` vectors, lane by lane.
+// Applies the unnormalised transform across `Count` vectors, to each lane separately.
 template <int Count>
 INLINE void hadamard_across(Floats* v) {
   UNROLL for (int distance = 1; distance < Count; distance *= 2) {
@@ -19,25 +19,26 @@ INLINE void hadamard_across(Floats* v) {
   }
 }
 
+// Applies the unnormalised transform across the lanes of one vector.
 template <int Distance = 1>
 INLINE Floats hadamard_within(Floats v) {
   if constexpr (Distance == kLanes) return v;
   else {
-    Floats sign = (lane_numbers() & Distance) == 0 ? splat(1) : splat(-1);
-    return hadamard_within<2 * Distance>(fma(v, sign, exchange<Distance>(v)));
+    Floats sign = (lane_indices() & Distance) == 0 ? splat(1) : splat(-1);
+    return hadamard_within<2 * Distance>(fma(v, sign, shuffle_xor<Distance>(v)));
   }
 }
 
-// The unnormalised transform of `Count` consecutive values. Twice over, it multiplies them by Count.
+// Applies the unnormalised transform to `Count` consecutive values. Applying it twice multiplies them by Count.
 template <int Count>
 INLINE void hadamard(Floats* v) {
   UNROLL for (int i = 0; i < Count / kLanes; ++i) v[i] = hadamard_within(v[i]);
   hadamard_across<Count / kLanes>(v);
 }
 
-// From a group's levels back to its weights, in place.
+// Inverts `hadamard` in place, and multiplies the result by `scale`.
 template <int Count>
-INLINE void undo_hadamard(float* row, float scale) {
+INLINE void inverse_hadamard(float* row, float scale) {
   Floats values[Count / kLanes];
   std::memcpy(values, row, sizeof values);
   hadamard<Count>(values);

@@ -1,269 +1,330 @@
-// RMSNorm, matrix product, bias, SwiGLU and residual as one op. GEMV is the GEMM with a tile of one token.
-#include "tiled.h"
+// The fused GEMM: RMSNorm, matrix product, bias, SwiGLU and residual. A GEMV is a GEMM whose tile has one token.
+//
+// formats.h describes the layout of the weights, which are packed in strips of blocks. A GEMM is two parallel loops:
+//
+//   for each tile of up to kTileTokens tokens            one task
+//     apply the norm, and encode the inputs in the format's type as [block][token]
+//
+//   for each tile group (tiles whose inputs fit in L2)
+//     for each strip of the matrix                       one task
+//       for each tile of the group                       the strip stays in cache after the first tile
+//         for each block of the strip: accumulate        the micro-kernel, with its sums in registers
+//         epilogue: bias, SwiGLU, residual, store
+//
+// A single token is limited by memory bandwidth, and on some CPUs one task then reads kStreams strips side by side.
+#include "amx_formats.h"
 
 namespace {
 
-// Inputs that stay in L2 while every strip passes over them. A core with AMX has 2 MB of it.
+// The size of a tile group's inputs. It is estimated as half of L2: 512 KB on Zen 3, and 2 MB on a core with AMX.
 template <class Format>
-constexpr size_t kBandBytes = kTiled<Format> ? 1 << 20 : 256 << 10;
-// Bytes in flight, for one stream and for each of several. More than a core has room for slows it by a fifth.
-constexpr size_t kStreamAhead = kDeepQueues || kXeon ? 4096 : kWide ? 384 : 1536, kStreamsAhead = kXeon ? 4096 : 384;
-constexpr size_t kLine = std::min<size_t>(64, kPanels * sizeof(Words));  // what a kernel reads for each prefetch
+constexpr size_t kTileGroupBytes = kIsAmx<Format> ? 1 << 20 : 256 << 10;
+
+// Whether a core reads memory faster from several addresses at once. Zen 3 and the Xeon do, but Zen 4 and 5 do not.
+constexpr bool kUseStreams = !kAvx512 || kXeon;
 constexpr int kStreams = 4;
-constexpr bool kStreamsPay = !kWide || kXeon;  // a core reads memory faster from several places, but for Zen 4 and 5
-constexpr size_t kPassesToOpen = 5;  // fewer over one strip do not repay the opening of its blocks
+
+// How many bytes ahead to prefetch the weights. They were tuned on Zen 3 (AVX2), Zen 4 (other AVX-512), Zen 5 and a
+// Xeon with AMX. A distance that exceeds what a core can keep in flight slows it by a fifth.
+constexpr size_t kPrefetchDistance = kZen5 || kXeon ? 4096 : kAvx512 ? 384 : 1536;
+constexpr size_t kStreamPrefetchDistance = kXeon ? 4096 : 384;  // for each of kStreams streams
+// The bytes of weights that a micro-kernel reads for each prefetch that it issues.
+constexpr size_t kBytesPerPrefetch = std::min<size_t>(64, kPanels * sizeof(Words));
+
+// These three are estimates.
+constexpr size_t kMinTilesToExpand = 5;      // fewer tiles do not repay the expansion of a strip's blocks
+constexpr int kMinTilesPerGroup = 4;         // smaller groups would read the weights from memory too often
+constexpr int kMinStreamTasksPerThread = 4;  // fewer tasks would leave the threads unequally loaded
 
 template <class Format, class = void>
-constexpr bool kOpens = false;
+constexpr bool kCanExpand = false;
 template <class Format>
-constexpr bool kOpens<Format, std::void_t<typename Format::Opened>> = true;
+constexpr bool kCanExpand<Format, std::void_t<typename Format::Expanded>> = true;
 
-size_t total_tokens(const Job* jobs, int count) {
-  size_t tokens = 0;
-  for (int i = 0; i < count; ++i) tokens += jobs[i].tokens;
-  return tokens;
+size_t total_tokens(const Gemm* gemms, int num_gemms) {
+  size_t num_tokens = 0;
+  for (int i = 0; i < num_gemms; ++i) num_tokens += gemms[i].num_tokens;
+  return num_tokens;
 }
 
-// One job, as tasks that encode its tiles of tokens and tasks that multiply them.
+// One GEMM, divided into tasks that encode its inputs and tasks that multiply them.
 template <class Format>
-class Product {
+class GemmKernel {
   using Inputs = typename Format::Inputs;
-  static constexpr int kDepth = Format::kDepth, kTile = Format::kTile;
+  static constexpr int kBlockColumns = Format::kBlockColumns, kTileTokens = Format::kTileTokens;
 
  public:
-  // The jobs' tasks are dealt to the threads together, so that many small matrices cost no more waits than one.
-  static void run(Machine& machine, const Job* jobs, int count) {
-    const Matrix<Format> shape(jobs->op.matrix);
-    const size_t tokens = total_tokens(jobs, count);
-    const size_t room = tokens * shape.blocks + (kTiled<Format> ? kTile : 0);  // a last tile is read whole
-    machine.shared.reserve(room * sizeof(Inputs) + tokens * sizeof(float));
-    if constexpr (kOpens<Format>) machine.reserve_scratch(shape.blocks * sizeof(typename Format::Opened));
-    Inputs* inputs = machine.shared.as<Inputs>();
-    float* commons = reinterpret_cast<float*>(inputs + room);
-    std::fill(inputs + tokens * shape.blocks, inputs + room, Inputs{});
-    bool can_stream = kStreamsPay && !kTiled<Format> && shape.strips >= kStreams &&
-                      count * shape.strips >= 4 * kStreams * machine.threads.count();
-    std::vector<Product> products;
-    products.reserve(count);
-    int tiles = 0, tasks = 0;
-    for (const Job* job = jobs; job < jobs + count; ++job) {
-      products.push_back(Product(*job, inputs, commons, can_stream, tiles, tasks));
-      inputs += size_t(job->tokens) * shape.blocks, commons += job->tokens;
-      tiles += products.back().tiles_;
-      tasks += products.back().tasks();
+  // All GEMMs share the same two parallel loops, so many small matrices need no more synchronisation than one.
+  static void run(Context& context, const Gemm* gemms, int num_gemms) {
+    const Matrix<Format> shape(gemms->op.matrix);
+    const size_t num_tokens = total_tokens(gemms, num_gemms);
+    const size_t padding = kIsAmx<Format> ? kTileTokens : 0;  // AMX reads a full tile even after the last token
+    const size_t num_input_blocks = num_tokens * shape.blocks_per_strip + padding;
+    context.shared_scratch.reserve(num_input_blocks * sizeof(Inputs) + num_tokens * sizeof(float));
+    if constexpr (kCanExpand<Format>) {
+      context.reserve_thread_scratch(shape.blocks_per_strip * sizeof(typename Format::Expanded));
     }
-    auto owner = [&](int Product::*first, int index) -> const Product& {
-      return std::partition_point(products.begin() + 1, products.end(), [&](auto& p) { return p.*first <= index; })[-1];
+    Inputs* inputs = context.shared_scratch.as<Inputs>();
+    float* mean_dots = reinterpret_cast<float*>(inputs + num_input_blocks);
+    std::fill(inputs + num_tokens * shape.blocks_per_strip, inputs + num_input_blocks, Inputs{});
+    bool can_stream = kUseStreams && !kIsAmx<Format> && shape.num_strips >= kStreams &&
+                      num_gemms * shape.num_strips >= kMinStreamTasksPerThread * kStreams * context.threads.size();
+
+    std::vector<GemmKernel> kernels;
+    kernels.reserve(num_gemms);
+    int num_tiles = 0, num_tasks = 0;
+    for (const Gemm* gemm = gemms; gemm < gemms + num_gemms; ++gemm) {
+      kernels.push_back(GemmKernel(*gemm, inputs, mean_dots, can_stream, num_tiles, num_tasks));
+      inputs += size_t(gemm->num_tokens) * shape.blocks_per_strip;
+      mean_dots += gemm->num_tokens;
+      num_tiles += kernels.back().num_tiles_;
+      num_tasks += kernels.back().num_tasks();
+    }
+
+    // Finds the GEMM that a tile or a task belongs to. `offset` is tiles_before_ or tasks_before_.
+    auto owner_of = [&](int GemmKernel::*offset, int index) -> const GemmKernel& {
+      auto starts_by_index = [&](const GemmKernel& kernel) { return kernel.*offset <= index; };
+      return std::partition_point(kernels.begin() + 1, kernels.end(), starts_by_index)[-1];
     };
-    machine.threads.run(tiles, [&](int tile, int) {
-      const Product& product = owner(&Product::tiles_before_, tile);
-      product.encode(tile - product.tiles_before_);
+    context.threads.parallel_for(num_tiles, [&](int tile, int) {
+      const GemmKernel& kernel = owner_of(&GemmKernel::tiles_before_, tile);
+      kernel.encode_inputs(tile - kernel.tiles_before_);
     });
-    machine.threads.run(tasks, [&](int task, int thread) {
-      const Product& product = owner(&Product::tasks_before_, task);
-      product.run_task(task - product.tasks_before_, machine.scratch[thread]);
+    context.threads.parallel_for(num_tasks, [&](int task, int thread) {
+      const GemmKernel& kernel = owner_of(&GemmKernel::tasks_before_, task);
+      kernel.run_task(task - kernel.tasks_before_, context.thread_scratch[thread]);
     });
   }
 
  private:
-  Product(const Job& job, Inputs* inputs, float* commons, bool can_stream, int tiles_before, int tasks_before)
-      : job_(job), op_(job.op), matrix_(op_.matrix), inputs_(inputs), commons_(commons), tokens_(job.tokens),
-        tiles_(divide_up(tokens_, kTile)),
-        bands_(divide_up(tiles_, std::max(int(kBandBytes<Format> / (kTile * matrix_.blocks * sizeof(Inputs))), 4))),
-        streams_(can_stream && tokens_ == 1), tiles_before_(tiles_before), tasks_before_(tasks_before) {}
+  GemmKernel(const Gemm& gemm, Inputs* inputs, float* mean_dots, bool can_stream, int tiles_before, int tasks_before)
+      : gemm_(gemm),
+        op_(gemm.op),
+        matrix_(op_.matrix),
+        inputs_(inputs),
+        mean_dots_(mean_dots),
+        num_tokens_(gemm.num_tokens),
+        num_tiles_(divide_up(num_tokens_, kTileTokens)),
+        num_tile_groups_(divide_up(num_tiles_, max_tiles_per_group(matrix_.blocks_per_strip))),
+        uses_streams_(can_stream && num_tokens_ == 1),
+        tiles_before_(tiles_before),
+        tasks_before_(tasks_before) {}
 
-  int tasks() const { return streams_ ? divide_up(matrix_.strips, kStreams) : bands_ * matrix_.strips; }
-
-  void run_task(int task, const Scratch& scratch) const {
-    int band = task / matrix_.strips, strip = task % matrix_.strips;
-    auto first_tile = [&](int64_t index) { return int(index * tiles_ / bands_); };
-    if constexpr (kTiled<Format>) multiply_tiled(strip, first_tile(band), first_tile(band + 1), scratch);
-    else if (streams_) multiply_streams(task, tasks());
-    else multiply(strip, first_tile(band), first_tile(band + 1), scratch);
+  static INLINE int max_tiles_per_group(int blocks_per_strip) {
+    const size_t tile_bytes = kTileTokens * blocks_per_strip * sizeof(Inputs);
+    return std::max(int(kTileGroupBytes<Format> / tile_bytes), kMinTilesPerGroup);
   }
 
-  // Tiles are as even as can be: a last one of a single token would take nearly as long as a full one.
-  int first_token(int tile) const { return tile * (tokens_ / tiles_) + std::min(tile, tokens_ % tiles_); }
-  int tile_size(int tile) const { return tokens_ / tiles_ + (tile < tokens_ % tiles_); }
+  int num_tasks() const {
+    return uses_streams_ ? divide_up(matrix_.num_strips, kStreams) : num_tile_groups_ * matrix_.num_strips;
+  }
 
-  // A tile's inputs lie block by block, token by token: the order in which they are read.
-  Inputs* tile_inputs(int tile) const { return inputs_ + size_t(first_token(tile)) * matrix_.blocks; }
+  void run_task(int task, const Scratch& scratch) const {
+    int group = task / matrix_.num_strips, strip = task % matrix_.num_strips;
+    auto first_tile_of = [&](int64_t index) { return int(index * num_tiles_ / num_tile_groups_); };
+    if constexpr (kIsAmx<Format>) multiply_strip_amx(strip, first_tile_of(group), first_tile_of(group + 1), scratch);
+    else if (uses_streams_) multiply_streams(task, num_tasks());
+    else multiply_strip(strip, first_tile_of(group), first_tile_of(group + 1), scratch);
+  }
 
-  const float* input(int token) const { return op_.x + (job_.rows ? job_.rows[token] : token) * job_.x_stride; }
+  // Tokens are spread evenly over the tiles, because a tile of one token would take nearly as long as a full one.
+  int first_token_of(int tile) const {
+    return tile * (num_tokens_ / num_tiles_) + std::min(tile, num_tokens_ % num_tiles_);
+  }
+  int tile_size(int tile) const { return num_tokens_ / num_tiles_ + (tile < num_tokens_ % num_tiles_); }
 
-  void encode(int tile) const {
-    const int columns = op_.matrix.columns, size = tile_size(tile);
+  // Returns a tile's encoded inputs. They are [block][token], which is the order in which the micro-kernel reads them.
+  Inputs* tile_inputs(int tile) const { return inputs_ + size_t(first_token_of(tile)) * matrix_.blocks_per_strip; }
+
+  const float* input_row(int token) const {
+    return op_.x + (gemm_.x_rows ? gemm_.x_rows[token] : token) * gemm_.x_stride;
+  }
+
+  void encode_inputs(int tile) const {
+    const int columns = op_.matrix.columns, num_tokens = tile_size(tile);
     const float *gain = op_.gain, *mean = op_.matrix.mean;
-    for (int t = 0; t < size; ++t) {
-      int token = first_token(tile) + t;
-      const float *x = input(token), *next = input(std::min(token + 1, tokens_ - 1));
-      float factor = op_.norm_eps > 0 ? inverse_rms(x, columns, op_.norm_eps) : 1;
+    for (int t = 0; t < num_tokens; ++t) {
+      int token = first_token_of(tile) + t;
+      const float* x = input_row(token);
+      const float* next_x = input_row(std::min(token + 1, num_tokens_ - 1));
+      float norm_factor = op_.norm_eps > 0 ? inverse_rms(x, columns, op_.norm_eps) : 1;
       Inputs* block = tile_inputs(tile) + t;
-      Floats common = {};
-      for (int first = 0; first < columns; first += kDepth, block += size) {
-        __builtin_prefetch(block + 1, 1);  // for the next token
-        Floats values[kDepth / kLanes];
-        UNROLL for (int i = 0; i < kDepth / kLanes; ++i) {
+      Floats mean_dot = {};
+      for (int first = 0; first < columns; first += kBlockColumns, block += num_tokens) {
+        __builtin_prefetch(block + 1, 1);  // the next token's block
+        Floats values[kBlockColumns / kLanes];
+        UNROLL for (int i = 0; i < kBlockColumns / kLanes; ++i) {
           int k = std::min(first + i * kLanes, columns);
-          if (i * kLanes % kLineFloats == 0) __builtin_prefetch(next + k);
+          if (i * kLanes % kFloatsPerCacheLine == 0) __builtin_prefetch(next_x + k);
           values[i] = load(x + k, columns - k);
-          if (gain) values[i] = values[i] * factor * load(gain + k, columns - k);
-          if (mean) common = fma(values[i], load(mean + k, columns - k), common);
+          if (gain) values[i] = values[i] * norm_factor * load(gain + k, columns - k);
+          if (mean) mean_dot = fma(values[i], load(mean + k, columns - k), mean_dot);
         }
         Format::encode(*block, values);
       }
-      commons_[token] = sum_of(common);
+      mean_dots_[token] = reduce_sum(mean_dot);
     }
   }
 
-  // One pass streams the strip from memory. Several find it in cache, and fetch the next strip between them.
-  void multiply(int strip, int first_tile, int end_tile, [[maybe_unused]] const Scratch& scratch) const {
-    size_t passes = end_tile - first_tile;
+  // With one tile, the strip streams from memory and is prefetched a short distance ahead. With several tiles, the
+  // strip is already in cache, and the prefetches of the next strip are spread over all of them.
+  void multiply_strip(int strip, int first_tile, int end_tile, [[maybe_unused]] const Scratch& scratch) const {
+    size_t num_tiles = end_tile - first_tile;
     const auto* weights = matrix_.strip(strip);
-    uintptr_t start = reinterpret_cast<uintptr_t>(weights);
-    Prefetcher ahead{start + (passes == 1 ? kStreamAhead : matrix_.strip_bytes()), (kLine + passes - 1) / passes};
-    auto pass_over = [&](const auto* blocks) {
+    uintptr_t strip_address = reinterpret_cast<uintptr_t>(weights);
+    size_t distance = num_tiles == 1 ? kPrefetchDistance : matrix_.strip_bytes();
+    Prefetcher prefetcher{strip_address + distance, (kBytesPerPrefetch + num_tiles - 1) / num_tiles};
+    auto multiply_tiles = [&](const auto* blocks) {
       for (int tile = first_tile; tile < end_tile; ++tile) {
-        with_constant<kTile>(tile_size(tile), [&](auto size) {
-          ahead = multiply_tile<size.value>(blocks, strip, tile, ahead);
+        with_constant<kTileTokens>(tile_size(tile), [&](auto size) {
+          prefetcher = multiply_tile<size.value>(blocks, strip, tile, prefetcher);
         });
       }
     };
-    if constexpr (kOpens<Format>) {
-      if (passes >= kPassesToOpen) return pass_over(open(strip, scratch));
+    if constexpr (kCanExpand<Format>) {
+      if (num_tiles >= kMinTilesToExpand) return multiply_tiles(expand_strip(strip, scratch));
     }
-    pass_over(weights);
+    multiply_tiles(weights);
   }
 
-  // A strip's blocks, opened if the format has a way to.
-  auto open(int strip, [[maybe_unused]] const Scratch& scratch) const {
-    if constexpr (kOpens<Format>) {
-      auto* opened = scratch.as<typename Format::Opened>();
+  // Returns a strip's blocks, which are expanded into `scratch` if the format has an expanded form.
+  auto expand_strip(int strip, [[maybe_unused]] const Scratch& scratch) const {
+    if constexpr (kCanExpand<Format>) {
+      auto* expanded = scratch.as<typename Format::Expanded>();
       const auto* weights = matrix_.strip(strip);
-      for (int block = 0; block < matrix_.blocks; ++block) Format::open(weights[block], opened[block]);
-      return opened;
+      for (int block = 0; block < matrix_.blocks_per_strip; ++block) Format::expand(weights[block], expanded[block]);
+      return expanded;
     } else {
       return matrix_.strip(strip);
     }
   }
 
-  void multiply_tiled(int strip, int first_tile, int end_tile, const Scratch& scratch) const {
+  void multiply_strip_amx(int strip, int first_tile, int end_tile, const Scratch& scratch) const {
     const uintptr_t next_strip = reinterpret_cast<uintptr_t>(matrix_.strip(strip + 1));
-    Fetcher ahead(next_strip, matrix_.strip_bytes(), size_t(end_tile - first_tile) * matrix_.blocks);
-    const auto* blocks = open(strip, scratch);
-    const typename Format::Registers registers;
+    const size_t num_prefetch_calls = size_t(end_tile - first_tile) * matrix_.blocks_per_strip;
+    RangePrefetcher prefetcher(next_strip, matrix_.strip_bytes(), num_prefetch_calls);
+    const auto* blocks = expand_strip(strip, scratch);
+    const typename Format::TileConfig tile_config;
     for (int tile = first_tile; tile < end_tile; ++tile) {
-      const int token = first_token(tile), tokens = tile_size(tile), row = strip * matrix_.strip_rows;
-      for (int t = 0; t < tokens; ++t) prefetch_output(token + t, row);
-      Floats sums[kTile][kPanels];
-      Format::multiply(blocks, matrix_.blocks, tile_inputs(tile), tokens, sums, ahead);
-      finish(sums, tokens, token, row);
+      const int first_token = first_token_of(tile), num_tokens = tile_size(tile);
+      const int first_row = strip * matrix_.rows_per_strip;
+      for (int t = 0; t < num_tokens; ++t) prefetch_output(first_token + t, first_row);
+      Floats sums[kTileTokens][kPanels];
+      Format::multiply(blocks, matrix_.blocks_per_strip, tile_inputs(tile), num_tokens, sums, prefetcher);
+      epilogue(sums, num_tokens, first_token, first_row);
     }
   }
 
-  // Its lines were last in another core's cache.
-  INLINE void prefetch_output(int token, int row) const {
-    UNROLL for (int i = 0; i < kPanels * kLanes; i += kLineFloats) {
-      size_t at = token * job_.out_stride + row + (i < matrix_.strip_rows ? i : 0);
-      __builtin_prefetch(op_.out + at, 1);
-      if (op_.residual) __builtin_prefetch(op_.residual + at);
+  // The cache lines of the output and the residual were probably last used by another core.
+  INLINE void prefetch_output(int token, int first_row) const {
+    UNROLL for (int i = 0; i < kPanels * kLanes; i += kFloatsPerCacheLine) {
+      size_t offset = token * gemm_.out_stride + first_row + (i < matrix_.rows_per_strip ? i : 0);
+      __builtin_prefetch(op_.out + offset, 1);
+      if (op_.residual) __builtin_prefetch(op_.residual + offset);
     }
   }
 
+  // Multiplies one strip by one tile. The prefetcher is passed and returned by value, so that it stays in registers.
   template <int Tokens, class Block>
-  __attribute__((noinline)) Prefetcher multiply_tile(const Block* w, int strip, int tile, Prefetcher ahead) const {
+  __attribute__((noinline)) Prefetcher multiply_tile(const Block* w, int strip, int tile, Prefetcher prefetcher) const {
     Floats sums[Tokens][kPanels] = {};
     const Inputs* x = tile_inputs(tile);
-    const int token = first_token(tile), row = strip * matrix_.strip_rows;
-    UNROLL for (int t = 0; t < Tokens; ++t) prefetch_output(token + t, row);
-    for (const Block* end = w + matrix_.blocks; w < end; ++w, x += Tokens) {
-      Format::template accumulate<Tokens>(*w, x, sums, ahead);
+    const int first_token = first_token_of(tile), first_row = strip * matrix_.rows_per_strip;
+    UNROLL for (int t = 0; t < Tokens; ++t) prefetch_output(first_token + t, first_row);
+    for (const Block* end = w + matrix_.blocks_per_strip; w < end; ++w, x += Tokens) {
+      Format::template accumulate<Tokens>(*w, x, sums, prefetcher);
     }
-    Floats results[Tokens][kPanels];  // a copy, because sums stay in registers only while nothing points at them
-    UNROLL for (int t = 0; t < Tokens; ++t) results[t][0] = sums[t][0], results[t][1] = sums[t][1];
-    finish(results, Tokens, token, row);
-    return ahead;
+    Floats results[Tokens][kPanels];  // a copy, because `sums` stays in registers only while nothing points at it
+    UNROLL for (int t = 0; t < Tokens; ++t) {
+      results[t][0] = sums[t][0];
+      results[t][1] = sums[t][1];
+    }
+    epilogue(results, Tokens, first_token, first_row);
+    return prefetcher;
   }
 
-  // One token, and kStreams strips that lie `distance` apart. A stream that runs out repeats the last strip.
-  void multiply_streams(int first_strip, int distance) const {
+  // Multiplies one token by kStreams strips that are `strip_step` apart. A stream past the end of the matrix repeats
+  // the last strip, and the epilogue discards its result.
+  void multiply_streams(int first_strip, int strip_step) const {
     Floats sums[kStreams][1][kPanels] = {};
     const typename Format::Weights* strips[kStreams];
     UNROLL for (int s = 0; s < kStreams; ++s) {
-      int strip = std::min(first_strip + s * distance, matrix_.strips - 1);
+      int strip = std::min(first_strip + s * strip_step, matrix_.num_strips - 1);
       strips[s] = matrix_.strip(strip);
-      prefetch_output(0, strip * matrix_.strip_rows);
+      prefetch_output(0, strip * matrix_.rows_per_strip);
     }
-    for (int block = 0; block < matrix_.blocks; ++block) {
+    for (int block = 0; block < matrix_.blocks_per_strip; ++block) {
       UNROLL for (int s = 0; s < kStreams; ++s) {
         const auto* w = strips[s] + block;
-        Prefetcher ahead{reinterpret_cast<uintptr_t>(w) + kStreamsAhead, kLine};
-        Format::template accumulate<1>(*w, inputs_ + block, sums[s], ahead);
+        Prefetcher prefetcher{reinterpret_cast<uintptr_t>(w) + kStreamPrefetchDistance, kBytesPerPrefetch};
+        Format::template accumulate<1>(*w, inputs_ + block, sums[s], prefetcher);
       }
     }
     UNROLL for (int s = 0; s < kStreams; ++s) {
       Floats results[1][kPanels] = {{sums[s][0][0], sums[s][0][1]}};
-      finish(results, 1, 0, (first_strip + s * distance) * matrix_.strip_rows);
+      epilogue(results, 1, 0, (first_strip + s * strip_step) * matrix_.rows_per_strip);
     }
   }
 
-  __attribute__((noinline)) void finish(const Floats (*sums)[kPanels], int tokens, int token, int first_row) const {
+  // Adds the mean row's product and the bias to the sums, applies SwiGLU, adds the residual and stores the result.
+  __attribute__((noinline)) void epilogue(const Floats (*sums)[kPanels], int num_tokens, int first_token,
+                                          int first_row) const {
     const Linear op = op_;
     const int rows = op.matrix.rows;
-    const size_t stride = job_.out_stride;
-    for (int p = 0, row = first_row; row < std::min(rows, first_row + matrix_.strip_rows); ++p, row += kLanes) {
-      int count = rows - row;
-      Floats bias = op.bias ? load(op.bias + row, count) : Floats{};
-      Floats up_bias = op.bias && op.matrix.gated ? load(op.bias + rows + row, count) : Floats{};
-      for (int t = 0; t < tokens; ++t) {
-        size_t at = (token + t) * stride + row;
-        float common = commons_[token + t];
-        Floats y = sums[t][p] + common + bias;
-        if (op.matrix.gated) y = y / (1 + exp(-y)) * (sums[t][1] + common + up_bias);
-        if (op.residual) y += load(op.residual + at, count);
-        store(op.out + at, y, count);
+    const size_t out_stride = gemm_.out_stride;
+    for (int p = 0, row = first_row; row < std::min(rows, first_row + matrix_.rows_per_strip); ++p, row += kLanes) {
+      int remaining = rows - row;
+      Floats bias = op.bias ? load(op.bias + row, remaining) : Floats{};
+      Floats up_bias = op.bias && op.matrix.gated ? load(op.bias + rows + row, remaining) : Floats{};
+      for (int t = 0; t < num_tokens; ++t) {
+        size_t offset = (first_token + t) * out_stride + row;
+        float mean_dot = mean_dots_[first_token + t];
+        Floats y = sums[t][p] + mean_dot + bias;
+        if (op.matrix.gated) y = y / (1 + exp(-y)) * (sums[t][1] + mean_dot + up_bias);  // silu(gate) * up
+        if (op.residual) y += load(op.residual + offset, remaining);
+        store(op.out + offset, y, remaining);
       }
     }
   }
 
-  const Job& job_;
+  const Gemm& gemm_;
   const Linear& op_;
   Matrix<Format> matrix_;
   Inputs* inputs_;
-  float* commons_;  // each token's product with the mean row
-  int tokens_, tiles_, bands_;
-  bool streams_;
-  int tiles_before_, tasks_before_;  // those of earlier jobs
+  float* mean_dots_;  // each token's dot product with PackedMatrix::mean
+  int num_tokens_, num_tiles_, num_tile_groups_;
+  bool uses_streams_;
+  int tiles_before_, tasks_before_;  // the totals of the earlier GEMMs
 };
 
 }  // namespace
 
-void multiply(Machine& machine, const Job* jobs, int count) {
-  if (!count) return;
-  with_matrix(jobs->op.matrix, [&](auto matrix) {
+void grouped_gemm(Context& context, const Gemm* gemms, int num_gemms) {
+  if (!num_gemms) return;
+  with_matrix(gemms->op.matrix, [&](auto matrix) {
     using Format = typename decltype(matrix)::Format;
 #if defined(SIMD_AMX)
-    if constexpr (kHasTiled<Format>) {
-      bool enough = total_tokens(jobs, count) >= size_t(count) * Tiled<Format>::kFewestTokens;
-      if (enough && amx::granted()) return Product<Tiled<Format>>::run(machine, jobs, count);
+    if constexpr (kHasAmxKernel<Format>) {
+      bool has_enough_tokens = total_tokens(gemms, num_gemms) >= size_t(num_gemms) * Amx<Format>::kMinTokens;
+      if (has_enough_tokens && amx::is_permitted()) return GemmKernel<Amx<Format>>::run(context, gemms, num_gemms);
     }
 #endif
-    Product<Format>::run(machine, jobs, count);
+    GemmKernel<Format>::run(context, gemms, num_gemms);
   });
 }
 
-void run(Machine& machine, const Linear& op) {
-  Job job{op, machine.rows(op.on_logit_rows), size_t(op.matrix.columns), size_t(op.matrix.rows)};
-  multiply(machine, &job, 1);
+void run(Context& context, const Linear& op) {
+  Gemm gemm{op, context.num_rows(op.on_logit_rows), size_t(op.matrix.columns), size_t(op.matrix.rows)};
+  grouped_gemm(context, &gemm, 1);
 }
 
-void run(Machine& machine, const HeadLinear& op) {
-  std::vector<Job> jobs;
-  const size_t count = op.count, rows = op.heads->matrix.rows;
-  for (size_t head = 0; head < count; ++head) {
+void run(Context& context, const HeadLinear& op) {
+  std::vector<Gemm> gemms;
+  const size_t num_heads = op.num_heads, out_width = op.heads->matrix.rows;
+  for (size_t head = 0; head < num_heads; ++head) {
     auto [gain, matrix] = op.heads[head];
-    Linear linear{op.out + head * rows, op.x + head * op.x_width, gain, nullptr, nullptr, matrix, 0, 0};
-    jobs.push_back({linear, machine.rows(false), count * op.x_width, count * rows});
+    Linear linear{op.out + head * out_width, op.x + head * op.x_width, gain, nullptr, nullptr, matrix, 0, 0};
+    gemms.push_back({linear, context.num_rows(false), num_heads * op.x_width, num_heads * out_width});
   }
-  multiply(machine, jobs.data(), op.count);
+  grouped_gemm(context, gemms.data(), op.num_heads);
 }

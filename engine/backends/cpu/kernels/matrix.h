@@ -1,4 +1,4 @@
-// A Packed matrix, seen through its format.
+// A typed view of a PackedMatrix, and the dispatch from its storage code to its format. See formats.h for the layout.
 #pragma once
 
 #include "formats.h"
@@ -9,27 +9,28 @@ template <class F>
 struct Matrix {
   using Format = F;
 
-  explicit Matrix(const Packed& packed)
+  explicit Matrix(const PackedMatrix& packed)
       : data(static_cast<typename F::Weights*>(packed.data)),
-        strip_rows(packed.gated ? kLanes : kPanels * kLanes),
-        strips(divide_up(packed.rows, strip_rows)),
-        blocks(divide_up(packed.columns, F::kDepth)) {}
+        rows_per_strip(packed.gated ? kLanes : kPanels * kLanes),
+        num_strips(divide_up(packed.rows, rows_per_strip)),
+        blocks_per_strip(divide_up(packed.columns, F::kBlockColumns)) {}
 
-  typename F::Weights* strip(int index) const { return data + size_t(index) * blocks; }
-  size_t strip_bytes() const { return blocks * sizeof *data; }
+  typename F::Weights* strip(int index) const { return data + size_t(index) * blocks_per_strip; }
+  size_t strip_bytes() const { return blocks_per_strip * sizeof *data; }
 
   typename F::Weights* data;
-  int strip_rows;  // outputs of one strip
-  int strips;
-  int blocks;  // in one strip
+  int rows_per_strip;  // counted in outputs, so a gate row and its up row count as one
+  int num_strips;
+  int blocks_per_strip;
 };
 
+// Calls visit(Matrix<Format>) with the format that the matrix is stored in.
 template <class Visit>
-auto with_matrix(const Packed& packed, const Visit& visit) {
+auto with_matrix(const PackedMatrix& packed, const Visit& visit) {
   switch (packed.storage) {
-    case FLOAT32: return visit(Matrix<Widened<float>>(packed));
-    case FLOAT16: return visit(Matrix<Widened<Float16>>(packed));
-    case BFLOAT16: return visit(Matrix<Paired>(packed));
+    case FLOAT32: return visit(Matrix<FloatFormat<float>>(packed));
+    case FLOAT16: return visit(Matrix<FloatFormat<Float16>>(packed));
+    case BFLOAT16: return visit(Matrix<BFloat16Format>(packed));
     case WINT8: return visit(Matrix<Wint8>(packed));
     case WINT6: return visit(Matrix<Wint6>(packed));
     default: return visit(Matrix<Wint4>(packed));

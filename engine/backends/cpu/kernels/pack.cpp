@@ -1,73 +1,84 @@
-// Rows into a packed matrix at load, and back out of it for the embedding lookup.
+// Packs a checkpoint's row-major weights into the layout of formats.h, and unpacks rows for the embedding lookup.
+//
+// Packing has one task for each panel of kLanes rows. The task transposes a block at a time, so that a lane is a row,
+// and passes it to the format's `pack`. Rows and columns past the end of the matrix are padded with zeros.
 #include "matrix.h"
 
 namespace {
 
 template <class Format, class Element>
-void pack_panel(typename Format::Weights* strip, int panel, const Element* rows, int count, const Packed& packed,
-                const float* gain) {
+void pack_panel(typename Format::Weights* block, int panel, const Element* rows, int num_rows,
+                const PackedMatrix& packed, const float* gain) {
   const int columns = packed.columns;
-  for (int first = 0; first < columns; first += Format::kDepth, ++strip) {
-    Floats block[Format::kDepth] = {};
-    int depth = std::min(Format::kDepth, columns - first);
-    for (int lane = 0; lane < std::min(count, kLanes); ++lane) {
-      float row[Format::kDepth];
+  for (int first = 0; first < columns; first += Format::kBlockColumns, ++block) {
+    Floats transposed[Format::kBlockColumns] = {};
+    int width = std::min(Format::kBlockColumns, columns - first);
+    for (int lane = 0; lane < std::min(num_rows, kLanes); ++lane) {
+      float row[Format::kBlockColumns];
       const Element* source = rows + size_t(lane) * columns + first;
-      for (int k = 0; k < depth; k += kLanes) store(row + k, load(source + k, depth - k));
-      for (int k = 0; k < depth; ++k) block[k][lane] = row[k];
+      for (int k = 0; k < width; k += kLanes) store(row + k, load(source + k, width - k));
+      for (int k = 0; k < width; ++k) transposed[k][lane] = row[k];
     }
-    for (int k = 0; gain && k < depth; ++k) block[k] *= gain[first + k];
-    for (int k = 0; packed.mean && k < depth; ++k) block[k] -= packed.mean[first + k];
-    Format::pack(*strip, panel, block);
+    for (int k = 0; gain && k < width; ++k) transposed[k] *= gain[first + k];
+    for (int k = 0; packed.mean && k < width; ++k) transposed[k] -= packed.mean[first + k];
+    Format::pack(*block, panel, transposed);
   }
 }
 
 template <class Format>
-void unpack_row(const Matrix<Format>& matrix, int row, const Packed& packed, float* out) {
+void unpack_row(const Matrix<Format>& matrix, int row, const PackedMatrix& packed, float* out) {
   const int columns = packed.columns;
-  const auto* block = matrix.strip(row / matrix.strip_rows);
-  for (int first = 0; first < columns; first += Format::kDepth, ++block) {
-    float values[Format::kDepth];
+  const auto* block = matrix.strip(row / matrix.rows_per_strip);
+  for (int first = 0; first < columns; first += Format::kBlockColumns, ++block) {
+    float values[Format::kBlockColumns];
     Format::unpack(*block, row / kLanes % kPanels, row % kLanes, values);
-    std::copy_n(values, std::min(Format::kDepth, columns - first), out + first);
+    std::copy_n(values, std::min(Format::kBlockColumns, columns - first), out + first);
   }
   for (int k = 0; packed.mean && k < columns; ++k) out[k] += packed.mean[k];
 }
 
 }  // namespace
 
-int64_t engine_packed_bytes(const Packed* packed) {
-  return with_matrix(*packed, [](auto matrix) { return int64_t(matrix.strips * matrix.strip_bytes()); });
+int64_t engine_packed_bytes(const PackedMatrix* packed) {
+  return with_matrix(*packed, [](auto matrix) { return int64_t(matrix.num_strips * matrix.strip_bytes()); });
 }
 
-void engine_pack(Machine* machine, const Packed* packed, const Rows* rows) {
+void engine_pack(Context* context, const PackedMatrix* packed, const SourceRows* rows) {
   with_matrix(*packed, [&](auto matrix) {
-    with_element(rows->storage, [&](auto element) {
+    using Format = typename decltype(matrix)::Format;
+    with_element_type(rows->storage, [&](auto element) {
       const auto* source = static_cast<const decltype(element)*>(rows->data);
-      machine->threads.run(round_up(rows->count, matrix.strip_rows) / kLanes, [&](int index, int) {
-        int skipped = std::min(index * kLanes, rows->count), row = rows->first + index * kLanes;
-        pack_panel<typename decltype(matrix)::Format>(
-            matrix.strip(row / matrix.strip_rows), packed->gated ? rows->is_up : row / kLanes % kPanels,
-            source + size_t(skipped) * packed->columns, rows->count - skipped, *packed, rows->gain);
+      const int num_panels = round_up(rows->num_rows, matrix.rows_per_strip) / kLanes;
+      context->threads.parallel_for(num_panels, [&](int index, int) {
+        int source_row = std::min(index * kLanes, rows->num_rows);
+        int row = rows->first_row + index * kLanes;
+        int panel = packed->gated ? rows->is_up : row / kLanes % kPanels;
+        const auto* panel_rows = source + size_t(source_row) * packed->columns;
+        pack_panel<Format>(matrix.strip(row / matrix.rows_per_strip), panel, panel_rows, rows->num_rows - source_row,
+                           *packed, rows->gain);
       });
     });
   });
 }
 
-void engine_unpack(const Packed* packed, float* out) {
+void engine_unpack(const PackedMatrix* packed, float* out) {
   with_matrix(*packed, [&](auto matrix) {
     for (int row = 0; row < packed->rows; ++row, out += packed->columns) unpack_row(matrix, row, *packed, out);
   });
 }
 
-void run(Machine& machine, const Embed& op) {
+void run(Context& context, const Embed& op) {
   with_matrix(op.table, [&](auto matrix) {
-    machine.threads.run(int(machine.tokens.size()), [&](int row, int) {
-      auto [chunk, position] = machine.tokens[row];
-      int index = chunk->tokens[position] - op.first, width = op.table.columns;
+    context.threads.parallel_for(int(context.tokens.size()), [&](int row, int) {
+      auto [chunk, position] = context.tokens[row];
+      int table_row = chunk->tokens[position] - op.first_token;
+      int width = op.table.columns;
       float* out = op.out + size_t(row) * width;
-      if (index < 0 || index >= op.table.rows) return void(std::fill_n(out, width, 0.f));
-      unpack_row(matrix, index, op.table, out);
+      if (table_row < 0 || table_row >= op.table.rows) {  // another rank holds this token
+        std::fill_n(out, width, 0.f);
+        return;
+      }
+      unpack_row(matrix, table_row, op.table, out);
       for (int i = 0; i < width; ++i) out[i] *= op.gain ? op.gain[i] * op.scale : op.scale;
     });
   });

@@ -1,67 +1,80 @@
-// Chooses each sequence's next token, by the steps that program/step.py lists.
-#include "machine.h"
+// Samples a token for each request, by the steps that SampleRequest in program/step.py lists. A request is one task.
+//
+// A task copies its row of logits, pads it to whole vectors, and turns it in place into weights in [0, 1], which are
+// unnormalised probabilities. Min-p, top-k and top-p each raise a threshold below which a weight is dropped. The
+// threshold is found by bisection, so nothing is sorted. The row is divided into blocks whose maxima are kept, which
+// lets each pass skip the many blocks that lie wholly below the threshold.
+#include "context.h"
 
 namespace {
 
-// One draw's working copy of its logits, padded to whole vectors.
 class Sampler {
-  static constexpr int kStretch = 16 * kLanes;  // summed in float; stretches add up in double
+  // A block is summed in float, and the blocks' sums are added in double. The size is an estimate: smaller blocks are
+  // skipped more often, but need more horizontal reductions.
+  static constexpr int kBlockSize = 16 * kLanes;
 
  public:
   static size_t scratch_bytes(int vocab_size) {
-    return (2 * round_up(vocab_size, kLanes) + divide_up(vocab_size, kStretch)) * sizeof(float);
+    return (2 * round_up(vocab_size, kLanes) + divide_up(vocab_size, kBlockSize)) * sizeof(float);
   }
 
   Sampler(const SampleRequest& request, const float* logits, int vocab_size, const Scratch& scratch)
-      : request_(request), size_(round_up(vocab_size, kLanes)), values_(scratch.as<float>()),
-        counts_(scratch.as<int>() + size_), peaks_(values_ + 2 * size_) {
-    std::fill(std::copy_n(logits, vocab_size, values_), values_ + size_, -kInfinity);
+      : request_(request),
+        size_(round_up(vocab_size, kLanes)),
+        values_(scratch.as<float>()),
+        output_counts_(scratch.as<int>() + size_),
+        block_max_(values_ + 2 * size_) {
+    float* padding = std::copy_n(logits, vocab_size, values_);
+    std::fill(padding, values_ + size_, -kInfinity);
   }
 
-  int choose() {
-    if (request_.allowed) forbid();
+  int sample() {
+    if (request_.allowed) apply_mask();
     for (int i = 0; i < request_.bias_count; ++i) values_[request_.bias_tokens[i]] += request_.bias_values[i];
-    if (request_.repetition_penalty != 1 || request_.presence_penalty != 0 || request_.frequency_penalty != 0)
-      penalise();
-    const float peak = find_peaks([](Floats logits) { return logits; });
-    if (request_.allowed && peak == -kInfinity) return first_allowed();
-    if (request_.temperature == 0 || !std::isfinite(peak)) return find(peak);
+    if (request_.repetition_penalty != 1 || request_.presence_penalty != 0 || request_.frequency_penalty != 0) {
+      apply_penalties();
+    }
+    const float max_logit = transform_and_find_max([](Floats logits) { return logits; });
+    if (request_.allowed && max_logit == -kInfinity) return first_allowed_token();
+    if (request_.temperature == 0 || !std::isfinite(max_logit)) return argmax(max_logit);
 
-    float coldness = 1 / request_.temperature;
-    find_peaks([&](Floats logits) { return exp((logits - peak) * coldness); });
-    float floor = std::max(request_.min_p, std::numeric_limits<float>::min());
-    if (request_.top_k > 0) floor = raise_floor(floor, request_.top_k, [](Floats) { return splat(1); });
+    float inverse_temperature = 1 / request_.temperature;
+    transform_and_find_max([&](Floats logits) { return exp((logits - max_logit) * inverse_temperature); });
+    auto count = [](Floats) { return splat(1); };
     auto mass = [](Floats weights) { return weights; };
-    if (request_.top_p < 1) floor = raise_floor(floor, request_.top_p * total(floor, mass), mass);
-    return walk(floor, request_.uniform * total(floor, mass));
+    float threshold = std::max(request_.min_p, std::numeric_limits<float>::min());
+    if (request_.top_k > 0) threshold = raise_threshold(threshold, request_.top_k, count);
+    if (request_.top_p < 1) threshold = raise_threshold(threshold, request_.top_p * sum_kept(threshold, mass), mass);
+    return inverse_cdf(threshold, request_.uniform * sum_kept(threshold, mass));
   }
 
  private:
-  uint32_t allowed_from(int token) const {
+  // Returns the bits of the mask from `token` to the end of its byte.
+  uint32_t mask_bits_from(int token) const {
     return token / 8 < request_.allowed_bytes ? uint8_t(request_.allowed[token / 8]) >> token % 8 : 0;
   }
 
-  void forbid() {
-    const Words bits = (Words{} + 1) << Words(lane_numbers());
+  void apply_mask() {
+    const Words lane_bits = (Words{} + 1) << Words(lane_indices());
     for (int i = 0; i < size_; i += kLanes) {
-      uint32_t word = allowed_from(i) | allowed_from(i + 8) << 8;
-      store(values_ + i, (bits & word) != 0 ? load(values_ + i) : splat(-kInfinity));
+      uint32_t mask = mask_bits_from(i) | mask_bits_from(i + 8) << 8;
+      store(values_ + i, (lane_bits & mask) != 0 ? load(values_ + i) : splat(-kInfinity));
     }
   }
 
-  int first_allowed() const {
+  int first_allowed_token() const {
     for (int token = 0; token < size_; ++token) {
-      if (allowed_from(token) & 1) return token;
+      if (mask_bits_from(token) & 1) return token;
     }
     return 0;
   }
 
-  void penalise() {
+  void apply_penalties() {
     const int32_t *tokens = request_.tokens, *end = tokens + request_.length;
-    for (auto token = tokens; token < end; ++token) counts_[*token] = 0;
-    for (auto token = tokens + request_.prompt_length; token < end; ++token) ++counts_[*token];
+    for (auto token = tokens; token < end; ++token) output_counts_[*token] = 0;
+    for (auto token = tokens + request_.prompt_length; token < end; ++token) ++output_counts_[*token];
     for (auto token = tokens; token < end; ++token) {
-      int count = std::exchange(counts_[*token], -1);
+      int count = std::exchange(output_counts_[*token], -1);  // -1 marks a token that has been penalised
       if (count < 0) continue;
       float& logit = values_[*token];
       logit = logit > 0 ? logit / request_.repetition_penalty : logit * request_.repetition_penalty;
@@ -69,90 +82,99 @@ class Sampler {
     }
   }
 
-  // Changes every value, notes each stretch's highest, and returns the highest of all.
-  template <class Change>
-  float find_peaks(Change change) const {
-    float highest = -kInfinity;
-    for (int first = 0; first < size_; first += kStretch) {
-      Floats peaks = splat(-kInfinity);
-      for (int i = first, end = std::min(first + kStretch, size_); i < end; i += kLanes) {
-        Floats changed = change(load(values_ + i));
-        store(values_ + i, changed);
-        peaks = max(changed, peaks);
+  // Transforms every value in place, records each block's maximum, and returns the overall maximum.
+  template <class Transform>
+  float transform_and_find_max(Transform transform) const {
+    float overall_max = -kInfinity;
+    for (int first = 0; first < size_; first += kBlockSize) {
+      Floats lane_max = splat(-kInfinity);
+      for (int i = first, end = std::min(first + kBlockSize, size_); i < end; i += kLanes) {
+        Floats transformed = transform(load(values_ + i));
+        store(values_ + i, transformed);
+        lane_max = max(transformed, lane_max);
       }
-      highest = std::max(highest, peaks_[first / kStretch] = max_of(peaks));
+      block_max_[first / kBlockSize] = reduce_max(lane_max);
+      overall_max = std::max(overall_max, block_max_[first / kBlockSize]);
     }
-    return highest;
+    return overall_max;
   }
 
-  int find(float peak) const {
-    const int first = int(std::find(peaks_, peaks_ + divide_up(size_, kStretch) - 1, peak) - peaks_) * kStretch;
-    const int token = int(std::find(values_ + first, values_ + size_, peak) - values_);
-    return token < size_ ? token : 0;  // or else every logit is NaN
+  // Returns the first token whose logit is `max_logit`, or 0 if every logit is NaN.
+  int argmax(float max_logit) const {
+    float* last_block = block_max_ + divide_up(size_, kBlockSize) - 1;
+    const int block = int(std::find(block_max_, last_block, max_logit) - block_max_);
+    const int token = int(std::find(values_ + block * kBlockSize, values_ + size_, max_logit) - values_);
+    return token < size_ ? token : 0;
   }
 
+  // Returns the sum of measure(weight) over the weights that reach `threshold`, in the block that starts at `first`.
   template <class Measure>
-  float stretch_total(int first, float floor, Measure measure) const {
-    if (peaks_[first / kStretch] < floor) return 0;
+  float sum_kept_in_block(int first, float threshold, Measure measure) const {
+    if (block_max_[first / kBlockSize] < threshold) return 0;
     Floats sum = {};
-    for (int i = first; i < std::min(first + kStretch, size_); i += kLanes) {
+    for (int i = first; i < std::min(first + kBlockSize, size_); i += kLanes) {
       Floats weights = load(values_ + i);
-      sum += weights >= floor ? measure(weights) : Floats{};
+      sum += weights >= threshold ? measure(weights) : Floats{};
     }
-    return sum_of(sum);
+    return reduce_sum(sum);
   }
 
-  // The measure of all weights that reach `floor`.
   template <class Measure>
-  double total(float floor, Measure measure) const {
+  double sum_kept(float threshold, Measure measure) const {
     double sum = 0;
-    for (int first = 0; first < size_; first += kStretch) sum += stretch_total(first, floor, measure);
+    for (int first = 0; first < size_; first += kBlockSize) sum += sum_kept_in_block(first, threshold, measure);
     return sum;
   }
 
-  // The highest floor that keeps `needed`. Positive floats order as their bits do, so bisection needs no sort.
+  // Returns the highest threshold at which sum_kept is still at least `needed`. Positive floats are ordered like their
+  // bit patterns, so the bisection runs over those.
   template <class Measure>
-  float raise_floor(float floor, double needed, Measure measure) const {
-    const float largest = 1;
-    uint32_t keeps = load_as<uint32_t>(&floor), loses = load_as<uint32_t>(&largest) + 1;
-    while (loses - keeps > 1) {
-      uint32_t middle = keeps + (loses - keeps) / 2;
-      (total(load_as<float>(&middle), measure) >= needed ? keeps : loses) = middle;
+  float raise_threshold(float threshold, double needed, Measure measure) const {
+    const float max_weight = 1;
+    uint32_t low = load_as<uint32_t>(&threshold);
+    uint32_t high = load_as<uint32_t>(&max_weight) + 1;
+    while (high - low > 1) {
+      uint32_t middle = low + (high - low) / 2;
+      if (sum_kept(load_as<float>(&middle), measure) >= needed) low = middle;
+      else high = middle;
     }
-    return load_as<float>(&keeps);
+    return load_as<float>(&low);
   }
 
-  // The kept token at which the running total of weights passes `target`.
-  int walk(float floor, double target) const {
+  // Returns the kept token at which the cumulative weight passes `target`: it finds the block, and then the token.
+  int inverse_cdf(float threshold, double target) const {
     int token = 0;
-    for (int first = 0; first < size_; first += kStretch) {
-      float mass = stretch_total(first, floor, [](Floats weights) { return weights; });
+    for (int first = 0; first < size_; first += kBlockSize) {
+      float mass = sum_kept_in_block(first, threshold, [](Floats weights) { return weights; });
       if (mass > 0) token = first;
       if (mass > target) break;
       target -= mass;
     }
     int chosen = 0;
-    for (int end = std::min(token + kStretch, size_); token < end && target >= 0; ++token) {
-      if (values_[token] >= floor) chosen = token, target -= values_[token];
+    for (int end = std::min(token + kBlockSize, size_); token < end && target >= 0; ++token) {
+      if (values_[token] >= threshold) {
+        chosen = token;
+        target -= values_[token];
+      }
     }
     return chosen;
   }
 
   const SampleRequest& request_;
-  const int size_;
-  float* const values_;  // logits, and then weights in (0, 1]
-  int* const counts_;
-  float* const peaks_;  // of each stretch: most hold no token that a floor keeps
+  const int size_;            // the vocabulary, padded to whole vectors
+  float* const values_;       // logits, and then weights
+  int* const output_counts_;  // only the entries of the request's tokens are initialised
+  float* const block_max_;
 };
 
 }  // namespace
 
-void run(Machine& machine, const Sample& op) {
-  machine.reserve_scratch(Sampler::scratch_bytes(op.vocab_size));
-  machine.threads.run(machine.step.sample_request_count, [&](int index, int thread) {
-    SampleRequest& request = machine.step.sample_requests[index];
+void run(Context& context, const Sample& op) {
+  context.reserve_thread_scratch(Sampler::scratch_bytes(op.vocab_size));
+  context.threads.parallel_for(context.step.sample_request_count, [&](int index, int thread) {
+    SampleRequest& request = context.step.sample_requests[index];
     const float* logits = op.logits + size_t(request.row) * op.vocab_size;
-    int token = Sampler(request, logits, op.vocab_size, machine.scratch[thread]).choose();
+    int token = Sampler(request, logits, op.vocab_size, context.thread_scratch[thread]).sample();
     request.token = std::min(token, op.vocab_size - 1);
   });
 }

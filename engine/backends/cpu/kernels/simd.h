@@ -1,7 +1,8 @@
-// The only file that knows an instruction set: AVX-512 and AMX, AVX2, or the compiler's vector extensions, with some NEON.
+// SIMD primitives. This is the only file that uses an instruction set directly: AVX-512 and AMX, AVX2, or else the
+// compiler's portable vector extensions with a few NEON instructions. A vector has kLanes lanes of 32 bits.
 //
-// Everything is built with -ffp-contract=off and fuses only through fma(), so that a value is rounded the same
-// way in every kernel shape that computes it.
+// Everything is built with -ffp-contract=off, and multiply-adds are fused only through fma(). So a value is rounded the
+// same way in every variant of a kernel that computes it, which batch invariance needs.
 #pragma once
 
 #include <algorithm>
@@ -40,23 +41,23 @@ namespace simd {
 
 #if defined(SIMD_AVX512)
 constexpr int kLanes = 16, kRegisters = 32;
-constexpr const char* kName = "avx512";
+constexpr const char* kInstructionSet = "avx512";
 #elif defined(SIMD_AVX2)
 constexpr int kLanes = 8, kRegisters = 16;
-constexpr const char* kName = "avx2";
+constexpr const char* kInstructionSet = "avx2";
 #else
 constexpr int kLanes = 4, kRegisters = 16;
-constexpr const char* kName = "portable";
+constexpr const char* kInstructionSet = "portable";
 #endif
 
-// Zen 5 keeps far more reads in flight than Zen 4. It is told by an extension, since GCC 12 takes both for Zen 3.
+// Zen 5 keeps far more reads in flight than Zen 4. It is detected by an extension, because GCC 12 takes both for Zen 3.
 #if defined(__AVX512VP2INTERSECT__)
-constexpr bool kDeepQueues = true;
+constexpr bool kZen5 = true;
 #else
-constexpr bool kDeepQueues = false;
+constexpr bool kZen5 = false;
 #endif
 
-// Intel's server cores since Sapphire Rapids, told likewise. Their vectors multiply bfloat16 slower than float.
+// Intel's server cores since Sapphire Rapids are detected by AMX. Their AVX-512 multiplies bfloat16 slower than float.
 #if defined(SIMD_AMX)
 constexpr bool kXeon = true;
 #else
@@ -66,12 +67,12 @@ constexpr bool kXeon = false;
 using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
-using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));  // one to a lane
+using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));  // 16 bits for each lane of the types above
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-// Whether the CPU that runs this build has the instructions that it was built for.
-inline bool runs_here() {
+// Returns whether this CPU has the instructions that the kernels were built for.
+inline bool cpu_is_supported() {
   bool present = true;
 #if defined(SIMD_AVX512)
   present &= __builtin_cpu_supports("avx512bw") != 0;
@@ -87,7 +88,8 @@ inline bool runs_here() {
   return present;
 }
 
-INLINE void relax() {
+// Tells the CPU that this thread is in a spin loop.
+INLINE void cpu_relax() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -95,7 +97,7 @@ INLINE void relax() {
 #endif
 }
 
-// Lanes
+// Loads, broadcasts and shuffles
 
 template <class V>
 INLINE V load_as(const void* from) {
@@ -109,18 +111,18 @@ INLINE V repeat(T value, std::index_sequence<Lane...>) {
   return V{(void(Lane), value)...};
 }
 INLINE Floats splat(float value) { return repeat<Floats>(value, std::make_index_sequence<kLanes>()); }
-// As a float, because an integer's broadcast also takes up an arithmetic unit of AMD's CPUs.
+// Broadcasts four bytes. It loads them as a float, because on AMD's CPUs an integer broadcast also occupies an ALU.
 INLINE Words splat_word(const void* from) { return Words(splat(load_as<float>(from))); }
 
 template <size_t... Lane>
-INLINE Ints lane_numbers(std::index_sequence<Lane...>) {
+INLINE Ints lane_indices(std::index_sequence<Lane...>) {
   return Ints{Lane...};
 }
-INLINE Ints lane_numbers() { return lane_numbers(std::make_index_sequence<kLanes>()); }
+INLINE Ints lane_indices() { return lane_indices(std::make_index_sequence<kLanes>()); }
 
 // Lane i takes the value of lane i ^ Distance.
 template <int Distance, class V, size_t... Lane>
-INLINE V exchange(V v, std::index_sequence<Lane...>) {
+INLINE V shuffle_xor(V v, std::index_sequence<Lane...>) {
 #if defined(__clang__)
   return __builtin_shufflevector(v, v, (Lane ^ Distance)...);
 #else
@@ -128,8 +130,8 @@ INLINE V exchange(V v, std::index_sequence<Lane...>) {
 #endif
 }
 template <int Distance, class V>
-INLINE V exchange(V v) {
-  return exchange<Distance>(v, std::make_index_sequence<kLanes>());
+INLINE V shuffle_xor(V v) {
+  return shuffle_xor<Distance>(v, std::make_index_sequence<kLanes>());
 }
 
 // Arithmetic
@@ -149,7 +151,7 @@ INLINE Floats fma(Floats a, Floats b, Floats c) {
 #endif
 }
 
-// Both give b where either is NaN.
+// max and min return b in the lanes where either operand is NaN.
 #if defined(SIMD_AVX512) && !defined(SIMD_EMULATED)  // GCC would compare and blend
 INLINE Floats max(Floats a, Floats b) { return _mm512_maskz_max_ps(0xffff, a, b); }
 INLINE Floats min(Floats a, Floats b) { return _mm512_maskz_min_ps(0xffff, a, b); }
@@ -160,14 +162,15 @@ INLINE Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 INLINE Floats max(Floats a, Floats b) { return a > b ? a : b; }
 INLINE Floats min(Floats a, Floats b) { return a < b ? a : b; }
 #endif
-INLINE Floats clamp(Floats v, float least, float most) { return min(max(v, splat(least)), splat(most)); }
+INLINE Floats clamp(Floats v, float low, float high) { return min(max(v, splat(low)), splat(high)); }
 INLINE Floats abs(Floats v) { return Floats(Words(v) & 0x7fffffffu); }
 INLINE Floats round(Floats v) { return (v + 0x1.8p23f) - 0x1.8p23f; }  // to even, for |v| < 2^22
 INLINE Floats to_floats(Ints v) { return __builtin_convertvector(v, Floats); }
 INLINE Ints to_ints(Floats v) { return __builtin_convertvector(v, Ints); }
-INLINE Floats inverse(Floats v) { return abs(v) > 1e-30f ? 1 / v : Floats{}; }  // or 0 where there is none
+INLINE Floats reciprocal_or_zero(Floats v) { return abs(v) > 1e-30f ? 1 / v : Floats{}; }
 
-INLINE Ints nearest(Floats v) {
+// Rounds to the nearest integer, with ties to even, for |v| < 2^22.
+INLINE Ints round_to_ints(Floats v) {
 #if defined(SIMD_AVX2)
   return Ints(_mm256_cvtps_epi32(v));
 #else
@@ -180,32 +183,36 @@ INLINE Floats sqrt(Floats v) {
   return v;
 }
 
-// Each lane gets the sum of the lanes that lie a multiple of Least away.
-template <int Distance = kLanes / 2, int Least = 1, class V>
-INLINE V sum_across(V v) {
-  if constexpr (Distance < Least) return v;
-  else return sum_across<Distance / 2, Least>(v + exchange<Distance>(v));
+// Gives each lane the sum of all lanes that are a multiple of MinDistance away from it, including itself.
+template <int Distance = kLanes / 2, int MinDistance = 1, class V>
+INLINE V butterfly_sum(V v) {
+  if constexpr (Distance < MinDistance) return v;
+  else return butterfly_sum<Distance / 2, MinDistance>(v + shuffle_xor<Distance>(v));
 }
-INLINE float sum_of(Floats v) { return sum_across(v)[0]; }
+INLINE float reduce_sum(Floats v) { return butterfly_sum(v)[0]; }
 
 template <int Distance = kLanes / 2>
-INLINE float max_of(Floats v) {
+INLINE float reduce_max(Floats v) {
   if constexpr (Distance == 0) return v[0];
-  else return max_of<Distance / 2>(max(v, exchange<Distance>(v)));
+  else return reduce_max<Distance / 2>(max(v, shuffle_xor<Distance>(v)));
 }
 
-// Within four units in the last place. Exactly 0 below -80, so that no subnormal comes of it.
+// Computes e^x as 2^exponent * e^remainder, to within 4 ulp. Below -80 it returns exactly 0, to avoid subnormals.
 INLINE Floats exp(Floats x) {
-  constexpr float kShift = 0x1.8p23f + 127;  // leaves a whole number, with an exponent's bias, in the last bits
-  Floats bounded = clamp(x, -80, 88), shifted = fma(bounded, splat(1.44269504f), splat(kShift));
-  Floats twos = shifted - kShift;
-  Floats rest = fma(twos, splat(2.12194440e-4f), fma(twos, splat(-0.693359375f), bounded));  // ln 2 in two parts
-  Floats series = splat(.008290272f);  // a minimax fit
-  for (float term : {.04189816f, .16667639f, .49999148f, .9999997f, 1.f}) series = fma(series, rest, splat(term));
+  constexpr float kShift = 0x1.8p23f + 127;  // adding this rounds to an integer, and adds a float's exponent bias
+  Floats bounded = clamp(x, -80, 88);
+  Floats shifted = fma(bounded, splat(1.44269504f), splat(kShift));
+  Floats exponent = shifted - kShift;
+  // Subtracts exponent * ln 2, with ln 2 in two parts for precision.
+  Floats remainder = fma(exponent, splat(2.12194440e-4f), fma(exponent, splat(-0.693359375f), bounded));
+  Floats series = splat(.008290272f);  // a minimax polynomial
+  for (float term : {.04189816f, .16667639f, .49999148f, .9999997f, 1.f}) {
+    series = fma(series, remainder, splat(term));
+  }
   return x < -80.f ? Floats{} : series * Floats(Words(shifted) << 23);
 }
 
-// Storage types. load() widens kLanes of them to float; store() rounds to the nearest.
+// Storage types. load() converts kLanes elements to float, and store() rounds to the nearest element.
 
 struct Float16 {
   uint16_t bits;
@@ -216,7 +223,7 @@ struct BFloat16 {
 struct Float8 {  // e4m3fn
   int8_t bits;
 };
-constexpr float kMostFloat8 = 448;
+constexpr float kMaxFloat8 = 448;
 
 INLINE Floats load(const float* from) { return load_as<Floats>(from); }
 INLINE void store(float* to, Floats v) { std::memcpy(to, &v, sizeof v); }
@@ -240,15 +247,15 @@ INLINE Words bfloat16_bits(Floats v) { return (Words(v) + 0x7fffu + (Words(v) >>
 INLINE Floats load(const BFloat16* from) { return Floats(load_halves(from) << 16); }
 INLINE void store(BFloat16* to, Floats v) { store_halves(to, bfloat16_bits(v)); }
 
-// The same for an input of dot_bfloat16, to which a subnormal is zero in any case.
-INLINE void store_input(BFloat16* to, Floats v) {
+// Like store(), but it may flush subnormals to zero, as dot_bfloat16 does in any case.
+INLINE void store_dot_operand(BFloat16* to, Floats v) {
 #if defined(SIMD_AVX512) && defined(__AVX512BF16__) && !defined(SIMD_EMULATED)
   _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), __m256i(_mm512_cvtneps_pbh(v)));
 #else
   store(to, v);
 #endif
 }
-INLINE void store_input(float* to, Floats v) { store(to, v); }
+INLINE void store_dot_operand(float* to, Floats v) { store(to, v); }
 
 INLINE Floats load(const Float16* from) {
 #if defined(SIMD_AVX512)
@@ -277,7 +284,7 @@ INLINE void store(Float16* to, Floats v) {
 #endif
 }
 
-// For lanes in [-128, 127].
+// Every lane must be in [-128, 127].
 INLINE void store(int8_t* to, Ints v) {
 #if defined(SIMD_AVX512)
   _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm512_cvtepi32_epi8(__m512i(v)));
@@ -289,25 +296,28 @@ INLINE void store(int8_t* to, Ints v) {
 #endif
 }
 
-// Rounds Count vectors, times `factor`, to bytes. Returns the lanes' totals.
+// Multiplies Count vectors by `factor` and stores them rounded to int8. Returns the sum of the rounded vectors.
 template <int Count>
-INLINE Ints store_levels(int8_t* to, const Floats* x, float factor) {
-  Ints levels[Count], total = {};
-  UNROLL for (int i = 0; i < Count; ++i) total += levels[i] = nearest(x[i] * factor);
+INLINE Ints quantize_to_int8(int8_t* to, const Floats* x, float factor) {
+  Ints codes[Count], total = {};
+  UNROLL for (int i = 0; i < Count; ++i) {
+    codes[i] = round_to_ints(x[i] * factor);
+    total += codes[i];
+  }
 #if defined(SIMD_AVX2)
   UNROLL for (int i = 0; i < Count; i += 4) {
-    auto shorts = [&](int j) { return _mm256_packs_epi32(__m256i(levels[j]), __m256i(levels[j + 1])); };
+    auto shorts = [&](int j) { return _mm256_packs_epi32(__m256i(codes[j]), __m256i(codes[j + 1])); };
     Ints bytes = Ints(_mm256_packs_epi16(shorts(i), shorts(i + 2)));
     __m256i ordered = _mm256_permutevar8x32_epi32(__m256i(bytes), _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
     std::memcpy(to + i * kLanes, &ordered, sizeof ordered);
   }
 #else
-  UNROLL for (int i = 0; i < Count; ++i) store(to + i * kLanes, levels[i]);
+  UNROLL for (int i = 0; i < Count; ++i) store(to + i * kLanes, codes[i]);
 #endif
   return total;
 }
 
-// Its bits are those of a Float16 that is 256 times smaller, less the top one of the exponent and the last seven.
+// A Float8 has the bits of a Float16 that is 256 times smaller, without the top exponent bit and the last seven bits.
 INLINE Floats load(const Float8* from) {
 #if defined(SIMD_AVX512)
   Halves bits = Halves(_mm256_cvtepi8_epi16(load_as<__m128i>(from)));
@@ -321,15 +331,15 @@ INLINE Floats load(const Float8* from) {
   return load(reinterpret_cast<const Float16*>(&bits)) * 256;
 }
 
-// Saturates too.
+// Saturates, like the store of a Float16.
 INLINE void store(Float8* to, Floats v) {
-  Floats size = min(abs(v), splat(kMostFloat8));
-  Ints normal = Ints((Words(size) + 0x7ffffu + (Words(size) >> 20 & 1u)) >> 20) - ((127 - 7) << 3);
-  Ints bits = size < 0x1p-6f ? to_ints(round(size * 0x1p9f)) : normal;
+  Floats magnitude = min(abs(v), splat(kMaxFloat8));
+  Ints normal = Ints((Words(magnitude) + 0x7ffffu + (Words(magnitude) >> 20 & 1u)) >> 20) - ((127 - 7) << 3);
+  Ints bits = magnitude < 0x1p-6f ? to_ints(round(magnitude * 0x1p9f)) : normal;
   store(&to->bits, bits | (Ints(v) >> 31 & -128));
 }
 
-// The end of a row: only the first `count` lanes touch memory, and the others load as zero.
+// Masked load and store, for the end of a row. Only the first `count` lanes touch memory, and the others load as zero.
 template <class T>
 INLINE Floats load(const T* from, int count) {
   if (__builtin_expect(count >= kLanes, 1)) return load(from);
@@ -348,69 +358,71 @@ INLINE void store(T* to, Floats v, int count) {
 
 // Dot products within each lane
 
-// sum + two bfloat16 weights . two bfloat16 inputs
+// dot_bfloat16 adds to each lane the dot product of its two bfloat16 weights and its two bfloat16 inputs.
 #if defined(SIMD_AVX512) && defined(__AVX512BF16__)
 #define SIMD_DOT_BFLOAT16
 INLINE Floats dot_bfloat16(Floats sum, Words w, Words x) { return _mm512_dpbf16_ps(sum, __m512bh(w), __m512bh(x)); }
 
-// Each lane's two values, cut short to bfloat16.
-INLINE Words pair_up(Floats first, Floats second) {
+// Truncates two vectors to bfloat16, and packs `first` into each lane's low half and `second` into its high half.
+INLINE Words pack_bfloat16_pairs(Floats first, Floats second) {
 #if defined(SIMD_EMULATED)
   return Words(first) >> 16 | (Words(second) & 0xffff0000u);
 #else
-  Ints bytes = lane_numbers() % 4 * 0x0404 + 0x0302;
+  Ints bytes = lane_indices() % 4 * 0x0404 + 0x0302;
   return Words(_mm512_mask_shuffle_epi8(__m512i(second), 0x3333333333333333, __m512i(first), __m512i(bytes)));
 #endif
 }
 #endif
 
-// dot_bytes: sum + four stored weights . four signed inputs, in each lane. widen() then makes a number of the sum.
+// dot_bytes adds to each lane's accumulator the dot product of its four weight bytes and its four signed input bytes.
+// widen_accumulator then converts the accumulator to an int32.
 //
-// A stored weight is unsigned if kByteZero is 128, and signed if it is 0. A CPU with no instruction for this has
-// kNarrowSums: a lane holds two 16-bit sums, of the first two products and of the last two. These wrap around, so
-// they need to fit only at the end; but two products together must always fit.
+// x86 multiplies unsigned bytes by signed ones, so there a signed weight is stored with kWeightByteOffset added.
+// A CPU without a byte dot product (VNNI, or Arm's SDOT) has kInt16Accumulators: a lane holds one 16-bit sum for the
+// first two products and one for the last two. These wrap around, so only their final values need to fit. But the sum
+// of two neighbouring products must always fit.
 #if defined(SIMD_AVX512) && defined(__AVX512VNNI__)
-constexpr int kByteZero = 128, kNarrowSums = false;
+constexpr int kWeightByteOffset = 128, kInt16Accumulators = false;
 INLINE Ints dot_bytes(Ints sum, Words w, Words x) {
   return Ints(_mm512_dpbusd_epi32(__m512i(sum), __m512i(w), __m512i(x)));
 }
-INLINE Ints widen(Ints sum) { return sum; }
+INLINE Ints widen_accumulator(Ints sum) { return sum; }
 #elif defined(SIMD_AVX512)
-constexpr int kByteZero = 128, kNarrowSums = true;
+constexpr int kWeightByteOffset = 128, kInt16Accumulators = true;
 INLINE Ints dot_bytes(Ints sum, Words w, Words x) {
   return Ints(_mm512_add_epi16(__m512i(sum), _mm512_maddubs_epi16(__m512i(w), __m512i(x))));
 }
-INLINE Ints widen(Ints sum) { return Ints(_mm512_madd_epi16(__m512i(sum), _mm512_set1_epi16(1))); }
+INLINE Ints widen_accumulator(Ints sum) { return Ints(_mm512_madd_epi16(__m512i(sum), _mm512_set1_epi16(1))); }
 #elif defined(SIMD_AVX2) && defined(__AVXVNNI__)
-constexpr int kByteZero = 128, kNarrowSums = false;
+constexpr int kWeightByteOffset = 128, kInt16Accumulators = false;
 INLINE Ints dot_bytes(Ints sum, Words w, Words x) {
   return Ints(_mm256_dpbusd_avx_epi32(__m256i(sum), __m256i(w), __m256i(x)));
 }
-INLINE Ints widen(Ints sum) { return sum; }
+INLINE Ints widen_accumulator(Ints sum) { return sum; }
 #elif defined(SIMD_AVX2)
-constexpr int kByteZero = 128, kNarrowSums = true;
+constexpr int kWeightByteOffset = 128, kInt16Accumulators = true;
 INLINE Ints dot_bytes(Ints sum, Words w, Words x) {
   return Ints(_mm256_add_epi16(__m256i(sum), _mm256_maddubs_epi16(__m256i(w), __m256i(x))));
 }
-INLINE Ints widen(Ints sum) { return Ints(_mm256_madd_epi16(__m256i(sum), _mm256_set1_epi16(1))); }
+INLINE Ints widen_accumulator(Ints sum) { return Ints(_mm256_madd_epi16(__m256i(sum), _mm256_set1_epi16(1))); }
 #elif defined(SIMD_NEON) && defined(__ARM_FEATURE_DOTPROD)
-constexpr int kByteZero = 0, kNarrowSums = false;
+constexpr int kWeightByteOffset = 0, kInt16Accumulators = false;
 INLINE Ints dot_bytes(Ints sum, Words w, Words x) { return vdotq_s32(sum, int8x16_t(w), int8x16_t(x)); }
-INLINE Ints widen(Ints sum) { return sum; }
+INLINE Ints widen_accumulator(Ints sum) { return sum; }
 #else
-constexpr int kByteZero = 0, kNarrowSums = true;
+constexpr int kWeightByteOffset = 0, kInt16Accumulators = true;
 INLINE Ints dot_bytes(Ints sum, Words w, Words x) {
   using Shorts = int16_t __attribute__((vector_size(4 * kLanes)));
   using Wrapping = uint16_t __attribute__((vector_size(4 * kLanes)));
   auto low = [](Words v) { return Shorts(Wrapping(v) << 8) >> 8; };
   return Ints(Wrapping(sum) + Wrapping(low(w) * low(x)) + Wrapping((Shorts(w) >> 8) * (Shorts(x) >> 8)));
 }
-INLINE Ints widen(Ints sum) { return (Ints(Words(sum) << 16) >> 16) + (sum >> 16); }
+INLINE Ints widen_accumulator(Ints sum) { return (Ints(Words(sum) << 16) >> 16) + (sum >> 16); }
 #endif
 
-// Makes the compiler finish a sum here. Left alone, it regroups unrolled sums and runs out of registers.
+// Forces a value into a register here. Otherwise the compiler reorders unrolled sums and runs out of registers.
 template <class V>
-INLINE void settle([[maybe_unused]] V& sum) {
+INLINE void pin_to_register([[maybe_unused]] V& sum) {
 #if (defined(SIMD_AVX512) || defined(SIMD_AVX2)) && !defined(SIMD_EMULATED)
   asm volatile("" : "+v"(sum));
 #elif defined(SIMD_NEON)
@@ -418,50 +430,50 @@ INLINE void settle([[maybe_unused]] V& sum) {
 #endif
 }
 
-// sum = fma(a, b, sum), in the sum's own register. With few registers to spare, GCC would move the sums around.
-INLINE void add_product(Floats& sum, Floats a, Floats b) {
+// Computes sum = fma(a, b, sum) in the sum's own register. When registers are scarce, GCC would move the sums around.
+INLINE void fma_in_place(Floats& sum, Floats a, Floats b) {
 #if defined(SIMD_AVX2) && !defined(SIMD_EMULATED)
   asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
 #else
-  settle(sum = fma(a, b, sum));
+  pin_to_register(sum = fma(a, b, sum));
 #endif
 }
 
-// Makes the compiler load from `pointer` again, where no register is free to keep what it loaded before.
+// Makes the compiler load from `pointer` again. Use it where no register is free to keep the earlier load.
 template <class T>
-INLINE void reread(const T*& pointer) {
+INLINE void force_reload(const T*& pointer) {
   asm volatile("" : "+r"(pointer));
 }
 
-// AMX: eight registers that each hold a matrix of up to 16 vectors. In assembly, because GCC 12's intrinsics do not
-// tell the optimiser that they touch memory.
+// AMX has eight tile registers, each a matrix of up to 16 vectors. These wrappers use assembly, because GCC 12's
+// intrinsics do not tell the optimiser that they touch memory.
 #if defined(SIMD_AMX) && !defined(SIMD_EMULATED)
 namespace amx {
 
 constexpr int kRows = 16;
 
-// Linux lends the registers only to a process that asks, and can refuse.
-inline bool granted() {
+// A process must ask Linux for permission to use the tile registers, and Linux can refuse.
+inline bool is_permitted() {
   constexpr int kRequestPermission = 0x1023, kTileData = 18;
-  static const bool answer = syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
-  return answer;
+  static const bool permitted = syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+  return permitted;
 }
 
-// Shapes this thread's registers for as long as it lives: 0 to 3 for sums, 4 and 5 for inputs, 6 and 7 for weights.
-struct Registers {
-  explicit Registers(int input_bytes) {
+// Configures this thread's tile registers until it is destroyed. amx_formats.h says what each register is for.
+struct TileConfig {
+  explicit TileConfig(int input_bytes) {
     struct {
       uint8_t palette = 1, unused[15] = {};
       uint16_t bytes[16] = {};
       uint8_t rows[16] = {};
-    } shapes;
+    } config;
     UNROLL for (int i = 0; i < 8; ++i) {
-      shapes.bytes[i] = uint16_t(i / 2 == 2 ? input_bytes : sizeof(Words));
-      shapes.rows[i] = uint8_t(i / 2 == 3 ? input_bytes / 4 : kRows);
+      config.bytes[i] = uint16_t(i / 2 == 2 ? input_bytes : sizeof(Words));
+      config.rows[i] = uint8_t(i / 2 == 3 ? input_bytes / 4 : kRows);
     }
-    asm volatile("ldtilecfg %0" : : "m"(shapes));
+    asm volatile("ldtilecfg %0" : : "m"(config));
   }
-  ~Registers() { asm volatile("tilerelease"); }
+  ~TileConfig() { asm volatile("tilerelease"); }
 };
 
 template <int To>
@@ -479,7 +491,7 @@ INLINE void store(void* to, size_t stride) {
   asm volatile("tilestored %%tmm%c0, (%1,%2,1)" : : "n"(From), "r"(to), "r"(stride) : "memory");
 }
 
-// Each row of Sums gains its row of X, times W. A lane of W holds two bfloat16, or four signed bytes.
+// Both dot products compute Sums += X W. A lane of W holds two bfloat16 values, or four signed bytes.
 template <int Sums, int X, int W>
 INLINE void dot_bfloat16() {
   asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "n"(Sums), "n"(X), "n"(W));

@@ -1,163 +1,207 @@
-// wint4: sixteen levels times bytes. A weight is (level - zero) x scale, with one zero and scale for each 32 columns.
+// wint4: asymmetric 4-bit weights times 8-bit inputs. A weight is (code - zero point) * scale.
 //
-// Both lie in one fp16, whose last five bits also name the zero. The scale's sign mirrors the levels, so the zeros
-// need only lie above the middle. A zero takes a quarter off the squared error; five bits of the scale add a hundredth.
+// Layout. A block has 32 columns, and each of its rows has one scale and one zero point. Weights and inputs both go
+// through the Hadamard transform before they are rounded. In each lane:
+//
+//   codes   a word holds 8 columns: the first four in its bytes' low nibbles, and the other four in the high nibbles
+//   scales  one fp16, whose lowest five bits also encode the zero point as kMidCode + bits * kZeroPointStep
+//
+// A negative scale mirrors the codes, so only zero points above the middle need an encoding. The zero point removes a
+// quarter of the squared error, and giving up five bits of the scale adds about 1 %.
 #pragma once
 
 #include "formats.h"
 #include "hadamard.h"
 
 struct Wint4 {
-  static constexpr int kDepth = 32, kTile = 6;
-  static constexpr float kTop = 15, kMiddle = kTop / 2, kZeroStep = 1.f / 8;
-  static constexpr int kZeroBits = 31;
-  static constexpr float kLastZero = kMiddle + kZeroBits * kZeroStep;
+  static constexpr int kBlockColumns = 32;
+  static constexpr int kTileTokens = 6;  // its 12 integer accumulators fit in AVX2's 16 registers
+  static constexpr float kMaxCode = 15, kMidCode = kMaxCode / 2, kZeroPointStep = 1.f / 8;
+  static constexpr int kZeroPointMask = 31;
+  static constexpr float kMaxZeroPoint = kMidCode + kZeroPointMask * kZeroPointStep;
 
   struct Weights {
-    Words levels[kDepth / 8][kPanels];
+    Words codes[kBlockColumns / 8][kPanels];
     Float16 scales[kPanels][kLanes];
   };
   struct Inputs {
-    int8_t levels[kDepth];
+    int8_t codes[kBlockColumns];
     float scale;
-    float minus_total;  // of the levels
-    int32_t start;      // of a sum with Shifted weights: it takes kByteZero's share back out
+    float negated_sum;     // of the codes; times the zero point, it corrects the dot product
+    int32_t compensation;  // the initial accumulator for CenteredBytes, which cancels kWeightByteOffset
   };
-  struct Grid {
-    Floats scale, zero;
+  struct QuantParams {
+    Floats scale, zero_point;
   };
-  struct Spread {
-    Words levels[kDepth / 4][kPanels];  // a byte for each
-    Grid grids[kPanels];
+
+  // The expanded form with 16-bit accumulators: a byte for each code.
+  struct CodeBytes {
+    Words codes[kBlockColumns / 4][kPanels];
+    QuantParams params[kPanels];
   };
-  // (level - zero) / kZeroStep is whole and fits a byte, which saves the zero's product. It needs wide sums.
-  struct Shifted {
-    Words levels[kDepth / 4][kPanels];
+  // The expanded form with 32-bit accumulators. (code - zero point) / kZeroPointStep is an integer that fits in a byte,
+  // so the kernel needs no correction for the zero point.
+  struct CenteredBytes {
+    Words codes[kBlockColumns / 4][kPanels];
     Floats scales[kPanels];
   };
-  using Opened = std::conditional_t<kNarrowSums, Spread, Shifted>;
+  using Expanded = std::conditional_t<kInt16Accumulators, CodeBytes, CenteredBytes>;
 
-  // Where column k lies in its word: four columns to the bytes' low nibbles, then four to their high ones.
-  static constexpr int shift(int k) { return k % 4 * 8 + k % 8 / 4 * 4; }
+  // Returns the position of column k's nibble in its word.
+  static constexpr int bit_offset(int k) { return k % 4 * 8 + k % 8 / 4 * 4; }
 
-  static INLINE Grid grid(const Float16* scales) {
-    return {load(scales), fma(to_floats(Ints(load_halves(scales)) & kZeroBits), splat(kZeroStep), splat(kMiddle))};
+  static INLINE QuantParams load_params(const Float16* scales) {
+    return {load(scales),
+            fma(to_floats(Ints(load_halves(scales)) & kZeroPointMask), splat(kZeroPointStep), splat(kMidCode))};
   }
 
-  // Rounds with each end of the range a little inside the grid or outside it, and fits a grid to each outcome.
-  static Grid choose_grid(const Floats* columns) {
-    Floats low = {}, high = {}, total = {};
-    for (int k = 0; k < kDepth; ++k) low = min(columns[k], low), high = max(columns[k], high), total += columns[k];
-    constexpr float kLeastShare = 1 - kTop / kLastZero;  // of the longer side, that the other has on any grid
-    low = min(high * kLeastShare, low), high = max(low * kLeastShare, high);
-    const Floats per_range = inverse(high - low);
-    Grid best = {(high - low) / kTop, kMiddle - (high + low) * per_range * kMiddle};
-    Floats best_fit = {};
-    for (float below : {-.1f, .4f}) {
-      for (float above : {-.1f, .4f}) {
-        Floats factor = (kTop + below + above) * per_range, start = -low * factor - below;
-        Floats sum = {}, squares = {}, products = {};
-        for (int k = 0; k < kDepth; ++k) {
-          Floats level = round(clamp(fma(columns[k], factor, start), 0, kTop));
-          sum += level, squares = fma(level, level, squares), products = fma(level, columns[k], products);
+  // Rounds the weights in four ways, with each end of their range slightly inside or outside the range of the codes.
+  // It fits a scale and a zero point to each result by least squares, and returns the best fit that can be encoded.
+  static QuantParams choose_params(const Floats* columns) {
+    Floats low = {}, high = {}, weight_sum = {};
+    for (int k = 0; k < kBlockColumns; ++k) {
+      low = min(columns[k], low);
+      high = max(columns[k], high);
+      weight_sum += columns[k];
+    }
+    // Zero points are limited, so the range on one side of 0 is always at least this fraction of the other side.
+    constexpr float kMinSideRatio = 1 - kMaxCode / kMaxZeroPoint;
+    low = min(high * kMinSideRatio, low);
+    high = max(low * kMinSideRatio, high);
+    const Floats inverse_range = reciprocal_or_zero(high - low);
+    QuantParams best = {(high - low) / kMaxCode, kMidCode - (high + low) * inverse_range * kMidCode};
+    Floats best_explained = {};
+    for (float clip_low : {-.1f, .4f}) {  // in codes; these candidates are estimates
+      for (float clip_high : {-.1f, .4f}) {
+        Floats factor = (kMaxCode + clip_low + clip_high) * inverse_range;
+        Floats offset = -low * factor - clip_low;
+        Floats code_sum = {}, code_squares = {}, products = {};
+        for (int k = 0; k < kBlockColumns; ++k) {
+          Floats code = round(clamp(fma(columns[k], factor, offset), 0, kMaxCode));
+          code_sum += code;
+          code_squares = fma(code, code, code_squares);
+          products = fma(code, columns[k], products);
         }
-        Floats mean = sum * (1.f / kDepth), covariance = products - mean * total;
-        Floats scale = covariance * inverse(squares - mean * sum), fit = scale * covariance;
-        Floats zero = mean - total * (1.f / kDepth) * inverse(scale);
-        Ints better = (fit > best_fit) & (abs(zero - kMiddle) <= kLastZero - kMiddle);
-        best = {better ? scale : best.scale, better ? zero : best.zero}, best_fit = better ? fit : best_fit;
+        Floats mean_code = code_sum * (1.f / kBlockColumns);
+        Floats covariance = products - mean_code * weight_sum;
+        Floats scale = covariance * reciprocal_or_zero(code_squares - mean_code * code_sum);
+        Floats explained = scale * covariance;  // the sum of squares that the fit explains
+        Floats zero_point = mean_code - weight_sum * (1.f / kBlockColumns) * reciprocal_or_zero(scale);
+        Ints is_better = (explained > best_explained) & (abs(zero_point - kMidCode) <= kMaxZeroPoint - kMidCode);
+        best = {is_better ? scale : best.scale, is_better ? zero_point : best.zero_point};
+        best_explained = is_better ? explained : best_explained;
       }
     }
     return best;
   }
 
-  static void store_grid(Float16* to, Grid grid) {
-    Ints code = nearest(clamp(abs(grid.zero - kMiddle) / kZeroStep, 0, kZeroBits));
-    store(to, min(grid.scale, splat(60000)));
-    Ints coarse = Ints(load_halves(to)) - code + (kZeroBits + 1) / 2;  // the nearest that ends in `code`
-    store_halves(to, Words((coarse > 0 ? coarse & ~kZeroBits : 0) | code | ((grid.zero < kMiddle) & 0x8000)));
+  // Stores the fp16 nearest to the scale whose low bits encode the zero point. It is negated to mirror the codes.
+  static void store_params(Float16* to, QuantParams params) {
+    Ints zero_point_bits = round_to_ints(clamp(abs(params.zero_point - kMidCode) / kZeroPointStep, 0, kZeroPointMask));
+    store(to, min(params.scale, splat(60000)));  // leaves room to round up without reaching infinity
+    Ints rounded = Ints(load_halves(to)) - zero_point_bits + (kZeroPointMask + 1) / 2;
+    Ints scale_bits = rounded > 0 ? rounded & ~kZeroPointMask : 0;
+    Ints sign_bit = (params.zero_point < kMidCode) & 0x8000;
+    store_halves(to, Words(scale_bits | zero_point_bits | sign_bit));
   }
 
   static void pack(Weights& block, int panel, Floats* columns) {
-    hadamard_across<kDepth>(columns);
-    store_grid(block.scales[panel], choose_grid(columns));
-    const Grid stored = grid(block.scales[panel]);
-    const Floats factor = inverse(stored.scale);
-    for (int first = 0; first < kDepth; first += 8) {
+    hadamard_across<kBlockColumns>(columns);
+    store_params(block.scales[panel], choose_params(columns));
+    const QuantParams params = load_params(block.scales[panel]);
+    const Floats inverse_scale = reciprocal_or_zero(params.scale);
+    for (int first = 0; first < kBlockColumns; first += 8) {
       Words word = {};
       UNROLL for (int k = 0; k < 8; ++k) {
-        word |= Words(nearest(clamp(fma(columns[first + k], factor, stored.zero), 0, kTop))) << shift(k);
+        Ints code = round_to_ints(clamp(fma(columns[first + k], inverse_scale, params.zero_point), 0, kMaxCode));
+        word |= Words(code) << bit_offset(k);
       }
-      block.levels[first / 8][panel] = word;
+      block.codes[first / 8][panel] = word;
     }
   }
 
   static void unpack(const Weights& block, int panel, int lane, float* row) {
-    const Grid stored = grid(block.scales[panel]);
-    for (int k = 0; k < kDepth; ++k) {
-      row[k] = float(block.levels[k / 8][panel][lane] >> shift(k) & 15) - stored.zero[lane];
+    const QuantParams params = load_params(block.scales[panel]);
+    for (int k = 0; k < kBlockColumns; ++k) {
+      row[k] = float(block.codes[k / 8][panel][lane] >> bit_offset(k) & 15) - params.zero_point[lane];
     }
-    undo_hadamard<kDepth>(row, stored.scale[lane]);
+    inverse_hadamard<kBlockColumns>(row, params.scale[lane]);
   }
 
   static INLINE void encode(Inputs& block, Floats* x) {
-    hadamard<kDepth>(x);
-    Floats peaks = splat(1e-20f);  // no product of scales is subnormal, so every kind of block rounds alike
-    UNROLL for (int i = 0; i < kDepth / kLanes; ++i) peaks = max(abs(x[i]), peaks);
-    const float peak = max_of(peaks);
-    block.scale = peak * (1.f / (127 * kDepth));
-    const int total = sum_across(store_levels<kDepth / kLanes>(block.levels, x, 127 / peak))[0];
-    block.minus_total = float(-total), block.start = -kByteZero * total;
+    hadamard<kBlockColumns>(x);
+    // This minimum keeps products of scales from being subnormal, so that packed and expanded blocks round alike.
+    Floats lane_absmax = splat(1e-20f);
+    UNROLL for (int i = 0; i < kBlockColumns / kLanes; ++i) lane_absmax = max(abs(x[i]), lane_absmax);
+    const float absmax = reduce_max(lane_absmax);
+    block.scale = absmax * (1.f / (127 * kBlockColumns));  // this also normalises the two Hadamard transforms
+    const int code_sum = butterfly_sum(quantize_to_int8<kBlockColumns / kLanes>(block.codes, x, 127 / absmax))[0];
+    block.negated_sum = float(-code_sum);
+    block.compensation = -kWeightByteOffset * code_sum;
   }
 
-  static INLINE Words levels_of(const Weights& w, int k, int p) { return w.levels[k / 8][p] >> shift(k) & 0x0f0f0f0fu; }
-  static INLINE Words levels_of(const Opened& w, int k, int p) { return w.levels[k / 4][p]; }
-  static INLINE Grid grid_of(const Weights& w, int p) { return grid(w.scales[p]); }
-  static INLINE Grid grid_of(const Spread& w, int p) { return w.grids[p]; }
-  static INLINE Grid grid_of(const Shifted& w, int p) { return {w.scales[p], Floats{}}; }
+  // codes_of returns a byte for each of the four columns from k on, in panel p.
+  static INLINE Words codes_of(const Weights& w, int k, int p) {
+    return w.codes[k / 8][p] >> bit_offset(k) & 0x0f0f0f0fu;
+  }
+  static INLINE Words codes_of(const Expanded& w, int k, int p) { return w.codes[k / 4][p]; }
+  static INLINE QuantParams params_of(const Weights& w, int p) { return load_params(w.scales[p]); }
+  static INLINE QuantParams params_of(const CodeBytes& w, int p) { return w.params[p]; }
+  static INLINE QuantParams params_of(const CenteredBytes& w, int p) { return {w.scales[p], Floats{}}; }
 
-  static INLINE void open(const Weights& w, Spread& opened) {
+  static INLINE void expand(const Weights& w, CodeBytes& expanded) {
     UNROLL for (int p = 0; p < kPanels; ++p) {
-      UNROLL for (int k = 0; k < kDepth; k += 4) opened.levels[k / 4][p] = levels_of(w, k, p);
-      opened.grids[p] = grid_of(w, p);
+      UNROLL for (int k = 0; k < kBlockColumns; k += 4) expanded.codes[k / 4][p] = codes_of(w, k, p);
+      expanded.params[p] = params_of(w, p);
     }
   }
 
-  static INLINE void open(const Weights& w, Shifted& opened) {
+  static INLINE void expand(const Weights& w, CenteredBytes& expanded) {
     UNROLL for (int p = 0; p < kPanels; ++p) {
-      const Grid stored = grid_of(w, p);
-      Words offset = 128 - Words(to_ints(stored.zero / kZeroStep));
-      offset |= offset << 8, offset |= offset << 16;
-      UNROLL for (int k = 0; k < kDepth; k += 4) {
-        opened.levels[k / 4][p] = (levels_of(w, k, p) * int(1 / kZeroStep) + offset) ^ (kByteZero ? 0 : 0x80808080u);
+      const QuantParams params = params_of(w, p);
+      // Adding 128 keeps every byte positive, so that four bytes are computed in one word with no borrow.
+      Words offset = 128 - Words(to_ints(params.zero_point / kZeroPointStep));
+      offset |= offset << 8;
+      offset |= offset << 16;
+      UNROLL for (int k = 0; k < kBlockColumns; k += 4) {
+        Words unsigned_bytes = codes_of(w, k, p) * int(1 / kZeroPointStep) + offset;
+        expanded.codes[k / 4][p] = unsigned_bytes ^ (kWeightByteOffset ? 0 : 0x80808080u);
       }
-      opened.scales[p] = stored.scale * kZeroStep;
+      expanded.scales[p] = params.scale * kZeroPointStep;
     }
   }
 
   template <int Tokens, class Block>
-  static INLINE void accumulate(const Block& w, const Inputs* x, Floats (&sums)[Tokens][kPanels], Prefetcher& ahead) {
-    static_assert(kDepth / 2 * kTop * 127 < 32768, "a narrow sum holds a whole block");
-    constexpr bool kShifted = std::is_same_v<Block, Shifted>;
+  static INLINE void accumulate(const Block& w, const Inputs* x, Floats (&sums)[Tokens][kPanels],
+                                Prefetcher& prefetcher) {
+    static_assert(kBlockColumns / 2 * kMaxCode * 127 < 32768, "a 16-bit accumulator must hold a whole block");
+    constexpr bool kCentered = std::is_same_v<Block, CenteredBytes>;
     Ints dots[Tokens][kPanels];
-    UNROLL for (int k = 0; k < kDepth; k += 4) {
-      if (k % 8 == 0) ahead.keep_up<sizeof w.levels[0]>();
+    UNROLL for (int k = 0; k < kBlockColumns; k += 4) {
+      if (k % 8 == 0) prefetcher.prefetch_for<sizeof w.codes[0]>();
       Words weights[kPanels];
-      UNROLL for (int p = 0; p < kPanels; ++p) weights[p] = levels_of(w, k, p);
-      if constexpr (Tokens > 1) settle(weights[0]), settle(weights[1]);
+      UNROLL for (int p = 0; p < kPanels; ++p) weights[p] = codes_of(w, k, p);
+      if constexpr (Tokens > 1) {
+        pin_to_register(weights[0]);
+        pin_to_register(weights[1]);
+      }
       UNROLL for (int t = 0; t < Tokens; ++t) {
-        if (k == 0) dots[t][0] = dots[t][1] = kShifted && kByteZero ? Ints(splat_word(&x[t].start)) : Ints{};
-        Words inputs = splat_word(x[t].levels + k);
-        UNROLL for (int p = 0; p < kPanels; ++p) settle(dots[t][p] = dot_bytes(dots[t][p], weights[p], inputs));
+        if (k == 0) {
+          dots[t][0] = dots[t][1] = kCentered && kWeightByteOffset ? Ints(splat_word(&x[t].compensation)) : Ints{};
+        }
+        Words inputs = splat_word(x[t].codes + k);
+        UNROLL for (int p = 0; p < kPanels; ++p) {
+          pin_to_register(dots[t][p] = dot_bytes(dots[t][p], weights[p], inputs));
+        }
       }
     }
-    ahead.keep_up<sizeof Weights::scales>();
-    const Grid grids[] = {grid_of(w, 0), grid_of(w, 1)};
+    prefetcher.prefetch_for<sizeof Weights::scales>();
+    const QuantParams params[] = {params_of(w, 0), params_of(w, 1)};
     UNROLL for (int t = 0; t < Tokens; ++t) {
       UNROLL for (int p = 0; p < kPanels; ++p) {
-        Floats dot = to_floats(widen(dots[t][p]));
-        if constexpr (!kShifted) dot = fma(grids[p].zero, splat(x[t].minus_total), dot);
-        sums[t][p] = fma(dot, grids[p].scale * x[t].scale, sums[t][p]);
+        Floats dot = to_floats(widen_accumulator(dots[t][p]));
+        if constexpr (!kCentered) dot = fma(params[p].zero_point, splat(x[t].negated_sum), dot);
+        sums[t][p] = fma(dot, params[p].scale * x[t].scale, sums[t][p]);
       }
     }
   }

@@ -1,147 +1,175 @@
-// wint8: bytes times bytes, with a scale for each 64 columns on either side.
+// wint8 and wint6: symmetric 8-bit or 6-bit weights times 8-bit inputs. A weight is code * scale.
 //
-// With narrow sums, 16 products share 16 bits. A dot product is at most the product of its sides' lengths, so the
-// scales limit those lengths, and no sum can overflow. After the Hadamard transform that costs half a bit a side,
-// and the kernel is nearly twice as fast as one that widens every product.
+// Layout. A block has 64 columns, with one fp16 scale for each row of weights and one float scale for each token.
+// Weights and inputs both go through the Hadamard transform before they are rounded. In each lane:
 //
-// Wint6 is the same with six bits a weight. Three words hold four levels each, and four more in their bytes' top bits.
+//   wint8  a word holds 4 columns, one in each byte
+//   wint6  three words hold 16 columns: 12 in the low six bits of their bytes, and 4 spread over the top two bits
+//
+// Overflow. With kInt16Accumulators, 16 products are added in 16 bits. By the Cauchy-Schwarz inequality their sum is at
+// most the product of the two sides' L2 norms, so the scales are chosen to limit those norms. After the Hadamard
+// transform that costs half a bit on each side, and the kernel is 1.8 times as fast as one with 32-bit accumulators.
 #pragma once
 
 #include "formats.h"
 #include "hadamard.h"
 
 template <int Bits>
-struct Symmetric {
-  static constexpr int kDepth = 64, kTile = 6;
-  static constexpr int kSpan = kNarrowSums ? 32 : kDepth, kSpans = kDepth / kSpan;  // columns between widenings
-  static constexpr float kMostWeight = (1 << (Bits - 1)) - 1, kMostInput = 127;
-  static constexpr int kZero = Bits == 8 ? kByteZero : 1 << (Bits - 1);  // added to a level to store it
-  // Rounding 16 values adds at most 2 to a length, and rounding a scale to fp16 at most a tenth.
-  static constexpr float kWeightLength = 200, kInputLength = 160;
-  static_assert((kWeightLength + 2.1f) * (kInputLength + 2.1f) < 32768);
+struct SymmetricFormat {
+  static constexpr int kBlockColumns = 64;
+  static constexpr int kTileTokens = 6;  // its 12 integer accumulators fit in AVX2's 16 registers
+  // The integer accumulators are widened and restarted after each sub-block.
+  static constexpr int kSubBlockColumns = kInt16Accumulators ? 32 : kBlockColumns;
+  static constexpr int kSubBlocks = kBlockColumns / kSubBlockColumns;
+  static constexpr float kMaxWeightCode = (1 << (Bits - 1)) - 1, kMaxInputCode = 127;
+  static constexpr int kCodeOffset = Bits == 8 ? kWeightByteOffset : 1 << (Bits - 1);  // added to a code to store it
+  // Limits on the L2 norm of 16 codes. Rounding the codes adds at most 2 to a norm, and rounding the scale at most 0.1.
+  static constexpr float kMaxWeightNorm = 200, kMaxInputNorm = 160;
+  static_assert((kMaxWeightNorm + 2.1f) * (kMaxInputNorm + 2.1f) < 32768);
 
   struct Weights {
-    Words levels[kDepth * Bits / 32][kPanels];
+    Words codes[kBlockColumns * Bits / 32][kPanels];
     Float16 scales[kPanels][kLanes];
   };
   struct Inputs {
-    int8_t levels[kDepth];
-    uint32_t starts[kSpans];  // of the sums: they take kZero's share back out
+    int8_t codes[kBlockColumns];
+    uint32_t compensation[kSubBlocks];  // the initial accumulators, which cancel kCodeOffset
     float scale;
   };
 
   static Floats choose_scale(const Floats* columns) {
-    Floats peak = {}, squares[kSpans][2] = {};
-    for (int k = 0; k < kDepth; ++k) {
-      peak = max(abs(columns[k]), peak);
-      squares[k / kSpan][k % 4 / 2] += columns[k] * columns[k];
+    Floats absmax = {};
+    Floats squares[kSubBlocks][2] = {};  // for each of a lane's two 16-bit accumulators
+    for (int k = 0; k < kBlockColumns; ++k) {
+      absmax = max(abs(columns[k]), absmax);
+      squares[k / kSubBlockColumns][k % 4 / 2] += columns[k] * columns[k];
     }
-    Floats scale = peak / kMostWeight;
-    for (int i = 0; kNarrowSums && i < 2 * kSpans; ++i) scale = max(sqrt(squares[i / 2][i % 2]) / kWeightLength, scale);
-    // Among fp16's subnormals, the nearest could be much smaller.
+    Floats scale = absmax / kMaxWeightCode;
+    for (int i = 0; kInt16Accumulators && i < 2 * kSubBlocks; ++i) {
+      scale = max(sqrt(squares[i / 2][i % 2]) / kMaxWeightNorm, scale);
+    }
+    // A scale that is subnormal in fp16 is made to round up, because the nearest fp16 could be much smaller.
     return ((scale > 0) & (scale < 0x1p-14f)) ? scale + 0x1p-25f : scale;
   }
 
-  // The stored levels of the four columns from k on, a byte for each.
-  static INLINE Words levels_of(const Weights& w, int k, int p) {
-    if constexpr (Bits == 8) return w.levels[k / 4][p];
-    auto word = [&](int i) { return w.levels[k / 16 * 3 + i][p]; };
+  // Returns a byte for each of the four columns from k on, in panel p. The bytes include kCodeOffset.
+  static INLINE Words codes_of(const Weights& w, int k, int p) {
+    if constexpr (Bits == 8) return w.codes[k / 4][p];
+    auto word = [&](int i) { return w.codes[k / 16 * 3 + i][p]; };
     if (k % 16 < 12) return word(k % 16 / 4) & 0x3f3f3f3fu;
     return (word(0) >> 6 & 0x03030303u) | (word(1) >> 4 & 0x0c0c0c0cu) | (word(2) >> 2 & 0x30303030u);
   }
 
-  // In column order.
-  static INLINE void put_levels(Weights& w, int k, int p, Words levels) {
-    if constexpr (Bits == 8) w.levels[k / 4][p] = levels;
-    else if (k % 16 < 12) w.levels[k / 16 * 3 + k % 16 / 4][p] = levels;
-    else for (int i = 0; i < 3; ++i) w.levels[k / 16 * 3 + i][p] |= levels << (6 - 2 * i) & 0xc0c0c0c0u;
+  // Stores what codes_of returns. It must be called in column order.
+  static INLINE void store_codes(Weights& w, int k, int p, Words codes) {
+    if constexpr (Bits == 8) {
+      w.codes[k / 4][p] = codes;
+    } else if (k % 16 < 12) {
+      w.codes[k / 16 * 3 + k % 16 / 4][p] = codes;
+    } else {
+      for (int i = 0; i < 3; ++i) w.codes[k / 16 * 3 + i][p] |= codes << (6 - 2 * i) & 0xc0c0c0c0u;
+    }
   }
 
   static void pack(Weights& block, int panel, Floats* columns) {
-    hadamard_across<kDepth>(columns);
+    hadamard_across<kBlockColumns>(columns);
     store(block.scales[panel], choose_scale(columns));
-    Floats factor = inverse(load(block.scales[panel]));
-    for (int first = 0; first < kDepth; first += 4) {
+    Floats inverse_scale = reciprocal_or_zero(load(block.scales[panel]));
+    for (int first = 0; first < kBlockColumns; first += 4) {
       Words word = {};
       UNROLL for (int k = 0; k < 4; ++k) {
-        Ints level = nearest(clamp(columns[first + k] * factor, -kMostWeight, kMostWeight));
-        word |= (Words(level + kZero) & 0xffu) << 8 * k;
+        Ints code = round_to_ints(clamp(columns[first + k] * inverse_scale, -kMaxWeightCode, kMaxWeightCode));
+        word |= (Words(code + kCodeOffset) & 0xffu) << 8 * k;
       }
-      put_levels(block, first, panel, word);
+      store_codes(block, first, panel, word);
     }
   }
 
   static void unpack(const Weights& block, int panel, int lane, float* row) {
-    for (int k = 0; k < kDepth; ++k) row[k] = int8_t((levels_of(block, k, panel)[lane] >> k % 4 * 8) - kZero);
-    undo_hadamard<kDepth>(row, load(block.scales[panel])[lane]);
+    for (int k = 0; k < kBlockColumns; ++k) {
+      row[k] = int8_t((codes_of(block, k, panel)[lane] >> k % 4 * 8) - kCodeOffset);
+    }
+    inverse_hadamard<kBlockColumns>(row, load(block.scales[panel])[lane]);
   }
 
-  // Each lane gets the total of the lanes whose products end in the same sum as its own.
+  // Here a lane is a column. Each lane gets the sum over all columns whose products go into the same accumulator.
   template <class V>
-  static INLINE V total_by_sum(V v) {
-    v = sum_across<kLanes / 2, 4>(v + exchange<1>(v));
-    return kNarrowSums ? v : v + exchange<2>(v);
+  static INLINE V sum_per_accumulator(V v) {
+    v = butterfly_sum<kLanes / 2, 4>(v + shuffle_xor<1>(v));
+    return kInt16Accumulators ? v : v + shuffle_xor<2>(v);
   }
 
   static INLINE void encode(Inputs& block, Floats* x) {
-    constexpr int kVectors = kSpan / kLanes;
-    hadamard<kDepth>(x);
-    Floats peaks = splat(1e-30f), lengths = {};
-    UNROLL for (int span = 0; span < kSpans; ++span) {
+    constexpr int kVectors = kSubBlockColumns / kLanes;
+    // x86 saturates the sum of two neighbouring products, and a stored weight can be 255. So the sum of two
+    // neighbouring inputs must also fit in a code.
+    constexpr bool kLimitPairs = kInt16Accumulators && kCodeOffset == 128;
+    hadamard<kBlockColumns>(x);
+    Floats lane_absmax = splat(1e-30f), max_squared_norm = {};
+    UNROLL for (int sub = 0; sub < kSubBlocks; ++sub) {
       Floats squares = {};
-      UNROLL for (int i = span * kVectors; i < (span + 1) * kVectors; ++i) {
-        // Two inputs of one sign count together, since both may meet a stored weight of 255.
-        Floats size = abs(x[i]);
-        peaks = max(kNarrowSums && kZero == 128 ? max(abs(x[i] + exchange<1>(x[i])), size) : size, peaks);
+      UNROLL for (int i = sub * kVectors; i < (sub + 1) * kVectors; ++i) {
+        Floats magnitude = abs(x[i]);
+        lane_absmax = max(kLimitPairs ? max(abs(x[i] + shuffle_xor<1>(x[i])), magnitude) : magnitude, lane_absmax);
         squares = fma(x[i], x[i], squares);
       }
-      lengths = max(total_by_sum(squares), lengths);
+      max_squared_norm = max(sum_per_accumulator(squares), max_squared_norm);
     }
-    if constexpr (kNarrowSums) peaks = max(sqrt(lengths) * (kMostInput / kInputLength), peaks);
-    const float peak = max_of(peaks), factor = kMostInput / peak;
-    block.scale = peak * (1 / (kMostInput * kDepth));
-    UNROLL for (int span = 0; span < kSpans; ++span) {
-      Ints total = store_levels<kVectors>(block.levels + span * kSpan, x + span * kVectors, factor);
-      Words start = Words(total_by_sum(total) * -kZero);
-      block.starts[span] = kNarrowSums ? (start[0] & 0xffffu) | start[2] << 16 : start[0];
+    if constexpr (kInt16Accumulators) {
+      lane_absmax = max(sqrt(max_squared_norm) * (kMaxInputCode / kMaxInputNorm), lane_absmax);
+    }
+    const float absmax = reduce_max(lane_absmax);
+    const float factor = kMaxInputCode / absmax;
+    block.scale = absmax * (1 / (kMaxInputCode * kBlockColumns));  // this also normalises the two Hadamard transforms
+    UNROLL for (int sub = 0; sub < kSubBlocks; ++sub) {
+      Ints code_sums = quantize_to_int8<kVectors>(block.codes + sub * kSubBlockColumns, x + sub * kVectors, factor);
+      Words initial = Words(sum_per_accumulator(code_sums) * -kCodeOffset);
+      block.compensation[sub] = kInt16Accumulators ? (initial[0] & 0xffffu) | initial[2] << 16 : initial[0];
     }
   }
 
   template <int Tokens>
-  static INLINE void accumulate(const Weights& w, const Inputs* x, Floats (&sums)[Tokens][kPanels], Prefetcher& ahead) {
-    Ints totals[Tokens][kPanels] = {};
-    UNROLL for (int span = 0; span < kSpans; ++span) {
+  static INLINE void accumulate(const Weights& w, const Inputs* x, Floats (&sums)[Tokens][kPanels],
+                                Prefetcher& prefetcher) {
+    Ints block_dots[Tokens][kPanels] = {};
+    UNROLL for (int sub = 0; sub < kSubBlocks; ++sub) {
       Ints dots[Tokens][kPanels];
       UNROLL for (int t = 0; t < Tokens; ++t) {
-        dots[t][0] = dots[t][1] = kZero ? Ints(splat_word(x[t].starts + span)) : Ints{};
+        dots[t][0] = dots[t][1] = kCodeOffset ? Ints(splat_word(x[t].compensation + sub)) : Ints{};
       }
-      auto add_columns = [&](int k) __attribute__((always_inline)) {
-        if (k % 16 < 2 * Bits) ahead.keep_up<sizeof w.levels[0]>();
-        Words weights[] = {levels_of(w, k, 0), levels_of(w, k, 1)};
-        if constexpr (Tokens > 1) settle(weights[0]), settle(weights[1]);
+      auto add_four_columns = [&](int k) __attribute__((always_inline)) {
+        if (k % 16 < 2 * Bits) prefetcher.prefetch_for<sizeof w.codes[0]>();  // if these columns start a new word
+        Words weights[] = {codes_of(w, k, 0), codes_of(w, k, 1)};
+        if constexpr (Tokens > 1) {
+          pin_to_register(weights[0]);
+          pin_to_register(weights[1]);
+        }
         UNROLL for (int t = 0; t < Tokens; ++t) {
-          Words inputs = splat_word(x[t].levels + k);
-          UNROLL for (int p = 0; p < kPanels; ++p) settle(dots[t][p] = dot_bytes(dots[t][p], weights[p], inputs));
+          Words inputs = splat_word(x[t].codes + k);
+          UNROLL for (int p = 0; p < kPanels; ++p) {
+            pin_to_register(dots[t][p] = dot_bytes(dots[t][p], weights[p], inputs));
+          }
         }
       };
-      if constexpr (kDeepQueues && Tokens == 1 && Bits == 8) {  // unrolled, it reads memory a tenth slower there
-        _Pragma("GCC unroll 2") for (int k = span * kSpan; k < (span + 1) * kSpan; k += 4) add_columns(k);
+      const int first = sub * kSubBlockColumns, end = (sub + 1) * kSubBlockColumns;
+      if constexpr (kZen5 && Tokens == 1 && Bits == 8) {  // on Zen 5, a fully unrolled GEMV reads memory 10 % slower
+        _Pragma("GCC unroll 2") for (int k = first; k < end; k += 4) add_four_columns(k);
       } else {
-        UNROLL for (int k = span * kSpan; k < (span + 1) * kSpan; k += 4) add_columns(k);
+        UNROLL for (int k = first; k < end; k += 4) add_four_columns(k);
       }
       UNROLL for (int t = 0; t < Tokens; ++t) {
-        UNROLL for (int p = 0; p < kPanels; ++p) totals[t][p] += widen(dots[t][p]);
+        UNROLL for (int p = 0; p < kPanels; ++p) block_dots[t][p] += widen_accumulator(dots[t][p]);
       }
     }
-    ahead.keep_up<sizeof w.scales>();
+    prefetcher.prefetch_for<sizeof w.scales>();
     Floats scales[] = {load(w.scales[0]), load(w.scales[1])};
     UNROLL for (int t = 0; t < Tokens; ++t) {
       UNROLL for (int p = 0; p < kPanels; ++p) {
-        sums[t][p] = fma(to_floats(totals[t][p]), scales[p] * x[t].scale, sums[t][p]);
+        sums[t][p] = fma(to_floats(block_dots[t][p]), scales[p] * x[t].scale, sums[t][p]);
       }
     }
   }
 };
 
-using Wint8 = Symmetric<8>;
-using Wint6 = Symmetric<6>;
+using Wint8 = SymmetricFormat<8>;
+using Wint6 = SymmetricFormat<6>;

@@ -10,11 +10,11 @@ constexpr int kRows = 16;
 inline thread_local int depth;  // lanes in a row of inputs, and rows of weights
 inline thread_local uint32_t tiles[8][kRows][16];
 
-inline bool granted() { return true; }
+inline bool is_permitted() { return true; }
 
-struct Registers {
-  explicit Registers(int input_bytes) { depth = input_bytes / 4; }
-  ~Registers() { depth = 0; }
+struct TileConfig {
+  explicit TileConfig(int input_bytes) { depth = input_bytes / 4; }
+  ~TileConfig() { depth = 0; }
 };
 
 template <int To>

@@ -1,4 +1,4 @@
-"""Compiling the kernels: the cache, a missing compiler, every instruction set, sanitizers and coverage."""
+"""Tests the build of the kernels: the cache, a missing compiler, every instruction set, sanitizers and coverage."""
 
 import json
 import os
@@ -31,13 +31,13 @@ INSTRUCTION_SETS = {
     "avx512-bf16": "-march=cooperlake",
     "amx": "-march=sapphirerapids",
 }
-ASAN = "libasan.so", "libstdc++.so"  # the second, so that the first finds C++'s exceptions
+ASAN = "libasan.so", "libstdc++.so"  # ASan needs libstdc++ preloaded to intercept C++ exceptions
 x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 compiler")
 
 
 @pytest.fixture
 def tiny_sources(tmp_path, monkeypatch):
-    """The build's logic, without the wait for the real kernels."""
+    """Replaces the kernels by one tiny source file, which compiles at once."""
     (tmp_path / "one.cpp").write_text("int one() { return 1; }")
     monkeypatch.setattr(build, "SOURCES", tmp_path)
     monkeypatch.setenv("ENGINE_CACHE", str(tmp_path / "cache"))
@@ -53,7 +53,7 @@ def test_a_build_is_reused_until_its_sources_flags_or_cpu_change(tiny_sources, m
     libraries.add(build.build("native"))
     monkeypatch.setenv("ENGINE_CXXFLAGS", "-DANOTHER")
     libraries.add(build.build("native"))
-    monkeypatch.setattr(build, "_this_cpu", lambda: "another")
+    monkeypatch.setattr(build, "_cpu_features", lambda: "another")
     libraries.add(build.build("native"))
     assert len(libraries) == 5 and all(library.is_file() for library in libraries)
 
@@ -64,7 +64,7 @@ def test_a_build_made_ahead_of_time_needs_no_compiler(tiny_sources, monkeypatch)
     assert build.build() == library
 
 
-def test_a_failed_build_names_its_cause_and_shows_the_compilers_words(tiny_sources):
+def test_a_failed_build_names_its_cause_and_shows_the_compiler_output(tiny_sources):
     with pytest.raises(EngineError, match=r"(?s)did not compile.*knows no CPU 'abacus'.*error.*abacus"):
         build.build("abacus")
     (tiny_sources / "one.cpp").write_text("#error too old")
@@ -112,7 +112,7 @@ def test_without_paddle_the_error_names_what_is_really_missing(checkpoint, tmp_p
 @x86_only
 @pytest.mark.parametrize("flags", INSTRUCTION_SETS.values(), ids=INSTRUCTION_SETS)
 def test_every_instruction_set_compiles_without_a_warning(tmp_path, flags):
-    """Unoptimised and as one unit, which is quick, and still fails on an instruction that the target lacks."""
+    """An unoptimised build of one translation unit is quick, and still fails on an instruction that the CPU lacks."""
     whole = tmp_path / "whole.cpp"
     whole.write_text("".join(f'#include "{source}"\n' for source in build.SOURCES.glob("*.cpp")))
     command = [*build.compiler(), *build.FLAGS, *flags.split(), "-O0", "-Wall", "-Wextra", "-Werror", "-S", whole]
@@ -125,14 +125,14 @@ import ctypes, sys, pytest
 libc, stack = ctypes.CDLL(None), ctypes.create_string_buffer(8192)
 assert libc.sigaltstack((ctypes.c_size_t * 3)(ctypes.addressof(stack), 0, len(stack)), None) == 0
 assert libc.syscall(158, 0x1023, 18) == -1, "Linux granted AMX"
-sys.exit(pytest.main(["-qx", "-p", "no:faulthandler", "-k", "native and (linear or crowd)", sys.argv[1]]))
+sys.exit(pytest.main(["-qx", "-p", "no:faulthandler", "-k", "native and (linear or gemm)", sys.argv[1]]))
 """
 
 
 @x86_only
-def test_the_kernels_do_without_amx_where_linux_refuses_it():
-    """It does so if a signal stack has no room for AMX's registers. Using them then would kill the process."""
-    if "amx_tile" not in build._this_cpu().split():
+def test_the_kernels_fall_back_to_avx512_if_linux_refuses_amx():
+    """Linux refuses AMX if a signal stack has no room for its registers. Using them then would kill the process."""
+    if "amx_tile" not in build._cpu_features().split():
         pytest.skip("needs amx_tile")
     command = [sys.executable, "-c", WITH_A_SMALL_SIGNAL_STACK, HERE / "test_kernels.py"]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
@@ -164,7 +164,7 @@ def run_kernel_tests(cache, flags, selection="not paddle and not portable", prel
     }.items(),
 )
 def test_the_kernels_for_older_cpus_pass_on_a_newer_one(tmp_path, instructions, newer):
-    if newer not in build._this_cpu().split():
+    if newer not in build._cpu_features().split():
         pytest.skip(f"needs {newer}")
     run_kernel_tests(tmp_path, INSTRUCTION_SETS[instructions], ENGINE_CPU="haswell")
 
@@ -189,9 +189,9 @@ def test_the_avx512_kernels_pass_on_emulated_instructions(tmp_path, flag):
 @x86_only
 def test_the_amx_kernels_stay_in_bounds_on_emulated_instructions(tmp_path):
     flags = f"-O1 -Wno-psabi -fsanitize=address -include {HERE / 'emulated_amx.h'}"
-    selection = "native and (linear or crowd or overflow or expert)"
+    selection = "native and (linear or gemm or overflow or expert)"
     run_kernel_tests(tmp_path, flags, selection, ASAN, ENGINE_CPU="haswell", ASAN_OPTIONS="detect_leaks=0")
-    assert b"5TiledI" in next(tmp_path.rglob("kernels.so")).read_bytes()  # the template's mangled name
+    assert b"3AmxI" in next(tmp_path.rglob("kernels.so")).read_bytes()  # the template's mangled name
 
 
 @pytest.mark.full
@@ -209,7 +209,7 @@ def test_the_kernels_pass_under_address_and_undefined_behaviour_sanitizers(tmp_p
 
 @pytest.mark.full
 def test_checks_reads_the_kernels_gcov_report(tmp_path):
-    """In a repository where the kernels are the change."""
+    """`checks coverage` runs in a repository whose only change adds the kernels."""
     run_kernel_tests(tmp_path / "cache", "-O1 --coverage -fprofile-update=single")
     report, repository = tmp_path / "kernels.xml", tmp_path / "repository"
     gcovr = [sys.executable, "-m", "gcovr", "--root", ROOT, "--filter", build.SOURCES, "--cobertura", report]
@@ -232,7 +232,7 @@ def test_checks_reads_the_kernels_gcov_report(tmp_path):
 @pytest.mark.full
 @pytest.mark.parametrize("cpu", ["cortex-a53", "neoverse-n1"], ids=["plain NEON", "dot product"])
 def test_the_kernels_pass_on_arm(tmp_path, monkeypatch, cpu):
-    """The kernels' own tests, on Arm's Python under qemu-user. With no compiler, it takes this build."""
+    """Runs the kernel tests on an Arm Python under qemu-user, which has no compiler and so uses the cross-build."""
     root, tools = Path(os.environ.get("ARM_ROOT", "absent")), ("qemu-aarch64", "aarch64-linux-gnu-g++")
     if not (root.is_dir() and all(map(shutil.which, tools))):
         pytest.skip(f"needs {' and '.join(tools)}, and the ARM_ROOT that `make test-full` makes with mmdebstrap")

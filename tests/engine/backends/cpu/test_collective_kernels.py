@@ -1,4 +1,4 @@
-"""The native sum and gather across ranks, with each rank a thread of this process."""
+"""Tests the native all-reduce and gather. Each rank is a thread of this process."""
 
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -7,45 +7,48 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from engine.backends.cpu import peers
-from engine.backends.cpu.abi import OUTCOME, structs
+from engine.backends.cpu.abi import STEP_STATUS, structs
+from engine.backends.cpu.collectives import connect_ranks
 from engine.program.backend import Rendezvous
-from tests.engine.backends.cpu.test_kernels import Bench, address, normal
+from tests.engine.backends.cpu.harness import OpRunner, address, normal
 
 RANDOM = np.random.default_rng(0)
-# Each takes several rounds through the shared memory.
-TERMS, SHARES = normal(RANDOM, 3, 4, 20_001), [normal(RANDOM, 4, width) for width in (32_769, 32_768, 5)]
+# These are large enough to need several rounds through shared memory.
+TERMS = normal(RANDOM, 3, 4, 20_001)
+LOGIT_SHARDS = [normal(RANDOM, 4, width) for width in (32_769, 32_768, 5)]
 
 
-def one_rank(rendezvous, listener, steps):
-    total, starts = np.empty_like(TERMS[0]), np.cumsum([0, *(share.shape[1] for share in SHARES)], dtype=np.int32)
-    gathered, tokens = np.empty((len(total), starts[-1]), np.float32), np.zeros(len(total), np.int32)
+def run_rank(rendezvous, listener, steps):
+    total = np.empty_like(TERMS[0])
+    starts = np.cumsum([0, *(shard.shape[1] for shard in LOGIT_SHARDS)], dtype=np.int32)
+    gathered = np.empty((len(total), starts[-1]), np.float32)
+    tokens = np.zeros(len(total), np.int32)
     chunk = structs.Chunk(address(tokens), None, 0, len(total), len(total))
-    with closing(Bench(1)) as bench, peers.join(bench, rendezvous, None if rendezvous.rank else listener):
-        bench.add(structs.AllReduce(address(total), address(TERMS[rendezvous.rank]), total.shape[1], 0))
-        bench.add(structs.GatherLogits(address(gathered), address(SHARES[rendezvous.rank]), address(starts)))
-        outcomes = {bench.run([chunk])[0] for _ in range(steps)}
-    return outcomes, total, gathered
+    with closing(OpRunner(1)) as runner, connect_ranks(runner, rendezvous, None if rendezvous.rank else listener):
+        runner.add_op(structs.AllReduce(address(total), address(TERMS[rendezvous.rank]), total.shape[1], 0))
+        runner.add_op(structs.GatherLogits(address(gathered), address(LOGIT_SHARDS[rendezvous.rank]), address(starts)))
+        statuses = {runner.run([chunk])[0] for _ in range(steps)}
+    return statuses, total, gathered
 
 
-def three_ranks(shared_file, steps):
-    """A caller that does not know the key gets there first."""
+def run_three_ranks(shared_file, steps):
+    """Runs each rank for its number of steps, after a client with the wrong key has connected to the first rank."""
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(3) as pool:
-        with socket.create_connection(listener.getsockname()) as stranger:
-            stranger.sendall(b"bad" + bytes([0, 0, 0, 1]))
+        with socket.create_connection(listener.getsockname()) as client_without_key:
+            client_without_key.sendall(b"bad" + bytes([0, 0, 0, 1]))
         all_rendezvous = [Rendezvous(rank, 3, *listener.getsockname(), b"key", shared_file) for rank in range(3)]
-        return list(pool.map(one_rank, all_rendezvous, [listener] * 3, steps))
+        return list(pool.map(run_rank, all_rendezvous, [listener] * 3, steps))
 
 
-@pytest.mark.parametrize("way", ["memory", "sockets"])
-def test_every_rank_gets_the_sum_in_rank_order_and_the_first_gets_all_shares(kernels, tmp_path, way):
+@pytest.mark.parametrize("transport", ["memory", "sockets"])
+def test_all_reduce_sums_in_rank_order_and_the_first_rank_gathers_the_logits(kernels, tmp_path, transport):
     with (tmp_path / "memory").open("w+b") as file:
-        results = three_ranks(file.fileno() if way == "memory" else None, [5, 5, 5])
-    for outcomes, total, _ in results:
-        assert outcomes == {OUTCOME["done"]} and np.array_equal(total, TERMS[0] + TERMS[1] + TERMS[2])
-    assert np.array_equal(results[0][2], np.hstack(SHARES))
+        results = run_three_ranks(file.fileno() if transport == "memory" else None, [5, 5, 5])
+    for statuses, total, _ in results:
+        assert statuses == {STEP_STATUS["done"]} and np.array_equal(total, TERMS[0] + TERMS[1] + TERMS[2])
+    assert np.array_equal(results[0][2], np.hstack(LOGIT_SHARDS))
 
 
-def test_a_rank_that_hangs_up_ends_the_others_steps(kernels):
-    first, second, _ = three_ranks(None, [1, 1, 0])
-    assert first[0] == second[0] == {OUTCOME["peer_lost"]}
+def test_a_rank_that_disconnects_fails_the_steps_of_the_others(kernels):
+    first, second, _ = run_three_ranks(None, [1, 1, 0])
+    assert first[0] == second[0] == {STEP_STATUS["connection_lost"]}

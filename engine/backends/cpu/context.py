@@ -1,0 +1,66 @@
+"""The Python owner of a native Context (kernels/context.h), and of the memory that its ops point into."""
+
+import weakref
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from engine.backends.cpu.abi import load_library
+from engine.backends.cpu.build import build
+from engine.config import EngineError
+
+ALIGNMENT = 64  # the bytes of a cache line, and of the widest vector
+
+
+class NativeContext:
+    """Loads the kernels, compiling them if necessary, and starts their thread pool."""
+
+    def __init__(self, threads: int) -> None:
+        path = build()
+        try:
+            self.library = load_library(path)
+        except OSError as error:
+            raise EngineError(
+                f"{path} cannot be loaded ({error}); delete it so that it is rebuilt, "
+                "or set ENGINE_CACHE to another folder"
+            ) from None
+        instruction_set = self.library.engine_instruction_set()
+        if instruction_set is None:
+            raise EngineError(
+                f"{path} was built for instructions that this CPU lacks; unset ENGINE_CPU to build for this CPU"
+            )
+        self.instruction_set: str = instruction_set.decode()
+        self.handle = self.library.engine_open(threads)
+        if not self.handle:
+            raise EngineError(f"the system would not start {threads} threads; set `threads` to a lower number")
+        self._allocations: list[NDArray[Any]] = []
+        self._close_native = weakref.finalize(self, self.library.engine_close, self.handle)
+        self._close_native.atexit = False  # at exit, a daemon thread may still be in a step
+
+    def add_op(self, op: Any) -> None:
+        """Appends one of the op structs of abi.h to the native program."""
+        add = getattr(self.library, f"engine_add_{type(op).__name__.lower()}")
+        add(self.handle, op)
+
+    def allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        """Returns an aligned array that lives until `close`.
+
+        The array is uninitialised, so it takes no physical memory until it is written. NumPy requests huge pages for
+        large arrays.
+        """
+        num_bytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        allocation = np.empty(num_bytes + ALIGNMENT, np.uint8)
+        self._allocations.append(allocation)
+        start = -allocation.ctypes.data % ALIGNMENT
+        return allocation[start : start + num_bytes].view(dtype).reshape(shape)
+
+    def constant(self, values: ArrayLike, dtype: DTypeLike = np.float32) -> int:
+        """Copies `values` into memory that lives until `close`, and returns the address of the copy."""
+        copy = self.allocate(np.shape(values), dtype)
+        copy[...] = values
+        return copy.ctypes.data
+
+    def close(self) -> None:
+        self._close_native()
+        self._allocations.clear()

@@ -1,0 +1,94 @@
+// The entry points that build a program and run a step, and the ops that only copy or normalise rows.
+//
+// Python adds each op once, at load. engine_step then maps the step's rows to sequences and positions, and runs a range
+// of the ops in order on the calling thread. Each op starts its own parallel loops.
+#include "context.h"
+
+namespace {
+
+// The most tokens in a QueryBlock. It is an estimate: larger blocks reuse a KV split more, but make fewer tasks.
+constexpr int kQueryBlockTokens = 12;
+
+// Fills in the context's description of each row of the step.
+void index_rows(Context& context, const Chunk* chunks, int num_chunks) {
+  context.tokens.clear();
+  context.query_blocks.clear();
+  context.logit_rows.clear();
+  context.max_sequence_length = 0;
+  for (const Chunk* chunk = chunks; chunk < chunks + num_chunks; ++chunk) {
+    context.max_sequence_length = std::max(context.max_sequence_length, chunk->stop);
+    for (int position = chunk->start; position < chunk->stop; ++position) {
+      int row = int(context.tokens.size());
+      int remaining = chunk->stop - position;
+      if ((position - chunk->start) % kQueryBlockTokens == 0) {
+        context.query_blocks.push_back({row, std::min(remaining, kQueryBlockTokens)});
+      }
+      if (remaining <= chunk->logit_rows) context.logit_rows.push_back(row);
+      context.tokens.push_back({chunk, position});
+    }
+  }
+}
+
+template <class Op>
+void add_op(Context* context, const Op* op) {
+  context->program.push_back([context, copy = *op] { run(*context, copy); });
+}
+
+}  // namespace
+
+void run(Context& context, const SelectLogitRows& op) {
+  float* out = op.out;
+  for (int row : context.logit_rows) out = std::copy_n(op.x + size_t(row) * op.width, op.width, out);
+}
+
+void run(Context& context, const LoadHiddenStates& op) {
+  for (size_t row = 0, width = op.width; row < context.tokens.size(); ++row) {
+    std::copy_n(op.x + context.step.hidden_state_rows[row] * width, width, op.out + row * width);
+  }
+}
+
+void run(Context& context, const RMSNorm& op) {
+  context.threads.parallel_for(context.num_rows(op.on_logit_rows), [&](int row, int) {
+    size_t offset = size_t(row) * op.width;
+    float norm_factor = inverse_rms(op.x + offset, op.width, op.norm_eps);
+    for (int i = 0; i < op.width; ++i, ++offset) {
+      op.out[offset] = op.x[offset] * norm_factor * op.gain[i] + (op.residual ? op.residual[offset] : 0);
+    }
+  });
+}
+
+const char* engine_instruction_set() { return cpu_is_supported() ? kInstructionSet : nullptr; }
+
+Context* engine_open(int32_t num_threads) try {
+  return new Context(num_threads);
+} catch (const std::exception&) {
+  return nullptr;
+}
+
+void engine_close(Context* context) { delete context; }
+
+void engine_add_embed(Context* context, const Embed* op) { add_op(context, op); }
+void engine_add_ropetable(Context* context, const RopeTable* op) { add_op(context, op); }
+void engine_add_linear(Context* context, const Linear* op) { add_op(context, op); }
+void engine_add_attention(Context* context, const Attention* op) { add_op(context, op); }
+void engine_add_headlinear(Context* context, const HeadLinear* op) { add_op(context, op); }
+void engine_add_rmsnorm(Context* context, const RMSNorm* op) { add_op(context, op); }
+void engine_add_mlaattention(Context* context, const MLAAttention* op) { add_op(context, op); }
+void engine_add_route(Context* context, const Route* op) { add_op(context, op); }
+void engine_add_experts(Context* context, const Experts* op) { add_op(context, op); }
+void engine_add_allreduce(Context* context, const AllReduce* op) { add_op(context, op); }
+void engine_add_gatherlogits(Context* context, const GatherLogits* op) { add_op(context, op); }
+void engine_add_selectlogitrows(Context* context, const SelectLogitRows* op) { add_op(context, op); }
+void engine_add_loadhiddenstates(Context* context, const LoadHiddenStates* op) { add_op(context, op); }
+void engine_add_sample(Context* context, const Sample* op) { add_op(context, op); }
+
+int32_t engine_step(Context* context, const Step* step) try {
+  context->step = *step;
+  index_rows(*context, step->chunks, step->chunk_count);
+  for (int op = step->first_op; op < step->end_op; ++op) context->program[op]();
+  return DONE;
+} catch (const std::bad_alloc&) {
+  return NO_MEMORY;
+} catch (const ConnectionLost&) {
+  return CONNECTION_LOST;
+}

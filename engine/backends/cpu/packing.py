@@ -104,7 +104,7 @@ class PackedWeights:
             norm_gain = self.vector(norm.gain) if norm else None
             column_scales, mean = balance(self._sample_rows(matrix), norm_gain)
             self.input_scales[matrix] = column_scales
-            column_gain = 1 / column_scales
+            column_gain = np.reciprocal(column_scales)
             if mean is not None:
                 packed.mean = self._context.constant(mean * column_gain)
         if matrix.gated:

@@ -8,7 +8,7 @@ import pytest
 from engine import SamplingParams
 from engine.program.ops import MAIN_PROGRAM
 from engine.program.step import LogitBias, SampleRequest
-from tests.engine.backends.test_sampling import SETTINGS, adjusted, distribution
+from tests.engine.backends.test_sampling import SETTINGS, reference_distribution, reference_logits
 from tests.engine.nvidia.op_runner import TINY, OpRunner
 from tests.regression.checkpoints import VOCAB
 
@@ -39,10 +39,10 @@ def sample_request(row=0, uniform=0.0, tokens=(5,), prompt=1, allowed=None, draf
 
 def assert_follows(runner, settings, tokens=(5,), prompt=1, allowed=None):
     """The kept tokens at both ends, and the least likely one, are each drawn from within their own stretch."""
-    logits = adjusted(runner.logits[1], SamplingParams(**settings), tokens[:prompt], tokens[prompt:])
+    logits = reference_logits(runner.logits[1], SamplingParams(**settings), tokens[:prompt], tokens[prompt:])
     if allowed:
         logits = np.where(np.isin(range(len(logits)), allowed), logits, -np.inf)
-    shares = distribution(logits, SamplingParams(**settings))
+    shares = reference_distribution(logits, SamplingParams(**settings))
     kept, least = np.flatnonzero(shares), np.where(shares > 1e-4, shares, 2).argmin()
     aims = {1 - 2**-53: kept[-1], 0.0: kept[0], shares.cumsum()[least] - shares[least] / 2: least}
     assert runner.backend.sample(

@@ -72,9 +72,9 @@ def create_triton_backend(device: str | None, setup: BackendConfig) -> RankBacke
 def _gpu_device(device: str | None, rank_offset: int) -> Device:
     """A rank takes the GPU that lies `rank_offset` places after `device`."""
     if paddle_gpu_count():
-        from engine.backends.paddle.device import PaddleDevice, default_device, place
+        from engine.backends.paddle.device import PaddleDevice, default_device, resolve_device
 
-        return PaddleDevice(place(device or default_device(), rank_offset))
+        return PaddleDevice(resolve_device(device or default_device(), rank_offset))
 
     available = torch_gpu_count()
     if not available:

@@ -1,4 +1,4 @@
-"""Where the suites run models: on the cards that `checks` names, or else on every backend on the CPU."""
+"""Where the suites run models: on the GPUs that `checks` names, or else on every backend on the CPU."""
 
 import os
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Device:
 
     def options(self, ranks=1, **options):
         if ranks > self.gpu_count:
-            pytest.skip(f"needs {ranks} {self.name} cards, and this runner has {self.gpu_count}")
+            pytest.skip(f"needs {ranks} {self.name} devices, and this runner has {self.gpu_count}")
         chosen = {"backend": self.backend, "device": self.name, "tensor_parallel_size": ranks}
         threads = None if ON_GPU else 1  # there they compile
         if ON_GPU:

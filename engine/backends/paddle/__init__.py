@@ -1,1 +1,1 @@
-"""The reference backend: each op in plain Paddle calls, in float32, on any device that Paddle has."""
+"""The reference backend. It runs each op as plain Paddle calls in float32, on any device that Paddle supports."""

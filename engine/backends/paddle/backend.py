@@ -1,4 +1,4 @@
-"""Interprets a Program, op by op."""
+"""The paddle backend, which interprets a Program one op at a time."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -10,12 +10,12 @@ import numpy as np
 import paddle
 from numpy.typing import NDArray
 
-from engine.backends.paddle import peers
-from engine.backends.paddle.attention import attend, attend_latents, rotate
-from engine.backends.paddle.cache import PagedCache
-from engine.backends.paddle.device import default_device, free_bytes, place
-from engine.backends.paddle.experts import mix_experts, route
-from engine.backends.paddle.sampling import choose
+from engine.backends.paddle import distributed
+from engine.backends.paddle.attention import apply_rope, paged_attention, paged_mla_attention
+from engine.backends.paddle.device import default_device, free_bytes, resolve_device
+from engine.backends.paddle.kv_cache import PagedCache
+from engine.backends.paddle.moe import run_experts, select_experts
+from engine.backends.paddle.sampling import sample_token
 from engine.config import CacheGroup
 from engine.program import ops
 from engine.program.backend import BackendConfig, KVRows, RankBackend, Rendezvous
@@ -23,69 +23,55 @@ from engine.program.buffers import plan_buffers
 from engine.program.step import Batch, Chunk, SampleRequest
 from engine.program.weights import StoredFormats, WeightSource, widen
 
+_FLOAT32_BYTES = 4
+
 
 class PaddleBackend(RankBackend):
     supports_async = False
 
-    def __init__(self, setup: BackendConfig, device: str | None) -> None:
-        self._setup = setup
-        self.device = place(device or default_device(), setup.gpu_index)
-        self._plan = plan_buffers(setup.program, setup.budget)
-        self._subprograms = setup.program.subprograms
+    def __init__(self, config: BackendConfig, device: str | None) -> None:
+        self._config = config
+        self.device = resolve_device(device or default_device(), config.gpu_index)
+        self._buffer_plan = plan_buffers(config.program, config.budget)
+        self._subprograms = config.program.subprograms
         self._weights: dict[ops.Tensor, paddle.Tensor] = {}
         self._caches: dict[int, PagedCache] = {}
         self._buffers: dict[int, paddle.Tensor] = {}
         self.name = f"paddle ({self.device})"
-        self.buffer_bytes = self._plan.bytes
+        self.buffer_bytes = self._buffer_plan.bytes
 
     def weight_bytes(self, stored: StoredFormats) -> int:
-        return 4 * sum(math.prod(tensor.shape) for tensor in self._setup.program.tensors)
+        return _FLOAT32_BYTES * sum(math.prod(tensor.shape) for tensor in self._config.program.tensors)
 
     def device_memory(self) -> int | None:
         return free_bytes(self.device)
 
     def join(self, rendezvous: Rendezvous, listener: socket | None) -> None:
-        peers.join(rendezvous, listener, self.device)
+        distributed.join(rendezvous, listener, self.device)
 
     def load(
         self, weights: WeightSource, pool_sizes: Mapping[CacheGroup, int], advance: Callable[[float], None]
     ) -> None:
-        program, layout, total = self._setup.program, self._setup.layout, self.weight_bytes(weights.stored_format)
-        narrowed = {part for bank in program.matrix_groups for one in bank if one.min_bits < 32 for part in one.parts}
         with paddle.device.device_guard(self.device):
-            for tensor in program.tensors:
-                values = widen(weights.read(tensor))
-                if tensor in narrowed:
-                    dtype = (
-                        weights.stored_format(tensor).float_dtype if self._setup.dtype == "auto" else self._setup.dtype
-                    )
-                    values = values.astype(dtype, copy=False)
-                self._weights[tensor] = paddle.to_tensor(values.astype(np.float32, copy=False))
-                advance(4 * values.size / total)
-            for op in program.ops:
-                if isinstance(op, ops.Attention):
-                    width = 2 * op.kv_heads * op.spec.head_dim
-                    self._caches[op.layer] = PagedCache(layout, op.layer, width, kv_heads=op.kv_heads)
-                elif isinstance(op, ops.MLAAttention):
-                    packed = op.spec.kv_lora_rank if op.spec.window else None
-                    self._caches[op.layer] = PagedCache(layout, op.layer, op.compressed_kv.width, packed)
+            self._load_weights(weights, advance)
+            self._create_caches()
 
     def execute(self, program: str, batch: Batch) -> list[int]:
         needs_logits = any(chunk.logit_rows for chunk in batch.chunks)
         with paddle.device.device_guard(self.device), paddle.no_grad():
             for position in self._subprograms[program]:
-                op = self._setup.program.ops[position]
+                op = self._config.program.ops[position]
                 if isinstance(op, ops.Sample):
                     self._logits = op.logits
                 elif isinstance(op, ops.SelectLogitRows) and not needs_logits:
                     break
                 else:
-                    self._buffers[self._plan.index[op.out]] = self._run(op, batch)
+                    self._buffers[self._buffer_plan.index[op.out]] = self._run(op, batch)
         return self.sample(batch.sample_requests)
 
     def sample(self, sample_requests: Sequence[SampleRequest]) -> list[int]:
         with paddle.device.device_guard(self.device):
-            return [choose(self._value(self._logits)[request.row], request) for request in sample_requests]
+            return [sample_token(self._value(self._logits)[request.row], request) for request in sample_requests]
 
     def logits(self, row: int) -> NDArray[np.float32]:
         return np.asarray(self._value(self._logits)[row].numpy())
@@ -95,91 +81,161 @@ class PaddleBackend(RankBackend):
 
     def read_kv(self, pages: Sequence[int], tokens: int, group: CacheGroup | None = None) -> list[KVRows]:
         with paddle.device.device_guard(self.device):
-            return [self._caches[layer].read(pages, tokens) for layer in self._setup.layout.layers_in(group)]
+            return [self._caches[layer].read(pages, tokens) for layer in self._config.layout.layers_in(group)]
 
     def write_kv(self, pages: Sequence[int], rows: Sequence[KVRows], group: CacheGroup | None = None) -> None:
         with paddle.device.device_guard(self.device):
-            for layer, layer_rows in zip(self._setup.layout.layers_in(group), rows, strict=True):
+            for layer, layer_rows in zip(self._config.layout.layers_in(group), rows, strict=True):
                 self._caches[layer].write(pages, layer_rows)
 
     def close(self) -> None:
         self._weights, self._caches, self._buffers = {}, {}, {}
 
+    def _load_weights(self, weights: WeightSource, advance: Callable[[float], None]) -> None:
+        """Keeps every weight as float32, but first rounds the matrices to `dtype`, as the other backends do."""
+        program = self._config.program
+        total_bytes = self.weight_bytes(weights.stored_format)
+        rounded_tensors: set[ops.Tensor] = set()
+        for group in program.matrix_groups:
+            for matrix in group:
+                if matrix.min_bits < 32:
+                    rounded_tensors.update(matrix.parts)
+
+        for tensor in program.tensors:
+            values = widen(weights.read(tensor))
+            if tensor in rounded_tensors:
+                dtype = self._config.dtype
+                if dtype == "auto":
+                    dtype = weights.stored_format(tensor).float_dtype
+                values = values.astype(dtype, copy=False)
+            self._weights[tensor] = paddle.to_tensor(values.astype(np.float32, copy=False))
+            advance(_FLOAT32_BYTES * values.size / total_bytes)
+
+    def _create_caches(self) -> None:
+        layout = self._config.layout
+        for op in self._config.program.ops:
+            if isinstance(op, ops.Attention):
+                width = 2 * op.kv_heads * op.spec.head_dim
+                self._caches[op.layer] = PagedCache(layout, op.layer, width, kv_heads=op.kv_heads)
+            elif isinstance(op, ops.MLAAttention):
+                packed_latent_dim = op.spec.kv_lora_rank if op.spec.window else None
+                self._caches[op.layer] = PagedCache(layout, op.layer, op.compressed_kv.width, packed_latent_dim)
+
     def _run(self, op: ops.ComputeOp, batch: Batch) -> paddle.Tensor:
+        """Returns the output of one op. program/ops.py defines what each op computes."""
         chunks = batch.chunks
         match op:
             case ops.Embed():
-                rows = np.concatenate([chunk.tokens[chunk.start : chunk.stop] for chunk in chunks]) - op.first_token
-                held = rows.clip(0, op.table.outputs - 1)
-                scales = paddle.to_tensor((rows == held)[:, None] * op.scale, "float32")
-                return paddle.gather(self._weights[op.table.parts[0]], paddle.to_tensor(held)) * scales
-            case ops.RopeTable():  # on the host: not every device has float64, and long contexts need it
-                positions = [position for chunk in chunks for position in range(chunk.start, chunk.stop)]
-                rope_table = np.outer(positions, op.rope.frequencies)
-                return paddle.to_tensor(
-                    np.hstack([np.cos(rope_table), np.sin(rope_table)]) * op.rope.magnitude, "float32"
-                )
+                return self._embed(op, chunks)
+            case ops.RopeTable():
+                return _rope_table(op, chunks)
             case ops.Linear():
-                x = self._normalise(self._value(op.x), op.norm) if op.norm else self._value(op.x)
-                return self._add(self._multiply(x, op.matrix, op.bias), op.residual)
+                x = self._rms_norm(self._value(op.x), op.norm) if op.norm else self._value(op.x)
+                return self._add_residual(self._multiply(x, op.matrix, op.bias), op.residual)
             case ops.HeadLinear():
-                shares = zip(paddle.split(self._value(op.x), len(op.heads), axis=1), op.heads, strict=True)
-                return paddle.concat([self._multiply(x[:, : matrix.columns], matrix) for x, matrix in shares], axis=1)
+                return self._head_linear(op)
             case ops.RMSNorm():
-                return self._add(self._normalise(self._value(op.x), op.norm), op.residual)
+                return self._add_residual(self._rms_norm(self._value(op.x), op.norm), op.residual)
             case ops.Attention():
                 return self._attention(op, chunks)
             case ops.MLAAttention():
-                return self._latent(op, chunks)
+                return self._mla_attention(op, chunks)
             case ops.Route():
-                return route(op.moe, self._value(op.x), self._weights[op.bias] if op.bias else None)
+                return select_experts(op.moe, self._value(op.x), self._weights[op.bias] if op.bias else None)
             case ops.Experts():
-                x = self._normalise(self._value(op.x), op.norm)
-                return self._add(mix_experts(op, x, self._value(op.routes), self._multiply), op.residual)
+                x = self._rms_norm(self._value(op.x), op.norm)
+                return self._add_residual(run_experts(op, x, self._value(op.routes), self._multiply), op.residual)
             case ops.SelectLogitRows():
-                wanted = [
-                    p >= chunk.stop - chunk.logit_rows for chunk in chunks for p in range(chunk.start, chunk.stop)
-                ]
-                return paddle.gather(self._value(op.x), paddle.to_tensor(np.flatnonzero(wanted)))
+                return paddle.gather(self._value(op.x), paddle.to_tensor(_logit_rows(chunks)))
             case ops.LoadHiddenStates():
                 return paddle.gather(self._value(op.x), paddle.to_tensor(batch.hidden_state_rows))
             case ops.AllReduce():
-                return peers.all_reduce(self._value(op.x))
+                return distributed.all_reduce(self._value(op.x))
             case ops.GatherLogits():
-                return peers.gather(self._value(op.x), op.widths)
+                return distributed.all_gather(self._value(op.x), op.widths)
         assert_never(op)
+
+    def _embed(self, op: ops.Embed, chunks: Sequence[Chunk]) -> paddle.Tensor:
+        tokens = np.concatenate([chunk.tokens[chunk.start : chunk.stop] for chunk in chunks])
+        rows = tokens - op.first_token
+        valid_rows = rows.clip(0, op.table.outputs - 1)
+        on_this_rank = rows == valid_rows
+        scales = paddle.to_tensor(on_this_rank[:, None] * op.scale, "float32")
+        return paddle.gather(self._weights[op.table.parts[0]], paddle.to_tensor(valid_rows)) * scales
 
     def _multiply(self, x: paddle.Tensor, matrix: ops.Matrix, bias: Sequence[ops.Tensor | None] = ()) -> paddle.Tensor:
         parts = [paddle.matmul(x, self._weights[part], transpose_y=True) for part in matrix.parts]
-        for index, added in enumerate(bias):
-            if added:
-                parts[index] = parts[index] + self._weights[added]
-        return paddle.nn.functional.silu(parts[0]) * parts[1] if matrix.gated else paddle.concat(parts, axis=1)
+        for index, part_bias in enumerate(bias):
+            if part_bias:
+                parts[index] = parts[index] + self._weights[part_bias]
+        if matrix.gated:
+            gate, up = parts
+            return paddle.nn.functional.silu(gate) * up
+        return paddle.concat(parts, axis=1)
+
+    def _head_linear(self, op: ops.HeadLinear) -> paddle.Tensor:
+        head_inputs = paddle.split(self._value(op.x), len(op.heads), axis=1)
+        outputs = []
+        for x, matrix in zip(head_inputs, op.heads, strict=True):
+            outputs.append(self._multiply(x[:, : matrix.columns], matrix))
+        return paddle.concat(outputs, axis=1)
 
     def _attention(self, op: ops.Attention, chunks: Sequence[Chunk]) -> paddle.Tensor:
-        heads, fused = len(op.kv_map), self._value(op.qkv)
-        counts = [heads, op.kv_heads, op.kv_heads, *[heads] * op.spec.gated]
-        q, k, v, *gate = paddle.split(fused.reshape([len(fused), -1, op.spec.head_dim]), counts, axis=1)
+        num_heads = len(op.kv_map)
+        head_counts = [num_heads, op.kv_heads, op.kv_heads]
+        if op.spec.gated:
+            head_counts.append(num_heads)
+        qkv = self._value(op.qkv)
+        parts = paddle.split(qkv.reshape([len(qkv), -1, op.spec.head_dim]), head_counts, axis=1)
+        queries, keys, values = parts[:3]
+
         if op.qk_norm:
-            q, k = self._normalise(q, op.qk_norm[0]), self._normalise(k, op.qk_norm[1])
+            query_norm, key_norm = op.qk_norm
+            queries = self._rms_norm(queries, query_norm)
+            keys = self._rms_norm(keys, key_norm)
         if op.rope_table:
-            q, k = (rotate(x, self._value(op.rope_table), op.interleaved) for x in (q, k))
-        out = attend(op, q, paddle.concat([k, v], axis=1), self._caches[op.layer], chunks)
-        return out * paddle.nn.functional.sigmoid(gate[0].flatten(1)) if gate else out
+            queries = apply_rope(queries, self._value(op.rope_table), op.interleaved)
+            keys = apply_rope(keys, self._value(op.rope_table), op.interleaved)
 
-    def _latent(self, op: ops.MLAAttention, chunks: Sequence[Chunk]) -> paddle.Tensor:
-        latent, key = paddle.split(self._value(op.compressed_kv), [op.spec.kv_lora_rank, -1], axis=1)
-        absorbed, queries = (self._value(x).reshape([len(latent), op.heads, -1]) for x in (op.absorbed, op.queries))
-        turning = queries[:, :, op.spec.qk_nope_head_dim :], key.unsqueeze(1)
-        queries, key = (rotate(x, self._value(op.rope_table), op.interleaved) for x in turning)
-        rows = paddle.concat([self._normalise(latent, op.norm), key.squeeze(1)], axis=1)
-        return attend_latents(op, paddle.concat([absorbed, queries], axis=2), rows, self._caches[op.layer], chunks)
+        output = paged_attention(op, queries, paddle.concat([keys, values], axis=1), self._caches[op.layer], chunks)
+        if op.spec.gated:
+            return output * paddle.nn.functional.sigmoid(parts[3].flatten(1))
+        return output
 
-    def _normalise(self, x: paddle.Tensor, norm: ops.Norm) -> paddle.Tensor:
+    def _mla_attention(self, op: ops.MLAAttention, chunks: Sequence[Chunk]) -> paddle.Tensor:
+        rope_table = self._value(op.rope_table)
+        latent, rope_key = paddle.split(self._value(op.compressed_kv), [op.spec.kv_lora_rank, -1], axis=1)
+        rope_key = apply_rope(rope_key.unsqueeze(1), rope_table, op.interleaved).squeeze(1)
+        new_rows = paddle.concat([self._rms_norm(latent, op.norm), rope_key], axis=1)
+
+        by_head = [len(latent), op.heads, -1]
+        absorbed = self._value(op.absorbed).reshape(by_head)
+        rope_queries = self._value(op.queries).reshape(by_head)[:, :, op.spec.qk_nope_head_dim :]
+        queries = paddle.concat([absorbed, apply_rope(rope_queries, rope_table, op.interleaved)], axis=2)
+        return paged_mla_attention(op, queries, new_rows, self._caches[op.layer], chunks)
+
+    def _rms_norm(self, x: paddle.Tensor, norm: ops.Norm) -> paddle.Tensor:
         return x * paddle.rsqrt(x.square().mean(axis=-1, keepdim=True) + norm.eps) * self._weights[norm.gain]
 
-    def _add(self, x: paddle.Tensor, residual: ops.Value | None) -> paddle.Tensor:
+    def _add_residual(self, x: paddle.Tensor, residual: ops.Value | None) -> paddle.Tensor:
         return x + self._value(residual) if residual else x
 
     def _value(self, value: ops.Value) -> paddle.Tensor:
-        return self._buffers[self._plan.index[value]]
+        return self._buffers[self._buffer_plan.index[value]]
+
+
+def _rope_table(op: ops.RopeTable, chunks: Sequence[Chunk]) -> paddle.Tensor:
+    """Computes the table on the host, because long contexts need float64 angles and not every device has float64."""
+    positions = np.concatenate([np.arange(chunk.start, chunk.stop) for chunk in chunks])
+    angles = np.outer(positions, op.rope.frequencies)
+    return paddle.to_tensor(np.hstack([np.cos(angles), np.sin(angles)]) * op.rope.magnitude, "float32")
+
+
+def _logit_rows(chunks: Sequence[Chunk]) -> list[int]:
+    """Returns the indices, among the batch's tokens, of those that need logits."""
+    rows: list[int] = []
+    end_row = 0
+    for chunk in chunks:
+        end_row += chunk.stop - chunk.start
+        rows += range(end_row - chunk.logit_rows, end_row)
+    return rows

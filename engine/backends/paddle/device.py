@@ -17,13 +17,14 @@ import paddle
 from numpy.typing import NDArray
 from paddle.device.cuda import graphs
 
-from engine.backends.paddle import peers
+from engine.backends.paddle import distributed
 from engine.backends.triton.device import Work, no_garbage_collection
 from engine.backends.triton.memory import Allocation, Buffer
 from engine.config import EngineError
 from engine.program.backend import Rendezvous
 
 _COPIES_IN_FLIGHT = 8
+_MIN_STAGING_BYTES = 1 << 16
 
 
 def default_device() -> str:
@@ -38,8 +39,8 @@ def cuda_device_count() -> int:
     return 0 if is_rocm() else int(paddle.device.cuda.device_count())
 
 
-def place(device: str, gpu_index: int) -> str:
-    """The device that many cards further on, once it has shown that it works. Products there are in full float32."""
+def resolve_device(device: str, gpu_index: int) -> str:
+    """Returns the name of the device that is `gpu_index` places after `device`, after checking that it works."""
     kind, _, index = device.partition(":")
     kind = "gpu" if kind == "cuda" else kind
     try:
@@ -47,46 +48,52 @@ def place(device: str, gpu_index: int) -> str:
         if kind == "gpu" or (gpu_index and kind != "cpu"):
             device = f"{kind}:{number}"
         if kind == "gpu" and 0 < (gpu_count := paddle.device.cuda.device_count()) <= number:
-            raise ValueError(f"it sees {gpu_count} card(s), and each rank takes one")
+            raise ValueError(f"it sees {gpu_count} GPU(s), and each rank needs its own")
         with paddle.device.device_guard(device):
             paddle.zeros([1])
     except (ValueError, RuntimeError, OSError) as error:
         raise EngineError(f"Paddle cannot use device {device!r}: {error}") from None
     if kind == "gpu":
-        paddle.base.core.set_cublas_switch(False)  # TF32
+        paddle.base.core.set_cublas_switch(False)  # turns TF32 off, so that float32 products are exact
     return device
 
 
 def free_bytes(device: str) -> int | None:
-    """Of other devices than a gpu, Paddle tells only the total."""
+    """Returns a GPU's free memory, or None for the CPU. For other devices, Paddle reports only the total."""
     if not device.startswith("gpu"):
         return None if device == "cpu" else int(paddle.device.get_device_properties(device).total_memory)
     paddle.device.cuda.empty_cache()
     return int(paddle.cuda.mem_get_info(device)[0])
 
 
-class _Parcel:
-    """Host memory for a copy. Where it is pinned, the card reads or writes it later, and `event` says when."""
+class _StagingBuffer:
+    """Host memory for a copy to or from the device. If it is pinned, the copy is asynchronous and `event` ends it."""
 
     def __init__(self, size: int, pinned: bool) -> None:
-        self.size, self.tensor = size, paddle.empty([size], "uint8", device="cpu")
+        self.size = size
+        self.tensor = paddle.empty([size], "uint8", device="cpu")
         self.event = paddle.device.Event() if pinned else None
         if pinned:
             self.tensor = self.tensor.pin_memory()
 
-    def bytes(self, count: int) -> NDArray[np.uint8]:
-        """Waits for the last copy. It polls, so that other threads run meanwhile and Ctrl-C is heard."""
+    def wait(self) -> None:
+        """Waits for the last copy by polling, so that other threads run meanwhile and Ctrl-C works."""
         while self.event and not self.event.query():
             time.sleep(0)
+
+    def bytes(self, count: int) -> NDArray[np.uint8]:
+        """Returns a view of the first `count` bytes, once the last copy has ended."""
+        self.wait()
         return np.asarray((ctypes.c_uint8 * self.size).from_address(self.tensor.data_ptr()), np.uint8)[:count]
 
 
 class PaddleDevice:
-    """On "cpu" it serves Triton's interpreter: every call is then done when it returns, and a capture is the work."""
+    """On the device "cpu" this serves Triton's interpreter. Every call is then synchronous, and nothing is captured."""
 
     def __init__(self, name: str) -> None:
-        self.name, self._is_gpu = name, name != "cpu"
-        self._parcels: deque[_Parcel] = deque()  # the longest unused first
+        self.name = name
+        self._is_gpu = name != "cpu"
+        self._staging_pool: deque[_StagingBuffer] = deque()  # the least recently used comes first
         self._graphs: list[Any] = []
         self.stream = 0
         if self._is_gpu:
@@ -108,15 +115,15 @@ class PaddleDevice:
     def upload(self, buffer: Buffer, values: NDArray[Any]) -> None:
         assert values.nbytes <= buffer.nbytes, f"{values.nbytes} bytes do not fit {buffer.nbytes}"
         if size := values.nbytes:
-            parcel = self._parcel(size)
-            parcel.bytes(size).view(values.dtype).reshape(values.shape)[...] = values
-            self._copy(_tensor(buffer.view("uint8")[:size]), _slice(parcel.tensor, 0, size), parcel)
-            self._parcels.append(parcel)
+            staging = self._take_staging_buffer(size)
+            staging.bytes(size).view(values.dtype).reshape(values.shape)[...] = values
+            self._copy(_tensor(buffer.view("uint8")[:size]), _slice(staging.tensor, 0, size), staging)
+            self._staging_pool.append(staging)
 
     def download(self, buffer: Buffer) -> Callable[[], NDArray[np.uint8]]:
-        parcel = self._parcel(buffer.nbytes)
-        self._copy(_slice(parcel.tensor, 0, buffer.nbytes), _tensor(buffer.view("uint8")), parcel)
-        return _Arrival(parcel, buffer.nbytes, self._parcels)
+        staging = self._take_staging_buffer(buffer.nbytes)
+        self._copy(_slice(staging.tensor, 0, buffer.nbytes), _tensor(buffer.view("uint8")), staging)
+        return _PendingDownload(staging, buffer.nbytes, self._staging_pool)
 
     def matmul(self, out: Buffer, x: Buffer, weights: Buffer, columns: int) -> None:
         left, right = (_tensor(buffer).view([buffer.count // columns, columns]) for buffer in (x, weights))
@@ -129,14 +136,14 @@ class PaddleDevice:
         assert result.data_ptr() == out.data_ptr(), "Paddle has moved a product's output"
 
     def join(self, rendezvous: Rendezvous, listener: socket | None) -> None:
-        peers.join(rendezvous, listener, self.name)
+        distributed.join(rendezvous, listener, self.name)
 
     def all_reduce(self, buffer: Buffer) -> None:
         tensor = _tensor(buffer)
         if self._is_gpu:
             paddle.distributed.stream.all_reduce(tensor, use_calc_stream=True)
         else:  # gloo has no streams, and no bfloat16
-            tensor.copy_(peers.all_reduce(tensor.astype("float32")).astype(buffer.dtype), True)
+            tensor.copy_(distributed.all_reduce(tensor.astype("float32")).astype(buffer.dtype), True)
 
     def capture(self, work: Work) -> Work:
         if not self._is_gpu:
@@ -158,35 +165,42 @@ class PaddleDevice:
             while self._graphs:
                 self._graphs.pop().reset()
             paddle.device.cuda.empty_cache()
-        self._parcels.clear()
+        self._staging_pool.clear()
 
-    def _parcel(self, size: int) -> _Parcel:
-        parcel = self._parcels.popleft() if len(self._parcels) >= _COPIES_IN_FLIGHT else None
-        if parcel:
-            parcel.bytes(0)
-        return (
-            parcel if parcel and parcel.size >= size else _Parcel(1 << max((size - 1).bit_length(), 16), self._is_gpu)
-        )
+    def _take_staging_buffer(self, size: int) -> _StagingBuffer:
+        """Reuses the oldest buffer if the pool is full and that buffer is large enough, and otherwise allocates one."""
+        if len(self._staging_pool) >= _COPIES_IN_FLIGHT:
+            oldest = self._staging_pool.popleft()
+            oldest.wait()
+            if oldest.size >= size:
+                return oldest
+        next_power_of_two = 1 << (size - 1).bit_length()
+        return _StagingBuffer(max(next_power_of_two, _MIN_STAGING_BYTES), pinned=self._is_gpu)
 
-    def _copy(self, target: paddle.Tensor, source: paddle.Tensor, parcel: _Parcel) -> None:
+    def _copy(self, target: paddle.Tensor, source: paddle.Tensor, staging: _StagingBuffer) -> None:
         address = target.data_ptr()
         target.copy_(source, False)
         assert target.data_ptr() == address, "Paddle has moved a copy's target"
-        if parcel.event:
-            parcel.event.record()
+        if staging.event:
+            staging.event.record()
 
 
-class _Arrival:
-    """A download. Its parcel goes back even if nobody asks for it, since the card may still be writing there."""
+class _PendingDownload:
+    """A download in progress. Calling it waits for the bytes.
 
-    def __init__(self, parcel: _Parcel, size: int, home: deque[_Parcel]) -> None:
-        self._parcel, self._size, self._home = parcel, size, home
+    Its staging buffer returns to the pool even if the result is never read, because the GPU may still be writing to it.
+    """
+
+    def __init__(self, staging: _StagingBuffer, size: int, pool: deque[_StagingBuffer]) -> None:
+        self._staging = staging
+        self._size = size
+        self._pool = pool
 
     def __call__(self) -> NDArray[np.uint8]:
-        return self._parcel.bytes(self._size).copy()
+        return self._staging.bytes(self._size).copy()
 
     def __del__(self) -> None:
-        self._home.append(self._parcel)
+        self._pool.append(self._staging)
 
 
 def _tensor(buffer: Buffer) -> paddle.Tensor:
@@ -196,5 +210,5 @@ def _tensor(buffer: Buffer) -> paddle.Tensor:
 
 
 def _slice(tensor: paddle.Tensor, start: int, stop: int) -> paddle.Tensor:
-    """A view. Tensor._slice names no place, and so would copy pinned memory to the card."""
+    """Returns a view. Tensor._slice passes no place, and so would copy pinned memory to the GPU."""
     return paddle.base.core.eager.Tensor(tensor.get_tensor()._slice(start, stop), tensor.place)

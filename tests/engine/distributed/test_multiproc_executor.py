@@ -195,4 +195,4 @@ def test_a_suites_case_that_needs_more_gpus_than_the_runner_has_is_skipped():
     root, runner = Path(__file__).parents[3], {"CHECKS_DEVICE": "gpu", "CHECKS_CARDS": "2"}
     command = [sys.executable, "-m", "pytest", "-rs", "-k", "gpu-gated-8", "tests/regression/tp_kv_shard"]
     output = subprocess.check_output(command, cwd=root, env=os.environ | runner, text=True)
-    assert "needs 8 gpu cards, and this runner has 2" in output
+    assert "needs 8 gpu devices, and this runner has 2" in output

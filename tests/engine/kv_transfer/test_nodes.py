@@ -301,7 +301,7 @@ def test_a_frame_that_was_in_hand_when_its_sequence_lost_its_pages_is_dropped(ch
     ],
 )
 def test_random_arrivals_and_aborts_in_small_pools(drafting, monkeypatch, caching, method, queued):
-    """A `queued` node has a step in flight between steps, as on a card."""
+    """A `queued` node has a step in flight between steps, as on a GPU."""
     own = {"model": drafting} if method == "draft_model" else {}
     luck, options = random.Random(0), SMALL | fixed(method, **own) | {"enable_prefix_caching": caching}
     prompts = [[5] * luck.randrange(20) + PROMPT[: luck.randrange(1, 20)] for _ in range(40)]

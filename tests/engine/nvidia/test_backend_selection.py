@@ -73,7 +73,7 @@ def test_auto_takes_a_gpu_that_only_pytorch_sees(torch_host, device, rank, expec
 @with_paddle
 def test_paddle_is_preferred_where_both_libraries_see_the_gpu(torch_host, monkeypatch):
     monkeypatch.setattr(gpu, "paddle_gpu_count", lambda: 1)
-    monkeypatch.setattr("engine.backends.paddle.device.place", lambda device, rank: "paddle:0")
+    monkeypatch.setattr("engine.backends.paddle.device.resolve_device", lambda device, rank: "paddle:0")
     monkeypatch.setattr("engine.backends.paddle.device.PaddleDevice", lambda name: SimpleNamespace(name=name, stream=0))
     assert torch_host("triton") == "paddle:0"
 

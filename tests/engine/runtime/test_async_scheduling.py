@@ -1,4 +1,4 @@
-"""The step loop that runs ahead gives what the plain one gives, to the bit. The cpu backend stands in for a card."""
+"""The step loop that runs ahead gives what the plain one gives, to the bit. The cpu backend stands in for a GPU."""
 
 import random
 from array import array

@@ -74,5 +74,5 @@ def test_a_decode_nodes_buffers_follow_its_slots_and_drafts_alone(device, folder
     eight_tokens = buffer_bytes(3, max_num_seqs=2, max_num_batched_tokens=1)
     if device.backend in ("cpu", "paddle"):
         assert buffer_bytes(1, max_num_seqs=2) == four_tokens == eight_tokens / 2
-    else:  # a card also holds page tables and attention's partial results, which do not go by tokens
+    else:  # a GPU also holds page tables and attention's partial results, which do not go by tokens
         assert buffer_bytes(3, max_num_seqs=1, max_num_batched_tokens=1) == four_tokens < eight_tokens

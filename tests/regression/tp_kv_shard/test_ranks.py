@@ -30,7 +30,7 @@ def assert_same_as_one_rank(device, folder, llm):
 @every_device
 @pytest.mark.parametrize("kind", KINDS)
 def test_eight_ranks_load_four_kv_heads_as_0_0_1_1_2_2_3_3(device, tmp_path, kind):
-    """One after another in this process, so it needs one card."""
+    """One after another in this process, so it needs one GPU."""
     case, checkpoint = MODELS[kind], Checkpoint(MODELS[kind].write(tmp_path))
     options = EngineArgs(**device.options() | {"tensor_parallel_size": 8})
     engine_config, stored = EngineConfig(checkpoint, checkpoint.config("config.json"), options), case.tensors()

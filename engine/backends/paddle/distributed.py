@@ -1,4 +1,4 @@
-"""Sums and gathers across ranks, with paddle.distributed."""
+"""Collectives for tensor parallelism, through paddle.distributed."""
 
 import os
 import socket
@@ -11,7 +11,7 @@ from engine.program.backend import Rendezvous
 
 
 def join(rendezvous: Rendezvous, listener: socket.socket | None, device: str) -> None:
-    """Paddle takes its settings from the environment, and only once: a rank has a process to itself."""
+    """Joins the process group. Paddle reads its settings from the environment once, so each rank needs a process."""
     kind, _, gpu_index = device.partition(":")
     if kind != "cpu":
         os.environ[f"FLAGS_selected_{kind}s"] = gpu_index or "0"
@@ -58,9 +58,11 @@ def all_reduce(x: paddle.Tensor) -> paddle.Tensor:
     return total
 
 
-def gather(x: paddle.Tensor, widths: tuple[int, ...]) -> paddle.Tensor:
-    """Every rank must give the same shape."""
-    shares: list[paddle.Tensor] = []
+def all_gather(x: paddle.Tensor, widths: tuple[int, ...]) -> paddle.Tensor:
+    """Concatenates the ranks' columns, where rank i has `widths[i]` of them."""
     padding = max(widths) - x.shape[1]
-    paddle.distributed.all_gather(shares, paddle.concat([x, paddle.zeros([len(x), padding])], axis=1) if padding else x)
-    return paddle.concat([share[:, :width] for share, width in zip(shares, widths, strict=True)], axis=1)
+    if padding:  # Paddle's all_gather needs the same shape from every rank
+        x = paddle.concat([x, paddle.zeros([len(x), padding])], axis=1)
+    shards: list[paddle.Tensor] = []
+    paddle.distributed.all_gather(shards, x)
+    return paddle.concat([shard[:, :width] for shard, width in zip(shards, widths, strict=True)], axis=1)

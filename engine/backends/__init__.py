@@ -13,39 +13,39 @@ from engine.program.backend import BackendConfig, RankBackend
 warnings.filterwarnings("ignore", "No ccache found")  # Paddle's advice on import; nothing here builds with Paddle
 
 
-def create_backend(name: str, device: str | None, setup: BackendConfig) -> RankBackend:
+def create_backend(name: str, device: str | None, config: BackendConfig) -> RankBackend:
     try:
-        return _choose(name, device, setup)
+        return _select_backend(name, device, config)
     except ModuleNotFoundError as error:  # the cpu backend alone can do without Paddle
         raise EngineError(missing_extra(error)) from None
 
 
-def _choose(name: str, device: str | None, setup: BackendConfig) -> RankBackend:
+def _select_backend(name: str, device: str | None, config: BackendConfig) -> RankBackend:
     if name == "auto":
         device = device or _paddle_accelerator()
         if device is None and gpu.torch_gpu_count():
             # PyTorch may be installed for another purpose, so a GPU that we cannot use is no reason to stop.
             try:
-                return gpu.create_triton_backend(None, setup)
+                return gpu.create_triton_backend(None, config)
             except GpuUnavailableError as error:
                 logging.getLogger("engine").warning("The engine runs on the CPU, because %s.", error)
         elif device not in (None, "cpu"):
             name = "triton" if gpu.names_nvidia_gpu(device or "") else "paddle"
     if name == "triton":
-        return gpu.create_triton_backend(device, setup)
+        return gpu.create_triton_backend(device, config)
     if name == "paddle":
-        return _paddle(device, setup)
+        return _create_paddle_backend(device, config)
     if device not in (None, "cpu"):
         raise EngineError(f'the cpu backend cannot run on device {device!r}; use backend="auto"')
     from engine.backends.cpu.backend import CpuBackend
 
     try:
-        return CpuBackend(setup)
+        return CpuBackend(config)
     except NoCompilerError as error:
-        if name == "cpu" or setup.quantization or not util.find_spec("paddle"):
+        if name == "cpu" or config.quantization or not util.find_spec("paddle"):
             raise
         logging.getLogger("engine").warning("%s. Until then the engine uses the much slower paddle backend.", error)
-        return _paddle(device, setup)
+        return _create_paddle_backend(device, config)
 
 
 def _paddle_accelerator() -> str | None:
@@ -58,11 +58,11 @@ def _paddle_accelerator() -> str | None:
     return None if device == "cpu" else device
 
 
-def _paddle(device: str | None, setup: BackendConfig) -> RankBackend:
-    if setup.quantization:
+def _create_paddle_backend(device: str | None, config: BackendConfig) -> RankBackend:
+    if config.quantization:
         raise EngineError(
-            f"the paddle backend has no {setup.quantization}; use the cpu or triton one, or no quantization"
+            f"the paddle backend has no {config.quantization}; use the cpu or triton one, or no quantization"
         )
     from engine.backends.paddle.backend import PaddleBackend
 
-    return PaddleBackend(setup, device)
+    return PaddleBackend(config, device)

@@ -52,29 +52,29 @@ def names_nvidia_gpu(device: str) -> bool:
     return not is_rocm()  # Paddle calls AMD's GPUs "gpu" too
 
 
-def create_triton_backend(device: str | None, setup: BackendConfig) -> RankBackend:
+def create_triton_backend(device: str | None, config: BackendConfig) -> RankBackend:
     """`device` is a GPU, None for the default GPU, or "cpu" for Triton's interpreter."""
     if device not in (None, "cpu") and not names_nvidia_gpu(device or ""):
         raise EngineError(f'the triton backend is for NVIDIA GPUs, not for device {device!r}; use backend="paddle"')
-    tensor_device = _host_device() if device == "cpu" else _gpu_device(device, setup.gpu_index)
+    tensor_device = _host_device() if device == "cpu" else _gpu_device(device, config.gpu_index)
     _check_triton(interpreted=device == "cpu")
     from engine.backends.triton.backend import TritonBackend
 
     if device == "cpu":
         from engine.backends.triton.interpreter import Interpreter
 
-        return TritonBackend(setup, tensor_device, Interpreter())
+        return TritonBackend(config, tensor_device, Interpreter())
     from engine.backends.triton.cuda import CudaLauncher
 
-    return TritonBackend(setup, tensor_device, CudaLauncher(tensor_device, setup.threads))
+    return TritonBackend(config, tensor_device, CudaLauncher(tensor_device, config.threads))
 
 
-def _gpu_device(device: str | None, rank_offset: int) -> Device:
-    """A rank takes the GPU that lies `rank_offset` places after `device`."""
+def _gpu_device(device: str | None, gpu_index: int) -> Device:
+    """A rank takes the GPU that lies `gpu_index` places after `device`."""
     if paddle_gpu_count():
         from engine.backends.paddle.device import PaddleDevice, default_device, resolve_device
 
-        return PaddleDevice(resolve_device(device or default_device(), rank_offset))
+        return PaddleDevice(resolve_device(device or default_device(), gpu_index))
 
     available = torch_gpu_count()
     if not available:
@@ -85,7 +85,7 @@ def _gpu_device(device: str | None, rank_offset: int) -> Device:
     first = (device or "gpu").partition(":")[2] or "0"
     if not (first.isascii() and first.isdigit()):
         raise EngineError(f"device is {device!r}; expected a name such as 'gpu' or 'gpu:1'")
-    index = int(first) + rank_offset
+    index = int(first) + gpu_index
     if index >= available:
         raise EngineError(
             f"PyTorch cannot use device 'gpu:{index}': it sees {available} GPU(s), and each rank takes one. "

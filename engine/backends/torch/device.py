@@ -27,7 +27,8 @@ class TorchDevice:
     """`name` is such as "gpu:0". On "cpu" it serves Triton's interpreter, and every call is done when it returns."""
 
     def __init__(self, name: str) -> None:
-        self.name, self._is_gpu = name, name != "cpu"
+        self.name = name
+        self._is_gpu = name != "cpu"
         self._device = torch.device(name.replace("gpu", "cuda"))
         self._graphs: list[Any] = []
         self.stream = 0

@@ -194,7 +194,7 @@ def test_experts_with_many_tokens_with_none_and_on_another_rank(load, name, dtyp
     """Expert 2 fills more than a tile, and nobody chooses 1. Experts 0 and 6 are another rank's."""
     case = sparse(QWEN, moe_intermediate_size=35, num_hidden_layers=2, mlp_only_layers=[1], num_experts=5)
     runner, tensors, matrix = loaded(load, case, name, dtype, max_num_batched_tokens=rows + 9)
-    op = replace(runner.ops(ops.Experts)[0], first=1)
+    op = replace(runner.ops(ops.Experts)[0], first_expert=1)
     runner.set_step(rows + 9)
     runner.feed(op.routes, np.ones((rows + 9, 4)))  # what an earlier step left in the padding rows
     runner.set_step(rows)
@@ -221,7 +221,7 @@ def test_a_router_keeps_float32_weights_and_scores_in_a_16_bit_model(load):
 
 def test_the_embedding_of_a_ranks_rows_and_of_tokens_that_are_still_on_the_device(load):
     runner, _, matrix = loaded(load, TINY.but(hidden_size=150, head_dim=2), "wint8", "float16")
-    op = replace(runner.ops(ops.Embed)[0], first=3, scale=2.5)
+    op = replace(runner.ops(ops.Embed)[0], first_token=3, scale=2.5)
     runner.set_step(5)
     runner.upload(runner.plan.sampler.sampled, np.int32([0, 7]))
     runner.upload(runner.plan.metadata["tokens"], np.int32([2, 3, 11, 12, ~1]))

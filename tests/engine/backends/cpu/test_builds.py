@@ -129,6 +129,7 @@ sys.exit(pytest.main(["-qx", "-p", "no:faulthandler", "-k", "native and (linear 
 """
 
 
+@pytest.mark.full
 @x86_only
 def test_the_kernels_fall_back_to_avx512_if_linux_refuses_amx():
     """Linux refuses AMX if a signal stack has no room for its registers. Using them then would kill the process."""

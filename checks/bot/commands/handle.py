@@ -2,6 +2,8 @@
 
 The bot marks a comment as handled by adding a reaction to it. It reacts only after it has acted, so a crash cannot
 lose a command. A crash can make it act twice, which does no harm.
+
+A *refresh* is one pass of the bot over a pull request, in which it brings its comments and its check up to date.
 """
 
 from collections.abc import Sequence
@@ -35,7 +37,7 @@ def handle_new_commands(context: PullRequestContext, state: BotState, jobs: Sequ
     new_comments = _find_command_comments(context, after_id=state.last_handled_comment)
     for command_comment in new_comments[:_MAX_COMMENTS_PER_REFRESH]:
         comment = command_comment.comment
-        # The state is lost if someone deletes the review comment, but the reaction remains.
+        # The state is lost if someone deletes the bot's comment that stores it, but the reaction remains.
         if not _has_bot_reaction(context, comment):
             reaction = _handle_comment(context, command_comment, state, jobs)
             context.api.write("POST", _reactions_path(comment), {"content": reaction})

@@ -105,11 +105,19 @@ def _installation_token_login(api: GitHubApi) -> str:
 
 def _read_api_url() -> str:
     url = (os.environ.get("GITHUB_API_URL") or _DEFAULT_API_URL).rstrip("/")
-    if urlsplit(url).scheme not in ("http", "https"):
+    if not _is_http_url(url):
         raise CannotCheck(
             f"GITHUB_API_URL is `{url}`, which is not an HTTP URL.", "Set it to a URL such as https://HOST/api/v3."
         )
     return url
+
+
+def _is_http_url(text: str) -> bool:
+    try:
+        url = urlsplit(text)
+        return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+    except ValueError:  # the host or the port is malformed
+        return False
 
 
 def _read_writes_per_minute() -> int:

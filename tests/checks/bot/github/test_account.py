@@ -29,3 +29,8 @@ def test_a_wrong_setting_is_refused_with_its_remedy(github, args, env, expected_
     message = github.cli("post", *args, **env).refusal
     assert expected_text in message
     assert "hunter2" not in message
+
+
+@pytest.mark.parametrize("url", ["http://[bad", "http://127.0.0.1:port", "https://", "127.0.0.1"])
+def test_a_malformed_api_url_is_named(github, url):
+    assert "which is not an HTTP URL" in github.post(github.open_pull_request(), GITHUB_API_URL=url).refusal

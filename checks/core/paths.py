@@ -5,10 +5,13 @@ it. The empty string stands for the top-level folder itself.
 """
 
 import posixpath
+import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from pathspec import GitIgnoreSpec
+
+_GLOB_CHARACTER = re.compile(r"[][*?\\]")
 
 
 def join_paths(folder: str, path: str) -> str:
@@ -62,7 +65,8 @@ def _anchor_at_top(pattern: str, root: str) -> str:
     name = pattern.rstrip("/")
     if "/" not in name and name not in (".", ".."):  # git matches such a pattern at any depth
         pattern = "**/" + pattern
-    anchored = join_paths(root, pattern.lstrip("/"))
+    literal_root = _GLOB_CHARACTER.sub(r"\\\g<0>", root)  # a folder may have a name such as `app[1]`
+    anchored = join_paths(literal_root, pattern.lstrip("/"))
     if not anchored:  # the pattern names the whole repository
         return f"{negation}*"
     return f"{negation}/{anchored}{folders_only}"

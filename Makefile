@@ -76,8 +76,9 @@ manual: $(INSTALLED)
 	$(BIN)/python -m tests.checks.manual.rule_index
 
 # Asks transformers, installed apart, whether the engine tests' expected outputs still hold. WRITE=1 replaces them.
+# CASES limits it to some of the random checkpoints.
 oracle: $(VENV)-oracle/.installed
-	$(VENV)-oracle/bin/python -m tests.engine.oracle.regenerate $(if $(WRITE),--write)
+	$(VENV)-oracle/bin/python -m tests.engine.oracle.regenerate $(if $(WRITE),--write) $(CASES)
 
 $(VENV)-oracle/.installed:
 	$(PYTHON) -m venv $(@D)

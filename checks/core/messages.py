@@ -14,7 +14,7 @@ DEFAULT_NAMES_SHOWN = 3
 
 
 class Message:
-    """A sentence that has not been rendered yet: its key, and the values of its `$name` fields."""
+    """A sentence that has not been rendered yet: its key, and its *facts*, which fill in its `$name` fields."""
 
     def __init__(self, key: str, /, **facts: object) -> None:
         self.key = key

@@ -48,21 +48,28 @@ EnvironmentValue = Annotated[str, BeforeValidator(_to_environment_value)]
 
 
 class Hardware(PolicyTable):
-    """The accelerators that a suite asks for."""
+    """The `hardware` key of a suite, which asks for accelerators of the kind that a `Device` defines."""
 
     label: HardwareLabel
     cards: Annotated[int, Field(ge=1)] = 1
+    """The number of devices that the suite needs."""
     required: bool = False
+    """If false, the suite runs on the CPU where the hardware is absent."""
 
 
 class Device(PolicyTable):
     """A `[hardware.LABEL]` table, which says how to find one kind of accelerator on this machine and in CI."""
 
     probe: Command = ()
+    """A command that prints one line for each device on this machine."""
     verify: Command = ()
+    """A command that succeeds only if the project's Python can use those devices."""
     flag: Name | None = None
+    """The label under which the coverage of suites on this hardware is shown."""
     runners: Texts = ()
+    """The `runs-on` labels of the CI runners that have this hardware."""
     install: str | None = None
+    """The shell command that installs the project on those runners."""
 
 
 class Suite(PolicyTable):
@@ -72,6 +79,7 @@ class Suite(PolicyTable):
     paths: Patterns = ()
     hardware: Annotated[Hardware, expand_string(lambda label: {"label": label})] | None = None
     flag: Name | None = None
+    """The label under which the suite's coverage is shown."""
     args: Command = ()
     env: dict[EnvironmentName, EnvironmentValue] = Field(default={})
     timeout: Seconds = 1800
@@ -87,7 +95,10 @@ class SourceExclusions(PolicyTable):
 
 
 class Policy(PolicyTable):
-    """A repository's configuration, from `checks.toml` or from `[tool.checks]` in `pyproject.toml`."""
+    """A repository's configuration, from `checks.toml` or from `[tool.checks]` in `pyproject.toml`.
+
+    The field names are the keys that users write. docs/policy.md describes each of them.
+    """
 
     preset: str | None = None
     root: Folder = "."
@@ -98,9 +109,12 @@ class Policy(PolicyTable):
     templates: Folder = ".github/checks"
     docs: Patterns | None = None
     select: Literal["suites", "at-risk"] = "suites"
+    """Whether suites run whole, or only those of their tests that the change can affect."""
     disposable: Annotated[bool | Literal["ci"], BeforeValidator(_validate_disposable)] = False
+    """Whether nothing on the machine can be lost, so that mutants and base versions may run without a sandbox."""
     levels: dict[str, Literal[Level, "off"]] = Field(default={})
     impact: dict[Tag, Patterns] = Field(default={})
+    """For each title tag, the paths whose change suggests that tag."""
     coverage: SourceExclusions = Field(default_factory=SourceExclusions)
     hardware: dict[HardwareLabel, Device] = Field(default={})
     suites: Annotated[dict[Name, Suite], Field(min_length=1)] = Field(default_factory=lambda: {"tests": Suite()})

@@ -1,6 +1,7 @@
 """The client of standalone/inspect_project.py, which runs in the project's interpreter and uses its coverage.py.
 
-Each question is one line of JSON on the script's standard input, and each answer is one marked line on its output.
+Each question is one line of JSON on the script's standard input, and each answer is a line of its output that
+starts with `@@answer`.
 """
 
 import json
@@ -43,7 +44,8 @@ class Inspector:
         finally:
             timeout.cancel()
         raise CannotCheck(
-            f"{self.interpreter.path} could not read this project's coverage settings: {self._last_error_line()}",
+            f"{self.interpreter.path} could not read this project's coverage settings or data: "
+            f"{self._last_error_line()}",
             "It must be Python 3.8 or later, and `python -m coverage debug config` must work on it.",
         )
 
@@ -75,5 +77,5 @@ class Inspector:
         except OSError as error:
             raise CannotCheck(f"Cannot run {python}: {error}.", "Name a working Python with --python.") from None
         self._cleanup.enter_context(process)
-        self._cleanup.callback(process.kill)  # this runs first, so that the line above does not wait for ever
+        self._cleanup.callback(process.kill)  # this runs first, or else `Popen.__exit__` would wait for ever
         return process

@@ -98,7 +98,7 @@ class View:
                 lines.append(self.say("context.branch", **facts))
             if change.merged_head:
                 lines.append(self.say("context.merge", **facts, merged=_short(change.merged_head)))
-        if self.report.waived_verdict:
+        if self.report.waived_verdict:  # what the verdict would have been if the policy were not advisory
             lines.append(self.say(f"context.waived-{self.report.waived_verdict}"))
         return lines
 
@@ -185,7 +185,7 @@ class View:
     def _test_counts(self, suite: SuiteResult) -> list[str]:
         counts = {
             "failed": len(suite.failed),
-            "tolerated": len(suite.tolerated),
+            "tolerated": len(suite.tolerated),  # these failed, but are quarantined or fail on the base too
             "flaky": len(suite.flaky),
             "passed": suite.passed,
             "skipped": suite.skipped,
@@ -202,7 +202,7 @@ class View:
             key = "suite.files"
         return self.say(key, count=len(suite.tests))
 
-    # Proof and mutants
+    # The proof, which runs the tests without the change to see whether they notice it, and the mutants
 
     @property
     def evidence(self) -> list[str]:
@@ -212,11 +212,11 @@ class View:
             tests = [test for test in self.report.proof if test.evidence == kind]
             if tests:
                 sentences.append(self._describe_failures_on_base(kind, tests))
-        passing_on_both = {
+        tests_that_pass_without_change = {
             TestId(test.test).function for test in self.report.proof if test.base == test.head == "passed"
         }
-        if passing_on_both and not sentences:
-            sentences.append(self.say("evidence.indifferent", count=len(passing_on_both)))
+        if tests_that_pass_without_change and not sentences:
+            sentences.append(self.say("evidence.indifferent", count=len(tests_that_pass_without_change)))
         mutants = self.report.mutants
         if mutants:
             key = "evidence.mutants-untried" if mutants.untried else "evidence.mutants"

@@ -42,7 +42,7 @@ class _Transfer:
 
 
 class PrefillNode(TransferNode):
-    """Accepts connections on `listener`. It refuses a prompt if `max_queue_length` others are waiting for a slot."""
+    """Accepts connections on `listener`. It refuses a prompt if `max_queue_length` others are waiting to start."""
 
     def __init__(
         self,

@@ -40,7 +40,7 @@ class SampleRequest(NamedTuple):
     3. the temperature; then min-p, top-k and top-p, each of which keeps ties;
     4. the choice: `uniform` is looked up in the cumulative distribution, in token order.
 
-    So a request gives the same token in any batch. If the bias forbids every allowed token, the first one is chosen.
+    So the same logits give the same token in any batch. If the bias forbids every allowed token, the first is chosen.
     """
 
     row: int

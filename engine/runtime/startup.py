@@ -85,7 +85,7 @@ def create_engine_core(model: str | os.PathLike[str], options: EngineArgs) -> En
         layout,
         pool_size.pages_by_group,
         prefix_caching=options.enable_prefix_caching,
-        lookahead=int(model_config.has_mtp),
+        extra_hash_tokens=int(model_config.has_mtp),
         cost_doubling_position=cost_doubling_position(program),
     )
     # A config may name an end token outside the vocabulary, which can never be sampled.

@@ -29,7 +29,7 @@ class _SaltedPages:
 class KVCacheManager:
     """Owns one page pool for each cache group. It never preempts: the scheduler decides who gives pages up.
 
-    `lookahead` is 1 if the KV of a position also depends on the next token, as it does in an MTP layer.
+    `extra_hash_tokens` is 1 if the KV of a position also depends on the next token, as it does in an MTP layer.
     """
 
     def __init__(
@@ -39,7 +39,7 @@ class KVCacheManager:
         max_step_tokens: int,
         *,
         prefix_caching: bool,
-        lookahead: int,
+        extra_hash_tokens: int,
     ) -> None:
         groups = sorted(pool_sizes, key=lambda group: group != FULL_ATTENTION)  # full attention first
         self.pools = {group: PagePool(pool_sizes[group]) for group in groups}
@@ -47,7 +47,7 @@ class KVCacheManager:
         self._block_size = block_size
         self._max_step_tokens = max_step_tokens
         self._prefix_caching = prefix_caching
-        self._lookahead = lookahead
+        self._extra_hash_tokens = extra_hash_tokens
         # The hashes of the full pages that running sequences have yet to compute or receive: all, and by sequence.
         self._pending_hashes: set[bytes] = set()
         self._pending_by_sequence: dict[TokenSequence, list[bytes]] = {}
@@ -189,7 +189,7 @@ class KVCacheManager:
         return self._prefix_caching or bool(sequence.salt)
 
     def _hash(self, sequence: TokenSequence, index: int) -> bytes:
-        return sequence.page_hash(index, self._block_size, self._lookahead)
+        return sequence.page_hash(index, self._block_size, self._extra_hash_tokens)
 
     def _num_reusable_pages(self, sequence: TokenSequence) -> int:
         """The cache holds no logits, so a position that needs logits is computed, here or on a prefill node."""

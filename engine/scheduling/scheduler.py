@@ -22,7 +22,8 @@ _MAX_TOKEN_COST = 16  # beyond this, a chunk would be too short to make good use
 class Scheduler:
     """Starts sequences in order of arrival, and preempts the youngest when pages run out.
 
-    The caller must refuse a sequence that would not fit in the pools alone. `lookahead` is KVCacheManager's.
+    The caller must refuse a sequence that would not fit in the pools alone.
+    `extra_hash_tokens` is the number of tokens after a page that its hash in the prefix cache also covers.
     `cost_doubling_position` is the position at which a prompt token takes twice as long as the first.
     """
 
@@ -33,14 +34,18 @@ class Scheduler:
         pool_sizes: Mapping[CacheGroup, int],
         *,
         prefix_caching: bool,
-        lookahead: int,
+        extra_hash_tokens: int,
         cost_doubling_position: float = math.inf,
     ) -> None:
         self.budget = budget
         self.layout = layout
         self.prefix_caching = prefix_caching
         self.kv_cache = KVCacheManager(
-            pool_sizes, layout.block_size, budget.max_step_tokens, prefix_caching=prefix_caching, lookahead=lookahead
+            pool_sizes,
+            layout.block_size,
+            budget.max_step_tokens,
+            prefix_caching=prefix_caching,
+            extra_hash_tokens=extra_hash_tokens,
         )
         self.waiting: OrderedDict[TokenSequence, None] = OrderedDict()
         self.running: list[TokenSequence] = []  # oldest first
@@ -181,10 +186,10 @@ class Scheduler:
 
         A short prompt that is waiting is admitted now. So are the sequences ahead of it, which therefore never starve.
         """
-        free_slots = self.budget.max_num_seqs - len(self.running)
+        num_startable = self.budget.max_num_seqs - len(self.running)
         short_lengths: dict[TokenSequence, int] = {}
         longest_so_far = 0
-        for sequence in [*self.running, *islice(self._admissible(), free_slots)]:
+        for sequence in [*self.running, *islice(self._admissible(), num_startable)]:
             remaining = self._remaining(sequence)
             if not sequence.is_decoding and 0 < remaining <= longest_so_far // 2:
                 short_lengths[sequence] = remaining
@@ -214,8 +219,9 @@ class Scheduler:
             if remaining <= 0 or sequence.paused:
                 continue
             cost = remaining * self._token_cost(sequence) if charge_by_cost else remaining
-            beyond_own_share = max(math.ceil(cost) - self.budget.tokens_per_seq, 0)
-            reserved[sequence] = min(beyond_own_share, room)
+            # Every sequence gets `tokens_per_seq` anyway, so only the rest has to be reserved.
+            extra_tokens = max(math.ceil(cost) - self.budget.tokens_per_seq, 0)
+            reserved[sequence] = min(extra_tokens, room)
             room -= reserved[sequence]
         return reserved
 
@@ -229,7 +235,7 @@ class Scheduler:
         return (sequence for sequence in self.waiting if not self.kv_cache.waits_for_shared_pages(sequence))
 
     def _admit_next(self) -> bool:
-        """Starts the oldest waiting sequence if there are a slot and pages for it. Returns whether one was started."""
+        """Starts the oldest waiting sequence if max_num_seqs and the free pages allow it. Returns whether it did."""
         if len(self.running) == self.budget.max_num_seqs:
             return False
         oldest = next(self._admissible(), None)

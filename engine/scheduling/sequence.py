@@ -20,12 +20,9 @@ class TokenSequence:
 
         self.num_computed_tokens = 0  # the number of leading tokens whose KV has been computed
         self.num_draft_model_tokens = 0  # the same, for the KV of a draft model
-        self.num_cached_tokens: int | None = (
-            None  # the number of tokens that the prefix cache supplied at first admission
-        )
-        self.first_logits_position = (
-            0 if score_prompt else len(self.tokens) - 1
-        )  # the first position that still needs logits
+        self.num_cached_tokens: int | None = None  # how many tokens the prefix cache supplied at first admission
+        # This is the first position that still needs logits.
+        self.first_logits_position = 0 if score_prompt else len(self.tokens) - 1
         self.num_draft_slots = 0  # how many draft tokens the current step has budget and pages for
 
         # KVCacheManager maintains these four.
@@ -45,12 +42,12 @@ class TokenSequence:
         """Whether only the newest generated token is left to compute. The last token of a prompt does not count."""
         return self.num_computed_tokens == len(self.tokens) - 1 >= self.prompt_length
 
-    def page_hash(self, index: int, block_size: int, lookahead: int) -> bytes:
-        """Returns the hash of the salt, all tokens up to the end of page `index`, and `lookahead` more tokens."""
+    def page_hash(self, index: int, block_size: int, extra_hash_tokens: int) -> bytes:
+        """Returns the hash of the salt, all tokens up to the end of page `index`, and `extra_hash_tokens` more."""
         hashes = self._page_hashes
         while len(hashes) <= index:
             start = len(hashes) * block_size
             parent_hash = hashes[-1] if hashes else self.salt
-            page_tokens = self.tokens[start : start + block_size + lookahead]
+            page_tokens = self.tokens[start : start + block_size + extra_hash_tokens]
             hashes.append(hashlib.sha256(parent_hash + page_tokens.tobytes()).digest())
         return hashes[index]

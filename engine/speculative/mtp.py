@@ -1,8 +1,8 @@
 """Drafts with the checkpoint's own multi-token prediction (MTP) layer, which runs once for each draft token.
 
 The layer computes its position i from the model's hidden state i and from token i + 1. So its chunks hold the sequence
-shifted by one token. A page of its KV also depends on the token after the page, which the scheduler's `lookahead` makes
-a part of the page's hash.
+shifted by one token. A page of its KV also depends on the token after the page, which the scheduler's
+`extra_hash_tokens` makes a part of the page's hash.
 """
 
 from array import array

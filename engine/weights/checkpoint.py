@@ -94,7 +94,8 @@ class Checkpoint:
                 return Path(cached)
             if cached is not None:  # the cache has recorded that the file does not exist
                 return None
-            logging.getLogger("engine").info("Asking the hub for %s of %s", name, self.name)
+            if not constants.HF_HUB_OFFLINE:
+                logging.getLogger("engine").info("Asking the hub for %s of %s", name, self.name)
             return Path(hf_hub_download(self.name, name, revision=self._revision))
         except errors.LocalEntryNotFoundError as error:
             cause = error.__cause__ or error

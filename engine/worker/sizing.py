@@ -126,14 +126,14 @@ class _PoolPlanner:
     """Divides memory among the cache groups.
 
     Short sequences need equally many pages in every group, so the pools start out equal. Beside a full-attention pool,
-    a sliding-window pool stops growing once every sequence slot can have all that it will ever hold.
+    a sliding-window pool stops growing once max_num_seqs sequences can have all that they will hold.
     """
 
     def __init__(self, options: EngineArgs, layout: CacheLayout, groups: Sequence[CacheGroup], length: int) -> None:
         self._layout = layout
         self._length = length
         self._length_is_chosen = options.max_model_len is not None
-        # With fewer slots than the default, the prefix cache should still keep as many conversations.
+        # With a max_num_seqs below the default, the prefix cache should still keep as many conversations.
         self._num_sequences = max(options.budget.max_num_seqs, DEFAULT_MAX_NUM_SEQS)
         self.one_sequence: dict[CacheGroup, int] = {}  # the pages that a sequence of the full length needs
         self._limits: dict[CacheGroup, int] = {}

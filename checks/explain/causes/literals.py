@@ -1,6 +1,7 @@
 """Extracts literal text from a regular expression. Searching for that text is many times faster than matching.
 
-Only the syntax that `known.toml` uses is supported. In particular, a pattern must not set flags such as `(?i)`.
+The patterns come from `known.toml`, which lists the known causes of CI failures. Only the syntax that they use is
+supported. In particular, a pattern must not set flags such as `(?i)`.
 """
 
 import re
@@ -9,7 +10,8 @@ from functools import cache
 
 # One element of a regular expression.
 _TOKEN = re.compile(
-    r"\\."  # an escape, such as \d or \.
+    r"\\(?:x..|u.{4}|\d+)"  # a character given by its code, or a backreference
+    r"|\\."  # any other escape, such as \d or \.
     r"|\[(?:\\.|[^\]])+\]"  # a character class, such as [a-z]
     r"|\{[\d,]+\}"  # a repetition count, such as {1,3}
     r"|\(\?(?:P<\w+>|<?[=!]|:)"  # the start of a named group, a lookaround or a non-capturing group
@@ -18,6 +20,7 @@ _TOKEN = re.compile(
 _LOOKAROUND_STARTS = ("(?=", "(?!", "(?<=", "(?<!")
 # Every text contains the empty string, so this stands for a part of a pattern that has no literal text.
 _NO_LITERAL = [""]
+_BYTES_WORTH_ONE_MORE_LITERAL = 0.25  # an estimate
 
 
 @cache
@@ -90,4 +93,4 @@ class _Alternative:
 def _rarity(literals: list[str]) -> float:
     """Estimate how rare the lines are that contain one of `literals`. Longer strings are rarer, and so are fewer."""
     shortest = min(len(literal.strip().encode()) for literal in literals)
-    return shortest - len(literals) / 4
+    return shortest - len(literals) * _BYTES_WORTH_ONE_MORE_LITERAL

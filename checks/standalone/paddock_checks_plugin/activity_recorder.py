@@ -1,6 +1,6 @@
 """Records what each test does, so that `checks` can later tell which tests depend on a line or a file.
 
-For lines, it switches coverage.py's context as pytest moves between tests; `protocol` lists the contexts. For what
+For lines, it switches coverage.py's context as pytest moves between tests; `protocol.py` lists the contexts. For what
 coverage.py does not see, such as opened files and started programs, it uses an audit hook (`sys.addaudithook`).
 """
 
@@ -89,7 +89,7 @@ class ActivityRecorder:
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_collection_modifyitems(self, items: list[Any]) -> Iterator[None]:
-        """Note the collected tests. As the innermost wrapper, this sees them before `Selector` removes any."""
+        """Note the collected tests. As the innermost wrapper, this sees them before selector.py removes any."""
         self._switch_context(IMPORT_CONTEXT)
         yield
         self._collected = {self._paths.of_node(item.nodeid).function for item in items}
@@ -206,7 +206,7 @@ class ActivityRecorder:
         # No audit event marks the end of an `exec`. But the function that called it returns right afterwards, and
         # then drops its local variables. Only a function has CO_OPTIMIZED; a module's variables would live on.
         if caller.f_code.co_flags & CO_OPTIMIZED:
-            caller.f_locals["@checks"] = _CallWhenDropped(restore_context)
+            caller.f_locals["@checks"] = _CallWhenDropped(restore_context)  # no real variable has this name
 
 
 class _CallWhenDropped:

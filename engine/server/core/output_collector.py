@@ -98,7 +98,10 @@ class RequestOutputCollector:
             self._count_output(delta.prompt_index, output)
 
         if self.num_buffered_entries > MAX_BUFFERED_ENTRIES:
-            message = f"the response holds over {MAX_BUFFERED_ENTRIES} tokens and logprobs; stream it, or ask for fewer"
+            message = (
+                f"over {MAX_BUFFERED_ENTRIES} tokens and logprobs are waiting to be sent; "
+                "ask for fewer, or stream the response and read it as it arrives"
+            )
             self.fail(ApiError(400, message, param="max_tokens", code="response_too_large"))
             return
         self._buffer.append(CollectedDelta(delta, self.usage))

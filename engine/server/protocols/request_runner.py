@@ -43,12 +43,12 @@ class RequestRunner:
         return self.model
 
     async def process_body(self, request: Request, process: Callable[[bytes, ServedModel], T]) -> T:
-        """Calls `process` with the request's body, on a thread, while the request holds a slot in the queue."""
+        """Calls `process` with the request's body, on a thread, while the request holds a place in the queue."""
         model = self.require_model()
         context = RequestContext.of(request)
         body = context.body
         context.body = b""  # the body may be large, and the context lives until the response has ended
-        with self._core_client.queue_slot():
+        with self._core_client.place_in_queue():
             try:
                 return await self._run_on_thread(lambda: process(body, model))
             except RecursionError:

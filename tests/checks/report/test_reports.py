@@ -12,6 +12,7 @@ from markdown_it import MarkdownIt
 
 from checks.config.registry import all_rules
 from checks.config.settings import read_settings
+from checks.steps import STEP_NAMES
 from tests.checks.conftest import prepared
 from tests.checks.repo import CALC, ROOT
 
@@ -76,7 +77,7 @@ def test_json_follows_the_published_schema(failing):
 
 
 def test_the_keys_of_steps_that_did_not_run_are_null_or_empty(failing):
-    result = failing.checks("run", "--skip", "lint", "tests", "proof")
+    result = failing.checks("run", "--skip", *STEP_NAMES)
     assert [result[key] for key in ("suggested_title", "suggested_body", "coverage")] == [None] * 3
     assert [result[key] for key in ("findings", "suites", "proof", "steps")] == [[]] * 4
     assert "Did you mean `coverage`?" in failing.checks("run", "--skip", "cov").refusal

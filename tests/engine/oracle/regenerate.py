@@ -1,12 +1,13 @@
 """Asks transformers for what the engine's tests expect. `make oracle` runs it, in an environment of its own.
 
-Fails if an answer has drifted from the one that is kept. With --write, keeps the new answers instead.
+It fails if a result differs from the stored one by more than the tolerance. With --write, it stores such results.
 """
 
 import json
 import math
 import sys
 import tempfile
+from argparse import ArgumentParser
 from pathlib import Path
 
 import torch
@@ -97,23 +98,49 @@ def same(kept, new):
     return math.isclose(kept, new, abs_tol=TOLERANCE) if isinstance(new, float) else kept == new
 
 
+def compare_with_stored(name, results, write, is_complete):
+    """Returns the entries of NAME.json that differ from `results`. With `write`, only those entries are replaced."""
+    path = Path(__file__).with_name(f"{name}.json")
+    stored = json.loads(path.read_text())
+    changed = {key: result for key, result in results.items() if not same(stored.get(key), result)}
+    obsolete = stored.keys() - results.keys() if is_complete else set()
+    if write and (changed or obsolete):
+        lines = []
+        for key, result in (stored | changed).items():
+            if key not in obsolete:
+                lines.append(f"{json.dumps(key)}: {json.dumps(result, separators=(',', ':'))}")
+        path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    return [f"{path.name}: {key}" for key in [*changed, *obsolete]]
+
+
 @torch.no_grad()
 def main():
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--write", action="store_true")
+    parser.add_argument("cases", nargs="*", help="names from CASES; by default, everything is checked")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.cases).difference(CASES):
+        parser.error(f"CASES in tests/engine/checkpoints.py has no {', '.join(sorted(unknown))}")
     torch.set_num_threads(1)
     transformers.logging.disable_progress_bar()
-    drifted = []
-    families = {name: random_case(case) for name, case in CASES.items()}
-    mtp = {name: mtp_case(case) for name, case in MTP_CASES.items()}
-    for name, answers in ("families", families), ("mtp", mtp), ("smollm2", real_model()):
-        path = Path(__file__).with_name(f"{name}.json")
-        if "--write" in sys.argv:
-            lines = (f"{json.dumps(key)}: {json.dumps(value, separators=(',', ':'))}" for key, value in answers.items())
-            path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-        kept = json.loads(path.read_text())
-        drifted += [f"{path.name}: {key}" for key in kept | answers if not same(kept.get(key), answers.get(key))]
-    if drifted:
-        sys.exit("transformers disagrees with what is kept; `make oracle WRITE=1` accepts:\n" + "\n".join(drifted))
-    print(f"transformers {transformers.__version__} agrees with what is kept.")
+    transformers.logging.set_verbosity_error()  # it would list the MTP layers' tensors as unexpected
+
+    results_by_file = {"families": {name: random_case(CASES[name]) for name in arguments.cases or CASES}}
+    if not arguments.cases:
+        results_by_file["mtp"] = {name: mtp_case(case) for name, case in MTP_CASES.items()}
+        results_by_file["smollm2"] = real_model()
+    different = []
+    for name, results in results_by_file.items():
+        different += compare_with_stored(name, results, arguments.write, is_complete=not arguments.cases)
+
+    if not different:
+        print(f"transformers {transformers.__version__} agrees with the stored results.")
+    elif arguments.write:
+        print("These entries were rewritten:", *different, sep="\n")
+    else:
+        sys.exit(
+            "transformers disagrees with these entries; `make oracle WRITE=1` rewrites them:\n" + "\n".join(different)
+        )
 
 
 if __name__ == "__main__":

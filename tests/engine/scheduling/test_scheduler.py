@@ -28,13 +28,13 @@ def make_scheduler(
     doubling=math.inf,
     caching=True,
     drafts=0,
-    lookahead=0,
+    extra_hash_tokens=0,
     windows=(None,),
 ):
     budget = StepBudget(seqs, tokens, drafts, role, scored)
     groups = tuple(map(CacheGroup, windows))
     layout = CacheLayout((LayerCache(1, "float32"),) * len(groups), block_size, groups)
-    options = {"prefix_caching": caching, "lookahead": lookahead, "cost_doubling_position": doubling}
+    options = {"prefix_caching": caching, "extra_hash_tokens": extra_hash_tokens, "cost_doubling_position": doubling}
     return Scheduler(budget, layout, dict.fromkeys(groups, pages), **options)
 
 
@@ -50,12 +50,12 @@ class Traffic(RuleBasedStateMachine):
         doubling=st.sampled_from([math.inf, 7, 0.5]),
         caching=st.booleans(),
         drafts=st.integers(0, 3),
-        lookahead=st.integers(0, 1),
+        extra_hash_tokens=st.integers(0, 1),
         windows=st.sampled_from([(None,), (None,), (1,), (3,), (None, 2), (5, None), (2, 6)]),
     )
     def start(self, seqs, spare_tokens, **options):
         self.scheduler = make_scheduler(seqs=seqs, tokens=seqs * (options["drafts"] + 1) + spare_tokens, **options)
-        self.lookahead, self.guesses = options["lookahead"], random.Random(0)
+        self.extra_hash_tokens, self.guesses = options["extra_hash_tokens"], random.Random(0)
         self.size, self.pools = options["block_size"], self.scheduler.kv_cache.pools
         # A sliding-window pool that has room for all that one sequence holds does not limit the sequence's length.
         step_tokens, pages = self.scheduler.budget.max_step_tokens, options["pages"]
@@ -104,7 +104,7 @@ class Traffic(RuleBasedStateMachine):
             for position in range(first_attended, chunk.stop):
                 slot = self.slot(chunk, group, position)
                 if position < chunk.start:
-                    assert self.slots[slot] == chunk.tokens[: position + 1 + self.lookahead]
+                    assert self.slots[slot] == chunk.tokens[: position + 1 + self.extra_hash_tokens]
                 else:
                     assert holders[slot[0]] == 1, "a shared page is written"
                     self.slots[slot] = chunk.tokens[: position + 1]
@@ -114,7 +114,7 @@ class Traffic(RuleBasedStateMachine):
                 assert chunk.logit_rows and len(tokens) < self.final_length[sequence]
                 tokens.append(sum(tokens) % 2)
             self.scheduler.advance(sequence, chunk)
-            for position in range(chunk.start, sequence.num_computed_tokens * self.lookahead):
+            for position in range(chunk.start, sequence.num_computed_tokens * self.extra_hash_tokens):
                 for group in self.pools:
                     self.slots[self.slot(chunk, group, position)].append(tokens[position + 1])
             self.scheduler.cache_full_pages(sequence, chunk)

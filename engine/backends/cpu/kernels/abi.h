@@ -9,7 +9,7 @@
 
 enum Storage : int32_t { FLOAT32, FLOAT16, BFLOAT16, WINT8, WINT6, WINT4, FP8, UINT8 };
 
-// A matrix in the layout of formats.h. A gated one is a gate and an up projection of `rows` rows each.
+// A matrix in the layout of formats.h. A gated one is SwiGLU's gate and up projection, of `rows` rows each.
 struct PackedMatrix {
   void* data;
   int32_t storage;
@@ -47,7 +47,9 @@ struct RopeTable {
 struct Linear {
   float* out;
   const float* x;
-  const float* gain;      // multiplies each column of x, or null
+  // This multiplies each column of x: the norm's weight times a quantised matrix's column scales. It is null only if
+  // there is neither.
+  const float* gain;
   const float* bias;      // or null
   const float* residual;  // or null
   PackedMatrix matrix;
@@ -95,7 +97,7 @@ struct Attention {
   int32_t interleaved;
   int32_t window;  // INT32_MAX for full attention
   float norm_eps;
-  int32_t gated;
+  int32_t gated;  // whether the input ends with a gate, whose sigmoid multiplies the output
   int32_t allow_bfloat16_values;  // whether V may be rounded to bfloat16, if the CPU then multiplies faster
   float scale;  // multiplies the scores
   int32_t cache_group;

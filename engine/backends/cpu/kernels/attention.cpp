@@ -134,8 +134,8 @@ class AttentionTask {
       : op_(op),
         kv_head_(kv_head),
         block_(block),
-        first_token_(context.tokens[block.first_row]),
-        page_table_(context.page_table(first_token_.chunk, op.cache_group)),
+        first_row_(context.rows[block.first_row]),
+        page_table_(context.page_table(first_row_.chunk, op.cache_group)),
         head_dim_(op.head_dim),
         num_heads_(op.group_starts[op.kv_heads]),
         first_head_(op.group_starts[kv_head]),
@@ -149,7 +149,7 @@ class AttentionTask {
         merged_states_(split_states_ + num_queries_ * SoftmaxState::num_floats(head_dim_)) {}
 
   // Writes the keys and values of the block's tokens to the cache.
-  void write_kv() const { write_kv({first_token_.position, visible_.end}); }
+  void write_kv() const { write_kv({first_row_.position, visible_.end}); }
 
   // Computes the outputs. With `writes_kv` it also does the work of write_kv, which is only safe if the block is its
   // sequence's whole chunk, so that no other task reads what this one writes.
@@ -169,7 +169,7 @@ class AttentionTask {
 
   // Returns the positions that the causal mask and the sliding window let a query see.
   Range visible_to(int query) const {
-    int end = first_token_.position + query / group_size_ + 1;
+    int end = first_row_.position + query / group_size_ + 1;
     return {std::max(end - op_.window, 0), end};
   }
 
@@ -203,12 +203,12 @@ class AttentionTask {
 
   void write_kv(Range positions) const {
     for (int position = positions.first; position < positions.end; ++position) {
-      const float* key = qkv_head(block_.first_row + position - first_token_.position, num_heads_ + kv_head_);
+      const float* key = qkv_head(block_.first_row + position - first_row_.position, num_heads_ + kv_head_);
       prefetch_head(key);
       prefetch_head(key + op_.kv_heads * head_dim_);  // the value
     }
     for (int position = positions.first; position < positions.end; ++position) {
-      const int row = block_.first_row + position - first_token_.position;
+      const int row = block_.first_row + position - first_row_.position;
       const int slot = position % op_.block_size;
       Element* cached_keys = page_of(position);
       Element* cached_value = cached_keys + (op_.block_size + slot) * head_dim_;
@@ -284,7 +284,7 @@ class AttentionTask {
     }
     if (writes_kv) {  // then no other task has just read these pages, so they are not in the CPU's cache
       if (op_.block_size <= kSplitSize) preload_pages(positions);
-      write_kv({std::max(positions.first, first_token_.position), positions.end});
+      write_kv({std::max(positions.first, first_row_.position), positions.end});
     }
     if (!std::exchange(queries_loaded_, true)) {
       for (int query = 0; query < num_queries_; ++query) {
@@ -435,7 +435,7 @@ class AttentionTask {
   const Attention& op_;
   const int kv_head_;
   const QueryBlock block_;
-  const Token first_token_;
+  const RowPosition first_row_;
   const int32_t* const page_table_;
   const int head_dim_;
   const int num_heads_;                // all query heads of this rank
@@ -484,10 +484,10 @@ void run_attention(Context& context, const Attention& op) {
 }  // namespace
 
 void run(Context& context, const RopeTable& op) {
-  context.threads.parallel_for(int(context.tokens.size()), [&](int row, int) {
+  context.threads.parallel_for(int(context.rows.size()), [&](int row, int) {
     float* out = op.out + size_t(row) * 2 * op.rope_pairs;
     for (int i = 0; i < op.rope_pairs; ++i) {
-      double angle = context.tokens[row].position * op.frequencies[i];
+      double angle = context.rows[row].position * op.frequencies[i];
       out[i] = float(std::cos(angle) * op.magnitude);
       out[op.rope_pairs + i] = float(std::sin(angle) * op.magnitude);
     }

@@ -11,20 +11,20 @@ constexpr int kQueryBlockTokens = 12;
 
 // Fills in the context's description of each row of the step.
 void index_rows(Context& context, const Chunk* chunks, int num_chunks) {
-  context.tokens.clear();
+  context.rows.clear();
   context.query_blocks.clear();
   context.logit_rows.clear();
   context.max_sequence_length = 0;
   for (const Chunk* chunk = chunks; chunk < chunks + num_chunks; ++chunk) {
     context.max_sequence_length = std::max(context.max_sequence_length, chunk->stop);
     for (int position = chunk->start; position < chunk->stop; ++position) {
-      int row = int(context.tokens.size());
+      int row = int(context.rows.size());
       int remaining = chunk->stop - position;
       if ((position - chunk->start) % kQueryBlockTokens == 0) {
         context.query_blocks.push_back({row, std::min(remaining, kQueryBlockTokens)});
       }
       if (remaining <= chunk->logit_rows) context.logit_rows.push_back(row);
-      context.tokens.push_back({chunk, position});
+      context.rows.push_back({chunk, position});
     }
   }
 }
@@ -42,7 +42,7 @@ void run(Context& context, const SelectLogitRows& op) {
 }
 
 void run(Context& context, const LoadHiddenStates& op) {
-  for (size_t row = 0, width = op.width; row < context.tokens.size(); ++row) {
+  for (size_t row = 0, width = op.width; row < context.rows.size(); ++row) {
     std::copy_n(op.x + context.step.hidden_state_rows[row] * width, width, op.out + row * width);
   }
 }

@@ -45,7 +45,7 @@ class Scratch {
 };
 
 // The sequence and position that one row of a step belongs to.
-struct Token {
+struct RowPosition {
   const Chunk* chunk;
   int position;
 };
@@ -74,7 +74,7 @@ struct Context {
     for (Scratch& scratch : thread_scratch) scratch.reserve(bytes);
   }
 
-  int num_rows(bool on_logit_rows) const { return int(on_logit_rows ? logit_rows.size() : tokens.size()); }
+  int num_rows(bool on_logit_rows) const { return int(on_logit_rows ? logit_rows.size() : rows.size()); }
 
   // Returns the page table, in one cache group, of the sequence that `chunk` belongs to.
   const int32_t* page_table(const Chunk* chunk, int cache_group) const {
@@ -88,9 +88,9 @@ struct Context {
   Communicator communicator = {nullptr, nullptr, 0, 1};
 
   // The current step.
-  std::vector<Token> tokens;
+  std::vector<RowPosition> rows;
   std::vector<QueryBlock> query_blocks;  // they cover all rows
-  std::vector<int> logit_rows;           // indices into `tokens`
+  std::vector<int> logit_rows;           // indices into `rows`
   int max_sequence_length = 0;           // including this step's tokens
   Step step = {};
 };

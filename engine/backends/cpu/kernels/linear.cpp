@@ -12,6 +12,7 @@
 //         epilogue: bias, SwiGLU, residual, store
 //
 // A single token is limited by memory bandwidth, and on some CPUs one task then reads kStreams strips side by side.
+// A "stream" here is one such sequence of consecutive memory reads, which the CPU prefetches independently.
 #include "amx_formats.h"
 
 namespace {

@@ -193,7 +193,7 @@ class TileTask {
       apply_rope(rope_part, op_.rope_table + row * rope_dim(op_), op_.rope_pairs, op_.interleaved);
       float* column = reinterpret_cast<float*>(queries_) + lane;
       for (int d = 0, dim = row_dim(op_); d < dim; ++d) column[d * kMlaTileQueries] = rows_[d] * op_.scale;
-      query_positions_[lane / kLanes][lane % kLanes] = context_.tokens[row].position;
+      query_positions_[lane / kLanes][lane % kLanes] = context_.rows[row].position;
     }
   }
 
@@ -299,18 +299,18 @@ void write_kv(const Context& context, const MLAAttention& op, int row, float* va
   float norm_factor = inverse_rms(x, op.latent_dim, op.norm_eps);
   for (int d = 0; d < row_dim(op); ++d) values[d] = d < op.latent_dim ? x[d] * norm_factor * op.gain[d] : x[d];
   apply_rope(values + op.latent_dim, op.rope_table + size_t(row) * rope_dim(op), op.rope_pairs, op.interleaved);
-  SequenceCache(context, op, context.tokens[row].chunk).write(context.tokens[row].position, values);
+  SequenceCache(context, op, context.rows[row].chunk).write(context.rows[row].position, values);
 }
 
 // Returns the step's tiles, and the total number of their KV splits.
 std::pair<std::vector<Tile>, int64_t> make_tiles(const Context& context, const MLAAttention& op) {
   std::vector<Tile> tiles;
   int64_t num_splits = 0;
-  for (size_t query = 0; query < context.tokens.size() * op.heads; query += tiles.back().num_queries) {
-    auto [chunk, position] = context.tokens[query / op.heads];
+  for (size_t query = 0; query < context.rows.size() * op.heads; query += tiles.back().num_queries) {
+    auto [chunk, position] = context.rows[query / op.heads];
     size_t queries_left_in_chunk = size_t(chunk->stop - position) * op.heads - query % op.heads;
     int num_queries = int(std::min<size_t>(kMlaTileQueries, queries_left_in_chunk));
-    int end_position = context.tokens[(query + num_queries - 1) / op.heads].position + 1;
+    int end_position = context.rows[(query + num_queries - 1) / op.heads].position + 1;
     int first_position = std::max(position + 1 - op.window, 0);
     tiles.push_back({chunk, query, num_queries, first_position, end_position, int(num_splits)});
     num_splits += tiles.back().num_splits();

@@ -69,8 +69,8 @@ void engine_unpack(const PackedMatrix* packed, float* out) {
 
 void run(Context& context, const Embed& op) {
   with_matrix(op.table, [&](auto matrix) {
-    context.threads.parallel_for(int(context.tokens.size()), [&](int row, int) {
-      auto [chunk, position] = context.tokens[row];
+    context.threads.parallel_for(int(context.rows.size()), [&](int row, int) {
+      auto [chunk, position] = context.rows[row];
       int table_row = chunk->tokens[position] - op.first_token;
       int width = op.table.columns;
       float* out = op.out + size_t(row) * width;

@@ -11,7 +11,12 @@ from checks.explain.causes.literals import required_literals
 
 @pytest.mark.parametrize(
     ("pattern", "texts"),
-    [(r"\d+ errors? in", [" error"]), ("ab|cd|ef", ["ab", "cd", "ef"]), ("abc(?:def|ghi)", ["abc"])],
+    [
+        (r"\d+ errors? in", [" error"]),
+        ("ab|cd|ef", ["ab", "cd", "ef"]),
+        ("abc(?:def|ghi)", ["abc"]),
+        (r"\x41bc", ["bc"]),
+    ],
 )
 def test_a_pattern_is_searched_for_by_its_longest_and_fewest_literals(pattern, texts):
     assert required_literals(pattern) == texts

@@ -58,7 +58,7 @@ def test_auto_with_paddlepaddle_gpu_installed(monkeypatch, default, device, rocm
     monkeypatch.setattr("paddle.is_compiled_with_rocm", lambda: rocm)
     monkeypatch.setattr("engine.backends.cpu.backend.CpuBackend", lambda setup: "cpu")
     monkeypatch.setattr(gpu, "create_triton_backend", lambda device, setup: ("triton", device))
-    monkeypatch.setattr("engine.backends._paddle", lambda device, setup: ("paddle", device))
+    monkeypatch.setattr("engine.backends._create_paddle_backend", lambda device, config: ("paddle", device))
     assert create_backend("auto", device, None) == expected
 
 

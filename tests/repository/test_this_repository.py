@@ -45,10 +45,13 @@ def test_the_engines_tests_are_seen_to_import_all_of_it():
     ] == []
 
 
-@pytest.mark.parametrize(
-    "defect",
-    [pytest.param(each, id=each.name, marks=[pytest.mark.full] * each.name.startswith("largest")) for each in DEFECTS],
-)
+def planted_defects():
+    for defect in DEFECTS:
+        marks = () if defect.name == "one-mla-shape-for-all-layers" else pytest.mark.full
+        yield pytest.param(defect, id=defect.name, marks=marks)
+
+
+@pytest.mark.parametrize("defect", list(planted_defects()))
 def test_a_planted_defect_selects_its_suite_and_fails_by_name(repo, defect, monkeypatch):
     monkeypatch.setenv("PYTEST_ADDOPTS", "-k 'not paddle and not logits_match'")  # the slowest cases add nothing here
     shutil.copytree(ROOT / "engine", repo.path / "engine")  # with its bytecode, which `checks` would not write

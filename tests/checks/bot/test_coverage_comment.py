@@ -1,5 +1,7 @@
 """The coverage comment, and the baseline that it compares with."""
 
+import pytest
+
 from tests.checks.bot.sample_repository import POLICY, UNCOVERED
 
 
@@ -32,6 +34,7 @@ def test_a_flag_that_did_not_run_is_carried_forward_and_marked(github_with_tests
     )
 
 
+@pytest.mark.full
 def test_without_a_report_of_the_merge_base_the_nearest_ancestors_is_used_and_named(github_with_tests):
     github_with_tests.run_tests_on_main("add")
     nearest = github_with_tests.commit_to_branch({"README.md": "one"})

@@ -29,6 +29,7 @@ def test_the_same_commit_offered_to_a_lenient_branch_does_not_turn_the_check_gre
     assert github.required_check_state(lenient) == "success"
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("token", ["actions", "app"])
 @pytest.mark.parametrize("fixed_first", [0, 1])
 def test_a_commit_of_two_failing_pull_requests_passes_only_once_both_do(github, token, fixed_first):

@@ -29,6 +29,7 @@ def actions(github):
     return Actions(github)
 
 
+@pytest.mark.full
 def test_a_fork_opens_with_a_bad_title_is_fixed_and_the_same_three_comments_turn_green(github, actions):
     actions.fire_push()
     pull_request = github.open_pull_request(BROKEN, "fix the adder")

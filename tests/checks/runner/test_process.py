@@ -44,6 +44,7 @@ def surviving_pids(folder):
     return [pid for pid in pids if is_running(pid)]
 
 
+@pytest.mark.full
 def test_a_hang_is_reported_at_its_line_and_no_process_outlives_the_time_limit(repo, tmp_path):
     result = run_test_file(repo, HANGING_TEST, "timeout = 6")
     (finding,) = result.findings("tests-")

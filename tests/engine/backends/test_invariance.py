@@ -23,10 +23,10 @@ def results(outputs):
 
 
 def families_and_formats():
-    """Yields every pair. Only two formats for each family, and two families for each format, run by default."""
+    """Yields every pair. Only one format for each family, and one family for each format, runs by default."""
     for row, name in enumerate(["qwen3", "mistral-window", "ernie-biases", "deepseek", "afmoe"]):
         for column, weights in enumerate(WEIGHTS):
-            marks = () if (row - column) % len(WEIGHTS) in (0, 3) else pytest.mark.full
+            marks = () if row == column else pytest.mark.full
             yield pytest.param(name, weights, id=f"{name}-{next(iter(weights.values()))}", marks=marks)
 
 

@@ -36,6 +36,7 @@ def endless(folder):
     return folder
 
 
+@pytest.mark.full
 def test_the_real_model_gives_transformers_text_on_two_ranks():
     expected = oracle("smollm2")["prompt-0"]
     flags = "--max-tokens=24", "--tensor-parallel-size", 2, "--dtype", "float32"

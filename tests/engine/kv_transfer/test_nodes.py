@@ -290,6 +290,7 @@ def test_a_frame_that_was_in_hand_when_its_sequence_lost_its_pages_is_dropped(ch
         assert made.take_output() == complete(llm, PROMPT, greedy()) and pair.receiver.transfer_stats.tokens == 8 + 44
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("caching", "method", "queued"),
     [

@@ -43,6 +43,7 @@ def licence_logprobs(model, text, **options):
         return np.concatenate([prompt_logprobs(llm, tokens[first : first + 512])[256:] for first in (0, 512)])
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("model", "text", "q8_0", "q4_0"),
     [
@@ -62,6 +63,7 @@ def test_quantised_weights_diverge_less_than_llama_cpps(model, text, q8_0, q4_0)
         assert 0 < (np.exp(exact) * (exact - found)).sum(axis=1, dtype=np.float64).mean() < most
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("quantization", [None, "wint8", "wint4"])
 def test_results_do_not_depend_on_company(quantization):
     prompts = [ids(case["prompt_token_ids"]) for case in EXPECTED.values()]

@@ -50,7 +50,9 @@ def assert_fit(arch, binaries, spills=64):
             assert "cp.async" in found or constants.get("K", 2**31) <= constants.get("BLOCK_K", 0), own
 
 
-@pytest.mark.parametrize("arch", [80, 90, pytest.param(89, marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    "arch", [90, pytest.param(80, marks=pytest.mark.full), pytest.param(89, marks=pytest.mark.full)]
+)
 def test_one_of_each_kernel(arch):
     binaries = compiled(arch)
     assert {own["kernel"] for own in binaries} == KERNELS

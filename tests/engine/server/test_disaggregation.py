@@ -138,6 +138,7 @@ def busy(nodes):
     return eventually(lambda: [node for node in nodes if node.metric("num_requests_running")])[0]
 
 
+@pytest.mark.full
 def test_responses_and_draft_acceptance_equal_those_of_an_ordinary_server(cluster, mixed):
     router, (decode,) = cluster.router, cluster.decode
     before = acceptance(decode), acceptance(mixed)
@@ -218,6 +219,7 @@ def test_a_disconnect_during_the_prefill_frees_the_pages_of_both_nodes(cluster):
     assert done() == before
 
 
+@pytest.mark.full
 def test_a_frozen_prefill_node_is_skipped_and_then_avoided(cluster):
     """Only the node's engine core is frozen, so its /health still passes."""
     router, frozen = cluster.router, cluster.prefill[0]

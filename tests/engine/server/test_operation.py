@@ -140,6 +140,7 @@ def test_a_disconnect_frees_the_pages_within_a_step(tiny, more):
     assert held > 0 and tiny.metric("steps_total") - steps <= 1
 
 
+@pytest.mark.full
 def test_a_stalled_client_blocks_no_other_request_and_loses_no_output(tiny):
     with (
         closing(tiny.stall(COMPLETIONS, TORRENT)) as stalled,
@@ -212,6 +213,7 @@ def test_an_idle_server_exits_when_a_rank_dies(tiny_model):
         assert server.process.wait(60) == 1 and f"(process {rank.pid}) was ended by signal 9" in server.log
 
 
+@pytest.mark.full
 def test_a_hung_rank_ends_the_server_but_an_idle_rank_does_not(tiny_model):
     with serve(tiny_model, "--tensor-parallel-size=2", "--step-timeout=3") as server:
         ranks = server.children[0].children()

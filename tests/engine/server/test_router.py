@@ -165,6 +165,7 @@ def test_a_full_replica_is_skipped_and_a_disconnect_is_noticed(router, replicas)
     eventually(lambda: all(replica.is_idle() for replica in replicas) and not router.metric("router_open_requests"))
 
 
+@pytest.mark.full
 @pytest.mark.usefixtures("settled")
 def test_a_silent_replica_is_dropped_and_is_used_again_once_it_recovers(router, replicas):
     body = SHORT | {"prompt": "silent " * 50}

@@ -69,6 +69,7 @@ def test_it_will_not_start_without_a_secret_or_something_to_serve(github):
     assert "--repo" in github.cli("serve", CHECKS_WEBHOOK_SECRET=SECRET).refusal
 
 
+@pytest.mark.full
 def test_an_app_sweeps_at_start_verifies_events_merges_a_burst_and_stops_cleanly(github, app_environment):
     pull_request = github.open_pull_request(title="no tag")
     event = {"action": "edited", "pull_request": {"number": 1}}
@@ -97,6 +98,7 @@ def test_an_app_sweeps_at_start_verifies_events_merges_a_burst_and_stops_cleanly
     assert list(github.folder.glob("checks-*")) == []
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("pulls", "events"), [(4, 60), pytest.param(50, 1000, marks=pytest.mark.full)])
 def test_a_storm_of_events_and_faults_with_a_restart_ends_with_one_current_comment_of_each_kind(
     github_with_tests, pulls, events

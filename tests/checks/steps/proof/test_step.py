@@ -59,6 +59,7 @@ def evidence_by_test(result):
     return {TestId(proof["test"]).name: (proof["base"], proof["evidence"]) for proof in noticing}
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("files", "test"),
     [

@@ -109,8 +109,14 @@ def test_without_paddle_the_error_names_what_is_really_missing(checkpoint, tmp_p
         LLM(checkpoint(), device="gpu")
 
 
+def instruction_sets_to_compile():
+    """Yields every instruction set. Only the oldest and the newest are compiled by default."""
+    for name, flags in INSTRUCTION_SETS.items():
+        yield pytest.param(flags, id=name, marks=() if name in ("avx2", "amx") else pytest.mark.full)
+
+
 @x86_only
-@pytest.mark.parametrize("flags", INSTRUCTION_SETS.values(), ids=INSTRUCTION_SETS)
+@pytest.mark.parametrize("flags", list(instruction_sets_to_compile()))
 def test_every_instruction_set_compiles_without_a_warning(tmp_path, flags):
     """An unoptimised build of one translation unit is quick, and still fails on an instruction that the CPU lacks."""
     whole = tmp_path / "whole.cpp"

@@ -41,7 +41,7 @@ def parent_folders(path: str) -> Iterator[str]:
 class PathSet:
     """The repository paths that match some patterns, which are read like a .gitignore file in the folder `root`.
 
-    Unlike in .gitignore, a pattern may leave its folder with `../`.
+    Unlike in .gitignore, a pattern may leave its folder with `../`. A malformed pattern raises ValueError.
     """
 
     def __init__(self, patterns: Iterable[str], root: str = "") -> None:
@@ -53,7 +53,10 @@ class PathSet:
 
 @lru_cache(maxsize=1024)
 def _compile_patterns(patterns: tuple[str, ...], root: str) -> GitIgnoreSpec:
-    return GitIgnoreSpec.from_lines(_anchor_at_top(pattern, root) for pattern in patterns)
+    try:
+        return GitIgnoreSpec.from_lines(_anchor_at_top(pattern, root) for pattern in patterns)
+    except re.error as error:  # pathspec does not check ranges such as `[z-a]` itself
+        raise ValueError(f"it is not a valid path pattern: {error.msg}") from None
 
 
 def _anchor_at_top(pattern: str, root: str) -> str:

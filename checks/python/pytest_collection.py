@@ -45,7 +45,10 @@ def predict_collected_files(
 
 
 def _wildcard_matches(wildcard: str, root: str, files: Sequence[str]) -> list[str]:
-    pattern = PathSet(["/" + wildcard], root)
+    try:
+        pattern = PathSet(["/" + wildcard], root)
+    except ValueError:  # for pytest and for a shell, a malformed wildcard matches nothing
+        return []
     matches = []
     for file in files:
         if file not in pattern:

@@ -32,11 +32,10 @@ class ReportFile:
 
     @classmethod
     def from_argument(cls, argument: str) -> Self:
-        """Parse `REPORT` or `FLAG=REPORT`. The name of an existing file is never split, even if it contains `=`."""
-        if Path(argument).exists():
-            return cls(Path(argument))
-        flag, _, path = argument.rpartition("=")
-        return cls(Path(path), flag)
+        """Parse `REPORT` or `FLAG=REPORT`. Both may contain `=`, so the longest path that exists is the report."""
+        parts = argument.split("=")
+        readings = [cls(Path("=".join(parts[index:])), "=".join(parts[:index])) for index in range(len(parts))]
+        return next((reading for reading in readings if reading.path.exists()), readings[-1])
 
 
 @dataclass

@@ -17,6 +17,14 @@ def test_reports_may_have_flags(sign_project, sign_reports):
     assert {flag["name"]: flag["patch"]["misses"] for flag in coverage["flags"]} == {"GPU": 2, "XPU": 3}
 
 
+@pytest.mark.parametrize("flag", ["GPU", "cuda=12"])
+def test_a_flag_and_its_report_may_both_contain_an_equals_sign(sign_project, sign_reports, tmp_path, flag):
+    report = tmp_path / "python=3.11.xml"
+    shutil.copy(sign_reports / "positive.xml", report)
+    coverage = sign_project.checks("coverage", f"{flag}={report}")["coverage"]
+    assert {entry["name"]: entry["patch"]["misses"] for entry in coverage["flags"]} == {flag: 2}
+
+
 def test_a_changed_file_that_the_report_lacks_is_missed(sign_project, sign_reports):
     result = sign_project.append("calc/add.py", "A = 1\n").checks("coverage", sign_reports / "positive.xml")
     assert result.lacking["calc/add.py"] == ([3], [])

@@ -33,7 +33,7 @@ class Rule:
     is_pending: bool = False
     """A finding says that a CI job has not reported yet, so the required check stays pending."""
     can_be_ignored: bool = False
-    """A `# checks: ignore[ID] reason` comment turns a finding on that line into a note."""
+    """A `# checks: ignore[ID] reason` comment replaces a finding on that line with a `code-silenced` note."""
 
     # How the bot treats the rule.
     copied_from_ci_job: bool = False

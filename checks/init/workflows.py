@@ -35,7 +35,8 @@ def render_workflows(
             "Leave it out, and then add the expression to the generated workflow yourself, under `env`.",
         )
     policy = settings.policy
-    # An origin with no URL means Paddock's own workflows, which must not depend on the branches of one clone.
+    # `origin.url` is None only when Paddock generates the workflows of its own repository. Those are committed and
+    # compared in a test, so they must come out the same in every clone, whichever branches it has.
     default_branch = _default_branch(repository, policy.base) if origin.url else "main"
     other_workflows = _other_pull_request_workflows(repository.top / WORKFLOWS_FOLDER)
     variables = {

@@ -10,7 +10,7 @@ from checks.report.view import View, one_line
 _MAX_SUMMARY_BYTES = 1 << 20
 _MAX_ANNOTATIONS_OF_A_LEVEL = 10
 
-_MIN_SHORT_SUMMARY_BYTES = 1 << 16  # the shortened summary is sure to fit into this much
+_MIN_SHORT_SUMMARY_BYTES = 1 << 16  # the shortened summary needs up to this much room
 
 
 def annotations(report: Report, templates: Templates) -> str:

@@ -42,13 +42,14 @@ class AnalyseStep(Step[ToolResults]):
 
     def merge(self, context: RunContext, ci: CiResults) -> ToolResults:
         findings: list[Finding] = []
-        for report in ci.reports:
+        for report in ci.reports:  # a job's findings count even if a maintainer skipped that job's suite
             findings += findings_to_copy(report, RULES)
         distinct_findings = list(dict.fromkeys(findings))
 
         observations = []
         for finding in distinct_findings[:_MAX_COPIED_FINDINGS]:
-            # If the job lowered an error to a warning, its evidence was too weak to block, as for a name in a test.
+            # A job lowers an error to a warning when the evidence is too weak to block, for example an undefined name
+            # in a test file. The copy must not block either.
             was_downgraded = RULES[finding.rule].level == "error" and finding.level != "error"
             observations.append(replace(copy_finding(context, finding), may_block=not was_downgraded))
         if _analysis_job_is_missing(context, ci):

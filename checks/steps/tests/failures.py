@@ -18,7 +18,8 @@ def examine_failures(
 ) -> SuiteRun:
     """Return the run with each failure labelled, and with the tolerated ones moved from `failures` to `tolerated`.
 
-    `tracer` is the one that the run had. Without `variants`, the tests are not tried on the base commit.
+    `tracer` is the coverage tracer of the original run, or None if it ran without coverage. Without `variants`, the
+    tests are not tried on the base commit.
     """
     result = retry_failures(suite_run, _tests_to_examine(suite_run.result, context), tracer, context.settings.say)
     suite_run = replace(suite_run, result=result)

@@ -332,7 +332,7 @@ def test_a_node_with_another_role_key_or_layout_is_logged_and_skipped(model):
         good = node("prefill", "--kv-transfer-host=localhost", f"--kv-transfer-port={port}")
         assert good.ask("/health").json["ticket"].startswith(f"localhost {port} ")
         for prefill, message in (
-            (other_key, "--kv-transfer-key is not"),
+            (other_key, "different values of --kv-transfer-key"),
             (other_pages, "block_size is 8 on the prefill"),
         ):
             with ServerProcess("route", "--prefill", prefill.url, "--decode", decode.url) as router:

@@ -37,7 +37,7 @@ def probe(files: list[str] | None, source_roots: list[str]) -> dict[str, Any]:
     exclusions.append(cov.get_option("report:partial_branches_always"))
     answer["coverage"] = {
         "version": list(coverage.version_info[:2]),
-        "concurrency": cov.get_option("run:concurrency"),
+        "concurrency": cov.get_option("run:concurrency") or [],
         "analysis_settings": repr([sys.version, coverage.__version__, exclusions]),
         "is_measured": _which_are_measured(cov, files, source_roots),
     }

@@ -1,4 +1,4 @@
-"""The triton backend's goals, on one GPU: decode beside the memory bandwidth, and prefill attention beside torch."""
+"""On one GPU, compares the triton backend's decode with the memory bandwidth, and its prefill with torch's."""
 
 import subprocess
 import sys
@@ -27,7 +27,7 @@ from tests.engine.nvidia.op_runner import MINIMAL_SIZES, TINY, OpRunner, chunk
 from tests.engine.nvidia.real_models import DEEPSEEK_V3, LLAMA_8B
 from tests.regression.checkpoints import DEEPSEEK, Case
 
-THEIRS = """import sys, time, torch
+TORCH_BENCHMARK = """import sys, time, torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 tokens, heads, kv_heads, dim = map(int, sys.argv[1:])
 q, k, v = (torch.randn(1, n, tokens, dim, device="cuda", dtype=torch.bfloat16) for n in (heads, kv_heads, kv_heads))
@@ -57,7 +57,7 @@ class Bench:
 
     @contextmanager
     def one_layer(self, case: Case) -> Iterator[OpRunner]:
-        """With the case's attention, and next to nothing else."""
+        """Loads a model of one layer that has the case's attention, and the smallest possible sizes elsewhere."""
         case = replace(case.but(**MINIMAL_SIZES, max_position_embeddings=self.context), dtype="bfloat16")
         sizes = {"max_num_seqs": self.sequences, "max_num_batched_tokens": self.context, "kv_cache_dtype": "bfloat16"}
         sizes["num_gpu_blocks_override"] = self.sequences * self.context // 16
@@ -65,7 +65,7 @@ class Bench:
             yield OpRunner(llm)
 
     def seconds(self, runner: OpRunner, launches: list[Launch]) -> float:
-        """The best round, as a graph."""
+        """Captures the launches in a CUDA graph, and returns their time in the fastest round."""
         backend, best = runner.backend, float("inf")
         runner.launch(launches)
         with backend._on_device():
@@ -87,7 +87,7 @@ class Bench:
         return x.nbytes / self.seconds(runner, [Launch(read, (programs,), num_warps=8, out=out, x=x, BLOCK=block)])
 
     def attention(self, runner: OpRunner, sequences: int, new: int) -> list[Launch]:
-        """Of the last `new` tokens of each sequence, on scattered pages of noise."""
+        """Returns the attention launches for each sequence's last `new` tokens, over shuffled pages of random KV."""
         (op,), row = runner.ops(ops.Attention | ops.MLAAttention), runner.plan.layers[0].slot_stride
         tables = runner.rng.permutation(sequences * self.context // 16).reshape(sequences, -1)
         noise = runner.rng.standard_normal((self.context, row)).astype("bfloat16").view(np.uint8)
@@ -99,11 +99,11 @@ class Bench:
         return list(Lowering(runner.plan, runner.bucket).commands(op, None))
 
     def decode_bytes_per_s(self, runner: OpRunner) -> float:
-        """The cache write and the merge count too."""
+        """Returns the rate at which decode reads the cache. The time includes the cache write and the merge."""
         return runner.plan.caches[0].nbytes / self.seconds(runner, self.attention(runner, self.sequences, 1))
 
     def prefill_seconds(self, runner: OpRunner) -> float:
-        """Without RoPE and the cache write, which torch is spared too."""
+        """Times prefill attention without RoPE and the cache write, because torch's time does not include them."""
         launches = self.attention(runner, 1, self.context)
         runner.launch(launches)
         return self.seconds(runner, launches[1:])
@@ -113,7 +113,7 @@ def main() -> None:
     options = ArgumentParser(description=__doc__)
     own_python = sys.executable if gpu.torch_gpu_count() else None
     options.add_argument(
-        "--torch", metavar="PYTHON", default=own_python, help="one that has torch with CUDA; by default this one"
+        "--torch", metavar="PYTHON", default=own_python, help="a Python that has torch with CUDA; by default this one"
     )
     options.add_argument("--toy", action="store_true", help="tries this script at tiny sizes, with TRITON_INTERPRET=1")
     arguments = options.parse_args()
@@ -123,7 +123,7 @@ def main() -> None:
         results.append(ratio is not None and ratio >= goal)
         print_row(name, ours, theirs, "not measured" if ratio is None else f"{ratio:.2f}", goal)
 
-    def beside_the_bandwidth(name: str, speed: float, goal: float) -> None:
+    def compare_with_bandwidth(name: str, speed: float, goal: float) -> None:
         report(name, f"{speed / 1e9:.0f} GB/s", f"{bandwidth / 1e9:.0f} GB/s of reads", speed / bandwidth, goal)
 
     whole = TINY if toy else Case(settings=LLAMA_8B | {"num_hidden_layers": 32})
@@ -132,9 +132,9 @@ def main() -> None:
         print(f"{runner.backend.name}; {bench.sequences} sequences of {bench.context} tokens, in bf16.\n")
         print_header("Workload", "Ours", "Beside", "Ratio", "Goal")
         bandwidth = bench.bandwidth(runner)
-        beside_the_bandwidth("Decode attention", bench.decode_bytes_per_s(runner), 0.8)
+        compare_with_bandwidth("Decode attention", bench.decode_bytes_per_s(runner), 0.8)
         ours = bench.prefill_seconds(runner)
-    command = arguments.torch, "-c", THEIRS, *map(str, (bench.context, heads, kv_heads, dim))
+    command = arguments.torch, "-c", TORCH_BENCHMARK, *map(str, (bench.context, heads, kv_heads, dim))
     theirs = float(subprocess.check_output(command)) if arguments.torch and not toy else None
     peer = f"{theirs * 1e6:.0f} us in torch" if theirs else "torch: give --torch"
     report("Prefill attention, one sequence", f"{ours * 1e6:.0f} us", peer, theirs and theirs / ours, 0.8)
@@ -142,7 +142,7 @@ def main() -> None:
     mla = {"kv_lora_rank": 512, "qk_rope_head_dim": 64, "qk_nope_head_dim": 128, "v_head_dim": 128}
     mla |= dict.fromkeys(("num_attention_heads", "num_key_value_heads"), DEEPSEEK_V3["num_attention_heads"] // 8)
     with bench.one_layer(replace(DEEPSEEK, sparse=()).but(**{} if toy else mla)) as runner:
-        beside_the_bandwidth("Decode MLA, one of eight ranks", bench.decode_bytes_per_s(runner), 0.8)
+        compare_with_bandwidth("Decode MLA, one of eight ranks", bench.decode_bytes_per_s(runner), 0.8)
 
     speeds = []
     with tempfile.TemporaryDirectory() as folder:
@@ -151,7 +151,7 @@ def main() -> None:
             with LLM(folder, quantization=quantization, max_num_seqs=1, **bench.options) as llm:
                 speeds.append(measure(llm, Workload(1, 1, 2 if toy else 256), bench.rounds))
     plain, quantised = speeds
-    beside_the_bandwidth("8B in bf16, one sequence", plain.gb_per_s * 1e9, 0.75)
+    compare_with_bandwidth("8B in bf16, one sequence", plain.gb_per_s * 1e9, 0.75)
     rates = f"{quantised.tokens_per_s:.0f} tokens/s", f"{plain.tokens_per_s:.0f} in bf16"
     report("8B in wint8, one sequence", *rates, quantised.tokens_per_s / plain.tokens_per_s, 1.6)
     sys.exit(0 if toy or all(results) else "Some goals are missed, or were not measured.")

@@ -11,7 +11,7 @@ from engine.backends.cpu.collectives import connect_ranks
 from engine.backends.cpu.context import NativeContext
 from engine.backends.cpu.lowering import Lowering
 from engine.backends.cpu.packing import PackedWeights, plan_matrices
-from engine.backends.cpu.pages import LayerCache
+from engine.backends.cpu.pages import PagedCache
 from engine.backends.cpu.steps import StepRunner
 from engine.config import CacheGroup
 from engine.program.backend import BackendConfig, KVRows, RankBackend, Rendezvous
@@ -32,7 +32,7 @@ class CpuBackend(RankBackend):
         self._buffer_plan = plan_buffers(config.program, config.budget)
         self._subprograms = config.program.subprograms
         self._rank_connections = ExitStack()
-        self._caches: list[LayerCache] = []
+        self._caches: list[PagedCache] = []
         self._logits: dict[str, NDArray[np.float32]] = {}  # of each subprogram
         self._last_program = MAIN_PROGRAM
         threads = "1 thread" if config.threads == 1 else f"{config.threads} threads"
@@ -59,7 +59,7 @@ class CpuBackend(RankBackend):
         for op in program.ops:
             self._context.add_op(lowering.lower(op))
         head_dims = {op.layer: op.spec.head_dim for op in program.ops if isinstance(op, Attention)}
-        self._caches = [LayerCache(lowering.caches[layer], head_dims.get(layer)) for layer in range(len(layout.layers))]
+        self._caches = [PagedCache(lowering.caches[layer], head_dims.get(layer)) for layer in range(len(layout.layers))]
         self._logits = {op.subprogram: lowering.buffers[op.logits] for op in program.ops if isinstance(op, Sample)}
 
     def execute(self, program: str, batch: Batch) -> list[int]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from engine.program.backend import KVRows
 
 
-class LayerCache:
+class PagedCache:
     """One layer's KV cache, as an array of [pages, block_size, row width].
 
     kernels/attention.cpp describes the real order within a page. `head_dim` is None for an MLA layer, whose rows

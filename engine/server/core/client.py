@@ -48,7 +48,7 @@ class EngineCoreClient:
         self._collectors: dict[int, RequestOutputCollector] = {}  # of the unfinished requests, by request id
         self._request_ids = itertools.count()
         # Each unfinished completion takes a place in the queue, and so does each request that is still being prepared.
-        self._num_place_in_queues_used = 0
+        self._num_queue_places_used = 0
         self._core_has_sequences = False
         self._seconds_since_last_message = 0
 
@@ -103,11 +103,11 @@ class EngineCoreClient:
     def place_in_queue(self) -> Iterator[None]:
         """Holds one place in the queue while a request is prepared, or raises a 429 if the queue is full."""
         self._check_queue_has_room()
-        self._num_place_in_queues_used += 1
+        self._num_queue_places_used += 1
         try:
             yield
         finally:
-            self._num_place_in_queues_used -= 1
+            self._num_queue_places_used -= 1
 
     @contextmanager
     def submit(
@@ -122,7 +122,7 @@ class EngineCoreClient:
             request_id, engine_requests, self._metrics, arrival_time=arrival_time, prompt_only=prompt_only
         )
         self._collectors[request_id] = collector
-        self._num_place_in_queues_used += collector.num_unfinished
+        self._num_queue_places_used += collector.num_unfinished
         try:
             yield collector
         finally:
@@ -130,7 +130,7 @@ class EngineCoreClient:
 
     def _check_queue_has_room(self) -> None:
         max_queue_length = self._settings.max_queue_length
-        if self._num_place_in_queues_used >= self._ready.result().max_num_seqs + max_queue_length:
+        if self._num_queue_places_used >= self._ready.result().max_num_seqs + max_queue_length:
             message = f"the queue is full, at a --max-queue-length of {max_queue_length}; try again shortly"
             raise ApiError(429, message, code="queue_full")
 
@@ -173,7 +173,7 @@ class EngineCoreClient:
                 continue
             num_unfinished_before = collector.num_unfinished
             collector.add_delta(delta)
-            self._num_place_in_queues_used -= num_unfinished_before - collector.num_unfinished
+            self._num_queue_places_used -= num_unfinished_before - collector.num_unfinished
             if collector.error or not collector.num_unfinished:
                 self._end_request(delta.request_id)
 
@@ -186,7 +186,7 @@ class EngineCoreClient:
         """Stops tracking a request, and aborts any of its completions that are unfinished."""
         collector = self._collectors.pop(request_id, None)
         if collector and collector.num_unfinished:
-            self._num_place_in_queues_used -= collector.num_unfinished
+            self._num_queue_places_used -= collector.num_unfinished
             self._metrics.finished.labels("abort").inc(collector.num_unfinished)
             self._channel.send(AbortRequest(request_id))
 

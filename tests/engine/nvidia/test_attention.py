@@ -46,7 +46,7 @@ def heads(case, **settings):
     return replace(case, sparse=()).but(**MINIMAL_SIZES | LONG | dense | settings)
 
 
-def turn(x, rope_table, interleaved):
+def apply_rope(x, rope_table, interleaved):
     cos, sin = np.split(rope_table[:, None], 2, axis=2)
     pairs, out = cos.shape[2], x.copy()
     first, second = (
@@ -96,7 +96,7 @@ def check_heads(runner, case, spans, kv_dtype, first_page=0):
         q, k = (rms_norm(x, tensors[norm.gain.name], norm.eps) for x, norm in zip((q, k), op.qk_norm, strict=True))
     if op.rope_table:
         rope_table = runner.feed(op.rope_table)
-        q, k = turn(q, rope_table, op.interleaved), turn(k, rope_table, op.interleaved)
+        q, k = apply_rope(q, rope_table, op.interleaved), apply_rope(k, rope_table, op.interleaved)
     found = runner.run(op)
     for own, rows in chunks:
         cached = (
@@ -233,12 +233,14 @@ def test_attention_over_latent_rows(load, name, spans):
     )
     rope_table, (latent, key) = runner.feed(op.rope_table), np.split(runner.feed(op.compressed_kv), [dim], axis=1)
     absorbed = runner.feed(op.absorbed, runner.rng.standard_normal((runner.rows, op.absorbed.width)) * 4 / dim**0.5)
-    turned = turn(runner.feed(op.queries).reshape(runner.rows, op.heads, -1)[:, :, -rope:], rope_table, op.interleaved)
-    queries = np.concatenate([absorbed.reshape(runner.rows, op.heads, dim), turned], axis=2) * op.spec.scale
+    rope_queries = apply_rope(
+        runner.feed(op.queries).reshape(runner.rows, op.heads, -1)[:, :, -rope:], rope_table, op.interleaved
+    )
+    queries = np.concatenate([absorbed.reshape(runner.rows, op.heads, dim), rope_queries], axis=2) * op.spec.scale
     written = decode(
         encode(
             rms_norm(latent, case.tensors()[op.norm.gain.name], op.norm.eps),
-            turn(key[:, None], rope_table, op.interleaved)[:, 0],
+            apply_rope(key[:, None], rope_table, op.interleaved)[:, 0],
         )
     )
     found = runner.run(op)

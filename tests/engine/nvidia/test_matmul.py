@@ -233,7 +233,7 @@ def test_angles_stay_exact_at_far_positions(load):
     (op,), positions = runner.ops(ops.RopeTable), np.int32([0, 1, 131071, 9_999_999])
     runner.set_step(4)
     runner.upload(runner.plan.metadata["positions"], positions)
-    rope_table = np.outer(positions, op.rope.frequencies)
+    angles = np.outer(positions, op.rope.frequencies)
     assert np.allclose(
-        runner.run(op), np.hstack([np.cos(rope_table), np.sin(rope_table)]), atol=2e-6 if ON_GPU else 5e-7, rtol=0
+        runner.run(op), np.hstack([np.cos(angles), np.sin(angles)]), atol=2e-6 if ON_GPU else 5e-7, rtol=0
     )

@@ -1,4 +1,4 @@
-"""Evening out a matrix before it is quantised, judged by the product_error of its products."""
+"""Tests that rescaling a matrix's columns before quantisation lowers the error of its products."""
 
 import numpy as np
 

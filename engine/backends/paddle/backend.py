@@ -17,13 +17,12 @@ from engine.backends.paddle.kv_cache import PagedCache
 from engine.backends.paddle.moe import run_experts, select_experts
 from engine.backends.paddle.sampling import sample_token
 from engine.config import CacheGroup
+from engine.config.cache import ITEM_BYTES
 from engine.program import ops
 from engine.program.backend import BackendConfig, KVRows, RankBackend, Rendezvous
 from engine.program.buffers import plan_buffers
 from engine.program.step import Batch, Chunk, SampleRequest
 from engine.program.weights import StoredFormats, WeightSource, widen
-
-_FLOAT32_BYTES = 4
 
 
 class PaddleBackend(RankBackend):
@@ -41,7 +40,7 @@ class PaddleBackend(RankBackend):
         self.buffer_bytes = self._buffer_plan.bytes
 
     def weight_bytes(self, stored: StoredFormats) -> int:
-        return _FLOAT32_BYTES * sum(math.prod(tensor.shape) for tensor in self._config.program.tensors)
+        return ITEM_BYTES["float32"] * sum(math.prod(tensor.shape) for tensor in self._config.program.tensors)
 
     def device_memory(self) -> int | None:
         return free_bytes(self.device)
@@ -109,7 +108,7 @@ class PaddleBackend(RankBackend):
                     dtype = weights.stored_format(tensor).float_dtype
                 values = values.astype(dtype, copy=False)
             self._weights[tensor] = paddle.to_tensor(values.astype(np.float32, copy=False))
-            advance(_FLOAT32_BYTES * values.size / total_bytes)
+            advance(ITEM_BYTES["float32"] * values.size / total_bytes)
 
     def _create_caches(self) -> None:
         layout = self._config.layout

@@ -11,6 +11,7 @@ from engine.backends.triton.sampler import Sampler
 from engine.backends.triton.step_metadata import StepMetadata
 from engine.backends.triton.weights import DeviceWeights
 from engine.config import FULL_ATTENTION, CacheGroup
+from engine.config.cache import ITEM_BYTES
 from engine.program import ops
 from engine.program.backend import BackendConfig
 from engine.program.buffers import plan_buffers
@@ -77,8 +78,8 @@ class MemoryPlan:
 def _staging_bytes(config: BackendConfig) -> int:
     """Sizes the buffer that weights and KV pages pass through. It holds at least one row of any matrix, or one page."""
     matrices = [group[0] for group in config.program.matrix_groups]
-    largest_matrix = 4 * max(matrix.size for matrix in matrices)
-    longest_row = 4 * max(matrix.columns for matrix in matrices)
+    largest_matrix = ITEM_BYTES["float32"] * max(matrix.size for matrix in matrices)
+    longest_row = ITEM_BYTES["float32"] * max(matrix.columns for matrix in matrices)
     return max(min(largest_matrix, _MAX_STAGING_BYTES), longest_row, config.layout.page_bytes)
 
 

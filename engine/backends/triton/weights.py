@@ -29,6 +29,7 @@ from engine.backends.triton.device import Device
 from engine.backends.triton.kernels.pack_weights import pack_weights
 from engine.backends.triton.launch import Launch, Launcher, cdiv
 from engine.backends.triton.memory import Arena, Buffer
+from engine.config.cache import ITEM_BYTES
 from engine.config.quantization import choose_packed_format
 from engine.program.backend import BackendConfig
 from engine.program.ops import Linear, Matrix, MatrixGroup, Tensor
@@ -216,7 +217,7 @@ def _load_matrix(
 
 def _row_batches(matrix: Matrix, max_bytes: int) -> Iterator[tuple[Tensor, range, range]]:
     """Yields a tensor, some of its rows that fit `max_bytes` as float32, and their rows in the packed matrix."""
-    batch_rows = max_bytes // (4 * matrix.columns)
+    batch_rows = max_bytes // (ITEM_BYTES["float32"] * matrix.columns)
     first_row = 0
     for index, part in enumerate(matrix.parts):
         num_rows = part.shape[0]

@@ -34,8 +34,12 @@ class ReportFile:
     def from_argument(cls, argument: str) -> Self:
         """Parse `REPORT` or `FLAG=REPORT`. Both may contain `=`, so the longest path that exists is the report."""
         parts = argument.split("=")
-        readings = [cls(Path("=".join(parts[index:])), "=".join(parts[:index])) for index in range(len(parts))]
-        return next((reading for reading in readings if reading.path.exists()), readings[-1])
+        for index in range(len(parts)):
+            flag = "=".join(parts[:index])
+            path = Path("=".join(parts[index:]))
+            if path.exists():
+                break
+        return cls(path, flag)
 
 
 @dataclass

@@ -89,7 +89,7 @@ async def storm(server, numbers):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("count", [200, pytest.param(5000, marks=pytest.mark.full)])
+@pytest.mark.parametrize("count", [200, 5000])
 def test_heavy_mixed_load_causes_no_server_error_and_leaks_no_pages_or_memory(tiny_model, count):
     with serve(tiny_model, "--num-gpu-blocks-override=64") as server:
         processes, answered, memory = [psutil.Process(server.process.pid), *server.children], [], []

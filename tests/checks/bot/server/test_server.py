@@ -99,7 +99,7 @@ def test_an_app_sweeps_at_start_verifies_events_merges_a_burst_and_stops_cleanly
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("pulls", "events"), [(4, 60), pytest.param(50, 1000, marks=pytest.mark.full)])
+@pytest.mark.parametrize(("pulls", "events"), [(4, 60), (50, 1000)])
 def test_a_storm_of_events_and_faults_with_a_restart_ends_with_one_current_comment_of_each_kind(
     github_with_tests, pulls, events
 ):

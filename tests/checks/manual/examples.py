@@ -109,6 +109,9 @@ def without_durations(text):
 def _run(command, folder):
     """Return a command's standard output, or its error message if it printed nothing else."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("GITHUB_", "CHECKS_"))}
+    # The manual shows what a user's machine prints. With either of these variables, pytest prints longer summaries.
+    for name in ("CI", "BUILD_NUMBER"):
+        environment.pop(name, None)
     environment |= GIT_ENVIRONMENT | {"NO_COLOR": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "COLUMNS": "120"}
     environment["PATH"] = f"{Path(sys.prefix, 'bin')}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(["bash", "-c", command], cwd=folder, env=environment, capture_output=True, text=True)

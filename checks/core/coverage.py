@@ -2,7 +2,7 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -70,6 +70,12 @@ class FileCoverage:
         """The lines that ran, but have a branch that was never taken."""
         with_missing_branch = {line for line, branches in self.branches.items() if branches.missing}
         return with_missing_branch.intersection(self.ran)
+
+    def restricted_to(self, lines: Collection[int]) -> Self:
+        """Return the coverage of these lines alone."""
+        ran = (line for line in self.ran if line in lines)
+        missed = (line for line in self.missed if line in lines)
+        return self.of(ran, missed, {line: branches for line, branches in self.branches.items() if line in lines})
 
     @classmethod
     def merge_all(cls, parts: Sequence[Self]) -> Self:

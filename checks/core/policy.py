@@ -85,13 +85,13 @@ class Suite(PolicyTable):
     timeout: Seconds = 1800
 
 
-class SourceExclusions(PolicyTable):
-    """The key of `[coverage]` that every step obeys: excluded files do not count as the project's source code.
-
-    The coverage step adds the table's other keys.
-    """
+class CoverageScope(PolicyTable):
+    """The keys of `[coverage]` that several steps read. The coverage step adds the table's other keys."""
 
     exclude: Patterns = ("/setup.py", "/noxfile.py")
+    """These files do not count as the project's source code, in any step."""
+    project: bool = False
+    """Whether every run measures the whole project, and not only the change."""
 
 
 class Policy(PolicyTable):
@@ -115,7 +115,7 @@ class Policy(PolicyTable):
     levels: dict[str, Literal[Level, "off"]] = Field(default={})
     impact: dict[Tag, Patterns] = Field(default={})
     """For each title tag, the paths whose change suggests that tag."""
-    coverage: SourceExclusions = Field(default_factory=SourceExclusions)
+    coverage: CoverageScope = Field(default_factory=CoverageScope)
     hardware: dict[HardwareLabel, Device] = Field(default={})
     suites: Annotated[dict[Name, Suite], Field(min_length=1)] = Field(default_factory=lambda: {"tests": Suite()})
 

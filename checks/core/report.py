@@ -190,7 +190,7 @@ class FilePatch(Counts):
     continued: dict[int, int] = {}
     """For each changed line in the middle of a statement, the line on which that statement starts."""
     project: Counts | None = None
-    """The coverage of the whole file."""
+    """The coverage of the whole file, or None if only the change was measured."""
 
 
 class FlagCoverage(JsonModel):
@@ -198,7 +198,8 @@ class FlagCoverage(JsonModel):
 
     name: Text
     patch: Counts
-    project: Totals
+    project: Totals | None
+    """None if only the change was measured."""
     base: Totals | None = None
     carried: bool = False
     """True if nothing ran under this flag, so that its figures are the base's."""
@@ -214,6 +215,9 @@ class Unmeasured(JsonModel):
     """True if the project's own coverage.py settings omit the file."""
 
 
+BaseComparison = Literal["comparable", "patch-only", "partial-run", "no-base", "other-suites"]
+
+
 class Coverage(JsonModel):
     """The coverage of the changed statements (patch) and of all statements (project)."""
 
@@ -222,7 +226,7 @@ class Coverage(JsonModel):
     threshold: float | None = None
     project: Totals | None = None
     base: Totals | None = None
-    comparison: Literal["comparable", "partial-run", "no-base", "other-suites"] = "no-base"
+    comparison: BaseComparison = "no-base"
     """Whether `project` can be compared with `base`, or why not."""
     flags: list[FlagCoverage] = []
     not_measured: list[Unmeasured] = []
@@ -252,6 +256,8 @@ class Lines(JsonModel):
     """For each flag, the coverage of each file by its path."""
     omitted: list[Text] = []
     """Files that the project's own coverage.py settings omit."""
+    patch_only: bool = False
+    """True if only the change was measured, so that `flags` holds only the changed files' traced lines."""
 
 
 # The `proof`, `mutants` and `assist` steps

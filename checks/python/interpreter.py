@@ -10,9 +10,9 @@ from pathlib import Path
 
 from checks.core.errors import CannotCheck
 from checks.python.project import Project
+from checks.standalone.paddock_checks_tracer.recording import CONTEXT_VARIABLE, FOLDER_VARIABLE
 
 STANDALONE = Path(__file__).parents[1] / "standalone"  # the scripts that run in the project's Python
-CONTEXT_VARIABLE = "PADDOCK_CHECKS_CONTEXT"  # tells a child process which test it belongs to
 
 # The tests do not inherit the variables whose names start with one of these.
 _REMOVED_VARIABLE_PREFIXES = (
@@ -31,6 +31,7 @@ _REMOVED_VARIABLE_PREFIXES = (
     "PYTEST_XDIST_WORKER",
     "PYTEST_XDIST_TESTRUNUID",
     CONTEXT_VARIABLE,
+    FOLDER_VARIABLE,
     # These hold the address and the key of the language model.
     "CHECKS_ASSIST_",
 )

@@ -249,6 +249,14 @@ class View:
         return self.say(key, **_facts_of(coverage.patch), threshold=f"{coverage.threshold or 0:g}%")
 
     @property
+    def has_coverage(self) -> bool:
+        """Whether the report has anything to show in its coverage section."""
+        coverage = self.report.coverage
+        if coverage is None:
+            return False
+        return bool(coverage.project or coverage.not_measured) or coverage.comparison == "patch-only"
+
+    @property
     def project(self) -> str | None:
         """The sentence about project coverage, which compares it with the base's or says why it cannot."""
         coverage, change = self.report.coverage, self.report.change

@@ -17,7 +17,7 @@ from pathlib import Path
 from checks.core.paths import parent_folders
 from checks.core.test_id import TestId
 from checks.python.project import Project
-from checks.runner.coverage_data import read_contexts
+from checks.runner.recorded_run import read_contexts
 from checks.standalone.paddock_checks_plugin import protocol
 from checks.standalone.paddock_checks_plugin.protocol import ACTIVITY_FILE_PREFIX, FIXTURE_CONTEXT_PREFIX, Activity
 
@@ -33,6 +33,8 @@ def folder_listing_path(folder: str) -> str:
 class PerTestCoverage:
     """What the tests of one run did. A test here is a test function, with all of its parameters together."""
 
+    is_whole_project: bool = True
+    """If False, `lines` is complete only for the changed functions, and `opened` is empty."""
     collected: set[TestId] = field(default_factory=set)
     seconds: dict[TestId, float] = field(default_factory=dict)
     """The duration of each test that ran."""
@@ -44,6 +46,11 @@ class PerTestCoverage:
     """The files that each context opened, and the folders that it listed."""
     untraceable: set[str] = field(default_factory=set)
     """The contexts that did something that cannot be followed, such as starting a program."""
+
+    @property
+    def recorded_nothing(self) -> bool:
+        """True if the recording evidently failed, so that it does not show which tests ran a line."""
+        return not self.lines if self.is_whole_project else not self.seconds
 
     def contexts(self, test: str) -> Iterator[str]:
         """Yield the test's own context and those of its fixtures."""
@@ -74,9 +81,9 @@ class PerTestCoverage:
         return sorted(self.seconds, key=lambda test: self.seconds[test])
 
 
-def read_per_test_coverage(run_folder: Path, data_file: str, project: Project) -> PerTestCoverage:
-    """Combine what the plugin and coverage.py recorded in each process of a run, for the repository's own files."""
-    coverage = PerTestCoverage()
+def read_per_test_coverage(run_folder: Path, project: Project, is_whole_project: bool) -> PerTestCoverage:
+    """Combine what the plugin and the tracers recorded in each process of a run, for the repository's own files."""
+    coverage = PerTestCoverage(is_whole_project)
     known_paths = _files_and_folder_listings(project)
     for activity_file in run_folder.glob(f"{ACTIVITY_FILE_PREFIX}*"):
         try:
@@ -85,12 +92,12 @@ def read_per_test_coverage(run_folder: Path, data_file: str, project: Project) -
             continue
         _add_activity(coverage, activity, known_paths)
 
-    for context, file, lines in read_contexts(run_folder, data_file):
+    for context, file, lines in read_contexts(run_folder):
         path = file.removeprefix(f"{project.top}{os.sep}").replace(os.sep, "/")
         if path not in project.files:
             continue
         lines_by_path = coverage.lines.setdefault(context, {})
-        if path in lines_by_path:  # another process ran this file in the same context
+        if path in lines_by_path:  # from another process, or from an earlier record
             lines_by_path[path] = list({*lines_by_path[path], *lines})
         else:
             lines_by_path[path] = lines

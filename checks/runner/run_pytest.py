@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from checks.core.test_id import TestId
-from checks.python.interpreter import CONTEXT_VARIABLE, STANDALONE
+from checks.python.interpreter import STANDALONE
 from checks.runner.build_result import EndedProcess, build_result
 from checks.runner.events import RunState
 from checks.runner.invocation import MAX_TESTS_WITHOUT_XDIST, PytestInvocation, join_search_path
@@ -18,8 +18,10 @@ from checks.runner.process import process_tree, signal_group
 from checks.runner.pytest_result import PytestResult
 from checks.runner.tracer import Tracer
 from checks.standalone.paddock_checks_plugin.protocol import EVENTS_FILE, STACKS_FILE, PluginConfig
+from checks.standalone.paddock_checks_tracer.recording import CONTEXT_VARIABLE
 
 _PLUGIN_PACKAGE = "paddock_checks_plugin"
+_TRACER_PACKAGE = "paddock_checks_tracer"
 _START_MODULE = "paddock_checks_start"
 _LOG_FILE = "output.log"
 _POLL_SECONDS = 0.1
@@ -31,21 +33,22 @@ _MIN_FREE_BYTES = 64 * 1024
 def run_pytest(
     invocation: PytestInvocation, run_folder: Path, tracer: Tracer | None, show_progress: Callable[[RunState], None]
 ) -> PytestResult:
-    """Run a suite until it ends or times out. With a `tracer`, coverage.py records the run.
+    """Run a suite until it ends or times out. With a `tracer`, the run's coverage is recorded.
 
     `run_folder` must be empty. It receives pytest's log and cache, the plugin's files, and coverage.py's data.
     """
     project = invocation.interpreter.project
     env = _environment(invocation, run_folder, is_traced=tracer is not None)
     child_environment = {}
-    context_variable = None
     if tracer and tracer.watched_in_subprocesses:
         # This tracer only looks for shadowed imports. In pytest's own process, the plugin finds those more cheaply.
-        child_environment = tracer.environment(run_folder)
+        child_environment = tracer.coverage_environment(run_folder)
+    elif tracer and tracer.uses_change_tracer:
+        env |= tracer.change_tracer_environment(run_folder)
+        child_environment = tracer.coverage_environment(run_folder)
     elif tracer:
-        env |= tracer.environment(run_folder)
-        context_variable = CONTEXT_VARIABLE
-    _plugin_config(invocation, tracer is not None, context_variable, child_environment).write(run_folder)
+        env |= tracer.coverage_environment(run_folder)
+    _plugin_config(invocation, tracer, child_environment).write(run_folder)
     (run_folder / EVENTS_FILE).touch()
     (run_folder / STACKS_FILE).touch()
 
@@ -70,7 +73,7 @@ def run_pytest(
 
 
 def _plugin_config(
-    invocation: PytestInvocation, is_traced: bool, context_variable: str | None, child_environment: dict[str, str]
+    invocation: PytestInvocation, tracer: Tracer | None, child_environment: dict[str, str]
 ) -> PluginConfig:
     project = invocation.interpreter.project
     test_filter = invocation.test_filter
@@ -83,8 +86,9 @@ def _plugin_config(
         deselected_tests=list(test_filter.deselected),
         use_given_order=test_filter.fail_fast,
         disable_xdist=test_filter.fail_fast or runs_few_tests,
-        is_traced=is_traced,
-        context_variable=context_variable,
+        is_traced=tracer is not None,
+        context_variable=CONTEXT_VARIABLE if tracer and not tracer.watched_in_subprocesses else None,
+        records_opened_files=tracer is not None and tracer.traced_lines is None,
         enforce_cov_fail_under=invocation.enforce_cov_fail_under,
         watched_modules={path: project.module_name(path) for path in invocation.watched_sources},
         original_top=str(invocation.original_top) if invocation.original_top else None,
@@ -116,6 +120,7 @@ def _environment(invocation: PytestInvocation, run_folder: Path, is_traced: bool
         startup_folder = run_folder / "startup"
         startup_folder.mkdir()
         shutil.copy(STANDALONE / "sitecustomize.py", startup_folder)
+        shutil.copytree(STANDALONE / _TRACER_PACKAGE, startup_folder / _TRACER_PACKAGE, ignore=no_bytecode)
         env["PYTHONPATH"] = join_search_path(str(startup_folder), env["PYTHONPATH"])
     return env
 

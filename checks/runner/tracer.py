@@ -1,17 +1,30 @@
-"""Sets up the project's own coverage.py to record a test run, and asks it to analyse what was recorded."""
+"""Sets up the recording of a test run's coverage, and asks the project's own coverage.py to analyse what was recorded.
 
+coverage.py records the whole project, which makes a run about twice as slow. Where only the changed lines matter,
+the change tracer in standalone/paddock_checks_tracer/ records just the functions that hold them.
+"""
+
+import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from checks.core.coverage import Trace
 from checks.python.inspector import Inspector
-from checks.python.interpreter import CONTEXT_VARIABLE
 from checks.python.project import Project
+from checks.standalone.paddock_checks_tracer.recording import (
+    CONTEXT_VARIABLE,
+    COVERAGE_SETTINGS_FILE,
+    FOLDER_VARIABLE,
+    LINES_FILE,
+)
 
 DATA_FILE = "coverage-data"
 """The base name of the data files. Each process adds a suffix of its own."""
+
+# The change tracer is slower than coverage.py on the lines that it does trace, and adding probes takes time too.
+_MAX_LINES_FOR_CHANGE_TRACER = 3000
 
 # The characters that have a meaning in coverage.py's file patterns or settings file, such as those in `a[1],b`.
 _SPECIAL_CHARACTER = re.compile(r"[][*,$\n]")
@@ -30,15 +43,33 @@ class Tracer:
     """The versions and settings that can change the result of `analyse`, as text for use in a cache key."""
     measured_files: Sequence[str]
     """The source files that the project's `source`, `include` and `omit` settings select."""
+    omitted_files: Sequence[str]
+    """The source files that those settings leave out."""
+    traced_lines: Mapping[str, Collection[int]] | None = None
+    """The only lines that must be recorded, by repository path. None means the whole project."""
     watched_in_subprocesses: Sequence[Path] = ()
-    """If set, these files are recorded instead of `measured_files`, and only in the tests' child processes."""
+    """If set, these files are recorded instead, and only in the tests' child processes."""
 
     @property
     def _project(self) -> Project:
         return self.inspector.interpreter.project
 
-    def environment(self, folder: Path) -> dict[str, str]:
-        """Write a settings file, and return the variables that make any Python process record data into `folder`."""
+    @property
+    def uses_change_tracer(self) -> bool:
+        if self.traced_lines is None or self.watched_in_subprocesses:
+            return False
+        return sum(len(lines) for lines in self.traced_lines.values()) <= _MAX_LINES_FOR_CHANGE_TRACER
+
+    def change_tracer_environment(self, folder: Path) -> dict[str, str]:
+        """Write the lines to trace, and return the variables that make a process run the change tracer."""
+        lines_by_file = {}
+        for path, lines in (self.traced_lines or {}).items():
+            lines_by_file[str((self._project.top / path).resolve())] = list(lines)
+        (folder / LINES_FILE).write_text(json.dumps(lines_by_file))
+        return {FOLDER_VARIABLE: str(folder)}
+
+    def coverage_environment(self, folder: Path) -> dict[str, str]:
+        """Write a settings file, and return the variables that make coverage.py record any process into `folder`."""
         data_file = str(folder / DATA_FILE).replace("$", "$$")  # coverage.py expands `$NAME` in its settings
         test_patterns = [_path_pattern(self._project.top / tests) + "/*" for tests in self._project.test_folders]
         # The "multiprocessing" setting would start a second tracer in each fork, whose SIGTERM handler then fails.
@@ -62,7 +93,7 @@ class Tracer:
             # Save the data on `os._exit`. For older versions, standalone/sitecustomize.py does this.
             settings.append("patch = _exit")
 
-        settings_file = folder / "coveragerc"
+        settings_file = folder / COVERAGE_SETTINGS_FILE
         settings_file.write_text("\n".join(settings) + "\n", encoding="utf-8")
         return {"COVERAGE_PROCESS_START": str(settings_file)}
 
@@ -76,8 +107,11 @@ class Tracer:
         return dict(zip(traces, xml_reports, strict=True))
 
     def _include_patterns(self, folder: Path) -> list[str]:
-        paths = set(self.watched_in_subprocesses)
-        if not paths:
+        if self.watched_in_subprocesses:
+            paths = set(self.watched_in_subprocesses)
+        elif self.traced_lines is not None:
+            paths = {self._project.top / path for path in self.traced_lines}
+        else:
             # One pattern for each top-level file or folder keeps the list short in a large project.
             paths = {self._project.top / path.partition("/")[0] for path in self.measured_files}
         if not paths:
@@ -95,7 +129,7 @@ class SuiteTraces:
     """The traces, by the suite's coverage flag (a label such as `GPU`) and then by the file's absolute path."""
 
 
-def probe_interpreter(inspector: Inspector, sources: Sequence[str] | None) -> tuple[bool, Tracer | None]:
+def inspect_interpreter(inspector: Inspector, sources: Sequence[str] | None) -> tuple[bool, Tracer | None]:
     """Return whether the interpreter has pytest, and a tracer for `sources` if it has coverage.py 7 or later.
 
     If `sources` is None, coverage is not wanted, so the project's coverage settings are not even read.
@@ -103,16 +137,18 @@ def probe_interpreter(inspector: Inspector, sources: Sequence[str] | None) -> tu
     project = inspector.interpreter.project
     files = None if sources is None else [str(project.top / path) for path in sources]
     source_roots = [str(project.top / root) for root in project.source_roots]
-    answer = inspector.ask("probe", files=files, source_roots=source_roots)
+    answer = inspector.ask("describe", files=files, source_roots=source_roots)
     coverage = answer["coverage"]
     if sources is None or coverage is None:
         return answer["has_pytest"], None
+    is_measured = dict(zip(sources, coverage["is_measured"], strict=True))
     tracer = Tracer(
         inspector,
         version=tuple(coverage["version"]),
         concurrency=coverage["concurrency"],
         analysis_settings=coverage["analysis_settings"],
-        measured_files=[path for path, measured in zip(sources, coverage["is_measured"], strict=True) if measured],
+        measured_files=[path for path in sources if is_measured[path]],
+        omitted_files=[path for path in sources if not is_measured[path]],
     )
     return answer["has_pytest"], tracer
 

@@ -1,7 +1,7 @@
 """The test history, which lets `--at-risk` select single test functions where the import graph selects whole files.
 
-Every run under coverage records which functions each test ran, which files it opened and which folders it listed. A
-later run leaves a test out if none of those has changed. The history is a cache: without it, more tests run.
+A run that measures the whole project records which functions each test ran, which files it opened and which folders it
+listed. A later run leaves a test out if none of those has changed. The history is a cache: without it, more tests run.
 
 It records functions and not lines, because an added `yield` or assignment changes a function even for the tests that
 never reach that line. It records test functions and not their parameters, which are many and have unstable IDs.
@@ -48,6 +48,17 @@ class TestHistory:
             selected=[selected[name] for name in suites if name in selected],
             left_out=[choice for choice in plan.left_out if choice.name not in selected],
         )
+
+    def is_outdated(self, name: str) -> bool:
+        """Return whether the suite has not been recorded since the change's merge base.
+
+        Until it is, every run would also repeat the tests that other people's commits have affected.
+        """
+        if self._context.policy.suites[name].hardware:  # such a suite has no history
+            return False
+        change = self._context.change
+        recent_commits = {change.merge_base, change.head, *(commit.sha for commit in change.commits)}
+        return not any(snapshot.commit in recent_commits for snapshot in self._read(name).snapshots)
 
     def record(self, name: str, run: PytestResult, coverage: PerTestCoverage) -> None:
         """Add a run of the suite `name` to its history. The tests that did not run keep their older records."""

@@ -17,9 +17,7 @@ def plan_suites(context: RunContext) -> SuitePlan:
         if name not in policy.suites:
             raise CannotCheck(f"The policy has no suite named `{name}`.", suggest_choice(name, policy.suites))
 
-    at_risk = options.at_risk
-    if at_risk is None:
-        at_risk = policy.select == "at-risk" and not options.all_suites
+    at_risk = selects_at_risk(context)
     if not options.all_suites and not options.suite_names:
         return _plan_for_change(context, at_risk)
 
@@ -29,6 +27,13 @@ def plan_suites(context: RunContext) -> SuitePlan:
         return plan
     narrowed = {choice.name: choice for choice in _plan_for_change(context, at_risk).selected}
     return replace(plan, selected=[narrowed.get(choice.name, choice) for choice in plan.selected])
+
+
+def selects_at_risk(context: RunContext) -> bool:
+    """Return whether the command line, or else the policy, asks to run only the tests that the change puts at risk."""
+    if context.options.at_risk is not None:
+        return context.options.at_risk
+    return context.policy.select == "at-risk" and not context.options.all_suites
 
 
 def _plan_for_change(context: RunContext, at_risk: bool) -> SuitePlan:

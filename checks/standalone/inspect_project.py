@@ -23,7 +23,7 @@ OLDEST_COVERAGE = (7,)
 ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 
 
-def probe(files: list[str] | None, source_roots: list[str]) -> dict[str, Any]:
+def describe(files: list[str] | None, source_roots: list[str]) -> dict[str, Any]:
     """Return whether pytest is installed and, unless `files` is None, the project's coverage settings for `files`."""
     answer: dict[str, Any] = {"has_pytest": _is_installed("pytest"), "coverage": None}
     if files is None or not _is_installed("coverage"):
@@ -148,7 +148,7 @@ def _source_paths(cov: Any, source_roots: list[str]) -> set[Path]:
 
 
 def main() -> None:
-    functions: dict[str, Any] = {"probe": probe, "analyse": analyse}
+    functions: dict[str, Any] = {"describe": describe, "analyse": analyse}
     gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
     for line in sys.stdin:
         name, arguments = json.loads(line)

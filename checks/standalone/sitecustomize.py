@@ -1,4 +1,4 @@
-"""Starts coverage.py in every Python process of a test run, and makes it safe to end such a process with SIGTERM.
+"""Starts coverage.py or the change tracer in each Python process of a test run, and makes SIGTERM safe for coverage.py.
 
 Python imports a module named `sitecustomize` as it starts, and `checks` puts a copy of this file first on the import
 path. It runs on the project's Python, which may be as old as 3.8.
@@ -122,7 +122,7 @@ def _save_before_os_exit(measurement: Any) -> None:
     os._exit = save_and_exit  # type: ignore[assignment]
 
 
-def _start_coverage() -> None:
+def _start_coverage() -> Any:
     coverage = import_module("coverage")
     coverage.process_startup()  # since 7.13 coverage.py has done this itself, and a second call does nothing
     if coverage.version_info < (7, 10) and coverage.Coverage.current():
@@ -132,6 +132,7 @@ def _start_coverage() -> None:
     if hasattr(os, "fork"):
         _block_sigterm_during_fork()
         _wake_terminated_children()
+    return coverage.Coverage.current()
 
 
 def _import_hidden_sitecustomize() -> None:
@@ -151,4 +152,7 @@ def _import_hidden_sitecustomize() -> None:
 if os.environ.get("COVERAGE_PROCESS_START"):
     with suppress(ImportError):  # a test may start another Python, which has no coverage.py
         _start_coverage()
+elif os.environ.get("PADDOCK_CHECKS_TRACER"):
+    with suppress(FileNotFoundError):  # a process may outlive the run, and so the tracer's folder
+        import_module("paddock_checks_tracer.start").start(_start_coverage)
 _import_hidden_sitecustomize()

@@ -1,7 +1,7 @@
 """Records what each test does, so that `checks` can later tell which tests depend on a line or a file.
 
-For lines, it switches coverage.py's context as pytest moves between tests; `protocol.py` lists the contexts. For what
-coverage.py does not see, such as opened files and started programs, it uses an audit hook (`sys.addaudithook`).
+For lines, it switches the context of coverage.py or of the change tracer as pytest moves between tests; `protocol.py`
+lists the contexts. For opened files and started programs, it uses an audit hook (`sys.addaudithook`).
 """
 
 from __future__ import annotations
@@ -25,17 +25,23 @@ from .repository_paths import RepositoryPaths
 
 _LISTING_EVENTS = {"os.listdir", "os.scandir"}
 _NEW_PROCESS_EVENTS = {"subprocess.Popen", "os.system", "os.exec", "os.fork", "os.forkpty", "os.posix_spawn"}
-_AUDITED_EVENTS = {"open", "exec", "sys.settrace", *_LISTING_EVENTS, *_NEW_PROCESS_EVENTS}
 # These modules open Python files and list folders in order to import, collect or display code, not to use it as data.
 _CODE_LOADER_PREFIXES = ("importlib._boot", "_frozen_importlib", "tokenize", "linecache", "_pytest", "coverage")
 
 
 class ActivityRecorder:
-    def __init__(self, run_folder: Path, context_variable: str, paths: RepositoryPaths) -> None:
+    def __init__(
+        self, run_folder: Path, measurement: Any, context_variable: str, paths: RepositoryPaths, records_opened: bool
+    ) -> None:
+        """`measurement` is coverage.py's `Coverage` object, or the change tracer's `Recording`."""
         self._run_folder = run_folder
         self._context_variable = context_variable
         self._paths = paths
-        self._coverage = sys.modules["coverage"].Coverage.current()
+        self._measurement = measurement
+        self._is_change_tracer = hasattr(measurement, "fallback")
+        self._audited_events = {"exec", "sys.settrace", *_NEW_PROCESS_EVENTS}
+        if records_opened:
+            self._audited_events.update({"open", *_LISTING_EVENTS})
         # Tests may replace `os.environ` and freeze the clock, so the originals are kept.
         self._environment = os.environ
         self._clock = time.perf_counter
@@ -70,12 +76,15 @@ class ActivityRecorder:
         try:
             if self._context_variable in self._environment:  # a test may have emptied the environment on purpose
                 self._environment[self._context_variable] = context
-            self._coverage.switch_context(context)
+            self._measurement.switch_context(context)
         except Exception:  # a test has stopped coverage.py, or replaced something that it needs
             self._untraceable.update((previous, context))
         finally:
             self._is_switching = False
         return previous
+
+    def _needs_trace_function(self) -> bool:
+        return not self._is_change_tracer or self._measurement.fallback is not None
 
     # pytest's hooks
 
@@ -119,7 +128,9 @@ class ActivityRecorder:
         started = self._clock()
         yield
         self._seconds[test_function] += self._clock() - started
-        if sys.gettrace() is None:  # something has removed coverage.py's trace function
+        if (
+            self._needs_trace_function() and sys.gettrace() is None
+        ):  # something has removed that function
             self._untraceable.add(test_function)
 
     @pytest.hookimpl(tryfirst=True)
@@ -132,6 +143,8 @@ class ActivityRecorder:
 
     def pytest_sessionfinish(self) -> None:
         self._switch_context(IMPORT_CONTEXT)
+        if self._is_change_tracer:
+            self._measurement.flush()
         activity = Activity(
             collected=list(self._collected),
             seconds=self._seconds,
@@ -145,7 +158,7 @@ class ActivityRecorder:
     # Python's audit events
 
     def _on_audit_event(self, event: str, args: tuple[Any, ...]) -> None:
-        if event not in _AUDITED_EVENTS or self._is_switching:
+        if event not in self._audited_events or self._is_switching:
             return
         try:
             if event == "open":
@@ -156,7 +169,7 @@ class ActivityRecorder:
                 self._enter_import_context(args[0], caller=sys._getframe(1))
             elif event in _NEW_PROCESS_EVENTS:
                 self._untraceable.add(self._context)
-            elif event == "sys.settrace" and get_ident() == self._pytest_thread:
+            elif get_ident() == self._pytest_thread and self._needs_trace_function():
                 # The test replaces coverage.py's trace function. In a new thread, the caller is coverage.py itself.
                 self._untraceable.add(self._context)
         except Exception:  # an exception that left an audit hook would be raised in the test

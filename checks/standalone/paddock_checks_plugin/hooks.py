@@ -10,6 +10,7 @@ import faulthandler
 import os
 import signal
 import sys
+from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -44,13 +45,18 @@ def pytest_load_initial_conftests(early_config: Any, args: list[str]) -> Iterato
     configure_pytest_cov(options, config, run_folder, events)
     if config.disable_xdist and vars(options).get("numprocesses"):
         args.append("--numprocesses=0")
-    os.environ.update(config.child_environment)
+    if not _will_start_xdist_workers(options, config):
+        os.environ.update(config.child_environment)
 
     paths = RepositoryPaths(config.repository_top, early_config.rootpath)
     early_config.pluginmanager.register(Selector(config, paths, events))
     early_config.pluginmanager.register(ImportWatcher(config, events))
-    if config.context_variable and _is_coverage_running():
-        early_config.pluginmanager.register(ActivityRecorder(run_folder, config.context_variable, paths))
+    measurement = _running_measurement()
+    if config.context_variable and measurement:
+        recorder = ActivityRecorder(
+            run_folder, measurement, config.context_variable, paths, config.records_opened_files
+        )
+        early_config.pluginmanager.register(recorder)
     yield
 
 
@@ -73,5 +79,16 @@ def _dump_stacks_on_sigusr2(run_folder: Path) -> None:
         faulthandler.register(signal.SIGUSR2, descriptor)
 
 
-def _is_coverage_running() -> bool:
-    return "coverage" in sys.modules and sys.modules["coverage"].Coverage.current() is not None
+def _will_start_xdist_workers(options: Namespace, config: PluginConfig) -> bool:
+    """Workers must start as this process did. Each of them loads the plugin, and so sets up its own children."""
+    is_worker = "PYTEST_XDIST_WORKER" in os.environ
+    return not is_worker and not config.disable_xdist and bool(vars(options).get("numprocesses"))
+
+
+def _running_measurement() -> Any:
+    """Return the change tracer's `Recording` or coverage.py's `Coverage`, if one of them measures this process."""
+    if "paddock_checks_tracer.recording" in sys.modules:
+        return sys.modules["paddock_checks_tracer.recording"].current
+    if "coverage" in sys.modules:
+        return sys.modules["coverage"].Coverage.current()
+    return None

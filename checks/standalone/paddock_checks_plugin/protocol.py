@@ -20,7 +20,7 @@ EVENTS_FILE = "events.jsonl"
 STACKS_FILE = "stacks.txt"
 """The plugin writes the stack of every thread here when it receives SIGUSR2, which `checks` sends on a timeout."""
 ACTIVITY_FILE_PREFIX = "activity."
-"""Under coverage.py, each pytest process writes an `Activity` at its end, to a file with this prefix and its PID."""
+"""In a traced run, each pytest process writes an `Activity` at its end, to a file with this prefix and its PID."""
 
 # coverage.py labels each recorded line with the current *context*. The plugin sets the context to the ID of a test
 # function while that test runs, to the path of a test file while pytest collects it, and otherwise to one of these.
@@ -51,9 +51,11 @@ class PluginConfig:
 
     # Coverage.
     is_traced: bool
-    """Whether `checks` runs coverage.py in this run, in which case pytest-cov cannot run too."""
+    """Whether `checks` measures coverage in this run, in which case pytest-cov cannot run too."""
     context_variable: str | None
     """The environment variable that passes the coverage context to child processes. None turns contexts off."""
+    records_opened_files: bool
+    """Whether to note the files and folders that each test reads, which only the test history needs."""
     enforce_cov_fail_under: bool
     """Whether pytest-cov's threshold may fail this run."""
 

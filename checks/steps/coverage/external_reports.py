@@ -16,7 +16,7 @@ from checks.core.observation import Observation
 from checks.core.paths import join_paths
 from checks.python.inspector import Inspector
 from checks.python.interpreter import Interpreter
-from checks.runner.tracer import Tracer, probe_interpreter
+from checks.runner.tracer import Tracer, inspect_interpreter
 from checks.steps.coverage.formats import read_report
 from checks.steps.coverage.measurements import NO_FLAG, Measurements
 from checks.steps.coverage.path_matching import FileIndex, FileMatcher
@@ -157,7 +157,7 @@ def _open_tracer(context: RunContext, paths: Sequence[str]) -> Iterator[Tracer]:
     own_python = Interpreter(Path(sys.executable), context.project)
     for interpreter in (project_python, own_python):
         with closing(Inspector(interpreter)) as inspector:
-            _, tracer = probe_interpreter(inspector, paths)
+            _, tracer = inspect_interpreter(inspector, paths)
             if tracer:
                 yield tracer
                 return

@@ -27,6 +27,8 @@ class Measurements:
     """The changed Python files that no report lists, with all their statements missed."""
     is_external: bool = False
     """True if the coverage comes from other tools' reports, which may describe another version of the source."""
+    is_patch_only: bool = False
+    """True if only the changed statements and functions were measured, so that project coverage is unknown."""
 
     @cached_property
     def merged(self) -> CoverageByPath:
@@ -37,7 +39,7 @@ class Measurements:
         flags = {}
         for flag, files in self.by_flag.items():
             flags[flag] = {path: to_file_lines(file) for path, file in files.items()}
-        return Lines(flags=flags, omitted=sorted(self.omitted_paths))
+        return Lines(flags=flags, omitted=sorted(self.omitted_paths), patch_only=self.is_patch_only)
 
 
 def merge_report_lines(

@@ -26,7 +26,8 @@ def merge_ci_coverage(context: RunContext, tests: TestResults, ci: CiResults) ->
     by_flag = measured_by_flag
     base = None
     carried_suites: set[str] = set()
-    baseline = ci.find_baseline()
+    is_patch_only = any(lines.patch_only for lines in job_lines)
+    baseline = None if is_patch_only else ci.find_baseline()
     if baseline:
         base_by_flag = merge_report_lines([report.lines for report in baseline.reports if report.lines])
         base = ProjectCoverage.of_test_run(baseline.commit, base_by_flag, context.project)
@@ -45,7 +46,7 @@ def merge_ci_coverage(context: RunContext, tests: TestResults, ci: CiResults) ->
         omitted_paths.update(lines.omitted)
     suites_with_coverage = carried_suites.union(name for name, _ in fully_measured_suites)
     return CoverageResults(
-        Measurements(by_flag, languages, frozenset(omitted_paths)),
+        Measurements(by_flag, languages, frozenset(omitted_paths), is_patch_only=is_patch_only),
         base,
         ran_every_test=tests.is_complete and suites_with_coverage.issuperset(context.policy.suites),
         ran_needed_tests=tests.is_complete,

@@ -112,6 +112,8 @@ def _add_file(patch: PatchCoverage, changed_file: ChangedFile, project: Project,
         return
 
     if merged_patch := file_patch(path, changed_lines, file):
+        if measurements.is_patch_only:
+            merged_patch = merged_patch.model_copy(update={"project": None})
         patch.files.append(merged_patch)
     for flag, flag_patches in patch.files_by_flag.items():
         flag_file = measurements.by_flag[flag].get(path)

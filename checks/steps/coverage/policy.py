@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from checks.core.policy import SourceExclusions
+from checks.core.policy import CoverageScope
 from checks.core.policy_types import Number, PolicyKeys
 
 
@@ -15,7 +15,7 @@ def _reject_fraction(percent: float) -> float:
     return percent
 
 
-class CoveragePolicy(SourceExclusions):
+class CoveragePolicy(CoverageScope):
     threshold: Annotated[Number, Field(ge=0, le=100), AfterValidator(_reject_fraction)] | None = None
     """The lowest patch coverage that passes, in percent."""
 

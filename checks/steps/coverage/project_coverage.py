@@ -62,7 +62,7 @@ def sum_files(files: Iterable[FileCoverage]) -> Totals:
 
 def save_head_coverage(context: RunContext, measurements: Measurements) -> None:
     """Cache this commit's project coverage, so that a later change that is based on it can be compared with it."""
-    if measurements.by_flag and not context.change.dirty:
+    if measurements.by_flag and not measurements.is_patch_only and not context.change.dirty:
         head = ProjectCoverage.of_head(context, measurements)
         context.cache.write(_cache_file(head.commit, measurements), head.model_dump_json())
 

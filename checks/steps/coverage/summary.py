@@ -1,10 +1,8 @@
 """Builds the coverage section of the report: patch coverage, project coverage, and the comparison with the base."""
 
-from typing import Literal
-
 from checks.context import RunContext
 from checks.core.observation import Observation
-from checks.core.report import Coverage, FlagCoverage
+from checks.core.report import BaseComparison, Coverage, FlagCoverage
 from checks.steps.coverage.patch_coverage import compute_patch_coverage, sum_counts
 from checks.steps.coverage.policy import CoverageKeys
 from checks.steps.coverage.project_coverage import ProjectCoverage
@@ -16,7 +14,7 @@ from checks.steps.report_builder import ReportBuilder
 def report_coverage(context: RunContext, results: CoverageResults, report: ReportBuilder) -> None:
     """Add the coverage section and its observations to `report`."""
     patch = compute_patch_coverage(context, results.measurements)
-    head = ProjectCoverage.of_head(context, results.measurements)
+    head = None if results.measurements.is_patch_only else ProjectCoverage.of_head(context, results.measurements)
     comparison = _comparison_status(results, head)
     comparable_base = results.base if comparison == "comparable" else None
 
@@ -28,7 +26,7 @@ def report_coverage(context: RunContext, results: CoverageResults, report: Repor
             FlagCoverage(
                 name=flag,
                 patch=sum_counts(file_patches),
-                project=project_coverage.flags[flag],
+                project=project_coverage.flags[flag] if project_coverage else None,
                 carried=is_carried,
                 base=comparable_base.flags[flag] if comparable_base else None,
             )
@@ -38,7 +36,7 @@ def report_coverage(context: RunContext, results: CoverageResults, report: Repor
         patch=sum_counts(patch.files),
         files=patch.files,
         threshold=CoverageKeys.of(context.policy).coverage.threshold,
-        project=head.project if results.measurements.by_flag else None,
+        project=head.project if head and results.measurements.by_flag else None,
         base=comparable_base.project if comparable_base else None,
         base_commit=comparable_base.commit if comparable_base else None,
         comparison=comparison,
@@ -50,10 +48,10 @@ def report_coverage(context: RunContext, results: CoverageResults, report: Repor
     report.observations += review_coverage(report.coverage, results.ran_needed_tests)
 
 
-def _comparison_status(
-    results: CoverageResults, head: ProjectCoverage
-) -> Literal["comparable", "partial-run", "no-base", "other-suites"]:
+def _comparison_status(results: CoverageResults, head: ProjectCoverage | None) -> BaseComparison:
     """Return whether the project coverage of the head can be compared with that of the base, or why it cannot."""
+    if head is None:
+        return "patch-only"
     if not results.ran_every_test:
         return "partial-run"
     if results.base is None:

@@ -30,8 +30,12 @@ def measure_test_run(context: RunContext, suite_traces: SuiteTraces | None) -> M
         # A file that never ran gets an empty trace, so that its statements count as missed.
         traces = {path: recorded.get(str(context.project.top / path), Trace()) for path in tracer.measured_files}
         by_flag[flag] = analyse_traces(context, tracer, traces)
-    omitted_paths = frozenset(context.python_source_files).difference(tracer.measured_files)
-    return Measurements(by_flag, frozenset([PYTHON]), omitted_paths)
+        if tracer.traced_lines is not None:
+            # The other lines of these files were not recorded, so they only appear to be missed.
+            for path, file in by_flag[flag].items():
+                by_flag[flag][path] = file.restricted_to(tracer.traced_lines[path])
+    is_patch_only = tracer.traced_lines is not None
+    return Measurements(by_flag, frozenset([PYTHON]), frozenset(tracer.omitted_files), is_patch_only=is_patch_only)
 
 
 def analyse_traces(context: RunContext, tracer: Tracer, traces: Mapping[str, Trace]) -> CoverageByPath:

@@ -155,7 +155,7 @@ class SourceUnderTest:
         coverage = suite_run.per_test_coverage
         covering: set[str] = set()
         for file in self.files:
-            if coverage is None or not coverage.lines:
+            if coverage is None or coverage.recorded_nothing:
                 return suite_run.test_functions
             lines = self._lines_of_changed_functions(file)
             if lines is None or coverage.runs_on_import(file.path, lines):

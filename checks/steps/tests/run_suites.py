@@ -1,6 +1,6 @@
 """Runs the selected suites on this machine, one after another, so that the verdict is the one plain pytest gives.
 
-A *traced* run is one that `checks` measures with coverage.py. A suite normally runs once, traced. Where tracing could
+A *traced* run is one whose coverage `checks` measures. A suite normally runs once, traced. Where tracing could
 change the outcome, an untraced run gives the verdict and a traced run gives only the coverage.
 """
 
@@ -11,13 +11,13 @@ from checks.context import RunContext
 from checks.core.temporary import temporary_folder
 from checks.python.interpreter import Interpreter
 from checks.python.project import Project
-from checks.runner.coverage_data import read_traces
 from checks.runner.invocation import PytestInvocation, TestFilter
 from checks.runner.per_test_coverage import read_per_test_coverage
 from checks.runner.progress import suite_progress
 from checks.runner.pytest_result import PytestResult
+from checks.runner.recorded_run import read_traces
 from checks.runner.run_pytest import run_pytest
-from checks.runner.tracer import DATA_FILE, SuiteTraces, probe_interpreter
+from checks.runner.tracer import SuiteTraces, inspect_interpreter
 from checks.runner.variants import SuiteRun, VariantRunner
 from checks.selection.history import TestHistory
 from checks.selection.suites import SuiteChoice, SuitePlan
@@ -28,6 +28,7 @@ from checks.steps.tests.policy import TestsKeys
 from checks.steps.tests.results import TestResults
 from checks.steps.tests.stale_builds import StaleBuild, find_stale_builds
 from checks.steps.tests.suite_result import finished_result, planned_result
+from checks.steps.tests.traced_lines import lines_to_trace, needs_whole_project
 
 # A test file that holds one of these texts probably checks whether coverage is being measured.
 _SIGNS_OF_TRACER_CHECK = ("gettrace", "COVERAGE_", "Coverage.current", '"coverage" in', "'coverage' in")
@@ -38,7 +39,7 @@ def run_suites(context: RunContext, plan: SuitePlan, local: LocalEnvironment) ->
     results = TestResults.for_plan(plan, context.settings.say)
     results.omits_needed_suites = bool(context.options.suite_names and plan.left_out)
     if any(placement.device for placement in placements):
-        results.traces = _prepare_tracing(context, local)
+        results.traces = _prepare_tracing(context, plan, local)
 
     # A test that fails is also tried on the base, unless the user skipped proof and the policy does not need to know.
     tries_base = "proof" not in context.options.skip or TestsKeys.of(context.policy).tolerate_base_failures
@@ -125,31 +126,41 @@ class _SuiteRunner:
             return SuiteRun(invocation, run_pytest(invocation, run_folder, None, show_progress))
 
     def _run_traced(self, invocation: PytestInvocation, traces: SuiteTraces, flag: str) -> SuiteRun:
-        """Run under coverage.py, add the lines that ran to `traces`, and update the history that `--at-risk` uses."""
+        """Run with coverage, and add the lines that ran to `traces`. Update the test history too, if possible."""
+        is_whole_project = traces.tracer.traced_lines is None
         say = self.context.settings.say
         with temporary_folder() as run_folder, suite_progress(invocation.name, say) as show_progress:
             result = run_pytest(invocation, run_folder, traces.tracer, show_progress)
             trace_by_file = traces.flags.setdefault(flag, {})
-            for file, trace in read_traces(run_folder, DATA_FILE):
+            for file, trace in read_traces(run_folder):
                 trace_by_file[file] = trace_by_file[file].merged(trace) if file in trace_by_file else trace
-            per_test_coverage = read_per_test_coverage(run_folder, DATA_FILE, self.context.project)
+            per_test_coverage = read_per_test_coverage(run_folder, self.context.project, is_whole_project)
 
         # A suite that uses hardware may run other code on another machine, so its history would mislead.
         is_representative = result.complete and not result.shadowed_imports and not invocation.suite.hardware
-        if is_representative and per_test_coverage.lines:
+        if is_representative and is_whole_project and not per_test_coverage.recorded_nothing:
             TestHistory(self.context).record(invocation.name, result, per_test_coverage)
         return SuiteRun(invocation, result, per_test_coverage)
 
 
-def _prepare_tracing(context: RunContext, local: LocalEnvironment) -> SuiteTraces | None:
+def _prepare_tracing(context: RunContext, plan: SuitePlan, local: LocalEnvironment) -> SuiteTraces | None:
     """Check that the project's Python has the packages that the run needs. Return None if coverage is skipped."""
-    sources = None if "coverage" in context.options.skip else context.python_source_files
-    has_pytest, tracer = probe_interpreter(local.inspector, sources)
+    sources = None
+    traced_lines = None
+    if "coverage" not in context.options.skip:
+        sources = context.python_source_files
+        if not needs_whole_project(context, plan):
+            traced_lines = lines_to_trace(context)
+            sources = [path for path in sources if path in traced_lines]
+
+    has_pytest, tracer = inspect_interpreter(local.inspector, sources)
     if not has_pytest:
         raise local.interpreter.missing_package_error("pytest")
-    if sources is not None and tracer is None:
+    if sources is None:
+        return None
+    if tracer is None:
         raise local.interpreter.missing_package_error("coverage.py 7 or later", ", or pass `--skip coverage`")
-    return SuiteTraces(tracer) if tracer else None
+    return SuiteTraces(replace(tracer, traced_lines=traced_lines))
 
 
 def _coverage_flag(context: RunContext, placement: SuitePlacement, device: str) -> str:

@@ -1,7 +1,8 @@
-"""Runs the steps in order. `checks run`, the CI jobs and the bot all go through `_run_steps`."""
+"""Runs the steps in order. `checks run`, the CI jobs and the bot all judge their data in `_judge`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -20,8 +21,20 @@ from checks.steps.report_builder import ReportBuilder
 def run_locally(context: RunContext) -> Report:
     """Check the change by running its code on this machine, which is a developer's or a CI runner."""
     context = _with_default_title(context)
+    report = ReportBuilder.for_context(context)
+
+    def run_step(name: str, step: Step[Any]) -> None:
+        _judge(name, step, step.collect(context, local), context, report)
+
     with open_local_environment(context) as local:
-        report = _run_steps(context, lambda step: step.collect(context, local))
+        for name, step in _steps(context):
+            if step.may_overlap_tests(context):
+                local.deferred_work.append(partial(run_step, name, step))
+                continue
+            data = step.collect(context, local)
+            local.do_deferred_work()  # if no test ran, it is still waiting, and its findings come first
+            _judge(name, step, data, context, report)
+        local.do_deferred_work()
         report.observations += local.variants.observations
     return report.build()
 
@@ -31,24 +44,24 @@ def run_on_ci_results(context: RunContext, ci: CiResults, bot_observations: Iter
 
     `bot_observations` are those that need facts from GitHub, such as a missing approval.
     """
-    report = _run_steps(context, lambda step: step.merge(context, ci))
+    report = ReportBuilder.for_context(context)
+    for name, step in _steps(context):
+        _judge(name, step, step.merge(context, ci), context, report)
     report.observations += bot_observations
     return report.build()
 
 
-def _run_steps(context: RunContext, get_data: Callable[[Step[Any]], object]) -> ReportBuilder:
-    report = ReportBuilder.for_context(context)
+def _steps(context: RunContext) -> Iterator[tuple[str, Step[Any]]]:
     for name in STEP_NAMES:
-        if name in context.options.skip:
-            continue
-        step: Step[Any] = import_module(f"checks.steps.{name}.step").STEP
-        data = get_data(step)
-        if data is None:
-            continue
+        if name not in context.options.skip:
+            yield name, import_module(f"checks.steps.{name}.step").STEP
+
+
+def _judge(name: str, step: Step[Any], data: object, context: RunContext, report: ReportBuilder) -> None:
+    if data is not None:
         context.results.add(data)
         report.steps.append(name)
         step.judge(context, data, report)
-    return report
 
 
 def _with_default_title(context: RunContext) -> RunContext:

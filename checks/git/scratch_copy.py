@@ -6,11 +6,13 @@ user's files. The temporary folder has this layout:
     copy/NAME/    the copy of the working tree, under the working tree's own name
     home/         a private home folder
     tmp/          a private temporary folder
+    run/          the run folder of the current experiment
+    servers/      the run folders of the fork servers, which outlive the experiments
 """
 
 import os
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -20,10 +22,12 @@ from checks.core.paths import parent_folders
 from checks.core.temporary import temporary_folder
 from checks.git.private_home import CACHE_FOLDER, private_home_entries
 from checks.git.repository import Repository
-from checks.git.tree_copy import CopyBudget, Entry, File, Folder, Link, TreeCopy, entries_to_copy
+from checks.git.tree_copy import CopyBudget, Entry, File, Folder, Link, TreeCopy, Unmanaged, entries_to_copy
 
 _HOME_FOLDER = "home"
 _TEMP_FOLDER = "tmp"
+_RUN_FOLDER = "run"
+_SERVERS_FOLDER = "servers"
 
 # Whatever exceeds these limits is linked instead of copied.
 _MIB = 1024**2
@@ -31,6 +35,9 @@ _MAX_SMALL_FILE_BYTES = 4 * _MIB  # a file of up to this size is always copied
 _MAX_LARGE_FILES_BYTES = 256 * _MIB  # for all larger files together
 _MAX_FOLDER_BYTES = 64 * _MIB  # for each submodule, and for each folder that git ignores
 _MAX_FOLDER_ENTRIES = 10_000
+
+Snapshot = Mapping[str, Entry]
+"""The state of the whole temporary folder, by path."""
 
 
 class ScratchCopy:
@@ -52,6 +59,16 @@ class ScratchCopy:
     def top(self) -> Path:
         """The top folder of the copy of the working tree."""
         return self.root / self._copy_folder
+
+    @property
+    def servers_folder(self) -> Path:
+        """The one folder whose content `reset` leaves alone."""
+        return self.root / _SERVERS_FOLDER
+
+    @property
+    def run_folder(self) -> Path:
+        """The folder for the files of the current experiment's pytest. Each `reset` empties it."""
+        return self.root / _RUN_FOLDER
 
     def private_environment(self) -> dict[str, str]:
         """Return variables that give a program private home, cache and temporary folders. `reset` then creates them."""
@@ -80,16 +97,17 @@ class ScratchCopy:
         edits.update(zip(old_blob_ids, old_contents, strict=True))
         return edits
 
-    def reset(self, edits: Mapping[str, bytes | None]) -> Path:
-        """Make the copy equal to the working tree with `edits` applied, and return its top folder.
+    def reset(self, edits: Mapping[str, bytes | None], snapshot: Snapshot | None = None) -> Path:
+        """Make the copy equal to the working tree, or to a `snapshot`, with `edits` applied. Return its top folder.
 
         `edits` maps a path to its new content, or to None to delete it. Whatever the last experiment changed is undone.
         """
-        entries: dict[str, Entry] = {self._copy_folder: Folder(), **self._home_and_temp_entries}
-        for path, entry in self._working_tree_entries.items():
-            is_replaced = path in edits or not edits.keys().isdisjoint(parent_folders(path))
-            if not is_replaced:
-                entries[f"{self._copy_folder}/{path}"] = entry
+        replaced = {f"{self._copy_folder}/{path}" for path in edits}
+        replaced_folders = tuple(f"{path}/" for path in replaced)
+        entries = {}
+        for path, entry in (snapshot or self._unedited_entries()).items():
+            if path not in replaced and not path.startswith(replaced_folders):
+                entries[path] = entry
         for path, content in edits.items():
             if content is not None:
                 entries[f"{self._copy_folder}/{path}"] = File(self._repository.top / path, content)
@@ -103,9 +121,26 @@ class ScratchCopy:
             ) from None
         return self.top
 
+    def snapshot(self) -> Snapshot | None:
+        """Return the present state, with the files that programs have written since the last `reset`, if possible."""
+        try:
+            return self._tree.current_entries(self._unedited_entries())
+        except OSError:
+            return None
+
+    def reread_working_tree(self) -> None:
+        """Make the next `reset` copy what has changed in the working tree since the first one."""
+        vars(self).pop("_working_tree_entries", None)
+
     def close(self) -> None:
         """Delete the temporary folder."""
         self._cleanup.close()
+
+    def _unedited_entries(self) -> dict[str, Entry]:
+        entries: dict[str, Entry] = {self._copy_folder: Folder(), _RUN_FOLDER: Folder(), _SERVERS_FOLDER: Unmanaged()}
+        for path, entry in self._working_tree_entries.items():
+            entries[f"{self._copy_folder}/{path}"] = entry
+        return entries | self._home_and_temp_entries
 
     @cached_property
     def _tree(self) -> TreeCopy:
@@ -121,12 +156,13 @@ class ScratchCopy:
         entries: dict[str, Entry] = {}
         for path in sorted(self._files | self._outermost_ignored_paths()):
             source = self._repository.top / path
-            if source.is_symlink() or not source.is_file():
-                entries |= entries_to_copy(source, path, CopyBudget(_MAX_FOLDER_BYTES, _MAX_FOLDER_ENTRIES))
-            elif source.stat().st_size <= _MAX_SMALL_FILE_BYTES:
-                entries[path] = File(source)
-            else:
-                entries[path] = large_files_budget.copy_or_link(source)
+            with suppress(FileNotFoundError):  # the tests may be running, and may delete a file at any time
+                if source.is_symlink() or not source.is_file():
+                    entries |= entries_to_copy(source, path, CopyBudget(_MAX_FOLDER_BYTES, _MAX_FOLDER_ENTRIES))
+                elif source.stat().st_size <= _MAX_SMALL_FILE_BYTES:
+                    entries[path] = File.copy_of(source, source.stat())
+                else:
+                    entries[path] = large_files_budget.copy_or_link(source)
 
         for path, entry in entries.items():
             if isinstance(entry, Link) and entry.target.is_symlink():

@@ -16,6 +16,7 @@ from checks.core.paths import parent_folders
 from checks.core.temporary import make_accessible, remove_tree
 
 _BYTECODE_FOLDER = "__pycache__"
+_MAX_REMEMBERED_BYTES = 1024**2
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,20 @@ class File:
     source: Path
     content: bytes | None = None
     """If set, this is written instead of the source's content. The file still gets the source's permissions."""
+    source_fingerprint: tuple[int, ...] = ()
+    """Two entries for one source differ if the source was modified between them."""
+
+    @classmethod
+    def copy_of(cls, source: Path, status: os.stat_result) -> "File":
+        return cls(source, source_fingerprint=_fingerprint(status))
 
 
-Entry = Folder | Link | File
+@dataclass(frozen=True)
+class Unmanaged:
+    """A folder whose content is left as it is."""
+
+
+Entry = Folder | Link | File | Unmanaged
 
 
 @dataclass
@@ -50,11 +62,11 @@ class CopyBudget:
 
     def copy_or_link(self, file: Path) -> Entry:
         """Return the entry for a file, and deduct its size if it is to be copied."""
-        size = file.stat().st_size
-        if size > self.bytes_left:
+        status = file.stat()
+        if status.st_size > self.bytes_left:
             return Link(file)
-        self.bytes_left -= size
-        return File(file)
+        self.bytes_left -= status.st_size
+        return File.copy_of(file, status)
 
 
 def entries_to_copy(source_tree: Path, destination: str, budget: CopyBudget) -> dict[str, Entry]:
@@ -104,8 +116,8 @@ class TreeCopy:
     def update(self, entries: Mapping[str, Entry]) -> None:
         """Make the folder hold exactly `entries`, and the bytecode of the Python files that stayed the same."""
         wanted = dict(entries)
-        for path in entries:
-            for parent in parent_folders(path):
+        for folder in {path.rpartition("/")[0] for path in entries}:
+            for parent in (folder, *parent_folders(folder)):
                 if parent:
                     wanted[parent] = Folder()
         up_to_date = self._remove_outdated("", wanted)
@@ -114,13 +126,39 @@ class TreeCopy:
             with suppress(FileNotFoundError, PermissionError):
                 self._create(path, wanted[path])
 
+    def current_entries(self, known: Mapping[str, Entry], folder: str = "") -> dict[str, Entry]:
+        """Return the entries that would restore the folder as it is now, some time after an `update` with `known`.
+
+        Raise OSError if it has gained something that cannot be restored, such as a socket or a large file.
+        """
+        entries: dict[str, Entry] = {}
+        for item in list(os.scandir(self._root / folder)):
+            path = f"{folder}/{item.name}" if folder else item.name
+            status = item.stat(follow_symlinks=False)
+            created = self._created.get(path)
+            if isinstance(known.get(path), Unmanaged):
+                entries[path] = Unmanaged()
+            elif item.is_dir(follow_symlinks=False):
+                if item.name != _BYTECODE_FOLDER:
+                    entries |= {path: Folder(), **self.current_entries(known, path)}
+            elif created and created.fingerprint == _fingerprint(status):
+                entries[path] = created.entry
+            elif item.is_file(follow_symlinks=False) and status.st_size <= _MAX_REMEMBERED_BYTES:
+                entries[path] = File(Path(item.path), Path(item.path).read_bytes())
+                self._created[path] = _CreatedEntry(entries[path], _fingerprint(status))
+            else:
+                raise OSError(f"{item.path} cannot be restored")
+        return entries
+
     def _remove_outdated(self, folder: str, wanted: Mapping[str, Entry]) -> set[str]:
         """Remove whatever below `folder` differs from `wanted`, and return the paths that are already right."""
         up_to_date = set()
         make_accessible(self._root / folder)
         for item in list(os.scandir(self._root / folder)):
             path = f"{folder}/{item.name}" if folder else item.name
-            if not item.is_dir(follow_symlinks=False):
+            if isinstance(wanted.get(path), Unmanaged) and item.is_dir(follow_symlinks=False):
+                up_to_date.add(path)
+            elif not item.is_dir(follow_symlinks=False):
                 if self._is_up_to_date(path, item, wanted.get(path)):
                     up_to_date.add(path)
                 else:
@@ -145,10 +183,9 @@ class TreeCopy:
     def _create(self, path: str, entry: Entry) -> None:
         destination = self._root / path
         if path.endswith(".py"):
-            # Bytecode records its source's modification time only to the second, so Python could miss a quick edit.
-            remove_tree(destination.parent / _BYTECODE_FOLDER)
+            _remove_bytecode(destination)
         match entry:
-            case Folder():
+            case Folder() | Unmanaged():
                 destination.mkdir()
             case Link(target):
                 destination.symlink_to(target, target_is_directory=target.is_dir())
@@ -159,6 +196,19 @@ class TreeCopy:
                 if source.is_file():
                     shutil.copymode(source, destination)
         self._created[path] = _CreatedEntry(entry, _fingerprint(destination.lstat()))
+
+
+def _remove_bytecode(module: Path) -> None:
+    """Bytecode records its source's modification time only to the second, so Python could miss a quick edit."""
+    folder = module.parent / _BYTECODE_FOLDER
+    if folder.is_symlink() or not folder.is_dir():
+        return
+    try:
+        for bytecode in folder.iterdir():
+            if bytecode.name.startswith(f"{module.stem}."):
+                bytecode.unlink()
+    except OSError:  # the tests have tampered with the folder
+        remove_tree(folder)
 
 
 def _fingerprint(status: os.stat_result) -> tuple[int, ...]:

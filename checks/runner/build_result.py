@@ -42,9 +42,9 @@ class EndedProcess:
     exit_code: int | None
     """None after a timeout. A negative code is the number of the signal that killed the process."""
     seconds: float
-    log: str
+    log: str = ""
     """Everything that pytest printed."""
-    stacks: str
+    stacks: str = ""
     """The stack of each thread at the timeout, or an empty string if there was no timeout."""
 
 

@@ -16,10 +16,12 @@ class RunState:
     """What the plugin has reported about a run so far. `read_new_events` brings it up to date."""
 
     def __init__(self, events_file: Path, project: Project) -> None:
+        """The events that the file holds already belong to an earlier run, as with a fork server."""
         self._events_file = events_file
-        self._bytes_read = 0
+        self._bytes_read = events_file.stat().st_size
         self._project = project
         self._rootdir = project.folder
+        self._test_file_paths: dict[str, str] = {}  # by the path from the rootdir; this saves time for each event
 
         self.collected_count: int | None = None  # None until collection has ended
         self.deselected_count = 0
@@ -30,6 +32,7 @@ class RunState:
         self.first_skip_reason = ""
         self.session_finished = False
         self.needs_untraced_run = False
+        self.needs_new_process = False
         self.extension_modules: dict[str, Path] = {}
         self.shadowed_imports: dict[str, ShadowedImport] = {}  # by the file that should have been imported
 
@@ -50,6 +53,7 @@ class RunState:
         match event["event"]:
             case Event.SESSION_START:
                 self._rootdir = Path(event["rootdir"])
+                self._test_file_paths.clear()
             case Event.COLLECTED:
                 self.collected_count = event["count"]
             case Event.DESELECTED:
@@ -65,6 +69,8 @@ class RunState:
                 self.session_finished = True
             case Event.NEEDS_UNTRACED_RUN:
                 self.needs_untraced_run = True
+            case Event.NEEDS_NEW_PROCESS:
+                self.needs_new_process = True
             case Event.EXTENSION_MODULES:
                 for module, file in event["files"].items():
                     self.extension_modules[module] = Path(file)
@@ -99,7 +105,10 @@ class RunState:
     def _test_id(self, nodeid: str) -> TestId:
         """Convert a node ID, which is relative to pytest's rootdir, to one relative to the top of the repository."""
         from_rootdir = TestId(nodeid)
-        return from_rootdir.with_path(self.repository_path(self._rootdir / from_rootdir.path))
+        path = from_rootdir.path
+        if path not in self._test_file_paths:
+            self._test_file_paths[path] = self.repository_path(self._rootdir / path)
+        return from_rootdir.with_path(self._test_file_paths[path])
 
     def repository_path(self, file: str | Path) -> str:
         """Return the path of a file from the top of the repository, or its absolute path if it lies outside."""

@@ -76,6 +76,16 @@ class PerTestCoverage:
         import_lines = self.lines.get(IMPORT_CONTEXT, {}).get(path, ())
         return not set(lines).isdisjoint(import_lines)
 
+    def functions_called_only_by_tests(self, path: str) -> list[int]:
+        """Return the first lines of the file's functions that a test called, but no import and no collection did."""
+        called_by_tests: set[int] = set()
+        called_earlier: set[int] = set()
+        for context, lines_by_path in self.lines.items():
+            is_test = context in self.seconds or context.startswith(FIXTURE_CONTEXT_PREFIX)
+            called = called_by_tests if is_test else called_earlier
+            called.update(lines_by_path.get(path, ()))
+        return [-line for line in called_by_tests - called_earlier if line < 0]
+
     @cached_property
     def tests_fastest_first(self) -> list[TestId]:
         return sorted(self.seconds, key=lambda test: self.seconds[test])

@@ -19,15 +19,32 @@ from typing import IO, cast
 
 import psutil
 
-_GRACE_SECONDS = 2  # for fixtures to be torn down and for coverage data to be saved
+GRACE_SECONDS = 2  # for fixtures to be torn down and for coverage data to be saved
 # The first `read` gets the command's PID. The second returns when the pipe closes, which means that `checks` has died.
 _WATCHDOG_SCRIPT = 'read -r pid; read -r unused; exec "$@" $pid'
 
 
+class MarkedProcess(subprocess.Popen[bytes]):
+    marker: str
+
+    def helpers(self) -> list[psutil.Process]:
+        """Return the living processes that this one started, directly or not, including daemons."""
+        found = {*_descendants(self.pid), *_processes_with_marker(self.marker)}
+        return [process for process in found if process.pid != self.pid]
+
+    def kill_helpers(self) -> None:
+        _kill_remaining(_descendants(self.pid), self.marker, spared_pid=self.pid)
+
+
 @contextmanager
 def process_tree(
-    command: Sequence[str], folder: Path, env: Mapping[str, str], log: Path, stdout_file: Path | None = None
-) -> Iterator[subprocess.Popen[bytes]]:
+    command: Sequence[str],
+    folder: Path,
+    env: Mapping[str, str],
+    log: Path,
+    stdout_file: Path | None = None,
+    pass_fds: Sequence[int] = (),
+) -> Iterator[MarkedProcess]:
     """Start `command` in `folder`, and at the end of the `with` block kill it and every process that it started.
 
     Standard error is appended to `log`. So is standard output, unless there is a `stdout_file`.
@@ -35,7 +52,7 @@ def process_tree(
     marker = f"CHECKS_RUN_{uuid.uuid4().hex.upper()}"
     with _watchdog(marker) as send_pid_to_watchdog:
         with log.open("ab") as stderr, (stdout_file or log).open("ab") as stdout:
-            process = subprocess.Popen(
+            process = MarkedProcess(
                 command,
                 cwd=folder,
                 env={**env, marker: "1"},
@@ -43,7 +60,9 @@ def process_tree(
                 stdout=stdout,
                 stderr=stderr,
                 start_new_session=True,
+                pass_fds=pass_fds,
             )
+        process.marker = marker
         try:
             send_pid_to_watchdog(process.pid)
             yield process
@@ -88,7 +107,7 @@ def _stop_tree(process: subprocess.Popen[bytes], marker: str) -> None:
             descendants = _descendants(process.pid)  # they can no longer be found once their parent has exited
             signal_group(process.pid, "SIGINT")
             with suppress(subprocess.TimeoutExpired):
-                process.wait(_GRACE_SECONDS)
+                process.wait(GRACE_SECONDS)
     finally:  # a second Ctrl-C from the user shortens the wait, but must not skip the clean-up
         signal_group(process.pid, "SIGKILL")
         process.kill()
@@ -103,10 +122,10 @@ def _descendants(pid: int) -> list[psutil.Process]:
         return []
 
 
-def _kill_remaining(descendants: list[psutil.Process], marker: str) -> None:
+def _kill_remaining(descendants: list[psutil.Process], marker: str, spared_pid: int | None = None) -> None:
     _kill_all(descendants)
     # A process may start another before it dies, so the search repeats. It ends because the dead have no environment.
-    while _kill_all(_processes_with_marker(marker)):
+    while _kill_all([process for process in _processes_with_marker(marker) if process.pid != spared_pid]):
         pass
 
 

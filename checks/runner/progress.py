@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Literal
 
 from checks.core.messages import MessageCatalog
+from checks.core.report import SuiteResult
 from checks.report.text import escaped
 from checks.runner.events import RunState
 
@@ -35,6 +36,12 @@ def suite_progress(suite_name: str, say: MessageCatalog) -> Iterator[ShowProgres
             update_display(state)
 
         yield show_progress
+
+
+def announce_result(suite: SuiteResult, say: MessageCatalog) -> None:
+    """Say how a suite ended, since the report has to wait for the other suites, the proof and the mutants."""
+    status = say(f"status.{suite.status}")
+    _print(say("progress.finished", suite=suite.name, seconds=f"{suite.seconds:.1f}", status=status))
 
 
 def extra_run_progress(

@@ -92,12 +92,21 @@ class PytestResult:
     """pytest-cov's message, if coverage was below its threshold."""
     needs_untraced_run: bool = False
     """True if nothing ran, because pytest-cov has a threshold and cannot measure while `checks` does."""
+    was_forked: bool = False
+    """True for an experiment that a fork server ran. Its first failing test passes there without the edits."""
 
     # The `tests` step fills these in after the run.
     tolerated: tuple[TestFailure, ...] = ()
     """The failures that the policy keeps from blocking. They are not in `failures`."""
     broken_by_tracer: tuple[TestId, ...] = ()
     """The tests that fail only while coverage is measured. They count as passed."""
+
+    @property
+    def first_failed_function(self) -> TestId | None:
+        """The first test function that failed or hung. None if there is none, as when pytest failed to collect."""
+        failed_tests = [failure.test for failure in self.failures if not failure.is_collection_error]
+        failed_tests += self.unfinished_tests
+        return failed_tests[0].function if failed_tests else None
 
     def passed_among(self, tests: Iterable[TestId]) -> list[TestId]:
         return [test for test in tests if self.outcomes.get(test) == "passed"]

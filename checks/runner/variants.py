@@ -6,16 +6,19 @@ the wrong files. So an experiment runs in a scratch copy of the working tree, in
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from checks.context import RunContext
+from checks.core.errors import CannotCheck
 from checks.core.observation import Observation
 from checks.core.paths import join_paths
 from checks.core.test_id import TestId
 from checks.git.scratch_copy import ScratchCopy
 from checks.runner.coverage_data import read_traces
+from checks.runner.forked_experiments import ForkedExperiments
 from checks.runner.invocation import PytestInvocation, TestFilter
 from checks.runner.per_test_coverage import PerTestCoverage
 from checks.runner.progress import extra_run_progress
@@ -70,6 +73,7 @@ class VariantRunner:
         """The note that experiments were skipped, if any were."""
         self.passes_unmodified: dict[TestId, bool] = {}
         """Whether each test function passed in the copy without any edits, for those that were tried there."""
+        self._forked_by_suite: dict[str, ForkedExperiments] = {}
 
     def may_run(self) -> bool:
         """Return whether experiments are safe on this machine. If they are not, record a note for the report."""
@@ -103,8 +107,38 @@ class VariantRunner:
             self._record_unmodified_outcomes(result)
         return result
 
+    def run_forked(
+        self,
+        suite_run: SuiteRun,
+        edits: FileContents,
+        test_filter: TestFilter,
+        timeout: float,
+        tracer: Tracer | None = None,
+    ) -> PytestResult:
+        """Do what `run` does, but in a child of the suite's fork server if that is safe, which is much faster."""
+        coverage = suite_run.per_test_coverage
+        if coverage and not suite_run.invocation.suite.hardware and self.may_run():  # no GPU driver survives a fork
+            invocation = self._invocation_in_copy(suite_run.invocation.with_timeout(timeout), edits, test_filter)
+            experiments = self._forked_experiments(suite_run, coverage)
+            with extra_run_progress(invocation.name, "in-copy", self._context.settings.say) as show_progress:
+                result = experiments.run(invocation, edits, self._import_tracer(invocation, tracer), show_progress)
+            if result and not self._shadowed_imports_of_children():
+                return self._as_seen_from_working_tree(result)
+        return self.run(suite_run, edits, test_filter, timeout, tracer)
+
+    def prepare(self) -> None:
+        """Find the sandbox and make the copy now, so that the first experiment starts sooner."""
+        if self._sandbox or self._is_machine_disposable():
+            self.scratch.private_environment()
+            with suppress(CannotCheck):  # the first experiment reports this, if there is one
+                self.scratch.reset({})
+
     def close(self) -> None:
-        self.scratch.close()
+        try:
+            for experiments in self._forked_by_suite.values():
+                experiments.close()
+        finally:
+            self.scratch.close()
 
     @cached_property
     def _sandbox(self) -> Sandbox | None:
@@ -121,26 +155,37 @@ class VariantRunner:
     def _run_in_copy(
         self, suite_run: SuiteRun, edits: FileContents, test_filter: TestFilter, timeout: float, tracer: Tracer | None
     ) -> PytestResult:
-        project = self._context.project
-        invocation = self._prepare_copy(suite_run.invocation.with_timeout(timeout), edits, test_filter)
-        working_tree_files = [project.top / path for path in invocation.watched_sources if path in project.files]
-        import_tracer = None
-        if tracer and working_tree_files:
-            import_tracer = replace(tracer, watched_in_subprocesses=working_tree_files)
-
-        run_folder = self.scratch.root / "run"  # the next reset of the copy removes it
-        run_folder.mkdir()
+        invocation = self._invocation_in_copy(suite_run.invocation.with_timeout(timeout), edits, test_filter)
+        self.scratch.reset(edits)
         with extra_run_progress(invocation.name, "in-copy", self._context.settings.say) as show_progress:
-            result = run_pytest(invocation, run_folder, import_tracer, show_progress)
-        shadowed_imports = (*result.shadowed_imports, *self._shadowed_imports_of_children(run_folder))
-        return self._with_working_tree_ids(replace(result, shadowed_imports=shadowed_imports))
+            import_tracer = self._import_tracer(invocation, tracer)
+            result = run_pytest(invocation, self.scratch.run_folder, import_tracer, show_progress)
+        return self._as_seen_from_working_tree(result)
 
-    def _prepare_copy(
+    def _forked_experiments(self, suite_run: SuiteRun, coverage: PerTestCoverage) -> ForkedExperiments:
+        name = suite_run.invocation.name
+        if name not in self._forked_by_suite:
+            likely_tests: list[TestId] = []
+            if "mutants" not in self._context.options.skip:
+                for file in self._context.change.files:
+                    if file.path in self._context.changed_modules:
+                        likely_tests += coverage.tests_covering(file.path, file.added_lines)
+            self._forked_by_suite[name] = ForkedExperiments(self.scratch, coverage, likely_tests)
+        return self._forked_by_suite[name]
+
+    def _import_tracer(self, invocation: PytestInvocation, tracer: Tracer | None) -> Tracer | None:
+        """Return a tracer that notices if a child process of the tests runs a changed file of the working tree."""
+        project = self._context.project
+        working_tree_files = [project.top / path for path in invocation.watched_sources if path in project.files]
+        if tracer and working_tree_files:
+            return replace(tracer, watched_in_subprocesses=working_tree_files)
+        return None
+
+    def _invocation_in_copy(
         self, invocation: PytestInvocation, edits: FileContents, test_filter: TestFilter
     ) -> PytestInvocation:
-        """Reset the copy to the variant, and return an invocation that runs there instead of in the working tree."""
-        env = self.scratch.private_environment()  # this must precede the reset, which creates the folders that it names
-        copy_top = self.scratch.reset(edits)
+        """Return an invocation that runs in the copy instead of in the working tree. A `reset` must follow."""
+        env = self.scratch.private_environment()
         for name, value in invocation.env.items():
             env[name] = self._with_copy_paths(value)
         if self._sandbox:  # bytecode saves time, and the sandbox keeps it from being written outside the copy
@@ -148,7 +193,7 @@ class VariantRunner:
         if test_filter.only:
             test_filter = replace(test_filter, only=[TestId(self._with_copy_paths(test)) for test in test_filter.only])
 
-        project_in_copy = replace(self._context.project, top=copy_top, source_roots=self._source_roots)
+        project_in_copy = replace(self._context.project, top=self.scratch.top, source_roots=self._source_roots)
         edited_modules = [path for path in edits if path.endswith(".py")]
         return replace(
             invocation,
@@ -161,11 +206,11 @@ class VariantRunner:
             sandbox=self._sandbox,
         )
 
-    def _shadowed_imports_of_children(self, run_folder: Path) -> list[ShadowedImport]:
+    def _shadowed_imports_of_children(self) -> list[ShadowedImport]:
         """Return the working tree's files that ran in child processes. coverage.py recorded no other files."""
         project = self._context.project
         shadowed_imports = []
-        for file, _ in read_traces(run_folder, DATA_FILE):
+        for file, _ in read_traces(self.scratch.run_folder, DATA_FILE):
             path = Path(file).relative_to(project.top).as_posix()
             shadowed_imports.append(ShadowedImport(path, project.module_name(path) or Path(path).stem, file))
         return shadowed_imports
@@ -173,8 +218,11 @@ class VariantRunner:
     def _with_copy_paths(self, text: str) -> str:
         return text.replace(str(self._context.project.top), str(self.scratch.top))
 
-    def _with_working_tree_ids(self, result: PytestResult) -> PytestResult:
-        """Give the tests the IDs that they have in the working tree. A test's parameter may be an absolute path."""
+    def _as_seen_from_working_tree(self, result: PytestResult) -> PytestResult:
+        """Add the children's shadowed imports, and give the tests the IDs that they have in the working tree.
+
+        The IDs differ if a test's parameter is an absolute path.
+        """
         copy_top = str(self.scratch.top)
         working_tree_top = str(self._context.project.top)
 
@@ -183,6 +231,7 @@ class VariantRunner:
 
         return replace(
             result,
+            shadowed_imports=(*result.shadowed_imports, *self._shadowed_imports_of_children()),
             failures=tuple(replace(failure, test=original_id(failure.test)) for failure in result.failures),
             unfinished_tests=tuple(original_id(test) for test in result.unfinished_tests),
             outcomes={original_id(test): outcome for test, outcome in result.outcomes.items()},

@@ -1,8 +1,9 @@
 """The means of running the project's code on this machine. The bot never creates them."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from checks.context import RunContext
 from checks.core.temporary import remove_leftovers
@@ -19,6 +20,12 @@ class LocalEnvironment:
     """Answers questions that only the project's Python and its coverage.py can answer."""
     variants: VariantRunner
     """Runs tests on another version of the source, in a sandboxed copy of the working tree."""
+    deferred_work: deque[Callable[[], None]] = field(default_factory=deque)
+    """Work that cannot disturb the tests. It waits until pytest has started, so that both run at the same time."""
+
+    def do_deferred_work(self) -> None:
+        while self.deferred_work:
+            self.deferred_work.popleft()()
 
 
 @contextmanager

@@ -19,6 +19,10 @@ class Step(Protocol[Data]):
     request's code, calls `merge` instead. All three then call the same `judge`, so they apply the same rules.
     """
 
+    def may_overlap_tests(self, context: RunContext) -> bool:
+        """Return whether this step may run while the tests do. It must not disturb them, nor provide their input."""
+        return False
+
     def collect(self, context: RunContext, local: "LocalEnvironment") -> Data | None:
         """Run whatever the step needs on this machine. Return None if the step does not apply to this run."""
 

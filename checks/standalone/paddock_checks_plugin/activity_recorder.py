@@ -128,9 +128,7 @@ class ActivityRecorder:
         started = self._clock()
         yield
         self._seconds[test_function] += self._clock() - started
-        if (
-            self._needs_trace_function() and sys.gettrace() is None
-        ):  # something has removed that function
+        if self._needs_trace_function() and sys.gettrace() is None:  # something has removed that function
             self._untraceable.add(test_function)
 
     @pytest.hookimpl(tryfirst=True)

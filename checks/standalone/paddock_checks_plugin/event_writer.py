@@ -17,6 +17,10 @@ class EventWriter:
         self._descriptor = os.open(run_folder / EVENTS_FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         self._pid = getpid()
 
+    def adopt_this_process(self) -> None:
+        """Let this forked child write events, because it is the one that runs the tests."""
+        self._pid = getpid()
+
     def emit(self, event: str, **fields: object) -> None:
         """Write an event, except in a forked child. A test may fork and let its child run on through pytest."""
         if getpid() == self._pid:

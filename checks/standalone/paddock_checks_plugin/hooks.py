@@ -26,6 +26,8 @@ from .repository_paths import RepositoryPaths
 from .result_reporter import ResultReporter
 from .selector import Selector
 
+_EVENTS = pytest.StashKey[EventWriter]()
+
 
 def pytest_addoption(parser: Any) -> None:
     parser.addoption("--paddock-checks", dest="paddock_checks", help="the folder that this run shares with `checks`")
@@ -39,6 +41,7 @@ def pytest_load_initial_conftests(early_config: Any, args: list[str]) -> Iterato
     _dump_stacks_on_sigusr2(run_folder)
     config = PluginConfig.read(run_folder)
     events = EventWriter(run_folder)
+    early_config.stash[_EVENTS] = events
 
     # The code under test may parse the command line, and would reject the options that `checks` adds.
     sys.argv[1:] = config.suite_args
@@ -50,7 +53,12 @@ def pytest_load_initial_conftests(early_config: Any, args: list[str]) -> Iterato
 
     paths = RepositoryPaths(config.repository_top, early_config.rootpath)
     early_config.pluginmanager.register(Selector(config, paths, events))
-    early_config.pluginmanager.register(ImportWatcher(config, events))
+    watcher = ImportWatcher(config, events)
+    early_config.pluginmanager.register(watcher)
+    if config.fork_socket is not None:
+        from .fork_server import ForkServer  # most runs do not need this module
+
+        early_config.pluginmanager.register(ForkServer(config.fork_socket, config, paths, events, watcher))
     measurement = _running_measurement()
     if config.context_variable and measurement:
         recorder = ActivityRecorder(
@@ -64,8 +72,7 @@ def pytest_configure(config: Any) -> None:
     # A pytest-xdist worker passes its reports to the main process, so only that process reports results.
     is_xdist_worker = hasattr(config, "workerinput")
     if not is_xdist_worker:
-        events = EventWriter(Path(config.option.paddock_checks))
-        config.pluginmanager.register(ResultReporter(config, events))
+        config.pluginmanager.register(ResultReporter(config, config.stash[_EVENTS]))
 
 
 @pytest.hookimpl(trylast=True)  # pytest-cov has started by then

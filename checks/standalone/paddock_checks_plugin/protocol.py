@@ -67,12 +67,36 @@ class PluginConfig:
     child_environment: dict[str, str]
     """Environment variables that take effect only in the processes that the tests start."""
 
+    fork_socket: int | None
+    """If set, pytest only collects `only_tests`, and then serves each `ForkRequest` that arrives on this descriptor."""
+
     def write(self, run_folder: Path) -> None:
         (run_folder / CONFIG_FILE).write_text(dumps(vars(self)))
 
     @classmethod
     def read(cls, run_folder: Path) -> PluginConfig:
         return cls(**loads((run_folder / CONFIG_FILE).read_bytes()))
+
+
+SERVER_READY = b"ready\n"
+"""A fork server sends this when it has collected. It then answers each request with a line that holds an exit code."""
+
+
+@dataclass(frozen=True)
+class ForkRequest:
+    """One experiment, for a fork server to run in a child process."""
+
+    only_tests: list[str]
+    """The tests, test functions or files to run."""
+    fail_fast: bool
+    """Whether to run them in the order given, and to stop at the first failure."""
+    edited_files: dict[str, list[int]]
+    """The repository path of each edited module, with the first lines of those functions whose code may be replaced."""
+    child_environment: dict[str, str]
+    """As in `PluginConfig`."""
+
+    def encode(self) -> bytes:
+        return dumps(vars(self)).encode() + b"\n"
 
 
 class Event:
@@ -98,6 +122,8 @@ class Event:
     """pytest reached the end of its session. A run without this event crashed."""
     NEEDS_UNTRACED_RUN = "needs_untraced_run"
     """No test will run, because pytest-cov has a threshold to enforce and `is_traced` keeps it from measuring."""
+    NEEDS_NEW_PROCESS = "needs_new_process"
+    """No test will run, because a fork server cannot apply the edits to modules that it has already imported."""
     EXTENSION_MODULES = "extension_modules"
     """`files` has the absolute path of each extension module that was imported, by the module's name."""
     SHADOWED_IMPORT = "shadowed_import"

@@ -23,6 +23,7 @@ class RepositoryPaths:
     def __init__(self, repository_top: str, rootdir: Path) -> None:
         self._top_prefix = repository_top + os.sep
         self._rootdir_prefix = str(rootdir) + os.sep
+        self._test_file_paths: dict[str, str] = {}  # by the path from the rootdir; this saves time for each test
 
     def of_file(self, file: str) -> str | None:
         """Return the path of `file` from the top of the repository, or None if the file lies outside it."""
@@ -34,6 +35,9 @@ class RepositoryPaths:
     def of_node(self, nodeid: str) -> TestNames:
         """Return the names of the test or collector with this node ID."""
         path_from_rootdir, separator, name = nodeid.partition("::")
-        path = self.of_file(self._rootdir_prefix + path_from_rootdir) or path_from_rootdir
+        path = self._test_file_paths.get(path_from_rootdir)
+        if path is None:
+            path = self.of_file(self._rootdir_prefix + path_from_rootdir) or path_from_rootdir
+            self._test_file_paths[path_from_rootdir] = path
         name_without_parameters = name.partition("[")[0]
         return TestNames(path + separator + name, path + separator + name_without_parameters, path)

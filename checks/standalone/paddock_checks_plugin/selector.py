@@ -55,26 +55,26 @@ class Selector:
     def pytest_collection_modifyitems(self, items: list[Any]) -> Iterator[None]:
         yield  # the project's own hooks see the items first
         if self._config.only_tests:
-            items[:] = self._wanted_items(items)
+            items[:] = wanted_items(items, self._config.only_tests, self._config.use_given_order, self._paths)
         else:
             collected_count = len(set(items))
             items[:] = self._items_not_deselected(items)
             self._events.emit(Event.DESELECTED, count=collected_count - len(items))
 
-    def _wanted_items(self, items: list[Any]) -> list[Any]:
-        """Return the items that `only_tests` names by their ID, their function or their file."""
-        position_of_name = {name: position for position, name in enumerate(self._config.only_tests)}
-        position_of_item = {}
-        for item in items:
-            names = self._paths.of_node(item.nodeid)
-            positions = [position_of_name[name] for name in names if name in position_of_name]
-            if positions:
-                position_of_item[item] = min(positions)
-        wanted = [item for item in items if item in position_of_item]
-        if self._config.use_given_order:
-            wanted.sort(key=lambda item: position_of_item[item])
-        return wanted
-
     def _items_not_deselected(self, items: list[Any]) -> list[Any]:
         deselected = self._excluded_files.union(self._config.deselected_tests)
         return [item for item in items if deselected.isdisjoint(self._paths.of_node(item.nodeid))]
+
+
+def wanted_items(items: list[Any], tests: list[str], use_given_order: bool, paths: RepositoryPaths) -> list[Any]:
+    """Return the items that `tests` names by their ID, their function or their file."""
+    position_of_name = {name: position for position, name in enumerate(tests)}
+    position_of_item = {}
+    for item in items:
+        positions = [position_of_name[name] for name in paths.of_node(item.nodeid) if name in position_of_name]
+        if positions:
+            position_of_item[item] = min(positions)
+    wanted = [item for item in items if item in position_of_item]
+    if use_given_order:
+        wanted.sort(key=lambda item: position_of_item[item])
+    return wanted

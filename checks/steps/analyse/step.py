@@ -37,6 +37,10 @@ class ToolResults:
 
 
 class AnalyseStep(Step[ToolResults]):
+    def may_overlap_tests(self, context: RunContext) -> bool:
+        """ruff and ty only read files. A tool from the policy may do anything, such as use the tests' database."""
+        return not AnalyseKeys.of(context.policy).analyse.tools
+
     def collect(self, context: RunContext, local: LocalEnvironment) -> ToolResults:
         return ToolResults(list(run_tools(context, local.interpreter, local.variants.scratch)))
 

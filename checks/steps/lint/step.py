@@ -28,6 +28,9 @@ class LintMode:
 
 
 class LintStep(Step[LintMode]):
+    def may_overlap_tests(self, context: RunContext) -> bool:
+        return True
+
     def collect(self, context: RunContext, local: "LocalEnvironment") -> LintMode:
         return LintMode(offer_description=not context.change.last_commit)
 

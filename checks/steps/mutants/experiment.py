@@ -9,10 +9,8 @@ from typing import Literal
 from checks.context import RunContext
 from checks.core.observation import Observation
 from checks.core.report import Mutants
-from checks.core.test_id import TestId
 from checks.python.encoding import source_encoding
 from checks.runner.invocation import TestFilter
-from checks.runner.pytest_result import PytestResult
 from checks.runner.variants import FileContents, VariantRunner
 from checks.steps.mutants.mutations import Mutation
 from checks.steps.mutants.planning import CoveringTests, Mutant, plan_mutants
@@ -101,7 +99,8 @@ def _test_in_suite(
     normal_seconds = covering.seconds + max(covering.suite_overhead_seconds, _MIN_OVERHEAD_SECONDS)
     hang_timeout = _TIMEOUT_FACTOR * normal_seconds + _TIMEOUT_MARGIN_SECONDS
     test_filter = TestFilter.of(covering.tests, fail_fast=True)
-    result = variants.run(covering.suite_run, edits, test_filter, min(seconds_left, hang_timeout))
+    run = variants.run if covering.runs_on_import else variants.run_forked
+    result = run(covering.suite_run, edits, test_filter, min(seconds_left, hang_timeout))
 
     stopped_by_deadline = result.ending == "timeout" and seconds_left < hang_timeout
     imported_unmutated_code = bool(result.shadowed_imports)
@@ -109,23 +108,15 @@ def _test_in_suite(
         return "untried"
     if result.complete and not result.failures:
         return "survived" if result.passed else "untried"
+    if result.was_forked:
+        return "caught"
 
     # The test may have failed only because it ran in a copy, so it must also pass there without the mutation.
-    failed_test = _first_failed_test(result, default=covering.tests[0])
+    failed_test = result.first_failed_function or covering.tests[0].function
     if failed_test not in variants.passes_unmodified:
         variants.run(covering.suite_run, {}, TestFilter.of([failed_test], fail_fast=True), hang_timeout)
     # A run without edits records its outcomes in `passes_unmodified`. If it recorded none, the test did not pass.
     return "caught" if variants.passes_unmodified.setdefault(failed_test, False) else "untried"
-
-
-def _first_failed_test(result: PytestResult, default: TestId) -> TestId:
-    """Return the test function that failed or hung, or `default` if pytest failed before any test ran."""
-    for failure in result.failures:
-        if not failure.is_collection_error:
-            return TestId(failure.test).function
-    if result.unfinished_tests:
-        return TestId(result.unfinished_tests[0]).function
-    return default.function
 
 
 def _report_survivor(mutant: Mutant) -> Observation:

@@ -19,6 +19,7 @@ class CoveringTests:
     """How long these tests took together."""
     suite_overhead_seconds: float
     """How long the suite took apart from its tests, mostly to start pytest and to collect."""
+    runs_on_import: bool
 
 
 @dataclass(frozen=True)
@@ -61,10 +62,9 @@ def _covering_tests(suite_run: SuiteRun, path: str, lines: Collection[int]) -> C
     coverage = suite_run.per_test_coverage
     if coverage is None:
         return None
-    if coverage.runs_on_import(path, lines):
-        candidates = coverage.tests_fastest_first  # any test may depend on what an import did
-    else:
-        candidates = coverage.tests_covering(path, lines)
+    runs_on_import = coverage.runs_on_import(path, lines)
+    # Any test may depend on what an import did.
+    candidates = coverage.tests_fastest_first if runs_on_import else coverage.tests_covering(path, lines)
     # A test that already fails, although the policy tolerates it, would seem to catch every mutant.
     failing = {TestId(failure.test).function for failure in suite_run.result.tolerated}
     tests = [TestId(test) for test in candidates if test not in failing]
@@ -75,4 +75,5 @@ def _covering_tests(suite_run: SuiteRun, path: str, lines: Collection[int]) -> C
         tests,
         seconds=sum(coverage.seconds[test] for test in tests),
         suite_overhead_seconds=suite_run.result.seconds - sum(coverage.seconds.values()),
+        runs_on_import=runs_on_import,
     )

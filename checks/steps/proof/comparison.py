@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from checks.core.messages import Message
 from checks.core.report import Evidence, Outcome, Proof
 from checks.core.test_id import TestId
-from checks.runner.invocation import TestFilter
+from checks.runner.invocation import MAX_TESTS_WITHOUT_XDIST, TestFilter
 from checks.runner.pytest_result import PytestResult, TestFailure
 from checks.runner.tracer import Tracer
 from checks.runner.variants import SuiteRun, VariantRunner
@@ -53,9 +53,7 @@ class BaseComparison:
         """
         if not functions:
             return
-        base_result = self._variants.run(
-            suite_run, self._base_contents, TestFilter.of(functions), suite_run.experiment_timeout, self._tracer
-        )
+        base_result = self._run_on_base(suite_run, functions)
         if base_result.shadowed_imports:
             self._record_obstacle(Message("obstacle.foreign", copy=base_result.shadowed_imports[0].copy))
             return
@@ -64,7 +62,8 @@ class BaseComparison:
         head = _TestOutcomes(suite_run.result)
         base = _TestOutcomes(base_result)
         failed_only_on_base = [test for test in tests if head.outcome(test) == "passed" and base.did_fail(test)]
-        confirmed = self._confirm_failures(suite_run, failed_only_on_base[:_MAX_CONFIRMED_FAILURES])
+        to_confirm = failed_only_on_base[:_MAX_CONFIRMED_FAILURES]
+        confirmed = self._confirm_failures(suite_run, to_confirm, forked=base_result.was_forked)
         if not failed_only_on_base and not base_result.complete:
             self._record_obstacle(Message("obstacle.stopped", error=base_result.usage_error))
         self._check_for_unknown_tests(base_result, suite_run, tests)
@@ -87,21 +86,32 @@ class BaseComparison:
                 )
                 self.proofs.append(proof)
 
-    def _confirm_failures(self, suite_run: SuiteRun, tests: Sequence[TestId]) -> set[TestId]:
+    def _run_on_base(self, suite_run: SuiteRun, functions: Sequence[str]) -> PytestResult:
+        arguments = (suite_run, self._base_contents, TestFilter.of(functions), suite_run.experiment_timeout)
+        if len(functions) <= MAX_TESTS_WITHOUT_XDIST:
+            result = self._variants.run_forked(*arguments, self._tracer)
+            # That no test notices a change may block it, so that result must come from a new process.
+            if not result.was_forked or result.first_failed_function:
+                return result
+        return self._variants.run(*arguments, self._tracer)
+
+    def _confirm_failures(self, suite_run: SuiteRun, tests: Sequence[TestId], forked: bool) -> set[TestId]:
         """Return the tests that pass in the same copy with the change, and then fail again without it.
 
-        This rules out the tests that fail only because they run in a copy, and those that are flaky.
+        This rules out the tests that fail only because they run in a copy, and those that are flaky. These runs are
+        `forked` if the first was, so that the change is all that differs between them.
         """
         if not tests:
             return set()
-        with_change = self._variants.run(suite_run, {}, TestFilter.of(tests), suite_run.experiment_timeout)
+        run = self._variants.run_forked if forked else self._variants.run
+        with_change = run(suite_run, {}, TestFilter.of(tests), suite_run.experiment_timeout)
         passing = [test for test in tests if with_change.outcomes.get(test) == "passed"]
         if not passing:
             self._record_obstacle(Message("obstacle.copy", test=tests[0]))
             return set()
 
         timeout = min(suite_run.experiment_timeout, _TIMEOUT_FACTOR * with_change.seconds + _TIMEOUT_MARGIN_SECONDS)
-        without_change = self._variants.run(suite_run, self._base_contents, TestFilter.of(passing), timeout)
+        without_change = run(suite_run, self._base_contents, TestFilter.of(passing), timeout)
         outcomes = _TestOutcomes(without_change)
         confirmed = {test for test in passing if outcomes.did_fail(test)}
         if not confirmed:

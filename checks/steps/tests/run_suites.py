@@ -9,16 +9,15 @@ from pathlib import Path
 
 from checks.context import RunContext
 from checks.core.temporary import temporary_folder
-from checks.python.interpreter import Interpreter
 from checks.python.project import Project
 from checks.runner.invocation import PytestInvocation, TestFilter
 from checks.runner.per_test_coverage import read_per_test_coverage
-from checks.runner.progress import suite_progress
+from checks.runner.progress import announce_result, suite_progress
 from checks.runner.pytest_result import PytestResult
 from checks.runner.recorded_run import read_traces
 from checks.runner.run_pytest import run_pytest
 from checks.runner.tracer import SuiteTraces, inspect_interpreter
-from checks.runner.variants import SuiteRun, VariantRunner
+from checks.runner.variants import SuiteRun
 from checks.selection.history import TestHistory
 from checks.selection.suites import SuiteChoice, SuitePlan
 from checks.steps.local_environment import LocalEnvironment
@@ -40,10 +39,12 @@ def run_suites(context: RunContext, plan: SuitePlan, local: LocalEnvironment) ->
     results.omits_needed_suites = bool(context.options.suite_names and plan.left_out)
     if any(placement.device for placement in placements):
         results.traces = _prepare_tracing(context, plan, local)
+        if _experiments_may_follow(context):
+            local.deferred_work.append(local.variants.prepare)
 
     # A test that fails is also tried on the base, unless the user skipped proof and the policy does not need to know.
     tries_base = "proof" not in context.options.skip or TestsKeys.of(context.policy).tolerate_base_failures
-    runner = _SuiteRunner(context, local.interpreter, results.traces, local.variants if tries_base else None)
+    runner = _SuiteRunner(context, local, results.traces, tries_base)
     for placement in placements:
         if not placement.device:
             results.suites.append(planned_result(context, placement).model_copy(update={"status": "skipped"}))
@@ -57,6 +58,7 @@ def run_suites(context: RunContext, plan: SuitePlan, local: LocalEnvironment) ->
             suite_run = runner.run(placement, flag)
         results.runs.append(suite_run)
         results.suites.append(finished_result(context, placement, suite_run, flag if results.traces else None))
+        announce_result(results.suites[-1], context.settings.say)
 
     if results.runs:
         results.stale_builds = _stale_builds(context, results.runs)
@@ -66,11 +68,10 @@ def run_suites(context: RunContext, plan: SuitePlan, local: LocalEnvironment) ->
 @dataclass(frozen=True)
 class _SuiteRunner:
     context: RunContext
-    interpreter: Interpreter
+    local: LocalEnvironment
     traces: SuiteTraces | None
     """Collects what coverage.py records in every suite. None if coverage is skipped."""
-    variants: VariantRunner | None
-    """None if failed tests are not tried on the base."""
+    tries_failures_on_base: bool
 
     def run(self, placement: SuitePlacement, flag: str) -> SuiteRun:
         """Run one suite, save its log and examine its failures. Its coverage is recorded under `flag`."""
@@ -82,7 +83,9 @@ class _SuiteRunner:
             suite_run = self._run_untraced(invocation)
             tracer = None
         self.context.cache.write(f"logs/{invocation.name}.log", suite_run.result.log)
-        return examine_failures(suite_run, self.context, tracer, self.variants)
+        variants = self.local.variants
+        variants.scratch.reread_working_tree()  # the copy may have been made while the tests were writing files
+        return examine_failures(suite_run, self.context, tracer, variants if self.tries_failures_on_base else None)
 
     def _invocation(self, placement: SuitePlacement) -> PytestInvocation:
         choice = placement.choice
@@ -93,7 +96,7 @@ class _SuiteRunner:
             env["CHECKS_DEVICE"] = placement.device or ""
             env["CHECKS_CARDS"] = str(placement.cards)
         return PytestInvocation(
-            interpreter=self.interpreter,
+            interpreter=self.local.interpreter,
             name=choice.name,
             suite=suite,
             env=env,
@@ -123,14 +126,16 @@ class _SuiteRunner:
     def _run_untraced(self, invocation: PytestInvocation) -> SuiteRun:
         say = self.context.settings.say
         with temporary_folder() as run_folder, suite_progress(invocation.name, say) as show_progress:
-            return SuiteRun(invocation, run_pytest(invocation, run_folder, None, show_progress))
+            return SuiteRun(
+                invocation, run_pytest(invocation, run_folder, None, show_progress, self.local.do_deferred_work)
+            )
 
     def _run_traced(self, invocation: PytestInvocation, traces: SuiteTraces, flag: str) -> SuiteRun:
         """Run with coverage, and add the lines that ran to `traces`. Update the test history too, if possible."""
         is_whole_project = traces.tracer.traced_lines is None
         say = self.context.settings.say
         with temporary_folder() as run_folder, suite_progress(invocation.name, say) as show_progress:
-            result = run_pytest(invocation, run_folder, traces.tracer, show_progress)
+            result = run_pytest(invocation, run_folder, traces.tracer, show_progress, self.local.do_deferred_work)
             trace_by_file = traces.flags.setdefault(flag, {})
             for file, trace in read_traces(run_folder):
                 trace_by_file[file] = trace_by_file[file].merged(trace) if file in trace_by_file else trace
@@ -161,6 +166,10 @@ def _prepare_tracing(context: RunContext, plan: SuitePlan, local: LocalEnvironme
     if tracer is None:
         raise local.interpreter.missing_package_error("coverage.py 7 or later", ", or pass `--skip coverage`")
     return SuiteTraces(replace(tracer, traced_lines=traced_lines))
+
+
+def _experiments_may_follow(context: RunContext) -> bool:
+    return bool(context.changed_modules) and not {"proof", "mutants"}.issubset(context.options.skip)
 
 
 def _coverage_flag(context: RunContext, placement: SuitePlacement, device: str) -> str:

@@ -7,10 +7,16 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 BIN = Path(sys.executable).parent
+START_UP_SECONDS = 1
+"""Where `checks` is compared with plain pytest, pytest's time counts this much more, for our start-up."""
+_MEMORY_SAMPLE_SECONDS = 0.2
 _GIT = ("git", "-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.com", "-c", "commit.gpgSign=false")
 
 
@@ -22,13 +28,37 @@ class Cost:
 
 def once(command: Sequence[object], folder: Path) -> Cost:
     started = time.perf_counter()
-    process = subprocess.Popen(
-        list(map(str, command)), cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
+    process = _start(command, folder)
     _, status, usage = os.wait4(process.pid, 0)
-    if (code := os.waitstatus_to_exitcode(status)) not in (0, 1):
-        raise SystemExit(f"{command} could not run in {folder}: exit {code}")
+    _require_verdict(os.waitstatus_to_exitcode(status), command, folder)
     return Cost(time.perf_counter() - started, usage.ru_maxrss / (1 << (20 if sys.platform == "darwin" else 10)))
+
+
+def once_with_children(command: Sequence[object], folder: Path) -> Cost:
+    """Like `once`, but the memory is the highest sum over the command and its descendants, from samples."""
+    started = time.perf_counter()
+    process = _start(command, folder)
+    peak_bytes = 0
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            root = psutil.Process(process.pid)
+            tree = [root, *root.children(recursive=True)]
+            peak_bytes = max(peak_bytes, sum(member.memory_info().rss for member in tree))
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_MEMORY_SAMPLE_SECONDS)
+    _require_verdict(process.returncode, command, folder)
+    return Cost(time.perf_counter() - started, peak_bytes / 1024**2)
+
+
+def _start(command: Sequence[object], folder: Path) -> subprocess.Popen[bytes]:
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # Python writes bytecode on a user's machine
+    arguments = list(map(str, command))
+    return subprocess.Popen(arguments, cwd=folder, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+
+def _require_verdict(exit_code: int, command: Sequence[object], folder: Path) -> None:
+    if exit_code not in (0, 1):
+        raise SystemExit(f"{command} could not run in {folder}: exit {exit_code}")
 
 
 def median(command: Sequence[object], folder: Path, runs: int) -> Cost:

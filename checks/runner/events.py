@@ -47,7 +47,8 @@ class RunState:
             complete_lines, newline, _ = file.read().rpartition(b"\n")
         self._bytes_read += len(complete_lines) + len(newline)
         for line in complete_lines.splitlines():
-            self._apply_event(json.loads(line))
+            for event in json.loads(line):
+                self._apply_event(event)
 
     def _apply_event(self, event: dict[str, Any]) -> None:
         match event["event"]:

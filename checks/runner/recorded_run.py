@@ -10,6 +10,10 @@ from checks.runner.change_tracer_data import read_recorded_arcs
 from checks.runner.tracer import DATA_FILE
 
 
+def used_coverage_py(run_folder: Path) -> bool:
+    return any(run_folder.glob(f"{DATA_FILE}.*"))
+
+
 def read_traces(run_folder: Path) -> Iterator[tuple[str, Trace]]:
     """Yield the absolute path and a trace of each file that ran. A file may have several traces."""
     yield from coverage_data.read_traces(run_folder, DATA_FILE)

@@ -49,6 +49,8 @@ class Tracer:
     """The only lines that must be recorded, by repository path. None means the whole project."""
     watched_in_subprocesses: Sequence[Path] = ()
     """If set, these files are recorded instead, and only in the tests' child processes."""
+    prefers_coverage_py: bool = False
+    """Whether coverage.py records `traced_lines` even where the change tracer could."""
 
     @property
     def _project(self) -> Project:
@@ -56,7 +58,7 @@ class Tracer:
 
     @property
     def uses_change_tracer(self) -> bool:
-        if self.traced_lines is None or self.watched_in_subprocesses:
+        if self.traced_lines is None or self.watched_in_subprocesses or self.prefers_coverage_py:
             return False
         return sum(len(lines) for lines in self.traced_lines.values()) <= _MAX_LINES_FOR_CHANGE_TRACER
 
@@ -122,7 +124,7 @@ class Tracer:
 
 @dataclass
 class SuiteTraces:
-    """What coverage.py recorded while the test suites ran."""
+    """What the tracers recorded while the test suites ran."""
 
     tracer: Tracer
     flags: dict[str, dict[str, Trace]] = field(default_factory=dict)

@@ -39,9 +39,9 @@ class ActivityRecorder:
         self._paths = paths
         self._measurement = measurement
         self._is_change_tracer = hasattr(measurement, "fallback")
-        self._audited_events = {"exec", "sys.settrace", *_NEW_PROCESS_EVENTS}
+        audited_events = {"exec", "sys.settrace", *_NEW_PROCESS_EVENTS}
         if records_opened:
-            self._audited_events.update({"open", *_LISTING_EVENTS})
+            audited_events.update({"open", *_LISTING_EVENTS})
         # Tests may replace `os.environ` and freeze the clock, so the originals are kept.
         self._environment = os.environ
         self._clock = time.perf_counter
@@ -61,7 +61,13 @@ class ActivityRecorder:
         self._untraceable: set[str] = set()
 
         os.environ[context_variable] = IMPORT_CONTEXT
-        sys.addaudithook(self._on_audit_event)
+
+        def on_any_audit_event(event: str, args: tuple[Any, ...]) -> None:
+            # Python calls this a dozen times for each test, and calls a plain function faster than a method.
+            if event in audited_events and not self._is_switching:
+                self._on_audit_event(event, args, caller=sys._getframe().f_back)
+
+        sys.addaudithook(on_any_audit_event)
 
     def _switch_context(self, context: str) -> str:
         """Make `context` the current context, and return the previous one. Only pytest's own thread can switch."""
@@ -155,16 +161,14 @@ class ActivityRecorder:
 
     # Python's audit events
 
-    def _on_audit_event(self, event: str, args: tuple[Any, ...]) -> None:
-        if event not in self._audited_events or self._is_switching:
-            return
+    def _on_audit_event(self, event: str, args: tuple[Any, ...], caller: Any) -> None:
         try:
             if event == "open":
-                self._record_open(args[0], caller=sys._getframe(1))
+                self._record_open(args[0], caller)
             elif event in _LISTING_EVENTS:
-                self._record_listing(args[0], caller=sys._getframe(1))
+                self._record_listing(args[0], caller)
             elif event == "exec":
-                self._enter_import_context(args[0], caller=sys._getframe(1))
+                self._enter_import_context(args[0], caller)
             elif event in _NEW_PROCESS_EVENTS:
                 self._untraceable.add(self._context)
             elif get_ident() == self._pytest_thread and self._needs_trace_function():

@@ -16,7 +16,7 @@ from pathlib import Path
 CONFIG_FILE = "config.json"
 """The plugin's input, which is a `PluginConfig`."""
 EVENTS_FILE = "events.jsonl"
-"""The plugin appends one JSON object a line, as the run goes on. `Event` lists the kinds."""
+"""The plugin appends lines as the run goes on. Each is a JSON list of events, and `Event` lists their kinds."""
 STACKS_FILE = "stacks.txt"
 """The plugin writes the stack of every thread here when it receives SIGUSR2, which `checks` sends on a timeout."""
 ACTIVITY_FILE_PREFIX = "activity."
@@ -118,6 +118,8 @@ class Event:
     A skip also has a `message`. A failure has a `message`, a `traceback`, and `frames`, which are pairs of an absolute
     path and a line number, with the innermost frame last.
     """
+    TESTS_ENDED = "tests_ended"
+    """No further test will start. This event only delivers those that were waiting for another."""
     SESSION_FINISH = "session_finish"
     """pytest reached the end of its session. A run without this event crashed."""
     NEEDS_UNTRACED_RUN = "needs_untraced_run"

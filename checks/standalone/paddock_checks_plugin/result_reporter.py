@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import pytest
@@ -26,6 +27,7 @@ class ResultReporter:
         self._events = events
         self._rootdir = config.rootpath
         self._invocation_folder = config.invocation_params.dir
+        self._has_workers = False
 
     def pytest_sessionstart(self) -> None:
         self._events.emit(Event.SESSION_START, rootdir=str(self._rootdir))
@@ -35,6 +37,7 @@ class ResultReporter:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
+        self._has_workers = True
         self._events.emit(Event.COLLECTED, count=len(ids))
 
     def pytest_collectreport(self, report: Any) -> None:
@@ -49,7 +52,14 @@ class ResultReporter:
             self._emit_report(report, report.when)
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
-        self._events.emit(Event.TEST_FINISH, nodeid=nodeid)
+        # The next test starts at once, unless this is the last test of one of several pytest-xdist workers.
+        emit = self._events.emit if self._has_workers else self._events.emit_with_next
+        emit(Event.TEST_FINISH, nodeid=nodeid)
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtestloop(self) -> Iterator[None]:
+        yield
+        self._events.emit(Event.TESTS_ENDED)
 
     def pytest_sessionfinish(self) -> None:
         self._events.emit(Event.SESSION_FINISH)
@@ -64,7 +74,8 @@ class ResultReporter:
         # pytest reports an expected failure as a skip, although the test ran and did what was expected.
         is_expected_failure = report.skipped and hasattr(report, "wasxfail")
         outcome = "passed" if is_expected_failure else report.outcome
-        self._events.emit(Event.REPORT, nodeid=report.nodeid, when=when, outcome=outcome, **details)
+        emit = self._events.emit_with_next if outcome == "passed" else self._events.emit
+        emit(Event.REPORT, nodeid=report.nodeid, when=when, outcome=outcome, **details)
 
     def _failure_details(self, report: Any) -> dict[str, object]:
         traceback = report.longreprtext

@@ -12,6 +12,9 @@ from typing import Any
 from . import recording as recording_module
 from .recording import CONTEXT_VARIABLE, COVERAGE_SETTINGS_FILE, FOLDER_VARIABLE, Recording
 
+# These libraries translate a function's bytecode and would not understand a probe. A module that imports one gets none.
+_BYTECODE_COMPILERS = ("numba", "paddle", "torch")
+
 
 def start(start_coverage: Callable[[], Any]) -> None:
     """`start_coverage` starts coverage.py, and returns its `Coverage` object."""
@@ -26,7 +29,12 @@ def start(start_coverage: Callable[[], Any]) -> None:
     imports = _ImportTracer(recording, start_coverage)
     if is_cpython and sys.version_info[:2] == (3, 11):
         imports.add_probes_on_import()
-    sys.addaudithook(imports.on_audit_event)
+
+    def on_audit_event(event: str, args: tuple[Any, ...]) -> None:
+        if event == "exec" and isinstance(args[0], CodeType):
+            imports.before_exec(args[0])
+
+    sys.addaudithook(on_audit_event)
 
 
 class _ImportTracer:
@@ -53,7 +61,7 @@ class _ImportTracer:
 
     def _with_probes(self, code: CodeType) -> CodeType:
         traced_file = self._recording.find(code.co_filename)
-        if traced_file is None:
+        if traced_file is None or any(name.partition(".")[0] in _BYTECODE_COMPILERS for name in code.co_names):
             return code
         from .probes import CannotAddProbes, with_probes  # most processes import no changed module
 
@@ -64,11 +72,8 @@ class _ImportTracer:
         self._code_with_probes.append(code)
         return code
 
-    def on_audit_event(self, event: str, args: tuple[Any, ...]) -> None:
-        if event != "exec" or self._has_fallen_back or not isinstance(args[0], CodeType):
-            return
-        code = args[0]
-        if self._recording.find(code.co_filename) is None:
+    def before_exec(self, code: CodeType) -> None:
+        if self._has_fallen_back or self._recording.find(code.co_filename) is None:
             return
         if not any(code is known for known in self._code_with_probes):
             self._has_fallen_back = True

@@ -1,8 +1,8 @@
 """Runs failed tests again, to find those that are flaky and those that fail only because coverage is measured.
 
 A test that passes on retry is labelled, but it remains a failure: the first run may have left behind the file that
-makes the second one pass. The exception is a test that coverage.py's trace function breaks. It passes twice without
-the tracer and then fails with the tracer again, so plain pytest passes it, and so does `checks`.
+makes the second one pass. The exception is a test that measuring coverage breaks. It passes twice without the
+tracer and then fails with the tracer again, so plain pytest passes it, and so does `checks`.
 """
 
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from checks.runner.run_pytest import run_pytest
 from checks.runner.tracer import Tracer
 from checks.runner.variants import SuiteRun
 
-_MAX_RETRIED_TESTS = 50  # flakiness does not cause more failures than this
+MAX_RETRIED_TESTS = 50  # flakiness does not cause more failures than this
 
 
 def retry_failures(
@@ -26,20 +26,20 @@ def retry_failures(
 ) -> PytestResult:
     """Return the run's result, updated with what retrying `failed_tests` showed. `tracer` is the one the run had."""
     result = suite_run.result
-    if result.ending != "finished" or not failed_tests or len(failed_tests) > _MAX_RETRIED_TESTS:
+    if result.ending != "finished" or not failed_tests or len(failed_tests) > MAX_RETRIED_TESTS:
         return result
-    alone = _run_again(suite_run, TestFilter.of(failed_tests), None, say)
+    alone = run_again(suite_run, TestFilter.of(failed_tests), None, say)
     passed_alone = alone.passed_among(failed_tests)
     if not passed_alone:
         return result
 
     # A test that passes only when it runs alone is broken by the tests before it, which is an ordinary failure.
-    untraced = _run_again(suite_run, suite_run.invocation.test_filter, None, say)
+    untraced = run_again(suite_run, suite_run.invocation.test_filter, None, say)
     passed_twice = untraced.passed_among(passed_alone)
 
     broken_by_tracer: list[TestId] = []
     if tracer and passed_twice and untraced.complete:
-        traced = _run_again(suite_run, TestFilter.of(passed_twice), tracer, say)
+        traced = run_again(suite_run, TestFilter.of(passed_twice), tracer, say)
         broken_by_tracer = [failure.test for failure in traced.failures if failure.test in passed_twice]
 
     failures = []
@@ -47,11 +47,12 @@ def retry_failures(
         if failure.test not in broken_by_tracer:
             failures.append(replace(failure, passed_on_retry=failure.test in passed_twice))
     if broken_by_tracer:
-        return replace(_with_earlier_failures(untraced, failures), broken_by_tracer=tuple(broken_by_tracer))
+        all_broken = (*result.broken_by_tracer, *broken_by_tracer)
+        return replace(with_earlier_failures(untraced, failures), broken_by_tracer=all_broken)
     return replace(result, failures=tuple(failures))
 
 
-def _with_earlier_failures(result: PytestResult, earlier_failures: Sequence[TestFailure]) -> PytestResult:
+def with_earlier_failures(result: PytestResult, earlier_failures: Sequence[TestFailure]) -> PytestResult:
     """Return `result` with the failures of an earlier run added, so that a test which failed in either run fails."""
     failures = {failure.test: failure for failure in earlier_failures}
     for failure in result.failures:
@@ -61,9 +62,7 @@ def _with_earlier_failures(result: PytestResult, earlier_failures: Sequence[Test
     return replace(result, failures=tuple(failures.values()), outcomes=outcomes, passed=passed_count)
 
 
-def _run_again(
-    suite_run: SuiteRun, test_filter: TestFilter, tracer: Tracer | None, say: MessageCatalog
-) -> PytestResult:
+def run_again(suite_run: SuiteRun, test_filter: TestFilter, tracer: Tracer | None, say: MessageCatalog) -> PytestResult:
     invocation = replace(suite_run.invocation, test_filter=test_filter, enforce_cov_fail_under=False)
     invocation = invocation.with_timeout(suite_run.rerun_timeout)
     with temporary_folder() as run_folder, extra_run_progress(invocation.name, "again", say) as show_progress:

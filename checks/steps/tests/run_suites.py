@@ -11,7 +11,7 @@ from checks.context import RunContext
 from checks.core.temporary import temporary_folder
 from checks.python.project import Project
 from checks.runner.invocation import PytestInvocation, TestFilter
-from checks.runner.per_test_coverage import read_per_test_coverage
+from checks.runner.per_test_coverage import PerTestCoverage, read_per_test_coverage
 from checks.runner.progress import announce_result, suite_progress
 from checks.runner.pytest_result import PytestResult
 from checks.runner.recorded_run import read_traces
@@ -29,8 +29,10 @@ from checks.steps.tests.stale_builds import StaleBuild, find_stale_builds
 from checks.steps.tests.suite_result import finished_result, planned_result
 from checks.steps.tests.traced_lines import lines_to_trace, needs_whole_project
 
-# A test file that holds one of these texts probably checks whether coverage is being measured.
-_SIGNS_OF_TRACER_CHECK = ("gettrace", "COVERAGE_", "Coverage.current", '"coverage" in', "'coverage' in")
+# A test file that holds one of these texts probably checks whether coverage is being measured. The change tracer shows
+# only in the environment, which makes coverage.py measure the tests' child processes.
+_SIGNS_OF_ENVIRONMENT_CHECK = ("COVERAGE_",)
+_SIGNS_OF_COVERAGE_PY_CHECK = ("gettrace", "Coverage.current", '"coverage" in', "'coverage' in")
 
 
 def run_suites(context: RunContext, plan: SuitePlan, local: LocalEnvironment) -> TestResults:
@@ -85,7 +87,13 @@ class _SuiteRunner:
         self.context.cache.write(f"logs/{invocation.name}.log", suite_run.result.log)
         variants = self.local.variants
         variants.scratch.reread_working_tree()  # the copy may have been made while the tests were writing files
-        return examine_failures(suite_run, self.context, tracer, variants if self.tries_failures_on_base else None)
+        suite_run = examine_failures(suite_run, self.context, tracer, variants if self.tries_failures_on_base else None)
+        if self.traces and self.traces.tracer.uses_change_tracer and suite_run.result.broken_by_tracer:
+            # What the change tracer kept from running has no coverage, so coverage.py measures the suite as well.
+            traces = replace(self.traces, tracer=replace(self.traces.tracer, prefers_coverage_py=True))
+            measured = self._run_traced(replace(invocation, enforce_cov_fail_under=False), traces, flag)
+            return replace(suite_run, per_test_coverage=measured.per_test_coverage)
+        return suite_run
 
     def _invocation(self, placement: SuitePlacement) -> PytestInvocation:
         choice = placement.choice
@@ -116,7 +124,7 @@ class _SuiteRunner:
             if untraced.result.ending != "finished":
                 return untraced, False
             traced = self._run_traced(replace(invocation, enforce_cov_fail_under=False), traces, flag)
-        elif traced.result.skipped and _tests_check_for_a_tracer(self.context.project):
+        elif traced.result.skipped and _tests_may_notice_tracer(self.context.project, traced.per_test_coverage):
             # A test may have skipped itself because of the tracer, whereas plain pytest would run it.
             untraced = self._run_untraced(invocation)
         else:
@@ -185,11 +193,14 @@ def _no_test_ran(result: PytestResult) -> bool:
     return result.ending == "finished" and not (result.passed or result.failures or result.tolerated)
 
 
-def _tests_check_for_a_tracer(project: Project) -> bool:
+def _tests_may_notice_tracer(project: Project, coverage: PerTestCoverage | None) -> bool:
+    signs: tuple[str, ...] = _SIGNS_OF_ENVIRONMENT_CHECK
+    if coverage is None or coverage.used_coverage_py:
+        signs += _SIGNS_OF_COVERAGE_PY_CHECK
     for path in project.files:
         if path.endswith(".py") and project.is_test(path):
             source = project.source(path)
-            if any(sign in source for sign in _SIGNS_OF_TRACER_CHECK):
+            if any(sign in source for sign in signs):
                 return True
     return False
 

@@ -4,8 +4,20 @@ import pytest
 
 from tests.checks.bot.sample_repository import POLICY, UNCOVERED
 
+WHOLE_PROJECT_POLICY = POLICY + "coverage.project = true\n"
+
+
+def test_by_default_the_comment_shows_the_patch_alone(github_with_tests):
+    github_with_tests.run_tests_on_main()
+    pull_request = github_with_tests.open_pull_request(UNCOVERED)
+    github_with_tests.run_tests_workflow(pull_request["head"], "add")
+    coverage = github_with_tests.post(pull_request)["coverage"]
+    assert (coverage["patch"]["percent"], coverage["project"], coverage["comparison"]) == (50, None, "patch-only")
+    assert "Whole project" not in github_with_tests.comment_text(pull_request, "coverage")
+
 
 def test_missed_lines_are_linked_and_the_base_is_compared_with_what_did_not_run_carried_forward(github_with_tests):
+    github_with_tests.commit_to_branch({"checks.toml": WHOLE_PROJECT_POLICY})
     github_with_tests.run_tests_on_main()
     pull_request = github_with_tests.open_pull_request(UNCOVERED)
     github_with_tests.run_tests_workflow(pull_request["head"], "add")
@@ -24,7 +36,7 @@ def test_missed_lines_are_linked_and_the_base_is_compared_with_what_did_not_run_
 
 
 def test_a_flag_that_did_not_run_is_carried_forward_and_marked(github_with_tests):
-    github_with_tests.commit_to_branch({"checks.toml": POLICY + "suites.mul.flag = 'XPU'\n"})
+    github_with_tests.commit_to_branch({"checks.toml": WHOLE_PROJECT_POLICY + "suites.mul.flag = 'XPU'\n"})
     github_with_tests.run_tests_on_main()
     pull_request = github_with_tests.open_pull_request()
     github_with_tests.run_tests_workflow(pull_request["head"], "add")
@@ -36,6 +48,7 @@ def test_a_flag_that_did_not_run_is_carried_forward_and_marked(github_with_tests
 
 @pytest.mark.full
 def test_without_a_report_of_the_merge_base_the_nearest_ancestors_is_used_and_named(github_with_tests):
+    github_with_tests.commit_to_branch({"checks.toml": WHOLE_PROJECT_POLICY})
     github_with_tests.run_tests_on_main("add")
     nearest = github_with_tests.commit_to_branch({"README.md": "one"})
     github_with_tests.run_tests_on_main()
@@ -53,6 +66,7 @@ def test_without_a_report_of_the_merge_base_the_nearest_ancestors_is_used_and_na
 
 
 def test_with_no_base_at_all_it_says_so(github_with_tests):
+    github_with_tests.commit_to_branch({"checks.toml": WHOLE_PROJECT_POLICY})
     pull_request = github_with_tests.open_pull_request()
     github_with_tests.run_tests_workflow(pull_request["head"], "add")
     assert github_with_tests.post(pull_request)["coverage"]["base"] is None

@@ -34,7 +34,7 @@ def failing(repo):
     """A typical change that has been run: a bad title, a failing test, and lines that are partial and missed."""
     repo.start(CALC | {"checks.toml": "preset = 'fastdeploy'\ncoverage.threshold = 80\nimpact.OP = '/calc/'"})
     repo.commit({"calc/add.py": ADD}, "fix add for None")
-    assert repo.checks("run").code == 1
+    assert repo.checks("run", "--all").code == 1
 
 
 @prepared

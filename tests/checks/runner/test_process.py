@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -84,7 +85,8 @@ def test_after_sigkill_no_process_survives_and_the_next_run_removes_the_scratch_
         while not pid_files:
             assert process.poll() is None
             time.sleep(0.05)
-            pid_files = [*tmp_path.glob("pids"), *temp.glob("*/*/copy/pids")]
+            with suppress(FileNotFoundError):  # `checks` removes a folder while this lists it
+                pid_files = [*tmp_path.glob("pids"), *temp.glob("*/*/copy/pids")]
         children = psutil.Process(process.pid).children()
         (watchdog,) = [child for child in children if "checks-watchdog" in child.cmdline()]
         process.kill()

@@ -42,6 +42,9 @@ def test_a_branch_that_a_forked_child_did_not_take_is_a_partial(calc):
     assert result.lacking == {"child.py": ([], [2])}
 
 
+# The tests below are about coverage.py, which measures forked children only if the whole project is measured.
+
+
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_process_that_gets_sigterm_while_it_saves_its_coverage_loses_nothing(calc, method):
     """`with Pool()` does this to a worker by chance. Here the worker does it to itself, at the worst moment."""
@@ -65,7 +68,7 @@ def test_a_process_that_gets_sigterm_while_it_saves_its_coverage_loses_nothing(c
             process.join()
             assert process.exitcode == -signal.SIGTERM
     """
-    result = calc.write(CHILD_MODULE | {"tests/test_child.py": test}).checks("run")
+    result = calc.write(CHILD_MODULE | {"tests/test_child.py": test}).checks("run", "--all")
     assert (result.code, result.lacking) == (0, {"child.py": ([], [])})
 
 
@@ -82,7 +85,7 @@ def test_the_workers_of_with_pool_are_measured(calc, tmp_path, old_coverage):
                     pool.map(getattr(child, f"work_{number}"), [1])
     """
     calc.write(TIME_LIMIT | {"child.py": functions, "tests/test_child.py": test})
-    result = calc.checks("run", "--python", python)
+    result = calc.checks("run", "--all", "--python", python)
     assert (result.code, result.lacking) == (0, {"child.py": ([], [])})
 
 
@@ -99,7 +102,7 @@ def test_sigterm_ends_a_child_that_was_only_just_forked(calc):
                 os.kill(pid, signal.SIGTERM)
                 assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == -signal.SIGTERM
     """
-    assert calc.write({"tests/test_fork.py": test}).checks("run").rules("tests-") == []
+    assert calc.write({"tests/test_fork.py": test}).checks("run", "--all").rules("tests-") == []
 
 
 def test_a_terminated_child_ends_though_the_signal_did_not_interrupt_its_wait(calc):
@@ -125,11 +128,11 @@ def test_a_terminated_child_ends_though_the_signal_did_not_interrupt_its_wait(ca
             process.kill()
             assert process.exitcode == -signal.SIGTERM
     """
-    result = calc.write(CHILD_MODULE | {"tests/test_child.py": test}).checks("run")
+    result = calc.write(CHILD_MODULE | {"tests/test_child.py": test}).checks("run", "--all")
     assert (result.code, result.lacking) == (0, {"child.py": ([], [])})
 
 
 def test_the_projects_own_sitecustomize_still_runs(calc):
     test = "import builtins\ndef test_it():\n    assert builtins.CUSTOMISED\n"
     calc.write({"sitecustomize.py": "import builtins\nbuiltins.CUSTOMISED = True\n", "tests/test_site.py": test})
-    assert calc.checks("run").rules("tests-") == []
+    assert calc.checks("run", "--all").rules("tests-") == []

@@ -21,7 +21,7 @@ def test_project_coverage_counts_the_files_that_coverage_py_itself_finds(repo):
     unused = "A = 1\nB = 2\n"
     files = ["calc/unused.py", "other/__init__.py", "top.py", "scripts/release.py", "packaging/backend/__init__.py"]
     repo.start(CALC | dict.fromkeys(files, unused) | {".coveragerc": "[run]\nsource = .\n"})
-    result = repo.append("scripts/release.py", "C = 3\n").checks("run")
+    result = repo.append("scripts/release.py", "C = 3\n").checks("run", "--all")
     for command in ("run -m pytest", "json --omit=tests/*"):
         subprocess.run([sys.executable, "-m", "coverage", *command.split()], cwd=repo.path, check=True)
     oracle, project = json.loads((repo.path / "coverage.json").read_text())["totals"], result["coverage"]["project"]
@@ -31,7 +31,7 @@ def test_project_coverage_counts_the_files_that_coverage_py_itself_finds(repo):
 
 def test_a_namespace_package_of_which_some_code_ran_counts_with_all_its_files(repo):
     files = {path: text for path, text in CALC.items() if path != "calc/__init__.py"}
-    result = repo.start(files).write({"calc/unused.py": "A = 1\n"}).checks("run")
+    result = repo.start(files).write({"calc/unused.py": "A = 1\n"}).checks("run", "--all")
     assert result["coverage"]["project"]["misses"] == 1
 
 
@@ -48,7 +48,7 @@ def test_the_base_comes_from_a_full_run_on_that_commit_and_is_compared_only_with
     calc.git("stash", "pop")
     assert compared("--all") == ("comparable", 100, 500 / 6)
     assert "-16.67% compared with" in calc.cli("show").out
-    assert compared("--at-risk")[:2] == ("partial-run", None)
+    assert compared("--all", "--at-risk")[:2] == ("partial-run", None)
     for path in (calc.path / ".git/checks").rglob("*.json"):
         path.write_text("{damaged")
     assert compared("--all") == ("no-base", None, 500 / 6)

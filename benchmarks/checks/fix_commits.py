@@ -1,4 +1,7 @@
-"""The fixes that overhead.py measures, and the slow preparations for each, which are made once and kept in a folder."""
+"""The fixes that overhead.py measures, and the slow preparations for each, which are made once and kept in a folder.
+
+Whichever Python comes first makes the preparations, and the others use them too.
+"""
 
 import json
 import os
@@ -45,9 +48,9 @@ class Fix:
             shutil.copytree(self.clone / ".git/checks/map", history, dirs_exist_ok=True)
         return history
 
-    def coverage_py_statements(self, python_version: str) -> PatchCoverage:
+    def coverage_py_statements(self) -> PatchCoverage:
         """Return what plain coverage.py says about every statement of the changed source files."""
-        report = self.folder / f"{self.commit}-{python_version}-coverage.json"
+        report = self.folder / f"{self.commit}-coverage.json"
         if not report.exists():
             git(self.clone, "checkout", "-q", "--detach", self.commit)
             self._run_coverage_py(report)

@@ -36,7 +36,7 @@ class FixResult:
 
 
 def measure_fix(fix: Fix, python_version: str) -> FixResult:
-    expected_statements = fix.coverage_py_statements(python_version)
+    expected_statements = fix.coverage_py_statements()
     fix.check_out()
     report_file = fix.folder / f"{fix.commit}-{python_version}-report.json"
     # pytest runs between the two, so that a drift in the machine's speed affects each comparison little.

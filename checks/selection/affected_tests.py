@@ -15,6 +15,7 @@ from checks.python.units import MODULE_LEVEL, RAW_CONTENT, UnitId, UnitsByPath
 from checks.selection.declarations import DeclarationResolver
 from checks.selection.history_format import Snapshot, SuiteHistory
 from checks.selection.tree_changes import TreeChanges
+from checks.selection.units_of_tests import TEST_PREFIX, edited_test_names
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,8 @@ class AffectedTestsFinder:
         widened = {}
         for path, units in edited.items():
             widened[path] = set(units)
-            if any(unit != RAW_CONTENT and (path, unit) not in recorded for unit in units):
+            functions = [unit for unit in units if unit != RAW_CONTENT and not unit.startswith(TEST_PREFIX)]
+            if any((path, function) not in recorded for function in functions):
                 widened[path].add(MODULE_LEVEL)
         return widened
 
@@ -107,9 +109,22 @@ class AffectedTestsFinder:
                 import_changed.add(test_file)
 
         importers = self._context.import_graph.importers(import_changed)
-        tests = set()
+        tests = self._edited_tests(snapshot, changed)
         for test, record in snapshot.tests.items():
             if TestId(test).path in importers or not changed_indexes.isdisjoint(record.units):
+                tests.add(test)
+        return tests
+
+    def _edited_tests(self, snapshot: Snapshot, changed: UnitsByPath) -> set[str]:
+        """Return the tests whose own code changed, and those of other files that may call or inherit such a test."""
+        names_by_path = {path: names for path, units in changed.items() if (names := edited_test_names(units))}
+        other_users: set[str] = set()
+        for path in names_by_path:
+            other_users.update(user for user in self._context.import_graph.importers({path}) if user != path)
+        tests: set[str] = set()
+        for test in map(TestId, snapshot.tests):
+            # A decorator may generate tests whose names only contain that of the function.
+            if test.path in other_users or any(name in test.name for name in names_by_path.get(test.path, ())):
                 tests.add(test)
         return tests
 

@@ -23,6 +23,7 @@ from checks.selection.affected_tests import AffectedTests, AffectedTestsFinder
 from checks.selection.history_format import Snapshot, SuiteHistory
 from checks.selection.snapshot import take_snapshot
 from checks.selection.suites import SuiteChoice, SuitePlan
+from checks.selection.units_of_tests import predict_added_tests
 
 _CACHE_FOLDER = "map"  # the workflows that `checks init` generates name this folder
 _FORMAT_VERSION = 4
@@ -107,11 +108,14 @@ class TestHistory:
         self, planned: SuiteChoice, planned_files: set[str], history: SuiteHistory, found: AffectedTests
     ) -> SuiteChoice:
         """Choose the affected tests, and every test in the planned files that is not known to be unaffected."""
+        project = self._context.project
         changed_files = set(self._context.changed_paths)
         known_tests = [TestId(test) for test in history.collected]
         to_run = {TestId(test) for test in found.affected}
+        # An edit to a Python test file is judged test by test. For any other file, all its tests or doctests run.
+        whole_files = {path for path in changed_files if not (path.endswith(".py") and project.is_test(path))}
         for test in known_tests:
-            if test.path in planned_files and (test.path in changed_files or test not in found.unaffected):
+            if test.path in planned_files and (test.path in whole_files or test not in found.unaffected):
                 to_run.add(test)
 
         # A changed file may have tests or doctests that the history does not know yet.
@@ -122,6 +126,10 @@ class TestHistory:
             return planned
 
         partly_run_files = {test.path for test in deselected}
+        # Whatever is not deselected runs, so this only completes the list that the plan shows.
+        for file in self._context.change.files:
+            if file.path in partly_run_files:
+                to_run.update(test for test in predict_added_tests(file, project) if test not in deselected)
         return SuiteChoice(
             planned.name,
             Message("reason.map", count=len(found.affected), total=len(known_tests)),

@@ -12,6 +12,7 @@ from checks.python.encoding import decode_source
 from checks.python.units import MODULE_LEVEL, RAW_CONTENT, UnitHashes, UnitsByPath, changed_units, hash_units
 from checks.runner.per_test_coverage import folder_listing_path
 from checks.selection.history_format import Snapshot
+from checks.selection.units_of_tests import TEST_PREFIX, hash_test_file_units
 
 _MAX_FILES_CHANGED_SINCE_SNAPSHOT = 2000  # comparing more would take long, and would leave few records valid
 _CONTENT_HASH_LENGTH = 16
@@ -54,7 +55,9 @@ class TreeChanges:
             old = known_hashes.get(path) or self._hash_content(path, old_contents.get(path))
             new = self._hash_working_file(path)
             if old != new:
-                changed[path] = changed_units(old, new)
+                # A new test may override an inherited one, which has a record.
+                new_tests = {unit for unit in new if unit.startswith(TEST_PREFIX) and unit not in old}
+                changed[path] = changed_units(old, new) | new_tests
             if bool(old) != bool(new):  # the file was added or deleted, perhaps with the folders above it
                 for folder in parent_folders(path):
                     changed[folder_listing_path(folder)] = {RAW_CONTENT}
@@ -71,6 +74,7 @@ class TreeChanges:
             return {}
         project = self.context.project
         content_hash = hashlib.sha256(content).hexdigest()[:_CONTENT_HASH_LENGTH]
-        if not path.endswith(".py") or project.is_test(path):  # test code is not traced, so its files are not split
+        if not path.endswith(".py"):
             return {MODULE_LEVEL: content_hash}
-        return hash_units(decode_source(content), project.parser) | {RAW_CONTENT: content_hash}
+        split_and_hash = hash_test_file_units if project.is_test(path) else hash_units
+        return split_and_hash(decode_source(content), project.parser) | {RAW_CONTENT: content_hash}

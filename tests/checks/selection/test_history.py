@@ -114,6 +114,7 @@ FILES = {
     "    old = sys.gettrace(); sys.settrace(None); lib.untraced(); sys.settrace(old)\n",
 }
 ALL = ["tests/test_child.py", "tests/test_lib.py", "tests/test_own.py", "tests/test_parameters.py"]
+LIB_TESTS = "tests/test_lib.py"
 PARAMETERS = "tests/test_parameters.py"
 CHILD = "tests/test_child.py"  # a test that starts a program may do more than is traced, so it always runs
 
@@ -161,7 +162,13 @@ def lib_tests(*names):
         ({"pkg/lib.py": LIB + "\ndef int(x):\n    return 2\n"}, ALL),
         (with_broken("plain") | {"pkg/native.c": "int x;"}, ALL),
         (with_broken("plain") | {"pytest.ini": "[pytest]\n"}, ALL),
-        (with_broken("plain") | {"tests/test_lib.py": FILES["tests/test_lib.py"] + "def test_new(): pass\n"}, ALL[:2]),
+        (with_broken("plain") | {LIB_TESTS: TESTS + "def test_new(): pass\n"}, [CHILD, *lib_tests("new", "plain")]),
+        (
+            with_broken("plain") | {LIB_TESTS: TESTS.replace("other() ==", "other() <")},
+            [CHILD, *lib_tests("other", "plain")],
+        ),
+        (with_broken("plain") | {LIB_TESTS: TESTS + "def helper(): pass\n"}, ALL[:2]),
+        (with_broken("plain") | {LIB_TESTS: TESTS + "@pytest.fixture\ndef test_data(): pass\n"}, ALL[:2]),
     ],
     ids=lambda value: value[-1].rpartition("/")[2] if isinstance(value, list) else "+".join(value),
 )
@@ -169,7 +176,7 @@ def test_a_change_selects_the_tests_that_reach_it_and_more_where_the_history_can
     assert recorded.write(files).checks("plan", "--at-risk").selected == expected
 
 
-def test_only_those_tests_run_and_the_run_refreshes_the_history(recorded):
+def test_only_those_tests_run_and_a_later_change_sees_what_they_now_use(recorded):
     recorded.write({"pkg/lib.py": LIB.replace("def other():\n    return 1", "def other():\n    return plain()")})
     suite = recorded.checks("run", "--at-risk").suites["tests"]
     assert (suite["passed"], suite["whole"], suite["excused"]) == (3, False, ALL[2:])
@@ -195,6 +202,51 @@ def test_a_suite_that_is_triggered_by_its_paths_or_asked_for_runs_whole(recorded
     assert recorded.run_tests("--suite", "tests", "--at-risk").selected == [CHILD, *lib_tests("plain")]
     (recorded.path / ".git/info/exclude").write_text("checks.toml")
     assert recorded.write({"checks.toml": 'suites.tests.paths = "/pkg/"'}).checks("plan", "--at-risk").selected == ALL
+
+
+INHERITING_TESTS = {
+    "lib.py": "def one():\n    return 1\n",
+    "test_base.py": """
+        import lib
+
+        class TestBase:
+            def test_shared(self): assert lib.one()
+
+        class TestNear(TestBase):
+            pass
+
+        def test_called(): assert 1
+        def test_calling(): test_called()
+        """,
+    "test_far.py": "import test_base\n\nclass TestFar(test_base.TestBase):\n    def test_own(self): pass\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new", "failing"),
+    [
+        (
+            "test_base.py",
+            "assert lib",
+            "assert not lib",
+            ["Base::test_shared", "Near::test_shared", "Far::test_shared"],
+        ),
+        ("test_base.py", "assert 1", "assert 0", ["test_called", "test_calling"]),
+        ("test_far.py", "pass\n", "pass\n    def test_shared(self): assert 0\n", ["Far::test_shared"]),
+        (
+            "test_far.py",
+            "pass\n",
+            "pass\n    def test_own(self): pass\n    def test_new(self): assert 0\n",
+            ["test_new"],
+        ),
+    ],
+    ids=["inherited", "called", "overriding", "new"],
+)
+def test_an_edit_to_one_test_selects_every_test_that_it_breaks(repo, path, old, new, failing):
+    repo.start(INHERITING_TESTS).checks("run", "--all")
+    repo.write({path: (repo.path / path).read_text().replace(old, new)})
+    failed = repo.run_tests("--at-risk").suites["tests"]["failed"]
+    assert len(failed) == len(failing) and all(map(str.endswith, failed, failing))
 
 
 def test_a_damaged_history_is_ignored(recorded):

@@ -32,7 +32,7 @@ class ForkServerFailed(Exception):
     """The server could not collect the tests, is not safe to fork, or has died."""
 
 
-class ForkServer:
+class ForkServerClient:
     def __init__(self, invocation: PytestInvocation, run_folder: Path) -> None:
         """The server will collect the tests that the invocation's filter names. `run_folder` must be empty."""
         self._invocation = invocation

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from checks.core.test_id import TestId
 from checks.git.scratch_copy import ScratchCopy, Snapshot
-from checks.runner.fork_server import ForkServer, ForkServerFailed
+from checks.runner.fork_server import ForkServerClient, ForkServerFailed
 from checks.runner.invocation import PytestInvocation, TestFilter
 from checks.runner.per_test_coverage import PerTestCoverage
 from checks.runner.progress import ShowProgress
@@ -26,9 +26,9 @@ class ForkedExperiments:
         self._scratch = scratch
         self._coverage = coverage
         self._tests_to_collect = set(likely_tests)
-        self._server: ForkServer | None = None
+        self._server: ForkServerClient | None = None
         self._after_collection: Snapshot | None = None
-        self._has_failed = sys.platform != "linux"  # on macOS, the system's own libraries are not safe to fork
+        self._can_fork = sys.platform == "linux"  # on macOS, the system's own libraries are not safe to fork
         self._passing_unedited: set[TestId] = set()
 
     def run(
@@ -39,9 +39,9 @@ class ForkedExperiments:
         show_progress: ShowProgress,
     ) -> PytestResult | None:
         """Run an invocation that is meant for the scratch copy, with `edits` applied there."""
-        replaceable = {path: self._coverage.functions_called_only_by_tests(path) for path in edits}
-        edits_only_functions = all(edits[path] is not None and replaceable[path] for path in edits)
-        if self._has_failed or not edits_only_functions or not set(edits) <= set(invocation.watched_sources):
+        editable = {path: self._coverage.functions_called_only_by_tests(path) for path in edits}
+        edits_only_functions = all(edits[path] is not None and editable[path] for path in edits)
+        if not self._can_fork or not edits_only_functions or not set(edits) <= set(invocation.watched_sources):
             return None
 
         def run_child(tests: TestFilter, with_edits: bool) -> PytestResult | None:
@@ -49,7 +49,7 @@ class ForkedExperiments:
             request = ForkRequest(
                 only_tests=list(tests.only or ()),
                 fail_fast=tests.fail_fast,
-                edited_files=replaceable if with_edits else {},
+                edited_files=editable if with_edits else {},
                 child_environment=import_tracer.coverage_environment(self._scratch.run_folder) if import_tracer else {},
             )
             return server.run(request, invocation.suite.timeout, show_progress)
@@ -60,7 +60,7 @@ class ForkedExperiments:
             if result is not None:
                 self._verify(result, bool(edits), lambda test: run_child(TestFilter.of([test]), with_edits=False))
         except ForkServerFailed:
-            self._has_failed = True
+            self._can_fork = False
             self.close()
             return None
         return result
@@ -73,11 +73,14 @@ class ForkedExperiments:
     def _verify(
         self, result: PytestResult, has_edits: bool, run_unedited: Callable[[TestId], PytestResult | None]
     ) -> None:
-        """Raise ForkServerFailed unless the tests passed, or the edits are what made the first of them fail."""
+        """Raise ForkServerFailed if forking may have caused a failure, because that test also fails without edits."""
         if result.shadowed_imports:
             raise ForkServerFailed
         if result.complete and not result.failures:
-            if not has_edits:
+            if has_edits:
+                # This child ran the project's hooks for the end of a session, which may have undone their set-up.
+                self._passing_unedited.clear()
+            else:
                 self._passing_unedited.update(test.function for test in result.passed_among(result.outcomes))
             return
         failed_test = result.first_failed_function
@@ -89,7 +92,7 @@ class ForkedExperiments:
                 raise ForkServerFailed
             self._verify(control, has_edits=False, run_unedited=run_unedited)
 
-    def _server_with_tests(self, invocation: PytestInvocation, show_progress: ShowProgress) -> ForkServer:
+    def _server_with_tests(self, invocation: PytestInvocation, show_progress: ShowProgress) -> ForkServerClient:
         """Return a server that has collected the invocation's tests."""
         functions = {test.function for test in invocation.test_filter.only or ()}
         if self._server and self._tests_to_collect.issuperset(functions):
@@ -99,7 +102,7 @@ class ForkedExperiments:
         self._scratch.reset({})
         run_folder = Path(tempfile.mkdtemp(dir=self._scratch.servers_folder))
         collect_only = TestFilter.of(sorted(self._tests_to_collect))
-        self._server = ForkServer(replace(invocation, test_filter=collect_only), run_folder)
+        self._server = ForkServerClient(replace(invocation, test_filter=collect_only), run_folder)
         self._server.start(show_progress)
         # Imports may have written files that the tests need, so each experiment starts from this state.
         self._after_collection = self._scratch.snapshot()

@@ -17,7 +17,7 @@ from pathlib import Path
 from checks.core.paths import parent_folders
 from checks.core.test_id import TestId
 from checks.python.project import Project
-from checks.runner.recorded_run import read_contexts, used_coverage_py
+from checks.runner.recorded_run import needs_coverage_py, read_contexts, used_coverage_py
 from checks.standalone.paddock_checks_plugin import protocol
 from checks.standalone.paddock_checks_plugin.protocol import ACTIVITY_FILE_PREFIX, FIXTURE_CONTEXT_PREFIX, Activity
 
@@ -37,6 +37,8 @@ class PerTestCoverage:
     """If False, `lines` is complete only for the changed functions, and `opened` is empty."""
     used_coverage_py: bool = True
     """False if the change tracer alone measured every process of the run."""
+    needs_coverage_py: bool = False
+    """True if a changed file ran in a way that the change tracer could not observe."""
     collected: set[TestId] = field(default_factory=set)
     seconds: dict[TestId, float] = field(default_factory=dict)
     """The duration of each test that ran."""
@@ -95,7 +97,7 @@ class PerTestCoverage:
 
 def read_per_test_coverage(run_folder: Path, project: Project, is_whole_project: bool) -> PerTestCoverage:
     """Combine what the plugin and the tracers recorded in each process of a run, for the repository's own files."""
-    coverage = PerTestCoverage(is_whole_project, used_coverage_py(run_folder))
+    coverage = PerTestCoverage(is_whole_project, used_coverage_py(run_folder), needs_coverage_py(run_folder))
     known_paths = _files_and_folder_listings(project)
     for activity_file in run_folder.glob(f"{ACTIVITY_FILE_PREFIX}*"):
         try:

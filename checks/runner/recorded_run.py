@@ -8,10 +8,15 @@ from checks.core.coverage import Trace
 from checks.runner import coverage_data
 from checks.runner.change_tracer_data import read_recorded_arcs
 from checks.runner.tracer import DATA_FILE
+from checks.standalone.paddock_checks_tracer.recording import INCOMPLETE_FILE
 
 
 def used_coverage_py(run_folder: Path) -> bool:
     return any(run_folder.glob(f"{DATA_FILE}.*"))
+
+
+def needs_coverage_py(run_folder: Path) -> bool:
+    return (run_folder / INCOMPLETE_FILE).exists()
 
 
 def read_traces(run_folder: Path) -> Iterator[tuple[str, Trace]]:

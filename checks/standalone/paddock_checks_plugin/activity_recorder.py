@@ -107,6 +107,8 @@ class ActivityRecorder:
         """Note the collected tests. As the innermost wrapper, this sees them before selector.py removes any."""
         self._switch_context(IMPORT_CONTEXT)
         yield
+        if self._is_change_tracer:
+            self._measurement.tests_have_started = True
         self._collected = {self._paths.of_node(item.nodeid).function for item in items}
 
     @pytest.hookimpl(hookwrapper=True)

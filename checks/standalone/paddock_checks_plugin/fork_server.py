@@ -18,12 +18,11 @@ from contextlib import suppress
 from json import loads
 from os.path import realpath
 from pathlib import Path
-from types import FunctionType
 from typing import Any, NoReturn
 
 import pytest
 
-from .code_swap import CannotSwap, find_functions, swap_code
+from .code_swap import CannotSwap, find_code_users, swap_code
 from .event_writer import EventWriter
 from .import_watcher import ImportWatcher
 from .protocol import SERVER_READY, Event, ForkRequest, PluginConfig
@@ -43,7 +42,7 @@ class ForkServer:
         self._events = events
         self._watcher = watcher
         self._real_files = {path: realpath(Path(config.repository_top, path)) for path in config.watched_modules}
-        self._functions: dict[str, list[FunctionType]] = {}
+        self._code_users: dict[str, list[Any]] = {}
         # The Python files that something has read as text, as `inspect.getsource` does. It would miss an edit.
         self._files_read_as_text: set[str] = set()
         self._is_collecting = True
@@ -61,7 +60,7 @@ class ForkServer:
     def pytest_runtestloop(self, session: Any) -> Iterator[None]:
         """At the `yield`, pytest runs `session.items`. A child gets there with its tests, and the server with none."""
         self._is_collecting = False
-        self._functions = find_functions(self._real_files.values())
+        self._code_users = find_code_users(self._real_files.values())
         gc.freeze()  # a child's garbage collector would otherwise visit, and so copy, all of the server's memory
         request = self._serve()
         if request is None:
@@ -70,7 +69,10 @@ class ForkServer:
             return
         self._prepare_child(session, request)
         outcome: Any = yield
-        self._finish_child(session, outcome.excinfo[1] if outcome.excinfo else None)
+        error = outcome.excinfo[1] if outcome.excinfo else None
+        # If no test has noticed the edits, the end of the session still may, as with a hook that looks for leaks.
+        if error or session.testsfailed or not request.edited_files:
+            self._finish_child_early(session, error)
 
     def _serve(self) -> ForkRequest | None:
         """Fork for each request. A child returns its request, and the server returns None once `checks` hangs up."""
@@ -97,8 +99,8 @@ class ForkServer:
     def _prepare_child(self, session: Any, request: ForkRequest) -> None:
         self._events.adopt_this_process()
         try:
-            for path, replaceable_lines in request.edited_files.items():
-                self._apply_edit(path, replaceable_lines)
+            for path, editable_functions in request.edited_files.items():
+                self._apply_edit(path, editable_functions)
         except CannotSwap:
             self._events.emit(Event.NEEDS_NEW_PROCESS)
             os._exit(0)
@@ -110,15 +112,15 @@ class ForkServer:
         self._events.emit(Event.SESSION_START, rootdir=str(session.config.rootpath))
         self._events.emit(Event.COLLECTED, count=len(session.items))
 
-    def _apply_edit(self, path: str, replaceable_lines: list[int]) -> None:
+    def _apply_edit(self, path: str, editable_functions: list[int]) -> None:
         """The copy now holds the edited file, and the working tree holds the version that the server imported."""
         file = self._real_files[path]
         if file in self._files_read_as_text:
             raise CannotSwap(f"The text of {path} was read during collection.")
         old_source = Path(self._config.original_top or "", path).read_bytes()
-        swap_code(self._functions[file], old_source, Path(file).read_bytes(), replaceable_lines)
+        swap_code(self._code_users[file], old_source, Path(file).read_bytes(), editable_functions)
 
-    def _finish_child(self, session: Any, error: BaseException | None) -> NoReturn:
+    def _finish_child_early(self, session: Any, error: BaseException | None) -> NoReturn:
         """End the child without the hooks and `atexit` functions that would undo what the server has set up."""
         exit_code = pytest.ExitCode.INTERNAL_ERROR
         try:

@@ -31,6 +31,10 @@ class _RunningFrame:
         self.traced_file = traced_file
         self.last_line = last_line
 
+    def move_to(self, line: int) -> None:
+        self.traced_file[self.last_line, line]  # looking an arc up is what records it
+        self.last_line = line
+
 
 class Monitor:
     """Each `_on_` method is a callback, so the frame that caused its event is `_getframe(1)`."""
@@ -81,8 +85,7 @@ class Monitor:
     def _on_line(self, code: CodeType, line: int) -> None:
         running = self._frames.get(_getframe(1))
         if running is not None:
-            running.traced_file[running.last_line, line]
-            running.last_line = line
+            running.move_to(line)
 
     def _on_yield(self, code: CodeType, offset: int, value: object) -> None:
         self._frames.pop(_getframe(1), None)
@@ -90,7 +93,7 @@ class Monitor:
     def _on_return(self, code: CodeType, offset: int, value: object) -> None:
         running = self._frames.pop(_getframe(1), None)
         if running is not None:
-            running.traced_file[running.last_line, -code.co_firstlineno]
+            running.move_to(-code.co_firstlineno)
 
     def _on_unwind(self, code: CodeType, offset: int, exception: BaseException) -> None:
         if not self._frames:
@@ -99,4 +102,4 @@ class Monitor:
         running = self._frames.pop(frame, None)
         # coverage.py records no exit for a generator that is closed while it is suspended.
         if running is not None and code.co_code[frame.f_lasti] not in _SUSPENSION_OPCODES:
-            running.traced_file[running.last_line, -code.co_firstlineno]
+            running.move_to(-code.co_firstlineno)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import suppress
 from json import dumps, loads  # imported by name, since tests may monkeypatch the `json` module
 from types import CodeType
 from typing import Any
@@ -16,9 +17,12 @@ LINES_FILE = "lines-to-trace.json"
 """The tracer's input: the line numbers to trace, by the absolute path of their file."""
 ARCS_FILE = "arcs.jsonl"
 """The tracer's output. Each line is `[context, absolute path, arcs]`, where a context is usually the ID of a test."""
+INCOMPLETE_FILE = "incomplete"
+"""The tracer creates this file if a changed file ran unobserved. coverage.py must then measure another run."""
 COVERAGE_SETTINGS_FILE = "coveragerc"
 """The settings for coverage.py, in case the tracer has to fall back on it."""
 
+_APPEND_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 _MAX_PENDING_CONTEXTS = 1000  # bounds the memory that a very large suite needs
 # `os` only re-exports this built-in module. Tests often monkeypatch `os`, and fake file systems replace it.
 _system: Any = sys.modules[os.name]
@@ -71,6 +75,10 @@ class Recording:
         self.context = os.environ.get(CONTEXT_VARIABLE, "")
         self.fallback: Any = None
         """The `Coverage` object, if this process had to fall back on coverage.py."""
+        self.tests_have_started = False
+        # Tests may replace `os.sep`, so these are joined now.
+        self._arcs_file = folder + os.sep + ARCS_FILE
+        self._incomplete_file = folder + os.sep + INCOMPLETE_FILE
         self._written: set[tuple[str, tuple[int, int]]] = set()
         self._pending: dict[tuple[str, str], list[tuple[int, int]]] = {}  # by context and path
 
@@ -81,6 +89,9 @@ class Recording:
             for path, lines in loads(file.read()).items():
                 self._files_by_inode[_inode(path)] = TracedFile(path, set(lines), self)
         self._files_by_inode.pop(None, None)
+        # Its path counts too, since a test may generate the file again, which gives it another inode.
+        self.paths = [traced_file.path for traced_file in self._files_by_inode.values()]
+        self._files_by_name.update(zip(self.paths, self._files_by_inode.values()))
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._start_again)
 
@@ -106,6 +117,10 @@ class Recording:
         if self.fallback:
             self.fallback.switch_context(context)
 
+    def mark_incomplete(self) -> None:
+        with suppress(OSError):  # the process may have outlived the run, and so its folder
+            _system.close(_system.open(self._incomplete_file, _APPEND_FLAGS, 0o666))
+
     def flush(self) -> None:
         pending, self._pending = self._pending, {}
         for (context, path), arcs in pending.copy().items():  # another thread may still be adding to it
@@ -124,7 +139,7 @@ class Recording:
         The file is not kept open, because a test may close every descriptor and then reuse its number.
         """
         try:
-            descriptor = _system.open(self.folder + os.sep + ARCS_FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+            descriptor = _system.open(self._arcs_file, _APPEND_FLAGS, 0o666)
             try:
                 _system.write(descriptor, dumps([context, path, arcs]).encode() + b"\n")
             finally:

@@ -11,7 +11,7 @@ from checks.steps.tests.base_failures import find_failures_on_base
 from checks.steps.tests.policy import TestsKeys
 from checks.steps.tests.quarantine import is_quarantined
 from checks.steps.tests.retry import retry_failures
-from checks.steps.tests.tracer_faults import discount_tracer_faults
+from checks.steps.tests.tracer_faults import excuse_tracer_faults
 
 
 def examine_failures(
@@ -23,7 +23,7 @@ def examine_failures(
     tests are not tried on the base commit.
     """
     if tracer:
-        suite_run = replace(suite_run, result=discount_tracer_faults(suite_run, tracer, context.settings.say))
+        suite_run = replace(suite_run, result=excuse_tracer_faults(suite_run, tracer, context.settings.say))
     result = retry_failures(suite_run, _tests_to_examine(suite_run.result, context), tracer, context.settings.say)
     suite_run = replace(suite_run, result=result)
     failing_on_base: set[TestId] = set()

@@ -88,8 +88,7 @@ class _SuiteRunner:
         variants = self.local.variants
         variants.scratch.reread_working_tree()  # the copy may have been made while the tests were writing files
         suite_run = examine_failures(suite_run, self.context, tracer, variants if self.tries_failures_on_base else None)
-        if self.traces and self.traces.tracer.uses_change_tracer and suite_run.result.broken_by_tracer:
-            # What the change tracer kept from running has no coverage, so coverage.py measures the suite as well.
+        if self.traces and self.traces.tracer.uses_change_tracer and _lacks_some_coverage(suite_run):
             traces = replace(self.traces, tracer=replace(self.traces.tracer, prefers_coverage_py=True))
             measured = self._run_traced(replace(invocation, enforce_cov_fail_under=False), traces, flag)
             return replace(suite_run, per_test_coverage=measured.per_test_coverage)
@@ -187,6 +186,13 @@ def _coverage_flag(context: RunContext, placement: SuitePlacement, device: str) 
     if suite_flag and not placement.absent_hardware:
         return suite_flag
     return context.policy.device(device).flag or device.upper()
+
+
+def _lacks_some_coverage(suite_run: SuiteRun) -> bool:
+    """Return whether the change tracer kept some code from running, or could not observe it."""
+    coverage = suite_run.per_test_coverage
+    was_unobserved = coverage is not None and coverage.needs_coverage_py and suite_run.result.ending == "finished"
+    return was_unobserved or bool(suite_run.result.broken_by_tracer)
 
 
 def _no_test_ran(result: PytestResult) -> bool:

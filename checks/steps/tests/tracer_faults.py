@@ -1,8 +1,7 @@
-"""Finds out whether measuring coverage is what broke a run that has no single failed test to retry.
+"""Finds out whether measuring coverage is what caused a collection error, a crash, or very many failed tests.
 
-A library that reads bytecode or the trace function can fail on import, crash the process, or fail hundreds of tests.
-retry.py deals with a few failed tests by the same rule: the tracer is at fault if the failure goes away without it,
-and comes back with it.
+A library that reads bytecode or the trace function can cause any of these. retry.py deals with a few failed tests by
+the same rule: the tracer is at fault if the failure is absent from two runs without it, and comes back with it.
 """
 
 from dataclasses import replace
@@ -16,16 +15,17 @@ from checks.runner.variants import SuiteRun
 from checks.steps.tests.retry import MAX_RETRIED_TESTS, run_again, with_earlier_failures
 
 _SAMPLE_SIZE = 5
+_RUNS_WITHOUT_TRACER = 2  # one would excuse a failure that happens in every second run
 
 
-def discount_tracer_faults(suite_run: SuiteRun, tracer: Tracer, say: MessageCatalog) -> PytestResult:
+def excuse_tracer_faults(suite_run: SuiteRun, tracer: Tracer, say: MessageCatalog) -> PytestResult:
     """Return the result of a run without `tracer` if that is what broke the run, and otherwise the run's own result."""
     result = suite_run.result
     has_collection_error = any(failure.is_collection_error for failure in result.failures)
     if not (result.ending == "crash" or has_collection_error or len(result.failures) > MAX_RETRIED_TESTS):
         return result
 
-    # The tracer is rarely the cause, so a few of the failures are tried first, unless no test file holds them.
+    # The tracer is rarely the cause, so a few of the failures are tried first. A `conftest.py` cannot run by itself.
     sample = _what_failed(result)[:_SAMPLE_SIZE]
     if not sample:
         return result
@@ -35,11 +35,13 @@ def discount_tracer_faults(suite_run: SuiteRun, tracer: Tracer, say: MessageCata
             return result
 
     whole_suite = suite_run.invocation.test_filter
-    untraced = run_again(suite_run, whole_suite, None, say)
-    failed_untraced = set(_what_failed(untraced))
-    recovered = [test for test in _what_failed(result) if test not in failed_untraced]
-    if untraced.ending != "finished" or not recovered:
-        return result
+    recovered = _what_failed(result)
+    for _ in range(_RUNS_WITHOUT_TRACER):
+        untraced = run_again(suite_run, whole_suite, None, say)
+        failed_untraced = set(_what_failed(untraced))
+        recovered = [test for test in recovered if test not in failed_untraced]
+        if untraced.ending != "finished" or not recovered:
+            return result
     failed_again = set(_what_failed(run_again(suite_run, whole_suite, tracer, say)))
     broken_by_tracer = [test for test in recovered if test in failed_again]
     if not broken_by_tracer or not failed_again.issuperset(result.unfinished_tests):

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from checks.runner.fork_server import ForkServer
+from checks.runner.fork_server import ForkServerClient
 from checks.runner.forked_experiments import ForkedExperiments
 from checks.runner.variants import VariantRunner
 
@@ -44,7 +44,8 @@ def test_scale():
 def evidence(repo):
     result = repo.review(["proof", "mutants"], "--title", "Fix it")
     survivors = sorted(result.findings("mutant-"), key=lambda finding: finding["line"])
-    return result["proof"], result["mutants"], survivors, result.findings("proof-")
+    proof = sorted(result["proof"], key=lambda test: test["test"])
+    return proof, result["mutants"], survivors, result.findings("proof-")
 
 
 @pytest.fixture
@@ -63,7 +64,7 @@ def compare(repo, monkeypatch):
             return wrapper
 
         with monkeypatch.context() as patch:
-            patch.setattr(ForkServer, "start", counted(ForkServer.start, "servers"))
+            patch.setattr(ForkServerClient, "start", counted(ForkServerClient.start, "servers"))
             patch.setattr(VariantRunner, "run", counted(VariantRunner.run, "new processes"))
             forked = evidence(repo)
         monkeypatch.setattr(ForkedExperiments, "run", lambda *args: None)
@@ -140,6 +141,18 @@ NEEDS_NEW_PROCESS = {
     },
     "a changed default": {"head": HEAD.replace("scale(value)", "scale(value, factor=2)").replace("* 2", "* factor")},
     "a changed docstring": {"head": HEAD.replace("    if value", '    """Return at least zero."""\n    if value')},
+    "a generator that exists already": {
+        "head": HEAD.replace("return value * 2", "yield value * 2"),
+        "base": BASE.removesuffix("return value\n") + "yield value\n",
+        "tests": TESTS.replace("scale(2)", "next(VALUES)") + "VALUES = scale(2)\n",
+    },
+    "a check at the end of the session": {
+        "tests": TESTS.replace("assert scale(2) == 4", "conftest.RESULTS.append(scale(2))") + "import conftest\n",
+        "files": {
+            "conftest.py": "RESULTS = []\ndef pytest_sessionfinish(session):\n"
+            "    if 2 in RESULTS and not session.testsfailed: session.exitstatus = 1\n"
+        },
+    },
     "a thread": {
         "tests": TESTS.replace("scale(2)", "POOL.submit(scale, 2).result()")
         + "from concurrent.futures import ThreadPoolExecutor\nPOOL = ThreadPoolExecutor(1)\nPOOL.submit(int).result()\n"

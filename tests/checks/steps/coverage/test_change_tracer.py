@@ -101,3 +101,37 @@ def test_figures_that_were_not_measured_are_left_out(calc):
 def test_the_whole_project_is_measured_if_it_asks_for_that(calc, settings):
     calc.write(settings).append("calc/add.py", "\n\nZERO = 0\n")
     assert calc.checks("run")["coverage"]["project"]["hits"] == 5
+
+
+UNUSUAL_USES = {
+    "os.sep is replaced": """
+        import lib, unittest.mock
+
+        def test_it():
+            with unittest.mock.patch("os.sep", ":"):
+                lib.one()
+    """,
+    "the file is generated again": """
+        import os, shutil
+
+        def test_it():
+            os.replace(shutil.copy("lib.py", "new.py"), "lib.py")
+            __import__("lib").one()
+    """,
+    "a test runs it as a script": "import runpy\ndef test_it(): runpy.run_path('lib.py')['one']()",
+    "an older thread runs it as a script": """
+        import runpy
+        from concurrent.futures import ThreadPoolExecutor
+
+        NAMES = ThreadPoolExecutor().submit(runpy.run_path, "lib.py").result()
+
+        def test_it(): NAMES["one"]()
+    """,
+    "it is a pytest plugin": "pytest_plugins = ['lib']\ndef test_it(): __import__('lib').one()",
+}
+
+
+@pytest.mark.parametrize("use", UNUSUAL_USES)
+def test_a_changed_file_is_measured_however_it_runs(calc, use):
+    result = calc.write({"lib.py": "def one():\n    return 1\n", "test_lib.py": UNUSUAL_USES[use]}).checks("run")
+    assert (result["verdict"], result.rules("tests-"), result.lacking) == ("pass", [], {"lib.py": ([], [])})

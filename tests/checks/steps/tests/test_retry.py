@@ -55,3 +55,16 @@ def test_a_collection_error_that_only_the_first_run_has_still_blocks(repo):
     test = "import os\nis_first = not os.path.exists('out')\nos.makedirs('out', exist_ok=True)\nassert not is_first\n"
     result = repo.start(PASSING).write({"test_it.py": test + "def test_it(): pass\n"}).checks("run")
     assert (result["verdict"], result.suites["tests"]["failed"]) == ("fail", ["test_it.py"])
+
+
+def test_a_failure_in_every_second_run_is_not_blamed_on_the_tracer(repo):
+    conftest = """
+        import pathlib
+
+        lock = pathlib.Path("db.lock")
+        if lock.exists():
+            lock.unlink()
+            raise RuntimeError("stale lock")
+        lock.touch()
+    """
+    assert repo.start(PASSING).write({"conftest.py": conftest, "db.lock": ""}).checks("run")["verdict"] == "fail"

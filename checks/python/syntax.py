@@ -1,8 +1,10 @@
 """Helpers for the rules that work on syntax trees. A tree cannot leave its process, so these use our own Python."""
 
 import ast
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from checks.core.change import ChangedFile
 from checks.standalone.paddock_checks_extract import try_extract
@@ -19,11 +21,28 @@ class ModuleChange:
     old: ast.Module
     new: ast.Module
 
+    def leaves_unchanged(self, old_lines: range, new_lines: range) -> bool:
+        """Return whether the diff only moves these lines of the old version to those of the new version."""
+        old_span = _span_among_kept_lines(old_lines, self.file.removed_lines)
+        new_span = _span_among_kept_lines(new_lines, self._added_lines)
+        return old_span == new_span and len(old_span) == len(old_lines) == len(new_lines)
+
+    @cached_property
+    def _added_lines(self) -> list[int]:
+        return sorted(self.file.added_lines)
+
     def place_of_old(self, node: ast.stmt) -> tuple[str, int | None]:
         """Return the path and the line in the new version at which to report a statement of the old version."""
         if self.file.status == "deleted":
             return self.file.path, None
         return self.file.path, self.file.new_line_number(node.lineno)
+
+
+def _span_among_kept_lines(lines: range, changed_lines: Sequence[int]) -> range:
+    """Return the numbers that `lines` would have if the sorted `changed_lines` were taken out of the file."""
+    return range(
+        lines.start - bisect_left(changed_lines, lines.start), lines.stop - bisect_left(changed_lines, lines.stop)
+    )
 
 
 def parse_module(source: str) -> ast.Module | None:
@@ -44,6 +63,15 @@ def dotted_name(node: ast.AST) -> str:
     if isinstance(node, ast.Name):
         parts.append(node.id)
     return ".".join(reversed(parts))
+
+
+def walk_statements(tree: ast.AST) -> Iterator[ast.AST]:
+    """Do what `ast.walk` does, but leave out expressions, which are most of a tree and hold no statement."""
+    stack = [tree]
+    while stack:
+        node = stack.pop()
+        yield node
+        stack += (child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr))
 
 
 def member_statements(body: list[ast.stmt]) -> Iterator[ast.stmt]:

@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from functools import cached_property
 
 from checks.core.observation import Observation
-from checks.python.syntax import FunctionNode, ModuleChange, dotted_name, member_statements
+from checks.python.syntax import FunctionNode, ModuleChange, dotted_name, member_statements, walk_statements
 from checks.steps.analyse.assertions import assertions_in, count_checks, find_loosened_assertion
 
 # The marks, decorators and calls with which pytest and unittest skip a test or excuse its failure.
@@ -43,10 +43,13 @@ class _TestFunction:
         return lines
 
     @property
-    def has_added_lines(self) -> bool:
+    def lines(self) -> range:
         first_line = min(node.lineno for node in (self.node, *self.node.decorator_list))
-        last_line = self.node.end_lineno or first_line
-        return any(line in self.module.file.added_lines for line in range(first_line, last_line + 1))
+        return range(first_line, (self.node.end_lineno or first_line) + 1)
+
+    @property
+    def has_added_lines(self) -> bool:
+        return any(line in self.module.file.added_lines for line in self.lines)
 
     @cached_property
     def called_names(self) -> set[str]:
@@ -71,7 +74,7 @@ def removed_definitions(changes: Sequence[ModuleChange]) -> set[str]:
 
 
 def _defined_names(tree: ast.Module) -> set[str]:
-    return {node.name for node in ast.walk(tree) if isinstance(node, FunctionNode | ast.ClassDef)}
+    return {node.name for node in walk_statements(tree) if isinstance(node, FunctionNode | ast.ClassDef)}
 
 
 def find_weakened_tests(changes: Sequence[ModuleChange], removed_names: Collection[str]) -> Iterator[Observation]:
@@ -83,10 +86,13 @@ def find_weakened_tests(changes: Sequence[ModuleChange], removed_names: Collecti
         new_tests.update({test.key: test for test in _test_functions(change, change.new.body)})
     added_tests = [test for test in new_tests.values() if test.key not in old_tests]
     edited_tests = [test for test in new_tests.values() if test.has_added_lines]
+    changed_old_tests = [old for old in old_tests.values() if not _is_unchanged(old, new_tests.get(old.key))]
+    if not changed_old_tests:
+        return
     # If the total did not fall, then checks that one test lost were probably moved to another test or to a helper.
     total_checks_fell = sum(count_checks(change.new) - count_checks(change.old) for change in changes) < 0
 
-    for old in old_tests.values():
+    for old in changed_old_tests:
         new = new_tests.get(old.key) or _find_moved_test(old, added_tests)
         if new:
             yield from _compare_versions(old, new, total_checks_fell)
@@ -97,6 +103,13 @@ def find_weakened_tests(changes: Sequence[ModuleChange], removed_names: Collecti
             continue
         path, line = old.module.place_of_old(old.node)
         yield Observation("code-test-weakened", {"test": old.name}, "deleted", path, line)
+
+
+def _is_unchanged(old: _TestFunction, new: _TestFunction | None) -> bool:
+    """Return whether the diff leaves the test's lines as they were, and the same marks apply to it."""
+    if new is None or not old.module.leaves_unchanged(old.lines, new.lines):
+        return False
+    return list(map(dotted_name, old.marks)) == list(map(dotted_name, new.marks))
 
 
 def _test_functions(

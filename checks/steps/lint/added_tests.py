@@ -1,10 +1,8 @@
 """Finds out whether a change adds tests, so that a checklist's "tests were added" can be verified."""
 
-import ast
-
 from checks.context import RunContext
 from checks.core.languages import PYTHON, is_test_by_convention, language_of
-from checks.python.syntax import FunctionNode, parse_module
+from checks.python.syntax import FunctionNode, parse_module, walk_statements
 
 
 def change_adds_tests(context: RunContext) -> bool | None:
@@ -35,4 +33,4 @@ def _count_test_functions(source: str) -> int:
     tree = parse_module(source)
     if tree is None:
         return 0
-    return sum(1 for node in ast.walk(tree) if isinstance(node, FunctionNode) and node.name.startswith("test"))
+    return sum(isinstance(node, FunctionNode) and node.name.startswith("test") for node in walk_statements(tree))

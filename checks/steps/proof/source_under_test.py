@@ -200,6 +200,8 @@ class SourceUnderTest:
         return added | removed
 
     def _definitions_at(self, source: str, lines: list[int]) -> set[str]:
+        if not lines:  # most changes only add to a test file, and parsing its old version takes time
+            return set()
         code_lines = statement_first_lines(source, self.context.project.parser)
         enclosing = definitions_by_line(self._definitions(source))
         names = set()

@@ -32,7 +32,8 @@ def run_locally(context: RunContext) -> Report:
                 local.deferred_work.append(partial(run_step, name, step))
                 continue
             data = step.collect(context, local)
-            local.do_deferred_work()  # if no test ran, it is still waiting, and its findings come first
+            # If pytest never started, the deferred steps are still waiting, and their findings must come first.
+            local.do_deferred_work()
             _judge(name, step, data, context, report)
         local.do_deferred_work()
         report.observations += local.variants.observations

@@ -22,7 +22,7 @@ _NAME_LIKE_A_TEST = re.compile(r"\btest\w*")
 
 
 def hash_test_file_units(source: str, parser: SourceParser) -> dict[str, str]:
-    """A function that the file mentions again, as by calling it, does not count as a test."""
+    """Return a hash of each unit. A function that the file mentions again, as by calling it, is not a test."""
     definitions = parser.extract(extract_definitions, source) or []
     functions = [definition for definition in definitions if definition.kind == "function"]
     times_defined = Counter(function.name.rpartition(".")[2] for function in functions)

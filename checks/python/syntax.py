@@ -4,7 +4,7 @@ import ast
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from checks.core.change import ChangedFile
 from checks.standalone.paddock_checks_extract import try_extract
@@ -45,6 +45,7 @@ def _span_among_kept_lines(lines: range, changed_lines: Sequence[int]) -> range:
     )
 
 
+@lru_cache(maxsize=8)  # several steps read each changed file, and none of them edits the tree
 def parse_module(source: str) -> ast.Module | None:
     """Return the syntax tree, or None if the source is too large, invalid, or written for a newer Python than ours."""
     if len(source) > MAX_PARSED_CHARACTERS:

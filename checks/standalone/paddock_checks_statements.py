@@ -9,6 +9,7 @@ import ast
 import io
 import tokenize
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 StatementKind = Literal["decorator", "header", "import", "star-import", "string", "other"]
@@ -84,6 +85,7 @@ def tokenize_statements(source: str) -> list[Statement]:
     return statements
 
 
+@lru_cache(maxsize=2)  # the definitions and the statements of a file are usually extracted together
 def _parse(source: str) -> ast.Module:
     if "\r" in source.replace("\r\n", ""):
         raise ValueError("a lone carriage return ends a line for Python but not for git, so their line numbers differ")

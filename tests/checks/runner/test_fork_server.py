@@ -1,5 +1,6 @@
 """Experiments run in forks of one pytest where that is safe. The oracle is the same run with new processes only."""
 
+import subprocess
 import sys
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from checks.runner.fork_server import ForkServerClient
 from checks.runner.forked_experiments import ForkedExperiments
 from checks.runner.variants import VariantRunner
+from tests.checks.python.conftest import find_python
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the fork server runs only on Linux")
 
@@ -41,8 +43,8 @@ def test_scale():
 """
 
 
-def evidence(repo):
-    result = repo.review(["proof", "mutants"], "--title", "Fix it")
+def evidence(repo, *options):
+    result = repo.review(["proof", "mutants"], "--title", "Fix it", *options)
     survivors = sorted(result.findings("mutant-"), key=lambda finding: finding["line"])
     proof = sorted(result["proof"], key=lambda test: test["test"])
     return proof, result["mutants"], survivors, result.findings("proof-")
@@ -52,7 +54,7 @@ def evidence(repo):
 def compare(repo, monkeypatch):
     """Return a function that checks a fix both ways, and counts the servers and new processes of the first way."""
 
-    def run_both_ways(tests=TESTS, head=HEAD, base=BASE, files=None):
+    def run_both_ways(tests=TESTS, head=HEAD, base=BASE, files=None, options=()):
         repo.start({"lib.py": base} | (files or {})).write({"lib.py": head, "test_lib.py": tests})
         counts = {"servers": 0, "new processes": 0}
 
@@ -66,9 +68,9 @@ def compare(repo, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(ForkServerClient, "start", counted(ForkServerClient.start, "servers"))
             patch.setattr(VariantRunner, "run", counted(VariantRunner.run, "new processes"))
-            forked = evidence(repo)
+            forked = evidence(repo, *options)
         monkeypatch.setattr(ForkedExperiments, "run", lambda *args: None)
-        assert forked == evidence(repo)
+        assert forked == evidence(repo, *options)
         proof, mutants, _, _ = forked
         assert any(test["evidence"] for test in proof) and mutants["caught"]
         return counts
@@ -115,6 +117,18 @@ FORKS_SAFELY = {
 @pytest.mark.parametrize("case", FORKS_SAFELY)
 def test_a_fork_gives_the_result_of_a_new_process(compare, case):
     assert compare(**FORKS_SAFELY[case]) == {"servers": 1, "new processes": 0}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("version", ["3.13", "3.14"])
+def test_a_fork_may_move_a_class_that_knows_its_own_line(compare, tmp_path, version):
+    python = tmp_path / "env/bin/python"
+    subprocess.run([find_python([version]), "-m", "venv", tmp_path / "env"], check=True)
+    subprocess.run([python, "-m", "pip", "install", "-q", "pytest", "coverage"], check=True)
+    moved_class = "\n\nclass Box:\n    size = 10\n"
+    reads_class = "\n\ndef test_box():\n    import inspect, lib\n    assert 'size' in inspect.getsource(lib.Box)[:20]\n"
+    counts = compare(TESTS + reads_class, HEAD + moved_class, BASE + moved_class, options=["--python", python])
+    assert counts == {"servers": 1, "new processes": 0}
 
 
 def with_result_computed_on_import(code):

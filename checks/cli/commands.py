@@ -34,6 +34,10 @@ def run(
         str | None,
         Option(metavar="LABEL", help="Run on this hardware (cpu, or a label such as gpu), or stop if it is missing."),
     ] = None,
+    write_tests: Annotated[
+        bool,
+        Option("--write-tests", help="Write the tests that the change lacks, and add them to the working tree."),
+    ] = False,
     for_post: Annotated[
         bool,
         Option(
@@ -52,6 +56,8 @@ def run(
     for step in skip or ():
         if step not in STEP_NAMES:
             raise CannotCheck(f"There is no step `{step}` to skip.", suggest_choice(step, STEP_NAMES))
+    if write_tests and not {"tests", "compare"}.isdisjoint(skip or ()):
+        raise CannotCheck("--write-tests needs the steps `tests` and `compare`.", "Take them out of --skip.")
     delivery = Delivery.prepare(output_format, output, lang, body_file)
     _reject_all_with_suite(all_suites, suites)
     options = RunOptions(
@@ -61,11 +67,22 @@ def run(
         at_risk=at_risk,
         python=python,
         device=device.lower() if device else None,
+        write_tests=write_tests,
         for_post=for_post,
     )
     pull_request = _read_pull_request(title, body_file, target)
     context = read_run_context(delivery.settings, base, pull_request, delivery.files, options)
-    delivery.finish(pipeline.run_locally(context), keep=True)
+    report = pipeline.run_locally(context)
+    try:
+        if write_tests and report.suggested_tests:
+            context.repository.apply_patch(report.suggested_tests.patch)
+            report = report.model_copy(
+                update={"suggested_tests": report.suggested_tests.model_copy(update={"applied": True})}
+            )
+    except CannotCheck:
+        delivery.deliver(report, keep=True)  # it holds the patch
+        raise
+    delivery.finish(report, keep=True)
 
 
 def lint(

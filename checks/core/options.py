@@ -20,5 +20,7 @@ class RunOptions:
     """The project's interpreter (`--python`)."""
     device: str | None = None
     """The hardware that suites must run on (`--device`)."""
+    write_tests: bool = False
+    """Search for the tests that are missing, and add them to the working tree (`--write-tests`)."""
     for_post: bool = False
     """This is one CI job of several, and the bot will merge and judge its report (`--for-post`)."""

@@ -260,7 +260,7 @@ class Lines(JsonModel):
     """True if only the change was measured, so that `flags` holds only the changed files' traced lines."""
 
 
-# The `proof`, `mutants` and `assist` steps
+# The `proof`, `mutants`, `compare` and `assist` steps
 
 Outcome = Literal["passed", "failed", "error"]
 # The ways in which a test can fail without the change, from the most convincing to the least.
@@ -303,6 +303,44 @@ class Mutants(JsonModel):
     """Time ran out, or the tests could not run in a copy of the working tree."""
 
 
+class BehaviourDifference(JsonModel):
+    """An input on which the base and the head behave differently. It has repeated in several new processes."""
+
+    path: Text
+    line: int | None = None
+    """A changed line that the input reaches."""
+    call: Text
+    """Python code, which may have several lines. The last line is the expression that differs."""
+    base: Text
+    """A literal value, or a phrase that starts with `raises`, `prints` or `warns`."""
+    head: Text
+    crash: bool = False
+    """True if the head raises an exception that no `raise` statement of the project asked for."""
+    ordinary: bool = True
+    """False if the input needs a private name or an undeclared type, or if only the rounding of floats differs."""
+
+
+class InputSearch(JsonModel):
+    """How far the search for differences got."""
+
+    inputs: int = 0
+    """The number of generated inputs that ran on both versions and reached the changed code."""
+    seconds: float = 0
+    obstacle: Text | None = None
+    """Why no input could be compared, if none was."""
+
+
+class SuggestedTests(JsonModel):
+    """New tests that pass on the head, and fail on the base or on a surviving mutant."""
+
+    patch: Text
+    """A patch for `git apply` at the top of the repository."""
+    tests: list[Text] = []
+    """The IDs of the tests."""
+    applied: bool = False
+    """True if `--write-tests` has applied the patch to the working tree."""
+
+
 class Assist(JsonModel):
     """What a language model wrote about the change. It never affects the verdict."""
 
@@ -343,4 +381,8 @@ class Report(JsonModel):
     undoing: Undoing | None = None
     """Null if the change is not a fix, or if a test fails without it."""
     mutants: Mutants | None = None
+    differences: list[BehaviourDifference] = []
+    input_search: InputSearch | None = None
+    """Null if the base and the head were not compared on generated inputs."""
+    suggested_tests: SuggestedTests | None = None
     assist: Assist | None = None

@@ -78,6 +78,15 @@ class Repository:
         process = _run_git(self.top, args)
         return None if process.returncode else os.fsdecode(process.stdout).strip()
 
+    def apply_patch(self, patch: str) -> None:
+        """Apply a patch to the working tree, either whole or not at all. The index is left alone."""
+        process = _run_git(self.top, ["apply", "--whitespace=nowarn", "-"], patch.encode())
+        if process.returncode:
+            raise CannotCheck(
+                f"The patch does not apply, so no file was changed: {process.stderr.decode(errors='replace').strip()}",
+                "If a test file was edited during the run, run the command again.",
+            )
+
     def resolve_commit(self, revision: str) -> str | None:
         """Return the hash of the commit that `revision` names, or None if there is no such commit."""
         return self.try_run("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")

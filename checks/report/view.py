@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import get_args
 
 from checks.core.messages import MessageCatalog
-from checks.core.report import Counts, Evidence, FilePatch, Finding, Proof, Report, SuiteResult
+from checks.core.report import BehaviourDifference, Counts, Evidence, FilePatch, Finding, Proof, Report, SuiteResult
 from checks.core.rule import Level, Rule, RuleCatalog
 from checks.core.test_id import TestId
 
@@ -157,7 +157,7 @@ class View:
         """Return the key of the sentence that stands above a finding's `detail`."""
         return _HEADING_OF_DETAIL[self.rule(finding).detail_kind]
 
-    def place(self, finding: Finding) -> str:
+    def place(self, finding: Finding | BehaviourDifference) -> str:
         """Return `path:line`, or as much of that as the finding has."""
         if finding.line:
             return f"{finding.path}:{finding.line}"
@@ -228,6 +228,27 @@ class View:
         sentence = f"{names} {self.say(f'evidence.{kind}')}"
         error = tests[0].message
         return f"{sentence}: {error[:_MAX_ERROR_CHARACTERS]}" if error else sentence
+
+    # The comparison of the base with the head
+
+    @property
+    def search_outcome(self) -> str | None:
+        """The sentence that says why the report has no differences, if the two versions were to be compared."""
+        search = self.report.input_search
+        if search is None or self.report.differences:
+            return None
+        if search.obstacle:
+            return self.say("compare.obstacle", cause=search.obstacle)
+        return self.say("compare.none", count=f"{search.inputs:,}", seconds=f"{search.seconds:.0f}")
+
+    @property
+    def about_suggested_tests(self) -> list[str]:
+        """The sentences that go with the patch: what its tests show, and how to apply it."""
+        suggested = self.report.suggested_tests
+        if suggested is None:
+            return []
+        next_step = "compare.written" if suggested.applied else "compare.apply"
+        return [self.say("compare.tests", count=len(suggested.tests)), self.say(next_step)]
 
     # Coverage
 

@@ -60,6 +60,8 @@ class PytestInvocation:
     keep_going: bool = False
     """Whether to override the project's `-x`, so that a tolerated failure does not hide the tests after it."""
     sandbox: Sandbox | None = None
+    serves_programs: bool = False
+    """Whether pytest runs the `compare` step's programs instead of the tests. It must be given a fork socket."""
     roots_added_by_pytest: Collection[str] = ()
     """The source roots that pytest's `pythonpath` setting names, which `checks` leaves out of `PYTHONPATH`.
 

@@ -44,6 +44,11 @@ def announce_result(suite: SuiteResult, say: MessageCatalog) -> None:
     _print(say("progress.finished", suite=suite.name, seconds=f"{suite.seconds:.1f}", status=status))
 
 
+def announce_step(text: str) -> None:
+    """Say that a step has begun which may take a while, and which has no progress of its own to show."""
+    _print(text)
+
+
 def extra_run_progress(
     suite_name: str, kind: Literal["again", "in-copy"], say: MessageCatalog
 ) -> AbstractContextManager[ShowProgress]:

@@ -67,6 +67,7 @@ def _plugin_config(
         original_top=str(invocation.original_top) if invocation.original_top else None,
         child_environment=child_environment,
         fork_socket=fork_socket,
+        serves_programs=invocation.serves_programs,
     )
 
 

@@ -65,8 +65,9 @@ class SuiteRun:
 class VariantRunner:
     """Runs the experiments of all steps, one at a time, in a single scratch copy that it resets before each."""
 
-    def __init__(self, context: RunContext) -> None:
+    def __init__(self, context: RunContext, is_isolated: bool = False) -> None:
         self._context = context
+        self._is_isolated = is_isolated
         self._source_roots = context.project.source_roots
         self.scratch = ScratchCopy(context.repository, context.project.files)
         self.observations: list[Observation] = []
@@ -77,10 +78,15 @@ class VariantRunner:
 
     def may_run(self) -> bool:
         """Return whether experiments are safe on this machine. If they are not, record a note for the report."""
-        if self._sandbox or self._is_machine_disposable():
-            return True
-        self.observations = [Observation("run-no-sandbox")]
-        return False
+        if not self._is_safe:
+            self.observations = [Observation("run-no-sandbox")]
+        return self._is_safe
+
+    def isolated_runner(self) -> "VariantRunner":
+        """Return a runner with another copy, for generated inputs: its sandbox also denies the network and signals."""
+        runner = VariantRunner(self._context, is_isolated=True)
+        runner._source_roots = self._source_roots
+        return runner
 
     def run(
         self,
@@ -95,14 +101,25 @@ class VariantRunner:
         If the tests import a changed file from the working tree instead of the copy, the result has a shadowed import.
         With a `tracer`, the tests' child processes are watched for that too.
         """
+        return self.run_invocation(suite_run.invocation, edits, test_filter, timeout, tracer)
+
+    def run_invocation(
+        self,
+        invocation: PytestInvocation,
+        edits: FileContents,
+        test_filter: TestFilter,
+        timeout: float,
+        tracer: Tracer | None = None,
+    ) -> PytestResult:
+        """Do what `run` does, for a suite that need not have run on the working tree."""
         if not self.may_run():
             raise RuntimeError("An experiment was started without a sandbox.")
-        result = self._run_in_copy(suite_run, edits, test_filter, timeout, tracer)
+        result = self._run_in_copy(invocation, edits, test_filter, timeout, tracer)
         # An editable install leads back to the working tree, unless the copy's folder comes first on the import path.
         missing_roots = self._missing_source_roots(result.shadowed_imports)
         if missing_roots:
             self._source_roots = (*missing_roots, *self._source_roots)
-            result = self._run_in_copy(suite_run, edits, test_filter, timeout, tracer)
+            result = self._run_in_copy(invocation, edits, test_filter, timeout, tracer)
         if not edits and not result.shadowed_imports:
             self._record_unmodified_outcomes(result)
         return result
@@ -118,7 +135,7 @@ class VariantRunner:
         """Do what `run` does, but in a child of the suite's fork server if that is safe, which is much faster."""
         coverage = suite_run.per_test_coverage
         if coverage and not suite_run.invocation.suite.hardware and self.may_run():  # no GPU driver survives a fork
-            invocation = self._invocation_in_copy(suite_run.invocation.with_timeout(timeout), edits, test_filter)
+            invocation = self.invocation_in_copy(suite_run.invocation.with_timeout(timeout), edits, test_filter)
             experiments = self._forked_experiments(suite_run, coverage)
             with extra_run_progress(invocation.name, "in-copy", self._context.settings.say) as show_progress:
                 result = experiments.run(invocation, edits, self._import_tracer(invocation, tracer), show_progress)
@@ -128,7 +145,7 @@ class VariantRunner:
 
     def prepare(self) -> None:
         """Find the sandbox and make the copy now, so that the first experiment starts sooner."""
-        if self._sandbox or self._is_machine_disposable():
+        if self._is_safe:
             self.scratch.private_environment()
             with suppress(CannotCheck):  # the first experiment reports this, if there is one
                 self.scratch.reset({})
@@ -143,7 +160,12 @@ class VariantRunner:
     @cached_property
     def _sandbox(self) -> Sandbox | None:
         protected = [self._context.project.top, self._context.repository.common_dir]
-        return Sandbox.find(self.scratch.root, protected)
+        return Sandbox.find(self.scratch.root, protected, self._is_isolated)
+
+    @property
+    def _is_safe(self) -> bool:
+        # A generated input must not reach other machines, however disposable this one is.
+        return self._sandbox is not None or (self._is_machine_disposable() and not self._is_isolated)
 
     def _is_machine_disposable(self) -> bool:
         """Return whether the policy says that nothing on this machine needs protecting."""
@@ -153,9 +175,14 @@ class VariantRunner:
         return disposable is True
 
     def _run_in_copy(
-        self, suite_run: SuiteRun, edits: FileContents, test_filter: TestFilter, timeout: float, tracer: Tracer | None
+        self,
+        original: PytestInvocation,
+        edits: FileContents,
+        test_filter: TestFilter,
+        timeout: float,
+        tracer: Tracer | None,
     ) -> PytestResult:
-        invocation = self._invocation_in_copy(suite_run.invocation.with_timeout(timeout), edits, test_filter)
+        invocation = self.invocation_in_copy(original.with_timeout(timeout), edits, test_filter)
         self.scratch.reset(edits)
         with extra_run_progress(invocation.name, "in-copy", self._context.settings.say) as show_progress:
             import_tracer = self._import_tracer(invocation, tracer)
@@ -181,7 +208,7 @@ class VariantRunner:
             return replace(tracer, watched_in_subprocesses=working_tree_files)
         return None
 
-    def _invocation_in_copy(
+    def invocation_in_copy(
         self, invocation: PytestInvocation, edits: FileContents, test_filter: TestFilter
     ) -> PytestInvocation:
         """Return an invocation that runs in the copy instead of in the working tree. A `reset` must follow."""

@@ -7,4 +7,4 @@
 """
 
 # The steps run in this order, so a step can use the results of the steps before it.
-STEP_NAMES = ("lint", "analyse", "tests", "coverage", "proof", "mutants", "assist")
+STEP_NAMES = ("lint", "analyse", "tests", "coverage", "proof", "mutants", "compare", "assist")

@@ -9,14 +9,17 @@ from checks.core.change import PullRequest
 from checks.core.observation import Observation
 from checks.core.report import (
     Assist,
+    BehaviourDifference,
     Comparison,
     Coverage,
     Finding,
+    InputSearch,
     LeftOut,
     Lines,
     Mutants,
     Proof,
     Report,
+    SuggestedTests,
     SuiteResult,
     Undoing,
 )
@@ -44,6 +47,9 @@ class ReportBuilder:
     proof: list[Proof] = field(default_factory=list)
     undoing: Undoing | None = None
     mutants: Mutants | None = None
+    differences: list[BehaviourDifference] = field(default_factory=list)
+    input_search: InputSearch | None = None
+    suggested_tests: SuggestedTests | None = None
     assist: Assist | None = None
 
     @classmethod
@@ -76,6 +82,9 @@ class ReportBuilder:
             proof=self.proof,
             undoing=self.undoing,
             mutants=self.mutants,
+            differences=self.differences,
+            input_search=self.input_search,
+            suggested_tests=self.suggested_tests,
             assist=self.assist,
             **self._change_fields(),
         )

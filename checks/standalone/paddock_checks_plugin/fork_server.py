@@ -77,7 +77,7 @@ class ForkServer:
     def _serve(self) -> ForkRequest | None:
         """Fork for each request. A child returns its request, and the server returns None once `checks` hangs up."""
         # Libraries such as OpenBLAS stop their threads at the first fork. `checks` then counts those that are left.
-        trial_child = _fork()
+        trial_child = fork()
         if trial_child == 0:
             os._exit(0)
         os.waitpid(trial_child, 0)
@@ -85,7 +85,7 @@ class ForkServer:
         with os.fdopen(self._socket, "rb") as requests:
             os.write(self._socket, SERVER_READY)
             for line in requests:
-                child = _fork()
+                child = fork()
                 if child == 0:
                     os.setpgid(0, 0)
                     return ForkRequest(**loads(line))
@@ -136,7 +136,7 @@ class ForkServer:
             os._exit(exit_code)
 
 
-def _fork() -> int:
+def fork() -> int:
     random_state = random.getstate()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Python warns about other threads, in which case `checks` sends no request

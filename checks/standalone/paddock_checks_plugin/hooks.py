@@ -55,8 +55,12 @@ def pytest_load_initial_conftests(early_config: Any, args: list[str]) -> Iterato
     early_config.pluginmanager.register(Selector(config, paths, events))
     watcher = ImportWatcher(config, events)
     early_config.pluginmanager.register(watcher)
-    if config.fork_socket is not None:
-        from .fork_server import ForkServer  # most runs do not need this module
+    if config.fork_socket is not None and config.serves_programs:
+        from .compare.server import ProgramServer  # most runs need neither server
+
+        early_config.pluginmanager.register(ProgramServer(config.fork_socket, paths))
+    elif config.fork_socket is not None:
+        from .fork_server import ForkServer
 
         early_config.pluginmanager.register(ForkServer(config.fork_socket, config, paths, events, watcher))
     measurement = _running_measurement()

@@ -69,6 +69,8 @@ class PluginConfig:
 
     fork_socket: int | None
     """If set, pytest only collects `only_tests`, and then serves each `ForkRequest` that arrives on this descriptor."""
+    serves_programs: bool
+    """Whether the requests on `fork_socket` are instead those of the `compare` step. See compare/protocol.py."""
 
     def write(self, run_folder: Path) -> None:
         (run_folder / CONFIG_FILE).write_text(dumps(vars(self)))

@@ -33,6 +33,8 @@ class MutantResults:
     counts: Mutants | None
     """None if no changed line that a test ran could be mutated."""
     survivors: Sequence[Observation]
+    surviving_edits: Sequence[FileContents] = ()
+    """The edit of each survivor, if the mutants ran on this machine."""
 
 
 def run_mutants(context: RunContext, variants: VariantRunner, tests: TestResults) -> MutantResults | None:
@@ -50,26 +52,25 @@ def run_mutants(context: RunContext, variants: VariantRunner, tests: TestResults
         return None
 
     survivors: list[Observation] = []
+    surviving_edits = []
     statuses: Counter[MutantStatus] = Counter()
     for mutant in mutants:
         status: MutantStatus = "untried"
-        if len(survivors) < MAX_SURVIVORS:
-            status = _test_mutant(mutant, context, variants, deadline)
+        mutated = _apply_mutation((context.project.top / mutant.path).read_bytes(), mutant.mutation)
+        if len(survivors) < MAX_SURVIVORS and mutated is not None:
+            status = _test_mutant(mutant, {mutant.path: mutated}, variants, deadline)
         statuses[status] += 1
         if status == "survived":
             survivors.append(_report_survivor(mutant))
+            surviving_edits.append({mutant.path: mutated})
     counts = Mutants(caught=statuses["caught"], survived=statuses["survived"], untried=statuses["untried"])
-    return MutantResults(counts, survivors)
+    return MutantResults(counts, survivors, surviving_edits)
 
 
-def _test_mutant(mutant: Mutant, context: RunContext, variants: VariantRunner, deadline: float) -> MutantStatus:
+def _test_mutant(mutant: Mutant, edits: FileContents, variants: VariantRunner, deadline: float) -> MutantStatus:
     """Run each suite's tests in turn. A mutant survives only if it survives every suite."""
-    original = (context.project.top / mutant.path).read_bytes()
-    mutated = _apply_mutation(original, mutant.mutation)
-    if mutated is None:
-        return "untried"
     for covering in mutant.suites:
-        status = _test_in_suite(covering, {mutant.path: mutated}, variants, deadline)
+        status = _test_in_suite(covering, edits, variants, deadline)
         if status != "survived":
             return status
     return "survived"

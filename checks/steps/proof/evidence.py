@@ -37,13 +37,17 @@ _MISSING_NAME_MESSAGES = (
 
 def classify_failure(failure: TestFailure, new_names: Collection[str] = ()) -> Evidence:
     """Return the kind of evidence that a failure is. `new_names` are the names that the change defines or edits."""
-    if failure.is_collection_error or _ABSENCE_MESSAGE.match(failure.message):
+    if failure.is_collection_error or is_absence(failure.message, new_names):
         return "absence"
-    for pattern in _MISSING_NAME_MESSAGES:
-        match = pattern.match(failure.message)
-        if match and match["name"] in new_names:
-            return "absence"
     return "assertion" if _ASSERTION_MESSAGE.match(failure.message) else "exception"
+
+
+def is_absence(message: str, new_names: Collection[str]) -> bool:
+    """Return whether an error, such as "NameError: ...", only says that a name or a parameter does not exist."""
+    if _ABSENCE_MESSAGE.match(message):
+        return True
+    matches = (pattern.match(message) for pattern in _MISSING_NAME_MESSAGES)
+    return any(match and match["name"] in new_names for match in matches)
 
 
 def strongest_first(proofs: Sequence[Proof]) -> list[Proof]:

@@ -12,13 +12,19 @@ _NON_CODE_TAG = re.compile(r"[\[【]\s*(?:docs?|ci|tests?)\s*[\]】]", re.IGNORE
 _FIX_VERB = re.compile(r"[\s:]*(?:(?:bug|hot)?fix(?:e[sd])?\b(?![-.]\w)|修复)", re.IGNORECASE)
 
 
+def split_leading_tags(title: str) -> tuple[str, str]:
+    """Return the tags at the start of a title, and the rest of it."""
+    leading_tags = _LEADING_TAGS.match(title)
+    tags = leading_tags[0] if leading_tags else ""
+    return tags, title.removeprefix(tags)
+
+
 def is_fix(title: str | None) -> bool:
     if not title:
         return False
-    leading_tags = _LEADING_TAGS.match(title)
-    tags = leading_tags[0] if leading_tags else ""
+    tags, rest = split_leading_tags(title)
     if _FIX_TAG.search(tags):
         return True
     if _NON_CODE_TAG.search(tags):
         return False
-    return bool(_FIX_VERB.match(title.removeprefix(tags)))
+    return bool(_FIX_VERB.match(rest))

@@ -1,0 +1,79 @@
+"""Receives the values of expressions from instrumented code, which tell the search that an input did something new.
+
+Each instrumented expression is a *site* with a number. A *feature* is a site together with a rough class of its value,
+such as "empty" or "negative", or with how close the two operands of a comparison were.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, TypeVar
+
+Value = TypeVar("Value")
+
+FEATURES_PER_SITE = 64
+_MAX_VALUES_PER_SITE = 12  # later rounds of a loop run at almost full speed
+_MAX_COMPARISONS = 16
+_MAX_OPERAND_LENGTH = 80
+_SIZED_TYPES = (str, bytes, list, tuple, dict, set, frozenset)
+_NUMBER_TYPES = (int, float)
+_FIRST_SIZED_CLASS = 12
+_FIRST_DISTANCE_CLASS = 40
+
+features: set[int] = set()
+comparisons: list[tuple[str, str]] = []
+_counts: dict[int, int] = {}
+_last_values: dict[int, object] = {}
+
+
+def reset() -> None:
+    for collection in (features, comparisons, _counts, _last_values):
+        collection.clear()
+
+
+def observe(site: int, value: Value, is_right_operand: bool = False) -> Value:
+    """Note `value` and return it. The left operand of a comparison is the site just before the right operand."""
+    count = _counts.get(site, 0)
+    if count < _MAX_VALUES_PER_SITE:
+        _counts[site] = count + 1
+        _last_values[site] = value if _is_small_literal(value) else None
+        features.add(site * FEATURES_PER_SITE + _value_class(value))
+        if is_right_operand:
+            _observe_comparison(site, _last_values.get(site - 1), _last_values[site])
+    return value
+
+
+def _is_small_literal(value: Any) -> bool:
+    kind = type(value)
+    if kind is str or kind is bytes:
+        return len(value) <= _MAX_OPERAND_LENGTH
+    return (kind is int and value.bit_length() < 256) or (kind is float and math.isfinite(value))
+
+
+def _value_class(value: Any) -> int:
+    """Only the built-in types are examined, so that none of the project's methods is called."""
+    kind = type(value)
+    if value is None:
+        return 1
+    if kind is bool:
+        return 3 if value else 2
+    if kind is int or kind is float:
+        sign_class = 0 if value < 0 else 1 if value == 0 else 2 if value <= 1 else 3
+        return 4 + sign_class + 4 * (kind is float)
+    for index, sized_type in enumerate(_SIZED_TYPES):
+        if kind is sized_type:
+            return _FIRST_SIZED_CLASS + 3 * index + min(len(value), 2)
+    return 0
+
+
+def _observe_comparison(site: int, left: Any, right: Any) -> None:
+    if left is None or right is None:
+        return
+    pair = (repr(left), repr(right))
+    if len(comparisons) < _MAX_COMPARISONS and pair not in comparisons:
+        comparisons.append(pair)
+    if type(left) in _NUMBER_TYPES and type(right) in _NUMBER_TYPES:
+        # The class counts the leading digits that the operands share, so an input that gets closer is a new one.
+        relative_distance = abs(left - right) / (max(abs(left), abs(right)) or 1)
+        shared_digits = min(7, max(0, int(-math.log10(relative_distance)))) if relative_distance else 8
+        features.add(site * FEATURES_PER_SITE + _FIRST_DISTANCE_CLASS + 2 * shared_digits + (left < right))

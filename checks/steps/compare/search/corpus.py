@@ -1,0 +1,100 @@
+"""Keeps the programs that are worth varying, and chooses among them. It favours those that did something rare."""
+
+import random
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from checks.standalone.paddock_checks_plugin.compare.feedback import FEATURES_PER_SITE
+from checks.standalone.paddock_checks_plugin.compare.protocol import Outcome
+from checks.steps.compare.inputs.outline import Outline
+from checks.steps.compare.program import Program
+from checks.steps.compare.search.instrumentation import Site
+from checks.steps.compare.search.versions import Trial
+
+_CHANGED_SITE_WEIGHT = 4
+_SHARE_OF_SEEDS = 0.4
+_OVERHEAD_SECONDS = 0.001  # what making, sending and comparing any program costs
+
+
+@dataclass(eq=False)
+class Entry:
+    program: Program
+    outcome: Outcome
+    """What the program did on the head."""
+    seconds: float
+    """How long a variation of the program is expected to take. Hangs and false alarms raise this."""
+
+    @cached_property
+    def outline(self) -> Outline:
+        return Outline(self.program)
+
+    @property
+    def cost(self) -> tuple[bool, bool, float]:
+        """Among the programs with some feature, the one with the lowest cost is kept."""
+        size = len(self.program.source) * (self.seconds + _OVERHEAD_SECONDS)
+        return not self.program.keeps_types, self.outcome.error is not None, size
+
+
+class Corpus:
+    def __init__(self, sites: Sequence[Site], keeps_every_seed: bool, generator: random.Random) -> None:
+        """With `keeps_every_seed`, even a seed that reached no site may have been affected by the change."""
+        self._sites = sites
+        self._keeps_every_seed = keeps_every_seed
+        self._random = generator
+        self._seeds: list[Entry] = []
+        self._seed_weights: list[float] = []
+        self._seeds_by_path: Counter[Hashable] = Counter()
+        self._best_by_feature: dict[Hashable, Entry] = {}
+        self._trials_by_feature: Counter[Hashable] = Counter()
+
+    def __bool__(self) -> bool:
+        return bool(self._seeds or self._best_by_feature)
+
+    def add(self, trial: Trial, is_seed: bool) -> bool:
+        """Keep the program if it is a seed or does something new. Return whether it reached the changed code."""
+        if trial.base is None or trial.head is None:
+            return False
+        site_features = [*trial.head.features, *trial.base.features]
+        if not site_features and not self._keeps_every_seed:
+            return False
+        entry = Entry(trial.program, trial.head, max(trial.head.seconds, trial.base.seconds))
+        features: list[Hashable] = [*site_features, trial.head.error and trial.head.error.type_name]
+        features += [(name == "{}", *classes[:1]) for name, classes in trial.head.classes.items()]
+        self._trials_by_feature.update(features)
+        for feature in features:
+            best = self._best_by_feature.get(feature)
+            if best is None or entry.cost < best.cost:
+                self._best_by_feature[feature] = entry
+        if is_seed:
+            self._add_seed(entry, site_features)
+        return True
+
+    def choose(self, count: int) -> list[Entry]:
+        features = list(self._best_by_feature)
+        weights = [self._weight(feature) for feature in features]
+        chosen = [self._best_by_feature[feature] for feature in self._random.choices(features, weights, k=count)]
+        seed_count = round(count * _SHARE_OF_SEEDS) if self._seeds else 0
+        return (
+            self._random.choices(self._seeds, self._seed_weights, k=seed_count) + chosen[seed_count:]
+            if seed_count
+            else chosen
+        )
+
+    def _add_seed(self, entry: Entry, site_features: list[int]) -> None:
+        """Seeds that take the same path as many others count for less."""
+        path = entry.program.host.test, frozenset(feature // FEATURES_PER_SITE for feature in site_features)
+        self._seeds_by_path[path] += 1
+        weight = 1.0 if site_features else 0.1
+        if any(map(self._is_on_changed_line, site_features)):
+            weight *= _CHANGED_SITE_WEIGHT
+        self._seeds.append(entry)
+        self._seed_weights.append(weight / self._seeds_by_path[path] ** 0.5)
+
+    def _weight(self, feature: Hashable) -> float:
+        weight = _CHANGED_SITE_WEIGHT if self._is_on_changed_line(feature) else 1
+        return float(weight / self._trials_by_feature[feature] ** 0.3)
+
+    def _is_on_changed_line(self, feature: Hashable) -> bool:
+        return isinstance(feature, int) and self._sites[feature // FEATURES_PER_SITE].is_changed

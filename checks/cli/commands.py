@@ -52,6 +52,7 @@ def run(
     from checks import pipeline
     from checks.cli.delivery import Delivery
     from checks.context import read_run_context
+    from checks.git.patches import apply_patch
 
     for step in skip or ():
         if step not in STEP_NAMES:
@@ -73,15 +74,14 @@ def run(
     pull_request = _read_pull_request(title, body_file, target)
     context = read_run_context(delivery.settings, base, pull_request, delivery.files, options)
     report = pipeline.run_locally(context)
-    try:
-        if write_tests and report.suggested_tests:
-            context.repository.apply_patch(report.suggested_tests.patch)
-            report = report.model_copy(
-                update={"suggested_tests": report.suggested_tests.model_copy(update={"applied": True})}
-            )
-    except CannotCheck:
-        delivery.deliver(report, keep=True)  # it holds the patch
-        raise
+    if write_tests and report.suggested_tests:
+        try:
+            apply_patch(context.repository, report.suggested_tests.patch)
+        except CannotCheck:
+            delivery.deliver(report, keep=True)  # the report holds the patch
+            raise
+        applied = report.suggested_tests.model_copy(update={"applied": True})
+        report = report.model_copy(update={"suggested_tests": applied})
     delivery.finish(report, keep=True)
 
 

@@ -44,7 +44,7 @@ class Repository:
     def containing(cls, folder: Path) -> "Repository":
         """Return the repository whose working tree holds `folder`."""
         queries = ["--show-toplevel", "--git-common-dir", "--git-path", "index", "--is-shallow-repository"]
-        process = _run_git(folder, ["rev-parse", "--path-format=absolute", *queries])
+        process = run_git(folder, ["rev-parse", "--path-format=absolute", *queries])
         error = process.stderr.decode(errors="replace").strip()
         if "not a git repository" in error or "work tree" in error:
             raise NoRepository(
@@ -60,12 +60,12 @@ class Repository:
     def create(cls, folder: Path) -> "Repository":
         """Create `folder` as an empty repository, without the hooks of the user's template."""
         folder.mkdir()
-        _run_git(folder, ["init", "--quiet", "--template="])
+        run_git(folder, ["init", "--quiet", "--template="])
         return cls.containing(folder)
 
     def run(self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> bytes:
         """Run a git command and return its output. Raise CannotCheck if it fails."""
-        process = _run_git(self.top, args, stdin, env)
+        process = run_git(self.top, args, stdin, env)
         if process.returncode:
             raise CannotCheck(
                 f"git failed: {process.stderr.decode(errors='replace').strip()}",
@@ -75,17 +75,8 @@ class Repository:
 
     def try_run(self, *args: str) -> str | None:
         """Run a git command that may fail, such as a search. Return its output as text, or None if it failed."""
-        process = _run_git(self.top, args)
+        process = run_git(self.top, args)
         return None if process.returncode else os.fsdecode(process.stdout).strip()
-
-    def apply_patch(self, patch: str) -> None:
-        """Apply a patch to the working tree, either whole or not at all. The index is left alone."""
-        process = _run_git(self.top, ["apply", "--whitespace=nowarn", "-"], patch.encode())
-        if process.returncode:
-            raise CannotCheck(
-                f"The patch does not apply, so no file was changed: {process.stderr.decode(errors='replace').strip()}",
-                "If a test file was edited during the run, run the command again.",
-            )
 
     def resolve_commit(self, revision: str) -> str | None:
         """Return the hash of the commit that `revision` names, or None if there is no such commit."""
@@ -167,7 +158,7 @@ class Repository:
         return tracked.difference(deleted).union(self.untracked)
 
 
-def _run_git(
+def run_git(
     folder: Path, args: Sequence[str], stdin: bytes = b"", env: Mapping[str, str] | None = None
 ) -> subprocess.CompletedProcess[bytes]:
     environment = {name: value for name, value in os.environ.items() if name not in _REMOVED_VARIABLES}

@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 
 from checks.context import RunContext
 from checks.core.change import ChangedFile
 from checks.core.report import InputSearch, SuggestedTests
+from checks.git.patches import make_patch
 from checks.runner.invocation import PytestInvocation
 from checks.runner.progress import announce_step
 from checks.runner.variants import FileContents
@@ -16,8 +17,8 @@ from checks.steps.compare.policy import CompareKeys
 from checks.steps.compare.proposals import propose_examples
 from checks.steps.compare.results import CompareResults
 from checks.steps.compare.titles import keeps_behaviour
+from checks.steps.compare.writing.insertion import files_with_tests
 from checks.steps.compare.writing.new_tests import NewTest
-from checks.steps.compare.writing.patch import files_with_tests, make_patch
 from checks.steps.local_environment import LocalEnvironment
 from checks.steps.tests.results import TestResults
 
@@ -37,11 +38,12 @@ def run_comparisons(
     started = time.monotonic()
     suite_name, suite = next(iter(context.policy.suites.items()))
     default_invocation = PytestInvocation(local.interpreter, suite_name, suite, suite.env)
-    with closing(local.variants.isolated_runner()) as base, closing(local.variants.isolated_runner()) as head:
-        if not (base.may_run() and head.may_run()):
+    with ExitStack() as stack:
+        base, head, verification = (stack.enter_context(closing(local.variants.isolated_runner())) for _ in range(3))
+        if not (base.may_run() and head.may_run() and verification.may_run()):
             return CompareResults(InputSearch(obstacle=say("obstacle.no-isolation")), [], None)
         announce_step(say("compare.progress", seconds=f"{seconds:g}"))
-        comparer = Comparer(context, tests.runs, default_invocation, base, head)
+        comparer = Comparer(context, tests.runs, default_invocation, base, head, verification)
         comparison = Comparison()
         search = None
         new_tests: list[NewTest] = []
@@ -59,7 +61,7 @@ def run_comparisons(
 
     suggested = None
     if new_tests:
-        patch = make_patch(context.project, files_with_tests(context.project, new_tests, comparer.imports))
+        patch = make_patch(context.repository, files_with_tests(context.project, new_tests, comparer.imports))
         suggested = SuggestedTests(patch=patch, tests=[test.test_id for test in new_tests])
     return CompareResults(search, comparison.differences, suggested)
 

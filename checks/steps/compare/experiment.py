@@ -13,19 +13,18 @@ from checks.runner.invocation import PytestInvocation
 from checks.runner.variants import FileContents, SuiteRun, VariantRunner
 from checks.steps.compare.changed_code import ChangedCode, read_changed_code
 from checks.steps.compare.host_choice import choose_hosts
-from checks.steps.compare.inputs.arguments import STANDARD_IMPORTS
+from checks.steps.compare.inputs.standard_values import STANDARD_IMPORTS
 from checks.steps.compare.results import MAX_DIFFERENCES
 from checks.steps.compare.search.client import ServerFailed, TimeIsUp
 from checks.steps.compare.search.difference import Difference
 from checks.steps.compare.search.loop import Search, SearchGoal
 from checks.steps.compare.search.session import SearchSetup, open_search
+from checks.steps.compare.writing.insertion import files_with_tests
 from checks.steps.compare.writing.naming import name_test
 from checks.steps.compare.writing.new_tests import NewTest, write_test
-from checks.steps.compare.writing.patch import files_with_tests
 from checks.steps.compare.writing.verification import TestVerifier
 
 _SECONDS_FOR_PROPOSALS = 5
-_VERIFICATION_TIMEOUT_SECONDS = 60
 _MAX_SHOWN_CHARACTERS = 1000
 
 
@@ -43,13 +42,14 @@ class Comparison:
 
 @dataclass
 class Comparer:
-    """Makes all the comparisons of one run, in the same two scratch copies."""
+    """Makes all the comparisons of one run, in the same three scratch copies."""
 
     context: RunContext
     runs: Sequence[SuiteRun]
     default_invocation: PytestInvocation
     base_runner: VariantRunner
     head_runner: VariantRunner
+    verification_runner: VariantRunner
     imports: dict[str, str] = field(default_factory=lambda: dict(STANDARD_IMPORTS))
     _verifiers: dict[NewTest, TestVerifier] = field(default_factory=dict)
 
@@ -65,34 +65,45 @@ class Comparer:
         choice = choose_hosts(self.context, code, self.runs, self.default_invocation)
         goal = SearchGoal(only_ordinary, code.names_of_one_version)
         setup = SearchSetup(self.context, code, choice, goal, self.base_runner, self.head_runner, self.imports)
+        verifier = TestVerifier(self.verification_runner, choice.invocation, goal.new_names)
         comparison = Comparison()
-        search = None
         try:
             with open_search(setup, deadline) as search:
-                search.run(deadline)
-                if not search.differences and (examples := propose_examples()):
+                self._search(comparison, search, deadline, code, verifier)
+                if not comparison.differences and (examples := propose_examples()):
                     search.add_seeds(search.inputs.seeds_from_examples(examples))
-                    search.run(time.monotonic() + _SECONDS_FOR_PROPOSALS)
+                    self._search(comparison, search, time.monotonic() + _SECONDS_FOR_PROPOSALS, code, verifier)
         except TimeIsUp:
             comparison.obstacle = Message("obstacle.slow-start")
         except ServerFailed:
             comparison.obstacle = Message("obstacle.no-server")
-        if search is None:
-            return comparison
-
-        comparison.inputs_compared = search.inputs_compared
-        comparison.obstacle = None if search.inputs_compared else comparison.obstacle or Message("obstacle.unreached")
-        verifier = TestVerifier(self.head_runner, choice.invocation, goal.new_names, _VERIFICATION_TIMEOUT_SECONDS)
-        for difference in search.differences:
-            is_poorer = comparison.tests and any(difference.weakness) and difference.kind != "crash"
-            if len(comparison.differences) < MAX_DIFFERENCES and not is_poorer:
-                self._add_if_verified(comparison, difference, search, code, verifier)
+        if comparison.inputs_compared:  # a server that fails later has only ended the search early
+            comparison.obstacle = None
+        elif comparison.obstacle is None:
+            comparison.obstacle = Message("obstacle.unreached")
         return comparison
 
     def is_caught(self, edits: FileContents, tests: Sequence[NewTest]) -> bool:
         """Return whether one of these tests, which this object has written, fails with the edits."""
         files = files_with_tests(self.context.project, tests, self.imports)
         return any(self._verifiers[test].fails(test, files, edits) for test in tests)
+
+    def _search(
+        self, comparison: Comparison, search: Search, deadline: float, code: ChangedCode, verifier: TestVerifier
+    ) -> None:
+        """Run the search, and run it on if none of the tests for what it has found is verified."""
+        while True:
+            try:
+                search.run(deadline)
+            finally:
+                comparison.inputs_compared = search.inputs_compared
+                differences = search.take_differences()
+                for difference in differences:
+                    is_poorer = comparison.tests and any(difference.weakness) and difference.kind != "crash"
+                    if len(comparison.differences) < MAX_DIFFERENCES and not is_poorer:
+                        self._add_if_verified(comparison, difference, search, code, verifier)
+            if not differences or comparison.differences:
+                return
 
     def _add_if_verified(
         self, comparison: Comparison, difference: Difference, search: Search, code: ChangedCode, verifier: TestVerifier
@@ -106,7 +117,7 @@ class Comparer:
         test_file = parse_module(test_source)
         assert test_file is not None
         taken_names = words_in(test_source) | {test.name for test in self._verifiers}
-        name = name_test(difference.program, expected, function, search.inputs.arguments_of, taken_names)
+        name = name_test(difference.program, expected, function, search.inputs.signatures.arguments_of, taken_names)
         test = write_test(difference, expected, name, test_file)
         passing, failing = (code.base_edits, {}) if is_crash else ({}, code.base_edits)
         if not verifier.tells_apart(test, files_with_tests(project, [test], self.imports), passing, failing):

@@ -20,8 +20,9 @@ class Program:
     """The statements. The last line is an expression, which may be indented inside `with` statements."""
     seed: str
     """The source of the seed from which this program descends."""
-    keeps_types: bool = True
-    """False if some argument has a type that neither the seed nor an annotation suggests."""
+    guesses: frozenset[str] = frozenset()
+    """The parameters that were given a type which neither the tests nor an annotation suggest. An empty string stands
+    for such a value in any other place."""
 
     @classmethod
     def of(cls, host: Host, source: str) -> "Program":
@@ -32,6 +33,10 @@ class Program:
     def tree(self) -> ast.Module | None:
         """None if an edit has made the source invalid."""
         return try_extract(ast.parse, self.source)
+
+    @property
+    def keeps_types(self) -> bool:
+        return not self.guesses
 
     @property
     def setup(self) -> str:
@@ -57,8 +62,13 @@ class Program:
     def fixtures(self) -> list[str]:
         return [parameter.arg for parameter in self.parameters if parameter.arg in self.host.description.fixtures]
 
-    def with_source(self, source: str, keeps_types: bool = True) -> "Program":
-        return replace(self, source=source, keeps_types=self.keeps_types and keeps_types)
+    def with_source(self, source: str, keeps_types: bool = True, parameter: str | None = None) -> "Program":
+        """Return an edited program. `parameter` is the one whose whole argument the edit has replaced, if any."""
+        guesses = self.guesses - {parameter} if keeps_types else self.guesses | {parameter or ""}
+        return replace(self, source=source, guesses=guesses)
+
+    def with_guesses(self, guesses: frozenset[str]) -> "Program":
+        return replace(self, guesses=guesses)
 
     def with_last_lines(self, *lines: str) -> str:
         """Return the source with these lines in place of the last one."""

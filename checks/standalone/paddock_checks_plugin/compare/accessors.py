@@ -49,6 +49,10 @@ def describe(value: Any, accessor: str, depth: int, found: dict[str, str]) -> No
 def _describe_parts(value: Any, accessor: str, depth: int, found: dict[str, str]) -> None:
     kind: Any = type(value)
     if kind in (str, bytes, list, tuple):  # it is too long for a literal, or it holds objects
+        if kind in (list, tuple) and all(map(_has_own_str, value)):
+            texts = [str(item) for item in value[: _MAX_ITEMS_OF_ITERATOR + 1]]
+            if len(texts) == len(value) and not any(" at 0x" in text for text in texts):
+                describe(texts, f"[str(item) for item in {accessor}]", 0, found)
         found[f"len({accessor})"] = str(len(value))
         describe(value[:_ITEMS_OF_LONG_SEQUENCE], f"{accessor}[:{_ITEMS_OF_LONG_SEQUENCE}]", 0, found)
         if kind in (list, tuple):
@@ -68,8 +72,7 @@ def _describe_parts(value: Any, accessor: str, depth: int, found: dict[str, str]
 
 
 def _describe_object(value: Any, accessor: str, depth: int, found: dict[str, str]) -> None:
-    kind: Any = type(value)
-    if kind.__str__ is not object.__str__:
+    if _has_own_str(value):
         _add_text(str(value), f"str({accessor})", found)
     with suppress(Exception):
         if isinstance(value, Collection) and not isinstance(value, (str, Iterator)):
@@ -80,6 +83,10 @@ def _describe_object(value: Any, accessor: str, depth: int, found: dict[str, str
     for name in _public_attributes(value):
         with suppress(Exception):
             describe(getattr(value, name), f"{accessor}.{name}", depth, found)
+
+
+def _has_own_str(value: object) -> bool:
+    return any("__str__" in vars(cls) for cls in type(value).__mro__[:-1])
 
 
 def _add_text(text: str, accessor: str, found: dict[str, str]) -> None:

@@ -57,6 +57,7 @@ class Execution:
         outcome.seconds = process_time() - started
         outcome.features = list(feedback.features)
         outcome.comparisons = list(feedback.comparisons)
+        outcome.observed_values = feedback.observed_values()
         return outcome
 
     def _observe_last_expression(self, evaluate: Callable[[], object], variables: dict[str, object]) -> None:

@@ -14,6 +14,7 @@ Value = TypeVar("Value")
 FEATURES_PER_SITE = 64
 _MAX_VALUES_PER_SITE = 12  # later rounds of a loop run at almost full speed
 _MAX_COMPARISONS = 16
+_MAX_OBSERVED_VALUES = 24
 _MAX_OPERAND_LENGTH = 80
 _SIZED_TYPES = (str, bytes, list, tuple, dict, set, frozenset)
 _NUMBER_TYPES = (int, float)
@@ -29,6 +30,11 @@ _last_values: dict[int, object] = {}
 def reset() -> None:
     for collection in (features, comparisons, _counts, _last_values):
         collection.clear()
+
+
+def observed_values() -> list[str]:
+    """Return the short strings and the numbers that the sites had last."""
+    return list({str(value): None for value in _last_values.values() if value is not None})[:_MAX_OBSERVED_VALUES]
 
 
 def observe(site: int, value: Value, is_right_operand: bool = False) -> Value:

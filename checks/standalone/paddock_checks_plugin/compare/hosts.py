@@ -74,12 +74,13 @@ class Hosts:
         is_unittest = first.cls is not None and issubclass(first.cls, unittest.TestCase)
         return HostDescription(list(first.fixturenames), cases, is_unittest)
 
-    def run(self, item: Any, body: Body, is_last_in_its_class: bool) -> None:
-        """Set the item up, call `body`, and tear the item down. `body` is not called if the setup fails or skips."""
+    def run(self, item: Any, body: Body, is_last_in_its_class: bool) -> bool:
+        """Set the item up, call `body`, and tear the item down. Return False if one of these failed or was skipped."""
         self._body = body
         # pytest keeps the fixtures that `nextitem` shares with the item.
-        runtestprotocol(item, log=False, nextitem=item.session if is_last_in_its_class else item.parent)
+        reports = runtestprotocol(item, log=False, nextitem=item.session if is_last_in_its_class else item.parent)
         item._report_sections.clear()  # the captured output of every run would otherwise be kept, and copied
+        return all(report.passed for report in reports)
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_call(self, item: Any) -> Iterator[None]:

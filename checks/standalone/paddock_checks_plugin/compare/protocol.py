@@ -93,4 +93,6 @@ class Outcome:
     """What the instrumented code observed. feedback.py describes these numbers."""
     comparisons: list[tuple[str, str]] = field(default_factory=list)
     """The operands of the comparisons that the instrumented code made."""
+    observed_values: list[str] = field(default_factory=list)
+    """Some of the strings and numbers that the instrumented code worked with, as `str` gives them."""
     seconds: float = 0

@@ -40,6 +40,7 @@ class ProgramServer:
             if isinstance(item, pytest.Function):
                 hosts.items.setdefault(self._paths.of_node(item.nodeid).function, []).append(item)
         session.config.pluginmanager.register(hosts)
+        session.config.option.tbstyle = "native"  # nobody reads the tracebacks, and this style is the quickest
         gc.freeze()  # a child's garbage collector would otherwise visit, and so copy, all of the server's memory
 
         with suppress(BrokenPipeError):

@@ -16,10 +16,11 @@ from ..repository_paths import RepositoryPaths
 from .call_recorder import CallRecorder
 from .clock import shift_clock
 from .execution import Execution
-from .hosts import Hosts
+from .hosts import Body, Hosts
 from .protocol import Request, Task
 
 _SETUP_SECONDS = 10  # for fixtures, and for the tasks that run no program
+_WARM_UP_SECONDS = 0.5  # the first program of a process pays for lazy imports and empty caches
 _WAITING_SECONDS = 0.5  # a task may sleep or wait for this long, on top of twice its processor time
 
 
@@ -31,6 +32,7 @@ class TaskRunner:
         self._test_files = {paths.of_node(items[0].nodeid).path for items in hosts.items.values()}
         self._is_project_source = lru_cache(maxsize=None)(self._is_source_file)
         self._is_clock_shifted = False
+        self._has_run_program = False
         self._queue: deque[Task] = deque()
         self._imports: dict[str, str] = {}
         for timer_signal in (signal.SIGPROF, signal.SIGALRM):
@@ -78,21 +80,25 @@ class TaskRunner:
 
     def _run(self, task: Task) -> None:
         """Run the task, and the tasks after it that can use the same setup."""
-        remaining_before = len(self._queue)
         tasks_of_host = 1
-        while tasks_of_host < remaining_before and self._queue[tasks_of_host].host == task.host:
+        while tasks_of_host < len(self._queue) and self._queue[tasks_of_host].host == task.host:
             tasks_of_host += 1
         is_last = tasks_of_host == 1 or not any(_uses_setup(self._queue[index]) for index in range(tasks_of_host))
-        self._hosts.run(self._hosts.items[task.host][0], partial(self._run_programs, task.host, is_last), is_last)
-        if len(self._queue) == remaining_before:  # a fixture failed, or skipped the test
-            self._reply(None)
+        self._run_item(self._hosts.items[task.host][0], partial(self._run_programs, task.host, is_last), is_last)
+
+    def _run_item(self, item: Any, body: Body, is_last: bool) -> None:
+        """If a fixture fails, an earlier program may have broken it, as by closing `sys.stdout`. A new child helps."""
+        tasks_before = len(self._queue)
+        if not self._hosts.run(item, body, is_last) and len(self._queue) == tasks_before:
+            os._exit(0)
 
     def _run_programs(self, host: str, runs_all: bool, item: Any, run_host: Callable[[], object]) -> None:
         file = self._hosts.file_of(host)
         while True:
             task = self._queue[0]
             namespace = file.namespace(self._imports)
-            _limit_time(task.seconds)
+            _limit_time(task.seconds + (0 if self._has_run_program else _WARM_UP_SECONDS))
+            self._has_run_program = True
             execution = Execution(task, file.writer, self._is_project_source)
             outcome = execution.run(namespace, item.instance, item.funcargs)
             _limit_time(_SETUP_SECONDS)

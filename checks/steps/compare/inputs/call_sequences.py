@@ -47,25 +47,20 @@ class CallSequences:
         for module in code.head:
             for name, node in module.functions.items():
                 self._changed[name] = signature_of(node, is_method="." in name)
-        self.optional_parameters = []
-        """The optional parameters of the changed functions, and of the constructors of their classes."""
-        for name, signature in self._changed.items():
-            for owner in filter(None, [signature, signatures.of_callee(name.partition(".")[0])]):
-                self.optional_parameters += [item for item in owner.parameters if item.default is not None]
 
-    def call_of(self, name: str, path: str) -> Argument | None:
-        """Return an expression that calls the changed function with this dotted name, for the test file at `path`."""
+    def call_of(self, name: str) -> Argument | None:
+        """Return an expression that calls the changed function with this dotted name."""
         signature = self._changed[name]
         class_name = name.rpartition(".")[0]
-        spelling = self._arguments.spellings[path].get(class_name or name)
+        spelling = self._arguments.usage.spellings.get(class_name or name)
         if spelling is None:
             return None
         if not signature.needs_instance:
-            arguments = self._arguments.for_call(signature, path)
+            arguments = self._arguments.for_call(signature)
             callee = f"{spelling}.{signature.name}" if class_name and signature.name != "__new__" else spelling
             return Argument(f"{callee}({arguments.source})", arguments.keeps_types)
-        instance = self._arguments.instance_of(class_name, path)
-        call = instance and self._method_call(instance.source, class_name, signature, path)
+        instance = self._arguments.instance_of(class_name)
+        call = instance and self._method_call(instance.source, class_name, signature)
         if instance and call:
             return Argument(call.source, call.keeps_types and instance.keeps_types)
         return instance
@@ -88,7 +83,7 @@ class CallSequences:
         if is_new_variable:
             variable = _unused_name(snake_case(class_name), program)
             last_line = f"{variable} = {last_line}"
-        call = self._method_call(variable, class_name, signature, program.host.test.path)
+        call = self._method_call(variable, class_name, signature)
         if call is None:
             return None
         if signature.name == "__setitem__":
@@ -122,21 +117,23 @@ class CallSequences:
         lines = outline.lines_of(self._random.choice(outline.statements))
         return program.with_source(outline.with_lines(lines, outline.lines[lines] * self._random.choice([0, 2])))
 
-    def _method_call(self, receiver: str, class_name: str, signature: Signature, path: str) -> Argument | None:
+    def _method_call(self, receiver: str, class_name: str, signature: Signature) -> Argument | None:
         name = signature.name
         if signature.is_property:
             return Argument(f"{receiver}.{name}")
-        arguments = self._arguments.for_call(signature, path)
+        arguments = self._arguments.for_call(signature)
         if not name.startswith("__"):
             return Argument(f"{receiver}.{name}({arguments.source})", arguments.keeps_types)
         name = name.strip("_")
         if name == "setitem" and len(signature.parameters) == 2:
-            key, value = (self._arguments.for_parameter(parameter, path) for parameter in signature.parameters)
+            key, value = (
+                self._arguments.for_parameter(signature.name, parameter) for parameter in signature.parameters
+            )
             return Argument(f"{receiver}[{key.source}] = {value.source}", key.keeps_types and value.keeps_types)
         if name not in _SPECIAL_METHODS:
             return None
         if name == "hash" or (name in _BINARY_OPERATORS and self._random.random() < 0.7):
-            arguments = self._arguments.instance_of(class_name, path) or Argument(receiver)
+            arguments = self._arguments.instance_of(class_name) or Argument(receiver)
         template = _SPECIAL_METHODS[name]
         operand = as_operand(arguments.source) if " " in template and arguments.source else arguments.source
         return Argument(template.format(receiver, operand), arguments.keeps_types or "{1}" not in template)

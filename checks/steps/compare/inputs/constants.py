@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from checks.steps.compare.changed_code import ChangedCode, ModuleVersion
+from checks.steps.compare.inputs.regex_samples import Pattern, parse_pattern
 
 _MAX_STRING_LENGTH = 60
 _CHANGED_LINE_WEIGHT = 3
@@ -22,6 +23,8 @@ class Constants:
 
     numbers: list[int | float] = field(default_factory=list)
     strings: list[str] = field(default_factory=list)
+    patterns: list[Pattern] = field(default_factory=list)
+    """The regular expressions on changed lines."""
 
     def add(self, value: object, weight: int = 1) -> None:
         if isinstance(value, bytes):
@@ -39,7 +42,10 @@ def gather_constants(code: ChangedCode, texts: Iterable[str]) -> Constants:
     for module in code.head + code.base:
         for node in _constants_near_change(module):
             lines = range(node.lineno, (node.end_lineno or node.lineno) + 1)
-            constants.add(node.value, 1 if module.changed_lines.isdisjoint(lines) else _CHANGED_LINE_WEIGHT)
+            is_changed = not module.changed_lines.isdisjoint(lines)
+            constants.add(node.value, _CHANGED_LINE_WEIGHT if is_changed else 1)
+            if is_changed and isinstance(node.value, str) and (pattern := parse_pattern(node.value)):
+                constants.patterns.append(pattern)
         for line_number, line in enumerate(module.source.split("\n"), start=1):
             if line_number in module.changed_lines and "#" in line:  # a comment often gives the input that failed
                 _add_from_prose(constants, line.partition("#")[2])

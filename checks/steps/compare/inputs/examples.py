@@ -2,7 +2,7 @@
 
 import ast
 import doctest
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from markdown_it import MarkdownIt
 
@@ -33,18 +33,17 @@ def text_examples(markdown: str) -> Iterator[str]:
                 yield _without_prompts(part.content) if ">>>" in part.content else part.content
 
 
-def seed_sources(examples: Iterable[str], spellings: Mapping[str, str]) -> Iterator[str]:
+def seed_sources(example: str, spellings: Mapping[str, str]) -> Iterator[str]:
     """Yield a program for each statement that calls something. `spellings` renames the project's functions."""
-    for example in examples:
-        tree = try_extract(ast.parse, example)
-        earlier: list[ast.stmt] = []
-        for statement in tree.body[:_MAX_STATEMENTS] if tree else []:
-            statement = _Respeller(spellings).visit(statement)
-            expression = _expression_of(statement)
-            if expression is not None and any(isinstance(node, ast.Call) for node in ast.walk(expression)):
-                yield "\n".join(map(ast.unparse, [*earlier, expression]))
-            if not isinstance(statement, ast.Assert) and not _imports_only(statement, spellings):
-                earlier.append(statement)
+    tree = try_extract(ast.parse, example)
+    earlier: list[ast.stmt] = []
+    for statement in tree.body[:_MAX_STATEMENTS] if tree else []:
+        statement = _Respeller(spellings).visit(statement)
+        expression = _expression_of(statement)
+        if expression is not None and any(isinstance(node, ast.Call) for node in ast.walk(expression)):
+            yield "\n".join(map(ast.unparse, [*earlier, expression]))
+        if not isinstance(statement, ast.Assert) and not _imports_only(statement, spellings):
+            earlier.append(statement)
 
 
 def _expression_of(statement: ast.stmt) -> ast.expr | None:

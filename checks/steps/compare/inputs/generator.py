@@ -4,61 +4,69 @@ import ast
 import random
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain, zip_longest
 
 from checks.context import RunContext
-from checks.python.syntax import FunctionNode, dotted_name, names_bound_by, parse_module
+from checks.python.syntax import FunctionNode, dotted_name, parse_module
 from checks.python.units import words_in
+from checks.standalone.paddock_checks_plugin.compare.protocol import Outcome
 from checks.steps.compare.changed_code import ChangedCode, import_name
 from checks.steps.compare.host import Host
+from checks.steps.compare.inputs.argument_edits import ArgumentEdits
 from checks.steps.compare.inputs.arguments import ArgumentMaker
 from checks.steps.compare.inputs.call_sequences import CallSequences
 from checks.steps.compare.inputs.constants import gather_constants
 from checks.steps.compare.inputs.examples import doctest_examples, seed_sources, text_examples
 from checks.steps.compare.inputs.from_tests import seeds_from_test
+from checks.steps.compare.inputs.literal_edits import LiteralEdits
 from checks.steps.compare.inputs.literals import LiteralVariations
+from checks.steps.compare.inputs.outline import Outline
+from checks.steps.compare.inputs.relevance import relevant_names
 from checks.steps.compare.inputs.signatures import SignatureIndex
+from checks.steps.compare.inputs.standard_values import DATE_CLASSES
+from checks.steps.compare.inputs.usage import FileUsage
 from checks.steps.compare.inputs.variations import Variations
 from checks.steps.compare.program import Program
-from checks.steps.compare.source_text import is_docstring
 
 _MAX_INDEXED_MODULES = 12
 _MAX_SEARCHED_MODULES = 500
 _DEFINED_NAME = re.compile(r"^\s*(?:def|class) (\w+)", re.MULTILINE)
 
 
-class InputGenerator:
-    """The same change always gives the same sequence of programs, so a run can be repeated."""
+@dataclass(frozen=True)
+class _FileInputs:
+    """Each test file has its own imports and helpers, and so its own stock of expressions."""
 
+    usage: FileUsage
+    sequences: CallSequences
+    variations: Variations
+
+
+class InputGenerator:
     def __init__(
-        self, context: RunContext, code: ChangedCode, hosts: Sequence[Host], sources: Mapping[str, str]
+        self, context: RunContext, code: ChangedCode, hosts: Sequence[Host], trees: Mapping[str, ast.Module]
     ) -> None:
-        """`sources` has the text of each host's file."""
+        """`trees` has the file of each host."""
         self._code = code
         self._hosts = hosts
         self.random = random.Random(0)
-        pull_request = context.pull_request
         commits = [f"{commit.subject}\n\n{commit.body}" for commit in context.change.commits]
-        self._texts = [pull_request.title or "", pull_request.body or "", *commits]
-        self.project_names = []
-        """`module:name` for each function and class of the changed modules."""
+        self._texts = [context.pull_request.title or "", context.pull_request.body or "", *commits]
+        self.names_to_spell = list(DATE_CLASSES)
+        """`module:name` for each function and class that generated code may name."""
         for module in code.head:
             definitions = [node for node in module.tree.body if isinstance(node, ast.ClassDef | FunctionNode)]
-            self.project_names += [f"{import_name(context.project, module.path)}:{node.name}" for node in definitions]
+            self.names_to_spell += [f"{import_name(context.project, module.path)}:{node.name}" for node in definitions]
 
-        signatures = SignatureIndex([*(module.tree for module in code.head), *_called_modules(context, code, hosts)])
-        literals = LiteralVariations(gather_constants(code, self._texts), self.random)
-        trees = {path: tree for path, source in sources.items() if (tree := parse_module(source))}
-        self._arguments = ArgumentMaker(signatures, literals, trees, self.random)
-        self.arguments_of = self._arguments.arguments_of
-        self._sequences = CallSequences(code, signatures, self._arguments, self.random)
-        words = _words_on_changed_lines(code)
-        self.variations = Variations(signatures, literals, self._arguments, self._sequences, words, self.random)
-        self._host_by_function = {name: self.host_for(name) for module in code.head for name in module.functions}
+        self.signatures = SignatureIndex([*(item.tree for item in code.head), *_called_modules(context, code, hosts)])
+        self._literals = LiteralVariations(gather_constants(code, self._texts), self.random)
+        self._files = {path: self._inputs_for(tree) for path, tree in trees.items()}
+        self._host_by_function = {name: self._host_for(name) for module in code.head for name in module.functions}
 
     def set_spellings(self, path: str, spellings: Mapping[str, str]) -> None:
-        """Record how the test file at `path` refers to each of `project_names`."""
-        self._arguments.spellings[path] = {name.partition(":")[2]: source for name, source in spellings.items()}
+        """Record how the test file at `path` refers to each of `names_to_spell`."""
+        self._files[path].usage.spellings = {name.partition(":")[2]: source for name, source in spellings.items()}
 
     def seeds_from_tests(self) -> list[Program]:
         """Return one seed of each host, then a second of each, and so on."""
@@ -74,9 +82,10 @@ class InputGenerator:
     def seeds_from_examples(self, examples: Iterable[str]) -> list[Program]:
         seeds = []
         for example in examples:
-            host = self.host_for(example)
-            for source in seed_sources([example], self._arguments.spellings[host.test.path]):
-                seeds.append(Program.of(host, source))
+            host = self._host_for(example)
+            spellings = self._files[host.test.path].usage.spellings
+            project_spellings = {name: spellings[name] for name in spellings if f"datetime:{name}" not in DATE_CLASSES}
+            seeds += [Program.of(host, source) for source in seed_sources(example, project_spellings)]
         return seeds
 
     def seeds_from_signatures(self, count: int) -> list[Program]:
@@ -84,20 +93,31 @@ class InputGenerator:
         seeds = []
         for name in self.random.choices(list(self._host_by_function), k=count) if self._host_by_function else []:
             host = self._host_by_function[name]
-            call = self._sequences.call_of(name, host.test.path)
+            call = self._files[host.test.path].sequences.call_of(name)
             if call:
-                seeds.append(Program(host, call.source, seed="", keeps_types=call.keeps_types))
+                seeds.append(Program.of(host, "").with_source(call.source, call.keeps_types))
         return seeds
+
+    def vary(self, outline: Outline, outcome: Outcome) -> Program | None:
+        return self._files[outline.program.host.test.path].variations.vary(outline, outcome)
 
     def learn_from(self, seed: Program) -> None:
         """Offer the strings and arguments of a seed that reached the changed code to later programs."""
-        if seed.tree:
-            self._arguments.learn_from(seed.host.test.path, seed.tree)
-            constants = [node.value for node in ast.walk(seed.tree) if isinstance(node, ast.Constant)]
-            self._arguments.texts += [value for value in constants if isinstance(value, str)]
+        assert seed.tree is not None
+        self._files[seed.host.test.path].usage.learn_from(seed.tree)
+        constants = [node.value for node in ast.walk(seed.tree) if isinstance(node, ast.Constant)]
+        self._literals.known_texts += [value for value in constants if isinstance(value, str)]
 
-    def host_for(self, text: str) -> Host:
-        """Return a place for a program that needs no fixtures: beside the test that has the most words of `text`."""
+    def _inputs_for(self, test_file: ast.Module) -> _FileInputs:
+        usage = FileUsage(test_file, self.signatures)
+        arguments = ArgumentMaker(self.signatures, self._literals, usage, self.random)
+        sequences = CallSequences(self._code, self.signatures, arguments, self.random)
+        literal_edits = LiteralEdits(self._literals, arguments, self.random)
+        argument_edits = ArgumentEdits(self.signatures, arguments, relevant_names(self._code), self.random)
+        return _FileInputs(usage, sequences, Variations(literal_edits, argument_edits, sequences, self.random))
+
+    def _host_for(self, text: str) -> Host:
+        """Return a place for a program that needs no fixtures: beside a test that names the same changed functions."""
         words = words_in(text) & words_in(" ".join(self._code.function_names))
         usable = [host for host in self._hosts if not _is_in_parametrized_class(host)] or self._hosts
         return max(usable, key=lambda host: len(words & host.words)).without_setup()
@@ -106,22 +126,6 @@ class InputGenerator:
 def _is_in_parametrized_class(host: Host) -> bool:
     decorators = host.class_node.decorator_list if host.class_node else []
     return any(dotted_name(decorator).endswith("parametrize") for decorator in decorators)
-
-
-def _words_on_changed_lines(code: ChangedCode) -> set[str]:
-    """Return the identifiers on the changed lines, and those from which the changed functions compute them."""
-    words: set[str] = set()
-    for module in code.head + code.base:
-        lines = module.source.split("\n")
-        for function in module.functions.values():
-            statements = [node for node in ast.walk(function) if isinstance(node, ast.stmt) and node is not function]
-            for statement in sorted(statements, key=lambda node: -node.lineno):
-                is_simple = not isinstance(statement, ast.If | ast.For | ast.While | ast.With | ast.Try | FunctionNode)
-                numbers = range(statement.lineno, (statement.end_lineno or 0 if is_simple else statement.lineno) + 1)
-                is_changed = not module.changed_lines.isdisjoint(numbers) and not is_docstring(statement)
-                if is_changed or not words.isdisjoint(names_bound_by(statement)):
-                    words |= words_in("\n".join(lines[number - 1] for number in numbers))
-    return words | {word.lstrip("_") for word in words}
 
 
 def _called_modules(context: RunContext, code: ChangedCode, hosts: Sequence[Host]) -> list[ast.Module]:

@@ -3,9 +3,10 @@
 import math
 import random
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from checks.steps.compare.inputs.constants import Constants
+from checks.steps.compare.inputs.regex_samples import sample_text
 
 Number = int | float
 
@@ -20,6 +21,7 @@ _SPECIAL_TEXTS = (
 # Each of these matches an ASCII character under case folding or under a regular expression's `\d`.
 _LOOKALIKES = {"i": "ı", "s": "ſ", "k": "\u212a", "0": "０", "1": "１", "2": "２"}
 _MAX_TEXT_LENGTH = 400
+_CHANCE_OF_PATTERN = 0.35
 _WORD = re.compile(r"[^\W\d_]+|\d+|\s+|.", re.DOTALL)
 
 
@@ -27,6 +29,11 @@ class LiteralVariations:
     def __init__(self, constants: Constants, generator: random.Random) -> None:
         self._constants = constants
         self._random = generator
+        self.known_texts: list[str] = []
+        """The strings that the seeds use."""
+
+    def known_text(self) -> str:
+        return self._random.choice(self.known_texts or ["abc"])
 
     def number(self, value: Number) -> Number:
         """Return another number of the same type."""
@@ -43,13 +50,19 @@ class LiteralVariations:
         result = choice(options)
         return int(result) if math.isfinite(result) else 0
 
-    def text(self, value: str, other_texts: Sequence[str]) -> str:
-        """Return an edited string. Parts may come from `other_texts`, which are strings that the tests use."""
+    def text(self, value: str) -> str:
+        """Return an edited string, or one that a changed regular expression is about."""
         choice = self._random.choice
+        if self._constants.patterns and self._random.random() < _CHANCE_OF_PATTERN:
+            sample = sample_text(choice(self._constants.patterns), self._random)
+            value = choice([sample, sample, sample, value + sample, sample + value])
+            value = choice([value, self._with_lookalike(value)])
+            if self._random.random() < 0.5:
+                return value
         words = _WORD.findall(value) or [""]
         index = choice([0, len(words) - 1, self._random.randrange(len(words)), self._random.randrange(len(words))])
         word = words[index]
-        other_text = choice(other_texts or [value])
+        other_text = self.known_text()
         token = choice([choice(_SPECIAL_TEXTS), choice(self._constants.strings or _SPECIAL_TEXTS)])
         token = choice([token, token, token, choice(_WORD.findall(other_text) or [token])])
 

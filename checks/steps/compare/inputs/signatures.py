@@ -3,9 +3,11 @@
 import ast
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from checks.python.syntax import FunctionNode, dotted_name, member_statements
+
+_MAX_BASE_CLASSES = 8
 
 
 @dataclass(frozen=True)
@@ -16,10 +18,6 @@ class Parameter:
     is_keyword_only: bool = False
     is_variadic: bool = False
     """True for `*args`."""
-
-    @property
-    def is_required(self) -> bool:
-        return self.default is None and not self.is_variadic
 
 
 @dataclass(frozen=True)
@@ -45,6 +43,7 @@ class SignatureIndex:
     def __init__(self, modules: Iterable[ast.Module]) -> None:
         """Where several definitions have one name, that of the earliest module counts."""
         self._callables: dict[str, Signature] = {}
+        self._resolved: dict[str, Signature | None] = {}
         self._classes: dict[str, ast.ClassDef] = {}
         self._methods: dict[str, dict[str, Signature]] = defaultdict(dict)
         self.aliases: dict[str, ast.expr] = {}
@@ -54,17 +53,39 @@ class SignatureIndex:
 
     def of_callee(self, name: str) -> Signature | None:
         """Return the signature of the function, method or class with this name."""
-        return self._constructor(name, depth=0) if name in self._classes else self._callables.get(name)
+        if name not in self._resolved:
+            self._resolved[name] = self._resolve(name)
+        return self._resolved[name]
+
+    def arguments_of(self, call: ast.Call) -> list[tuple[ast.expr, Parameter | None]]:
+        """Return each argument of the call, with its parameter if that is known."""
+        signature = self.of_callee(callee_name(call)) or Signature("", ())
+        arguments = []
+        for position, node in enumerate(call.args):
+            if not isinstance(node, ast.Starred):
+                arguments.append((node, signature.parameter_at(position)))
+        for keyword in call.keywords:
+            if keyword.arg:
+                arguments.append((keyword.value, signature.parameter_named(keyword.arg) or Parameter(keyword.arg)))
+        return arguments
 
     def methods_of(self, class_name: str) -> dict[str, Signature]:
         return self._methods.get(class_name, {})
 
-    def is_class(self, name: str) -> bool:
-        return name in self._classes
+    def _resolve(self, name: str) -> Signature | None:
+        """A function such as `option(**keywords)` is assumed to pass its keywords on to the class `Option`."""
+        if name in self._classes:
+            return self._constructor(name, depth=0)
+        signature = self._callables.get(name)
+        class_name = name.title().replace("_", "")
+        if signature is None or not signature.takes_any_keyword or class_name not in self._classes:
+            return signature
+        passed_on = _as_keywords(self._constructor(class_name, depth=0).parameters)
+        return replace(signature, parameters=(*signature.parameters, *passed_on))
 
     def _add_module(self, module: ast.Module) -> None:
         for node in member_statements(module.body):
-            if isinstance(node, FunctionNode):
+            if isinstance(node, FunctionNode) and "overload" not in _decorator_names(node):
                 self._callables[node.name] = signature_of(node, is_method=False)
             elif isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
                 target = node.targets[0] if isinstance(node, ast.Assign) else node.target
@@ -84,13 +105,12 @@ class SignatureIndex:
         parameters = list(own.parameters) if own else _fields(node)
         takes_any_keyword = bool(own and own.takes_any_keyword)
         for base in map(dotted_name, node.bases):
-            if base in self._classes and depth < len(self._classes) and (own is None or takes_any_keyword):
+            if base in self._classes and depth < _MAX_BASE_CLASSES and (own is None or takes_any_keyword):
                 inherited = self._constructor(base, depth + 1).parameters
                 if own is None:
                     parameters = [*inherited, *parameters]
                 else:
-                    optional = [parameter for parameter in inherited if parameter.default is not None]
-                    parameters += [Parameter(item.name, item.annotation, item.default, True) for item in optional]
+                    parameters += _as_keywords(inherited)
         return Signature(name, tuple(parameters), takes_any_keyword)
 
 
@@ -119,6 +139,10 @@ def signature_of(function: FunctionNode, is_method: bool) -> Signature:
 
 def callee_name(call: ast.Call) -> str:
     return dotted_name(call).rpartition(".")[2]
+
+
+def _as_keywords(parameters: Iterable[Parameter]) -> list[Parameter]:
+    return [replace(parameter, is_keyword_only=True) for parameter in parameters if parameter.default is not None]
 
 
 def _decorator_names(function: FunctionNode) -> set[str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from checks.standalone.paddock_checks_plugin.compare.feedback import FEATURES_PER_SITE
-from checks.standalone.paddock_checks_plugin.compare.protocol import Outcome
+from checks.standalone.paddock_checks_plugin.compare.protocol import RESULT, Outcome
 from checks.steps.compare.inputs.outline import Outline
 from checks.steps.compare.program import Program
 from checks.steps.compare.search.instrumentation import Site
@@ -43,6 +43,7 @@ class Corpus:
         self._sites = sites
         self._keeps_every_seed = keeps_every_seed
         self._random = generator
+        self._favourite: Entry | None = None
         self._seeds: list[Entry] = []
         self._seed_weights: list[float] = []
         self._seeds_by_path: Counter[Hashable] = Counter()
@@ -52,16 +53,22 @@ class Corpus:
     def __bool__(self) -> bool:
         return bool(self._seeds or self._best_by_feature)
 
+    def may_be_affected(self, trial: Trial) -> bool:
+        """Return whether the change can have made a difference to the program."""
+        return self._keeps_every_seed or any(outcome and outcome.features for outcome in (trial.base, trial.head))
+
+    def favour(self, program: Program, outcome: Outcome) -> None:
+        """Vary this program in half of all choices. It shows a difference, and a better example may be close to it."""
+        self._favourite = Entry(program, outcome, outcome.seconds)
+
     def add(self, trial: Trial, is_seed: bool) -> bool:
         """Keep the program if it is a seed or does something new. Return whether it reached the changed code."""
-        if trial.base is None or trial.head is None:
+        if trial.base is None or trial.head is None or not self.may_be_affected(trial):
             return False
         site_features = [*trial.head.features, *trial.base.features]
-        if not site_features and not self._keeps_every_seed:
-            return False
         entry = Entry(trial.program, trial.head, max(trial.head.seconds, trial.base.seconds))
         features: list[Hashable] = [*site_features, trial.head.error and trial.head.error.type_name]
-        features += [(name == "{}", *classes[:1]) for name, classes in trial.head.classes.items()]
+        features += [(name == RESULT, *classes[:1]) for name, classes in trial.head.classes.items()]
         self._trials_by_feature.update(features)
         for feature in features:
             best = self._best_by_feature.get(feature)
@@ -72,15 +79,14 @@ class Corpus:
         return True
 
     def choose(self, count: int) -> list[Entry]:
+        chosen = [self._favourite] * (count // 2) if self._favourite else []
+        if self._seeds:
+            seed_count = round((count - len(chosen)) * _SHARE_OF_SEEDS)
+            chosen += self._random.choices(self._seeds, self._seed_weights, k=seed_count)
         features = list(self._best_by_feature)
         weights = [self._weight(feature) for feature in features]
-        chosen = [self._best_by_feature[feature] for feature in self._random.choices(features, weights, k=count)]
-        seed_count = round(count * _SHARE_OF_SEEDS) if self._seeds else 0
-        return (
-            self._random.choices(self._seeds, self._seed_weights, k=seed_count) + chosen[seed_count:]
-            if seed_count
-            else chosen
-        )
+        chosen_features = self._random.choices(features, weights, k=count - len(chosen))
+        return chosen + [self._best_by_feature[feature] for feature in chosen_features]
 
     def _add_seed(self, entry: Entry, site_features: list[int]) -> None:
         """Seeds that take the same path as many others count for less."""

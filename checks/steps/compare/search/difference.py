@@ -44,10 +44,13 @@ class Difference:
             return f"raises {outcome.error.type_name}" + (f": {message}" if message else "")
         if self.kind == "warning":
             return f"warns {self.literal(outcome)}" if outcome.warnings else "gives no warning"
-        literal = self.literal(outcome) or next(iter(outcome.results.values()), None)
-        if literal is None or (self.literal(outcome) is None and RESULT not in outcome.results):
-            literal = f"<{outcome.result_type}>" + (f" {literal}" if literal else "")
-        return f"prints {literal}" if self.kind == "output" else literal
+        literal = self.literal(outcome)
+        if literal is not None:
+            return f"prints {literal}" if self.kind == "output" else literal
+        # This version's result has no such part, so the whole result is shown.
+        whole = outcome.results.get(outcome.evaluation)
+        own_repr = outcome.results.get(f"repr({outcome.evaluation})")
+        return whole or (str(literal_value(own_repr)) if own_repr else f"<{outcome.result_type} object>")
 
     @property
     def is_private(self) -> bool:
@@ -63,7 +66,7 @@ class Difference:
     def is_slight(self) -> bool:
         """Whether the versions differ only in a message, a `repr`, or the rounding of floats."""
         if self.base.error and self.head.error:
-            return self.base.error.type_name == self.head.error.type_name
+            return self.base.error.is_deliberate and self.base.error.type_name == self.head.error.type_name
         return self.is_rounding or (self.key.startswith("repr(") and not self.base.error)
 
     @property
@@ -101,9 +104,10 @@ def find_difference(trial: Trial, new_names: Collection[str]) -> Difference | No
     if head.error:
         if base.error and not _errors_differ(base.error, head.error):
             return None
-        return Difference(
-            program, base, head, "exception" if head.error.is_deliberate else "crash", head.error.accessor
-        )
+        # If the head raises at once and the base is lazy, the example still has to make the base do its work.
+        accessors = [head.error.accessor, base.error.accessor if base.error else base.evaluation]
+        kind: Kind = "exception" if head.error.is_deliberate else "crash"
+        return Difference(program, base, head, kind, max(accessors, key=len))
 
     differences = [Difference(program, base, head, kind, key) for kind, key in _differing_parts(base, head)]
     return min(differences, key=lambda difference: difference.weakness, default=None)

@@ -21,7 +21,7 @@ _SEEDS_PER_ROUND = 80
 _SEED_SECONDS = 0.5
 _HOSTS_RECORDED_PER_ROUND = 8
 _RECORDING_SECONDS = 0.4
-_SIGNATURE_SEEDS_PER_ROUND = 6
+_DIRECT_CALLS_PER_ROUND = 6
 _ENTRIES_PER_ROUND = 10
 _SECONDS_PER_ENTRY = 0.02
 _MAX_VARIATIONS_PER_ENTRY = 16
@@ -64,10 +64,10 @@ class Search:
         self.inputs_compared = 0
         """The number of programs that ran on both versions and reached the changed code."""
 
-    @property
-    def differences(self) -> list[Difference]:
-        """The best example of each cause, with the best first. Each has repeated in new processes."""
-        return sorted(self._found.values(), key=lambda found: (found.weakness, len(found.program.source)))
+    def take_differences(self) -> list[Difference]:
+        """Return and forget the best example of each cause, with the best first. Each has repeated in new processes."""
+        found, self._found = self._found, {}
+        return sorted(found.values(), key=lambda difference: (difference.weakness, len(difference.program.source)))
 
     def add_seeds(self, seeds: Sequence[Program], hosts_to_record: Sequence[Host] = ()) -> None:
         self._pending_seeds += seeds
@@ -91,19 +91,20 @@ class Search:
         return sorted([site for site in sites if site.is_changed] or sites, key=lambda site: site.line)
 
     def _try_seeds(self) -> None:
-        seeds = self._record_calls() + self._pending_seeds[:_SEEDS_PER_ROUND]
+        seeds = self._untried(self._record_calls() + self._pending_seeds[:_SEEDS_PER_ROUND])
         del self._pending_seeds[:_SEEDS_PER_ROUND]
-        given_count = len(seeds := self._untried(seeds))
-        seeds += self._untried(
-            self.inputs.seeds_from_signatures(_SIGNATURE_SEEDS_PER_ROUND * (1 if self._corpus else 8))
-        )
-        order = sorted(range(len(seeds)), key=lambda index: seeds[index].host.test)  # a host is set up once a round
-        limits = [_SEED_SECONDS if index < given_count else 2 * _MIN_PROGRAM_SECONDS for index in order]
-        trials = self._pair.run([seeds[index] for index in order], limits)
-        for index, trial in zip(order, trials, strict=True):
-            if self._add_to_corpus(trial, is_seed=index < given_count) and index < given_count:
+        seeds.sort(key=lambda seed: seed.host.test)  # so that each host is set up once
+        seed_trials = self._pair.run(seeds, [_SEED_SECONDS] * len(seeds))
+        for trial in seed_trials:
+            if self._add_to_corpus(trial, is_seed=True):
                 self.inputs.learn_from(trial.program)
-        self._follow_up([(trial, None) for trial in trials])
+
+        count = _DIRECT_CALLS_PER_ROUND if self._corpus else _SEEDS_PER_ROUND
+        calls = self._untried(self.inputs.seeds_from_signatures(count))
+        call_trials = self._pair.run(calls, [2 * _MIN_PROGRAM_SECONDS] * len(calls))
+        for trial in call_trials:
+            self._add_to_corpus(trial, is_seed=False)
+        self._follow_up([(trial, None) for trial in seed_trials + call_trials])
 
     def _record_calls(self) -> list[Program]:
         hosts = self._unrecorded_hosts[:_HOSTS_RECORDED_PER_ROUND]
@@ -124,7 +125,7 @@ class Search:
             # A slow program gets fewer variations, and a very slow one is varied only now and then.
             share = _SECONDS_PER_ENTRY / max(entry.seconds, 1e-6) + self.inputs.random.random()
             count = min(_MAX_VARIATIONS_PER_ENTRY, int(share))
-            varied = [self.inputs.variations.vary(entry.outline, entry.outcome) for _ in range(count)]
+            varied = [self.inputs.vary(entry.outline, entry.outcome) for _ in range(count)]
             new_programs = self._untried([program for program in varied if program])
             programs += new_programs
             parents += [entry] * len(new_programs)
@@ -164,7 +165,7 @@ class Search:
         candidates = []
         for trial, parent in trials:
             difference = find_difference(trial, self._goal.new_names)
-            if difference and self._is_wanted(difference):
+            if difference and self._corpus.may_be_affected(trial) and self._is_wanted(difference):
                 candidates.append((difference, parent))
         candidates.sort(key=lambda pair: (pair[0].weakness, len(pair[0].program.source)))
         followed_causes = set()
@@ -194,7 +195,7 @@ class Search:
             return False
         original = difference
         shrinking_deadline = time.monotonic() + _SECONDS_FOR_A_BETTER_EXAMPLE
-        for smaller in shrink(original, self._find_differences):
+        for smaller in shrink(original, self._find_differences, self.inputs.signatures):
             difference = smaller
             if time.monotonic() > shrinking_deadline:
                 break
@@ -208,6 +209,8 @@ class Search:
         cause = self._cause(difference)
         if cause not in self._found or difference.weakness < self._found[cause].weakness:
             self._found[cause] = difference
+        if difference.kind != "crash":
+            self._corpus.favour(difference.program, difference.head)
         if difference.kind != "crash" or self._goal.only_ordinary:
             seconds = _SECONDS_FOR_A_BETTER_EXAMPLE if any(difference.weakness) else 0
             self._deadline = min(self._deadline, time.monotonic() + seconds)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
+from itertools import count
 
 from checks.core.test_id import TestId
 from checks.steps.compare.search.difference import Difference, find_difference
@@ -11,8 +12,8 @@ SEARCH_ENVIRONMENT = {"PYTHONHASHSEED": "1"}
 _OTHER_ENVIRONMENT = {"PYTHONHASHSEED": "2", "TZ": "XXX-13"}  # thirteen hours ahead of UTC
 # Two items of a set come out in the same order for every second hash seed, so a change of order needs more of them.
 _FURTHER_HASH_SEEDS = range(3, 8)
-_CLOCK_SHIFT_SECONDS = 500 * 86400 + 5 * 3600 + 1234.5
-_RANDOM_SEEDS = range(1, 9)
+_CLOCK_SHIFTS_IN_HOURS = (24 * 500 + 5.3, 24 * 40 + 11.3, 24 * 201 + 17.3)  # other years, months, weekdays and hours
+_RUNS_PER_PROCESS = 4
 
 StartPair = Callable[[Sequence[TestId], Mapping[str, str]], VersionPair]
 
@@ -23,15 +24,20 @@ class RepetitionCheck:
         self._hosts = hosts
         self._new_names = new_names
         self._pairs: dict[tuple[str, str], VersionPair] = {}
+        self._random_seeds = count(1)
         self._cleanup = ExitStack()
 
     def repeats_in(self, pair: VersionPair, difference: Difference, clock_shift: float = 0) -> bool:
         """Return whether both outcomes are the same in a new child of each server, whatever `random` returns."""
         pair.restart()
-        if not self._has_same_outcomes(pair, difference, _RANDOM_SEEDS[:1], clock_shift):
-            return False
-        # These runs follow another in the same process, so a result that depends on earlier calls fails here.
-        return self._has_same_outcomes(pair, difference, _RANDOM_SEEDS[1:], clock_shift)
+        # All runs but the first follow another in the same process, so a result that depends on earlier calls fails.
+        random_seeds = [next(self._random_seeds) for _ in range(_RUNS_PER_PROCESS)]
+        programs = [difference.program] * _RUNS_PER_PROCESS
+        for trial in pair.run(programs, random_seeds=random_seeds, clock_shift=clock_shift):
+            repeated = find_difference(trial, self._new_names)
+            if repeated is None or repeated.fingerprint != difference.fingerprint:
+                return False
+        return True
 
     def repeats_elsewhere(self, difference: Difference, deadline: float) -> bool:
         environments = [_OTHER_ENVIRONMENT]
@@ -40,22 +46,12 @@ class RepetitionCheck:
         for environment in environments:
             pair = self._pair_for(difference.program.host.test.path, environment)
             pair.deadline = deadline
-            if not self.repeats_in(pair, difference, _CLOCK_SHIFT_SECONDS):
+            if not all(self.repeats_in(pair, difference, 3600 * hours) for hours in _CLOCK_SHIFTS_IN_HOURS):
                 return False
         return True
 
     def close(self) -> None:
         self._cleanup.close()
-
-    def _has_same_outcomes(
-        self, pair: VersionPair, difference: Difference, random_seeds: Sequence[int], clock_shift: float
-    ) -> bool:
-        programs = [difference.program] * len(random_seeds)
-        for trial in pair.run(programs, random_seeds=random_seeds, clock_shift=clock_shift):
-            repeated = find_difference(trial, self._new_names)
-            if repeated is None or repeated.fingerprint != difference.fingerprint:
-                return False
-        return True
 
     def _pair_for(self, path: str, environment: Mapping[str, str]) -> VersionPair:
         """Servers are kept, because a project that gives one false alarm tends to give many."""

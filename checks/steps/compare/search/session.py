@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from checks.context import RunContext
 from checks.core.test_id import TestId
+from checks.python.syntax import parse_module
 from checks.runner.variants import VariantRunner
 from checks.standalone.paddock_checks_plugin.compare.protocol import HostDescription, Task
 from checks.steps.compare.changed_code import ChangedCode
@@ -56,8 +57,9 @@ def open_search(setup: SearchSetup, deadline: float) -> Iterator[Search]:
         pair.deadline = deadline
         hosts = _read_hosts(pair, choice.tests, source_of)
         host_by_path = {host.test.path: host for host in hosts}
-        inputs = InputGenerator(setup.context, code, hosts, {path: source_of(path) for path in host_by_path})
-        tasks = [Task("spell", host.test, names=inputs.project_names) for host in host_by_path.values()]
+        trees = {path: tree for path in host_by_path if (tree := parse_module(source_of(path)))}
+        inputs = InputGenerator(setup.context, code, hosts, trees)
+        tasks = [Task("spell", host.test, names=inputs.names_to_spell) for host in host_by_path.values()]
         for path, spellings in zip(host_by_path, pair.ask_head(tasks), strict=True):
             inputs.set_spellings(path, spellings or {})
 

@@ -2,12 +2,14 @@
 
 import ast
 import copy
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from textwrap import dedent
 
 from checks.steps.compare.inputs.inlining import assigned_names, inline_values
 from checks.steps.compare.inputs.outline import Outline
+from checks.steps.compare.inputs.signatures import SignatureIndex, callee_name
 from checks.steps.compare.program import Program
 from checks.steps.compare.search.difference import Difference
 
@@ -18,12 +20,20 @@ _MAX_INLINED_LENGTH = 100
 FindDifferences = Callable[[Sequence[Program]], list[Difference | None]]
 
 
-def shrink(difference: Difference, find_differences: FindDifferences) -> Iterator[Difference]:
+def shrink(
+    difference: Difference, find_differences: FindDifferences, signatures: SignatureIndex
+) -> Iterator[Difference]:
     """Yield ever smaller examples, so that the caller still has the best so far if its time runs out."""
     tried = {difference.program.source}
+    is_restoring = True  # that comes first and only once, since it would undo what the simplifications do
     for _ in range(_MAX_ROUNDS):
-        sources = (source for source in _simplifications(Outline(difference.program)) if source not in tried)
-        candidates = (program for program in map(difference.program.with_source, sources) if _is_valid(program))
+        outline = Outline(difference.program)
+        if is_restoring:
+            programs = _with_arguments_of_seed(outline, signatures)
+        else:
+            programs = map(difference.program.with_source, _simplifications(outline))
+        valid = (program for program in programs if program.source not in tried and _is_valid(program))
+        candidates = (_without_stale_guesses(program, signatures) for program in valid)
         smaller = None
         while smaller is None and (batch := list(islice(candidates, _CANDIDATES_PER_BATCH))):
             results = zip(batch, find_differences(batch), strict=True)
@@ -32,10 +42,13 @@ def shrink(difference: Difference, find_differences: FindDifferences) -> Iterato
                 if result and _is_as_good(result, difference):
                     smaller = result
                     break
-        if smaller is None:
+        if smaller:
+            difference = smaller
+            yield difference
+        elif is_restoring:
+            is_restoring = False
+        else:
             return
-        difference = smaller
-        yield difference
 
 
 def _is_valid(program: Program) -> bool:
@@ -46,11 +59,35 @@ def _is_as_good(new: Difference, old: Difference) -> bool:
     def error_types(difference: Difference) -> list[str | None]:
         return [outcome.error.type_name if outcome.error else None for outcome in (difference.base, difference.head)]
 
-    return (
-        error_types(new) == error_types(old)
-        and (new.kind == "crash") == (old.kind == "crash")
-        and new.weakness <= old.weakness
-    )
+    if (new.kind == "crash") != (old.kind == "crash"):
+        return False
+    return new.weakness < old.weakness or (new.weakness == old.weakness and error_types(new) == error_types(old))
+
+
+def _with_arguments_of_seed(outline: Outline, signatures: SignatureIndex) -> Iterator[Program]:
+    """Undo the edit of one argument, since a person chose the seed's value and the edit may not be needed."""
+    program = outline.program
+    seed_arguments: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for call in Outline(program.with_source(program.seed)).calls:
+        for node, parameter in signatures.arguments_of(call):
+            seed_arguments[callee_name(call), parameter.name if parameter else ""].append(ast.unparse(node))
+    for call in reversed(outline.calls):
+        for node, parameter in signatures.arguments_of(call):
+            name = parameter.name if parameter else ""
+            originals = seed_arguments[callee_name(call), name]
+            is_edited = ast.unparse(node) not in originals
+            for original in originals[:1] if is_edited else []:
+                yield program.with_source(outline.text.with_replaced(node, original), parameter=name or None)
+
+
+def _without_stale_guesses(program: Program, signatures: SignatureIndex) -> Program:
+    """Forget the guesses whose arguments are gone."""
+    if not program.guesses:
+        return program
+    passed = {""}
+    for call in Outline(program).calls:
+        passed.update(parameter.name for _, parameter in signatures.arguments_of(call) if parameter)
+    return program.with_guesses(program.guesses & passed)
 
 
 def _simplifications(outline: Outline) -> Iterator[str]:

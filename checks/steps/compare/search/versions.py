@@ -46,7 +46,8 @@ class VersionPair:
         """`versions` are the base and the head. `environment` sets what makes this pair differ from another."""
         self.deadline = 0.0
         """The time, on the monotonic clock, after which every method raises `TimeIsUp`."""
-        self._roots = [str(version.runner.scratch.root) for version in versions]
+        base_parts, head_parts = (set(version.runner.scratch.root.parts) for version in versions)
+        self._names_of_copies = base_parts ^ head_parts
         invocation = replace(invocation, env={**invocation.env, **environment})
         with ExitStack() as stack:
             self._clients = []
@@ -106,4 +107,4 @@ class VersionPair:
         return outcome
 
     def _names_scratch_copy(self, text: str) -> bool:
-        return self._roots[0] in text or self._roots[1] in text
+        return any(name in text for name in self._names_of_copies)

@@ -55,7 +55,8 @@ class AssertionWriter:
             context = f"self.assertRaisesRegex({error.type_source}, {pattern})"
         else:
             context = f"pytest.raises({error.type_source}, match={pattern})"
-        return [f"with {context}:", INDENT + self.difference.program.applied(error.accessor)]
+        accessor = max(error.accessor, _evaluating_accessor(self.other, self.other), key=len)
+        return [f"with {context}:", INDENT + self.difference.program.applied(accessor)]
 
     def _prints(self, evaluation: str) -> list[str]:
         stream = self.difference.key

@@ -13,6 +13,7 @@ from checks.steps.compare.source_text import literal_value
 _MAX_NAME_LENGTH = 64
 _MAX_DESCRIBED_ARGUMENTS = 2
 _MAX_VALUE_IN_NAME = 16
+_MIN_LARGE_NUMBER = 10**7
 _TYPE_WORDS = {"iter": "iterator", "Path": "path", "Decimal": "decimal", "Fraction": "fraction"}
 _CHARACTER_WORDS = {"\n": "line_break", "\r": "line_break", "\x00": "null", "\x1b": "escape_code", "\t": "tab"}
 
@@ -32,12 +33,12 @@ def name_test(
     if expected.error:
         parts += ["raises", snake_case(expected.error.type_name)]
 
-    arguments = [argument for call in calls for argument in arguments_of(call)]
-    leaves = [(node, parameter) for node, parameter in arguments if not _is_project_call(node, arguments_of)]
-    varied = [(node, parameter) for node, parameter in leaves if not _is_in_seed(node, parameter, program.seed)]
-    descriptions = list(
-        dict.fromkeys(filter(None, (_describe(*argument, program.seed) for argument in varied or leaves)))
-    )
+    leaves = _arguments_in(program.tree, arguments_of)
+    in_seed = {_key(*argument) for argument in _arguments_in(ast.parse(program.seed), arguments_of)}
+    varied = [argument for argument in leaves if _key(*argument) not in in_seed]
+    described = [_describe(node, parameter, program.seed) for node, parameter in varied or leaves]
+    notable = [text for text, is_notable in described if is_notable]
+    descriptions = list(dict.fromkeys(notable or [text for text, _ in described if text]))
     for count in range(min(len(descriptions), _MAX_DESCRIBED_ARGUMENTS), -1, -1):
         inputs = ["for" if expected.error else "with", "_and_".join(descriptions[:count])] if count else []
         name = "_".join([*parts, *inputs])
@@ -61,34 +62,37 @@ def _is_project_call(node: ast.expr, arguments_of: ArgumentsOf) -> bool:
     return isinstance(node, ast.Call) and any(parameter for _, parameter in arguments_of(node))
 
 
-def _is_in_seed(node: ast.expr, parameter: Parameter | None, seed: str) -> bool:
-    source = re.escape(ast.unparse(node))
-    name = re.escape(parameter.name) if parameter else ""
-    return bool(re.search(rf"(?:\(|, |\b{name}=){source}[,)]", seed))
+def _arguments_in(tree: ast.AST, arguments_of: ArgumentsOf) -> list[tuple[ast.expr, Parameter | None]]:
+    """Return the arguments of all calls, other than those that are calls of the project themselves."""
+    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    arguments = [argument for call in calls for argument in arguments_of(call)]
+    return [(node, parameter) for node, parameter in arguments if not _is_project_call(node, arguments_of)]
 
 
-def _describe(node: ast.expr, parameter: Parameter | None, seed: str) -> str:
-    """Return words for one argument, such as `empty_items`, or nothing if there is nothing to say about it."""
+def _key(node: ast.expr, parameter: Parameter | None) -> tuple[str, str]:
+    return parameter.name if parameter else "", ast.unparse(node)
+
+
+def _describe(node: ast.expr, parameter: Parameter | None, seed: str) -> tuple[str, bool]:
+    """Return words for one argument, such as `empty_items`, and whether they say more than its plain value."""
     name = _slug(parameter.name) if parameter else ""
     value = literal_value(ast.unparse(node))
-    if isinstance(node, ast.Call) and callee_name(node) in _TYPE_WORDS:
-        return _TYPE_WORDS[callee_name(node)]
+    if isinstance(node, ast.Call) and callee_name(node) in _TYPE_WORDS and f"{callee_name(node)}(" not in seed:
+        return _TYPE_WORDS[callee_name(node)], True
     if value is None or isinstance(value, bool):
-        return name if value is True else f"{name}_{value}".lower().strip("_")
-    if isinstance(value, int | float):
-        quality = "negative" if value < 0 else "zero" if value == 0 else ""
-        digits = _slug(repr(value))
-        if quality or len(digits) > _MAX_VALUE_IN_NAME:
-            return f"{quality or 'large'}_{name or 'number'}"
-        return f"{name}_{digits}".strip("_")
+        return name if value is True else f"{name}_{value}".lower().strip("_"), True
     if isinstance(value, str | bytes | list | tuple | dict) and not value:
-        return f"empty_{name or type(value).__name__}"
-    if isinstance(value, str):
-        special = _special_character(value, seed)
-        if special:
-            return f"{special}_in_{name}" if name else special
-        return f"{name}_{_slug(value)}".strip("_") if len(value) <= _MAX_VALUE_IN_NAME else name
-    return name
+        return f"empty_{name or type(value).__name__}", True
+    if isinstance(value, str) and (special := _special_character(value, seed)):
+        return f"{special}_in_{name}" if name else special, True
+    if isinstance(value, int | float) and value <= 0:
+        return f"{'negative' if value else 'zero'}_{name or 'number'}", True
+    if isinstance(value, int | float) and value >= _MIN_LARGE_NUMBER:
+        return f"large_{name or 'number'}", True
+    if isinstance(value, float):
+        return f"float_{name}".strip("_"), True
+    is_short = isinstance(value, int | str) and len(str(value)) <= _MAX_VALUE_IN_NAME
+    return f"{name}_{_slug(str(value))}".strip("_") if is_short else name, False
 
 
 def _special_character(text: str, seed: str) -> str | None:

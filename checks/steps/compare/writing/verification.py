@@ -9,6 +9,7 @@ from checks.runner.variants import FileContents, VariantRunner
 from checks.steps.compare.writing.new_tests import NewTest
 from checks.steps.proof.evidence import classify_failure
 
+_TIMEOUT_SECONDS = 60
 _ENVIRONMENT = {"PYTHONHASHSEED": "9"}  # the search has used other seeds
 
 
@@ -19,7 +20,6 @@ class TestVerifier:
     runner: VariantRunner
     invocation: PytestInvocation
     new_names: Collection[str]
-    timeout: float
 
     def tells_apart(
         self, test: NewTest, test_files: Mapping[str, str], passing: FileContents, failing: FileContents
@@ -38,5 +38,5 @@ class TestVerifier:
         invocation = replace(self.invocation, env={**self.invocation.env, **_ENVIRONMENT})
         contents = {path: text.encode() for path, text in test_files.items()}
         return self.runner.run_invocation(
-            invocation, {**edits, **contents}, TestFilter.of([test.test_id]), self.timeout
+            invocation, {**edits, **contents}, TestFilter.of([test.test_id]), _TIMEOUT_SECONDS
         )

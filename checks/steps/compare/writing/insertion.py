@@ -1,8 +1,7 @@
-"""Inserts new tests into their files, and makes the patch that `git apply` accepts."""
+"""Inserts new tests into their files, together with the imports that they need."""
 
 import ast
 import codecs
-import difflib
 import symtable
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -12,7 +11,6 @@ from checks.steps.compare.writing.formatting import FileStyle
 from checks.steps.compare.writing.new_tests import NewTest
 
 _BYTE_ORDER_MARK = codecs.BOM_UTF8.decode()
-_NO_FINAL_NEWLINE = "\n\\ No newline at end of file\n"
 
 
 def files_with_tests(project: Project, tests: Sequence[NewTest], imports: Mapping[str, str]) -> dict[str, str]:
@@ -20,22 +18,9 @@ def files_with_tests(project: Project, tests: Sequence[NewTest], imports: Mappin
     texts = {}
     for path in dict.fromkeys(test.host.test.path for test in tests):
         text = _with_tests(project, path, [test for test in tests if test.host.test.path == path], imports)
-        has_mark = _read_text(project, path).startswith(_BYTE_ORDER_MARK)
+        has_mark = path in project.files and (project.top / path).read_bytes().startswith(codecs.BOM_UTF8)
         texts[path] = _BYTE_ORDER_MARK + text if has_mark else text
     return texts
-
-
-def make_patch(project: Project, new_texts: Mapping[str, str]) -> str:
-    patch = []
-    for path, new_text in new_texts.items():
-        old_name, new_name = _quoted(f"a/{path}"), _quoted(f"b/{path}")
-        patch.append(f"diff --git {old_name} {new_name}\n")
-        if path not in project.files:
-            patch.append("new file mode 100644\n")
-            old_name = "/dev/null"
-        for line in difflib.unified_diff(_lines(_read_text(project, path)), _lines(new_text), old_name, new_name):
-            patch.append(line if line.endswith("\n") else line + _NO_FINAL_NEWLINE)
-    return "".join(patch)
 
 
 def _with_tests(project: Project, path: str, tests: Sequence[NewTest], imports: Mapping[str, str]) -> str:
@@ -83,21 +68,7 @@ def _last_line_of_imports(tree: ast.Module) -> int:
     return last_line
 
 
-def _read_text(project: Project, path: str) -> str:
-    return (project.top / path).read_bytes().decode() if path in project.files else ""
-
-
 def _lines(text: str) -> list[str]:
     """Split as git does. `splitlines` would also split at a form feed."""
     *whole_lines, rest = text.split("\n")
     return [f"{line}\n" for line in whole_lines] + [rest] * bool(rest)
-
-
-def _quoted(name: str) -> str:
-    """git reads a name with special characters in the way that C reads a string."""
-    if name.isprintable() and not set(name) & set(' "\\'):
-        return name
-    escaped = "".join(
-        chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\' else f"\\{byte:03o}" for byte in name.encode()
-    )
-    return f'"{escaped}"'

@@ -145,7 +145,7 @@ class Repo:
 
     def checks(self, *args, **options):
         """A run leaves out the steps of `review`, which most tests have no use for."""
-        skip = ("--skip", "analyse,proof,mutants") if args[0] == "run" else ()
+        skip = ("--skip", "analyse,proof,mutants,compare") if args[0] == "run" else ()
         return self.cli(*args, *skip, "--format", "json", **options)
 
     def run_tests(self, *args, **options):
@@ -154,7 +154,7 @@ class Repo:
 
     def review(self, steps, *args):
         """A run with its tests and these of the later steps."""
-        skipped = [f"--skip={step}" for step in ("analyse", "proof", "mutants") if step not in steps]
+        skipped = [f"--skip={step}" for step in ("analyse", "proof", "mutants", "compare") if step not in steps]
         return self.cli("run", *args, *skipped, "--format", "json")
 
     def analyse(self, *args):

@@ -1,5 +1,7 @@
 """How the bot judges and posts the results of the proof, mutants, analyse, tests and assist steps."""
 
+from markdown_it import MarkdownIt
+
 from tests.checks.bot.sample_repository import POLICY
 from tests.checks.endpoint import ANSWER
 
@@ -75,3 +77,25 @@ def test_a_model_is_asked_once_for_each_commit(github, endpoint):
     github.push(pull_request, {"README.md": "x"})
     github.post(pull_request)
     assert len(endpoint.asked) == 2
+
+
+def test_the_bot_shows_a_jobs_differences_and_its_patch_as_text(github_with_tests):
+    hostile = "```\\n@team <img src=x>\\n/skip-ci tests"
+    change = {"calc/add.py": f"def add(a, b):\n    return a + b if a >= 0 else '{hostile}'\n"}
+    pull_request = github_with_tests.open_pull_request(change)
+    github_with_tests.run_tests_workflow(pull_request["head"], "add", steps=["proof", "compare"])
+    assert github_with_tests.post(pull_request)["suggested_tests"] is None  # the title is not that of a fix
+
+    pull_request["title"] = FIX
+    assert github_with_tests.post(pull_request)["differences"][0]["head"] == f"'{hostile}'"
+    comment = github_with_tests.comment_text(pull_request, "review")
+    assert "read it before you apply it" in comment
+    tokens = MarkdownIt().parse(comment)
+    (patch,) = [token.content for token in tokens if token.info == "diff"]
+    assert f'== "{hostile}"' in patch
+    outside_code = [child for token in tokens for child in token.children or () if child.type != "code_inline"]
+    assert not any("@team" in child.content or "<img" in child.content for child in outside_code)
+
+    pull_request["title"] = "[Optimization] Simplify the sum"
+    result = github_with_tests.post(pull_request)
+    assert (result.rules("behaviour-"), result["suggested_tests"]) == ([("behaviour-changed", "warning")], None)

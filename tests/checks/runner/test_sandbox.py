@@ -3,6 +3,8 @@
 Every file that these tests try to damage is one that the test itself created under `tmp_path`.
 """
 
+import os
+import socket
 import subprocess
 import sys
 
@@ -155,3 +157,28 @@ def test_without_a_sandbox_experiments_run_only_on_a_disposable_machine(repo, mo
     result = repo.review(["proof", "mutants"])
     assert (result.code, bool(result["proof"]), bool(result["mutants"])) == (0, runs, runs)
     assert result.rules("run-") == ([] if runs else [("run-no-sandbox", "note")])
+
+
+ISOLATION_PROBE = """
+import os, socket, sys
+
+def attempt(action):
+    try:
+        action()
+    except OSError:
+        return "refused"
+    return "allowed"
+
+print(attempt(lambda: socket.create_connection(("127.0.0.1", int(sys.argv[1])), timeout=5)))
+print(attempt(lambda: socket.socket(socket.AF_UNIX).connect(sys.argv[2])))
+print(attempt(lambda: os.kill(int(sys.argv[3]), 0)))
+"""
+
+
+def test_an_isolated_sandbox_reaches_no_socket_and_no_process_outside(mechanism, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # the whole path may be too long for a Unix socket
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_server("local", family=socket.AF_UNIX):
+        probe = [sys.executable, "-c", ISOLATION_PROBE, str(server.getsockname()[1]), "local", str(os.getpid())]
+        assert subprocess.check_output(probe, text=True).split() == ["allowed"] * 3
+        isolated = Sandbox.find(tmp_path / "writable", [], is_isolated=True)
+        assert subprocess.check_output(isolated.wrap(probe), text=True).split() == ["refused"] * 3

@@ -98,13 +98,17 @@ class InputGenerator:
                 seeds.append(Program.of(host, "").with_source(call.source, call.keeps_types))
         return seeds
 
+    def usage_in(self, program: Program) -> FileUsage:
+        """Return what is known about the calls in the file of the program's host."""
+        return self._files[program.host.test.path].usage
+
     def vary(self, outline: Outline, outcome: Outcome) -> Program | None:
         return self._files[outline.program.host.test.path].variations.vary(outline, outcome)
 
     def learn_from(self, seed: Program) -> None:
         """Offer the strings and arguments of a seed that reached the changed code to later programs."""
         assert seed.tree is not None
-        self._files[seed.host.test.path].usage.learn_from(seed.tree)
+        self.usage_in(seed).learn_from(seed.tree)
         constants = [node.value for node in ast.walk(seed.tree) if isinstance(node, ast.Constant)]
         self._literals.known_texts += [value for value in constants if isinstance(value, str)]
 

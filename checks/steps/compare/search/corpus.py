@@ -49,6 +49,7 @@ class Corpus:
         self._seeds_by_path: Counter[Hashable] = Counter()
         self._best_by_feature: dict[Hashable, Entry] = {}
         self._trials_by_feature: Counter[Hashable] = Counter()
+        self.trials_since_new_feature = 0
 
     def __bool__(self) -> bool:
         return bool(self._seeds or self._best_by_feature)
@@ -69,6 +70,8 @@ class Corpus:
         entry = Entry(trial.program, trial.head, max(trial.head.seconds, trial.base.seconds))
         features: list[Hashable] = [*site_features, trial.head.error and trial.head.error.type_name]
         features += [(name == RESULT, *classes[:1]) for name, classes in trial.head.classes.items()]
+        is_new = any(feature not in self._trials_by_feature for feature in features)
+        self.trials_since_new_feature = 0 if is_new else self.trials_since_new_feature + 1
         self._trials_by_feature.update(features)
         for feature in features:
             best = self._best_by_feature.get(feature)

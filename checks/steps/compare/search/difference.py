@@ -17,6 +17,7 @@ Kind = Literal["result", "variable", "output", "warning", "exception", "crash"]
 
 _MAX_READABLE_LITERAL = 300
 _ROUNDING_TOLERANCE = 1e-9
+_TYPE_ERRORS = ("TypeError", "AttributeError")
 # Whether one of these is raised depends on the machine and on the search's own limits.
 _RESOURCE_ERRORS = ("MemoryError", "KeyboardInterrupt", "Skipped", "PermissionError")
 
@@ -77,6 +78,13 @@ class Difference:
         return _differs_only_in_rounding(literal_value(base), literal_value(head))
 
     @property
+    def is_about_wrong_type(self) -> bool:
+        """Whether the base only crashes because a guessed argument has a type that it never took."""
+        error = self.base.error
+        is_type_crash = error is not None and not error.is_deliberate and error.type_name in _TYPE_ERRORS
+        return is_type_crash and not self.program.keeps_types
+
+    @property
     def is_ordinary(self) -> bool:
         """Whether an ordinary caller could meet this difference."""
         return self.program.keeps_types and not self.is_private
@@ -85,7 +93,7 @@ class Difference:
     def weakness(self) -> tuple[bool, ...]:
         """The ways in which this is a poor example, with the worst first. A good example has none of them."""
         is_long = len(self.shown(self.head)) > _MAX_READABLE_LITERAL
-        return self.is_private, self.is_slight, not self.program.keeps_types, is_long
+        return self.is_private, self.is_about_wrong_type, self.is_slight, not self.program.keeps_types, is_long
 
     @property
     def fingerprint(self) -> tuple[str, ...]:

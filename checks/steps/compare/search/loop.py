@@ -1,5 +1,6 @@
 """The main loop of the search: run the seeds, vary those that reach the changed code, and follow up each difference."""
 
+import math
 import time
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
@@ -26,9 +27,12 @@ _ENTRIES_PER_ROUND = 10
 _SECONDS_PER_ENTRY = 0.02
 _MAX_VARIATIONS_PER_ENTRY = 16
 _MIN_PROGRAM_SECONDS = 0.05
-_SECONDS_FOR_A_BETTER_EXAMPLE = 4
+_INPUTS_FOR_A_BETTER_EXAMPLE = 1000
+_INPUTS_FOR_A_MEANINGFUL_EXAMPLE = 5000
+_SECONDS_FOR_SHRINKING = 4
 _SECONDS_TO_FOLLOW_UP = 15  # a difference that is found just before the deadline may take this much longer
 _MAX_IDLE_ROUNDS = 100  # the search ends early if it can think of no new program
+MAX_TRIALS_WITHOUT_NEWS = 20_000  # or if this many programs in a row have done nothing new
 _FALSE_ALARM_SECONDS = 0.2
 
 
@@ -60,7 +64,7 @@ class Search:
         self._pending_seeds: list[Program] = []
         self._unrecorded_hosts: list[Host] = []
         self._found: dict[Hashable, Difference] = {}
-        self._deadline = 0.0
+        self._input_limit = math.inf
         self.inputs_compared = 0
         """The number of programs that ran on both versions and reached the changed code."""
 
@@ -75,13 +79,13 @@ class Search:
 
     def run(self, deadline: float) -> None:
         """Search until there is a good example, or until shortly after a poor one. Raise `TimeIsUp` if it hangs."""
-        self._deadline = deadline
+        self._input_limit = math.inf
         self._pair.deadline = deadline + _SECONDS_TO_FOLLOW_UP
         idle_rounds = 0
-        while time.monotonic() < self._deadline and idle_rounds < _MAX_IDLE_ROUNDS:
+        while not self._should_stop(deadline) and idle_rounds < _MAX_IDLE_ROUNDS:
             tried_before = len(self._tried)
             self._try_seeds()
-            if time.monotonic() < self._deadline:
+            if not self._should_stop(deadline):
                 self._try_variations()
             idle_rounds = idle_rounds + 1 if len(self._tried) == tried_before else 0
 
@@ -89,6 +93,10 @@ class Search:
         """Return the sites that a program reached on changed lines, or if there are none, all that it reached."""
         sites = [self._sites[number] for number in sorted({item // FEATURES_PER_SITE for item in outcome.features})]
         return sorted([site for site in sites if site.is_changed] or sites, key=lambda site: site.line)
+
+    def _should_stop(self, deadline: float) -> bool:
+        has_stalled = self._corpus.trials_since_new_feature > MAX_TRIALS_WITHOUT_NEWS and not self._pending_seeds
+        return has_stalled or time.monotonic() >= deadline or self.inputs_compared >= self._input_limit
 
     def _try_seeds(self) -> None:
         seeds = self._untried(self._record_calls() + self._pending_seeds[:_SEEDS_PER_ROUND])
@@ -194,13 +202,13 @@ class Search:
         if not self._repetition.repeats_in(self._pair, difference):
             return False
         original = difference
-        shrinking_deadline = time.monotonic() + _SECONDS_FOR_A_BETTER_EXAMPLE
-        for smaller in shrink(original, self._find_differences, self.inputs.signatures):
+        shrinking_deadline = time.monotonic() + _SECONDS_FOR_SHRINKING
+        for smaller in shrink(original, self._find_differences, self.inputs):
             difference = smaller
             if time.monotonic() > shrinking_deadline:
                 break
         for example in (difference, original)[: 1 + (difference is not original)]:
-            if self._repetition.repeats_elsewhere(example, self._pair.deadline):
+            if self._repetition.repeats_elsewhere(self._pair, example):
                 self._keep(example)
                 return True
         return False
@@ -209,11 +217,13 @@ class Search:
         cause = self._cause(difference)
         if cause not in self._found or difference.weakness < self._found[cause].weakness:
             self._found[cause] = difference
-        if difference.kind != "crash":
+        if difference.kind != "crash" and not difference.is_private and not difference.is_about_wrong_type:
             self._corpus.favour(difference.program, difference.head)
         if difference.kind != "crash" or self._goal.only_ordinary:
-            seconds = _SECONDS_FOR_A_BETTER_EXAMPLE if any(difference.weakness) else 0
-            self._deadline = min(self._deadline, time.monotonic() + seconds)
+            further_inputs = _INPUTS_FOR_A_BETTER_EXAMPLE * any(difference.weakness)
+            if difference.is_private or difference.is_about_wrong_type:
+                further_inputs = _INPUTS_FOR_A_MEANINGFUL_EXAMPLE
+            self._input_limit = min(self._input_limit, self.inputs_compared + further_inputs)
 
     def _find_differences(self, programs: Sequence[Program]) -> list[Difference | None]:
         trials = self._pair.run(programs, [_SEED_SECONDS] * len(programs))

@@ -39,19 +39,26 @@ class RepetitionCheck:
                 return False
         return True
 
-    def repeats_elsewhere(self, difference: Difference, deadline: float) -> bool:
+    def repeats_elsewhere(self, search_pair: VersionPair, difference: Difference) -> bool:
+        if not self._repeats_at_other_times(search_pair, difference):
+            return False
         environments = [_OTHER_ENVIRONMENT]
         if sorted(difference.shown(difference.base)) == sorted(difference.shown(difference.head)):
             environments += [{"PYTHONHASHSEED": str(seed)} for seed in _FURTHER_HASH_SEEDS]
         for environment in environments:
             pair = self._pair_for(difference.program.host.test.path, environment)
-            pair.deadline = deadline
-            if not all(self.repeats_in(pair, difference, 3600 * hours) for hours in _CLOCK_SHIFTS_IN_HOURS):
+            pair.deadline = search_pair.deadline
+            if not self._repeats_at_other_times(pair, difference):
                 return False
         return True
 
     def close(self) -> None:
         self._cleanup.close()
+
+    def _repeats_at_other_times(self, pair: VersionPair, difference: Difference) -> bool:
+        repeats = all(self.repeats_in(pair, difference, 3600 * hours) for hours in _CLOCK_SHIFTS_IN_HOURS)
+        pair.restart()  # this puts the clock back
+        return repeats
 
     def _pair_for(self, path: str, environment: Mapping[str, str]) -> VersionPair:
         """Servers are kept, because a project that gives one false alarm tends to give many."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from textwrap import dedent
 
+from checks.steps.compare.inputs.generator import InputGenerator
 from checks.steps.compare.inputs.inlining import assigned_names, inline_values
 from checks.steps.compare.inputs.outline import Outline
 from checks.steps.compare.inputs.signatures import SignatureIndex, callee_name
@@ -20,20 +21,18 @@ _MAX_INLINED_LENGTH = 100
 FindDifferences = Callable[[Sequence[Program]], list[Difference | None]]
 
 
-def shrink(
-    difference: Difference, find_differences: FindDifferences, signatures: SignatureIndex
-) -> Iterator[Difference]:
+def shrink(difference: Difference, find_differences: FindDifferences, inputs: InputGenerator) -> Iterator[Difference]:
     """Yield ever smaller examples, so that the caller still has the best so far if its time runs out."""
     tried = {difference.program.source}
     is_restoring = True  # that comes first and only once, since it would undo what the simplifications do
     for _ in range(_MAX_ROUNDS):
         outline = Outline(difference.program)
         if is_restoring:
-            programs = _with_arguments_of_seed(outline, signatures)
+            programs = _with_arguments_of_seed(outline, inputs)
         else:
             programs = map(difference.program.with_source, _simplifications(outline))
         valid = (program for program in programs if program.source not in tried and _is_valid(program))
-        candidates = (_without_stale_guesses(program, signatures) for program in valid)
+        candidates = (_without_stale_guesses(program, inputs.signatures) for program in valid)
         smaller = None
         while smaller is None and (batch := list(islice(candidates, _CANDIDATES_PER_BATCH))):
             results = zip(batch, find_differences(batch), strict=True)
@@ -64,9 +63,9 @@ def _is_as_good(new: Difference, old: Difference) -> bool:
     return new.weakness < old.weakness or (new.weakness == old.weakness and error_types(new) == error_types(old))
 
 
-def _with_arguments_of_seed(outline: Outline, signatures: SignatureIndex) -> Iterator[Program]:
+def _with_arguments_of_seed(outline: Outline, inputs: InputGenerator) -> Iterator[Program]:
     """Undo the edit of one argument, since a person chose the seed's value and the edit may not be needed."""
-    program = outline.program
+    program, signatures = outline.program, inputs.signatures
     seed_arguments: dict[tuple[str, str], list[str]] = defaultdict(list)
     for call in Outline(program.with_source(program.seed)).calls:
         for node, parameter in signatures.arguments_of(call):
@@ -75,6 +74,8 @@ def _with_arguments_of_seed(outline: Outline, signatures: SignatureIndex) -> Ite
         for node, parameter in signatures.arguments_of(call):
             name = parameter.name if parameter else ""
             originals = seed_arguments[callee_name(call), name]
+            if not program.seed:  # it was made from a signature, so the tests' own arguments take the seed's place
+                originals = sorted(inputs.usage_in(program).arguments_for(callee_name(call), name), key=len)
             is_edited = ast.unparse(node) not in originals
             for original in originals[:1] if is_edited else []:
                 yield program.with_source(outline.text.with_replaced(node, original), parameter=name or None)

@@ -35,7 +35,7 @@ class ChangedCode:
     head: list[ModuleVersion]
     base: list[ModuleVersion]
     changed_names: set[str]
-    """The variables, imports and classes whose definitions differ. Any code may use them, not only `functions`."""
+    """The variables, imports and classes that both versions define, but differently. Any code may use them."""
     has_other_changes: bool
     """Whether the versions also differ in files that are not Python, or that cannot be parsed."""
 
@@ -68,7 +68,7 @@ def read_changed_code(project: Project, base_edits: FileContents) -> ChangedCode
         head, base = versions
         names = _names_with_other_definitions(head.tree, base.tree)
         _select_functions(head, base, names)
-        changed_names |= names
+        changed_names |= names & _definitions(head.tree.body).keys() & _definitions(base.tree.body).keys()
         if path in project.files:
             heads.append(head)
         if base_content is not None:
@@ -140,10 +140,13 @@ def _code_of(function: FunctionNode) -> list[str]:
 
 
 def _names_with_other_definitions(head: ast.Module, base: ast.Module) -> set[str]:
-    """Return the names that both versions define outside functions, but differently, and those computed from them."""
+    """Return the names whose definitions outside functions differ, and those computed from them."""
     head_definitions, base_definitions = _definitions(head.body), _definitions(base.body)
-    shared = head_definitions.keys() & base_definitions.keys()
-    names = {name for name in shared if head_definitions[name] != base_definitions[name]}
+    names = {
+        name
+        for name in {**head_definitions, **base_definitions}
+        if head_definitions.get(name) != base_definitions.get(name)
+    }
     for name, code in head_definitions.items():  # a definition comes after those that it uses
         if not names.isdisjoint(words_in(code)):
             names.add(name)
@@ -159,6 +162,8 @@ def _definitions(body: list[ast.stmt]) -> dict[str, str]:
             found = {node.name: " ".join(map(ast.unparse, header)), **_definitions(node.body)}
         elif isinstance(node, ast.ImportFrom):
             found = {alias.asname or alias.name: f"{node.module} {alias.name}" for alias in node.names}
+        elif isinstance(node, ast.Import):
+            found = dict.fromkeys(names_bound_by(node), "import")
         elif isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
             found = dict.fromkeys(names_bound_by(node), ast.unparse(node.value))
         else:

@@ -65,7 +65,7 @@ class Comparer:
         choice = choose_hosts(self.context, code, self.runs, self.default_invocation)
         goal = SearchGoal(only_ordinary, code.names_of_one_version)
         setup = SearchSetup(self.context, code, choice, goal, self.base_runner, self.head_runner, self.imports)
-        verifier = TestVerifier(self.verification_runner, choice.invocation, goal.new_names)
+        verifier = TestVerifier(self.verification_runner, choice.invocation)
         comparison = Comparison()
         try:
             with open_search(setup, deadline) as search:
@@ -117,7 +117,7 @@ class Comparer:
         test_file = parse_module(test_source)
         assert test_file is not None
         taken_names = words_in(test_source) | {test.name for test in self._verifiers}
-        name = name_test(difference.program, expected, function, search.inputs.signatures.arguments_of, taken_names)
+        name = name_test(difference, expected, function, search.inputs.signatures.arguments_of, taken_names)
         test = write_test(difference, expected, name, test_file)
         passing, failing = (code.base_edits, {}) if is_crash else ({}, code.base_edits)
         if not verifier.tells_apart(test, files_with_tests(project, [test], self.imports), passing, failing):

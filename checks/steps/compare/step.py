@@ -74,15 +74,17 @@ def _is_asked_for(context: RunContext) -> bool:
 
 
 def _needs_base_comparison(context: RunContext) -> bool:
-    if CompareKeys.of(context.policy).compare.when == "always" or keeps_behaviour(context.pull_request.title):
+    if CompareKeys.of(context.policy).compare.when == "always":
         return True
+    title = context.pull_request.title
     proof = context.results.get(ProofResults)
-    if proof and any(test.evidence not in (None, "absence") for test in proof.proof):
-        return False
-    if context.options.write_tests:
+    if proof is None:  # whoever skips the proof wants no runs of the old code, unless they also ask for tests
+        return context.options.write_tests
+    if keeps_behaviour(title):
         return True
+    is_noticed = any(test.evidence not in (None, "absence") for test in proof.proof)
     # A CI job does not know the pull request's title, so it treats every change as a fix.
-    return proof is not None and (context.options.for_post or is_fix(context.pull_request.title))
+    return not is_noticed and (is_fix(title) or context.options.for_post or context.options.write_tests)
 
 
 def _can_compare_base(source: SourceUnderTest) -> bool:

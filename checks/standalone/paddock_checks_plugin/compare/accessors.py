@@ -98,6 +98,7 @@ def _public_attributes(value: object) -> list[str]:
     """Return the names of the object's data: its properties, its slots and its instance variables."""
     names: list[str] = []
     for cls in type(value).__mro__:
+        names += vars(cls).get("_fields", ()) if isinstance(value, tuple) else ()  # those of a named tuple
         for name, member in vars(cls).items():
             if isinstance(member, (property, cached_property)) or inspect.ismemberdescriptor(member):
                 names.append(name)

@@ -64,14 +64,14 @@ class Execution:
         outcome = self._outcome
         with self._recording_output_and_warnings():
             result = evaluate()
-            outcome.classes[RESULT] = _class_names(result)
+            outcome.classes.update(_class_names(RESULT, result))
             result = evaluate_lazy_value(result, self._accessors)
         outcome.evaluation = self._accessors[-1]
         outcome.result_type = type(result).__name__
         describe(result, outcome.evaluation, _RESULT_DEPTH, outcome.results)
         for name, value in variables.items():
             if name != "self" and name not in self._task.names:
-                outcome.classes[name] = _class_names(value)
+                outcome.classes.update(_class_names(name, value))
                 describe(value, name, _VARIABLE_DEPTH, outcome.variables)
 
     @contextmanager
@@ -105,6 +105,7 @@ class Execution:
             type_source=self._writer.class_source(type(error)),
             message=message,
             is_deliberate=not isinstance(error, AssertionError) and self._is_raise_statement(tracebacks[-1]),
+            came_from_project=any(self._is_project_source(entry.tb_frame.f_code.co_filename) for entry in tracebacks),
             line=program_lines[0] if program_lines else 0,
             accessor=self._accessors[-1],
         )
@@ -120,5 +121,7 @@ def _outermost_first(entry: TracebackType | None) -> Iterator[TracebackType]:
         entry = entry.tb_next
 
 
-def _class_names(value: object) -> list[str]:
-    return [cls.__name__ for cls in type(value).__mro__[:-1]]
+def _class_names(expression: str, value: Any) -> dict[str, list[str]]:
+    if type(value) in (list, tuple) and value:
+        expression, value = f"{expression}[0]", value[0]
+    return {expression: [cls.__name__ for cls in type(value).__mro__[:-1]]}

@@ -20,6 +20,7 @@ _SIZED_TYPES = (str, bytes, list, tuple, dict, set, frozenset)
 _NUMBER_TYPES = (int, float)
 _FIRST_SIZED_CLASS = 12
 _FIRST_DISTANCE_CLASS = 40
+_REACHED_CLASS = 63
 
 features: set[int] = set()
 comparisons: list[tuple[str, str]] = []
@@ -35,6 +36,11 @@ def reset() -> None:
 def observed_values() -> list[str]:
     """Return the short strings and the numbers that the sites had last."""
     return list({str(value): None for value in _last_values.values() if value is not None})[:_MAX_OBSERVED_VALUES]
+
+
+def reach(site: int) -> None:
+    """Note that a site is about to be evaluated, since it gives no value if it raises."""
+    features.add(site * FEATURES_PER_SITE + _REACHED_CLASS)
 
 
 def observe(site: int, value: Value, is_right_operand: bool = False) -> Value:

@@ -65,6 +65,8 @@ class RaisedError:
     message: str
     is_deliberate: bool
     """True if a `raise` statement of the project raised it, and False for a crash such as an `IndexError`."""
+    came_from_project: bool
+    """False if the program failed before it entered the project's code, as when it names something that is missing."""
     line: int
     """The line of the task's code that was running."""
     accessor: str
@@ -88,7 +90,7 @@ class Outcome:
     warnings: list[str] = field(default_factory=list)
     """An expression for the category of each warning that the last expression gave."""
     classes: dict[str, list[str]] = field(default_factory=dict)
-    """The names of the class and the base classes of each local variable, and of `RESULT`."""
+    """The names of the class and the base classes of each local variable and of `RESULT`, or of its first item."""
     features: list[int] = field(default_factory=list)
     """What the instrumented code observed. feedback.py describes these numbers."""
     comparisons: list[tuple[str, str]] = field(default_factory=list)

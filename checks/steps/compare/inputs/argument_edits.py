@@ -106,6 +106,9 @@ class ArgumentEdits:
         callee = callee_name(call)
         signature = self._signatures.of_callee(callee)
         parameters = {keyword: Parameter(keyword) for keyword in sorted(self._arguments.usage.keywords[callee])}
+        if signature and signature.takes_any_keyword:  # it may pass them on to anything
+            passed_on = map(self._signatures.any_optional_parameter, self._relevant_names)
+            parameters |= {parameter.name: parameter for parameter in passed_on if parameter}
         parameters |= {parameter.name: parameter for parameter in (signature.parameters if signature else ())}
         return list(parameters.values())
 

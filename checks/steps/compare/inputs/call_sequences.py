@@ -79,10 +79,11 @@ class CallSequences:
             return None
         variable, class_name, signature = self._random.choice(candidates)
         last_line = program.expression
-        is_new_variable = variable == RESULT
+        is_new_variable = variable.startswith(RESULT)
         if is_new_variable:
+            value = program.applied(variable)
             variable = _unused_name(snake_case(class_name), program)
-            last_line = f"{variable} = {last_line}"
+            last_line = f"{variable} = {value}"
         call = self._method_call(variable, class_name, signature)
         if call is None:
             return None

@@ -10,6 +10,7 @@ from itertools import chain, zip_longest
 from checks.context import RunContext
 from checks.python.syntax import FunctionNode, dotted_name, parse_module
 from checks.python.units import words_in
+from checks.standalone.paddock_checks_extract import try_extract
 from checks.standalone.paddock_checks_plugin.compare.protocol import Outcome
 from checks.steps.compare.changed_code import ChangedCode, import_name
 from checks.steps.compare.host import Host
@@ -29,6 +30,7 @@ from checks.steps.compare.inputs.usage import FileUsage
 from checks.steps.compare.inputs.variations import Variations
 from checks.steps.compare.program import Program
 
+_COMPARISON_METHODS = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__", "__contains__", "__hash__")
 _MAX_INDEXED_MODULES = 12
 _MAX_SEARCHED_MODULES = 500
 _DEFINED_NAME = re.compile(r"^\s*(?:def|class) (\w+)", re.MULTILINE)
@@ -59,7 +61,8 @@ class InputGenerator:
             definitions = [node for node in module.tree.body if isinstance(node, ast.ClassDef | FunctionNode)]
             self.names_to_spell += [f"{import_name(context.project, module.path)}:{node.name}" for node in definitions]
 
-        self.signatures = SignatureIndex([*(item.tree for item in code.head), *_called_modules(context, code, hosts)])
+        changed_modules = [module.tree for module in code.head]
+        self.signatures = SignatureIndex([*changed_modules, *trees.values(), *_called_modules(context, code, hosts)])
         self._literals = LiteralVariations(gather_constants(code, self._texts), self.random)
         self._files = {path: self._inputs_for(tree) for path, tree in trees.items()}
         self._host_by_function = {name: self._host_for(name) for module in code.head for name in module.functions}
@@ -71,7 +74,11 @@ class InputGenerator:
     def seeds_from_tests(self) -> list[Program]:
         """Return one seed of each host, then a second of each, and so on."""
         seeds_by_host = [seeds_from_test(host, self.random) for host in self._hosts]
-        return [seed for seed in chain(*zip_longest(*seeds_by_host)) if seed]
+        seeds = [seed for seed in chain(*zip_longest(*seeds_by_host)) if seed]
+        if any(name.endswith(_COMPARISON_METHODS) for name in self._code.function_names):
+            return seeds
+        # A comparison has seeds for its operands too, and those make a test that says what the value is.
+        return [seed for seed in seeds if not _is_comparison(seed.expression)]
 
     def seeds_from_documentation(self) -> list[Program]:
         examples = list(doctest_examples(self._code))
@@ -105,10 +112,14 @@ class InputGenerator:
     def vary(self, outline: Outline, outcome: Outcome) -> Program | None:
         return self._files[outline.program.host.test.path].variations.vary(outline, outcome)
 
-    def learn_from(self, seed: Program) -> None:
-        """Offer the strings and arguments of a seed that reached the changed code to later programs."""
+    def learn_calls_from(self, seed: Program) -> None:
+        """Offer the calls and arguments of a seed that ran without an error to later programs."""
         assert seed.tree is not None
         self.usage_in(seed).learn_from(seed.tree)
+
+    def learn_texts_from(self, seed: Program) -> None:
+        """Offer the strings of a seed that reached the changed code to later programs."""
+        assert seed.tree is not None
         constants = [node.value for node in ast.walk(seed.tree) if isinstance(node, ast.Constant)]
         self._literals.known_texts += [value for value in constants if isinstance(value, str)]
 
@@ -127,18 +138,28 @@ class InputGenerator:
         return max(usable, key=lambda host: len(words & host.words)).without_setup()
 
 
+def _is_comparison(expression: str) -> bool:
+    tree = try_extract(ast.parse, expression)
+    statement = tree.body[0] if tree else None
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Compare)
+
+
 def _is_in_parametrized_class(host: Host) -> bool:
     decorators = host.class_node.decorator_list if host.class_node else []
     return any(dotted_name(decorator).endswith("parametrize") for decorator in decorators)
 
 
 def _called_modules(context: RunContext, code: ChangedCode, hosts: Sequence[Host]) -> list[ast.Module]:
-    """Return the unchanged modules that define the most of the names that the hosts use."""
+    """Return the other modules, of source or of test helpers, that define the most names that the hosts use."""
     words = set().union(*(host.words for host in hosts))
     counts = {}
-    imported = [path for path in context.python_source_files if path in context.import_graph.imports]
+    imported = list(dict.fromkeys(host.test.path for host in hosts))
+    for importer in imported:  # the list grows, so the modules come in the order of their distance from the hosts
+        if len(imported) < _MAX_SEARCHED_MODULES:
+            imported += sorted(context.import_graph.imports.get(importer, set()).difference(imported))
     for path in imported[:_MAX_SEARCHED_MODULES]:
-        if path not in code.base_edits:
+        if path.endswith(".py") and path not in code.base_edits and path not in context.project.test_modules:
             counts[path] = len(words.intersection(_DEFINED_NAME.findall(context.project.source(path))))
-    paths = sorted((path for path in counts if counts[path]), key=lambda path: -counts[path])[:_MAX_INDEXED_MODULES]
+    most_used = sorted((path for path in counts if counts[path]), key=lambda path: -counts[path])[:_MAX_INDEXED_MODULES]
+    paths = [path for path in counts if path in most_used]  # the nearest module decides what a name means
     return [tree for path in paths if (tree := parse_module(context.project.source(path)))]

@@ -4,6 +4,7 @@ import ast
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from checks.python.syntax import FunctionNode, dotted_name, member_statements
 
@@ -68,6 +69,15 @@ class SignatureIndex:
             if keyword.arg:
                 arguments.append((keyword.value, signature.parameter_named(keyword.arg) or Parameter(keyword.arg)))
         return arguments
+
+    def any_optional_parameter(self, name: str) -> Parameter | None:
+        """Return a parameter with this name and a default, from any function."""
+        return self._optional_parameters.get(name)
+
+    @cached_property
+    def _optional_parameters(self) -> dict[str, Parameter]:
+        signatures = [*self._callables.values(), *(self._constructor(name, depth=0) for name in self._classes)]
+        return {item.name: item for signature in signatures for item in _as_keywords(signature.parameters)}
 
     def methods_of(self, class_name: str) -> dict[str, Signature]:
         return self._methods.get(class_name, {})

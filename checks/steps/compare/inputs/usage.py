@@ -27,6 +27,7 @@ class FileUsage:
 
     def learn_from(self, tree: ast.Module) -> None:
         self._sources.clear()
+        self._global_names.update(self.spellings.values())
         for call in ast.walk(tree):
             if isinstance(call, ast.Call):
                 callee = callee_name(call)

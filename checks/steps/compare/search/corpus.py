@@ -69,7 +69,7 @@ class Corpus:
         site_features = [*trial.head.features, *trial.base.features]
         entry = Entry(trial.program, trial.head, max(trial.head.seconds, trial.base.seconds))
         features: list[Hashable] = [*site_features, trial.head.error and trial.head.error.type_name]
-        features += [(name == RESULT, *classes[:1]) for name, classes in trial.head.classes.items()]
+        features += [(name.startswith(RESULT), *classes[:1]) for name, classes in trial.head.classes.items()]
         is_new = any(feature not in self._trials_by_feature for feature in features)
         self.trials_since_new_feature = 0 if is_new else self.trials_since_new_feature + 1
         self._trials_by_feature.update(features)

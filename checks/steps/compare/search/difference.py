@@ -133,7 +133,12 @@ def line_of_earlier_error(trial: Trial) -> int | None:
 
 
 def _is_behaviour(error: RaisedError, new_names: Collection[str]) -> bool:
-    return error.type_name not in _RESOURCE_ERRORS and not is_absence(f"{error.type_name}: {error.message}", new_names)
+    """Inside the project a missing name is a real bug, unless it is a new keyword that the program passed on."""
+    if error.type_name in _RESOURCE_ERRORS:
+        return False
+    if error.came_from_project:
+        return not any(f"unexpected keyword argument '{name}'" in error.message for name in new_names)
+    return not is_absence(f"{error.type_name}: {error.message}", new_names)
 
 
 def _errors_differ(base: RaisedError, head: RaisedError) -> bool:

@@ -11,7 +11,8 @@ from checks.steps.compare.changed_code import ModuleVersion
 from checks.steps.compare.source_text import SourceText, first_line, is_docstring
 
 _OBSERVE = "_paddock_observe"
-_IMPORT = f"from paddock_checks_plugin.compare.feedback import observe as {_OBSERVE}"
+_REACH = "_paddock_reach"
+_IMPORT = f"from paddock_checks_plugin.compare.feedback import observe as {_OBSERVE}, reach as {_REACH}"
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ def instrument(module: ModuleVersion, sites: list[Site]) -> bytes:
         for node, is_right_operand in _observed_expressions(function):
             start, end = text.start(node), text.end(node)
             flag = ", True" if is_right_operand else ""
-            insertions.append((start, (1, -end), f"({_OBSERVE}({len(sites)}, ("))
+            insertions.append((start, (1, -end), f"({_REACH}({len(sites)}) or {_OBSERVE}({len(sites)}, ("))
             insertions.append((end, (0, -start), f"){flag}))"))
             lines = range(node.lineno, (node.end_lineno or node.lineno) + 1)
             changed_lines = sorted(module.changed_lines.intersection(lines))

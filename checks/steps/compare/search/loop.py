@@ -104,8 +104,11 @@ class Search:
         seeds.sort(key=lambda seed: seed.host.test)  # so that each host is set up once
         seed_trials = self._pair.run(seeds, [_SEED_SECONDS] * len(seeds))
         for trial in seed_trials:
-            if self._add_to_corpus(trial, is_seed=True):
-                self.inputs.learn_from(trial.program)
+            has_reached = self._add_to_corpus(trial, is_seed=True)
+            if trial.head and not trial.head.error:
+                self.inputs.learn_calls_from(trial.program)
+            if has_reached:
+                self.inputs.learn_texts_from(trial.program)
 
         count = _DIRECT_CALLS_PER_ROUND if self._corpus else _SEEDS_PER_ROUND
         calls = self._untried(self.inputs.seeds_from_signatures(count))

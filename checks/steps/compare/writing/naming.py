@@ -4,16 +4,17 @@ import ast
 import re
 from collections.abc import Callable, Collection, Sequence
 
-from checks.standalone.paddock_checks_plugin.compare.protocol import Outcome
+from checks.standalone.paddock_checks_plugin.compare.protocol import RESULT, Outcome
 from checks.steps.compare.inputs.call_sequences import snake_case
 from checks.steps.compare.inputs.signatures import Parameter, callee_name
-from checks.steps.compare.program import Program
+from checks.steps.compare.search.difference import Difference
 from checks.steps.compare.source_text import literal_value
 
 _MAX_NAME_LENGTH = 64
 _MAX_DESCRIBED_ARGUMENTS = 2
 _MAX_VALUE_IN_NAME = 16
 _MIN_LARGE_NUMBER = 10**7
+_FINAL_ATTRIBUTE = re.compile(r"\.(?P<name>[A-Za-z]\w*)$")
 _TYPE_WORDS = {"iter": "iterator", "Path": "path", "Decimal": "decimal", "Fraction": "fraction"}
 _CHARACTER_WORDS = {"\n": "line_break", "\r": "line_break", "\x00": "null", "\x1b": "escape_code", "\t": "tab"}
 
@@ -21,17 +22,21 @@ ArgumentsOf = Callable[[ast.Call], Sequence[tuple[ast.expr, Parameter | None]]]
 
 
 def name_test(
-    program: Program, expected: Outcome, function: str, arguments_of: ArgumentsOf, taken: Collection[str]
+    difference: Difference, expected: Outcome, function: str, arguments_of: ArgumentsOf, taken: Collection[str]
 ) -> str:
     """`function` is the dotted name of the changed function that the program reaches, or is empty."""
+    program = difference.program
     assert program.tree is not None
     calls = [node for node in ast.walk(program.tree) if isinstance(node, ast.Call)]
     parts = [
         "test",
         _subject(function, [call for call in calls if any(item for _, item in arguments_of(call))] or calls),
     ]
+    attribute = _FINAL_ATTRIBUTE.search(difference.key.replace(RESULT, program.expression))
     if expected.error:
         parts += ["raises", snake_case(expected.error.type_name)]
+    elif attribute and _slug(attribute["name"]) not in parts[1]:
+        parts.append(_slug(attribute["name"]))
 
     leaves = _arguments_in(program.tree, arguments_of)
     in_seed = {_key(*argument) for argument in _arguments_in(ast.parse(program.seed), arguments_of)}
@@ -92,7 +97,7 @@ def _describe(node: ast.expr, parameter: Parameter | None, seed: str) -> tuple[s
     if isinstance(value, float):
         return f"float_{name}".strip("_"), True
     is_short = isinstance(value, int | str) and len(str(value)) <= _MAX_VALUE_IN_NAME
-    return f"{name}_{_slug(str(value))}".strip("_") if is_short else name, False
+    return f"{name}_{_slug(str(value))}".strip("_") if is_short else "", False
 
 
 def _special_character(text: str, seed: str) -> str | None:

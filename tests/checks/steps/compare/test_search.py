@@ -153,6 +153,10 @@ BUGS = {
         edit("def _g(n):\n    return abs(n)\n\n\ndef f(n):\n    return _g(n)\n", "abs(n)", "n"),
         "lib.f(-",
     ),
+    "a missing import on a path that no test takes": (
+        edit("def f(n):\n    return n if n >= 0 else math.fabs(n)\n", "def f", "import math\n\n\ndef f"),
+        "lib.f(-1) == 1.0",
+    ),
     "a module that no test imports": (
         edit(
             "def f(n: int) -> int:\n    return abs(n)\n",

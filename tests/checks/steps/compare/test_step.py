@@ -83,6 +83,10 @@ def test_a_feature_is_not_compared_by_default(repo):
     assert ("compare" in result["steps"], result["input_search"]) == (False, None)
 
 
+def test_skipping_the_proof_skips_the_comparison(repo):
+    assert "compare" not in compare(repo, IDENTITY, ABSOLUTE, title="Refactor f", options=["--skip", "proof"])["steps"]
+
+
 def test_nothing_is_generated_without_a_sandbox_even_on_a_disposable_machine(repo, monkeypatch):
     monkeypatch.setattr(sandbox, "MECHANISMS", [])
     result = compare(repo, IDENTITY, ABSOLUTE, files={"checks.toml": "disposable = true"})

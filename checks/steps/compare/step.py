@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from checks.context import RunContext
 from checks.core.observation import Observation
 from checks.core.report import BehaviourDifference, SuggestedTests
+from checks.runner.variants import SuiteRun
 from checks.steps.ci_results import CiResults
 from checks.steps.compare.policy import CompareKeys
 from checks.steps.compare.results import MAX_DIFFERENCES, CompareResults
@@ -25,7 +26,7 @@ _MAX_PATCH_CHARACTERS = 20_000  # a longer patch in a CI job's report is not one
 class CompareStep(Step[CompareResults]):
     def collect(self, context: RunContext, local: LocalEnvironment) -> CompareResults | None:
         tests = context.results.get(TestResults)
-        if tests is None or tests.stale_builds or any(suite.status == "error" for suite in tests.suites):
+        if tests is None or tests.stale_builds or not all(map(_is_usable, tests.runs)):
             return None
         mutants = context.results.get(MutantResults)
         survivors = mutants.surviving_edits if mutants and _is_asked_for(context) else []
@@ -67,6 +68,11 @@ class CompareStep(Step[CompareResults]):
 
 
 STEP = CompareStep()
+
+
+def _is_usable(run: SuiteRun) -> bool:
+    """Failed tests and a file that cannot be collected do no harm, as long as pytest itself works on this code."""
+    return run.result.ending == "finished" and not run.result.shadowed_imports
 
 
 def _is_asked_for(context: RunContext) -> bool:

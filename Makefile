@@ -8,7 +8,7 @@ INSTALLED := $(VENV)/.installed
 # `checks` writes no bytecode into the tree, so each of the tests' many processes would compile the source anew.
 run: $(INSTALLED)
 	$(BIN)/python -m compileall -q checks engine
-	$(BIN)/checks run --suite tp_kv_shard mtp_budget mla_shape
+	$(BIN)/checks run --suite tp_kv_shard mtp_budget mla_shape --skip commands measure
 
 # The tests compile what they import, which is far less than pip would.
 test: PIP_FLAGS = --no-compile

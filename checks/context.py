@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,9 +11,10 @@ from pathlib import Path
 from checks.core.change import Change, ChangedFile, PullRequest
 from checks.core.errors import CannotCheck
 from checks.core.languages import PYTHON, language_of
+from checks.core.markdown_document import parse_markdown
 from checks.core.options import RunOptions
 from checks.core.paths import PathSet, parent_folders
-from checks.core.policy import Policy
+from checks.core.policy import Build, Policy
 from checks.core.report import File, FileScope
 from checks.core.step_results import StepResults
 from checks.core.temporary import temporary_folder
@@ -52,6 +53,29 @@ class RunContext:
     @property
     def cache(self) -> Cache:
         return Cache.of(self.repository)
+
+    @property
+    def build(self) -> Build | None:
+        """The policy's build command, unless the user skips it."""
+        return None if "build" in self.options.skip else self.policy.build
+
+    def triggers(self, patterns: Sequence[str]) -> bool:
+        """Return whether a command with these `paths` has to run."""
+        paths = PathSet(patterns, self.project.root)
+        return not patterns or self.options.all_suites or any(path in paths for path in self.changed_paths)
+
+    @property
+    def change_variables(self) -> dict[str, str]:
+        """The environment variables that tell a command which change is being checked."""
+        return {"CHECKS_BASE": self.change.merge_base or "", "CHECKS_HEAD": self.change.head}
+
+    @cached_property
+    def author_texts(self) -> list[str]:
+        """The title, what the description shows outside code blocks, and the commit messages."""
+        description = parse_markdown(self.pull_request.body or "")
+        visible = "\n".join(line.text for line in description.lines if line.kind != "code")
+        commits = [f"{commit.subject}\n\n{commit.body}" for commit in self.change.commits]
+        return [self.pull_request.title or "", visible, *commits]
 
     def own_files(self, paths: Iterable[str]) -> list[str]:
         """Return the `paths` that belong to the project and are not tests, documentation or excluded by the policy."""
@@ -152,6 +176,8 @@ def read_run_context(
     and output files, which are not part of the change even if they lie in the working tree. Without `options`, as in
     the bot and in `checks lint`, the project's Python is never started.
     """
+    if options and options.pytest_args:
+        settings = _with_pytest_args(settings, options.pytest_args)
     repository = settings.repository or Repository.containing(settings.start)
     base = base or find_base(repository, pull_request.target or settings.policy.base)
     ignored_paths = set()
@@ -166,6 +192,14 @@ def read_run_context(
 
     pull_request = replace(pull_request, target=pull_request.target or branch_name(repository, base))
     return RunContext(settings, repository, change, project, pull_request, options or RunOptions())
+
+
+def _with_pytest_args(settings: Settings, args: Sequence[str]) -> Settings:
+    """Add the arguments to each suite's own, so that every run of that suite and its rerun command have them."""
+    policy = settings.policy
+    suites = {name: suite.model_copy(update={"args": (*suite.args, *args)}) for name, suite in policy.suites.items()}
+    found_policy = replace(settings.found_policy, policy=policy.model_copy(update={"suites": suites}))
+    return replace(settings, found_policy=found_policy)
 
 
 def _python_for_parsing(project: Project, options: RunOptions) -> Path | None:

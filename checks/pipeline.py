@@ -33,7 +33,8 @@ def run_locally(context: RunContext) -> Report:
                 continue
             data = step.collect(context, local)
             # If pytest never started, the deferred steps are still waiting, and their findings must come first.
-            local.do_deferred_work()
+            if STEP_NAMES.index(name) >= STEP_NAMES.index("tests"):
+                local.do_deferred_work()
             _judge(name, step, data, context, report)
         local.do_deferred_work()
         report.observations += local.variants.observations

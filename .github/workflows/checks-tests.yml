@@ -88,8 +88,8 @@ jobs:
           SUITE: ${{ matrix.suite }}
           DEVICE: ${{ matrix.device }}
           WHOLE: ${{ github.event_name == 'push' && 'yes' || '' }}
-          # A push only runs tests. In a pull request, the bot does `lint`, and only one job does `analyse`.
-          SKIP: ${{ github.event_name == 'push' && 'lint,analyse,proof,mutants' || matrix.analyse && 'lint' || 'lint,analyse' }}
+          # A push only runs tests and commands. The bot does `lint`, and only one job does `analyse` and `commands`.
+          SKIP: ${{ github.event_name == 'push' && format('{0},analyse,proof,mutants,compare', matrix.skip) || matrix.skip }}
       - uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         if: github.event_name == 'push'
         with:
@@ -102,11 +102,12 @@ jobs:
           path: ${{ runner.temp }}/report.json
           overwrite: true
 
-  # The job of the first suite also runs the analysis tools, such as ruff. If no suite is selected, this job runs them.
+  # The job of the first suite also runs the analysis tools and the policy's commands. With no suite, this job does.
   analyse:
     name: analyse
     needs: plan
-    if: needs.plan.outputs.matrix == '[]' && github.event_name == 'pull_request'
+    if: >-
+      !contains(needs.plan.outputs.matrix, '"analyse": true') && github.event_name == 'pull_request'
     runs-on: ubuntu-latest
     timeout-minutes: 45
     steps:
@@ -126,7 +127,7 @@ jobs:
           INSTALL: "make install"
       - name: Run the analysis tools
         run: |
-          checks run --target "$TARGET" --skip lint,tests --for-post \
+          checks run --target "$TARGET" --skip lint,tests,measure --for-post \
             --output "$RUNNER_TEMP/report.json" || test -f "$RUNNER_TEMP/report.json"
           GITHUB_STEP_SUMMARY='' checks show
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0

@@ -116,6 +116,15 @@ def _finished_push_runs(api: GitHubApi, **filters: str) -> list[WorkflowRun]:
     return []
 
 
+def is_measurement_report(report: Report) -> bool:
+    """Return whether the report is that of a job which only runs measurements, on special hardware."""
+    return (
+        {"tests", "analyse", "commands", "coverage"}.isdisjoint(report.steps)
+        and bool(report.measurement_runs)
+        and not report.suites
+    )
+
+
 def _read_reports_by_job(context: PullRequestContext, run: WorkflowRun) -> dict[str, Report]:
     """Return the reports of a run, by the name of the job that made each. A job may report only on its own suite."""
     artifacts = context.api.paginate(Artifact, f"actions/runs/{run.id}/artifacts", "artifacts")
@@ -126,12 +135,13 @@ def _read_reports_by_job(context: PullRequestContext, run: WorkflowRun) -> dict[
     for name in suite_artifact_names[:_MAX_SUITE_ARTIFACTS]:
         suite_name = name.removeprefix(REPORT_ARTIFACT_PREFIX)
         report = _read_report(context, run, latest_by_name[name])
-        if report and [suite.name for suite in report.suites] == [suite_name]:
+        if report and (is_measurement_report(report) or [suite.name for suite in report.suites] == [suite_name]):
             reports[SUITE_JOB_PREFIX + suite_name] = report
 
     if ANALYSIS_ARTIFACT in latest_by_name:
         report = _read_report(context, run, latest_by_name[ANALYSIS_ARTIFACT])
-        if report and not report.suites and not report.lines:
+        # With no suite, lines can only come from a command that writes a coverage report.
+        if report and not report.suites and (report.commands or not report.lines):
             reports[ANALYSIS_JOB] = report
     return reports
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from checks import pipeline
-from checks.bot.artifacts import HeadReports, find_baseline, read_head_reports
+from checks.bot.artifacts import HeadReports, find_baseline, is_measurement_report, read_head_reports
 from checks.bot.ci.job_names import to_suite_name
 from checks.bot.ci.jobs import CommitChecks
 from checks.bot.gates import check_gates
@@ -71,7 +71,8 @@ def _read_ci_results(
 
     model_review = state.model_review
     return CiResults(
-        head.reports,
+        [report for report in head.reports if not is_measurement_report(report)],
+        [report for report in head.reports if is_measurement_report(report)],
         expects_reports=has_tests_workflow or given_reports is not None,
         waiting_reason=head.waiting_reason,
         skipped_suites=_skipped_suites(context, head.reports, skips),

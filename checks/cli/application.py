@@ -12,6 +12,7 @@ _SUBCOMMANDS = (
     commands.plan,
     commands.coverage,
     commands.show,
+    commands.badge,
     explain.explain,
     commands.init,
     bot.post,

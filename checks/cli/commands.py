@@ -1,6 +1,7 @@
 """The subcommands that work on this machine's working tree. Typer shows each function's docstring as its help."""
 
 import json
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -16,6 +17,9 @@ from checks.steps import STEP_NAMES
 
 
 def run(
+    pytest_args: Annotated[
+        list[str] | None, Argument(metavar="[-- PYTEST_ARGS...]", help="Further arguments for pytest, after `--`.")
+    ] = None,
     base: Base = None,
     title: Annotated[
         str | None, Option(metavar="TEXT", help="The pull request's title. Default: from the branch's commits.")
@@ -54,6 +58,10 @@ def run(
     from checks.context import read_run_context
     from checks.git.patches import apply_patch
 
+    if pytest_args and sys.argv[-len(pytest_args) - 1] != "--":
+        raise CannotCheck(
+            f"`{pytest_args[0]}` is not an option of `checks run`.", "To pass it to pytest, put `--` before it."
+        )
     for step in skip or ():
         if step not in STEP_NAMES:
             raise CannotCheck(f"There is no step `{step}` to skip.", suggest_choice(step, STEP_NAMES))
@@ -68,6 +76,7 @@ def run(
         at_risk=at_risk,
         python=python,
         device=device.lower() if device else None,
+        pytest_args=pytest_args or (),
         write_tests=write_tests,
         for_post=for_post,
     )
@@ -134,9 +143,10 @@ def plan(
     delivery = Delivery.prepare(output_format, output, lang)
     _reject_all_with_suite(all_suites, suites)
     options = RunOptions(all_suites=all_suites, suite_names=suites or (), at_risk=at_risk)
-    report = plan_only(read_run_context(delivery.settings, base, PullRequest(target=target), delivery.files, options))
+    context = read_run_context(delivery.settings, base, PullRequest(target=target), delivery.files, options)
+    report = plan_only(context)
     if matrix:
-        print(json.dumps(job_matrix(report, delivery.settings.policy)))
+        print(json.dumps(job_matrix(report, context)))
     else:
         delivery.finish(report)
 
@@ -183,6 +193,22 @@ def show(
 
     saved = read_saved_report(report or last_report_path(Path.cwd()))
     Delivery.prepare(output_format, output, saved.lang, report).finish(saved)
+
+
+def badge(
+    output: Annotated[Path, Argument(help="The SVG file to write.")],
+    report: Annotated[
+        Path | None, Option(metavar="FILE", help="A saved JSON report. Default: that of the last `checks run`.")
+    ] = None,
+) -> None:
+    """Write a badge that shows the project coverage of a report."""
+    from checks.cli.delivery import Delivery
+    from checks.git.saved_report import last_report_path, read_saved_report
+    from checks.report.badge import render_badge
+
+    saved = read_saved_report(report or last_report_path(Path.cwd()))
+    delivery = Delivery.prepare("html", output, saved.lang, report)
+    delivery.send(render_badge(saved, delivery.settings.templates), delivery.settings.say("explain.wrote", path=output))
 
 
 def init(

@@ -17,7 +17,11 @@ if TYPE_CHECKING:
 
 def explain(
     log: Annotated[
-        Path, Argument(metavar="LOG", help="The job's raw log, from any CI system. Use - to read standard input.")
+        Path,
+        Argument(
+            metavar="LOG",
+            help="The job's raw log, from any CI system, or a JUnit XML file. Use - to read standard input.",
+        ),
     ],
     output_format: Format = None,
     output: Output = None,

@@ -59,6 +59,9 @@ DryRun = Annotated[bool, Option("--dry-run", help="Print each write to GitHub in
 
 def expand_list_options(arguments: list[str]) -> list[str]:
     """Rewrite `--skip a b`, `--skip a,b` and `--skip=a,b` as `--skip a --skip b`, the only form that Typer reads."""
+    if "--" in arguments:  # what follows is for pytest
+        end = arguments.index("--")
+        return expand_list_options(arguments[:end]) + arguments[end:]
     words = []
     for argument in arguments:
         option, equals_sign, value = argument.partition("=")

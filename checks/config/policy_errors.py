@@ -24,7 +24,7 @@ _TOML_NAME_OF_TYPE = {
     "model": "a table",
     "tuple": "a list",
 }
-_TABLES_OF_NAMED_TABLES = ("suites", "hardware")
+_TABLES_OF_NAMED_TABLES = ("suites", "hardware", "commands", "measurements")
 
 
 def describe_validation_error(error: ValidationError, table: dict[str, Any], file: str, prefix: str) -> CannotCheck:

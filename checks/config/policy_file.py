@@ -10,6 +10,7 @@ from checks.config.registry import all_rules, policy_model
 from checks.core.errors import CannotCheck, suggest_choice
 from checks.core.files import read_toml
 from checks.core.policy import POLICY_FILE, FoundPolicy, Policy
+from checks.steps.commands.policy import CommandsKeys
 
 _PRESETS_FOLDER = Path(__file__).parent / "presets"
 _PYPROJECT_PREFIX = "tool.checks."
@@ -75,6 +76,8 @@ def parse_policy(table: object, file: str = POLICY_FILE, prefix: str = "") -> Po
         policy = policy_model().model_validate(table)
     except ValidationError as error:
         raise describe_validation_error(error, table, file, prefix) from None
+    if not policy.suites and not CommandsKeys.of(policy).commands:
+        raise CannotCheck(f"{file}: `{prefix}suites` may be empty only if there are `commands`.", SEE_DOCS)
     for rule_id in policy.levels:
         if rule_id not in all_rules():
             known_ids = [rule.id for rule in all_rules()]

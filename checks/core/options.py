@@ -20,6 +20,8 @@ class RunOptions:
     """The project's interpreter (`--python`)."""
     device: str | None = None
     """The hardware that suites must run on (`--device`)."""
+    pytest_args: Sequence[str] = ()
+    """Further arguments for every suite (those after `--`)."""
     write_tests: bool = False
     """Search for the tests that are missing, and add them to the working tree (`--write-tests`)."""
     for_post: bool = False

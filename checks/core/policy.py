@@ -18,6 +18,7 @@ from checks.core.policy_types import (
     Name,
     Patterns,
     PolicyTable,
+    Script,
     Seconds,
     Tag,
     Texts,
@@ -72,12 +73,32 @@ class Device(PolicyTable):
     """The shell command that installs the project on those runners."""
 
 
+HardwareRequest = Annotated[Hardware, expand_string(lambda label: {"label": label})] | None
+
+
+class Build(PolicyTable):
+    """The key `build`, which compiles or installs the project."""
+
+    run: Script
+    timeout: Seconds = 1800
+
+
+class ShellCommand(PolicyTable):
+    """The keys that a command and a measurement share."""
+
+    run: Script
+    paths: Patterns = ()
+    """If there are any, the command runs only if one of them changed."""
+    env: dict[EnvironmentName, EnvironmentValue] = Field(default={})
+    timeout: Seconds = 1800
+
+
 class Suite(PolicyTable):
     """A `[suites.NAME]` table, which describes one pytest command."""
 
     tests: Folders = ()
     paths: Patterns = ()
-    hardware: Annotated[Hardware, expand_string(lambda label: {"label": label})] | None = None
+    hardware: HardwareRequest = None
     flag: Name | None = None
     """The label under which the suite's coverage is shown."""
     args: Command = ()
@@ -92,6 +113,10 @@ class CoverageScope(PolicyTable):
     """These files do not count as the project's source code, in any step."""
     project: bool = False
     """Whether every run measures the whole project, and not only the change."""
+
+    @property
+    def needs_whole_project(self) -> bool:
+        return self.project
 
 
 class Policy(PolicyTable):
@@ -117,7 +142,8 @@ class Policy(PolicyTable):
     """For each title tag, the paths whose change suggests that tag."""
     coverage: CoverageScope = Field(default_factory=CoverageScope)
     hardware: dict[HardwareLabel, Device] = Field(default={})
-    suites: Annotated[dict[Name, Suite], Field(min_length=1)] = Field(default_factory=lambda: {"tests": Suite()})
+    build: Annotated[Build, expand_string(lambda script: {"run": script})] | None = None
+    suites: dict[Name, Suite] = Field(default_factory=lambda: {"tests": Suite()})
 
     def level_of(self, rule: Rule) -> Level | Literal["off"]:
         return self.levels.get(rule.id, rule.level)

@@ -58,13 +58,23 @@ def _use_forward_slashes(path: str) -> str:
     return path.replace("\\", "/")
 
 
+def _with_plain_spaces(command: str) -> str:
+    """A command that was pasted from a web page may hold no-break spaces."""
+    return command.replace("\N{NO-BREAK SPACE}", " ")
+
+
 def _split_command(command: str) -> list[str]:
-    # A command that was pasted from a web page may hold no-break spaces.
-    return shlex.split(command.replace("\N{NO-BREAK SPACE}", " "))
+    return shlex.split(_with_plain_spaces(command))
 
 
 def _validate_path_pattern(pattern: str) -> str:
     PathSet([pattern])  # raises ValueError if the pattern is malformed
+    return pattern
+
+
+def _validate_relative_glob(pattern: str) -> str:
+    if not pattern or pattern.startswith("/") or ".." in pattern.split("/"):
+        raise ValueError("it must be a path inside the project's folder, without a leading slash")
     return pattern
 
 
@@ -94,6 +104,11 @@ Folder = Annotated[str, AfterValidator(_use_forward_slashes)]
 Folders = Annotated[tuple[Folder, ...], ONE_OR_MANY]
 Pattern = Annotated[Folder, Field(min_length=1), AfterValidator(_validate_path_pattern)]
 Patterns = Annotated[tuple[Pattern, ...], ONE_OR_MANY]
+RelativeGlob = Annotated[Folder, AfterValidator(_validate_relative_glob)]
+RelativeGlobs = Annotated[tuple[RelativeGlob, ...], ONE_OR_MANY]
+Script = Annotated[
+    str, must_match(r"(?s)[^\x00]*[^\s\x00][^\x00]*", "a shell command"), AfterValidator(_with_plain_spaces)
+]
 Command = Annotated[tuple[str, ...], expand_string(_split_command)]
 Number = Annotated[float, BeforeValidator(_reject_boolean)]
 Seconds = Annotated[Number, Field(gt=0, allow_inf_nan=False)]

@@ -142,6 +142,75 @@ class LeftOut(JsonModel):
     reason: Text
 
 
+# The `commands` and `measure` steps
+
+
+class CommandProblem(JsonModel):
+    """A failed test from a command's JUnit file, or a diagnostic from its SARIF file."""
+
+    name: Text
+    """The test's name, or the diagnostic's code."""
+    message: Text
+    path: Text | None = None
+    line: int | None = None
+    detail: Text | None = None
+
+
+class CommandResult(JsonModel):
+    """The outcome of one of the policy's commands."""
+
+    name: str
+    status: Literal["passed", "failed", "skipped", "planned"]
+    seconds: float = 0
+    cause: Text | None = None
+    """Why the command failed, if its exit code or a missing result file says that it did."""
+    excerpt: Text | None = None
+    """The part of its output that shows the cause."""
+    passed: int = 0
+    """The number of passed tests in its JUnit files. `failed` and `skipped` count the others."""
+    failed: int = 0
+    skipped: int = 0
+    failures: list[CommandProblem] = []
+    diagnostics: list[CommandProblem] = []
+    rewritten: list[Text] = []
+    """The tracked files that the command edited in its copy of the working tree."""
+    diff: Text | None = None
+    """The start of those edits."""
+
+
+MeasurementStatus = Literal["same", "better", "worse", "changed", "unclear", "added", "removed"]
+FiniteFloat = Annotated[float, Field(allow_inf_nan=False)]
+
+
+class Measurement(JsonModel):
+    """One number of a measurement, on the base and on the head. A number that varies between runs is their mean."""
+
+    name: str
+    key: Text
+    base: FiniteFloat | None
+    head: FiniteFloat | None
+    status: MeasurementStatus
+    """`same` means within the tolerance. `changed` is a move past it where no direction is better."""
+    interval: tuple[FiniteFloat, FiniteFloat] | None = None
+    """The confidence interval of `head - base`, if the number varies between runs."""
+    items: int = 0
+    """For a list, its length. `base` and `head` are then the means of its items."""
+    moved_items: int = 0
+    """For a list, how many items moved past the tolerance. The furthest follow, with keys such as `a[3]`."""
+
+
+class MeasurementRun(JsonModel):
+    """Whether one of the policy's measurements gave numbers."""
+
+    name: str
+    status: Literal["measured", "head-failed", "base-failed", "skipped", "planned"]
+    rounds: int = 0
+    """How many runs of each side the result rests on."""
+    device: str | None = None
+    cause: Text | None = None
+    excerpt: Text | None = None
+
+
 # The `coverage` step
 
 
@@ -205,6 +274,15 @@ class FlagCoverage(JsonModel):
     """True if nothing ran under this flag, so that its figures are the base's."""
 
 
+class ComponentCoverage(JsonModel):
+    """The coverage of one of the policy's components, which is a named set of paths."""
+
+    name: Text
+    patch: Counts
+    project: Totals | None
+    """None if only the change was measured."""
+
+
 class Unmeasured(JsonModel):
     """A changed source file for which there is no coverage data."""
 
@@ -229,6 +307,7 @@ class Coverage(JsonModel):
     comparison: BaseComparison = "no-base"
     """Whether `project` can be compared with `base`, or why not."""
     flags: list[FlagCoverage] = []
+    components: list[ComponentCoverage] = []
     not_measured: list[Unmeasured] = []
     base_commit: str | None = None
     """The commit that `base` was measured on: the merge base, or its nearest ancestor that has a report."""
@@ -376,6 +455,11 @@ class Report(JsonModel):
     scope: list[FileScope] = []
     """One entry for each entry of `files`, in the same order."""
     suites_left_out: list[LeftOut] = []
+    pytest_args: list[Text] = []
+    """The arguments after `--` on the command line, which every suite was given."""
+    commands: list[CommandResult] = []
+    measurements: list[Measurement] = []
+    measurement_runs: list[MeasurementRun] = []
     lines: Lines | None = None
     """Only `checks run --for-post` sets this."""
     undoing: Undoing | None = None

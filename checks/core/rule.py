@@ -48,6 +48,8 @@ class Rule:
     # How a finding is displayed.
     detail_kind: Literal["output", "command", "diff"] = "output"
     """What a finding's `detail` holds."""
+    shown_in_terminal: bool = False
+    """The terminal shows the end of a finding's `detail`, because the message alone does not say what to fix."""
     remedy: Literal["suggested-title", "suggested-description", "rerun-command"] | None = None
     """The part of the report that helps the author to resolve a finding."""
     repeats_coverage_table: bool = False

@@ -6,7 +6,7 @@ from typing import get_args
 from checks.core.messages import MessageCatalog
 from checks.core.observation import Observation
 from checks.core.policy import FoundPolicy
-from checks.core.report import Finding, SuiteResult, Verdict
+from checks.core.report import CommandResult, Finding, MeasurementRun, SuiteResult, Verdict
 from checks.core.rule import Level, RuleCatalog
 
 
@@ -62,16 +62,18 @@ def _make_finding(observation: Observation, level: Level, say: MessageCatalog) -
     )
 
 
-def decide_verdict(findings: Sequence[Finding], suites: Sequence[SuiteResult], rules: RuleCatalog) -> Verdict:
+def decide_verdict(
+    findings: Sequence[Finding], runs: Sequence[SuiteResult | CommandResult | MeasurementRun], rules: RuleCatalog
+) -> Verdict:
     """Return `fail` if there is an error, `incomplete` if something was not checked, and otherwise `pass`.
 
-    `suites` are the suites that should have run.
+    `runs` are the suites, commands and measurements that should have run.
     """
     if any(finding.level == "error" for finding in findings):
         return "fail"
     if any(rules[finding.rule].makes_incomplete for finding in findings):
         return "incomplete"
-    if any(suite.status in ("skipped", "planned") for suite in suites):
+    if any(run.status in ("skipped", "planned") for run in runs):
         return "incomplete"
     return "pass"
 

@@ -1,18 +1,22 @@
 """Reads a CI job's log, finds the cause of the failure, and puts the cause into words."""
 
+import io
 import re
 from collections.abc import Sequence
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
+from checks.core.errors import CannotCheck
 from checks.core.messages import MessageCatalog
 from checks.explain.causes.diagnosis import Diagnosis, diagnose
 from checks.explain.causes.weighted_log import estimate_weight
 from checks.explain.causes.weights import FAILURE_KEYWORDS
-from checks.explain.explanation import EMPTY_LOG, Excerpt, Explanation
+from checks.explain.explanation import EMPTY_LOG, MAX_EXCERPT_LINES, NO_FAILURE, Excerpt, Explanation
+from checks.explain.junit import looks_like_junit, read_junit
 from checks.explain.log.reader import read_log
 from checks.explain.log_line import LogLine
 from checks.explain.secrets import Secrets
 
+_OPENING_BYTES = 4096
 _MAX_EXCERPT_LINE_CHARACTERS = 500
 _MAX_MESSAGE_CHARACTERS = 160
 _MAX_NAME_CHARACTERS = 100
@@ -21,11 +25,14 @@ _ERROR_PREFIX = re.compile(r"^(?:E\s+|[#✗✖×❌]\s*)")
 
 
 def explain_log(log: BinaryIO, say: MessageCatalog) -> Explanation:
-    """Explain why the job that wrote `log` failed. The stream is read once, to its end, in bounded memory.
+    """Explain why the job that wrote a log or a JUnit file failed. The stream is read once, in bounded memory.
 
     Raise `CannotCheck` if the stream is a ZIP archive or damaged gzip data.
     """
-    lines = read_log(log, FAILURE_KEYWORDS, estimate_weight)
+    buffered = log if isinstance(log, io.BufferedReader) else io.BufferedReader(cast(io.RawIOBase, log))
+    if looks_like_junit(buffered.peek(_OPENING_BYTES)):
+        return _explain_junit(buffered, say)
+    lines = read_log(buffered, FAILURE_KEYWORDS, estimate_weight)
     if not any(line.text for line in lines):
         return _explain_empty_log(say)
     diagnosis = diagnose(lines)
@@ -37,6 +44,45 @@ def explain_log(log: BinaryIO, say: MessageCatalog) -> Explanation:
         rerun=diagnosis.rerun,
         line=lines[diagnosis.index].number,
         excerpt=_excerpt([lines[index] for index in diagnosis.excerpt], secrets),
+    )
+
+
+def _explain_junit(stream: BinaryIO, say: MessageCatalog) -> Explanation:
+    try:
+        results = read_junit(stream)
+    except ValueError as error:
+        raise CannotCheck(f"The JUnit file is damaged: {error}.", "Pass the job's log instead.") from None
+    if not results.failures:
+        return Explanation(
+            kind=NO_FAILURE,
+            cause=say(f"explain.{NO_FAILURE}.cause"),
+            advice=say(f"explain.{NO_FAILURE}.advice"),
+            rerun=False,
+            line=0,
+            excerpt=Excerpt(start=0, end=0, text=""),
+        )
+    failure = results.failures[0]
+    texts = (failure.detail or failure.message or failure.test).splitlines() or [""]
+    lines = [LogLine(number, text) for number, text in enumerate(texts, failure.line_in_report)]
+    secrets = Secrets.of(lines)
+    sentence = say("explain.test-failure.named", subject=_quote(failure.test, secrets, _MAX_NAME_CHARACTERS))
+    if failure.message:
+        sentence = say(
+            "explain.quoting", cause=sentence, said=_quote(failure.message, secrets, _MAX_MESSAGE_CHARACTERS)
+        )
+    if results.failed > 1:
+        sentence = say("explain.and-others", cause=sentence, count=results.failed - 1)
+    # Python prints the error at the end of a traceback, and most other languages at the start.
+    starts_with_error = failure.message and any(failure.message in line.text for line in lines[:2])
+    shown = lines[:MAX_EXCERPT_LINES] if starts_with_error else lines[-MAX_EXCERPT_LINES:]
+    advice = say("explain.test-failure.advice")
+    return Explanation(
+        kind="test-failure",
+        cause=sentence,
+        advice=advice,
+        rerun=False,
+        line=shown[0].number,
+        excerpt=_excerpt(shown, secrets),
     )
 
 

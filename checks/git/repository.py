@@ -65,7 +65,10 @@ class Repository:
 
     def run(self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> bytes:
         """Run a git command and return its output. Raise CannotCheck if it fails."""
-        process = run_git(self.top, args, stdin, env)
+        return self.output_of(run_git(self.top, args, stdin, env))
+
+    @staticmethod
+    def output_of(process: subprocess.CompletedProcess[bytes]) -> bytes:
         if process.returncode:
             raise CannotCheck(
                 f"git failed: {process.stderr.decode(errors='replace').strip()}",
@@ -159,9 +162,14 @@ class Repository:
 
 
 def run_git(
-    folder: Path, args: Sequence[str], stdin: bytes = b"", env: Mapping[str, str] | None = None
+    folder: Path,
+    args: Sequence[str],
+    stdin: bytes = b"",
+    env: Mapping[str, str] | None = None,
+    without: Sequence[str] = (),
 ) -> subprocess.CompletedProcess[bytes]:
-    environment = {name: value for name, value in os.environ.items() if name not in _REMOVED_VARIABLES}
+    """`env` adds environment variables, and `without` removes some."""
+    environment = {name: value for name, value in os.environ.items() if name not in (*_REMOVED_VARIABLES, *without)}
     environment.update(_GIT_ENVIRONMENT)
     environment.update(env or {})
     try:

@@ -6,6 +6,7 @@ user's files. The temporary folder has this layout:
     copy/NAME/    the copy of the working tree, under the working tree's own name
     home/         a private home folder
     tmp/          a private temporary folder
+    overlay/      the virtual environment into which the base was built, if it was
     run/          the run folder of the current experiment
     servers/      the run folders of the fork servers, which outlive the experiments
 """
@@ -38,6 +39,10 @@ _MAX_FOLDER_ENTRIES = 10_000
 
 Snapshot = Mapping[str, Entry]
 """The state of the whole temporary folder, by path."""
+
+
+class BaseEdits(dict[str, bytes | None]):
+    """The edits that take files back to the merge base. Unlike a mutant, the result has to be built before it runs."""
 
 
 class ScratchCopy:
@@ -84,9 +89,9 @@ class ScratchCopy:
             "TMP": temp,
         }
 
-    def base_contents(self, files: Iterable[ChangedFile]) -> dict[str, bytes | None]:
+    def base_contents(self, files: Iterable[ChangedFile]) -> BaseEdits:
         """Return the edits that make `reset` take these files back to their state at the merge base."""
-        edits: dict[str, bytes | None] = {}
+        edits = BaseEdits()
         old_blob_ids = {}
         for file in files:
             if file.status in ("added", "renamed"):

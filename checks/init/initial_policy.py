@@ -8,6 +8,7 @@ from checks.core.change import PullRequest
 from checks.core.markdown_document import find_pull_request_template
 from checks.core.paths import relative_path
 from checks.git.repository import Repository
+from checks.init.proposal import Proposal
 from checks.python.project import Project
 from checks.settings import Settings
 from checks.steps.lint.policy import LintKeys
@@ -16,7 +17,9 @@ from checks.steps.lint.title import review_title
 _MAX_COMMITS_READ = 100
 
 
-def render_initial_policy(settings: Settings, repository: Repository, project: Project, preset: str | None) -> str:
+def render_initial_policy(
+    settings: Settings, repository: Repository, project: Project, proposal: Proposal, preset: str | None
+) -> str:
     """Return the policy as commented TOML. If `preset` is None, use the one that most recent commits follow, if any."""
     subjects = _recent_commit_subjects(repository)
     preset = preset or _preset_of_majority(subjects)
@@ -25,6 +28,7 @@ def render_initial_policy(settings: Settings, repository: Repository, project: P
         "policy.toml.j2",
         None,
         {"toml": _toml_value},
+        proposal=proposal,
         preset=preset,
         following=_count_following(subjects, preset),
         subjects=len(subjects),
@@ -57,5 +61,7 @@ def _lint_keys(preset: str | None) -> LintKeys:
 
 
 def _toml_value(value: object) -> str:
-    """Format a string or a list of strings. For these, JSON's syntax is valid TOML."""
+    """Format a string, a list of strings or a table of strings. For the first two, JSON's syntax is valid TOML."""
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{name} = {_toml_value(text)}" for name, text in value.items()) + " }"
     return json.dumps(value, ensure_ascii=False)

@@ -30,6 +30,7 @@ class _Packaging:
     files: set[str]
     """The paths of all files, relative to the project's folder."""
     is_installable: bool
+    is_uv_workspace: bool
     test_extra: str | None
     """The key in `[project.optional-dependencies]` that holds the test tools."""
     test_group: str | None
@@ -58,7 +59,7 @@ def python_version(project: Project) -> str:
 def install_command(project: Project) -> str:
     """Return a shell command that creates `.venv` with the project, its test tools, pytest and coverage.py."""
     packaging = _read_packaging(project)
-    if "uv.lock" in packaging.files:
+    if "uv.lock" in packaging.files or packaging.is_uv_workspace:
         commands = _uv_commands(packaging)
     elif "poetry.lock" in packaging.files:
         commands = _poetry_commands()
@@ -76,6 +77,7 @@ def _read_packaging(project: Project) -> _Packaging:
     return _Packaging(
         files,
         is_installable="setup.py" in files or "project" in pyproject or "build-system" in pyproject,
+        is_uv_workspace=bool(read_setting(pyproject_path, "tool", "uv", "workspace")),
         test_extra=_name_for_test_tools(read_setting(pyproject_path, "project", "optional-dependencies")),
         test_group=_name_for_test_tools(read_setting(pyproject_path, "dependency-groups")),
     )
@@ -89,7 +91,9 @@ def _name_for_test_tools(names: Container[str]) -> str | None:
 
 
 def _uv_commands(packaging: _Packaging) -> list[str]:
-    sync = ["uv", "sync", "--frozen"]
+    sync = ["uv", "sync", "--frozen"] if "uv.lock" in packaging.files else ["uv", "sync"]
+    if packaging.is_uv_workspace:
+        sync.append("--all-packages")
     if packaging.test_extra:
         sync.append(f"--extra={packaging.test_extra}")
     if packaging.test_group:

@@ -12,6 +12,7 @@ from checks.git.repository import Repository
 from checks.init.initial_policy import render_initial_policy
 from checks.init.install_command import install_command, python_version
 from checks.init.origin import Origin
+from checks.init.proposal import Proposal, propose
 from checks.init.workflows import render_workflows
 from checks.python.layout import read_project
 from checks.settings import Settings
@@ -36,7 +37,11 @@ def initialise(settings: Settings, preset: str | None, source: str | None, insta
     if policy_file:
         yield f"Kept {policy_file.relative_to(repository.top)}: it already holds a policy."
     else:
-        yield _create_file(repository, POLICY_FILE, render_initial_policy(settings, repository, project, preset))
+        proposal = propose(project)
+        yield _create_file(
+            repository, POLICY_FILE, render_initial_policy(settings, repository, project, proposal, preset)
+        )
+        yield from _describe_proposal(proposal)
         settings = read_settings(settings.start, settings.say.lang)  # the other files depend on the new policy
 
     if find_pull_request_template(repository.top) is not None:
@@ -49,6 +54,16 @@ def initialise(settings: Settings, preset: str | None, source: str | None, insta
         return
     install = install or install_command(project)
     yield from _create_workflows(settings, repository, origin, python_version(project), install)
+
+
+def _describe_proposal(proposal: Proposal) -> Iterator[str]:
+    if proposal.build:
+        yield f"  It builds the project with `{proposal.build}`."
+    for command in proposal.commands:
+        if command.missing_program:
+            yield f"  It does not run `{command.run}` yet, because {command.missing_program} is not installed."
+        else:
+            yield f"  It runs `{command.run}`, from {command.source}."
 
 
 def _refuse_to_change_preset(settings: Settings, preset: str | None) -> None:

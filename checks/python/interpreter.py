@@ -3,12 +3,14 @@
 import os
 import shlex
 import shutil
+import subprocess
 import sys
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from checks.core.errors import CannotCheck
+from checks.core.hashing import short_hash
 from checks.python.project import Project
 from checks.standalone.paddock_checks_tracer.recording import CONTEXT_VARIABLE, FOLDER_VARIABLE
 
@@ -35,6 +37,10 @@ _REMOVED_VARIABLE_PREFIXES = (
     # These hold the address and the key of the language model.
     "CHECKS_ASSIST_",
 )
+_PRINT_VERSIONS = """
+import importlib.metadata, sys
+print(sys.version, sorted(f"{d.metadata['Name']} {d.version}" for d in importlib.metadata.distributions()))
+"""
 
 
 @dataclass(frozen=True)
@@ -69,12 +75,29 @@ class Interpreter:
         env["PYTHONPATH"] = os.pathsep.join(import_path)
         return env
 
+    def command_environment(self, extra: Mapping[str, str] | None = None) -> dict[str, str]:
+        """Return the variables for a shell command from the policy, as if the project's environment were activated."""
+        environment = self.path.parent.parent
+        activation = {"VIRTUAL_ENV": str(environment)} if (environment / "pyvenv.cfg").is_file() else {}
+        return self.environment({**activation, **(extra or {})})
+
+    @property
+    def is_made_by_uv(self) -> bool:
+        """Whether this is a virtual environment from uv, which has no pip."""
+        venv_config = self.path.parent.parent / "pyvenv.cfg"
+        return venv_config.is_file() and b"\nuv = " in venv_config.read_bytes()
+
+    def fingerprint(self) -> str:
+        """Return a hash that changes when this Python's version or one of its installed packages does."""
+        finished = subprocess.run([self.path, "-c", _PRINT_VERSIONS], cwd=self.path.parent, capture_output=True)
+        return short_hash(str(self.path), finished.stdout)
+
     def missing_package_error(self, package: str, otherwise: str = "") -> CannotCheck:
         """Return the error for a package that is not installed. `otherwise` is appended as one more remedy."""
         python = str(self.path)
-        venv_config = self.path.parent.parent / "pyvenv.cfg"
-        made_by_uv = venv_config.is_file() and b"\nuv = " in venv_config.read_bytes()  # then it has no pip
-        install = ["uv", "pip", "install", "--python", python] if made_by_uv else [python, "-m", "pip", "install"]
+        install = (
+            ["uv", "pip", "install", "--python", python] if self.is_made_by_uv else [python, "-m", "pip", "install"]
+        )
         command = shlex.join([*install, "pytest", "coverage>=7"])
         return CannotCheck(
             f"The project's Python, {python}, has no {package}.",

@@ -2,9 +2,11 @@
 
 import os
 import sys
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from checks.core.errors import CannotCheck
+from checks.core.files import read_setting
 from checks.core.paths import PathSet, is_within, join_paths
 from checks.core.policy import FoundPolicy, Policy
 from checks.python.encoding import read_source
@@ -53,7 +55,8 @@ def read_project(top: Path, start: Path, files: frozenset[str], found: FoundPoli
     suite_targets, suite_files = {}, {}
     for name, suite in policy.suites.items():
         suite_targets[name] = expand_targets(suite.tests, root, sorted_files)
-        suite_files[name] = predict_collected_files(suite_targets[name], suite.args, config, root, sorted_files)
+        suite_config = read_pytest_config(top, root, suite.args) if suite.args else config
+        suite_files[name] = predict_collected_files(suite_targets[name], suite.args, suite_config, root, sorted_files)
 
     return Project(
         top=top,
@@ -121,7 +124,7 @@ def _source_roots(top: Path, root: str, files: frozenset[str], policy: Policy, c
         folder = join_paths(root, name)
         if _fits_on_import_path(folder, files):
             candidates.append(folder)
-    candidates += _member_source_folders(root, files)
+    candidates += _member_source_folders(root, files) + _uv_member_folders(top, root, files)
 
     roots = [folder for folder in candidates if _holds_python_files(folder, files)]
     return tuple(dict.fromkeys([*roots, root]))
@@ -142,6 +145,17 @@ def _member_source_folders(root: str, files: frozenset[str]) -> list[str]:
         if 0 < len(parents) <= _MAX_MEMBER_DEPTH and _FOLDERS_WITHOUT_MEMBERS.isdisjoint(parents):
             folders.append(join_paths(root, "/".join([*parents, "src"])))
     return sorted(folders)
+
+
+def _uv_member_folders(top: Path, root: str, files: frozenset[str]) -> list[str]:
+    """Return the folder from which each member of a uv workspace is imported, however deep that member lies."""
+    patterns = read_setting(top / root / "pyproject.toml", "tool", "uv", "workspace", "members")
+    folders = []
+    for path in sorted(files) if isinstance(patterns, list) else []:
+        member = path.removesuffix("/pyproject.toml")
+        if member != path and any(fnmatchcase(member, join_paths(root, str(pattern))) for pattern in patterns):
+            folders.append(f"{member}/src" if _holds_python_files(f"{member}/src", files) else member)
+    return folders
 
 
 def _holds_python_files(folder: str, files: frozenset[str]) -> bool:

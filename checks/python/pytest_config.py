@@ -39,9 +39,11 @@ class PytestConfig:
     """The setting of pytest-django, which holds at most one name."""
 
 
-def read_pytest_config(top: Path, root: str) -> PytestConfig:
-    """Return the settings that pytest uses when it starts in `root`, a folder of the repository at `top`."""
-    for path in config_file_candidates(root):
+def read_pytest_config(top: Path, root: str, args: Sequence[str] = ()) -> PytestConfig:
+    """Return the settings that pytest uses when it starts with `args` in `root`, a folder of the repository `top`."""
+    named_files = [join_paths(root, name) for option in ("-c", "--config-file") for name in option_values(option, args)]
+    rootdirs = [join_paths(root, name) for name in option_values("--rootdir", args)]
+    for path in named_files[-1:] or config_file_candidates(root):
         file = top / path
         if not file.is_file():
             continue
@@ -49,12 +51,18 @@ def read_pytest_config(top: Path, root: str) -> PytestConfig:
         if table is None:
             continue
         try:
-            return _config_from(table, folder=join_paths(path, ".."), root=root)
+            folder = join_paths(path, "..")
+            return _config_from(table, folder, starts_in_rootdir=root == (rootdirs or [folder])[-1])
         except (ValueError, TypeError) as error:
             raise CannotCheck(
                 f"Cannot read pytest's settings in {file}: {error}.", "Correct them, and check that `pytest` runs."
             ) from None
     return PytestConfig()
+
+
+def has_pytest_config(top: Path, root: str) -> bool:
+    files = (top / path for path in config_file_candidates(root))
+    return any(file.is_file() and _pytest_table(file) is not None for file in files)
 
 
 def config_file_candidates(root: str) -> list[str]:
@@ -78,11 +86,11 @@ def _pytest_table(file: Path) -> Mapping[str, Any] | None:
     match file.name:
         case "pytest.toml" | ".pytest.toml":
             return _toml_table(file, "pytest")
-        case "pytest.ini" | ".pytest.ini":
-            return _ini_section(file, "pytest") or {}
         case "tox.ini":
             return _ini_section(file, "pytest")
-        case "setup.cfg":
+        case _ if file.suffix == ".ini":
+            return _ini_section(file, "pytest") or {}
+        case _ if file.suffix == ".cfg":
             return _ini_section(file, "tool:pytest")
     table = _toml_table(file, "tool", "pytest")
     if "ini_options" in table:
@@ -107,7 +115,7 @@ def _ini_section(file: Path, name: str) -> Mapping[str, str] | None:
         ) from None
 
 
-def _config_from(table: Mapping[str, Any], folder: str, root: str) -> PytestConfig:
+def _config_from(table: Mapping[str, Any], folder: str, starts_in_rootdir: bool) -> PytestConfig:
     def words(key: str, default: tuple[str, ...] = ()) -> tuple[str, ...]:
         if key not in table:
             return default
@@ -116,7 +124,7 @@ def _config_from(table: Mapping[str, Any], folder: str, root: str) -> PytestConf
 
     return PytestConfig(
         addopts=words("addopts"),
-        testpaths=words("testpaths") if folder == root else (),  # pytest ignores it when it starts in a subfolder
+        testpaths=words("testpaths") if starts_in_rootdir else (),  # pytest ignores it when it starts in a subfolder
         python_files=words("python_files") or DEFAULT_TEST_PATTERNS,
         norecursedirs=words("norecursedirs", _DEFAULT_NORECURSEDIRS),
         pythonpath=tuple(join_paths(folder, entry) for entry in words("pythonpath")),

@@ -5,14 +5,26 @@ property here breaks their copies.
 """
 
 import re
+import shlex
 from collections import Counter
 from dataclasses import dataclass
 from typing import get_args
 
 from checks.core.messages import MessageCatalog
-from checks.core.report import BehaviourDifference, Counts, Evidence, FilePatch, Finding, Proof, Report, SuiteResult
+from checks.core.report import (
+    BehaviourDifference,
+    CommandResult,
+    Counts,
+    Evidence,
+    FilePatch,
+    Finding,
+    Proof,
+    Report,
+    SuiteResult,
+)
 from checks.core.rule import Level, Rule, RuleCatalog
 from checks.core.test_id import TestId
+from checks.report.measurements import MeasurementRow
 
 # Sentences mark code with backticks, as Markdown does. `split` puts the code at the odd indexes of its result.
 CODE_SPAN = re.compile(r"`([^`]+)`")
@@ -52,7 +64,9 @@ class View:
         """True if some CI job has not reported yet."""
         if any(self.rule(finding).is_pending for finding in self.report.findings):
             return True
-        return not self.planning and any(suite.status == "planned" for suite in self.report.suites)
+        report = self.report
+        statuses = [run.status for runs in (report.suites, report.commands, report.measurement_runs) for run in runs]
+        return not self.planning and "planned" in statuses
 
     @property
     def verdict(self) -> str:
@@ -74,7 +88,7 @@ class View:
 
         findings_by_level = Counter(finding.level for finding in self.findings)
         counts = {level: findings_by_level[level] for level in get_args(Level)}
-        counts["tests"] = sum(suite.passed for suite in report.suites)
+        counts["tests"] = sum(run.passed for runs in (report.suites, report.commands) for run in runs)
         counts["deselected"] = sum(suite.deselected for suite in report.suites)
         parts = [say(f"count.{name}", count=count) for name, count in counts.items() if count]
         if report.coverage and report.coverage.patch.lines:
@@ -98,6 +112,8 @@ class View:
                 lines.append(self.say("context.branch", **facts))
             if change.merged_head:
                 lines.append(self.say("context.merge", **facts, merged=_short(change.merged_head)))
+        if self.report.pytest_args:
+            lines.append(self.say("context.pytest-args", args=shlex.join(self.report.pytest_args).replace("`", "'")))
         if self.report.waived_verdict:  # what the verdict would have been if the policy were not advisory
             lines.append(self.say(f"context.waived-{self.report.waived_verdict}"))
         return lines
@@ -201,6 +217,24 @@ class View:
         else:
             key = "suite.files"
         return self.say(key, count=len(suite.tests))
+
+    # Commands and measurements
+
+    def command_outcome(self, command: CommandResult) -> str:
+        """Return a summary of one command, such as "1 failed, 11 passed, 0.4 s"."""
+        parts = [self.say("status.pending" if command.status == "planned" else f"status.{command.status}")]
+        counts = {"failed": command.failed, "passed": command.passed, "skipped": command.skipped}
+        parts = [self.say(f"suite.{name}", count=count) for name, count in counts.items() if count] or parts
+        if command.seconds:
+            parts.append(self.say("command.seconds", seconds=f"{command.seconds:.1f}"))
+        return self.say("list.separator").join(parts)
+
+    @property
+    def measurement_rows(self) -> list[MeasurementRow]:
+        """The rows of the table, starting with the measurements in which something moved."""
+        moved = {row.name for row in self.report.measurements if row.status not in ("same", "unclear")}
+        rows = sorted(self.report.measurements, key=lambda row: (row.name not in moved, row.name, row.status == "same"))
+        return [MeasurementRow.of(row, self.say) for row in rows]
 
     # The proof, which runs the tests without the change to see whether they notice it, and the mutants
 

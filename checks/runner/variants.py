@@ -5,6 +5,7 @@ the wrong files. So an experiment runs in a scratch copy of the working tree, in
 """
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,15 +17,19 @@ from checks.core.errors import CannotCheck
 from checks.core.observation import Observation
 from checks.core.paths import join_paths
 from checks.core.test_id import TestId
-from checks.git.scratch_copy import ScratchCopy
+from checks.git.scratch_copy import BaseEdits, ScratchCopy
+from checks.python.interpreter import Interpreter
+from checks.python.project import Project
+from checks.runner.base_build import BuildFailed, build_in_overlay
 from checks.runner.coverage_data import read_traces
 from checks.runner.forked_experiments import ForkedExperiments
 from checks.runner.invocation import PytestInvocation, TestFilter
 from checks.runner.per_test_coverage import PerTestCoverage
-from checks.runner.progress import extra_run_progress
+from checks.runner.progress import announce_step, extra_run_progress
 from checks.runner.pytest_result import PytestResult, ShadowedImport
 from checks.runner.run_pytest import run_pytest
 from checks.runner.sandbox import Sandbox
+from checks.runner.shell import ShellResult
 from checks.runner.tracer import DATA_FILE, Tracer
 
 FileContents = Mapping[str, bytes | None]
@@ -134,7 +139,10 @@ class VariantRunner:
     ) -> PytestResult:
         """Do what `run` does, but in a child of the suite's fork server if that is safe, which is much faster."""
         coverage = suite_run.per_test_coverage
-        if coverage and not suite_run.invocation.suite.hardware and self.may_run():  # no GPU driver survives a fork
+        needs_new_process = suite_run.invocation.suite.hardware or self._needs_build(
+            edits
+        )  # no GPU driver survives a fork
+        if coverage and not needs_new_process and self.may_run():
             invocation = self.invocation_in_copy(suite_run.invocation.with_timeout(timeout), edits, test_filter)
             experiments = self._forked_experiments(suite_run, coverage)
             with extra_run_progress(invocation.name, "in-copy", self._context.settings.say) as show_progress:
@@ -142,6 +150,16 @@ class VariantRunner:
             if result and not self._shadowed_imports_of_children():
                 return self._as_seen_from_working_tree(result)
         return self.run(suite_run, edits, test_filter, timeout, tracer)
+
+    def prepare_copy(self, interpreter: Interpreter, edits: FileContents) -> Interpreter:
+        """Make the copy hold a variant, and return the Python that runs it. This may raise `BuildFailed`."""
+        env = self.scratch.private_environment()
+        self.scratch.reset(edits)
+        in_copy = replace(interpreter, project=self._project_in_copy)
+        if self._context.build is None or not self._needs_build(edits):
+            return in_copy
+        announce_step(self._context.settings.say("build.base-progress"))
+        return build_in_overlay(self._context.build, in_copy, self.scratch.root / "overlay", env, self.sandbox)
 
     def prepare(self) -> None:
         """Find the sandbox and make the copy now, so that the first experiment starts sooner."""
@@ -158,14 +176,18 @@ class VariantRunner:
             self.scratch.close()
 
     @cached_property
-    def _sandbox(self) -> Sandbox | None:
+    def sandbox(self) -> Sandbox | None:
         protected = [self._context.project.top, self._context.repository.common_dir]
         return Sandbox.find(self.scratch.root, protected, self._is_isolated)
 
     @property
+    def _project_in_copy(self) -> Project:
+        return replace(self._context.project, top=self.scratch.top, source_roots=self._source_roots)
+
+    @property
     def _is_safe(self) -> bool:
         # A generated input must not reach other machines, however disposable this one is.
-        return self._sandbox is not None or (self._is_machine_disposable() and not self._is_isolated)
+        return self.sandbox is not None or (self._is_machine_disposable() and not self._is_isolated)
 
     def _is_machine_disposable(self) -> bool:
         """Return whether the policy says that nothing on this machine needs protecting."""
@@ -183,11 +205,36 @@ class VariantRunner:
         tracer: Tracer | None,
     ) -> PytestResult:
         invocation = self.invocation_in_copy(original.with_timeout(timeout), edits, test_filter)
-        self.scratch.reset(edits)
+        try:
+            invocation = replace(invocation, interpreter=self.prepare_copy(original.interpreter, edits))
+        except BuildFailed as error:
+            return self._as_failed_build(error.result)
         with extra_run_progress(invocation.name, "in-copy", self._context.settings.say) as show_progress:
             import_tracer = self._import_tracer(invocation, tracer)
             result = run_pytest(invocation, self.scratch.run_folder, import_tracer, show_progress)
+        if self._needs_build(edits):
+            result = replace(result, shadowed_imports=(*result.shadowed_imports, *self._unbuilt_extensions(result)))
         return self._as_seen_from_working_tree(result)
+
+    def _needs_build(self, edits: FileContents) -> bool:
+        return self._context.build is not None and isinstance(edits, BaseEdits)
+
+    def _as_failed_build(self, result: ShellResult) -> PytestResult:
+        log = result.log.read_text(errors="replace")
+        self._context.cache.write("logs/build/base.log", log)
+        cause = self._context.settings.say("build.base-failed", cause="`.git/checks/logs/build/base.log`")
+        return PytestResult("refused", f"exit {result.exit_code}", result.seconds, usage_error=cause)
+
+    def _unbuilt_extensions(self, result: PytestResult) -> list[ShadowedImport]:
+        """Return the project's extension modules that came from the head's build, and not from that of the copy."""
+        project = self._context.project
+        modules = (project.module_name(path) for path in project.files if path.endswith("/__init__.py"))
+        packages = {module.partition(".")[0] for module in modules if module} - sys.stdlib_module_names
+        foreign = []
+        for module, file in result.extension_modules.items():
+            if module.partition(".")[0] in packages and not file.resolve().is_relative_to(self.scratch.root):
+                foreign.append(ShadowedImport(module, module, str(file)))
+        return foreign
 
     def _forked_experiments(self, suite_run: SuiteRun, coverage: PerTestCoverage) -> ForkedExperiments:
         name = suite_run.invocation.name
@@ -215,22 +262,21 @@ class VariantRunner:
         env = self.scratch.private_environment()
         for name, value in invocation.env.items():
             env[name] = self._with_copy_paths(value)
-        if self._sandbox:  # bytecode saves time, and the sandbox keeps it from being written outside the copy
+        if self.sandbox:  # bytecode saves time, and the sandbox keeps it from being written outside the copy
             env["PYTHONDONTWRITEBYTECODE"] = ""
         if test_filter.only:
             test_filter = replace(test_filter, only=[TestId(self._with_copy_paths(test)) for test in test_filter.only])
 
-        project_in_copy = replace(self._context.project, top=self.scratch.top, source_roots=self._source_roots)
         edited_modules = [path for path in edits if path.endswith(".py")]
         return replace(
             invocation,
-            interpreter=replace(invocation.interpreter, project=project_in_copy),
+            interpreter=replace(invocation.interpreter, project=self._project_in_copy),
             env=env,
             test_filter=test_filter,
             watched_sources=sorted({*self._context.changed_modules, *edited_modules}),
             original_top=self._context.project.top,
             enforce_cov_fail_under=False,
-            sandbox=self._sandbox,
+            sandbox=self.sandbox,
         )
 
     def _shadowed_imports_of_children(self) -> list[ShadowedImport]:

@@ -7,4 +7,17 @@
 """
 
 # The steps run in this order, so a step can use the results of the steps before it.
-STEP_NAMES = ("lint", "analyse", "tests", "coverage", "proof", "mutants", "compare", "assist")
+STEP_NAMES = (
+    "lint",
+    "requirements",
+    "analyse",
+    "build",
+    "tests",
+    "commands",
+    "coverage",
+    "proof",
+    "mutants",
+    "compare",
+    "measure",
+    "assist",
+)

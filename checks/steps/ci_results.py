@@ -33,6 +33,8 @@ class Baseline:
 class CiResults:
     reports: Sequence[Report] = ()
     """The reports that the jobs wrote with `checks run --for-post`. Each job runs one suite."""
+    measurement_reports: Sequence[Report] = ()
+    """The reports of the jobs that only run measurements, on special hardware."""
     expects_reports: bool = True
     """False if the base branch has no tests workflow, so that no job will ever report."""
     waiting_reason: WaitingReason | None = None
@@ -44,6 +46,10 @@ class CiResults:
     earlier_assist: Assist | None = None
     """What the language model already said about this commit."""
     earlier_assist_findings: Sequence[Finding] = ()
+
+    @property
+    def all_reports(self) -> list[Report]:
+        return [*self.reports, *self.measurement_reports]
 
     @cached_property
     def counted_reports(self) -> list[Report]:
@@ -60,15 +66,21 @@ def findings_to_copy(report: Report, rules: RuleCatalog) -> list[Finding]:
     return [finding for finding in report.findings if rules.of_stored_finding(finding.rule).copied_from_ci_job]
 
 
+def valid_place(context: RunContext, path: str | None, line: int | None) -> tuple[str | None, int | None]:
+    """Return as much of a place from an untrusted report as exists in the project."""
+    if path not in context.project.files:
+        return None, None
+    return path, line if line and 1 <= line <= _MAX_LINE_NUMBER else None
+
+
 def copy_finding(context: RunContext, finding: Finding, **facts: object) -> Observation:
     """Turn a job's finding back into an observation, so that the base branch's policy gives it its level and advice."""
-    path = finding.path if finding.path in context.project.files else None
-    has_valid_line = path and finding.line and 1 <= finding.line <= _MAX_LINE_NUMBER
+    path, line = valid_place(context, finding.path, finding.line)
     return Observation(
         finding.rule,
         facts,
         path=path,
-        line=finding.line if has_valid_line else None,
+        line=line,
         detail=finding.detail,
         message=finding.message,
     )

@@ -10,12 +10,15 @@ from checks.core.observation import Observation
 from checks.core.report import (
     Assist,
     BehaviourDifference,
+    CommandResult,
     Comparison,
     Coverage,
     Finding,
     InputSearch,
     LeftOut,
     Lines,
+    Measurement,
+    MeasurementRun,
     Mutants,
     Proof,
     Report,
@@ -26,6 +29,7 @@ from checks.core.report import (
 from checks.core.silencing import apply_ignore_comments
 from checks.core.verdict import decide_verdict, downgrade_errors, make_findings
 from checks.settings import Settings
+from checks.steps import STEP_NAMES
 
 
 @dataclass
@@ -36,12 +40,17 @@ class ReportBuilder:
     pull_request: PullRequest
     context: RunContext | None = None
     """None if there is no change to report on, as when `checks lint` checks only a title."""
+    files_with_secrets: set[str] = field(default_factory=set)
+    """The changed files whose diff must stay out of the report."""
     observations: list[Observation] = field(default_factory=list)
     steps: list[str] = field(default_factory=list)
     suggested_title: str | None = None
     suggested_body: str | None = None
     suites: list[SuiteResult] = field(default_factory=list)
     suites_left_out: list[LeftOut] = field(default_factory=list)
+    commands: list[CommandResult] = field(default_factory=list)
+    measurements: list[Measurement] = field(default_factory=list)
+    measurement_runs: list[MeasurementRun] = field(default_factory=list)
     coverage: Coverage | None = None
     lines: Lines | None = None
     proof: list[Proof] = field(default_factory=list)
@@ -60,7 +69,9 @@ class ReportBuilder:
         findings = self._findings()
         # `checks plan` lists suites without running them, which does not make its report incomplete.
         required_suites = self.suites if "tests" in self.steps else []
-        verdict = decide_verdict(findings, required_suites, self.settings.rules)
+        verdict = decide_verdict(
+            findings, [*required_suites, *self.commands, *self.measurement_runs], self.settings.rules
+        )
         waived_verdict = None
         if verdict != "pass" and self.settings.policy.is_advisory(date.today()):
             waived_verdict, verdict = verdict, "pass"
@@ -69,7 +80,7 @@ class ReportBuilder:
             verdict=verdict,
             waived_verdict=waived_verdict,
             findings=findings,
-            steps=self.steps,
+            steps=sorted(self.steps, key=STEP_NAMES.index),
             lang=self.settings.say.lang,
             title=self.pull_request.title,
             target=self.pull_request.target,
@@ -77,6 +88,9 @@ class ReportBuilder:
             suggested_body=self.suggested_body,
             suites=self.suites,
             suites_left_out=self.suites_left_out,
+            commands=self.commands,
+            measurements=self.measurements,
+            measurement_runs=self.measurement_runs,
             coverage=self.coverage,
             lines=self.lines,
             proof=self.proof,
@@ -100,9 +114,13 @@ class ReportBuilder:
         """Return the fields of the report that describe the change itself."""
         if self.context is None:
             return {}
+        scope = []
+        for file in self.context.scope:
+            scope.append(file.model_copy(update={"hunks": None}) if file.path in self.files_with_secrets else file)
         return {
+            "pytest_args": list(self.context.options.pytest_args),
             "change": Comparison.model_validate(self.context.change, from_attributes=True),
             "files": self.context.files,
-            "scope": self.context.scope,
+            "scope": scope,
             "impact": self.context.impact,
         }

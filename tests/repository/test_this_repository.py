@@ -70,7 +70,7 @@ def test_a_planted_defect_selects_its_suite_and_fails_by_name(repo, defect, monk
     repo.commit({defect.path: source.replace(defect.correct, defect.planted)}, "[Optimization] Simplify")
 
     assert repo.checks("plan").suites[defect.suite]["reason"] == f"its paths include `{defect.path}`"
-    result = repo.run_tests("--suite", defect.suite)
+    result = repo.run_tests("--suite", defect.suite, "--skip", "measure")
     suite = result.suites[defect.suite]
     assert (result.code, result["verdict"], suite["status"]) == (1, "fail", "failed")
     assert suite["failed"][0].startswith(f"tests/regression/{defect.suite}/")
@@ -95,7 +95,7 @@ def test_the_fix_of_a_defect_gets_a_test_when_its_own_tests_are_gone(repo, defec
     repo.write({test_file: without_failing_tests(repo, test_file).encode()})
     repo.start({}).write({defect.path: correct.encode()})
 
-    result = repo.review(["proof", "compare"], "--suite", defect.suite, "--title", "[BugFix] Fix the defect")
+    result = repo.review(["proof", "compare"], "--suite", defect.suite, "--skip", "measure", "--title", "[BugFix] Fix the defect")
     assert not any(test["evidence"] for test in result["proof"])
     assert_tests_notice_the_change(repo, result, defect.path)
     print(result["input_search"], result["suggested_tests"]["patch"])

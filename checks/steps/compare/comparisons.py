@@ -49,7 +49,10 @@ def run_comparisons(
         new_tests: list[NewTest] = []
         if reverted_files:
             is_refactoring = keeps_behaviour(context.pull_request.title)
-            base_edits = base.scratch.base_contents(reverted_files)
+            base_edits = dict(base.scratch.base_contents(reverted_files))
+            for file in reverted_files:  # the tests import a renamed module under its new name
+                if file.old_path:
+                    base_edits[file.path] = base_edits.get(file.old_path)
             propose = partial(propose_examples, context)
             comparison = comparer.compare(base_edits, is_refactoring, started + seconds, propose)
             obstacle = say.render(comparison.obstacle) if comparison.obstacle else None

@@ -9,6 +9,7 @@ from checks.core.messages import Message
 from checks.core.report import BehaviourDifference
 from checks.python.syntax import parse_module
 from checks.python.units import words_in
+from checks.report.view import printable
 from checks.runner.invocation import PytestInvocation
 from checks.runner.variants import FileContents, SuiteRun, VariantRunner
 from checks.steps.compare.changed_code import ChangedCode, read_changed_code
@@ -19,6 +20,7 @@ from checks.steps.compare.search.client import ServerFailed, TimeIsUp
 from checks.steps.compare.search.difference import Difference
 from checks.steps.compare.search.loop import Search, SearchGoal
 from checks.steps.compare.search.session import SearchSetup, open_search
+from checks.steps.compare.secrets import reveals_secret
 from checks.steps.compare.writing.insertion import files_with_tests
 from checks.steps.compare.writing.naming import name_test
 from checks.steps.compare.writing.new_tests import NewTest, write_test
@@ -65,7 +67,7 @@ class Comparer:
         choice = choose_hosts(self.context, code, self.runs, self.default_invocation)
         goal = SearchGoal(only_ordinary, code.names_of_one_version)
         setup = SearchSetup(self.context, code, choice, goal, self.base_runner, self.head_runner, self.imports)
-        verifier = TestVerifier(self.verification_runner, choice.invocation)
+        verifier = TestVerifier(self.verification_runner, choice.invocation, self.runs)
         comparison = Comparison()
         try:
             with open_search(setup, deadline) as search:
@@ -119,6 +121,10 @@ class Comparer:
         taken_names = words_in(test_source) | {test.name for test in self._verifiers}
         name = name_test(difference, expected, function, search.inputs.signatures.arguments_of, taken_names)
         test = write_test(difference, expected, name, test_file)
+        shown = [_shown_call(difference), difference.shown(difference.base), difference.shown(difference.head)]
+        if reveals_secret("\n".join([*shown, test.source]), test_source):
+            return
+        call, base, head = map(printable, shown)
         passing, failing = (code.base_edits, {}) if is_crash else ({}, code.base_edits)
         if not verifier.tells_apart(test, files_with_tests(project, [test], self.imports), passing, failing):
             return
@@ -126,9 +132,9 @@ class Comparer:
             BehaviourDifference(
                 path=path,
                 line=line,
-                call=_shown_call(difference)[-_MAX_SHOWN_CHARACTERS:],
-                base=difference.shown(difference.base)[:_MAX_SHOWN_CHARACTERS],
-                head=difference.shown(difference.head)[:_MAX_SHOWN_CHARACTERS],
+                call=call[-_MAX_SHOWN_CHARACTERS:],
+                base=base[:_MAX_SHOWN_CHARACTERS],
+                head=head[:_MAX_SHOWN_CHARACTERS],
                 crash=is_crash,
                 ordinary=difference.is_ordinary and not difference.is_rounding,
             )

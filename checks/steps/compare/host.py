@@ -38,10 +38,9 @@ class Host:
     @cached_property
     def parametrized(self) -> set[str]:
         """The parameters to which each case gives a value. A program has that value in its source instead."""
-        names: set[str] = set()
-        for owner in (self.function, self.class_node):
-            for decorator in owner.decorator_list if owner else []:
-                names.update(parametrized_names(decorator))
+        names = set(self.description.inherited_parameters)
+        for decorator in self.function.decorator_list if self.function else []:
+            names.update(parametrized_names(decorator))
         return names
 
     @cached_property

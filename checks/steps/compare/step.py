@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from checks.context import RunContext
+from checks.core.languages import is_compiled
 from checks.core.observation import Observation
 from checks.core.report import BehaviourDifference, SuggestedTests
 from checks.runner.variants import SuiteRun
-from checks.steps.ci_results import CiResults
+from checks.steps.build.results import build_has_failed
+from checks.steps.ci_results import CiResults, valid_place
 from checks.steps.compare.policy import CompareKeys
 from checks.steps.compare.results import MAX_DIFFERENCES, CompareResults
 from checks.steps.compare.titles import keeps_behaviour
@@ -26,7 +28,9 @@ _MAX_PATCH_CHARACTERS = 20_000  # a longer patch in a CI job's report is not one
 class CompareStep(Step[CompareResults]):
     def collect(self, context: RunContext, local: LocalEnvironment) -> CompareResults | None:
         tests = context.results.get(TestResults)
-        if tests is None or tests.stale_builds or not all(map(_is_usable, tests.runs)):
+        if tests is None or not context.policy.suites or build_has_failed(context):
+            return None
+        if tests.stale_builds or not all(map(_is_usable, tests.runs)):
             return None
         mutants = context.results.get(MutantResults)
         survivors = mutants.surviving_edits if mutants and _is_asked_for(context) else []
@@ -48,8 +52,8 @@ class CompareStep(Step[CompareResults]):
         differences = []
         for difference in best.differences[:MAX_DIFFERENCES]:
             if difference.path in context.change.paths:
-                is_real_line = difference.line in range(context.project.source(difference.path).count("\n") + 2)
-                differences.append(difference if is_real_line else difference.model_copy(update={"line": None}))
+                _, line = valid_place(context, difference.path, difference.line)
+                differences.append(difference.model_copy(update={"line": line}))
         suggested = best.suggested_tests
         if suggested and (len(suggested.patch) > _MAX_PATCH_CHARACTERS or keeps_behaviour(context.pull_request.title)):
             suggested = None
@@ -96,7 +100,8 @@ def _needs_base_comparison(context: RunContext) -> bool:
 def _can_compare_base(source: SourceUnderTest) -> bool:
     """A file that is new has no old behaviour, and the old version of compiled code is not built."""
     has_old_behaviour = any(file.status != "added" for file in source.behavioural_files)
-    return bool(source.context.change.merge_base) and has_old_behaviour and not source.compiled_files
+    has_compiled_code = any(is_compiled(file.path) for file in source.files)
+    return bool(source.context.change.merge_base) and has_old_behaviour and not has_compiled_code
 
 
 def _unintended_changes(differences: Sequence[BehaviourDifference], title: str | None) -> Iterator[Observation]:

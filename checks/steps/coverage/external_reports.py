@@ -25,10 +25,12 @@ from checks.steps.coverage.traces import analyse_traces
 
 @dataclass(frozen=True)
 class ReportFile:
-    """A coverage report that was named on the command line."""
+    """A coverage report that was named on the command line, or that one of the policy's commands wrote."""
 
     path: Path
     flag: str = NO_FLAG
+    written_as: str | None = None
+    """If `path` is a copy, the repository path at which a command wrote the report."""
 
     @classmethod
     def from_argument(cls, argument: str) -> Self:
@@ -73,7 +75,7 @@ def _add_report(
 ) -> list[Observation]:
     """Read one report into `flag_content`, and return observations about the file names that could not be matched."""
     parsed = read_report(report.path)
-    matcher = FileMatcher(index, parsed, _report_folder(context, report.path))
+    matcher = FileMatcher(index, parsed, _report_folder(context, report))
     changed_paths = set(context.change.paths)
     observations = []
     any_name_matched = False
@@ -92,15 +94,17 @@ def _add_report(
             observations.append(Observation("coverage-ambiguous", facts, path=changed_candidates[0]))
 
     if not any_name_matched:
-        example = {"report": report.path, "name": parsed.file_names[-1]}
+        example = {"report": report.written_as or report.path, "name": parsed.file_names[-1]}
         observations.append(Observation("coverage-stale", example, case="foreign"))
     return observations
 
 
-def _report_folder(context: RunContext, report: Path) -> str:
+def _report_folder(context: RunContext, report: ReportFile) -> str:
     """Return the repository folder that holds a report, or the current folder for a report from anywhere else."""
+    if report.written_as:
+        return join_paths(report.written_as, "..")
     top = context.project.top
-    folder = report.absolute().parent.resolve()
+    folder = report.path.absolute().parent.resolve()
     if not folder.is_relative_to(top):
         folder = context.settings.start
     return join_paths("", folder.relative_to(top).as_posix())

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from checks.core.observation import Observation
 from checks.steps.coverage.measurements import Measurements
 from checks.steps.coverage.project_coverage import ProjectCoverage
 
@@ -18,5 +19,7 @@ class CoverageResults:
     """True if every test that the change can affect ran to its end. Low patch coverage blocks only then."""
     carried_suites: Sequence[str] = ()
     """The suites that did not run in CI, whose coverage of unchanged files is taken from the base."""
+    observations: Sequence[Observation] = ()
+    """The problems with the coverage reports that commands wrote."""
     carried_flags: Collection[str] = ()
     """The flags under which no suite ran in CI, whose project coverage is that of the base."""

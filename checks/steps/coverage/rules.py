@@ -9,6 +9,8 @@ _coverage_rule = partial(Rule, needs_ci_results=True)
 RULES = RuleCatalog(
     [
         _coverage_rule("coverage-threshold", "error"),
+        _coverage_rule("coverage-component", "error", identified_by="first-code-span"),
+        _coverage_rule("coverage-drop", "error"),
         _coverage_rule("coverage-ambiguous", "warning"),
         _coverage_rule("coverage-stale", "warning"),
         _coverage_rule(

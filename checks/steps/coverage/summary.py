@@ -3,6 +3,7 @@
 from checks.context import RunContext
 from checks.core.observation import Observation
 from checks.core.report import BaseComparison, Coverage, FlagCoverage
+from checks.steps.coverage.gates import component_coverage, review_gates, with_partials_as_hits
 from checks.steps.coverage.patch_coverage import compute_patch_coverage, sum_counts
 from checks.steps.coverage.policy import CoverageKeys
 from checks.steps.coverage.project_coverage import ProjectCoverage
@@ -41,9 +42,13 @@ def report_coverage(context: RunContext, results: CoverageResults, report: Repor
         base_commit=comparable_base.commit if comparable_base else None,
         comparison=comparison,
         flags=flags,
+        components=component_coverage(context, patch.files, results.measurements),
         not_measured=patch.unmeasured_files,
         carried_suites=list(results.carried_suites),
     )
+    if CoverageKeys.of(context.policy).coverage.partials_as_hits:
+        report.coverage = with_partials_as_hits(report.coverage)
+    report.observations += review_gates(context, report.coverage, results.ran_needed_tests, results.ran_every_test)
     report.observations += [Observation("coverage-stale", path=path) for path in patch.stale_paths]
     report.observations += review_coverage(report.coverage, results.ran_needed_tests)
 

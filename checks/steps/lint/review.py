@@ -1,5 +1,8 @@
 """Applies the title, description and checklist rules to a pull request, and adds the results to the report."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 from checks.context import RunContext
 from checks.core.change import PullRequest
 from checks.core.errors import CannotCheck
@@ -28,16 +31,20 @@ def review_pull_request(report: ReportBuilder, offer_description: bool) -> None:
     _check_length("title", pr.title, MAX_TITLE_CHARACTERS)
     _check_length("description", pr.body, MAX_DESCRIPTION_CHARACTERS)
 
-    title_policy = LintKeys.of(report.settings.policy).title
-    if report.context is None:
-        title = review_title(pr, title_policy)
-    else:
-        title = review_title(pr, title_policy, report.context.impact, report.context.change.paths)
+    title = _review_title(report)
     report.observations += title.observations
     report.suggested_title = title.suggestion
 
     if pr.body is not None or offer_description:
         _review_description(report, title)
+
+
+def redraft_description(report: ReportBuilder, measurements: Sequence[str]) -> None:
+    """Write the suggested description again, with this table in its accuracy section. No finding changes."""
+    if report.pull_request.body is not None or report.suggested_body is not None:
+        draft = replace(report, observations=[])
+        _review_description(draft, _review_title(report), measurements)
+        report.suggested_body = draft.suggested_body
 
 
 def pull_request_template(settings: Settings) -> str:
@@ -63,7 +70,14 @@ def _check_length(name: str, text: str | None, limit: int) -> None:
         )
 
 
-def _review_description(report: ReportBuilder, title: TitleReview) -> None:
+def _review_title(report: ReportBuilder) -> TitleReview:
+    policy = LintKeys.of(report.settings.policy).title
+    if report.context is None:
+        return review_title(report.pull_request, policy)
+    return review_title(report.pull_request, policy, report.context.impact, report.context.change.paths)
+
+
+def _review_description(report: ReportBuilder, title: TitleReview, measurements: Sequence[str] = ()) -> None:
     settings = report.settings
     expected = _read_description_format(settings)
     if not expected.sections:
@@ -88,7 +102,7 @@ def _review_description(report: ReportBuilder, title: TitleReview) -> None:
         report.observations += review_sections(expected, blocks, changed_accuracy_paths)
         report.observations += review_checklist(expected, blocks, known_facts)
 
-    change = ChangeSummary(changed_files, known_facts, needs_accuracy_results=bool(changed_accuracy_paths))
+    change = ChangeSummary(changed_files, known_facts, bool(changed_accuracy_paths), measurements)
     report.suggested_body = suggest_description(expected, description, change, settings.say)
 
 

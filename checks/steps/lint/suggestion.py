@@ -31,6 +31,8 @@ class ChangeSummary:
     known_facts: KnownFacts
     needs_accuracy_results: bool
     """Whether the change touches one of the policy's `accuracy-paths`."""
+    measurements: Sequence[str] = ()
+    """The lines of a Markdown table with the results of the policy's measurements."""
 
 
 def list_changed_files(files: Sequence[File], scopes: Sequence[FileScope], say: MessageCatalog) -> list[str]:
@@ -63,6 +65,9 @@ def suggest_description(
         if section.role == "checklist":
             _add_missing_checklist_items(expected, section, section_blocks)
             _tick_true_boxes(expected, section_blocks, change.known_facts)
+        elif section.role == "accuracy" and change.measurements:
+            if not any(line.raw.strip() == change.measurements[0] for line in lines_of(section_blocks)):
+                _append_paragraph(section_blocks[0], [MarkdownLine(row, "text", row) for row in change.measurements])
         elif _needs_content(expected, section, blocks):
             _append_paragraph(section_blocks[0], _default_content(expected, section, change, say))
 

@@ -44,6 +44,8 @@ def run_mutants(context: RunContext, variants: VariantRunner, tests: TestResults
     """
     if not tests.traces or tests.stale_builds or any(suite.status != "passed" for suite in tests.suites):
         return None
+    if context.options.pytest_args:  # a test that they left out might catch a survivor
+        return None
     deadline = time.monotonic() + MutantsKeys.of(context.policy).mutants.seconds
     mutants = plan_mutants(context, tests.runs)
     if not mutants:

@@ -64,6 +64,8 @@ def _summarise_unnoticed(comparison: BaseComparison, source: SourceUnderTest, te
 
 def _why_passing_is_inconclusive(source: SourceUnderTest, tests: TestResults) -> Message | None:
     """Return a reason why a regression test may exist, although every test that ran on the base passed."""
+    if source.context.options.pytest_args:
+        return Message("obstacle.arguments")
     # A CI job always runs only one suite, and the bot combines the jobs' results.
     if tests.omits_needed_suites and not source.context.options.for_post:
         return Message("obstacle.suite", suite=tests.suites_left_out[0].name)

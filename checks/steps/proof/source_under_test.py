@@ -53,7 +53,9 @@ class SourceUnderTest:
 
     @cached_property
     def compiled_files(self) -> list[str]:
-        """The reverted files that take effect only through a build, which the scratch copy does not repeat."""
+        """The reverted files that take effect only through a build, if the policy has no command to repeat that."""
+        if self.context.build:
+            return []
         return [file.path for file in self.files if is_compiled(file.path)]
 
     @cached_property

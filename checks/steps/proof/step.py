@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from checks.context import RunContext
 from checks.core.report import Proof, Undoing
 from checks.python.interpreter import Interpreter
+from checks.steps.build.results import build_has_failed
 from checks.steps.ci_results import CiResults
 from checks.steps.local_environment import LocalEnvironment
 from checks.steps.proof.evidence import strongest_first
@@ -30,7 +31,7 @@ class ProofResults:
 class ProofStep(Step[ProofResults]):
     def collect(self, context: RunContext, local: LocalEnvironment) -> ProofResults | None:
         tests = context.results.get(TestResults)
-        if tests is None:
+        if tests is None or not context.policy.suites or build_has_failed(context):
             return None
         source = SourceUnderTest(context)
         if not source.files or not context.change.merge_base:
@@ -46,7 +47,12 @@ class ProofStep(Step[ProofResults]):
     def merge(self, context: RunContext, ci: CiResults) -> ProofResults | None:
         tests = context.results.get(TestResults)
         reports = ci.counted_reports
-        if tests is None or tests.is_pending or any("proof" not in report.steps for report in reports):
+        if (
+            tests is None
+            or not context.policy.suites
+            or tests.is_pending
+            or any("proof" not in report.steps for report in reports)
+        ):
             return None
         compared_tests = []
         for report in reports:

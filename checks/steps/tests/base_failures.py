@@ -46,11 +46,13 @@ def find_failures_on_base(
 def _can_recreate_base(context: RunContext) -> bool:
     """Return False if the change touches something that the scratch copy cannot take back to the base.
 
-    The copy keeps the head's installed packages, build products, submodules and symbolic links.
+    The copy keeps the head's installed packages, submodules and symbolic links, and its build products unless the
+    policy has a `build` command.
     """
     for file in context.change.files:
         is_link_or_submodule = file.status != "added" and not file.old_blob
-        if is_link_or_submodule or is_compiled(file.path) or matches_file_pattern(file.path, DEPENDENCY_FILES):
+        stays_built = is_compiled(file.path) and context.build is None
+        if is_link_or_submodule or stays_built or matches_file_pattern(file.path, DEPENDENCY_FILES):
             return False
     return context.change.merge_base is not None
 

@@ -28,7 +28,7 @@ class SuitePlacement:
 
 
 @dataclass(frozen=True)
-class _Availability:
+class Availability:
     """What this machine has of one kind of hardware."""
 
     cards: int
@@ -47,7 +47,7 @@ def assign_hardware(
     With an `interpreter`, cards count only if the policy's `verify` command succeeds in its environment.
     `forced_device` is the value of `--device`: `cpu` ignores all cards, and a label makes it an error not to get them.
     """
-    availability: dict[str, _Availability] = {}  # by label, since probing is slow
+    availability: dict[str, Availability] = {}  # by label, since probing is slow
     placements = []
     for choice in choices:
         hardware = context.policy.suites[choice.name].hardware or Hardware(label=CPU)
@@ -61,23 +61,23 @@ def assign_hardware(
             placements.append(SuitePlacement(choice, CPU))
             continue
         if forced_device == CPU:
-            availability[label] = _Availability(cards=0)
+            availability[label] = Availability(cards=0)
         elif label not in availability:
-            availability[label] = _probe_hardware(label, context.policy.device(label), interpreter)
+            availability[label] = probe_hardware(label, context.policy.device(label), interpreter)
         placements.append(_place_suite(context, choice, hardware, availability[label], forced_device))
     return placements
 
 
-def _probe_hardware(label: str, device: Device, interpreter: Interpreter | None) -> _Availability:
+def probe_hardware(label: str, device: Device, interpreter: Interpreter | None) -> Availability:
     cards = count_cards(label, device)
     error = verification_error(device, interpreter) if cards and interpreter else None
     if error:
-        return _Availability(cards=0, error=error)
-    return _Availability(cards)
+        return Availability(cards=0, error=error)
+    return Availability(cards)
 
 
 def _place_suite(
-    context: RunContext, choice: SuiteChoice, hardware: Hardware, available: _Availability, forced_device: str | None
+    context: RunContext, choice: SuiteChoice, hardware: Hardware, available: Availability, forced_device: str | None
 ) -> SuitePlacement:
     label = hardware.label
     if available.cards >= hardware.cards:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from checks.context import RunContext
+from checks.core.messages import Message
 from checks.core.temporary import temporary_folder
 from checks.python.project import Project
 from checks.runner.invocation import PytestInvocation, TestFilter
@@ -20,6 +21,7 @@ from checks.runner.tracer import SuiteTraces, inspect_interpreter
 from checks.runner.variants import SuiteRun
 from checks.selection.history import TestHistory
 from checks.selection.suites import SuiteChoice, SuitePlan
+from checks.steps.build.results import build_has_failed
 from checks.steps.local_environment import LocalEnvironment
 from checks.steps.tests.failures import examine_failures
 from checks.steps.tests.placement import SuitePlacement, assign_hardware
@@ -38,7 +40,12 @@ _SIGNS_OF_COVERAGE_PY_CHECK = ("gettrace", "Coverage.current", '"coverage" in', 
 def run_suites(context: RunContext, plan: SuitePlan, local: LocalEnvironment) -> TestResults:
     placements = assign_hardware(context, plan.selected, local.interpreter, context.options.device)
     results = TestResults.for_plan(plan, context.settings.say)
-    results.omits_needed_suites = bool(context.options.suite_names and plan.left_out)
+    results.omits_needed_suites = bool(context.options.suite_names and plan.left_out) or bool(
+        context.options.pytest_args
+    )
+    if build_has_failed(context):
+        reason = Message("build.not-built")
+        placements = [replace(item, device=None, choice=replace(item.choice, reason=reason)) for item in placements]
     if any(placement.device for placement in placements):
         results.traces = _prepare_tracing(context, plan, local)
         if _experiments_may_follow(context):
@@ -109,7 +116,7 @@ class _SuiteRunner:
             env=env,
             test_filter=TestFilter(choice.files, deselected=choice.deselected),
             watched_sources=self.context.changed_modules,
-            enforce_cov_fail_under=choice.files is None,
+            enforce_cov_fail_under=choice.files is None and not self.context.options.pytest_args,
             keep_going=bool(keys.quarantine) or keys.tolerate_base_failures,
             roots_added_by_pytest=self.context.pytest_import_path,
         )
@@ -150,6 +157,7 @@ class _SuiteRunner:
 
         # A suite that uses hardware may run other code on another machine, so its history would mislead.
         is_representative = result.complete and not result.shadowed_imports and not invocation.suite.hardware
+        is_representative = is_representative and not self.context.options.pytest_args
         if is_representative and is_whole_project and not per_test_coverage.recorded_nothing:
             TestHistory(self.context).record(invocation.name, result, per_test_coverage)
         return SuiteRun(invocation, result, per_test_coverage)

@@ -20,7 +20,7 @@ def planned_result(context: RunContext, placement: SuitePlacement) -> SuiteResul
         status="planned",
         reason=context.settings.say.render(choice.reason),
         tests=_planned_tests(choice, context.project),
-        whole=choice.files is None,
+        whole=choice.files is None and not context.options.pytest_args,
         excused=list(choice.excused),
         absent_hardware=placement.absent_hardware,
     )

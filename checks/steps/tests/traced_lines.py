@@ -14,7 +14,11 @@ from checks.standalone.paddock_checks_statements import extract_definitions
 
 def needs_whole_project(context: RunContext, plan: SuitePlan) -> bool:
     """Return whether the run must measure project coverage and record the test history, and not only the change."""
-    if context.options.all_suites or context.policy.coverage.project or _project_uses_pytest_cov(context, plan):
+    if (
+        context.options.all_suites
+        or context.policy.coverage.needs_whole_project
+        or _project_uses_pytest_cov(context, plan)
+    ):
         return True
     if context.options.for_post:
         # A job on the base branch provides the figures and the history that later pull requests use.

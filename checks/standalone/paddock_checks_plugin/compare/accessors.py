@@ -6,7 +6,7 @@ import asyncio
 import inspect
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from io import IOBase
 from itertools import islice
 from types import ModuleType
@@ -41,14 +41,16 @@ def describe(value: Any, accessor: str, depth: int, found: dict[str, str]) -> No
     literal = literal_source(value)
     if literal is not None:
         found[accessor] = literal
-    elif depth > 0 and not isinstance(value, (ModuleType, IOBase)):
+    elif depth > 0 and not isinstance(value, (ModuleType, IOBase, partial)):
         with suppress(Exception):  # any of the project's special methods may raise
             _describe_parts(value, accessor, depth - 1, found)
 
 
 def _describe_parts(value: Any, accessor: str, depth: int, found: dict[str, str]) -> None:
     kind: Any = type(value)
-    if kind in (str, bytes, list, tuple):  # it is too long for a literal, or it holds objects
+    if kind is bytes:
+        return
+    if kind in (str, list, tuple):  # it is too long for a literal, or it holds objects
         if kind in (list, tuple) and all(map(_has_own_str, value)):
             texts = [str(item) for item in value[: _MAX_ITEMS_OF_ITERATOR + 1]]
             if len(texts) == len(value) and not any(" at 0x" in text for text in texts):

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import unittest
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from importlib import import_module
-from typing import Any
+from typing import Any, Callable
 
 import pytest
 from _pytest.runner import runtestprotocol  # pytest has no public way to run an item again; rerunfailures uses it too
@@ -72,15 +72,18 @@ class Hosts:
         first = self.items[host][0]
         cases = [self._parameter_sources(host, item) for item in self.sample_items(host) if hasattr(item, "callspec")]
         is_unittest = first.cls is not None and issubclass(first.cls, unittest.TestCase)
-        return HostDescription(list(first.fixturenames), cases, is_unittest)
+        inherited: list[str] = []
+        for mark in first.parent.iter_markers("parametrize"):
+            names = mark.args[0] if mark.args else mark.kwargs["argnames"]
+            inherited += names.replace(",", " ").split() if isinstance(names, str) else names
+        return HostDescription(list(first.fixturenames), cases, is_unittest, inherited)
 
-    def run(self, item: Any, body: Body, is_last_in_its_class: bool) -> bool:
-        """Set the item up, call `body`, and tear the item down. Return False if one of these failed or was skipped."""
+    def run(self, item: Any, body: Body, is_last_in_its_class: bool) -> None:
+        """Set the item up, call `body`, and tear the item down. `body` is not called if the setup fails or skips."""
         self._body = body
         # pytest keeps the fixtures that `nextitem` shares with the item.
-        reports = runtestprotocol(item, log=False, nextitem=item.session if is_last_in_its_class else item.parent)
+        runtestprotocol(item, log=False, nextitem=item.session if is_last_in_its_class else item.parent)
         item._report_sections.clear()  # the captured output of every run would otherwise be kept, and copied
-        return all(report.passed for report in reports)
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_call(self, item: Any) -> Iterator[None]:
@@ -93,6 +96,8 @@ class Hosts:
             body(item, lambda: original(**fixtures))
 
         vars(replacement)["__self__"] = item.instance
+        if isinstance(item.instance, unittest.TestCase):  # pytest-django calls the method by name, and not `item.obj`
+            setattr(item.instance, item.name, replacement)
         item.obj = replacement
         yield
         item.obj = original

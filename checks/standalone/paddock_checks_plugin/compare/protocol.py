@@ -55,6 +55,8 @@ class HostDescription:
     cases: list[dict[str, str]]
     """For some of the test's parametrized cases, the source code of each value that can be written as such."""
     is_unittest: bool
+    inherited_parameters: list[str] = field(default_factory=list)
+    """Those that a class or the module parametrizes for all its tests, so that a new test there must take them too."""
 
 
 @dataclass(frozen=True)
@@ -98,3 +100,5 @@ class Outcome:
     observed_values: list[str] = field(default_factory=list)
     """Some of the strings and numbers that the instrumented code worked with, as `str` gives them."""
     seconds: float = 0
+    has_side_effect: bool = False
+    """True if side_effects.py stopped the program. The other fields are then empty."""

@@ -17,7 +17,9 @@ from .call_recorder import CallRecorder
 from .clock import shift_clock
 from .execution import Execution
 from .hosts import Body, Hosts
-from .protocol import Request, Task
+from .machine_values import MachineValues
+from .protocol import Outcome, Request, Task
+from .side_effects import SideEffectGuard
 
 _SETUP_SECONDS = 10  # for fixtures, and for the tasks that run no program
 _WARM_UP_SECONDS = 0.5  # the first program of a process pays for lazy imports and empty caches
@@ -31,6 +33,8 @@ class TaskRunner:
         self._paths = paths
         self._test_files = {paths.of_node(items[0].nodeid).path for items in hosts.items.values()}
         self._is_project_source = lru_cache(maxsize=None)(self._is_source_file)
+        self._guard = SideEffectGuard()
+        self._machine_values = MachineValues()
         self._is_clock_shifted = False
         self._has_run_program = False
         self._queue: deque[Task] = deque()
@@ -89,7 +93,8 @@ class TaskRunner:
     def _run_item(self, item: Any, body: Body, is_last: bool) -> None:
         """If a fixture fails, an earlier program may have broken it, as by closing `sys.stdout`. A new child helps."""
         tasks_before = len(self._queue)
-        if not self._hosts.run(item, body, is_last) and len(self._queue) == tasks_before:
+        self._hosts.run(item, body, is_last)
+        if len(self._queue) == tasks_before:
             os._exit(0)
 
     def _run_programs(self, host: str, runs_all: bool, item: Any, run_host: Callable[[], object]) -> None:
@@ -100,8 +105,12 @@ class TaskRunner:
             _limit_time(task.seconds + (0 if self._has_run_program else _WARM_UP_SECONDS))
             self._has_run_program = True
             execution = Execution(task, file.writer, self._is_project_source)
-            outcome = execution.run(namespace, item.instance, item.funcargs)
+            with self._guard.watching():
+                outcome = execution.run(namespace, item.instance, item.funcargs)
             _limit_time(_SETUP_SECONDS)
+            if self._guard.was_triggered:
+                outcome = Outcome(has_side_effect=True)
+            self._machine_values.remove_from(outcome)
             self._reply({**vars(outcome), "error": outcome.error and vars(outcome.error)})
             if not runs_all or not self._queue or self._queue[0].host != host:
                 return

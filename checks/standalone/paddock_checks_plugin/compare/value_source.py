@@ -35,9 +35,18 @@ def is_public(dotted_name: str) -> bool:
     return not any(part.startswith("_") for part in dotted_name.split("."))
 
 
+def _is_pickle(value: object) -> bool:
+    """Nobody can read one, and its bytes differ between versions of Python."""
+    return (
+        type(value) is bytes
+        and value[:2] in (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+        and value.endswith(b".")
+    )
+
+
 class _LiteralWriter:
     def source(self, value: Any, depth: int = 0) -> str:
-        if depth > _MAX_DEPTH:
+        if depth > _MAX_DEPTH or _is_pickle(value):
             raise NoSource
         kind = type(value)
         if (

@@ -85,7 +85,11 @@ class ArgumentEdits:
                 parts.append(f"{parameter.name}={argument.source}")
             source = outline.with_parts(slot.call, parts)
         name = parameter.name if parameter and not parameter.is_variadic else None
-        return outline.program.with_source(source, argument.keeps_types, name)
+        # A guess for this parameter is gone only if no other call still has it.
+        replaces_guess = slot.node and name and self._signatures.is_passed_once(name, outline.calls)
+        return outline.program.with_source(
+            source, argument.keeps_types, name if replaces_guess or not argument.keeps_types else None
+        )
 
     def _pick_slot(self, outline: Outline, includes_omitted: bool) -> _Slot | None:
         slots = []

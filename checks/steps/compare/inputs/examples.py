@@ -34,13 +34,13 @@ def text_examples(markdown: str) -> Iterator[str]:
 
 
 def seed_sources(example: str, spellings: Mapping[str, str]) -> Iterator[str]:
-    """Yield a program for each statement that calls something. `spellings` renames the project's functions."""
+    """Yield a program for each statement that computes something. `spellings` renames the project's functions."""
     tree = try_extract(ast.parse, example)
     earlier: list[ast.stmt] = []
     for statement in tree.body[:_MAX_STATEMENTS] if tree else []:
         statement = _Respeller(spellings).visit(statement)
         expression = _expression_of(statement)
-        if expression is not None and any(isinstance(node, ast.Call) for node in ast.walk(expression)):
+        if expression is not None and not isinstance(expression, ast.Constant):
             yield "\n".join(map(ast.unparse, [*earlier, expression]))
         if not isinstance(statement, ast.Assert) and not _imports_only(statement, spellings):
             earlier.append(statement)

@@ -19,11 +19,13 @@ _EXPECTATIONS = ("raises", "warns", "deprecated_call", "assertRaises", "assertWa
 Statements = list[ast.stmt]
 
 
-def seeds_from_test(host: Host, generator: random.Random) -> list[Program]:
+def seeds_from_test(host: Host, generator: random.Random, keeps_comparisons: bool = False) -> list[Program]:
+    """Without `keeps_comparisons`, only their operands are seeds, which make a test that says what the value is."""
     if host.function is None:
         return []
     fixtures = {parameter.arg for parameter in host.parameters} | {"self"}
-    endings = list(_AssertionFinder(host.function.body).programs)
+    programs = _AssertionFinder(host.function.body).programs
+    endings = [program for program in programs if keeps_comparisons or not _ends_in_comparison(program)]
     cases = _cases(host, generator) or [{}]
     pairs = [(ending, case) for case in cases for ending in endings]
     seeds = {}
@@ -34,6 +36,13 @@ def seeds_from_test(host: Host, generator: random.Random) -> list[Program]:
         seed = Program.of(host, inline_values(statements, case))
         seeds[seed.source] = seed
     return sorted(seeds.values(), key=lambda seed: len(seed.source))
+
+
+def _ends_in_comparison(statements: Statements) -> bool:
+    last = statements[-1]
+    if isinstance(last, ast.With):
+        return _ends_in_comparison(last.body)
+    return isinstance(last, ast.Expr) and isinstance(last.value, ast.Compare)
 
 
 def _cases(host: Host, generator: random.Random) -> list[dict[str, str]]:
@@ -154,6 +163,9 @@ def _asserted_expressions(statement: ast.stmt) -> list[ast.expr] | None:
         if arguments and isinstance(arguments[0], ast.Lambda):
             return [arguments[0].body]
         return [ast.Call(arguments[0], arguments[1:], call.keywords)] if arguments else []
+    if name in ("assertEqual", "assertNotEqual", "assertIn") and len(call.args) >= 2:
+        operator = ast.In() if name == "assertIn" else ast.Eq()
+        return _examined(ast.Compare(call.args[0], [operator], [call.args[1]]))
     if name.startswith("assert") or name == "fail":
         return [expression for argument in call.args[:2] for expression in _examined(argument)]
     return None
@@ -166,8 +178,7 @@ def _examined(test: ast.expr) -> list[ast.expr]:
         return [expression for value in test.values for expression in _examined(value)]
     if isinstance(test, ast.Compare):
         operands = [operand for operand in [test.left, *test.comparators] if names_in(operand)]
-        # With an object on both sides, the comparison itself may be what the test is about.
-        return [*operands, test] if len(operands) > 1 else operands
+        return [*operands, test]  # the comparison itself may be what the test is about
     return [test] if names_in(test) and not isinstance(test, ast.Starred) else []
 
 

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from itertools import chain, zip_longest
 
 from checks.context import RunContext
-from checks.python.syntax import FunctionNode, dotted_name, parse_module
+from checks.python.syntax import FunctionNode, parse_module
 from checks.python.units import words_in
-from checks.standalone.paddock_checks_extract import try_extract
 from checks.standalone.paddock_checks_plugin.compare.protocol import Outcome
 from checks.steps.compare.changed_code import ChangedCode, import_name
 from checks.steps.compare.host import Host
@@ -73,12 +72,9 @@ class InputGenerator:
 
     def seeds_from_tests(self) -> list[Program]:
         """Return one seed of each host, then a second of each, and so on."""
-        seeds_by_host = [seeds_from_test(host, self.random) for host in self._hosts]
-        seeds = [seed for seed in chain(*zip_longest(*seeds_by_host)) if seed]
-        if any(name.endswith(_COMPARISON_METHODS) for name in self._code.function_names):
-            return seeds
-        # A comparison has seeds for its operands too, and those make a test that says what the value is.
-        return [seed for seed in seeds if not _is_comparison(seed.expression)]
+        changes_comparison = any(name.endswith(_COMPARISON_METHODS) for name in self._code.function_names)
+        seeds_by_host = [seeds_from_test(host, self.random, changes_comparison) for host in self._hosts]
+        return [seed for seed in chain(*zip_longest(*seeds_by_host)) if seed]
 
     def seeds_from_documentation(self) -> list[Program]:
         examples = list(doctest_examples(self._code))
@@ -134,19 +130,8 @@ class InputGenerator:
     def _host_for(self, text: str) -> Host:
         """Return a place for a program that needs no fixtures: beside a test that names the same changed functions."""
         words = words_in(text) & words_in(" ".join(self._code.function_names))
-        usable = [host for host in self._hosts if not _is_in_parametrized_class(host)] or self._hosts
+        usable = [host for host in self._hosts if not host.description.inherited_parameters] or self._hosts
         return max(usable, key=lambda host: len(words & host.words)).without_setup()
-
-
-def _is_comparison(expression: str) -> bool:
-    tree = try_extract(ast.parse, expression)
-    statement = tree.body[0] if tree else None
-    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Compare)
-
-
-def _is_in_parametrized_class(host: Host) -> bool:
-    decorators = host.class_node.decorator_list if host.class_node else []
-    return any(dotted_name(decorator).endswith("parametrize") for decorator in decorators)
 
 
 def _called_modules(context: RunContext, code: ChangedCode, hosts: Sequence[Host]) -> list[ast.Module]:

@@ -70,6 +70,10 @@ class SignatureIndex:
                 arguments.append((keyword.value, signature.parameter_named(keyword.arg) or Parameter(keyword.arg)))
         return arguments
 
+    def is_passed_once(self, parameter: str, calls: Iterable[ast.Call]) -> bool:
+        parameters = [item for call in calls for _, item in self.arguments_of(call)]
+        return sum(item is not None and item.name == parameter for item in parameters) <= 1
+
     def any_optional_parameter(self, name: str) -> Parameter | None:
         """Return a parameter with this name and a default, from any function."""
         return self._optional_parameters.get(name)

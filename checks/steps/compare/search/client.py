@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from checks.runner.invocation import PytestInvocation
-from checks.runner.start_pytest import start_pytest
+from checks.runner.start_pytest import LOG_FILE, start_pytest
 from checks.standalone.paddock_checks_plugin.compare.protocol import CHILD_ENDED, Task
 
 _MAX_REPLY_BYTES = 16 * 1024**2
@@ -36,6 +36,7 @@ class ProgramClient:
         self._clock_shift = 0.0
         servers_folder.mkdir(exist_ok=True)
         run_folder = Path(tempfile.mkdtemp(dir=servers_folder))
+        self.log = run_folder / LOG_FILE
         with ExitStack() as stack:
             self._socket, server_socket = socket.socketpair()
             with server_socket:

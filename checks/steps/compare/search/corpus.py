@@ -55,7 +55,9 @@ class Corpus:
         return bool(self._seeds or self._best_by_feature)
 
     def may_be_affected(self, trial: Trial) -> bool:
-        """Return whether the change can have made a difference to the program."""
+        """Return whether the change can have made a difference to the program, and the program is usable."""
+        if any(outcome and outcome.has_side_effect for outcome in (trial.base, trial.head)):
+            return False
         return self._keeps_every_seed or any(outcome and outcome.features for outcome in (trial.base, trial.head))
 
     def favour(self, program: Program, outcome: Outcome) -> None:

@@ -80,20 +80,26 @@ class Difference:
     @property
     def is_about_wrong_type(self) -> bool:
         """Whether the base only crashes because a guessed argument has a type that it never took."""
+        return self._base_crashes_on_type and not self.program.keeps_types
+
+    @property
+    def _base_crashes_on_type(self) -> bool:
         error = self.base.error
-        is_type_crash = error is not None and not error.is_deliberate and error.type_name in _TYPE_ERRORS
-        return is_type_crash and not self.program.keeps_types
+        return error is not None and not error.is_deliberate and error.type_name in _TYPE_ERRORS
 
     @property
     def is_ordinary(self) -> bool:
-        """Whether an ordinary caller could meet this difference."""
-        return self.program.keeps_types and not self.is_private
+        """Whether an ordinary caller could meet this difference, and could have relied on the base."""
+        return self.program.keeps_types and not (self.is_private or self._base_crashes_on_type)
 
     @property
     def weakness(self) -> tuple[bool, ...]:
         """The ways in which this is a poor example, with the worst first. A good example has none of them."""
         is_long = len(self.shown(self.head)) > _MAX_READABLE_LITERAL
-        return self.is_private, self.is_about_wrong_type, self.is_slight, not self.program.keeps_types, is_long
+        is_exotic = not self.program.keeps_types or (
+            "'nan'" in self.program.source and "'nan'" not in self.program.seed
+        )
+        return self.is_private, self.is_about_wrong_type, self.is_slight, is_exotic, is_long
 
     @property
     def fingerprint(self) -> tuple[str, ...]:
@@ -104,7 +110,7 @@ class Difference:
 def find_difference(trial: Trial, new_names: Collection[str]) -> Difference | None:
     """`new_names` are the names that only one version defines. That the other lacks them is no difference."""
     program, base, head = trial.program, trial.base, trial.head
-    if base is None or head is None:
+    if base is None or head is None or base.has_side_effect or head.has_side_effect:
         return None
     errors = [outcome.error for outcome in (base, head) if outcome.error]
     if not all(program.is_last_line(error.line) and _is_behaviour(error, new_names) for error in errors):
@@ -123,7 +129,7 @@ def find_difference(trial: Trial, new_names: Collection[str]) -> Difference | No
 
 def line_of_earlier_error(trial: Trial) -> int | None:
     """Return the line before the last at which the versions first part ways because one of them raises."""
-    if trial.base is None or trial.head is None:
+    if trial.base is None or trial.head is None or trial.base.has_side_effect or trial.head.has_side_effect:
         return None
     base, head = trial.base.error, trial.head.error
     if base and head and base.line == head.line and not _errors_differ(base, head):

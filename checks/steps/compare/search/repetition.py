@@ -9,7 +9,7 @@ from checks.steps.compare.search.difference import Difference, find_difference
 from checks.steps.compare.search.versions import VersionPair
 
 SEARCH_ENVIRONMENT = {"PYTHONHASHSEED": "1"}
-_OTHER_ENVIRONMENT = {"PYTHONHASHSEED": "2", "TZ": "XXX-13"}  # thirteen hours ahead of UTC
+_OTHER_ENVIRONMENT = {"PYTHONHASHSEED": "2", "TZ": "XXX-13", "LOGNAME": "another", "USER": "another"}
 # Two items of a set come out in the same order for every second hash seed, so a change of order needs more of them.
 _FURTHER_HASH_SEEDS = range(3, 8)
 _CLOCK_SHIFTS_IN_HOURS = (24 * 500 + 5.3, 24 * 40 + 11.3, 24 * 201 + 17.3)  # other years, months, weekdays and hours

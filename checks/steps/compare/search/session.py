@@ -55,7 +55,10 @@ def open_search(setup: SearchSetup, deadline: float) -> Iterator[Search]:
     with ExitStack() as stack:
         pair = stack.enter_context(closing(start_pair(choice.tests, SEARCH_ENVIRONMENT)))
         pair.deadline = deadline
-        hosts = _read_hosts(pair, choice.tests, source_of)
+        try:
+            hosts = _read_hosts(pair, choice.tests, source_of)
+        finally:
+            setup.context.cache.write("logs/compare/pytest.log", pair.head_log())
         host_by_path = {host.test.path: host for host in hosts}
         trees = {path: tree for path in host_by_path if (tree := parse_module(source_of(path)))}
         inputs = InputGenerator(setup.context, code, hosts, trees)

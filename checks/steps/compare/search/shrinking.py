@@ -78,7 +78,8 @@ def _with_arguments_of_seed(outline: Outline, inputs: InputGenerator) -> Iterato
                 originals = sorted(inputs.usage_in(program).arguments_for(callee_name(call), name), key=len)
             is_edited = ast.unparse(node) not in originals
             for original in originals[:1] if is_edited else []:
-                yield program.with_source(outline.text.with_replaced(node, original), parameter=name or None)
+                replaced = name if name and signatures.is_passed_once(name, outline.calls) else None
+                yield program.with_source(outline.text.with_replaced(node, original), parameter=replaced)
 
 
 def _without_stale_guesses(program: Program, signatures: SignatureIndex) -> Program:

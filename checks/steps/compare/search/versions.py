@@ -5,12 +5,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
+from checks.core.hashing import short_hash
 from checks.core.test_id import TestId
 from checks.runner.invocation import PytestInvocation, TestFilter
 from checks.runner.variants import FileContents, VariantRunner
 from checks.standalone.paddock_checks_plugin.compare.protocol import Outcome, RaisedError, Task
 from checks.steps.compare.program import Program
 from checks.steps.compare.search.client import ProgramClient
+from checks.steps.compare.secrets import environment_without_secrets
 
 DEFAULT_SECONDS = 1.0
 """The processor time after which a program counts as hung, if nothing is known about it."""
@@ -46,9 +48,9 @@ class VersionPair:
         """`versions` are the base and the head. `environment` sets what makes this pair differ from another."""
         self.deadline = 0.0
         """The time, on the monotonic clock, after which every method raises `TimeIsUp`."""
-        base_parts, head_parts = (set(version.runner.scratch.root.parts) for version in versions)
-        self._names_of_copies = base_parts ^ head_parts
-        invocation = replace(invocation, env={**invocation.env, **environment})
+        # Each pair has its own placeholder, so a result that holds a secret does not repeat.
+        placeholders = environment_without_secrets("hidden-" + short_hash(environment))
+        invocation = replace(invocation, env={**placeholders, **invocation.env, **environment})
         with ExitStack() as stack:
             self._clients = []
             for version in versions:
@@ -77,14 +79,15 @@ class VersionPair:
             random_seed = random_seeds[index] if random_seeds else 0
             tasks.append(Task("run", program.host.test, program.code(), program.fixtures, limit, random_seed))
         base_results, head_results = self._ask_both(tasks, clock_shift)
-        outcomes = zip(
-            programs, map(self._read_outcome, base_results), map(self._read_outcome, head_results), strict=True
-        )
+        outcomes = zip(programs, map(_read_outcome, base_results), map(_read_outcome, head_results), strict=True)
         return [Trial(*fields) for fields in outcomes]
 
     def restart(self) -> None:
         """Discard whatever earlier programs have done to the memory of the servers' children."""
         self._ask_both([Task("restart")])
+
+    def head_log(self) -> str:
+        return self._clients[1].log.read_text(errors="replace")
 
     def close(self) -> None:
         self._cleanup.close()
@@ -94,17 +97,8 @@ class VersionPair:
             client.send(tasks, self.deadline, clock_shift)
         return [client.receive(self.deadline) for client in self._clients]
 
-    def _read_outcome(self, fields: dict[str, Any] | None) -> Outcome | None:
-        """Leave out the values that contain the path of a scratch copy, which differs between the versions."""
-        if fields is None:
-            return None
-        outcome = Outcome(**{**fields, "error": fields["error"] and RaisedError(**fields["error"])})
-        for values in (outcome.results, outcome.variables, outcome.output):
-            for key in [key for key, literal in values.items() if self._names_scratch_copy(literal)]:
-                del values[key]
-        if outcome.error and (self._names_scratch_copy(outcome.error.message) or " at 0x" in outcome.error.message):
-            outcome.error = replace(outcome.error, message="")
-        return outcome
 
-    def _names_scratch_copy(self, text: str) -> bool:
-        return any(name in text for name in self._names_of_copies)
+def _read_outcome(fields: dict[str, Any] | None) -> Outcome | None:
+    if fields is None:
+        return None
+    return Outcome(**{**fields, "error": fields["error"] and RaisedError(**fields["error"])})

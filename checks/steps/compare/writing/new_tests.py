@@ -33,6 +33,7 @@ def write_test(difference: Difference, expected: Outcome, name: str, test_file: 
 
     is_annotated = _annotates_tests(test_file)
     parameters = ["self"] * bool(host.class_node) + [ast.unparse(parameter) for parameter in program.parameters]
+    parameters += host.description.inherited_parameters
     if assertions.needs_capsys:
         parameters.append("capsys: pytest.CaptureFixture[str]" if is_annotated else "capsys")
     header = [f"@{decorator}" for decorator in host.decorators]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from checks.steps.compare.search import loop
 from tests.checks.steps.compare.helpers import PLAIN_TEST, added_lines, assert_tests_notice_the_change, compare
 
 STACK = """
@@ -157,6 +158,34 @@ BUGS = {
         edit("def f(n):\n    return n if n >= 0 else math.fabs(n)\n", "def f", "import math\n\n\ndef f"),
         "lib.f(-1) == 1.0",
     ),
+    "a file that is written in a temporary folder": (
+        edit(
+            "def f(path, n):\n    return path.write_text('x' * abs(n))\n",
+            "abs(n)",
+            "n",
+            "import lib\n\n\ndef test_f(tmp_path):\n    assert lib.f(tmp_path / 'a', 3) == 3\n",
+        ),
+        "(tmp_path):",
+    ),
+    "a test that its module parametrizes": (
+        edit(
+            "def f(n):\n    return abs(n)\n",
+            "abs(n)",
+            "n",
+            "import pytest, lib\npytestmark = pytest.mark.parametrize('n', [1, 2])\ndef test_f(n): assert lib.f(n) == n\n",
+        ),
+        "def test_f_with_negative_n(n):",
+    ),
+    "an equality that ignores values": (
+        edit(
+            "class Row:\n    def __init__(self, cells):\n        self._cells = cells\n\n"
+            "    def __eq__(self, other):\n        return set(self._cells) == set(other)\n",
+            "set(self._cells) == set(other)",
+            "self._cells == other",
+            "import lib\n\n\ndef test_eq():\n    assert lib.Row({'a': 1}) == {'a': 1}\n",
+        ),
+        ") is False",
+    ),
     "a module that no test imports": (
         edit(
             "def f(n: int) -> int:\n    return abs(n)\n",
@@ -213,6 +242,15 @@ def test_a_difference_that_does_not_repeat_is_not_reported(repo, cause, short_se
     result = compare(repo, base, head, tests, title="Refactor f")
     assert result["input_search"]["inputs"] > 0
     assert result["differences"] == []
+
+
+@pytest.mark.full
+def test_an_argument_of_another_type_is_no_reason_for_a_warning(repo, monkeypatch):
+    monkeypatch.setattr(loop, "MAX_TRIALS_WITHOUT_NEWS", 3000)
+    base = "def f(letter: str):\n    return letter in ['a', 'e']\n"
+    tests = "import lib\n\n\ndef test_f():\n    assert lib.f('a')\n"
+    result = compare(repo, base, base.replace("['a', 'e']", "{'a', 'e'}"), tests, title="Refactor f")
+    assert (result["input_search"]["inputs"] > 3000, result["differences"]) == (True, [])
 
 
 @pytest.mark.full

@@ -1,9 +1,12 @@
 """When the `compare` step runs, what it reports, and how its patch is delivered."""
 
+import subprocess
+
 import pytest
 
 from checks.runner import sandbox
 from checks.steps.compare.titles import keeps_behaviour
+from tests.checks.python.conftest import find_python
 from tests.checks.runner.helpers import file_contents
 from tests.checks.steps.compare.helpers import PLAIN_TEST, added_lines, assert_tests_notice_the_change, compare
 
@@ -144,6 +147,56 @@ def test_generated_inputs_that_hang_crash_or_delete_files_do_no_harm(repo, tmp_p
     result = compare(repo, base, base.replace("n if n != 77 else 0", "n"))
     assert file_contents(precious) == before
     assert "lib.f(77) == 77" in added_lines(result)
+
+
+@pytest.mark.parametrize(
+    "effect",
+    [
+        "shutil.rmtree(os.path.join(os.getcwd(), 'data'), ignore_errors=True)",
+        pytest.param("open('saved.txt', 'w').close()", marks=pytest.mark.full),
+        pytest.param("os.system('true')", marks=pytest.mark.full),
+        pytest.param("REGISTRY.append(n)", marks=pytest.mark.full),
+    ],
+)
+def test_no_test_is_offered_that_would_do_harm_outside_the_sandbox(repo, effect, short_search):
+    base = f"import os, shutil\nREGISTRY = []\n\n\ndef f(n):\n    if n != 0:\n        return n\n    {effect}\n    return 1\n"
+    tests = PLAIN_TEST + "\n\ndef test_registry():\n    assert lib.REGISTRY == []\n"
+    result = compare(repo, base, base.replace("return 1", "return 0"), tests)
+    assert (result["input_search"]["inputs"] > 0, result["suggested_tests"]) == (True, None)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "value",
+    ["os.environ['SHOP_TOKEN']", "os.environ['SHOP_HOST']", "sys.prefix", "open('.env').read()", "getpass.getuser()"],
+)
+def test_nothing_private_gets_into_the_report(repo, value, monkeypatch, short_search):
+    monkeypatch.setenv("SHOP_TOKEN", "short1")
+    monkeypatch.setenv("SHOP_HOST", "db.internal.example")
+    files = {".gitignore": ".env\n", ".env": "API_KEY=made-up-12345678\n"}
+    base = f"import getpass, os, sys\n\n\ndef f(n):\n    return n if n else 'old ' + {value}\n"
+    result = compare(repo, base, base.replace("old", "new"), files=files)
+    assert (result["input_search"]["inputs"] > 0, result["differences"], result["suggested_tests"]) == (True, [], None)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("version", ["3.8", "3.14"])
+def test_the_oldest_and_the_newest_python_get_a_test(repo, tmp_path, version):
+    python = tmp_path / "env/bin/python"
+    subprocess.run([find_python([version]), "-m", "venv", tmp_path / "env"], check=True)
+    subprocess.run([python, "-m", "pip", "install", "-q", "pytest", "coverage"], check=True)
+    assert "assert mean([]) == 0" in added_lines(
+        compare(repo, MEAN, SAFE_MEAN, MEAN_TEST, options=["--python", python])
+    )
+
+
+@pytest.mark.full
+def test_a_renamed_module_is_compared_with_its_old_self(repo):
+    source = '"""This text is long enough for git to see that the file was renamed."""\n\n\ndef f(n):\n    return n if n < 50 else 0\n'
+    repo.start({"old.py": source, "test_lib.py": PLAIN_TEST.replace("import lib", "import old as lib")})
+    repo.commit({"old.py": None, "lib.py": source.replace("<", "<="), "test_lib.py": PLAIN_TEST})
+    result = repo.review(["proof", "compare"], "--title", "Refactor: rename the module")
+    assert [difference["call"] for difference in result["differences"]] == ["lib.f(50)"]
 
 
 @pytest.mark.full

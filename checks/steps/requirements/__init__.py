@@ -1,0 +1,1 @@
+"""The `requirements` step checks the diff alone: the policy's requirements, conflict markers and private keys."""

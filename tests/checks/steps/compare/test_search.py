@@ -172,7 +172,8 @@ BUGS = {
             "def f(n):\n    return abs(n)\n",
             "abs(n)",
             "n",
-            "import pytest, lib\npytestmark = pytest.mark.parametrize('n', [1, 2])\ndef test_f(n): assert lib.f(n) == n\n",
+            "import pytest, lib\npytestmark = pytest.mark.parametrize('n', [1, 2])\n"
+            "def test_f(n): assert lib.f(n) == n\n",
         ),
         "def test_f_with_negative_n(n):",
     ),

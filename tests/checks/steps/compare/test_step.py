@@ -159,7 +159,8 @@ def test_generated_inputs_that_hang_crash_or_delete_files_do_no_harm(repo, tmp_p
     ],
 )
 def test_no_test_is_offered_that_would_do_harm_outside_the_sandbox(repo, effect, short_search):
-    base = f"import os, shutil\nREGISTRY = []\n\n\ndef f(n):\n    if n != 0:\n        return n\n    {effect}\n    return 1\n"
+    base = "import os, shutil\nREGISTRY = []\n\n\n"
+    base += f"def f(n):\n    if n != 0:\n        return n\n    {effect}\n    return 1\n"
     tests = PLAIN_TEST + "\n\ndef test_registry():\n    assert lib.REGISTRY == []\n"
     result = compare(repo, base, base.replace("return 1", "return 0"), tests)
     assert (result["input_search"]["inputs"] > 0, result["suggested_tests"]) == (True, None)
@@ -192,7 +193,8 @@ def test_the_oldest_and_the_newest_python_get_a_test(repo, tmp_path, version):
 
 @pytest.mark.full
 def test_a_renamed_module_is_compared_with_its_old_self(repo):
-    source = '"""This text is long enough for git to see that the file was renamed."""\n\n\ndef f(n):\n    return n if n < 50 else 0\n'
+    source = '"""This text is long enough for git to see that the file was renamed."""\n\n\n'
+    source += "def f(n):\n    return n if n < 50 else 0\n"
     repo.start({"old.py": source, "test_lib.py": PLAIN_TEST.replace("import lib", "import old as lib")})
     repo.commit({"old.py": None, "lib.py": source.replace("<", "<="), "test_lib.py": PLAIN_TEST})
     result = repo.review(["proof", "compare"], "--title", "Refactor: rename the module")

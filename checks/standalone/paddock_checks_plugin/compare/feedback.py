@@ -85,7 +85,7 @@ def _observe_comparison(site: int, left: Any, right: Any) -> None:
     if len(comparisons) < _MAX_COMPARISONS and pair not in comparisons:
         comparisons.append(pair)
     if type(left) in _NUMBER_TYPES and type(right) in _NUMBER_TYPES:
-        # The class counts the leading digits that the operands share, so an input that gets closer is a new one.
+        # An input that brings the operands four times closer has another class, so the search keeps it.
         relative_distance = abs(left - right) / (max(abs(left), abs(right)) or 1)
-        shared_digits = min(7, max(0, int(-math.log10(relative_distance)))) if relative_distance else 8
-        features.add(site * FEATURES_PER_SITE + _FIRST_DISTANCE_CLASS + 2 * shared_digits + (left < right))
+        closeness = min(9, max(0, round(-math.log(relative_distance, 4)))) if relative_distance else 10
+        features.add(site * FEATURES_PER_SITE + _FIRST_DISTANCE_CLASS + 2 * closeness + (left < right))

@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from checks.standalone.paddock_checks_plugin.compare.feedback import FEATURES_PER_SITE
@@ -22,7 +22,7 @@ _OVERHEAD_SECONDS = 0.001  # what making, sending and comparing any program cost
 class Entry:
     program: Program
     outcome: Outcome
-    """What the program did on the head."""
+    """What the program did on the head, with the comparisons of both versions."""
     seconds: float
     """How long a variation of the program is expected to take. Hangs and false alarms raise this."""
 
@@ -69,7 +69,9 @@ class Corpus:
         if trial.base is None or trial.head is None or not self.may_be_affected(trial):
             return False
         site_features = [*trial.head.features, *trial.base.features]
-        entry = Entry(trial.program, trial.head, max(trial.head.seconds, trial.base.seconds))
+        only_on_base = [pair for pair in trial.base.comparisons if pair not in trial.head.comparisons]
+        outcome = replace(trial.head, comparisons=trial.head.comparisons + only_on_base)
+        entry = Entry(trial.program, outcome, max(trial.head.seconds, trial.base.seconds))
         features: list[Hashable] = [*site_features, trial.head.error and trial.head.error.type_name]
         features += [(name.startswith(RESULT), *classes[:1]) for name, classes in trial.head.classes.items()]
         is_new = any(feature not in self._trials_by_feature for feature in features)

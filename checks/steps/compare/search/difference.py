@@ -99,7 +99,8 @@ class Difference:
         is_exotic = not self.program.keeps_types or (
             "'nan'" in self.program.source and "'nan'" not in self.program.seed
         )
-        return self.is_private, self.is_about_wrong_type, self.is_slight, is_exotic, is_long
+        may_be_misuse = self._base_crashes_on_type
+        return self.is_private, self.is_about_wrong_type, self.is_slight, is_exotic, may_be_misuse, is_long
 
     @property
     def fingerprint(self) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 from engine import LLM, SamplingParams
 
-MODEL = "HuggingFaceTB/SmolLM2-135M"
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUANTIZATIONS = {"bf16": None, "wint8": "wint8", "wint4": "wint4"}
 PREFILL_TOKENS = 256
 DECODE_TOKENS = 24

@@ -10,7 +10,7 @@ RULES = RuleCatalog(
     [
         _command_rule("command-failed", "error", shown_in_terminal=True, is_test_result=True),
         _command_rule("command-test-failed", "error", is_test_result=True),
-        _command_rule("command-rewrote-files", "error"),
+        _command_rule("command-rewrote-files", "error", shown_in_terminal=True),
         _command_rule("command-diagnostic", "warning", identified_by="message", can_be_ignored=True),
         _command_rule("command-missing", "warning", makes_incomplete=True),
     ]

@@ -28,6 +28,10 @@ class DimShard(NamedTuple):
         """Converts a shard of heads into a shard of rows, where each head has `width` rows."""
         return DimShard(range(self.indices.start * width, self.indices.stop * width), self.full_size * width)
 
+    def within(self, first: int, full_size: int, step: int = 1) -> "DimShard":
+        """Returns where this shard lies in a fused tensor, whose row `first + i * step` is row i of this dimension."""
+        return DimShard(range(first + self.indices.start * step, first + self.indices.stop * step, step), full_size)
+
 
 @dataclass(frozen=True)
 class ShardPlan:

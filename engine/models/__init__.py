@@ -1,7 +1,21 @@
 """The model families, one file each."""
 
 from engine.config import EngineError, JsonConfig
-from engine.models import afmoe, deepseek_v3, ernie4_5, ernie4_5_moe, glm4_moe, llama, mistral, qwen2, qwen3, qwen3_moe
+from engine.models import (
+    afmoe,
+    deepseek_v3,
+    ernie4_5,
+    ernie4_5_moe,
+    glm4_moe,
+    granite,
+    granite_moe,
+    llama,
+    mistral,
+    mixtral,
+    qwen2,
+    qwen3,
+    qwen3_moe,
+)
 from engine.models.family import Family
 
 FAMILIES = (
@@ -15,6 +29,9 @@ FAMILIES = (
     glm4_moe.FAMILY,
     deepseek_v3.FAMILY,
     afmoe.FAMILY,
+    mixtral.FAMILY,
+    granite.FAMILY,
+    granite_moe.FAMILY,
 )
 
 

@@ -4,6 +4,7 @@
 input, and a `residual` is added to the output, within the same op as the matrix product.
 """
 
+from engine.models.expert_layouts import separate_experts
 from engine.program.ops import Norm, Value
 from engine.program.recorder import Recorder
 
@@ -54,7 +55,7 @@ def moe_mlp(
     shared_bias: bool = False,
 ) -> Value:
     """Returns residual + the weighted outputs of each token's routed experts + the shared experts' output, if any."""
-    routed = net.experts(layer, x, routes, f"{prefix}.experts", norm=norm, residual=residual)
+    routed = net.experts(layer, x, routes, separate_experts(net, f"{prefix}.experts"), norm=norm, residual=residual)
     if not net.model.layers[layer].mlp_size:
         return net.all_reduce(routed)
     # Each rank adds its part of the routed experts to its part of the shared ones, so one all-reduce serves both.

@@ -29,11 +29,21 @@ class Tensor:
     name: str
     shards: tuple[DimShard, ...]  # one for each dimension, in the checkpoint's order
     transposed: bool = False
+    # If the checkpoint stacks several such tensors under one name, as it may a layer's experts, this picks one of them.
+    stack: DimShard | None = None
+    # A vector is read as stored * scale + offset. A matrix is never rescaled, because it would be rounded again.
+    scale: float = 1.0
+    offset: float = 0.0
+
+    @property
+    def stored_shards(self) -> tuple[DimShard, ...]:
+        """This rank's part of each dimension of the tensor in the checkpoint."""
+        return (self.stack, *self.shards) if self.stack else self.shards
 
     @property
     def stored_shape(self) -> tuple[int, ...]:
         """The shape of the whole tensor in the checkpoint."""
-        return tuple(shard.full_size for shard in self.shards)
+        return tuple(shard.full_size for shard in self.stored_shards)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -1,10 +1,23 @@
 """Records a Program while a model's `forward` runs once over symbolic values."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
 
 from engine.config import DimShard, RopeConfig, ShardPlan
 from engine.program import ops
 from engine.program.ops import Matrix, MatrixGroup, Norm, Program, Tensor, Value
+
+
+class ExpertWeights(NamedTuple):
+    """One expert's projections, as far as this rank holds them."""
+
+    gate: Tensor
+    up: Tensor
+    down: Tensor
+
+
+# Declares the tensors of an expert, given its id and this rank's columns of its MLP.
+ExpertLayout = Callable[[int, DimShard], ExpertWeights]
 
 
 class Recorder:
@@ -24,16 +37,25 @@ class Recorder:
 
     # Weights
 
-    def tensor(self, name: str, *shape: int | DimShard, transposed: bool = False) -> Tensor:
-        """Declares a tensor that the checkpoint must have. This rank holds all of a dimension given as an int."""
+    def tensor(self, name: str, *shape: int | DimShard, **fields: Any) -> Tensor:
+        """Declares a tensor that the checkpoint must have. This rank holds all of a dimension given as an int.
+
+        `fields` are the optional fields of Tensor, such as `transposed`.
+        """
         shards = tuple(DimShard.unsharded(size) if isinstance(size, int) else size for size in shape)
-        tensor = Tensor(name, shards, transposed)
+        tensor = Tensor(name, shards, **fields)
         self._tensors[tensor] = None
         return tensor
 
-    def norm(self, module: str, width: int | None = None, eps: float | None = None) -> Norm:
-        """Declares an RMSNorm for a later op to apply. By default it has the model's hidden size and epsilon."""
-        return Norm(self.tensor(f"{module}.weight", width or self.model.hidden_size), eps or self.model.norm_eps)
+    def norm(
+        self, module: str, width: int | None = None, eps: float | None = None, *, scale: float = 1, offset: float = 0
+    ) -> Norm:
+        """Declares an RMSNorm for a later op to apply. By default it has the model's hidden size and epsilon.
+
+        The norm's gain is its stored weight times `scale`, plus `offset`.
+        """
+        gain = self.tensor(f"{module}.weight", width or self.model.hidden_size, scale=scale, offset=offset)
+        return Norm(gain, eps or self.model.norm_eps)
 
     # Inputs
 
@@ -169,23 +191,20 @@ class Recorder:
         router_logits = self._linear(x, router, (None,), norm=norm)
         return self._record(ops.Route(Value(2 * moe.active, x.rows), router_logits, moe, correction_bias))
 
-    def experts(self, layer: int, x: Value, routes: Value, module: str, *, norm: Norm, residual: Value | None) -> Value:
-        """Adds the weighted outputs of each token's SwiGLU experts to the residual. The result is a partial sum."""
+    def experts(
+        self, layer: int, x: Value, routes: Value, layout: ExpertLayout, *, norm: Norm, residual: Value | None
+    ) -> Value:
+        """Adds the weighted outputs of each token's gated experts to the residual. The result is a partial sum."""
         moe, held, columns = self.plan.moe(layer), self.plan.experts(layer), self.plan.expert_columns(layer)
-        ups, downs = [], []
-        for expert in held:
-            gate = self.tensor(f"{module}.{expert}.gate_proj.weight", columns, x.width)
-            up = self.tensor(f"{module}.{expert}.up_proj.weight", columns, x.width)
-            ups.append(Matrix((gate, up), gated=True))
-            downs.append(Matrix((self.tensor(f"{module}.{expert}.down_proj.weight", x.width, columns),)))
+        experts = [layout(expert, columns) for expert in held]
         op = ops.Experts(
             out=Value(x.width, x.rows),
             x=x,
             routes=routes,
             moe=moe,
             first_expert=held.start,
-            ups=MatrixGroup(ups),
-            downs=MatrixGroup(downs),
+            ups=MatrixGroup(Matrix((expert.gate, expert.up), gated=True) for expert in experts),
+            downs=MatrixGroup(Matrix((expert.down,)) for expert in experts),
             norm=norm,
             residual=self._as_partial_sum(residual),
             hidden=Value(moe.active * len(columns.indices), x.rows),

@@ -15,6 +15,7 @@ A scale depends on whole tensors, never on a rank's shard. So nodes with differe
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -131,7 +132,7 @@ class WeightsScaledForFp8Cache(WeightSource):
 
     def _read_unsharded(self, tensor: ops.Tensor) -> NDArray[np.float32]:
         shards = tuple(DimShard.unsharded(size) for size in tensor.stored_shape)
-        return widen(self._weights.read(ops.Tensor(tensor.name, shards)))
+        return widen(self._weights.read(replace(tensor, shards=shards, transposed=False)))
 
     def _multiply_projection(self, op: ops.Linear, part: int, factors: float | NDArray[Any]) -> None:
         self._multiply(op.matrix.parts[part], factors)

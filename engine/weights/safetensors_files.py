@@ -32,15 +32,16 @@ class StoredTensor(NamedTuple):
     offset: int  # of its first byte in the file
 
     def read(self, ranges: Sequence[range]) -> NDArray[Any]:
-        """Returns a slice of a vector or a matrix, given as one range for each dimension. No other bytes are read."""
+        """Returns a slice, given as one range for each dimension. No other bytes are read."""
         dtype = np.dtype(np.uint8) if self.dtype == FP8_DTYPE else ARRAY_TYPES[FLOAT_DTYPES[self.dtype]]
         rows, *columns = ranges
-        whole_rows_shape = len(rows), *self.shape[1:]
+        whole_rows_shape = rows[-1] + 1 - rows.start, *self.shape[1:]
         start = self.offset + rows.start * dtype.itemsize * math.prod(self.shape[1:])
         with _opened(self.path) as file:
             if tuple(map(len, ranges)) != whole_rows_shape:  # parts of rows are copied from a temporary map
                 mapped = np.memmap(file, dtype, "r", start, whole_rows_shape)
-                return np.array(mapped[:, columns[0].start : columns[0].stop])
+                column_slices = [slice(indices.start, indices.stop, indices.step) for indices in columns]
+                return np.array(mapped[:: rows.step, *column_slices])
             values = np.empty(whole_rows_shape, dtype)
             file.seek(start)
             if file.readinto(values.data) < values.nbytes:

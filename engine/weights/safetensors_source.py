@@ -51,7 +51,12 @@ class SafetensorsSource(WeightSource):
 
     def read(self, tensor: Tensor, rows: range | None = None) -> NDArray[Any]:
         ranges = _stored_ranges(tensor, rows)
-        values = self._stored[tensor.name].read(ranges)
+        if tensor.stack:
+            (values,) = self._stored[tensor.name].read([tensor.stack.indices, *ranges])
+        else:
+            values = self._stored[tensor.name].read(ranges)
+        if (tensor.scale, tensor.offset) != (1, 0):
+            values = widen(values) * np.float32(tensor.scale) + np.float32(tensor.offset)
         if tensor.name in self._quantized:
             values = FP8_VALUES[values] * self._read_scales(tensor.name, ranges)
         return np.ascontiguousarray(values.T) if tensor.transposed else values

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tests.engine.family_cases import GraniteMoeCase, MixtralCase
 from tests.regression.checkpoints import AFMOE, DEEPSEEK, GLM, PROMPT, VOCAB, Case
 
 __all__ = ["CASES", "MTP_CASES", "PROMPT", "REAL_MODEL", "VOCAB", "Case", "probed_tokens"]
@@ -30,6 +31,13 @@ _FP8 = {"quant_method": "fp8", "fmt": "e4m3", "activation_scheme": "dynamic", "w
 # transformers cannot read a matrix that ends within a block.
 _WHOLE_BLOCKS = {"intermediate_size": 96, "moe_intermediate_size": 24, "q_lora_rank": 48, "kv_lora_rank": 36}
 _WHOLE_BLOCKS |= {"qk_rope_head_dim": 4, "qk_nope_head_dim": 12, "v_head_dim": 8}
+_MIXTRAL = {"num_local_experts": 5, "num_experts_per_tok": 2, "intermediate_size": 27}
+_GRANITE = {
+    "embedding_multiplier": 3,
+    "attention_multiplier": 0.2,
+    "residual_multiplier": 0.22,
+    "logits_scaling": 1.5,
+}
 
 CASES = {
     "llama": Case(),
@@ -104,5 +112,8 @@ CASES = {
         biased=_ATTENTION,
         sparse=(2,),
     ),
+    "mixtral": MixtralCase("mixtral", _MIXTRAL | {"sliding_window": 11}),
+    "granite": Case("granite", _GRANITE | {"attention_bias": True, "mlp_bias": True}, _ATTENTION + _MLP),
+    "granite-moe": GraniteMoeCase("granitemoe", _GRANITE | _MIXTRAL | {"tie_word_embeddings": True}, dtype="bfloat16"),
 }
 MTP_CASES = {name: CASES[name].but(num_nextn_predict_layers=1) for name in ("deepseek", "glm", "ernie-moe")}

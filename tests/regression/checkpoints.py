@@ -32,6 +32,9 @@ _FAMILIES = {
     **{"llama": "Llama", "mistral": "Mistral", "qwen2": "Qwen2", "qwen3": "Qwen3", "ernie4_5": "Ernie4_5"},
     **{"qwen3_moe": "Qwen3Moe", "ernie4_5_moe": "Ernie4_5_Moe", "glm4_moe": "Glm4Moe", "deepseek_v3": "DeepseekV3"},
     "afmoe": "Afmoe",
+    "mixtral": "Mixtral",
+    "granite": "Granite",
+    "granitemoe": "GraniteMoe",
 }
 _EXPERTS = "num_experts", "num_local_experts", "moe_num_experts", "n_routed_experts"
 _SHARED = "num_shared_experts", "moe_num_shared_experts", "n_shared_experts"
@@ -63,7 +66,7 @@ class Case:
         if "lm_head" in self.biased:
             shapes["lm_head.bias"] = table[:1]
         for layer in range(config["num_hidden_layers"]):
-            shapes |= _within(f"model.layers.{layer}", self._block(layer in self.sparse))
+            shapes |= within(f"model.layers.{layer}", self._block(layer in self.sparse))
         return shapes | (self._mtp() if config.get("num_nextn_predict_layers") else {})
 
     def tensors(self):
@@ -93,17 +96,17 @@ class Case:
         parts = [(hidden,), (hidden,), (hidden, 2 * hidden)]
         if self.family == "ernie4_5_moe":
             names = (f"model.mtp_{name}.0.weight" for name in ("emb_norm", "hidden_norm", "linear_proj"))
-            return dict(zip(names, parts, strict=True)) | _within("model.mtp_block.0", self._block(False))
+            return dict(zip(names, parts, strict=True)) | within("model.mtp_block.0", self._block(False))
         names = "enorm", "hnorm", "eh_proj", "shared_head.norm", "embed_tokens", "shared_head.head"
         own = {f"{name}.weight": shape for name, shape in zip(names, [*parts, (hidden,), table, table], strict=True)}
-        return _within(f"model.layers.{self.config['num_hidden_layers']}", own | self._block(True))
+        return within(f"model.layers.{self.config['num_hidden_layers']}", own | self._block(True))
 
     def _block(self, sparse):
         config = self.config
         norms = ["input", "post_attention", *["pre_mlp", "post_mlp"] * (self.family == "afmoe")]
         shapes = {f"{name}_layernorm.weight": (config["hidden_size"],) for name in norms}
-        shapes |= _within("self_attn", self._latents() if self.family == "deepseek_v3" else self._heads())
-        return shapes | _within("mlp", self._moe() if sparse else self._mlp(config["intermediate_size"]))
+        shapes |= within("self_attn", self._latents() if self.family == "deepseek_v3" else self._heads())
+        return shapes | within("mlp", self._moe() if sparse else self._mlp(config["intermediate_size"]))
 
     def _heads(self):
         config = self.config
@@ -142,8 +145,8 @@ class Case:
             "ernie4_5_moe": {"moe_statics.e_score_correction_bias": (1, experts)},
         }.get(self.family, {"gate.e_score_correction_bias": (experts,)})
         for expert in range(experts):
-            shapes |= _within(f"experts.{expert}", replace(self, biased=())._mlp(size))
-        return shapes | (_within("shared_experts", self._mlp(shared * size)) if shared else {})
+            shapes |= within(f"experts.{expert}", replace(self, biased=())._mlp(size))
+        return shapes | (within("shared_experts", self._mlp(shared * size)) if shared else {})
 
     def _projections(self, **shapes):
         biases = {f"{name}_proj.bias": shape[:1] for name, shape in shapes.items() if name in self.biased}
@@ -156,14 +159,14 @@ class Case:
         return {name: _block_fp8(tensors[name].astype(np.float32), *block) for name in chosen}
 
 
-def _within(module, shapes):
+def within(module, shapes):
     return {f"{module}.{name}": shape for name, shape in shapes.items()}
 
 
 def _random(name, shape):
     noise = np.random.RandomState(zlib.crc32(name.encode())).standard_normal(shape)  # the stream that NumPy froze
-    if len(shape) == 2:
-        return noise * 1.5 / shape[1] ** 0.5 * (0.2 if name.endswith("bias") else 1)
+    if len(shape) >= 2:
+        return noise * 1.5 / shape[-1] ** 0.5 * (0.2 if name.endswith("bias") else 1)
     return 0.3 * noise + name.endswith(("norm.weight", "norm.0.weight"))
 
 

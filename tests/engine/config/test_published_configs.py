@@ -18,7 +18,6 @@ REFUSED = {
     "Qwen--Qwen3-32B-FP8-Static-PerTensor": "already quantised",
     "Qwen--Qwen3.5-27B": "is not supported",
     "deepseek-ai--DeepSeek-V3.2": "is not supported",
-    "mistralai--Mixtral-8x7B-v0.1": "is not supported",
     "openai--gpt-oss-20b": "is not supported",
 }
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32768}

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from engine.config import EngineError, SamplingParams
+from engine.config.engine_args import EngineArgs
 from engine.config.errors import missing_extra
 from engine.config.sampling import StructuredOutputsParams
 from engine.frontend.outputs import CompletionOutput, Logprob, RequestOutput
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 __all__ = [
     "LLM",
     "CompletionOutput",
+    "EngineArgs",
     "EngineError",
     "Logprob",
     "RequestOutput",

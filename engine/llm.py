@@ -3,20 +3,30 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple, Self, cast
 
-from engine.config import EngineError, SamplingParams
+from engine.config import EngineError, JsonConfig, SamplingParams
 from engine.config.engine_args import EngineArgs
-from engine.frontend.chat_template import Message
+from engine.config.errors import BackendFailure
+from engine.frontend.chat_processor import ChatProcessor, Conversation
+from engine.frontend.chat_template import ChatTemplate, Message
 from engine.frontend.grammar_matcher import GrammarMatcher
 from engine.frontend.input_processor import Prompt
+from engine.frontend.logprobs import with_decoded_tokens
+from engine.frontend.messages import read_functions, read_messages
 from engine.frontend.output_processor import CompletionState, EngineRequest
-from engine.frontend.outputs import CompletionOutput, RequestMetrics, RequestOutput
+from engine.frontend.outputs import CompletionOutput, Logprobs, RequestMetrics, RequestOutput
+from engine.frontend.public_tokenizer import PublicTokenizer, is_list_of_conversations
 from engine.runtime.core import EngineCore
 from engine.runtime.startup import create_engine_core
 from engine.runtime.step_lock import StepLock
+from engine.runtime.weight_update import update_weights
+from engine.worker.progress import progress_bar
 
+Tools = Sequence[Mapping[str, Any]]
 ParamsArgument = SamplingParams | Sequence[SamplingParams] | None
 
 
@@ -36,30 +46,51 @@ class LLM:
         self._step_lock = StepLock(self._engine)
 
     def generate(
-        self, prompts: Prompt | Sequence[Prompt], sampling_params: ParamsArgument = None
+        self,
+        prompts: Prompt | Sequence[Prompt],
+        sampling_params: ParamsArgument = None,
+        *,
+        use_tqdm: bool = False,
+        priority: Sequence[int] | None = None,
     ) -> list[RequestOutput]:
         """Completes each prompt, and returns the results in the same order. Every prompt is checked before any runs."""
+        input_processor = self._engine.input_processor
         prompt_list = _as_prompt_list(prompts)
+        all_params = _params_for_each(sampling_params, len(prompt_list))
+        priorities = [0] * len(prompt_list) if priority is None else priority
+        if not isinstance(priorities, Sequence) or len(priorities) != len(prompt_list):
+            raise EngineError(f"priority is {priority!r:.80}; expected a list with one integer for each prompt")
         requests = []
-        for prompt, params in zip(prompt_list, _params_for_each(sampling_params, len(prompt_list)), strict=True):
-            requests.append(self._compile(self._engine.input_processor.prompt(prompt, params)))
-        return self._run_to_completion(requests)
+        for prompt, params, prompt_priority in zip(prompt_list, all_params, priorities, strict=True):
+            request = input_processor.prompt(prompt, params)
+            requests.append(self._compile(input_processor.with_scheduling(request, prompt_priority)))
+        return self._run_to_completion(requests, show_progress=bool(use_tqdm))
 
     def chat(
         self,
         messages: Sequence[Message] | Sequence[Sequence[Message]],
         sampling_params: ParamsArgument = None,
         *,
+        use_tqdm: bool = False,
+        tools: Tools | None = None,
+        chat_template: str | None = None,
         chat_template_kwargs: Mapping[str, Any] | None = None,
+        add_generation_prompt: bool | None = None,
+        continue_final_message: bool = False,
     ) -> list[RequestOutput]:
-        """Replies to one conversation, or to each conversation in a list."""
-        conversations = _as_conversation_list(messages)
-        all_params = _params_for_each(sampling_params, len(conversations))
+        """Replies to one conversation, or to each conversation in a list. A tool call stays in the reply's text."""
+        chat_processor = self._chat_processor if chat_template is None else self._chat_processor_for(chat_template)
+        message_lists = _as_conversation_list(messages)
+        all_params = _params_for_each(sampling_params, len(message_lists))
         requests = []
-        for conversation, params in zip(conversations, all_params, strict=True):
-            request = self._engine.input_processor.chat(conversation, params, chat_template_kwargs or {})
-            requests.append(self._compile(request))
-        return self._run_to_completion(requests)
+        for message_list, params in zip(message_lists, all_params, strict=True):
+            conversation = replace(
+                _conversation(message_list, tools, chat_template_kwargs),
+                add_generation_prompt=add_generation_prompt,
+                continue_final_message=continue_final_message,
+            )
+            requests.append(self._compile(chat_processor.create_unparsed_request(conversation, params)))
+        return self._run_to_completion(requests, show_progress=bool(use_tqdm))
 
     def stream(self, prompt: Prompt, sampling_params: SamplingParams | None = None) -> Iterator[CompletionOutput]:
         """Yields each new piece of the prompt's completions. Closing or dropping the iterator aborts the request."""
@@ -71,15 +102,32 @@ class LLM:
         messages: Sequence[Message],
         sampling_params: SamplingParams | None = None,
         *,
+        tools: Tools | None = None,
         chat_template_kwargs: Mapping[str, Any] | None = None,
     ) -> Iterator[CompletionOutput]:
         """Yields each new piece of the reply to one conversation, as `stream` does for a prompt."""
-        request = self._engine.input_processor.chat(messages, sampling_params, chat_template_kwargs or {})
+        conversation = _conversation(messages, tools, chat_template_kwargs)
+        request = self._chat_processor.create_unparsed_request(conversation, sampling_params)
         return self._stream(self._compile(request))
 
     def get_default_sampling_params(self) -> SamplingParams:
         """Returns what a call without `sampling_params` uses. It comes from the checkpoint's generation_config.json."""
-        return self._engine.input_processor.defaults
+        return self._engine.input_processor.defaults.clone()
+
+    def get_tokenizer(self) -> PublicTokenizer:
+        return PublicTokenizer(self._chat_processor)
+
+    def update_weights(self, folder: str | os.PathLike[str]) -> None:
+        """Finishes every running request, and then replaces the weights with those of the checkpoint in `folder`."""
+        with self._step_lock:
+            while self._engine.active_completions:
+                self._engine.step()
+            try:
+                update_weights(self._engine, folder)
+            except BackendFailure:  # the old weights are gone too
+                self._engine.close()
+                self._engine_core = None
+                raise
 
     def close(self) -> None:
         """Frees the weights, the KV cache and the threads."""
@@ -100,19 +148,34 @@ class LLM:
             raise EngineError("this LLM has been closed")
         return self._engine_core
 
+    @cached_property
+    def _chat_processor(self) -> ChatProcessor:
+        return ChatProcessor.create(self._engine.input_processor)
+
+    def _chat_processor_for(self, chat_template: str) -> ChatProcessor:
+        if not isinstance(chat_template, str) or not chat_template.strip():
+            raise EngineError(f"chat_template is {chat_template!r:.80}; expected the text of a Jinja template")
+        input_processor = self._engine.input_processor
+        template = ChatTemplate(JsonConfig(input_processor.chat_template.settings), chat_template)
+        return ChatProcessor.create(replace(input_processor, template=template))
+
     def _compile(self, request: EngineRequest) -> _CompiledRequest:
         """The step lock is not held here, so a grammar that is slow to compile holds up no other caller."""
         return _CompiledRequest(request, self._engine.input_processor.compile_grammar(request))
 
-    def _run_to_completion(self, requests: list[_CompiledRequest]) -> list[RequestOutput]:
-        with self._submit(requests) as completions_by_request:
+    def _run_to_completion(self, requests: list[_CompiledRequest], *, show_progress: bool) -> list[RequestOutput]:
+        with (
+            self._submit(requests) as completions_by_request,
+            progress_bar("Generating", enabled=show_progress) as advance,
+        ):
             for completions in completions_by_request:
                 for completion in completions:
                     while not completion.finish_reason:
                         with self._step_lock:
                             self._engine.step()
+                advance(1 / len(requests))
             with self._step_lock:  # another thread may still be appending the last step's tokens
-                return [_request_output(completions) for completions in completions_by_request]
+                return [self._request_output(completions) for completions in completions_by_request]
 
     def _stream(self, request: _CompiledRequest) -> Iterator[CompletionOutput]:
         with self._submit([request]) as (unfinished,):
@@ -121,7 +184,7 @@ class LLM:
                     # A step that another caller ran may have produced tokens for this request already.
                     if not any(completion.has_new_output for completion in unfinished):
                         self._engine.step()
-                    outputs = [completion.take_output() for completion in unfinished if completion.has_new_output]
+                    outputs = [self._take_output(completion) for completion in unfinished if completion.has_new_output]
                     unfinished = [completion for completion in unfinished if not completion.finish_reason]
                 yield from outputs
 
@@ -137,6 +200,41 @@ class LLM:
         finally:
             self._step_lock.abort(chain.from_iterable(completions_by_request))
 
+    def _request_output(self, completions: list[CompletionState]) -> RequestOutput:
+        """Returns the result of one request, all of whose completions have finished."""
+        first = completions[0]
+        prompt_info = first.prompt_info()
+        prompt_logprobs = None
+        if prompt_info.logprobs is not None:
+            prompt_logprobs = [None if entry is None else self._decoded(entry) for entry in prompt_info.logprobs]
+        finished_time = max(completion.last_token_time for completion in completions)
+        return RequestOutput(
+            prompt=first.request.prompt_text,
+            prompt_token_ids=first.request.prompt,
+            prompt_logprobs=prompt_logprobs,
+            outputs=[self._take_output(completion) for completion in completions],
+            num_cached_tokens=prompt_info.cached_tokens,
+            metrics=RequestMetrics(first.arrival_time, first.first_token_time, finished_time),
+        )
+
+    def _take_output(self, completion: CompletionState) -> CompletionOutput:
+        output = completion.take_output()
+        if output.logprobs is None:
+            return output
+        return replace(output, logprobs=[self._decoded(entry) for entry in output.logprobs])
+
+    def _decoded(self, logprobs: Logprobs) -> Logprobs:
+        tokenizer = self._engine.input_processor.tokenizer
+        return logprobs if tokenizer is None else with_decoded_tokens(logprobs, tokenizer)
+
+
+def _conversation(
+    messages: Sequence[Message], tools: Tools | None, variables: Mapping[str, Any] | None
+) -> Conversation:
+    return Conversation(
+        messages=read_messages(messages), tools=read_functions(tools or ()), chat_template_kwargs=variables or {}
+    )
+
 
 def _as_prompt_list(prompts: Prompt | Sequence[Prompt]) -> list[Prompt]:
     if isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable):
@@ -145,8 +243,7 @@ def _as_prompt_list(prompts: Prompt | Sequence[Prompt]) -> list[Prompt]:
 
 
 def _as_conversation_list(messages: Sequence[Message] | Sequence[Sequence[Message]]) -> Sequence[Sequence[Message]]:
-    is_nested = isinstance(messages, list | tuple) and len(messages) > 0 and isinstance(messages[0], list | tuple)
-    if is_nested:
+    if is_list_of_conversations(messages):
         return cast(Sequence[Sequence[Message]], messages)
     return [cast(Sequence[Message], messages)]
 
@@ -158,18 +255,3 @@ def _params_for_each(params: ParamsArgument, count: int) -> Sequence[SamplingPar
     if len(params) != count:
         raise EngineError(f"there are {len(params)} sampling_params for {count} prompts; give one, or one for each")
     return params
-
-
-def _request_output(completions: list[CompletionState]) -> RequestOutput:
-    """Returns the result of one request, all of whose completions have finished."""
-    first = completions[0]
-    prompt_info = first.prompt_info()
-    finished_time = max(completion.last_token_time for completion in completions)
-    return RequestOutput(
-        prompt=first.request.prompt_text,
-        prompt_token_ids=first.request.prompt,
-        prompt_logprobs=prompt_info.logprobs,
-        outputs=[completion.take_output() for completion in completions],
-        num_cached_tokens=prompt_info.cached_tokens,
-        metrics=RequestMetrics(first.arrival_time, first.first_token_time, finished_time),
-    )

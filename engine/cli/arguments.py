@@ -1,16 +1,17 @@
 """Parses the command line. Each argument of `LLM` becomes a flag, from its description in EngineArgs."""
 
 import re
-from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
-from collections.abc import Mapping, Sequence
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
 
 from engine.cli.serving_flags import add_route_flags, add_serve_flags
-from engine.cli.values import flag_name, given_values, json_value, quantity
+from engine.cli.values import given_values
 from engine.config import SamplingParams
 from engine.config.engine_args import EngineArgs
+from engine.config.flags import add_option_flags, flag_name
 from engine.config.version import paddock_version
 
 # The fields of SamplingParams that `generate` and `chat` take as flags, each with its arguments for `add_argument`.
@@ -42,14 +43,6 @@ _SAMPLING_FLAGS: dict[str, dict[str, Any]] = {
     },
     "stop": {"action": "append", "metavar": "TEXT", "help": "end the output at this text; may be repeated"},
     "ignore_eos": {"action": "store_true", "help": "keep generating after the model's end-of-sequence token"},
-}
-
-# For each type of engine option: the function that parses its value, and the value's name in the help.
-_PARSER_AND_METAVAR: dict[type, tuple[Any, str]] = {
-    int: (quantity, "N"),
-    float: (float, "X"),
-    str: (str, "NAME"),
-    Mapping: (json_value, "JSON"),
 }
 
 
@@ -111,7 +104,7 @@ def parse(words: Sequence[str] | None = None) -> Namespace:
 
 def llm_options(arguments: Namespace) -> dict[str, Any]:
     """Returns the keyword arguments for `LLM` that the command line has given."""
-    return given_values(arguments, [option.name for option in EngineArgs.arguments()])
+    return given_values(arguments, EngineArgs.accepted_names())
 
 
 def sampling_params(arguments: Namespace, defaults: SamplingParams) -> SamplingParams:
@@ -125,18 +118,7 @@ def _add_engine_flags(command: ArgumentParser) -> None:
     group = command.add_argument_group(
         "engine options", "A number may have a unit: 8k is 8,000, 8K is 8,192, and sizes such as 2GB and 2GiB work too."
     )
-    for option in EngineArgs.arguments():
-        settings: dict[str, Any] = {"default": SUPPRESS, "help": option.metadata["help"]}
-        value_type = option.metadata["type"]
-        if value_type is bool:
-            settings["action"] = BooleanOptionalAction
-        else:
-            settings["type"], metavar = _PARSER_AND_METAVAR[value_type]
-            if "choices" in option.metadata:
-                settings["choices"] = option.metadata["choices"]
-            else:
-                settings["metavar"] = metavar
-        group.add_argument(flag_name(option.name), **settings)
+    add_option_flags(group, EngineArgs.arguments())
 
 
 def _add_sampling_flags(command: ArgumentParser) -> None:

@@ -6,14 +6,18 @@ from dataclasses import fields
 from itertools import chain
 from typing import Any, get_args
 
-from engine.cli.values import flag_name, given_values, origins, quantity
+from engine.cli.values import given_values, origins
 from engine.config import EngineError
 from engine.config.budget import Role
+from engine.config.flags import flag_name, quantity
 from engine.frontend.tool_parsers import TOOL_FORMATS
 from engine.server.settings import DisaggregationSettings, HttpSettings, ModelSettings
 
-# These are vLLM's and FastDeploy's names for reasoning parsers that read <think> tags.
-_THINK_PARSER_ALIASES = ("deepseek_r1", "qwen3", "glm45", "ernie45", "ernie_x1", "ernie-x1")
+# These are vLLM's and FastDeploy's names for the parsers of reasoning content that `think` covers.
+_THINK_PARSER_ALIASES = (
+    *("deepseek_r1", "deepseek_v3", "ernie45", "ernie_x1", "ernie-x1", "glm45", "glm47"),
+    *("kimi_k2", "mistral", "nemotron_v3", "openai_gptoss", "qwen3"),
+)
 
 
 def add_serve_flags(serve: ArgumentParser) -> None:

@@ -1,16 +1,21 @@
 """The engine's options. Each is an argument of `LLM` and a flag of the commands, and its `--help` text is here."""
 
 import math
+from argparse import _ActionsContainer
 from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, TypeVar
 
 from engine.config import EngineError, SpeculativeConfig, StepBudget
 from engine.config.budget import DEFAULT_MAX_NUM_BATCHED_TOKENS, DEFAULT_MAX_NUM_SEQS, DEFAULT_STEP_TIMEOUT, Role
 from engine.config.cache import FLOAT_DTYPES, KV_DTYPES
 from engine.config.errors import check_choice, check_integer, check_number
+from engine.config.flags import add_option_flags
 from engine.config.quantization import QUANTIZATION_BITS
+from engine.config.vllm_options import NO_OP_OPTIONS, merge_rope_scaling, no_op_problem, resolve_alias
+
+ParserType = TypeVar("ParserType", bound=_ActionsContainer)
 
 
 def _option(default: Any, value_type: type, help_text: str, **limits: Any) -> Any:
@@ -88,6 +93,22 @@ class EngineArgs:
         None, int, "the random seed for requests that have no seed of their own", minimum=0, maximum=2**64 - 1
     )
     revision: str | None = _option(None, str, "the branch, tag or commit of a model on the Hugging Face hub")
+    hf_overrides: Mapping[str, Any] | None = _option(None, Mapping, "settings that replace those in config.json")
+    generation_config: str = _option(
+        "auto",
+        str,
+        "where the default sampling parameters come from: auto is the checkpoint's generation_config.json, "
+        "vllm is none, and any other value is a folder that has such a file",
+    )
+    override_generation_config: Mapping[str, Any] | None = _option(
+        None, Mapping, 'default sampling parameters that replace those, such as {"temperature": 0.5}'
+    )
+    scheduling_policy: str = _option(
+        "fcfs",
+        str,
+        "fcfs serves requests in order of arrival; priority lets a request give its priority",
+        choices=("fcfs", "priority"),
+    )
     role: Role = "mixed"  # not an argument of LLM, because only a server can be a prefill node or a decode node
 
     @classmethod
@@ -96,20 +117,50 @@ class EngineArgs:
         return [option for option in fields(cls) if option.metadata]
 
     @classmethod
+    def accepted_names(cls) -> list[str]:
+        """Returns the names that `from_dict` takes: the options, and vLLM's arguments that are accepted beside them."""
+        return [*(option.name for option in cls.arguments()), "rope_scaling", *NO_OP_OPTIONS]
+
+    @classmethod
+    def add_cli_args(cls, parser: ParserType) -> ParserType:
+        """Adds --model and a flag for each option to a parser or a group, for `LLM(**vars(parser.parse_args()))`."""
+        parser.add_argument("--model", help="a model's name on Hugging Face, or a checkpoint's folder")
+        add_option_flags(parser, cls.arguments())
+        return parser
+
+    @classmethod
     def from_dict(cls, arguments: Mapping[str, Any], role: Role = "mixed") -> "EngineArgs":
-        """Creates the options from a user's keyword arguments. An unknown name is refused with a suggestion."""
-        known_names = [option.name for option in cls.arguments()]
-        for name in arguments:
-            if name not in known_names:
-                suggestions = get_close_matches(name, known_names, 1) or known_names
-                raise EngineError(f"{name} is not an argument of LLM; did you mean {', '.join(suggestions)}?")
-        return cls(**arguments, role=role)
+        """Creates the options from a user's keyword arguments. One error names every argument that is refused."""
+        problems = cls.find_problems(arguments)
+        if problems:
+            raise EngineError("\n".join(problems))
+        values = {}
+        for name, value in merge_rope_scaling(arguments).items():
+            if name not in NO_OP_OPTIONS:
+                values[name] = resolve_alias(name, value)
+        return cls(**values, role=role)
+
+    @classmethod
+    def find_problems(cls, arguments: Mapping[str, Any]) -> list[str]:
+        """Returns a message for each argument whose name or value is refused."""
+        options = {option.name: option for option in cls.arguments()}
+        problems = []
+        for name, value in merge_rope_scaling(arguments).items():
+            if name in options:
+                try:
+                    _check_option(options[name], resolve_alias(name, value))
+                except EngineError as error:
+                    problems.append(str(error))
+            elif name not in NO_OP_OPTIONS:
+                suggestions = get_close_matches(name, options, 1) or options
+                problems.append(f"{name} is not an argument of LLM; did you mean {', '.join(suggestions)}?")
+            elif problem := no_op_problem(name, value):
+                problems.append(problem)
+        return problems
 
     def __post_init__(self) -> None:
         for option in self.arguments():
-            value = getattr(self, option.name)
-            if value is not option.default:
-                _check_option(option.name, value, option.metadata)
+            _check_option(option, getattr(self, option.name))
         if self.speculative_config is not None:
             SpeculativeConfig.from_dict(self.speculative_config)
         if self.quantization and self.dtype == "float32":
@@ -144,7 +195,10 @@ class EngineArgs:
         return StepBudget.with_defaults(self.max_num_seqs, self.max_num_batched_tokens, num_drafts, self.role)
 
 
-def _check_option(name: str, value: object, metadata: Mapping[str, Any]) -> None:
+def _check_option(option: Field[Any], value: object) -> None:
+    if value is option.default:
+        return
+    name, metadata = option.name, option.metadata
     value_type = metadata["type"]
     if "choices" in metadata:
         check_choice(name, value, metadata["choices"])

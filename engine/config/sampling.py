@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from engine.config.errors import EngineError, check_choice, check_integer, check_number
 from engine.config.field_errors import FieldError
 
+DEFAULT_MAX_TOKENS = 16
 MAX_COMPLETIONS = 4096
 # Where logprobs cross a network, at most this many of the likeliest tokens are reported for one position.
 MAX_LOGPROBS = 20
@@ -42,16 +43,19 @@ class StructuredOutputsParams:
             if not isinstance(values[name], str | None):
                 raise EngineError(f"{name} is {values[name]!r:.80}; expected a string")
         if self.choice is not None:
-            values["choice"] = _check_strings("choice", self.choice)
+            values["choice"] = tuple(_check_strings("choice", self.choice))
             if not self.choice:
                 raise EngineError("choice is empty; expected at least one string")
         if self.json is not None:
             values["json"] = _check_json_schema(self.json)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class SamplingParams:
-    """The sampling parameters of one request, with vLLM's names. A bad value raises an error that names its field."""
+    """The sampling parameters of one request, with vLLM's names. A bad value raises an error that names its field.
+
+    The fields may be changed. A request takes a copy, whose values are checked again.
+    """
 
     n: int = 1
     temperature: float = 1.0  # 0 is greedy
@@ -59,7 +63,7 @@ class SamplingParams:
     top_k: int = 0  # 0 and -1 keep every token
     min_p: float = 0.0
     seed: int | None = None
-    max_tokens: int | None = 16  # None generates to the end of the context
+    max_tokens: int | None = DEFAULT_MAX_TOKENS  # None generates to the end of the context
     min_tokens: int = 0
     stop: str | Sequence[str] | None = None
     stop_token_ids: Sequence[int] | None = None
@@ -68,21 +72,33 @@ class SamplingParams:
     frequency_penalty: float = 0.0
     repetition_penalty: float = 1.0
     logit_bias: Mapping[int, float] | None = None
+    bad_words: Sequence[str] | None = None
     logprobs: int | None = None  # how many of the likeliest tokens to report; -1 is the whole vocabulary
     prompt_logprobs: int | None = None
     include_stop_str_in_output: bool = False
     skip_special_tokens: bool = True
     structured_outputs: StructuredOutputsParams | None = None
+    truncate_prompt_tokens: int | None = None  # keeps the prompt's last tokens; -1 keeps as many as fit
+    thinking_token_budget: int | None = None  # the most tokens of reasoning content in a chat reply; -1 is no limit
 
     def __post_init__(self) -> None:
-        values = vars(self)  # the dataclass is frozen, so checked values are stored through its dict
         for name, check in _FIELD_CHECKS.items():
             try:
-                values[name] = check(name, values[name])
+                setattr(self, name, check(name, getattr(self, name)))
             except EngineError as error:
                 raise FieldError(str(error), name) from None
         if self.max_tokens is not None and self.min_tokens > self.max_tokens:
             raise FieldError(f"min_tokens is {self.min_tokens}, but max_tokens is only {self.max_tokens}", "min_tokens")
+
+    def clone(self) -> Self:
+        """Returns a checked copy, which shares no list or mapping with the original."""
+        return replace(self)
+
+
+def _check_truncation(name: str, value: object) -> int | None:
+    if value == 0:
+        raise EngineError(f"{name} is 0; expected at least 1, or -1 for as many as fit")
+    return _check_optional_integer(name, value, minimum=-1)
 
 
 def _check_optional_integer(name: str, value: object, minimum: int) -> int | None:
@@ -96,29 +112,29 @@ def _check_flag(name: str, value: object) -> bool:
     return bool(value)
 
 
-def _check_list(name: str, value: object) -> tuple[Any, ...]:
+def _check_list(name: str, value: object) -> list[Any]:
     if value is None:
-        return ()
+        return []
     if not isinstance(value, Iterable) or isinstance(value, str):
         raise EngineError(f"{name} is {value!r:.80}; expected a list")
-    return tuple(value)
+    return list(value)
 
 
-def _check_strings(name: str, value: object) -> tuple[str, ...]:
+def _check_strings(name: str, value: object) -> list[str]:
     strings = _check_list(name, value)
     if not all(isinstance(string, str) and string for string in strings):
         raise EngineError(f"{name} is {value!r:.80}; expected strings that are not empty")
     return strings
 
 
-def _check_stop(name: str, value: object) -> tuple[str, ...]:
+def _check_stop(name: str, value: object) -> list[str]:
     if isinstance(value, str):
         value = [value]
     return _check_strings(name, value)
 
 
-def _check_stop_token_ids(name: str, value: object) -> tuple[int, ...]:
-    return tuple(check_integer("a stop token id", token, 0) for token in _check_list(name, value))
+def _check_stop_token_ids(name: str, value: object) -> list[int]:
+    return [check_integer("a stop token id", token, 0) for token in _check_list(name, value)]
 
 
 def _check_logit_bias(name: str, value: object) -> dict[int, float]:
@@ -169,9 +185,12 @@ _FIELD_CHECKS: dict[str, Callable[[str, Any], object]] = {
     "frequency_penalty": partial(check_number, minimum=-2, maximum=2),
     "repetition_penalty": partial(check_number, minimum=1e-6, maximum=1e6),
     "logit_bias": _check_logit_bias,
+    "bad_words": _check_strings,
     "logprobs": partial(_check_optional_integer, minimum=-1),
     "prompt_logprobs": partial(_check_optional_integer, minimum=-1),
     "include_stop_str_in_output": _check_flag,
     "skip_special_tokens": _check_flag,
     "structured_outputs": _check_structured_outputs,
+    "truncate_prompt_tokens": _check_truncation,
+    "thinking_token_budget": partial(_check_optional_integer, minimum=-1),
 }

@@ -41,6 +41,8 @@ class SpeculativeConfig:
 
         implied_method = "draft_model" if "model" in config else None
         method = config.text("method", implied_method)
+        if method.endswith("_mtp"):  # vLLM has a name for each family's MTP layer, such as deepseek_mtp
+            method = "mtp"
         check_choice(config.name("method"), method, _KEYS_BY_METHOD)
         _check_keys(config, method)
         return cls(

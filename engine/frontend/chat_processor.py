@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from engine.config import EngineError, SamplingParams
@@ -11,12 +12,16 @@ from engine.frontend.chat_template import Message
 from engine.frontend.control_tokens import ChatPrompt
 from engine.frontend.grammar import Grammar
 from engine.frontend.input_processor import InputProcessor
-from engine.frontend.markers import THINK
+from engine.frontend.markers import MISTRAL_THINK, THINK, Tags
 from engine.frontend.output_processor import EngineRequest
+from engine.frontend.reasoning import ReasoningConfig, ReasoningState
+from engine.frontend.reasoning_effort import ReasoningSettings, reasoning_settings
+from engine.frontend.tool_parsers import choose_tool_format, harmony
 from engine.frontend.tool_parsers.hermes import HERMES
+from engine.frontend.tool_parsers.history import adapt_to_template
 from engine.frontend.tool_parsers.llama3_json import LLAMA3_JSON
-from engine.frontend.tool_parsers.plain_messages import tools_as_plain_messages
-from engine.frontend.tool_parsers.reply_parser import ReasoningState, ReplyFormat
+from engine.frontend.tool_parsers.reply_parser import ReplyFormat
+from engine.frontend.tool_parsers.template_support import TemplateSupport, probe_template
 from engine.frontend.tool_parsers.tool_call_format import ToolCallFormat
 from engine.frontend.tool_parsers.tool_choice import Function, ToolChoice, reply_grammar
 
@@ -37,7 +42,21 @@ class Conversation:
 class ChatProcessor:
     input_processor: InputProcessor
     tool_format: ToolCallFormat | None  # None if neither a flag nor the chat template has named a known format
-    parses_reasoning: bool
+    reasoning_tags: Tags | None  # None if replies are not searched for reasoning content
+
+    @classmethod
+    def create(
+        cls, input_processor: InputProcessor, tool_call_parser: str = "auto", reasoning_parser: str = "auto"
+    ) -> "ChatProcessor":
+        """Chooses the parsers of tool calls and reasoning content, by their flags or else from the chat template."""
+        source = input_processor.template.source(tools=True) if input_processor.template else ""
+        tool_format = choose_tool_format(tool_call_parser, source)
+        if tool_format is harmony.HARMONY:  # its replies cannot be read at all without their channels
+            return cls(input_processor, tool_format, harmony.ANALYSIS)
+        tags = MISTRAL_THINK if MISTRAL_THINK.open in source else THINK
+        template_has_tags = tags.open in source or tags.close in source
+        parses_reasoning = template_has_tags if reasoning_parser == "auto" else reasoning_parser == "think"
+        return cls(input_processor, tool_format, tags if parses_reasoning else None)
 
     def create_request(
         self,
@@ -52,19 +71,48 @@ class ChatProcessor:
 
         `content_grammar` constrains the answer only, and not the reasoning content or the tool calls.
         """
-        prompt = self.render(conversation)
-        with errors_for_field("messages"):
-            request = self.input_processor.text(prompt, params, add_special_tokens=add_special_tokens)
+        request = self._request_with_reasoning(conversation, params, add_special_tokens=add_special_tokens)
+        tool_format = self._choose_tool_format(tool_choice)
+        written_answer = self._written_answer(conversation)
+        if tool_format is harmony.HARMONY and conversation.continue_final_message:
+            tool_format, tool_choice = HERMES, ToolChoice()  # the reply is within the final message, so is plain text
+        elif content_grammar and written_answer.strip() and not tool_choice.required:
+            tool_choice = ToolChoice()  # a structured answer that has begun cannot turn into a call
         reply_format = ReplyFormat(
-            tool_format=self._choose_tool_format(tool_choice),
-            reasoning_state=self._reasoning_state(conversation, prompt.text),
+            tool_format=tool_format,
+            reasoning_state=request.reasoning.state if request.reasoning else "none",
             tools=frozenset(function["name"] for function in tool_choice.functions),
             structured=content_grammar is not None,
             calls_only=tool_choice.required,
+            parameters={function["name"]: function.get("parameters") or {} for function in tool_choice.functions},
+            reasoning_tags=self.reasoning_tags or THINK,
         )
         if content_grammar or tool_choice.needs_grammar:
-            request = replace(request, grammar=self._reply_grammar(reply_format, tool_choice, content_grammar))
+            grammar = self._reply_grammar(reply_format, tool_choice, content_grammar)
+            if not tool_choice.functions:
+                grammar = replace(grammar, written_text=written_answer)
+            request = replace(request, grammar=grammar)
+        if tool_format is harmony.HARMONY:
+            request = self._ending_at(harmony.END_OF_CALL, request)
         return request, reply_format
+
+    def create_unparsed_request(self, conversation: Conversation, params: SamplingParams | None) -> EngineRequest:
+        """Returns the request for a reply that the caller takes as one text, as the Python API does.
+
+        Its grammar and its stop strings apply to all of that text, unless it has a budget for its reasoning content.
+        """
+        params = self.input_processor.checked_copy(params)
+        if params.thinking_token_budget in (None, -1):
+            request = self.input_processor.text(self.render(conversation), params, add_special_tokens=False)
+            if request.grammar:
+                written_text = self._written_answer(conversation)
+                request = replace(request, grammar=replace(request.grammar, written_text=written_text))
+            return request
+        grammar = None
+        if params.structured_outputs:
+            grammar = Grammar.from_params(params.structured_outputs, "structured_outputs")
+        params.structured_outputs = None
+        return self.create_request(conversation, params, ToolChoice(), grammar, add_special_tokens=False)[0]
 
     def render(self, conversation: Conversation) -> ChatPrompt:
         """Returns the conversation's prompt. Only the template's own control tokens will count as such."""
@@ -77,12 +125,9 @@ class ChatProcessor:
 
             escaped = self.input_processor.control_tokens.escape(messages, variables)
             messages = escaped.messages
-            if not template.reads("tools"):
-                # This comes after escaping, so the tags that it adds count as the template's own.
-                functions = []
-                if conversation.tools:
-                    functions = [tool["function"] for tool in escaped.variables["tools"]]
-                messages = tools_as_plain_messages(messages, functions, self.tool_format or HERMES)
+            if conversation.tools or any(map(_involves_tools, messages)):
+                functions = [tool["function"] for tool in escaped.variables["tools"]] if conversation.tools else []
+                messages = adapt_to_template(messages, functions, self.tool_format or HERMES, self._template_support)
 
             if not conversation.continue_final_message:
                 return escaped.prompt(template.render(messages, escaped.variables))
@@ -91,18 +136,63 @@ class ChatProcessor:
                 raise FieldError(message, "continue_final_message")
             return escaped.prompt(self._render_with_final_message_open(messages, escaped.variables))
 
+    @cached_property
+    def _template_support(self) -> TemplateSupport:
+        support = probe_template(self.input_processor.chat_template)
+        if self.tool_format is None and not support.describes_tools:
+            return TemplateSupport()  # the model is taught the Hermes format, so its earlier calls must be in that too
+        return support
+
+    def _request_with_reasoning(
+        self, conversation: Conversation, params: SamplingParams, *, add_special_tokens: bool
+    ) -> EngineRequest:
+        prompt = self.render(conversation)
+        token_budget = params.thinking_token_budget
+        if token_budget is None:
+            token_budget = self._reasoning_settings(conversation).token_budget
+        with errors_for_field("messages"):
+            params = replace(params, thinking_token_budget=None)
+            request = self.input_processor.text(prompt, params, add_special_tokens=add_special_tokens)
+
+        tags = self.reasoning_tags
+        state = _reasoning_state(conversation, prompt.text, tags) if tags else "none"
+        if tags is None or state == "none":
+            return request
+        if token_budget in (None, -1):
+            return replace(request, reasoning=ReasoningConfig(tags, state))
+        tokenizer = self.input_processor.require_tokenizer("chat")
+        single_token = tokenizer.token_id(tags.close)
+        closing = tokenizer.encode(tags.close, add_special_tokens=False) if single_token is None else [single_token]
+        closing_tokens = tuple(self.input_processor.check_token_ids(tags.close, closing))
+        return replace(request, reasoning=ReasoningConfig(tags, state, token_budget, closing_tokens))
+
+    def _ending_at(self, spelling: str, request: EngineRequest) -> EngineRequest:
+        """Makes one more token end the request, since some checkpoints leave it out of their EOS tokens."""
+        token = self.input_processor.require_tokenizer("chat").token_id(spelling)
+        if token is None or request.params.ignore_eos:
+            return request
+        return replace(request, end_tokens=request.end_tokens | {token})
+
+    def _reasoning_settings(self, conversation: Conversation) -> ReasoningSettings:
+        if conversation.reasoning_effort is None:
+            return ReasoningSettings({}, None)
+        with errors_for_field("reasoning_effort"):
+            template = self.input_processor.chat_template
+            model_reasons = self.reasoning_tags is not None
+            return reasoning_settings(conversation.reasoning_effort, template, model_reasons=model_reasons)
+
+    def _written_answer(self, conversation: Conversation) -> str:
+        """Returns the part of the answer that the message which is being continued already has."""
+        if not conversation.continue_final_message:
+            return ""
+        text: str = conversation.messages[-1]["content"]
+        tags = self.reasoning_tags
+        if tags and tags.close in text:
+            return text.rpartition(tags.close)[2].lstrip("\n")
+        return "" if tags and tags.open in text else text
+
     def _template_variables(self, conversation: Conversation) -> dict[str, Any]:
-        variables: dict[str, Any] = {}
-        effort = conversation.reasoning_effort
-        effort_is_moot = effort == "none" and not self.parses_reasoning  # the model does not reason in any case
-        if effort is not None and not effort_is_moot:
-            with errors_for_field("reasoning_effort"):
-                if not self.input_processor.chat_template.reads("reasoning_effort"):
-                    raise EngineError(
-                        "this model's chat template does not read reasoning_effort; "
-                        "set the variables that it does read in chat_template_kwargs"
-                    )
-            variables["reasoning_effort"] = effort
+        variables = dict(self._reasoning_settings(conversation).variables)
         variables.update(conversation.chat_template_kwargs)
         if conversation.add_generation_prompt is not None:
             variables["add_generation_prompt"] = conversation.add_generation_prompt
@@ -113,7 +203,7 @@ class ChatProcessor:
     def _render_with_final_message_open(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> str:
         """Returns the rendered text up to the end of the last message, without what the template puts after it."""
         end_marker = secrets.token_hex(16)
-        marked_message = {**messages[-1], "content": messages[-1]["content"] + end_marker}
+        marked_message = {**messages[-1], "content": (messages[-1]["content"] or "") + end_marker}
         rendered = self.input_processor.chat_template.render(
             [*messages[:-1], marked_message], {**variables, "add_generation_prompt": False}
         )
@@ -135,31 +225,40 @@ class ChatProcessor:
             "tool_choice",
         )
 
-    def _reasoning_state(self, conversation: Conversation, prompt: str) -> ReasoningState:
-        prompt = prompt.rstrip()
-        if not self.parses_reasoning or prompt.endswith(THINK.close):
-            return "none"
-        if conversation.continue_final_message:
-            reply_so_far = conversation.messages[-1]["content"]
-            if THINK.open in reply_so_far and THINK.close not in reply_so_far:
-                return "open"
-            return "none"
-        if prompt.endswith(THINK.open):
-            return "open"
-        return "possible"
-
     def _reply_grammar(
         self, reply_format: ReplyFormat, tool_choice: ToolChoice, content_grammar: Grammar | None
     ) -> Grammar:
         field_name = "tools"
         content_lark = None
-        if content_grammar:
+        fallback_lark = None
+        if content_grammar and not tool_choice.required:  # a reply that must be a tool call has no content
             content_lark = content_grammar.lark
-            if not tool_choice.required:  # a reply that must be a tool call has no content
-                field_name = content_grammar.field
+            field_name = content_grammar.field
+            # In Harmony, a call and an answer each begin with a header that the grammar allows.
+            if tool_choice.functions and reply_format.tool_format is not harmony.HARMONY:
+                fallback_lark = content_lark
+        if tool_choice.functions and not self._template_support.takes_parallel_calls:
+            tool_choice = replace(tool_choice, parallel=False)
         with errors_for_field(field_name):
-            think_token = self.input_processor.require_tokenizer(field_name).token_id(THINK.open)
-            return Grammar(reply_grammar(reply_format, tool_choice, content_lark, think_token), field_name)
+            tokenizer = self.input_processor.require_tokenizer(field_name)
+            think_token = tokenizer.token_id(reply_format.reasoning_tags.open)
+            lark = reply_grammar(reply_format, tool_choice, content_lark, think_token)
+        return Grammar(lark, field_name, fallback_lark=fallback_lark)
+
+
+def _reasoning_state(conversation: Conversation, prompt: str, tags: Tags) -> ReasoningState:
+    if prompt.endswith(tags.close):
+        return "closed"
+    if prompt.rstrip().endswith(tags.close):
+        return "none"
+    if conversation.continue_final_message:
+        reply_so_far = conversation.messages[-1]["content"]
+        return "open" if tags.open in reply_so_far and tags.close not in reply_so_far else "none"
+    return "open" if prompt.rstrip().endswith(tags.open) else "possible"
+
+
+def _involves_tools(message: Message) -> bool:
+    return message["role"] == "tool" or bool(message.get("tool_calls"))
 
 
 def _developer_as_system(message: Message) -> Message:

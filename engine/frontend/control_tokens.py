@@ -18,7 +18,7 @@ from typing import Any
 
 from engine.config import EngineError
 from engine.frontend.chat_template import Message, check_messages
-from engine.frontend.markers import MARKERS
+from engine.frontend.markers import MARKERS, MARKERS_WITHIN_A_TURN
 from engine.frontend.tokenizer import AddedToken, Tokenizer
 
 # These are replaced wherever they stand, because a template may join or cut strings, and so assemble a token.
@@ -78,7 +78,7 @@ class ControlTokens:
         brackets = opening_characters.intersection(_OPENING_BRACKETS)
         unbracketed_spellings = [spelling for spelling in spellings if spelling[0] not in _OPENING_BRACKETS]
         opening = _any_of([*brackets, *unbracketed_spellings])
-        written_by_models = MARKERS.union(filter(_REASONING_OR_TOOL_CALL.search, spellings))
+        written_by_models = MARKERS_WITHIN_A_TURN.union(filter(_REASONING_OR_TOOL_CALL.search, spellings))
         # Each of these patterns matches the one character that is to be replaced.
         self._opening_in_user_text = re.compile(f"(?={opening}).", re.DOTALL)
         self._opening_in_assistant_text = re.compile(f"(?={opening})(?!{_any_of(written_by_models)}).", re.DOTALL)

@@ -1,9 +1,7 @@
 """Translates each kind of structured output into llguidance's Lark syntax."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from llguidance import regex_to_lark
 from llguidance.gbnf_to_lark import gbnf_to_lark, is_lark_syntax
@@ -11,11 +9,10 @@ from llguidance.gbnf_to_lark import gbnf_to_lark, is_lark_syntax
 from engine.config import EngineError
 from engine.config.field_errors import errors_for_field
 from engine.config.sampling import StructuredOutputsParams
+from engine.frontend.grammar_terms import json_term, literal
 
 MAX_GRAMMAR_CHARACTERS = 1 << 17
-# The time to compile a grammar grows with the square of each of these counts.
-MAX_PROPERTIES = 1000  # in one object of a JSON Schema
-MAX_GBNF_RULES = 1000
+MAX_GBNF_RULES = 1000  # the time to compile a grammar grows with the square of this count
 
 
 @dataclass(frozen=True)
@@ -24,30 +21,16 @@ class Grammar:
 
     lark: str
     field: str  # the request field that asked for the grammar, which an error about the grammar names
+    # The output continues this text, which is the end of the prompt, if it can be the start of a match.
+    written_text: str = ""
+    # If the model's own choice for the first token of its answer breaks `lark`, the answer follows this grammar. That
+    # keeps a model that wants to answer in words from being pushed into a tool call, as the likelier of the two.
+    fallback_lark: str | None = None
 
     @classmethod
     def from_params(cls, params: StructuredOutputsParams, field: str) -> "Grammar":
         with errors_for_field(field):
             return cls(_to_lark(params), field)
-
-
-def json_term(schema: Mapping[str, Any], **options: object) -> str:
-    """Returns a Lark term for compact JSON that fits `schema`.
-
-    `options` are llguidance's. The schema's own `x-guidance` object overrides them.
-    """
-    _check_property_counts(schema)
-    schema_options = schema.get("x-guidance", {})
-    if not isinstance(schema_options, Mapping):
-        raise EngineError(f"x-guidance is {schema_options!r:.80}; expected an object")
-    given_options = {name: value for name, value in options.items() if value}
-    all_options = {"whitespace_flexible": False, **given_options, **schema_options}
-    return "%json " + json.dumps({**schema, "x-guidance": all_options}, ensure_ascii=False, separators=(",", ":"))
-
-
-def literal(text: str) -> str:
-    """Returns a Lark string literal that matches exactly `text`."""
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def check_grammar_text(grammar: str) -> str:
@@ -74,19 +57,6 @@ def _to_lark(params: StructuredOutputsParams) -> str:
         return check_grammar_text(f"start: CHOICE\nCHOICE: {alternatives}")
     schema = params.json if isinstance(params.json, Mapping) else {"type": "object"}
     return check_grammar_text(f"start: {json_term(schema, whitespace_pattern=params.whitespace_pattern)}")
-
-
-def _check_property_counts(schema: Mapping[str, Any]) -> None:
-    unvisited: list[object] = [schema]
-    while unvisited:
-        value = unvisited.pop()
-        if isinstance(value, list):
-            unvisited += value
-        elif isinstance(value, Mapping):
-            for names in value.get("properties"), value.get("required"):
-                if isinstance(names, dict | list) and len(names) > MAX_PROPERTIES:
-                    raise EngineError(f"an object in the schema has more than {MAX_PROPERTIES} properties")
-            unvisited += value.values()
 
 
 def _from_lark_or_gbnf(grammar: str) -> str:

@@ -12,7 +12,8 @@ from functools import lru_cache
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from engine.config import EngineError
-from engine.frontend.grammar import MAX_PROPERTIES
+from engine.frontend.grammar import Grammar
+from engine.frontend.grammar_terms import MAX_PROPERTIES
 from engine.frontend.tokenizer import Tokenizer
 
 # Few compiled grammars are cached, because most compile in milliseconds and one may take hundreds of megabytes.
@@ -25,6 +26,7 @@ _PARSER_ITEMS_PER_PROPERTY = 8
 # The lines after the cause quote the Lark that wraps the schema, which the user has never seen.
 _SCHEMA_ERROR = re.compile(r"failed to compile JSON schema: (.*?)(?:\n +\d+ \| |\Z)", re.DOTALL)
 _REGEX_ERROR = re.compile(r"regex parse error:\n +(?P<pattern>.*?)\n +\^+\nerror: (?P<cause>[^\n]*)", re.DOTALL)
+_JSON_STRING_OR_WHITESPACE = re.compile(r'("(?:[^"\\]|\\.)*(?:"|\\?\Z))|\s+', re.DOTALL)
 _DEAD_END_ERRORS = ("NoExtension", "NoExtensionBias")
 # llguidance takes a token that has this byte for a special token.
 _SPECIAL_TOKEN_BYTE = b"\xff"
@@ -32,6 +34,11 @@ _SPECIAL_TOKEN_BYTE = b"\xff"
 
 def mask_allows(mask: bytes | bytearray, token: int) -> bool:
     return bool(mask[token // 8] & (1 << (token % 8)))
+
+
+def mask_of_one_token(token: int) -> bytes:
+    """The mask is a whole number of 32-bit words, as llguidance's are."""
+    return (1 << token).to_bytes(4 * (token // 32 + 1), "little")
 
 
 class GrammarClock:
@@ -59,6 +66,7 @@ class GrammarMatcher:
         self._vocabulary = vocabulary
         self._mask = self._compute_mask()
         self.clock = GrammarClock()
+        self.fallback: GrammarMatcher | None = None  # at the start of `Grammar.fallback_lark`; copy it before use
 
     def copy(self) -> "GrammarMatcher":
         """Returns a matcher in the same state, which advances separately but shares this one's clock."""
@@ -95,6 +103,15 @@ class GrammarMatcher:
         self.clock.last_mask_seconds = time.thread_time() - started
         self.clock.add(self.clock.last_mask_seconds)
 
+    def after_text(self, text: str) -> "GrammarMatcher | None":
+        """Returns a copy that has read `text`, or None if the grammar does not allow that text here."""
+        tokens = self._vocabulary.tokenize_greedily(text.encode())
+        duplicate = self.copy()
+        if duplicate._matcher.try_consume_tokens(tokens) < len(tokens):
+            return None
+        duplicate._mask = duplicate._compute_mask()
+        return duplicate
+
     def _compute_mask(self) -> bytes:
         """Returns llguidance's mask, less the tokens that would split forced text in an unusual way.
 
@@ -119,6 +136,16 @@ class GrammarCompiler:
         self._tokenizer = LLTokenizer(TokenizerWrapper(self._vocabulary))
         self._copy_lock = threading.Lock()  # an LLMatcher refuses to be used by two threads at once
         self._compile_cached = lru_cache(_CACHED_GRAMMARS)(self._compile)
+
+    def start_grammar(self, grammar: Grammar) -> GrammarMatcher:
+        """Returns a new matcher for the first output token of a request with this grammar."""
+        matcher = self.start(grammar.lark)
+        if grammar.written_text.strip():
+            matcher = _continue_after(matcher, grammar.written_text)
+        if grammar.fallback_lark is not None:
+            matcher.fallback = self.start(grammar.fallback_lark)
+            matcher.fallback.clock = matcher.clock
+        return matcher
 
     def start(self, lark: str) -> GrammarMatcher:
         """Returns a new matcher, with a clock of its own, at the start of the grammar."""
@@ -170,7 +197,7 @@ class _Vocabulary:
         tokens = self._tokenizer.encode(f"\x02{text}", add_special_tokens=False)[num_leading_tokens:]
         if self._spell_prefix_of(tokens, data):
             return tokens
-        return self._tokenize_greedily(data)
+        return self.tokenize_greedily(data)
 
     def prefixes_of(self, token: int) -> list[int]:
         """Returns the tokens whose bytes are a proper prefix of this token's."""
@@ -187,7 +214,7 @@ class _Vocabulary:
             pieces.append(self.tokens[token])
         return data.startswith(b"".join(pieces))
 
-    def _tokenize_greedily(self, data: bytes) -> list[int]:
+    def tokenize_greedily(self, data: bytes) -> list[int]:
         """Takes the longest token that fits at each position, for as long as one does."""
         tokens = []
         while data:
@@ -199,6 +226,22 @@ class _Vocabulary:
             tokens.append(self._token_of_bytes[data[:size]])
             data = data[size:]
         return tokens
+
+
+def _continue_after(matcher: GrammarMatcher, text: str) -> GrammarMatcher:
+    """Returns the matcher after the text that a reply continues. Text like "Here it is:" only leads up to a match."""
+    continued = matcher.after_text(text)
+    first_character = text.lstrip()[0]
+    if continued is None and first_character in "{[" and matcher.after_text(first_character):
+        # The grammar allows no white space between JSON's tokens, but the text that a person has written may have some.
+        continued = matcher.after_text(_JSON_STRING_OR_WHITESPACE.sub(lambda match: match[1] or "", text))
+        if continued is None:
+            raise EngineError("the message that is to be continued is not the start of JSON that fits the schema")
+    if continued is None:
+        return matcher
+    if continued.is_over:
+        raise EngineError("the message that is to be continued is already all that the schema or grammar allows")
+    return continued
 
 
 def _explain_error(error: str) -> str:

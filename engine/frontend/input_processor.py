@@ -1,23 +1,27 @@
 """Checks and tokenises what a caller asks for, and turns it into an EngineRequest."""
 
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 from engine.config import EngineError, SamplingParams
 from engine.config.errors import check_integer
 from engine.config.field_errors import FieldError, TooLongError, errors_for_field
-from engine.frontend.chat_template import ChatTemplate, Message
+from engine.frontend.bad_words import TokenizedWords, tokenize_bad_words
+from engine.frontend.chat_template import ChatTemplate
 from engine.frontend.control_tokens import ChatPrompt, ControlTokens
 from engine.frontend.grammar import Grammar
 from engine.frontend.grammar_matcher import GrammarCompiler, GrammarMatcher
 from engine.frontend.output_processor import EngineRequest
 from engine.frontend.tokenizer import Tokenizer
 
-# A prompt is text, or {"prompt_token_ids": [...]}.
-Prompt = str | Mapping[str, Sequence[int]]
+# A prompt is text, {"prompt": text} or {"prompt_token_ids": [...]}. A mapping may also have a "cache_salt".
+Prompt = str | Mapping[str, Any]
+
+_MAX_CACHE_SALT_CHARACTERS = 1024
 
 # Text with more than this many characters for each position of the context is refused without being tokenised.
 _MAX_CHARACTERS_PER_TOKEN = 256
@@ -25,7 +29,7 @@ _MAX_CHARACTERS_PER_TOKEN = 256
 
 @dataclass(frozen=True)
 class InputProcessor:
-    """`prompt`, `chat` and `text` each return an EngineRequest, or raise an EngineError that says what is wrong."""
+    """`prompt` and `text` each return an EngineRequest, or raise an EngineError that says what is wrong."""
 
     tokenizer: Tokenizer | None  # None with skip_tokenizer_init, and then so is the template
     template: ChatTemplate | None
@@ -34,26 +38,44 @@ class InputProcessor:
     eos_tokens: frozenset[int]
     defaults: SamplingParams  # for a request that gives no sampling parameters
     seeds: random.Random  # for a request that gives no seed
+    allows_priority: bool = False  # the scheduling policy is "priority"
+    max_output_tokens: int | None = None  # a limit for every request, whatever its `max_tokens`
 
     def prompt(self, prompt: Prompt, params: SamplingParams | None) -> EngineRequest:
         """Returns the request for a prompt of text or of token ids."""
         if isinstance(prompt, str):
             return self.text(prompt, params, add_special_tokens=True)
-        tokens = None
-        if isinstance(prompt, Mapping):
-            tokens = prompt.get("prompt_token_ids")
-        if not isinstance(tokens, Iterable):
+        fields = prompt if isinstance(prompt, Mapping) else {}
+        if isinstance(fields.get("prompt_token_ids"), Iterable):
+            request = self._create_request(list(fields["prompt_token_ids"]), None, params)
+        elif isinstance(fields.get("prompt"), str) and fields.keys() <= {"prompt", "cache_salt"}:
+            request = self.text(fields["prompt"], params, add_special_tokens=True)
+        else:
             raise EngineError(f'a prompt is {prompt!r:.80}; expected text or {{"prompt_token_ids": [...]}}')
-        return self._create_request(list(tokens), None, params)
+        return self.with_scheduling(request, cache_salt=fields.get("cache_salt"))
 
-    def chat(
-        self, messages: Sequence[Message], params: SamplingParams | None, variables: Mapping[str, Any]
-    ) -> EngineRequest:
-        """Returns the request for the next reply in a conversation. `variables` go to the chat template."""
-        conversation = self.control_tokens.escape(messages, variables)
-        rendered = self.chat_template.render(conversation.messages, conversation.variables)
-        # The template writes the special tokens itself.
-        return self.text(conversation.prompt(rendered), params, add_special_tokens=False)
+    def with_scheduling(self, request: EngineRequest, priority: int = 0, cache_salt: object = None) -> EngineRequest:
+        """Returns the request with a priority and a salt for the prefix cache, each only if it is given."""
+        if priority != 0:
+            with errors_for_field("priority"):
+                request = replace(request, priority=check_integer("priority", priority, -(2**63), 2**63 - 1))
+                if not self.allows_priority:
+                    raise EngineError("a priority other than 0 needs an engine with --scheduling-policy priority")
+        if cache_salt is not None:
+            is_text = isinstance(cache_salt, str) and cache_salt.isprintable()
+            if not is_text or not 0 < len(str(cache_salt)) <= _MAX_CACHE_SALT_CHARACTERS:
+                message = f"cache_salt must be a string of 1 to {_MAX_CACHE_SALT_CHARACTERS} printable characters"
+                raise FieldError(message, "cache_salt")
+            request = replace(request, cache_salt=str(cache_salt))
+        return request
+
+    def checked_copy(self, params: SamplingParams | None) -> SamplingParams:
+        """Returns a copy of the parameters, or of the defaults, which the caller's later changes cannot reach."""
+        if params is None:
+            params = self.defaults
+        if not isinstance(params, SamplingParams):
+            raise EngineError(f"sampling_params is {params!r:.80}; expected a SamplingParams")
+        return params.clone()
 
     def text(
         self, prompt: str | ChatPrompt, params: SamplingParams | None, *, add_special_tokens: bool
@@ -61,7 +83,8 @@ class InputProcessor:
         """Returns the request for plain text, or for a conversation that has been rendered already."""
         tokens = self.encode(prompt, add_special_tokens=add_special_tokens)
         prompt_text = prompt if isinstance(prompt, str) else prompt.text
-        return self._create_request(tokens, prompt_text, params)
+        num_leading_special_tokens = len(self._leading_special_tokens) if add_special_tokens else 0
+        return self._create_request(tokens, prompt_text, params, num_leading_special_tokens)
 
     def encode(self, prompt: str | ChatPrompt, *, add_special_tokens: bool) -> list[int]:
         """Returns a prompt's token ids. In a plain string, every spelling of a special token becomes that token."""
@@ -78,7 +101,7 @@ class InputProcessor:
         if request.grammar is None:
             return None
         with errors_for_field(request.grammar.field):
-            return self._grammar_compiler.start(request.grammar.lark)
+            return self._grammar_compiler.start_grammar(request.grammar)
 
     def check_token_ids(self, where: str, tokens: Iterable[int]) -> list[int]:
         """Returns the tokens as Python ints, or raises if one is not in the vocabulary. `where` is for the error."""
@@ -108,17 +131,32 @@ class InputProcessor:
         return ControlTokens(self.require_tokenizer("chat"), template_sources)
 
     @cached_property
+    def _leading_special_tokens(self) -> list[int]:
+        """The tokens, such as BOS, that the tokeniser puts before a text."""
+        tokenizer = self.require_tokenizer("a text prompt")
+        text_tokens = tokenizer.encode("a", add_special_tokens=False)
+        return list(takewhile(lambda token: token not in text_tokens, tokenizer.encode("a")))
+
+    @cached_property
     def _grammar_compiler(self) -> GrammarCompiler:
         return GrammarCompiler(self.require_tokenizer("structured output"), self.vocab_size, self.eos_tokens)
 
     def _create_request(
-        self, tokens: list[int], prompt_text: str | None, params: SamplingParams | None
+        self,
+        tokens: list[int],
+        prompt_text: str | None,
+        params: SamplingParams | None,
+        num_leading_special_tokens: int = 0,
     ) -> EngineRequest:
-        if params is None:
-            params = self.defaults
-        if not isinstance(params, SamplingParams):
-            raise EngineError(f"sampling_params is {params!r:.80}; expected a SamplingParams")
+        params = self.checked_copy(params)
+        if params.thinking_token_budget not in (None, -1):  # ChatProcessor takes it out of a chat's parameters
+            raise FieldError("thinking_token_budget applies only to a chat's reply", "thinking_token_budget")
 
+        num_kept_tokens = self._num_tokens_after_truncation(params)
+        if num_kept_tokens is not None and len(tokens) > num_kept_tokens:
+            num_leading = min(num_leading_special_tokens, num_kept_tokens - 1)
+            tokens = tokens[:num_leading] + tokens[num_leading - num_kept_tokens :]
+            prompt_text = None  # the tokens no longer spell it
         max_tokens = self._max_output_tokens(len(tokens), params)
         if params.stop:
             with errors_for_field("stop"):
@@ -134,16 +172,31 @@ class InputProcessor:
         grammar = None
         if params.structured_outputs:
             grammar = Grammar.from_params(params.structured_outputs, "structured_outputs")
+            params.structured_outputs = None
         return EngineRequest(
             prompt=prompt,
             prompt_text=prompt_text,
-            # This also copies the parameters, so that the caller's later changes cannot reach the running request.
-            params=replace(params, structured_outputs=None),
+            params=params,
             seed=seed,
             max_tokens=max_tokens,
             end_tokens=end_tokens,
             grammar=grammar,
+            bad_words=self._bad_words(params),
         )
+
+    def _num_tokens_after_truncation(self, params: SamplingParams) -> int | None:
+        """With -1, the prompt keeps as many tokens as leave room for the output."""
+        if params.truncate_prompt_tokens != -1:
+            return params.truncate_prompt_tokens
+        return max(self.max_model_len - (params.max_tokens or max(params.min_tokens, 1)), 1)
+
+    def _bad_words(self, params: SamplingParams) -> TokenizedWords:
+        if not params.bad_words:
+            return ()
+        with errors_for_field("bad_words"):
+            words = tokenize_bad_words(self.require_tokenizer("bad_words"), tuple(params.bad_words))
+            self.check_token_ids("bad_words", [word[-1] for word in words])
+        return words
 
     def _max_output_tokens(self, num_prompt_tokens: int, params: SamplingParams) -> int:
         """Returns `max_tokens`, cut to what the context has left after the prompt."""
@@ -153,9 +206,7 @@ class InputProcessor:
         min_output_tokens = max(params.min_tokens, 1)
         if tokens_left < min_output_tokens:
             raise self._too_long_error(f"{num_prompt_tokens} tokens", min_output_tokens)
-        if params.max_tokens is None:
-            return tokens_left
-        return min(params.max_tokens, tokens_left)
+        return min(limit for limit in (tokens_left, params.max_tokens, self.max_output_tokens) if limit is not None)
 
     def _end_tokens(self, params: SamplingParams) -> frozenset[int]:
         with errors_for_field("stop_token_ids"):

@@ -1,6 +1,7 @@
 """Computes logprobs from the model's own distribution, before any bias, penalty or temperature."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.frontend.outputs import Logprob, Logprobs
+from engine.frontend.tokenizer import Tokenizer
 
 
 def compute_logprobs(logits: NDArray[np.float32], token: int, num_top: int) -> Logprobs:
@@ -33,16 +35,36 @@ def compute_logprobs(logits: NDArray[np.float32], token: int, num_top: int) -> L
     return logprobs
 
 
+def logprob_of(logprobs: Logprobs, token: int) -> float:
+    """Returns one token's logprob, without the cost of ranking a whole vocabulary."""
+    if isinstance(logprobs, VocabularyLogprobs):
+        return float(np.asarray(logprobs)[token])
+    return logprobs[token].logprob
+
+
+def with_decoded_tokens(logprobs: Logprobs, tokenizer: Tokenizer) -> Logprobs:
+    """Returns the same logprobs, with the `decoded_token` of each filled in."""
+    if isinstance(logprobs, VocabularyLogprobs):
+        return VocabularyLogprobs(np.asarray(logprobs), tokenizer)
+    return {token: replace(entry, decoded_token=_token_text(tokenizer, token)) for token, entry in logprobs.items()}
+
+
+def _token_text(tokenizer: Tokenizer, token: int) -> str:
+    return tokenizer.token_bytes(token, skip_special_tokens=False).decode(errors="replace")
+
+
 class VocabularyLogprobs(Mapping[int, Logprob]):
     """The logprobs of every token. A Logprob is made on demand, so a token takes 4 bytes and not a dict's 100."""
 
-    def __init__(self, values: NDArray[np.float32]) -> None:
+    def __init__(self, values: NDArray[np.float32], tokenizer: Tokenizer | None = None) -> None:
         self._values = values
+        self._tokenizer = tokenizer
 
     def __getitem__(self, token: int) -> Logprob:
         if not isinstance(token, Integral) or not 0 <= token < len(self):
             raise KeyError(token)
-        return Logprob(float(self._values[token]), int(self._ranks[token]))
+        decoded_token = _token_text(self._tokenizer, int(token)) if self._tokenizer else None
+        return Logprob(float(self._values[token]), int(self._ranks[token]), decoded_token)
 
     def __iter__(self) -> Iterator[int]:
         return iter(range(len(self)))

@@ -1,5 +1,6 @@
 """The request that the engine core takes, and the state of each of its completions while the core works on it."""
 
+import copy
 import hashlib
 import math
 import time
@@ -11,11 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.config import SamplingParams
+from engine.frontend.bad_words import TokenizedWords, index_bad_words
 from engine.frontend.detokenizer import Detokenizer
 from engine.frontend.grammar import Grammar
-from engine.frontend.grammar_matcher import GrammarMatcher, mask_allows
-from engine.frontend.logprobs import compute_logprobs
+from engine.frontend.grammar_matcher import GrammarMatcher, mask_allows, mask_of_one_token
+from engine.frontend.logprobs import compute_logprobs, logprob_of
 from engine.frontend.outputs import CompletionOutput, FinishReason, Logprobs, PromptInfo
+from engine.frontend.reasoning import ReasoningConfig, ReasoningTracker
 from engine.frontend.stop_strings import StopFilter
 from engine.frontend.tokenizer import Tokenizer
 from engine.program.step import LogitBias, SampleRequest
@@ -36,6 +39,10 @@ class EngineRequest:
     max_tokens: int  # `params.max_tokens`, cut to what the context has left
     end_tokens: frozenset[int]  # `params.stop_token_ids`, and the model's EOS tokens unless `params.ignore_eos`
     grammar: Grammar | None = None
+    bad_words: TokenizedWords = ()  # the tokens of `params.bad_words`
+    reasoning: ReasoningConfig | None = None  # only for a chat reply that may begin with reasoning content
+    priority: int = 0  # a lower number is more urgent
+    cache_salt: str | None = None  # only requests with the same salt share the prefix cache
     prefill_address: tuple[str, int] | None = None  # on a decode node, the host and KV port of the prefill node
 
 
@@ -57,7 +64,13 @@ class CompletionState:
         self.initial_matcher = initial_matcher
         # Only the first completion computes the prompt's logprobs. The prompt's first token has none.
         score_prompt = params.prompt_logprobs is not None and index == 0
-        self.sequence = TokenSequence(request.prompt, score_prompt=score_prompt, salt=salt)
+        self.sequence = TokenSequence(
+            request.prompt,
+            score_prompt=score_prompt,
+            salt=salt,
+            cache_namespace=_cache_namespace(request),
+            priority=request.priority,
+        )
         self.prompt_logprobs: list[Logprobs | None] = [None]
         self.finish_reason: FinishReason | None = None
         self.arrival_time = time.perf_counter()
@@ -66,11 +79,16 @@ class CompletionState:
 
         self._stop_reason: str | int | None = None
         self._stop_filter = StopFilter(params.stop or ())
+        self._cumulative_logprob = 0.0
+        self._reasoning = ReasoningTracker(request.reasoning) if request.reasoning else None
+        self._bad_words = index_bad_words(request.bad_words) if request.bad_words else None
+        self._tokenizer = tokenizer
         self._detokenizer: Detokenizer | None = None
         if tokenizer:
             self._detokenizer = Detokenizer(tokenizer, request.prompt, skip_special_tokens=params.skip_special_tokens)
         # This is copied from `initial_matcher` for the first sample, so a completion in the queue holds no copy.
         self._matcher: GrammarMatcher | None = None
+        self._fallback = initial_matcher.fallback if initial_matcher else None  # None once the answer has begun
 
         logit_bias = params.logit_bias or {}
         end_tokens_forbidden = dict.fromkeys(request.end_tokens, -math.inf)
@@ -86,11 +104,38 @@ class CompletionState:
     def has_new_output(self) -> bool:
         return bool(self._new_tokens)
 
+    @property
+    def needs_last_token_to_sample(self) -> bool:
+        """Whether `sample_request` depends on the latest token, other than through the grammar and the penalties."""
+        reasoning = self.request.reasoning
+        has_thinking_budget = reasoning is not None and reasoning.token_budget is not None
+        return has_thinking_budget or self._bad_words is not None or self._fallback is not None
+
+    @property
+    def samples_freely(self) -> bool:
+        """Whether the next token is sampled without the grammar's mask, to see how the model would begin its answer."""
+        return self._fallback is not None and not (self._reasoning and self._reasoning.is_reasoning)
+
     def sample_request(self, row: int) -> SampleRequest:
         """Returns the instructions for sampling this completion's next token from a row of the step's logits."""
         if self.initial_matcher and not self._matcher:
             self._matcher = self.initial_matcher.copy()
-        return self._sample_request(row, self.sequence.tokens, self._matcher)
+        matcher = None if self.samples_freely else self._matcher
+        return self._sample_request(row, self.sequence.tokens, matcher, self._reasoning)
+
+    def fall_back_if_forbidden(self, token: int, row: int) -> SampleRequest | None:
+        """Checks a token that was sampled freely. If the grammar forbids it, the fallback grammar takes over.
+
+        Returns the request for the token that is to take its place, or None if the token stands.
+        """
+        assert self._matcher and self._fallback, "only a completion with a fallback grammar samples freely"
+        if mask_allows(self._matcher.allowed(self.request.end_tokens), token):
+            return None
+        self._matcher = self._fallback.copy()
+        self._fallback = None
+        # The first random number has led to a forbidden token, so it would skew a second sample.
+        uniform = _uniform(self.request.seed, self.index, position=-1)
+        return self.sample_request(row)._replace(uniform=uniform)
 
     def sample_requests_for_drafts(self, first: SampleRequest, drafts: Sequence[int]) -> list[SampleRequest]:
         """Returns `first`, followed by the sample request that would come after each draft token if it were accepted.
@@ -101,6 +146,7 @@ class CompletionState:
         matcher = None
         if self._matcher and drafts:
             matcher = self._matcher.copy()
+        reasoning = copy.copy(self._reasoning) if drafts else None
         for draft in drafts:
             previous = sample_requests[-1]
             if draft in self.request.end_tokens:
@@ -111,9 +157,11 @@ class CompletionState:
                 matcher.advance(draft)
                 if matcher.is_over:
                     break
+            if reasoning and self._tokenizer:
+                reasoning.push(draft, self._tokenizer.token_bytes(draft).decode(errors="replace"))
             sample_requests[-1] = previous._replace(draft_token=draft)
             tokens_with_draft = previous.tokens + array("i", [draft])
-            sample_requests.append(self._sample_request(previous.row + 1, tokens_with_draft, matcher))
+            sample_requests.append(self._sample_request(previous.row + 1, tokens_with_draft, matcher, reasoning))
         return sample_requests
 
     def score_prompt(self, logits: NDArray[np.float32]) -> None:
@@ -133,6 +181,7 @@ class CompletionState:
             self.first_token_time = self.last_token_time
         if logits is not None:
             self._new_logprobs.append(compute_logprobs(logits, token, params.logprobs or 0))
+            self._cumulative_logprob += logprob_of(self._new_logprobs[-1], token)
 
         if token in request.end_tokens:  # an end token adds no text
             is_stop_token = token in (params.stop_token_ids or ())
@@ -141,6 +190,11 @@ class CompletionState:
 
         if self._detokenizer:
             text = self._detokenizer.push(token)
+            if self._reasoning:  # a stop string counts only in the answer
+                before_answer, text = self._reasoning.push(token, text)
+                self._new_text.append(before_answer)
+            if text.strip():
+                self._fallback = None
             self._new_text.append(self._stop_filter.push(text, may_stop=num_output_tokens > params.min_tokens))
         if self._matcher:
             self._matcher.advance(token)
@@ -160,9 +214,16 @@ class CompletionState:
 
     def take_output(self) -> CompletionOutput:
         """Returns all that has been generated since the last call."""
-        logprobs = None if self.request.params.logprobs is None else self._new_logprobs
-        text = "".join(self._new_text)
-        output = CompletionOutput(self.index, text, self._new_tokens, logprobs, self.finish_reason, self._stop_reason)
+        has_logprobs = self.request.params.logprobs is not None
+        output = CompletionOutput(
+            index=self.index,
+            text="".join(self._new_text),
+            token_ids=self._new_tokens,
+            logprobs=self._new_logprobs if has_logprobs else None,
+            finish_reason=self.finish_reason,
+            stop_reason=self._stop_reason,
+            cumulative_logprob=self._cumulative_logprob if has_logprobs else None,
+        )
         self._new_tokens = []
         self._new_text = []
         self._new_logprobs = []
@@ -173,7 +234,9 @@ class CompletionState:
         logprobs = None if self.request.params.prompt_logprobs is None else self.prompt_logprobs
         return PromptInfo(self.sequence.num_cached_tokens or 0, logprobs)
 
-    def _sample_request(self, row: int, tokens: "array[int]", matcher: GrammarMatcher | None) -> SampleRequest:
+    def _sample_request(
+        self, row: int, tokens: "array[int]", matcher: GrammarMatcher | None, reasoning: ReasoningTracker | None
+    ) -> SampleRequest:
         request = self.request
         params = request.params
         num_prompt_tokens = len(request.prompt)
@@ -181,12 +244,18 @@ class CompletionState:
         bias = self._bias
         if num_output_tokens < params.min_tokens:
             bias = self._bias_before_min_tokens
+        if self._bad_words:
+            bias = _forbid(bias, self._bad_words.forbidden_after(tokens, num_output_tokens))
         uniform = 0.0
         if params.temperature:
             uniform = _uniform(request.seed, self.index, num_output_tokens)
         allowed = None
         if matcher:
             allowed = matcher.allowed(request.end_tokens)
+        forced_token = reasoning.forced_token if reasoning else None
+        # In the middle of a character a grammar forbids the closing tag, which then waits for a later token.
+        if forced_token is not None and (allowed is None or mask_allows(allowed, forced_token)):
+            allowed = mask_of_one_token(forced_token)
         return SampleRequest(row, params, tokens, num_prompt_tokens, bias, uniform, allowed)
 
     def _finish(self, finish_reason: FinishReason, stop_reason: str | int | None) -> None:
@@ -194,8 +263,23 @@ class CompletionState:
         self._stop_reason = stop_reason
         self._matcher = None
         if self._detokenizer and not self._stop_filter.matched:  # release the text that was being held back
+            if self._reasoning:
+                self._new_text.append(self._reasoning.flush())
             self._new_text.append(self._stop_filter.flush())
             self._new_text.append(self._detokenizer.flush())
+
+
+def _cache_namespace(request: EngineRequest) -> bytes:
+    """The salt is hashed behind a label, so that no client can choose one that stands for another prompt's pages."""
+    if request.cache_salt is None:
+        return b""
+    return hashlib.sha256(b"cache_salt:" + request.cache_salt.encode()).digest()
+
+
+def _forbid(bias: LogitBias, tokens: Sequence[int]) -> LogitBias:
+    if not tokens:
+        return bias
+    return _to_logit_bias(dict(zip(bias.tokens, bias.values, strict=True)) | dict.fromkeys(tokens, -math.inf))
 
 
 def _to_logit_bias(bias_of_token: Mapping[int, float]) -> LogitBias:

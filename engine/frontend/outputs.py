@@ -1,7 +1,7 @@
 """What the engine core gives back for a request. The Python API returns these types as they are."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 FinishReason = Literal["stop", "length", "error"]
@@ -11,6 +11,7 @@ FinishReason = Literal["stop", "length", "error"]
 class Logprob:
     logprob: float
     rank: int  # 1 is the likeliest token; equally likely tokens share a rank
+    decoded_token: str | None = field(default=None, compare=False)  # only the Python API fills this in
 
 
 # The logprobs at one position, by token id.
@@ -27,6 +28,7 @@ class CompletionOutput:
     logprobs: list[Logprobs] | None
     finish_reason: FinishReason | None
     stop_reason: str | int | None  # the entry of `stop` or `stop_token_ids` that ended it, or the error's text
+    cumulative_logprob: float | None = None  # the sum over all of the completion's tokens so far, if it has logprobs
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,9 @@ class DecodeNode(TransferNode):
         sequence = fetch.completion.sequence
         needs_prompt_logprobs = sequence.first_logits_position == 0
         prompt_logprobs = request.params.prompt_logprobs if needs_prompt_logprobs else None
-        kv_request = KVRequest(request.prompt, sequence.num_computed_tokens, prompt_logprobs)
+        kv_request = KVRequest(
+            request.prompt, sequence.num_computed_tokens, prompt_logprobs, request.priority, request.cache_salt
+        )
         self._fetches[fetch] = asyncio.run_coroutine_threadsafe(self._run_fetch(fetch, kv_request), self._loop)
 
     # These coroutines run on the network thread.

@@ -37,6 +37,8 @@ class KVRequest(msgspec.Struct, tag="Ask"):
     prompt: list[int]
     num_local_tokens: Count = msgspec.field(name="held")  # leading tokens that the decode node has; whole pages
     prompt_logprobs: LogprobCount | None = msgspec.field(name="scores")  # as in SamplingParams
+    priority: int = 0
+    cache_salt: str | None = None
 
 
 class KVChunk(msgspec.Struct, tag="Part"):

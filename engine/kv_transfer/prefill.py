@@ -8,7 +8,7 @@ import logging
 import socket
 from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from engine.config import EngineError, SamplingParams
@@ -180,9 +180,12 @@ class PrefillNode(TransferNode):
         if len(self._engine.active_completions) >= max_prompts:
             return KVRefusal(f"its queue is full, at a --max-queue-length of {self._max_queue_length}", 429)
         try:
-            params = SamplingParams(max_tokens=1, prompt_logprobs=transfer.kv_request.prompt_logprobs)
-            request = self._engine.input_processor.prompt({"prompt_token_ids": transfer.kv_request.prompt}, params)
-            (transfer.completion,) = self._engine.add(request)
+            kv_request = transfer.kv_request
+            params = SamplingParams(max_tokens=1, prompt_logprobs=kv_request.prompt_logprobs)
+            prompt = {"prompt_token_ids": kv_request.prompt, "cache_salt": kv_request.cache_salt}
+            request = self._engine.input_processor.prompt(prompt, params)
+            # The decode node's scheduling policy has decided whether the request may have a priority.
+            (transfer.completion,) = self._engine.add(replace(request, priority=kv_request.priority))
         except EngineError as error:
             return KVRefusal(str(error), 400)
         return None

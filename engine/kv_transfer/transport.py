@@ -23,7 +23,7 @@ import msgspec
 from engine.kv_transfer.messages import TransferError
 from engine.program.backend import KVRows
 
-GREETING = b"paddock kv 2\n"  # the number is the protocol's version
+GREETING = b"paddock kv 3\n"  # the number is the protocol's version
 MAX_MESSAGE_BYTES = 16 << 20  # enough for a prompt of three million tokens
 IO_CHUNK_BYTES = 1 << 20  # the most that one read or write on the socket moves
 HEARTBEAT_SECONDS = 1.0

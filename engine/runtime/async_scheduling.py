@@ -99,10 +99,12 @@ class AsyncSchedulingEngineCore(EngineCore):
     def _can_schedule_ahead(self, step: _PendingStep) -> bool:
         """Returns whether the next step may begin before the host has the results of `step`.
 
-        Speculative decoding and grammars need this step's tokens on the host first. Logprobs need this step's logits,
-        which the next step would overwrite.
+        Speculative decoding, grammars, bad words and thinking budgets need this step's tokens on the host first.
+        Logprobs need this step's logits, which the next step would overwrite.
         """
         if self.speculator or step.rows.prompt_logprobs or self.scheduler.budget.role == "prefill":
+            return False
+        if any(completion.needs_last_token_to_sample for completion in step.rows.next_tokens):
             return False
         return all(request.allowed is None and request.params.logprobs is None for request in step.sample_requests)
 

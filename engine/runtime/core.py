@@ -15,6 +15,7 @@ from engine.runtime.grammar_throttle import GrammarThrottle
 from engine.scheduling.scheduler import Scheduler
 from engine.scheduling.sequence import TokenSequence
 from engine.speculative.speculator import Speculator
+from engine.worker.model_runner import EngineConfig
 
 # The scheduler's output: the positions that a step computes for each sequence, in the order of the batch.
 Chunks = dict[TokenSequence, Chunk]
@@ -34,6 +35,7 @@ class EngineCore:
 
     def __init__(
         self,
+        engine_config: EngineConfig,
         program: Program,
         backend: Backend,
         weight_bytes: int,
@@ -42,6 +44,7 @@ class EngineCore:
         speculator: Speculator | None = None,
         kv_codec: KVCodec | None = None,
     ) -> None:
+        self.engine_config = engine_config
         self.program = program
         self.backend = backend
         self.weight_bytes = weight_bytes
@@ -168,13 +171,18 @@ class EngineCore:
             for (completion, row), token in zip(rows.items(), tokens, strict=True):
                 chunk = chunks[completion.sequence]
                 position = len(completion.sequence.tokens)
+                second_request = completion.fall_back_if_forbidden(token, row) if completion.samples_freely else None
+                if second_request:
+                    (token,) = self.backend.sample([second_request])
                 logits = None
                 if completion.request.params.logprobs is not None:
                     logits = self.backend.logits(row)
                 completion.append(token, logits)
 
                 draft_is_accepted = position < chunk.stop and chunk.tokens[position] == token
-                if draft_is_accepted and not completion.finish_reason:
+                # An async backend has sampled the later rows already, on the assumption that neither of these holds.
+                grammar_may_change = second_request is not None or completion.samples_freely
+                if draft_is_accepted and not completion.finish_reason and not grammar_may_change:
                     rows_after_accepted_drafts[completion] = row + 1
 
             rows = rows_after_accepted_drafts

@@ -3,12 +3,12 @@
 import logging
 import os
 import random
-from typing import Any
+from pathlib import Path
 
-from engine.config import EngineError, JsonConfig, SamplingParams
+from engine.config import EngineError, JsonConfig
 from engine.config.engine_args import EngineArgs
 from engine.config.errors import check_integer
-from engine.distributed.worker_group import WorkerGroup
+from engine.config.generation import default_sampling_params
 from engine.frontend.chat_template import ChatTemplate, special_tokens
 from engine.frontend.input_processor import InputProcessor
 from engine.frontend.tokenizer import Tokenizer
@@ -17,6 +17,7 @@ from engine.program.backend import is_async
 from engine.program.cost import cost_doubling_position
 from engine.runtime.async_scheduling import AsyncSchedulingEngineCore
 from engine.runtime.core import EngineCore
+from engine.runtime.runners import create_runner, fetch_weights
 from engine.scheduling.scheduler import Scheduler
 from engine.speculative.startup import create_draft_runner, create_speculator
 from engine.weights.checkpoint import Checkpoint
@@ -29,15 +30,16 @@ def create_engine_core(model: str | os.PathLike[str], options: EngineArgs) -> En
     """Reads the configs and the tokenizer, sizes the KV cache, loads the weights, and assembles the engine core."""
     budget = options.budget
     checkpoint = Checkpoint(model, options.revision)
-    config = checkpoint.config("config.json", required=True)
+    engine_config = EngineConfig.read(checkpoint, options)
+    config = engine_config.config
     generation_config = checkpoint.config("generation_config.json")
-    engine_config = EngineConfig(checkpoint, config, options)
     unsharded_plan = engine_config.plan()
     model_config = unsharded_plan.model
     layout = engine_config.layout(unsharded_plan)
     program = engine_config.program(unsharded_plan)
 
-    default_params = _default_sampling_params(generation_config)
+    defaults_file = _sampling_defaults_file(options, generation_config)
+    default_params = default_sampling_params(defaults_file, options.override_generation_config)
     eos_token_ids = _eos_token_ids(generation_config if "eos_token_id" in generation_config else config)
     tokenizer = None
     chat_template = None
@@ -47,7 +49,7 @@ def create_engine_core(model: str | os.PathLike[str], options: EngineArgs) -> En
             eos_token_ids.add(tokenizer_eos_id)
 
     draft_runner = create_draft_runner(engine_config)
-    runner = _create_runner(engine_config)
+    runner = create_runner(engine_config)
     try:
         # A model that cannot fit even by a lower bound is refused here, before anything large is downloaded.
         lower_bounds = runner.memory_requirements()
@@ -55,14 +57,7 @@ def create_engine_core(model: str | os.PathLike[str], options: EngineArgs) -> En
             lower_bounds = lower_bounds + draft_runner.memory_requirements()
         size_pool_for_ranks(options, lower_bounds, model_config.max_positions)
 
-        requirements = runner.fetch_weights()
-        if runner.stored_head_differs():  # only the weights can show this, so the ranks have to start again
-            runner.close()
-            engine_config = engine_config.untied()
-            program = engine_config.program(engine_config.plan())
-            runner = _create_runner(engine_config)
-            runner.memory_requirements()
-            requirements = runner.fetch_weights()
+        engine_config, runner, requirements = fetch_weights(engine_config, runner)
         draft_requirements: list[MemoryRequirement] = []
         if draft_runner:
             draft_runner, draft_requirements = _fetch_draft_weights(draft_runner)
@@ -80,6 +75,8 @@ def create_engine_core(model: str | os.PathLike[str], options: EngineArgs) -> En
         runner.close()
         raise
 
+    if engine_config.config is not config:  # the head has been untied
+        program = engine_config.program(engine_config.plan())
     scheduler = Scheduler(
         budget,
         layout,
@@ -99,18 +96,11 @@ def create_engine_core(model: str | os.PathLike[str], options: EngineArgs) -> En
         valid_eos_ids,
         default_params,
         seed_generator,
+        allows_priority=options.scheduling_policy == "priority",
     )
     weight_bytes = sum(requirement.weight_bytes for requirement in requirements)
     core_class = AsyncSchedulingEngineCore if is_async(backend) else EngineCore
-    return core_class(program, backend, weight_bytes, scheduler, input_processor, speculator, kv_codec)
-
-
-def _create_runner(engine_config: EngineConfig) -> ModelRunner | WorkerGroup:
-    """A single rank runs in this process, unless Ray is to place it."""
-    options = engine_config.options
-    if options.tensor_parallel_size == 1 and options.distributed_executor_backend == "mp":
-        return ModelRunner(engine_config, Placement())
-    return WorkerGroup(engine_config)
+    return core_class(engine_config, program, backend, weight_bytes, scheduler, input_processor, speculator, kv_codec)
 
 
 def _fetch_draft_weights(draft_runner: ModelRunner) -> tuple[ModelRunner, list[MemoryRequirement]]:
@@ -169,15 +159,16 @@ def _eos_token_ids(config: JsonConfig) -> set[int]:
     return {check_integer(config.name("eos_token_id"), token, -1) for token in token_ids if token is not None}
 
 
-def _default_sampling_params(generation_config: JsonConfig) -> SamplingParams:
-    """Reads the checkpoint's sampling defaults. As in transformers, they are greedy unless `do_sample` is set."""
-    names = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
-    defaults: dict[str, Any] = {name: generation_config.values[name] for name in names if name in generation_config}
-    if not generation_config.flag("do_sample"):
-        defaults["temperature"] = 0.0
-    if "max_new_tokens" in generation_config:
-        defaults["max_tokens"] = generation_config.integer("max_new_tokens")
-    try:
-        return SamplingParams(**defaults)
-    except EngineError as error:
-        raise EngineError(f"{generation_config.source}: {error}") from None
+def _sampling_defaults_file(options: EngineArgs, of_checkpoint: JsonConfig) -> JsonConfig | None:
+    """Returns the generation_config.json that the option `generation_config` chooses, if it chooses one."""
+    if options.generation_config == "auto":
+        return of_checkpoint
+    if options.generation_config == "vllm":
+        return None
+    folder = Path(options.generation_config).absolute()
+    if not os.path.isfile(folder / "generation_config.json"):  # noqa: PTH113 - Path.is_file raises for a very long name
+        raise EngineError(
+            f"generation_config is {options.generation_config!r}; expected 'auto', 'vllm', "
+            "or a folder that has a generation_config.json"
+        )
+    return Checkpoint(folder).config("generation_config.json")

@@ -105,6 +105,11 @@ class KVCacheManager:
             if sequence.salt:
                 self._salted[sequence.salt].page_hashes.add(page_hash)
 
+    def clear_prefix_cache(self) -> None:
+        """Forgets every cached page. No sequence may be running."""
+        for pool in self.pools.values():
+            pool.evict_all()
+
     # Allocation
 
     def pages_to_start(self, sequence: TokenSequence, num_cached_pages: int) -> dict[PagePool, int]:

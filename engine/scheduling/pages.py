@@ -74,3 +74,7 @@ class PagePool:
             if page is not None and page in self._evictable:
                 del self._page_by_hash[page_hash], self._hash_by_page[page], self._evictable[page]
                 self._free.append(page)
+
+    def evict_all(self) -> None:
+        """Frees every cached page that no sequence holds."""
+        self.evict(list(self._page_by_hash))

@@ -6,9 +6,11 @@ prompt, and the decode node continues from there.
 """
 
 import math
+import time
 from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping
 from itertools import islice
+from operator import attrgetter
 
 from engine.config import CacheGroup, CacheLayout, StepBudget
 from engine.program.step import Chunk
@@ -22,6 +24,7 @@ _MAX_TOKEN_COST = 16  # beyond this, a chunk would be too short to make good use
 class Scheduler:
     """Starts sequences in order of arrival, and preempts the youngest when pages run out.
 
+    Priority comes before age: both the queue and the batch are kept in order of priority, and then of arrival.
     The caller must refuse a sequence that would not fit in the pools alone.
     `extra_hash_tokens` is the number of tokens after a page that its hash in the prefix cache also covers.
     `cost_doubling_position` is the position at which a prompt token takes twice as long as the first.
@@ -51,6 +54,8 @@ class Scheduler:
         self.running: list[TokenSequence] = []  # oldest first
         self.preemptions = 0
         self._cost_doubling_position = cost_doubling_position
+        self._has_seen_priorities = False
+        self._queue_is_sorted = True
 
     @property
     def pool(self) -> PagePool:
@@ -60,6 +65,8 @@ class Scheduler:
     def add(self, sequence: TokenSequence) -> None:
         sequence.awaits_remote_kv = self.budget.role == "decode"
         self.waiting[sequence] = None
+        self._has_seen_priorities |= sequence.priority != 0
+        self._queue_is_sorted = False
         self.kv_cache.register(sequence)
 
     def remove(self, sequence: TokenSequence) -> None:
@@ -76,9 +83,14 @@ class Scheduler:
 
         A decoding sequence may extend its chunk by `num_draft_slots` tokens, which this sets to at most `drafts`.
         """
+        if self._has_seen_priorities:
+            self.running.sort(key=attrgetter("priority"))
         for sequence in self.running:  # preemption shortens the list, but only at or after this sequence
             if len(sequence.tokens) > sequence.num_slots:
                 self._allocate_or_preempt(sequence)
+        if self._has_seen_priorities and not self._queue_is_sorted:
+            self.waiting = OrderedDict.fromkeys(sorted(self.waiting, key=attrgetter("priority")))
+            self._queue_is_sorted = True
         is_prefilling = any(not sequence.is_decoding and self._remaining(sequence) > 1 for sequence in self.running)
         short_prompts = self._admit_short_prompts() if is_prefilling else []
         runnable = deque(self._runnable())
@@ -254,6 +266,8 @@ class Scheduler:
         if was_preempted or blocked.times_passed == self.budget.max_num_seqs:
             return False
         for sequence in islice(self.waiting, self.budget.max_num_seqs):
+            if sequence.priority > blocked.priority:
+                break
             needed = self.kv_cache.pages_to_start(sequence, num_cached_pages=0)
             is_small = all(count <= min(blocked_needs[pool], pool.available) // 2 for pool, count in needed.items())
             if is_small and not self.kv_cache.waits_for_shared_pages(sequence):
@@ -271,6 +285,7 @@ class Scheduler:
         sequence.num_admissions += 1
         if sequence.num_cached_tokens is None:
             sequence.num_cached_tokens = sequence.num_computed_tokens
+            sequence.first_scheduled_time = time.perf_counter()
         sequence.awaits_remote_kv = self._needs_remote_kv(sequence, num_cached_pages)
 
     def _needs_remote_kv(self, sequence: TokenSequence, num_cached_pages: int) -> bool:
@@ -302,6 +317,7 @@ class Scheduler:
         self._release(victim)
         self.waiting[victim] = None
         self.waiting.move_to_end(victim, last=False)
+        self._queue_is_sorted = False
         self.preemptions += 1
         return victim
 

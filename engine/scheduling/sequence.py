@@ -11,9 +11,23 @@ from engine.program.step import PageTables
 class TokenSequence:
     """One completion's tokens and scheduling state. A request with `n` completions has `n` sequences."""
 
-    def __init__(self, prompt: Iterable[int], *, score_prompt: bool = False, salt: bytes = b"") -> None:
-        """`score_prompt` asks for logits at every prompt position. Only sequences with equal `salt` share pages."""
+    def __init__(
+        self,
+        prompt: Iterable[int],
+        *,
+        score_prompt: bool = False,
+        salt: bytes = b"",
+        cache_namespace: bytes = b"",
+        priority: int = 0,
+    ) -> None:
+        """`score_prompt` asks for logits at every prompt position. A lower `priority` is more urgent.
+
+        Only sequences with equal `salt` and equal `cache_namespace` share pages. The pages of a salt are freed with
+        its last sequence, whereas those of a namespace stay in the prefix cache for later requests.
+        """
         self.salt = salt
+        self.cache_namespace = cache_namespace
+        self.priority = priority
         self.tokens = array("i", prompt)
         self.prompt_length = len(self.tokens)
         self.final_length = 2**31  # the sequence ends here at the latest, so no draft goes beyond it
@@ -32,6 +46,7 @@ class TokenSequence:
         self.awaited_page: bytes | None = None  # the hash of the last prefix page that another sequence is to fill
 
         self.num_admissions = 0  # how often the sequence has started running; more than once after a preemption
+        self.first_scheduled_time: float | None = None  # when it first left the queue, by `time.perf_counter`
         self.times_passed = 0  # how many later sequences started while this one waited for pages
         self.awaits_remote_kv = False  # a prefill node computes the prompt, and its KV has not all arrived
         self.paused = False  # the sequence is left out of steps, as long as there are others to run
@@ -43,11 +58,11 @@ class TokenSequence:
         return self.num_computed_tokens == len(self.tokens) - 1 >= self.prompt_length
 
     def page_hash(self, index: int, block_size: int, extra_hash_tokens: int) -> bytes:
-        """Returns the hash of the salt, all tokens up to the end of page `index`, and `extra_hash_tokens` more."""
+        """Returns the hash of the namespace, the salt, all tokens to the end of page `index`, and the extra ones."""
         hashes = self._page_hashes
         while len(hashes) <= index:
             start = len(hashes) * block_size
-            parent_hash = hashes[-1] if hashes else self.salt
+            parent_hash = hashes[-1] if hashes else self.cache_namespace + self.salt
             page_tokens = self.tokens[start : start + block_size + extra_hash_tokens]
             hashes.append(hashlib.sha256(parent_hash + page_tokens.tobytes()).digest())
         return hashes[index]

@@ -8,6 +8,7 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 
+from engine.config.engine_args import EngineArgs
 from engine.server.core.client import EngineCoreClient
 from engine.server.core.messages import CoreFailed, CoreReady
 from engine.server.core.metrics import Metrics
@@ -40,7 +41,9 @@ async def serve(
 
     async def accept_requests_once_loaded() -> None:
         ready = await core_client.wait_until_ready()
-        runner.model = await asyncio.to_thread(ServedModel.create, ready, model_settings, engine_options.get("seed"))
+        runner.model = await asyncio.to_thread(
+            ServedModel.create, ready, model_settings, EngineArgs.from_dict(engine_options)
+        )
         gc.freeze()  # a full collection would otherwise pause every stream to walk the imported modules
         _log_ready(runner.model, ready, node_role)
 

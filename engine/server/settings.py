@@ -12,6 +12,7 @@ MAX_N = 128
 MAX_CHOICES = 1024  # the number of prompts times n
 MAX_STOP_STRINGS = 32
 MAX_STOP_CHARACTERS = 256
+MAX_BAD_WORDS = 128  # each may be as long as a stop string
 MAX_LISTED_TOKENS = 1024  # in logit_bias, and in stop_token_ids
 MAX_TOOLS = 512
 MAX_BUFFERED_ENTRIES = 2_000_000  # tokens and logprobs that have been generated but not yet sent to the client

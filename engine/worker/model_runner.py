@@ -41,6 +41,14 @@ class EngineConfig:
         read_quantization_config(self.config)
         self.layout(self.plan(0))
 
+    @classmethod
+    def read(cls, checkpoint: Checkpoint, options: EngineArgs) -> "EngineConfig":
+        """Reads the checkpoint's config.json, and applies `hf_overrides` to it."""
+        config = checkpoint.config("config.json", required=True)
+        if options.hf_overrides:
+            config = JsonConfig(_overridden(config.values, options.hf_overrides), f"{config.source} with hf_overrides")
+        return cls(checkpoint, config, options)
+
     def untied(self) -> "EngineConfig":
         """Returns the same model with the head that its files hold, which transformers also prefers to a tied one."""
         logging.getLogger("engine").warning(
@@ -76,6 +84,18 @@ class EngineConfig:
             rank=placement.rank,
             gpu_index=placement.gpu_index,
         )
+
+
+def _overridden(values: Mapping[str, object], overrides: Mapping[str, object]) -> dict[str, object]:
+    """As in vLLM, a nested model's config, such as `text_config`, is updated. Any other object is replaced whole."""
+    result = dict(values)
+    for key, override in overrides.items():
+        original = values.get(key)
+        if isinstance(original, Mapping) and "model_type" in original and isinstance(override, Mapping):
+            result[key] = _overridden(original, override)
+        else:
+            result[key] = override
+    return result
 
 
 class ModelRunner:

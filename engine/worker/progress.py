@@ -8,8 +8,11 @@ from rich.progress import Progress
 
 
 @contextmanager
-def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
+def progress_bar(title: str, *, enabled: bool = True) -> Iterator[Callable[[float], None]]:
     """Yields a function that advances the bar by a fraction of the work. The bar pulses until the first call."""
+    if not enabled:
+        yield lambda _: None
+        return
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False) as bar:
         task = bar.add_task(title, total=None)

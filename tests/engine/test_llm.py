@@ -26,7 +26,7 @@ def ending(made):
 
 
 def test_the_package_exports_only_the_public_names():
-    results = ["CompletionOutput", "EngineError", "Logprob", "RequestOutput"]
+    results = ["CompletionOutput", "EngineArgs", "EngineError", "Logprob", "RequestOutput"]
     assert engine.__all__ == ["LLM", *results, "SamplingParams", "StructuredOutputsParams"]
     assert not hasattr(engine, "Engine")
 

@@ -11,8 +11,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from engine.cli.arguments import parse
-from engine.cli.values import flag_name
 from engine.config.engine_args import EngineArgs
+from engine.config.flags import flag_name
 from engine.models import FAMILIES
 from tests.engine.api_helpers import ENGINE
 from tests.engine.checkpoints import REAL_MODEL

@@ -3,24 +3,19 @@
 {"name": "get_weather", "parameters": {"city": "Paris"}}
 """
 
-from engine.frontend.tool_parsers.tool_call_format import (
-    ToolCallFormat,
-    writes_json_in_tool_call_tags,
-    writes_unsupported_syntax,
-)
+from engine.frontend.tool_parsers.json_object_syntax import JsonObjectSyntax
+from engine.frontend.tool_parsers.tool_call_format import ToolCallFormat
 
 
 def _matches_template(source: str) -> bool:
-    """Llama 3's templates give a tool's result the role `ipython`."""
-    if writes_unsupported_syntax(source) or writes_json_in_tool_call_tags(source):
-        return False
-    return "ipython" in source
+    """Llama 3's templates give a tool's result the role `ipython`. Some of its fine-tunes write calls in tags."""
+    return "ipython" in source and "<tool_calls>" not in source and "<function=" not in source
 
 
 LLAMA3_JSON = ToolCallFormat(
     name="llama3_json",
+    aliases=("llama4_json",),
     matches_template=_matches_template,
-    tags=None,
-    arguments_key="parameters",
+    syntax=JsonObjectSyntax(arguments_key="parameters"),
     separator="; ",
 )

@@ -4,7 +4,7 @@ Each reading method is a generator that pauses until it has enough characters to
 them, with `yield from`, is written as if it had the whole text, and cannot tell how that text was cut into pieces.
 """
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -67,15 +67,38 @@ class Scanner:
                 return False
         return True
 
-    def copy_until(self, marker: str, sink: Sink) -> Reading[int | None]:
-        """Copies text up to `marker`, and consumes the marker. White space before the marker is not copied.
+    def accept_any(self, markers: Sequence[str], *, after: str = "") -> Reading[bool]:
+        """Does what `accept` does, for the first of the markers that comes next."""
+        for marker in markers:
+            if (yield from self.accept(marker, after=after)):
+                return True
+        return False
 
-        Returns the position at which that white space began, or None if the text ends without the marker.
+    def read_until(self, marker: str, max_length: int) -> Reading[str | None]:
+        """Consumes text up to and including `marker`, and returns the text before the marker.
+
+        If the marker does not come within `max_length` characters, it consumes nothing and returns None.
         """
+        start = self.position
+        while self.position - start <= max_length:
+            end = self.position
+            if (yield from self.accept(marker)):
+                return "".join(self._characters[start:end])
+            if not (yield from self.take()):
+                break
+        self.position = start
+        return None
+
+    def copy_until(self, markers: Sequence[str], sink: Sink, *, trim: str = WHITESPACE) -> Reading[int | None]:
+        """Copies text up to one of `markers`, and consumes the marker. A run of `trim` before it is not copied.
+
+        Returns the position at which that run began, or None if the text ends without a marker.
+        """
+        first_characters = {marker[0] for marker in markers}
         while True:
             start = self.position
-            yield from self.skip(WHITESPACE)
-            if (yield from self.accept(marker)):
+            yield from self.skip(trim)
+            if (yield from self.peek()) in first_characters and (yield from self.accept_any(markers)):
                 return start
             character = yield from self.take()
             sink(self.text_since(start))

@@ -5,15 +5,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from engine.config import EngineError
-from engine.frontend.grammar import check_grammar_text, json_term, literal
-from engine.frontend.markers import THINK
-from engine.frontend.tool_parsers.reply_parser import ReasoningState, ReplyFormat
+from engine.frontend.grammar import check_grammar_text
+from engine.frontend.grammar_leniency import lenient_schema
+from engine.frontend.grammar_terms import ANY_TEXT, literal, sequence
+from engine.frontend.tool_parsers import harmony
+from engine.frontend.tool_parsers.reply_parser import ReplyFormat
+from engine.frontend.tool_parsers.reply_reader import JsonSchema
 from engine.frontend.tool_parsers.tool_call_format import ToolCallFormat
 
 # A function as chat templates take it: a `name`, and optionally `description`, `parameters` and `strict`.
 Function = Mapping[str, Any]
 
-_ANY_TEXT = "/(?s:.*)/"
+_LINE_BREAKS = r"/\n{1,3}/"
 # In a format without tags, a reply that opens with a brace, after any white space and square brackets, is a call.
 _TEXT_THAT_OPENS_NO_CALL = r"/[\s\[]*[^\s\[{](?s:.*)/"
 # With any of these, a schema may need properties that its own `properties` does not list.
@@ -43,28 +46,41 @@ def reply_grammar(
 
     The rest is tool calls, or an answer. The answer follows the grammar `content_lark` if that is given.
     """
-    if reply_format.reasoning_state == "none" and not tool_choice.functions and content_lark:
+    tool_format = reply_format.tool_format
+    structured = bool(content_lark)
+    if tool_format is harmony.HARMONY:
+        has_calls = bool(tool_choice.functions)
+        rules = harmony.reply_rules(has_calls=has_calls, has_answer=not tool_choice.required, structured=structured)
+    elif reply_format.reasoning_state == "none" and not tool_choice.functions and content_lark:
         return content_lark
-    rules = [
-        f"start: {_reasoning_term(reply_format.reasoning_state, think_token)} reply",
-        r"reasoning: reasoning_text /\n{1,2}/?",
-        f"reasoning_text[lazy]: {_ANY_TEXT} {literal(THINK.close)}",
-        *_reply_rules(reply_format.tool_format, tool_choice, structured=bool(content_lark)),
-    ]
+    else:
+        rules = [
+            f"start: {_reasoning_term(reply_format, think_token)} reply",
+            f"reasoning: reasoning_text {_LINE_BREAKS}?",
+            f"reasoning_text[lazy]: {ANY_TEXT} {literal(reply_format.reasoning_tags.close)}",
+            *_reply_rules(tool_format, tool_choice, structured=structured),
+        ]
+    if tool_choice.functions:
+        alternatives = [_call_term(tool_format, function) for function in tool_choice.functions]
+        rules += [f"call: {' | '.join(alternatives)}", *tool_format.syntax.rules()]
     if content_lark and not tool_choice.required:
         rules.append(f"content: %lark {{\n{content_lark}\n}}")
     return check_grammar_text("\n".join(rules))
 
 
-def _reasoning_term(reasoning_state: ReasoningState, think_token: int | None) -> str:
-    if reasoning_state == "none":
+def _reasoning_term(reply_format: ReplyFormat, think_token: int | None) -> str:
+    if reply_format.reasoning_state == "none":
         return ""
-    if reasoning_state == "open":
+    if reply_format.reasoning_state == "open":
         return "reasoning"
-    if think_token is None:
-        return f"({literal(THINK.open)} reasoning)?"
-    # Where <think> is one token, only that token opens reasoning content, so a stray "<" does not force it.
-    return f"(<[{think_token}]> reasoning)?"
+    if reply_format.reasoning_state == "closed":
+        return f"{_LINE_BREAKS}?"
+    # Where the opening tag is one token, only that token opens reasoning content, so a stray "<" does not force it.
+    opening = literal(reply_format.reasoning_tags.open) if think_token is None else f"<[{think_token}]>"
+    before_reasoning = reply_format.tool_format.before_reasoning
+    if before_reasoning:
+        opening = f"{literal(before_reasoning)}? {opening}"
+    return f"({opening} reasoning)?"
 
 
 def _reply_rules(tool_format: ToolCallFormat, tool_choice: ToolChoice, *, structured: bool) -> list[str]:
@@ -72,51 +88,49 @@ def _reply_rules(tool_format: ToolCallFormat, tool_choice: ToolChoice, *, struct
     if not tool_choice.functions:
         return ["reply: content"]
 
-    # The rule `calls` begins after the first call's opening tag.
-    opening_tag = literal(tool_format.tags.open) if tool_format.tags else ""
-    alternatives = [_call_term(tool_format, function) for function in tool_choice.functions]
-    call_rules = [f"call: {' | '.join(alternatives)}"]
-    if tool_choice.parallel:
-        call_rules.append(f"calls: call ({literal(tool_format.separator)} {opening_tag} call)*")
-    else:
-        call_rules.append("calls: call")
-
+    calls_rule = f"calls: {_calls_term(tool_format, parallel=tool_choice.parallel)}"
+    opening = sequence(tool_format.opening)
     if tool_choice.required:
-        return [f"reply: {opening_tag} calls", *call_rules]
+        return [f"reply: {opening} calls", calls_rule]
+    if tool_format.other_openings:
+        opening = f"({' | '.join(map(literal, [tool_format.opening, *tool_format.other_openings]))})"
     if structured:
-        return [f"reply: {opening_tag} calls | content", *call_rules]
-    if tool_format.tags:
+        return [f"reply: {opening} calls | content", calls_rule]
+    if opening:
         return [
             "reply: TEXT | text_and_tag calls",
-            f"TEXT: {_ANY_TEXT}",
-            f"text_and_tag[lazy]: TEXT {opening_tag}",
-            *call_rules,
+            f"TEXT: {ANY_TEXT}",
+            f"text_and_tag[lazy]: TEXT {opening}",
+            calls_rule,
         ]
-    return [f"reply: calls | {_TEXT_THAT_OPENS_NO_CALL}", *call_rules]
+    return [f"reply: calls | {_TEXT_THAT_OPENS_NO_CALL}", calls_rule]
+
+
+def _calls_term(tool_format: ToolCallFormat, *, parallel: bool) -> str:
+    """Returns the term for all of a reply's calls, from after the tag that opens them."""
+    list_tags, call_tags = tool_format.list_tags, tool_format.call_tags
+    closed_call = f"call {sequence(call_tags.close)}"
+    terms = [sequence(tool_format.list_padding, call_tags.open) if list_tags.open else "", closed_call]
+    if parallel and tool_format.separator.isspace():
+        # A model may end its last call with a line break too, so a line break must not commit it to another call.
+        terms.append(f"({_LINE_BREAKS} {sequence(call_tags.open)} {closed_call})* {_LINE_BREAKS}?")
+    elif parallel:
+        terms.append(f"({sequence(tool_format.separator, call_tags.open)} {closed_call})*")
+    return " ".join([*terms, sequence(list_tags.close)])
 
 
 def _call_term(tool_format: ToolCallFormat, function: Function) -> str:
-    """Returns the Lark term for one call of a function, from after its opening tag to the end of its closing tag."""
-    before_arguments = tool_format.call_prefix(function["name"])
-    after_arguments = "}"
-    if tool_format.tags:
-        before_arguments = "\n" + before_arguments
-        after_arguments += "\n" + tool_format.tags.close
-    return f"{literal(before_arguments)} {_arguments_term(function)} {literal(after_arguments)}"
+    return tool_format.syntax.term(function["name"], _arguments_schema(function), strict=bool(function.get("strict")))
 
 
-def _arguments_term(function: Function) -> str:
-    """Returns the Lark term for a function's arguments.
-
-    A function that is not `strict` is held to as much of its schema as llguidance can enforce. The spacing is that of
-    the calls which chat templates write, and so of the calls that models have learnt.
-    """
+def _arguments_schema(function: Function) -> JsonSchema:
+    """A function that is not `strict` is held to as much of its schema as llguidance can enforce."""
     schema = {"type": "object", **(function.get("parameters") or {"properties": {}})}
     if schema["type"] != "object":
         raise EngineError(f"the parameters of {function['name']} have type {schema['type']!r:.80}; expected 'object'")
     if _lists_all_properties(schema):
         schema.setdefault("additionalProperties", False)  # a function cannot take arguments that a model makes up
-    return json_term(schema, lenient=not function.get("strict"), item_separator=", ", key_separator=": ")
+    return schema if function.get("strict") else lenient_schema(schema)
 
 
 def _lists_all_properties(schema: Mapping[str, Any]) -> bool:

@@ -5,12 +5,11 @@ import time
 from dataclasses import dataclass, replace
 
 from engine.config import JsonConfig
+from engine.config.engine_args import EngineArgs
 from engine.frontend.chat_processor import ChatProcessor
 from engine.frontend.chat_template import ChatTemplate
 from engine.frontend.input_processor import InputProcessor
-from engine.frontend.markers import THINK
 from engine.frontend.tokenizer import Tokenizer
-from engine.frontend.tool_parsers import TOOL_FORMATS, detect_tool_format
 from engine.server.core.messages import CoreReady
 from engine.server.http.errors import ApiError
 from engine.server.settings import ModelSettings
@@ -27,8 +26,7 @@ class ServedModel:
     chat_processor: ChatProcessor
 
     @classmethod
-    def create(cls, ready: CoreReady, settings: ModelSettings, seed: int | None) -> "ServedModel":
-        """`seed` is the value of --seed, from which requests that have no seed get theirs."""
+    def create(cls, ready: CoreReady, settings: ModelSettings, options: EngineArgs) -> "ServedModel":
         tokenizer = None
         if ready.tokenizer is not None:
             tokenizer = Tokenizer(ready.tokenizer)
@@ -36,7 +34,10 @@ class ServedModel:
         if ready.template is not None:
             template = ChatTemplate(JsonConfig(ready.template), settings.chat_template)
         # If the checkpoint does not ask for sampling, `LLM` is greedy, but an API client expects a temperature of 1.
-        defaults = replace(ready.defaults, temperature=ready.defaults.temperature or 1.0)
+        overrides = options.override_generation_config or {}
+        defaults = ready.defaults
+        if not defaults.temperature and "temperature" not in overrides:
+            defaults = replace(defaults, temperature=1.0)
         input_processor = InputProcessor(
             tokenizer=tokenizer,
             template=template,
@@ -44,13 +45,15 @@ class ServedModel:
             max_model_len=ready.max_model_len,
             eos_tokens=ready.eos_tokens,
             defaults=defaults,
-            seeds=random.Random(seed),
+            seeds=random.Random(options.seed),
+            allows_priority=options.scheduling_policy == "priority",
+            max_output_tokens=overrides.get("max_new_tokens"),
         )
         return cls(
             names=tuple(settings.served_model_name),
             created=int(time.time()),
             input_processor=input_processor,
-            chat_processor=_create_chat_processor(input_processor, settings),
+            chat_processor=ChatProcessor.create(input_processor, settings.tool_call_parser, settings.reasoning_parser),
         )
 
     def resolve_name(self, requested: str | None) -> str:
@@ -61,21 +64,3 @@ class ServedModel:
             return self.names[0]
         message = f"the model {requested!r:.200} does not exist; this server has {', '.join(self.names)}"
         raise ApiError(404, message, param="model", code="model_not_found")
-
-
-def _create_chat_processor(input_processor: InputProcessor, settings: ModelSettings) -> ChatProcessor:
-    """Chooses the parsers of tool calls and reasoning content, by their flags or else from the chat template."""
-    template_source = ""
-    if input_processor.template:
-        template_source = input_processor.template.source(tools=True)
-
-    if settings.tool_call_parser == "auto":
-        tool_format = detect_tool_format(template_source)
-    else:
-        tool_format = TOOL_FORMATS[settings.tool_call_parser]
-
-    if settings.reasoning_parser == "auto":
-        parses_reasoning = THINK.open in template_source or THINK.close in template_source
-    else:
-        parses_reasoning = settings.reasoning_parser == "think"
-    return ChatProcessor(input_processor, tool_format, parses_reasoning)

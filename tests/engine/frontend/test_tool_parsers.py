@@ -14,10 +14,12 @@ from engine.frontend.grammar_matcher import GrammarCompiler
 from engine.frontend.tokenizer import Tokenizer
 from engine.frontend.tool_parsers import TOOL_FORMATS, detect_tool_format
 from engine.frontend.tool_parsers.ernie import ERNIE
+from engine.frontend.tool_parsers.harmony import HARMONY
 from engine.frontend.tool_parsers.hermes import HERMES
+from engine.frontend.tool_parsers.history import adapt_to_template
 from engine.frontend.tool_parsers.llama3_json import LLAMA3_JSON
-from engine.frontend.tool_parsers.plain_messages import tools_as_plain_messages
 from engine.frontend.tool_parsers.reply_parser import ReplyFormat, ReplyParser
+from engine.frontend.tool_parsers.template_support import TemplateSupport
 from engine.frontend.tool_parsers.tool_choice import ToolChoice, reply_grammar
 from tests.engine.checkpoints import VOCAB
 from tests.engine.vocabularies import DEFINITIONS
@@ -114,12 +116,15 @@ def test_any_text_parses_the_same_however_it_is_split(form, text, size):
 @seeded
 @given(
     st.sampled_from(list(TOOL_FORMATS.values())),
-    st.lists(st.dictionaries(st.text(), st.text()), min_size=1, max_size=3),
+    st.lists(st.dictionaries(st.from_regex(r"\w{1,9}", fullmatch=True), st.text()), min_size=1, max_size=3),
 )
 def test_calls_are_read_back_as_a_tool_format_spells_them(tool_format, arguments):
     calls = [("f", json.dumps(values, ensure_ascii=False)) for values in arguments]
-    text = tool_format.separator.join(tool_format.format_call(*call) for call in calls)
-    assert read(ReplyFormat(tool_format, tools=TOOLS), text) == ("", "", calls)
+    if tool_format is HARMONY:  # a call ends its reply
+        calls = calls[:1]
+    parameters = {"f": {"additionalProperties": {"type": "string"}}}
+    reply_format = ReplyFormat(tool_format, tools=TOOLS, parameters=parameters)
+    assert read(reply_format, tool_format.format_calls(calls)) == ("", "", calls)
 
 
 def test_text_and_arguments_are_streamed_without_delay():
@@ -143,9 +148,17 @@ def test_events_keep_the_order_of_the_reply():
         ('{{ "<tool_call>\\n{\\"name\\": N, \\"arguments\\": A}" }}', HERMES),
         ('<response></response><tool_call>{"name": "N", "arguments": A}', ERNIE),
         ("<|start_header_id|>ipython<|end_header_id|>", LLAMA3_JSON),
-        ("<tool_call>{{ call.name }}<arg_key>{{ call.arguments }}", None),
+        ("<tool_call>{{ call.name }}<arg_key>{{ call.arguments }}", TOOL_FORMATS["glm45"]),
+        ("<tool_call>{{ call.name }}<arg_key>K</arg_key><arg_value>", TOOL_FORMATS["glm47"]),
+        ('<tool_call><function=N><parameter=K> "arguments"', TOOL_FORMATS["qwen3_coder"]),
+        ("<｜tool▁sep｜>{{ call.name }} ```json", TOOL_FORMATS["deepseek_v3"]),
+        ("{{ call.name }}<｜tool▁sep｜>", TOOL_FORMATS["deepseek_v31"]),
+        ("<|start_of_role|> <|tool_call|>", TOOL_FORMATS["granite"]),
+        ("<|tool_calls_section_begin|>", TOOL_FORMATS["kimi_k2"]),
+        ("<|channel|>commentary <|call|>", HARMONY),
         ("ipython <function={{ call.name }}>", None),
-        ("[TOOL_CALLS]", None),
+        ("[TOOL_CALLS]", TOOL_FORMATS["mistral"]),
+        ("[TOOL_CALLS]{{ call.name }}[ARGS]", TOOL_FORMATS["mistral_v11"]),
     ],
 )
 def test_the_tool_format_is_detected_from_the_template(template, tool_format):
@@ -155,8 +168,8 @@ def test_the_tool_format_is_detected_from_the_template(template, tool_format):
 def test_a_template_without_tool_support_gets_the_tools_as_message_content():
     call = {"function": {"name": "f", "arguments": {"a": [1, {"b": "}"}]}}}
     history = [{"role": "assistant", "content": "So.", "tool_calls": [call]}, {"role": "tool", "content": "7"}]
-    system, called, result = tools_as_plain_messages(
-        [{"role": "system", "content": "Be brief."}, *history], [{"name": "f"}], HERMES
+    system, called, result = adapt_to_template(
+        [{"role": "system", "content": "Be brief."}, *history], [{"name": "f"}], HERMES, TemplateSupport()
     )
     assert system["content"].startswith("Be brief.\n\n") and '{"name": "f"}' in system["content"]
     assert called == {"role": "assistant", "content": f"So.\n{F}"}
@@ -184,17 +197,16 @@ def test_a_grammar_allows_the_calls_that_were_offered_and_no_others(tool_format)
         grammar = reply_grammar(ReplyFormat(tool_format), offer, content)
         return {name for name, text in texts.items() if allows(grammar, text)}
 
-    f, g = tool_format.format_call("f", '{"a": 1}'), tool_format.format_call("g", "{}")
-    texts = {"f": f, "both": f + tool_format.separator + g, "words": "No.", "digits": "12"}
-    texts |= {
-        "wrong type": tool_format.format_call("f", '{"a": "1"}'),
-        "made up": tool_format.format_call("g", '{"a": 1}'),
-    }
-    texts |= {"unknown": tool_format.format_call("h", "{}"), "cut": f[:-1]}
-    assert verdicts(REQUIRED) == {"f", "both"}
+    f, g = ("f", '{"a": 1}'), ("g", "{}")
+    calls = {"f": [f], "both": [f, g], "wrong type": [("f", '{"a": "x"}')], "made up": [("g", '{"a": 1}')]}
+    texts = {name: tool_format.format_calls(each) for name, each in (calls | {"unknown": [("h", "{}")]}).items()}
+    answer_header = "<|channel|>final<|message|>" if tool_format is HARMONY else ""
+    texts |= {"words": f"{answer_header}No.", "digits": f"{answer_header}12", "cut": texts["f"][:-1]}
+    offered = {"f"} if tool_format is HARMONY else {"f", "both"}  # in Harmony, a call ends its reply
+    assert verdicts(REQUIRED) == offered
     assert verdicts(replace(REQUIRED, parallel=False)) == {"f"}
-    assert verdicts(AUTO) == {"f", "both", "words", "digits"}
-    assert verdicts(AUTO, "start: /[0-9]+/") == {"f", "both", "digits"}
+    assert verdicts(AUTO) == offered | {"words", "digits"}
+    assert verdicts(AUTO, "start: /[0-9]+/") == offered | {"digits"}
 
 
 @pytest.mark.parametrize(
@@ -219,7 +231,7 @@ def test_if_the_think_tag_is_a_token_only_that_token_opens_the_reasoning():
 def test_only_a_strict_function_is_refused_for_a_keyword_that_cannot_be_enforced():
     function = {"name": "f", "parameters": {"properties": {"a": {"type": "array", "uniqueItems": True}}}}
     assert allows(
-        reply_grammar(LLAMA, ToolChoice([function], True), None), LLAMA3_JSON.format_call("f", '{"a": [1, 2]}')
+        reply_grammar(LLAMA, ToolChoice([function], True), None), LLAMA3_JSON.format_calls([("f", '{"a": [1, 2]}')])
     )
     with pytest.raises(EngineError, match="uniqueItems"):
         GRAMMAR_COMPILER.start(reply_grammar(LLAMA, ToolChoice([function | {"strict": True}], True), None))

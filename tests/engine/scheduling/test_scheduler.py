@@ -68,7 +68,7 @@ class Traffic(RuleBasedStateMachine):
         capacity = self.capacity
         prompt = data.draw(st.lists(st.integers(0, 1), min_size=1, max_size=capacity - 1))
         for _ in range(copies):
-            sequence = TokenSequence(prompt, score_prompt=score)
+            sequence = TokenSequence(prompt, score_prompt=score, priority=data.draw(st.sampled_from([0, 0, 0, -1, 1])))
             self.final_length[sequence] = sequence.final_length = data.draw(st.integers(len(prompt) + 1, capacity))
             self.next_logits[sequence] = 0 if score else len(prompt) - 1
             self.scheduler.add(sequence)
@@ -387,6 +387,19 @@ def test_preemption_is_foreseen_and_counted_and_its_victims_go_before_those_who_
     assert list(scheduler.waiting) == [middle, youngest, late]
     scheduler.remove(oldest)
     assert (step(scheduler), middle.num_admissions) == ([(0, 4)], 2)
+
+
+def test_the_least_urgent_sequence_is_preempted_even_if_it_is_the_oldest():
+    scheduler = make_scheduler(seqs=3, block_size=1, pages=6, caching=False)
+    (background,) = arrive(scheduler, [1], priority=1)
+    step(scheduler)
+    (urgent,) = arrive(scheduler, [2], priority=-1)
+    while not scheduler.preemptions:
+        step(scheduler)
+    assert (scheduler.running, list(scheduler.waiting)) == ([urgent], [background])
+    (ordinary,) = arrive(scheduler, [3, 4, 5])
+    step(scheduler)
+    assert list(scheduler.waiting) == [ordinary, background]
 
 
 def test_on_a_prefill_node_prompts_that_only_await_their_transfer_take_no_share_of_a_step():

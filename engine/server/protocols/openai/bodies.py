@@ -62,6 +62,8 @@ class GenerationBody(Body, kw_only=True):
     stream_options: StreamOptions | None = None
     return_token_ids: bool = False
     echo: bool = False
+    priority: Int64 = 0
+    cache_salt: str | None = None
 
     # These become SamplingParams, which checks their ranges. None takes the default.
     n: Annotated[int, Meta(ge=1, le=limits.MAX_N)] = 1
@@ -83,6 +85,9 @@ class GenerationBody(Body, kw_only=True):
     prompt_logprobs: TopLogprobsCount | None = None
     include_stop_str_in_output: bool | None = None
     skip_special_tokens: bool | None = None
+    bad_words: Annotated[list[StopString], Meta(max_length=limits.MAX_BAD_WORDS)] | None = None
+    truncate_prompt_tokens: Int64 | None = None
+    thinking_token_budget: Int64 | None = None
 
     # These ask for structured output. The `guided_` names are vLLM's older ones.
     response_format: ResponseFormat | None = None
@@ -202,12 +207,10 @@ IGNORED_FIELDS = frozenset(
 
 # These fields are not supported, but clients send them by default. Each is accepted with the value that does nothing.
 NO_OP_VALUES: dict[str, object] = {
-    "bad_words": [],
     "functions": [],
     "include_reasoning": True,
     "length_penalty": 1,
     "modalities": ["text"],
-    "priority": 0,
     "spaces_between_special_tokens": True,
     "suffix": "",
     "use_beam_search": False,

@@ -42,6 +42,7 @@ class ChatAdapter(OpenAIAdapter):
         engine_request, reply_format = model.chat_processor.create_request(
             conversation, params, tool_choice, content_grammar, add_special_tokens=body.add_special_tokens
         )
+        engine_request = model.input_processor.with_scheduling(engine_request, body.priority, body.cache_salt)
         check_prompt_logprobs_size([engine_request], copies=1, field="prompt_logprobs")
         self.request = GenerationRequest(
             engine_requests=[engine_request], stream=body.stream, reply_format=reply_format

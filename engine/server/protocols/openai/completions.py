@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from engine.config import EngineError, SamplingParams
 from engine.config.field_errors import errors_for_field
+from engine.config.sampling import DEFAULT_MAX_TOKENS
 from engine.frontend.detokenizer import Detokenizer
 from engine.frontend.events import ChoiceUpdate, TextDelta
 from engine.frontend.input_processor import InputProcessor
@@ -36,6 +37,7 @@ class CompletionAdapter(OpenAIAdapter):
         with errors_for_field("prompt"):
             for prompt in _split_prompts(body):
                 engine_request = _create_request(body, prompt, params, model.input_processor)
+                engine_request = model.input_processor.with_scheduling(engine_request, body.priority, body.cache_salt)
                 engine_requests.append(replace(engine_request, grammar=grammar))
         field = "logprobs" if body.prompt_logprobs is None else "prompt_logprobs"
         check_prompt_logprobs_size(engine_requests, copies=body.n, field=field)  # every choice repeats its prompt's
@@ -52,7 +54,7 @@ class CompletionAdapter(OpenAIAdapter):
 def _sampling_params(body: CompletionBody, defaults: SamplingParams) -> SamplingParams:
     max_tokens = requested_max_tokens(body)
     if max_tokens is None:
-        max_tokens = SamplingParams.max_tokens  # OpenAI's default for this route, too
+        max_tokens = DEFAULT_MAX_TOKENS  # OpenAI's default for this route, too
     elif max_tokens == 0:
         max_tokens = 1  # the engine core always samples a token, which `prompt_only` then drops
     overrides: dict[str, Any] = {"max_tokens": max_tokens, "logprobs": body.logprobs}

@@ -1,8 +1,6 @@
 """Translates OpenAI's messages, tools and tool_choice into the frontend's Conversation and ToolChoice."""
 
-import json
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -10,6 +8,7 @@ import msgspec
 from engine.config.field_errors import FieldError
 from engine.frontend.chat_processor import Conversation
 from engine.frontend.chat_template import Message
+from engine.frontend.messages import tool_call
 from engine.frontend.tool_parsers.tool_choice import Function, ToolChoice
 from engine.server.protocols.openai.bodies import (
     AllowedChoice,
@@ -19,7 +18,6 @@ from engine.server.protocols.openai.bodies import (
     Part,
     TokenizeBody,
     Tool,
-    ToolCall,
 )
 
 _TEXT_PART_TYPES = ("text", "input_text", "output_text")
@@ -76,7 +74,9 @@ def _to_message(message: ChatMessage, path: str) -> Message:
     optional_fields = {
         "name": message.name,
         "reasoning_content": message.reasoning_content or message.reasoning,
-        "tool_calls": [_to_tool_call(call) for call in message.tool_calls or ()],
+        "tool_calls": [
+            tool_call(call.id, call.function.name, call.function.arguments) for call in message.tool_calls or ()
+        ],
         "tool_call_id": message.tool_call_id,
     }
     for key, value in optional_fields.items():
@@ -104,13 +104,3 @@ def _part_text(part: Part, path: str) -> str:
     if text is None:
         raise FieldError(f"{path} has no text; expected a string in its `text` field", f"{path}.text")
     return text
-
-
-def _to_tool_call(call: ToolCall) -> dict[str, Any]:
-    """Returns an earlier call as chat templates expect it, with its arguments as an object and not as JSON text."""
-    arguments = call.function.arguments or {}
-    if isinstance(arguments, str):
-        # A call that was cut short is part of the conversation too, so text that is not JSON is kept as it is.
-        with suppress(ValueError, RecursionError):
-            arguments = json.loads(arguments)
-    return {"id": call.id or "", "type": "function", "function": {"name": call.function.name, "arguments": arguments}}

@@ -9,6 +9,7 @@ from engine.config import SamplingParams
 from engine.config.field_errors import FieldError, errors_for_field
 from engine.config.sampling import StructuredOutputsParams
 from engine.frontend.grammar import Grammar
+from engine.frontend.grammar_leniency import lenient_schema
 from engine.server.protocols.openai.bodies import GenerationBody, ResponseFormat
 
 # Every other field of SamplingParams has the same name and meaning in a request body.
@@ -93,4 +94,4 @@ def _response_format_arguments(response_format: ResponseFormat | None) -> dict[s
         raise FieldError(message, "response_format.json_schema")
     if json_schema is None or json_schema.schema is None:
         return {"json_object": True}
-    return {"json": json_schema.schema}
+    return {"json": json_schema.schema if json_schema.strict else lenient_schema(json_schema.schema)}

@@ -1,0 +1,70 @@
+"""Finds out what a chat template can do with tools, by rendering small conversations with it."""
+
+import json
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from engine.config import EngineError
+from engine.frontend.chat_template import ChatTemplate
+
+_NAME = "probed_function"
+_VALUES = ("first_probed_value", "second_probed_value")
+_FUNCTION = {
+    "name": _NAME,
+    "description": "A function.",
+    "parameters": {"type": "object", "properties": {"key": {"type": "string", "description": "A key."}}},
+}
+
+
+@dataclass(frozen=True)
+class TemplateSupport:
+    """The defaults describe a template that knows nothing of tools."""
+
+    describes_tools: bool = False  # it writes the offered functions into the prompt
+    writes_calls: bool = False  # it writes an assistant message's `tool_calls`
+    takes_arguments_as_text: bool = False  # it needs a call's arguments as JSON text, and not as an object
+    empty_content: str | None = ""  # the `content` that it expects of a message that has only calls
+    takes_content_beside_calls: bool = True
+    takes_parallel_calls: bool = True  # it writes a message's second call too
+
+
+def probe_template(template: ChatTemplate) -> TemplateSupport:
+    describes_tools = template.reads("tools")
+    # The right form of a call gives the shortest prompt. A wrong one adds "None", quotes or an empty turn, or fails.
+    lengths = {}
+    for as_text, content in product((False, True), ("", None)):
+        prompt = _render_calls(template, _VALUES[:1], content, as_text=as_text)
+        if prompt is not None and f"'{_VALUES[0]}'" not in prompt:  # single quotes come from Python's `str` of a dict
+            lengths[as_text, content] = len(prompt)
+    if not lengths:
+        writes_calls = _render_calls(template, _VALUES[:1], "", as_text=False) is not None
+        return TemplateSupport(describes_tools, writes_calls)
+
+    as_text, empty_content = min(lengths, key=lengths.__getitem__)
+    return TemplateSupport(
+        describes_tools=describes_tools,
+        writes_calls=True,
+        takes_arguments_as_text=as_text,
+        empty_content=empty_content,
+        takes_content_beside_calls=_render_calls(template, _VALUES[:1], "Text.", as_text=as_text) is not None,
+        takes_parallel_calls=_render_calls(template, _VALUES, empty_content, as_text=as_text) is not None,
+    )
+
+
+def _render_calls(template: ChatTemplate, values: tuple[str, ...], content: str | None, *, as_text: bool) -> str | None:
+    """Returns the prompt after one call for each value, or None if the template fails or leaves a call out."""
+    calls: list[dict[str, Any]] = []
+    results = []
+    for index, value in enumerate(values):
+        call_id = f"probe000{index}"
+        arguments = json.dumps({"key": value}) if as_text else {"key": value}
+        calls.append({"id": call_id, "type": "function", "function": {"name": _NAME, "arguments": arguments}})
+        results.append({"role": "tool", "tool_call_id": call_id, "name": _NAME, "content": "A result."})
+    question = {"role": "user", "content": "A question."}
+    messages = [question, {"role": "assistant", "content": content, "tool_calls": calls}, *results]
+    try:
+        prompt = template.render(messages, {"tools": [{"type": "function", "function": _FUNCTION}]})
+    except EngineError:
+        return None
+    return prompt if all(value in prompt for value in values) else None

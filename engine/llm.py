@@ -106,8 +106,9 @@ class LLM:
         chat_template_kwargs: Mapping[str, Any] | None = None,
     ) -> Iterator[CompletionOutput]:
         """Yields each new piece of the reply to one conversation, as `stream` does for a prompt."""
-        conversation = _conversation(messages, tools, chat_template_kwargs)
-        request = self._chat_processor.create_unparsed_request(conversation, sampling_params)
+        request = self._chat_processor.create_unparsed_request(
+            _conversation(messages, tools, chat_template_kwargs), sampling_params
+        )
         return self._stream(self._compile(request))
 
     def get_default_sampling_params(self) -> SamplingParams:
@@ -150,6 +151,7 @@ class LLM:
 
     @cached_property
     def _chat_processor(self) -> ChatProcessor:
+        self._engine.input_processor.require_tokenizer("chat, like get_tokenizer,")
         return ChatProcessor.create(self._engine.input_processor)
 
     def _chat_processor_for(self, chat_template: str) -> ChatProcessor:

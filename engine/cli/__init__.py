@@ -4,6 +4,7 @@ import importlib
 import io
 import os
 import sys
+from pathlib import Path
 from typing import NoReturn
 
 from engine.cli.arguments import parse
@@ -20,6 +21,9 @@ def main() -> None:
     arguments = parse()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a model writes characters that the terminal's encoding may lack
+    if vars(arguments).get("download_dir"):
+        # huggingface_hub reads this when it is imported, here and in the processes of the engine core and the ranks.
+        os.environ["HF_HUB_CACHE"] = str(Path(arguments.download_dir).absolute())
     try:
         command = importlib.import_module(f"engine.cli.{arguments.command}")
         command.run(arguments)

@@ -1,18 +1,22 @@
 """Parses the command line. Each argument of `LLM` becomes a flag, from its description in EngineArgs."""
 
 import re
+import sys
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
 
-from engine.cli.serving_flags import add_route_flags, add_serve_flags
+from engine.cli.serving_flags import add_route_flags, add_serve_flags, find_parser_problems
+from engine.cli.spellings import flags_in_config_file, rewrite_flags
 from engine.cli.values import given_values
-from engine.config import SamplingParams
+from engine.config import EngineError, SamplingParams
 from engine.config.engine_args import EngineArgs
 from engine.config.flags import add_option_flags, flag_name
 from engine.config.version import paddock_version
+
+_LOOKS_LIKE_FLAG = re.compile("--?[A-Za-z]")
 
 # The fields of SamplingParams that `generate` and `chat` take as flags, each with its arguments for `add_argument`.
 _SAMPLING_FLAGS: dict[str, dict[str, Any]] = {
@@ -62,9 +66,10 @@ def parse(words: Sequence[str] | None = None) -> Namespace:
             name, help=description, description=description, usage=f"%(prog)s {usage}", allow_abbrev=False
         )
 
-    def add_model_command(name: str, description: str, usage: str = "MODEL") -> ArgumentParser:
+    def add_model_command(name: str, description: str, usage: str = "MODEL", **model_settings: Any) -> ArgumentParser:
         command = add_command(name, description, f"{usage} [--help] [FLAG ...]")
-        command.add_argument("model", metavar="MODEL", help="a model's name on Hugging Face, or a checkpoint's folder")
+        model_help = "a model's name on Hugging Face, or a checkpoint's folder"
+        command.add_argument("model", metavar="MODEL", help=model_help, **model_settings)
         _add_engine_flags(command)
         return command
 
@@ -91,14 +96,45 @@ def parse(words: Sequence[str] | None = None) -> Namespace:
         help="the CPU to build for: native, portable, or a compiler's name such as x86-64-v3 (default: native)",
     )
 
-    add_serve_flags(add_model_command("serve", "Serve a model over an OpenAI-compatible HTTP API."))
+    add_serve_flags(
+        add_model_command("serve", "Serve a model over an HTTP API like OpenAI's and Anthropic's.", nargs="?")
+    )
     route_usage = "(--replica URL ... | --prefill URL ... --decode URL ...) [--help] [FLAG ...]"
     add_route_flags(add_command("route", "Balance requests over several running servers.", route_usage))
 
-    arguments, unknown_words = parser.parse_known_args(words)
-    if unknown_words:
-        command = commands.choices[arguments.command]
-        command.error(_explain_unknown_words(unknown_words, command))
+    given_words = list(sys.argv[1:] if words is None else words)
+    if not given_words or given_words[0] not in commands.choices:
+        return parser.parse_args(given_words)  # prints the help, the version or an error
+    name, *command_words = given_words
+    command = commands.choices[name]
+    try:
+        return _parse_command(command, name, command_words)
+    except EngineError as error:
+        command.error(str(error))
+
+
+def _parse_command(command: ArgumentParser, name: str, words: list[str]) -> Namespace:
+    """Raises one error for all of the arguments that are refused, so that a long command is put right in one go."""
+    known_flags = list(command._option_string_actions)  # argparse has no public list of a parser's flags
+    words = rewrite_flags(words)
+    arguments, unknown_words = command.parse_known_args(words, Namespace(command=name))
+    if name == "serve":
+        if arguments.config is not None:
+            from_file, unknown_in_file = command.parse_known_args(flags_in_config_file(arguments.config, known_flags))
+            given_on_line = {key: value for key, value in vars(arguments).items() if value is not None}
+            arguments = Namespace(**vars(from_file) | given_on_line)
+            unknown_words += unknown_in_file
+        arguments.model = arguments.model or arguments.model_flag
+
+    problems = _explain_unknown_words(unknown_words, known_flags)
+    problems += EngineArgs.find_problems(llm_options(arguments))
+    problems += find_parser_problems(arguments)
+    if name == "serve" and arguments.model is None:
+        problems.append("the following arguments are required: MODEL")
+    if len(problems) > 1:
+        raise EngineError("\n  ".join([f"{len(problems)} arguments are refused:", *problems]))
+    if problems:
+        raise EngineError(problems[0])
     return arguments
 
 
@@ -119,6 +155,11 @@ def _add_engine_flags(command: ArgumentParser) -> None:
         "engine options", "A number may have a unit: 8k is 8,000, 8K is 8,192, and sizes such as 2GB and 2GiB work too."
     )
     add_option_flags(group, EngineArgs.arguments())
+    group.add_argument(
+        "--download-dir",
+        metavar="DIR",
+        help="the folder for files from the Hugging Face hub (default: its usual cache)",
+    )
 
 
 def _add_sampling_flags(command: ArgumentParser) -> None:
@@ -127,19 +168,17 @@ def _add_sampling_flags(command: ArgumentParser) -> None:
         group.add_argument(flag_name(name), default=SUPPRESS, **settings)
 
 
-def _explain_unknown_words(unknown_words: list[str], command: ArgumentParser) -> str:
-    """Returns the error for words that a command does not take. It never quotes a flag's value, which may be a key."""
-    unknown_flags = [word.partition("=")[0] for word in unknown_words if word.startswith("-")]
-    if not unknown_flags:
-        return f"{unknown_words[0]!r} is one argument too many; put text that has spaces in quotes"
-    flag = unknown_flags[0]
+def _explain_unknown_words(unknown_words: list[str], known_flags: list[str]) -> list[str]:
+    """Returns an error for each flag that a command does not take. None quotes a flag's value, which may be a key."""
+    unknown_flags = [word.partition("=")[0] for word in unknown_words if _LOOKS_LIKE_FLAG.match(word)]
+    if unknown_words and not unknown_flags:
+        return [f"{unknown_words[0]!r} is one argument too many; put text that has spaces in quotes"]
+    return [_explain_unknown_flag(flag, known_flags) for flag in dict.fromkeys(unknown_flags)]
+
+
+def _explain_unknown_flag(flag: str, known_flags: list[str]) -> str:
     if flag == "--model":
         return "give the model's name alone, without --model"
-
-    # argparse has no public list of a parser's flags, so they are read from its help.
-    known_flags = re.findall(r"--[a-z][\w-]*\w(?=[\s,])", command.format_help())
-    if flag == "--disable-log-requests" and "--enable-log-requests" in known_flags:
-        return f"{flag} is not needed, because prompts are not logged by default; leave it out"
 
     # A flag that does the opposite is spelled almost alike, and must never be suggested.
     candidates = [known for known in known_flags if _switches_off(known) == _switches_off(flag)]

@@ -19,6 +19,8 @@ def run(arguments: Namespace) -> None:
     model_settings = _model_settings(arguments)
     http = http_settings(arguments)
     disaggregation = disaggregation_settings(arguments)
+    if model_settings.weight_update_dir is not None and disaggregation.splitwise_role != "mixed":
+        raise EngineError("--weight-update-dir excludes --splitwise-role, because two nodes must have the same weights")
 
     # This import takes a second, so it comes after the checks, and a mistyped flag is reported at once.
     from engine.server.api_server import serve

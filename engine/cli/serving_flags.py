@@ -9,9 +9,9 @@ from typing import Any, get_args
 from engine.cli.values import given_values, origins
 from engine.config import EngineError
 from engine.config.budget import Role
-from engine.config.flags import flag_name, quantity
+from engine.config.flags import flag_name, json_value, quantity
 from engine.frontend.tool_parsers import TOOL_FORMATS
-from engine.server.settings import DisaggregationSettings, HttpSettings, ModelSettings
+from engine.server.settings import LOG_LEVELS, DisaggregationSettings, HttpSettings, ModelSettings
 
 # These are vLLM's and FastDeploy's names for the parsers of reasoning content that `think` covers.
 _THINK_PARSER_ALIASES = (
@@ -20,7 +20,27 @@ _THINK_PARSER_ALIASES = (
 )
 
 
+_REASONING_PARSERS = ("auto", "think", "none")
+
+# These are vLLM's switches for what this server always does, or never does. They are accepted, and have no effect.
+_NO_OP_SWITCHES = (
+    "--disable-fastapi-docs",
+    "--disable-log-requests",
+    "--enable-auto-tool-choice",
+    "--enable-prompt-tokens-details",
+    "--enable-reasoning",
+    "--enable-request-id-headers",
+    "--enable-tokenizer-info-endpoint",
+)
+
+
 def add_serve_flags(serve: ArgumentParser) -> None:
+    serve.add_argument("--model", dest="model_flag", metavar="MODEL", help="another way to give MODEL")
+    serve.add_argument(
+        "--config", metavar="FILE", help="a YAML file of flags, such as `port: 8001`; the command line overrides it"
+    )
+    for flag in _NO_OP_SWITCHES:
+        serve.add_argument(flag, action="store_true", help=SUPPRESS)
     _add_http_flags(serve)
     _add_api_flags(serve)
     _add_disaggregation_flags(serve)
@@ -41,9 +61,20 @@ def add_route_flags(route: ArgumentParser) -> None:
     _add_http_flags(route)
 
 
+def find_parser_problems(arguments: Namespace) -> list[str]:
+    """Returns a message for each of --tool-call-parser and --reasoning-parser that names no parser."""
+    choices_by_name = {"tool_call_parser": ("auto", *TOOL_FORMATS), "reasoning_parser": _REASONING_PARSERS}
+    problems = []
+    for name, value in given_values(arguments, choices_by_name).items():
+        if value not in choices_by_name[name]:
+            problems.append(f"{flag_name(name)} is {value!r}; expected one of {', '.join(choices_by_name[name])}")
+    return problems
+
+
 def http_settings(arguments: Namespace) -> HttpSettings:
     values = given_fields(arguments, HttpSettings)
-    values["api_key"] = _secret_key(arguments, "api_key")
+    # A deployment that relies on vLLM's variable must not come up without a key.
+    values["api_key"] = _secret_key(arguments, "api_key") or _secret_key(arguments, "api_key", prefix="VLLM")
     values["allowed_origins"] = list(chain.from_iterable(values.get("allowed_origins", ())))
     return HttpSettings(**values)
 
@@ -59,9 +90,9 @@ def given_fields(arguments: Namespace, settings_class: Any) -> dict[str, Any]:
     return given_values(arguments, [field.name for field in fields(settings_class)])
 
 
-def _secret_key(arguments: Namespace, name: str) -> str | None:
+def _secret_key(arguments: Namespace, name: str, prefix: str = "ENGINE") -> str | None:
     """Returns a key from its flag, or else from its environment variable."""
-    variable = f"ENGINE_{name.upper()}"
+    variable = f"{prefix}_{name.upper()}"
     key: str | None = vars(arguments).get(name, os.environ.get(variable))
     if key is None:
         return None
@@ -115,7 +146,17 @@ def _add_http_flags(command: ArgumentParser) -> None:
         help=f"seconds that open requests get to finish after SIGTERM (default: {HttpSettings.shutdown_timeout})",
     )
     group.add_argument("--access-log", action=BooleanOptionalAction, help="log a line for each request (default: on)")
-    group.add_argument("--enable-log-requests", action="store_true", help="log request bodies too, prompts included")
+    group.add_argument("--disable-uvicorn-access-log", dest="access_log", action="store_false", help=SUPPRESS)
+    group.add_argument(
+        "--enable-log-requests", action=BooleanOptionalAction, help="log request bodies too, prompts included"
+    )
+    group.add_argument(
+        "--log-level",
+        "--uvicorn-log-level",
+        type=str.lower,
+        choices=LOG_LEVELS,
+        help=f"log only messages of this level and above (default: {HttpSettings.log_level})",
+    )
 
 
 def _add_api_flags(serve: ArgumentParser) -> None:
@@ -130,15 +171,33 @@ def _add_api_flags(serve: ArgumentParser) -> None:
     group.add_argument(
         "--tool-call-parser",
         type=_tool_call_parser_name,
-        choices=("auto", *TOOL_FORMATS),
+        metavar="{" + ",".join(["auto", *TOOL_FORMATS]) + "}",
         help="the format in which the model writes tool calls (default: auto, which reads it from the chat template)",
     )
     group.add_argument(
         "--reasoning-parser",
         type=_reasoning_parser_name,
-        choices=("auto", "think", "none"),
+        metavar="{" + ",".join(_REASONING_PARSERS) + "}",
         help="think returns the text within <think> tags as reasoning_content "
         "(default: auto, which does so if the chat template has those tags)",
+    )
+    group.add_argument(
+        "--default-chat-template-kwargs",
+        type=json_value,
+        metavar="JSON",
+        help='variables for the chat template that a request can override, such as {"enable_thinking": false}',
+    )
+    group.add_argument(
+        "--response-store-bytes",
+        type=quantity,
+        metavar="N",
+        help="the memory for the responses that /v1/responses keeps; 0 keeps none "
+        f"(default: {ModelSettings.response_store_bytes})",
+    )
+    group.add_argument(
+        "--weight-update-dir",
+        metavar="DIR",
+        help="let POST /v1/update_weights load new weights from any folder within this one (default: no such route)",
     )
     group.add_argument(
         "--max-queue-length",

@@ -31,7 +31,7 @@ class BadWords:
 
     def forbidden_after(self, tokens: Sequence[int], num_output_tokens: int) -> list[int]:
         """Returns the tokens that would complete a word. A word that begins in the prompt does not count."""
-        forbidden = []
+        forbidden: list[int] = []
         for length in self._prefix_lengths:
             if length <= num_output_tokens:
                 forbidden += self._last_tokens.get(tuple(tokens[len(tokens) - length :]), ())

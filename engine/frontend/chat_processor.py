@@ -43,6 +43,7 @@ class ChatProcessor:
     input_processor: InputProcessor
     tool_format: ToolCallFormat | None  # None if neither a flag nor the chat template has named a known format
     reasoning_tags: Tags | None  # None if replies are not searched for reasoning content
+    default_variables: Mapping[str, Any] = field(default_factory=dict)  # for the template, unless a request sets them
 
     @classmethod
     def create(
@@ -192,7 +193,7 @@ class ChatProcessor:
         return "" if tags and tags.open in text else text
 
     def _template_variables(self, conversation: Conversation) -> dict[str, Any]:
-        variables = dict(self._reasoning_settings(conversation).variables)
+        variables = {**self.default_variables, **self._reasoning_settings(conversation).variables}
         variables.update(conversation.chat_template_kwargs)
         if conversation.add_generation_prompt is not None:
             variables["add_generation_prompt"] = conversation.add_generation_prompt

@@ -48,6 +48,7 @@ class Usage:
     prompt_tokens: int
     cached_tokens: int  # the prompt tokens that were found in the prefix cache
     completion_tokens: int
+    reasoning_tokens: int = 0  # those of `completion_tokens` that are reasoning content, in the choices that have ended
 
 
 @dataclass(slots=True)

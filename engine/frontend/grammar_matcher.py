@@ -33,7 +33,8 @@ _SPECIAL_TOKEN_BYTE = b"\xff"
 
 
 def mask_allows(mask: bytes | bytearray, token: int) -> bool:
-    return bool(mask[token // 8] & (1 << (token % 8)))
+    """A token past the end of the mask is not allowed."""
+    return token // 8 < len(mask) and bool(mask[token // 8] & (1 << (token % 8)))
 
 
 def mask_of_one_token(token: int) -> bytes:

@@ -17,7 +17,7 @@ from engine.frontend.detokenizer import Detokenizer
 from engine.frontend.grammar import Grammar
 from engine.frontend.grammar_matcher import GrammarMatcher, mask_allows, mask_of_one_token
 from engine.frontend.logprobs import compute_logprobs, logprob_of
-from engine.frontend.outputs import CompletionOutput, FinishReason, Logprobs, PromptInfo
+from engine.frontend.outputs import CompletionOutput, CompletionStats, FinishReason, Logprobs, PromptInfo
 from engine.frontend.reasoning import ReasoningConfig, ReasoningTracker
 from engine.frontend.stop_strings import StopFilter
 from engine.frontend.tokenizer import Tokenizer
@@ -233,6 +233,17 @@ class CompletionState:
         """Returns what computing the prompt has shown. Ask the request's first completion, once it has a token."""
         logprobs = None if self.request.params.prompt_logprobs is None else self.prompt_logprobs
         return PromptInfo(self.sequence.num_cached_tokens or 0, logprobs)
+
+    def stats(self) -> CompletionStats:
+        scheduled_time = self.sequence.first_scheduled_time
+        assert scheduled_time is not None, "a completion that has finished has been scheduled"
+        return CompletionStats(
+            queue_seconds=scheduled_time - self.arrival_time,
+            prefill_seconds=self.first_token_time - scheduled_time,
+            decode_seconds=self.last_token_time - self.first_token_time,
+            num_output_tokens=len(self.sequence.tokens) - len(self.request.prompt),
+            num_reasoning_tokens=self._reasoning.num_tokens if self._reasoning else 0,
+        )
 
     def _sample_request(
         self, row: int, tokens: "array[int]", matcher: GrammarMatcher | None, reasoning: ReasoningTracker | None

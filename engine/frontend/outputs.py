@@ -40,6 +40,17 @@ class PromptInfo:
 
 
 @dataclass(frozen=True)
+class CompletionStats:
+    """What a server's metrics and usage need to know about a completion that has finished."""
+
+    queue_seconds: float  # from its arrival in the engine core until it first ran
+    prefill_seconds: float  # from then until its first token
+    decode_seconds: float  # from then until its last token
+    num_output_tokens: int
+    num_reasoning_tokens: int
+
+
+@dataclass(frozen=True)
 class RequestMetrics:
     """The times of a request, in seconds on the clock of `time.perf_counter`."""
 

@@ -34,7 +34,7 @@ class ReasoningTracker:
         self._state = config.state
         self._held = ""  # the start of the reply, for as long as it could still become the opening tag
         self._tail = ""  # the end of the reasoning content, in which the closing tag may have begun
-        self._num_tokens = 0  # of reasoning content
+        self.num_tokens = 0  # of reasoning content
         self._num_closing_tokens = 0  # how many of the config's have been forced
 
     @property
@@ -46,7 +46,7 @@ class ReasoningTracker:
     def forced_token(self) -> int | None:
         """The token that must come next, if the budget is used up."""
         budget = self._config.token_budget
-        if budget is None or self._state != "open" or self._num_tokens < budget:
+        if budget is None or self._state != "open" or self.num_tokens < budget:
             return None
         closing_tokens = self._config.closing_tokens
         return closing_tokens[self._num_closing_tokens % len(closing_tokens)]
@@ -56,7 +56,7 @@ class ReasoningTracker:
         before_answer = ""
         if self._state == "open":
             self._num_closing_tokens += token == self.forced_token
-            self._num_tokens += 1
+            self.num_tokens += 1
         if self._state == "possible":
             before_answer, text = self._read_opening_tag(text)
         if self._state == "open":

@@ -15,10 +15,15 @@ class ReasoningSettings(NamedTuple):
     token_budget: int | None
 
 
+def thinking_switches(template: ChatTemplate, *, on: bool) -> dict[str, Any]:
+    """Returns the variables with which this template switches reasoning on or off. It may have none."""
+    return {name: on for name in _THINKING_SWITCHES if template.reads(name)}
+
+
 def reasoning_settings(effort: str | None, template: ChatTemplate, *, model_reasons: bool) -> ReasoningSettings:
     if effort is None or (effort == "none" and not model_reasons):
         return ReasoningSettings({}, None)
-    variables: dict[str, Any] = {name: effort != "none" for name in _THINKING_SWITCHES if template.reads(name)}
+    variables = thinking_switches(template, on=effort != "none")
     if template.reads("reasoning_effort"):
         return ReasoningSettings({**variables, "reasoning_effort": effort}, 0 if effort == "none" else None)
     if not model_reasons:

@@ -7,17 +7,24 @@ from contextlib import nullcontext
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
+from prometheus_client import CollectorRegistry
 
 from engine.config.engine_args import EngineArgs
 from engine.server.core.client import EngineCoreClient
 from engine.server.core.messages import CoreFailed, CoreReady
 from engine.server.core.metrics import Metrics
+from engine.server.core.vllm_metrics import MetricsWithVllmNames
 from engine.server.disaggregation.node_role import NodeRole
 from engine.server.http.app import HttpServer, json_response
 from engine.server.http.middleware import log
+from engine.server.protocols.anthropic.routes import add_anthropic_routes
 from engine.server.protocols.openai.routes import add_openai_routes
+from engine.server.protocols.openapi import add_request_bodies_to_openapi
 from engine.server.protocols.request_runner import RequestRunner
+from engine.server.protocols.responses.routes import add_responses_routes
+from engine.server.protocols.responses.store import ResponseStore
 from engine.server.protocols.served_model import ServedModel
+from engine.server.protocols.weight_updates import add_weight_update_route
 from engine.server.settings import DisaggregationSettings, HttpSettings, ModelSettings
 
 # The server stays up this long after the engine core has failed, so that a health probe can read the cause.
@@ -34,10 +41,11 @@ async def serve(
     """Serves until a signal comes, and returns None; or until the engine core fails, and returns that failure."""
     http_server = HttpServer(http_settings)
     node_role = NodeRole(disaggregation_settings, http_server)
-    core_client = EngineCoreClient(Metrics(http_server.registry), model_settings)
+    engine_registry = CollectorRegistry()
+    core_client = EngineCoreClient(Metrics(engine_registry), model_settings)
+    http_server.registry.register(MetricsWithVllmNames(engine_registry, model_settings.served_model_name[0]))
     runner = RequestRunner(core_client, node_role)
-    _add_health_route(http_server.app, runner, node_role)
-    add_openai_routes(http_server.app, runner)
+    _add_routes(http_server.app, runner, core_client, node_role, model_settings)
 
     async def accept_requests_once_loaded() -> None:
         ready = await core_client.wait_until_ready()
@@ -55,7 +63,8 @@ async def serve(
 
     # The engine core's process inherits the KV port's socket, and this process then closes its own copy.
     with node_role.kv_listener or nullcontext():
-        await core_client.start(model, engine_options, node_role.init_message(model_settings.max_queue_length))
+        init_message = node_role.init_message(model_settings.max_queue_length, http_settings.log_level)
+        await core_client.start(model, engine_options, init_message)
     try:
         async with asyncio.TaskGroup() as tasks:
             watchers = [
@@ -71,12 +80,23 @@ async def serve(
         await core_client.stop()
 
 
-def _add_health_route(app: FastAPI, runner: RequestRunner, node_role: NodeRole) -> None:
+def _add_routes(
+    app: FastAPI, runner: RequestRunner, core_client: EngineCoreClient, node_role: NodeRole, settings: ModelSettings
+) -> None:
+    store = ResponseStore(settings.response_store_bytes)
+
     @app.head("/health", include_in_schema=False)
     @app.get("/health")
     async def health(request: Request) -> Response:
         runner.require_model()
-        return json_response({"status": "ok", **node_role.health_fields(request)})
+        return json_response({"status": "ok", **node_role.health_fields(request), "response_store": store.id})
+
+    add_openai_routes(app, runner)
+    add_responses_routes(app, runner, store)
+    add_anthropic_routes(app, runner)
+    if settings.weight_update_dir is not None:
+        add_weight_update_route(app, runner, core_client, settings.weight_update_dir)
+    add_request_bodies_to_openapi(app)
 
 
 def _log_ready(model: ServedModel, ready: CoreReady, node_role: NodeRole) -> None:

@@ -1,8 +1,10 @@
 """The settings and limits of a server or a router. This module uses the standard library only."""
 
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from engine.config.budget import DEFAULT_STEP_TIMEOUT, Role
 from engine.config.errors import EngineError, check_integer, check_number
@@ -19,6 +21,7 @@ MAX_BUFFERED_ENTRIES = 2_000_000  # tokens and logprobs that have been generated
 
 # An idle engine core sends its statistics this often, which shows that it has not hung.
 HEARTBEAT_SECONDS = 1
+LOG_LEVELS = ("debug", "info", "warning", "error", "critical")
 LOG_FORMAT = "%(asctime)s %(levelname)s %(message)s"
 
 _HOST_NAME_OR_ADDRESS = re.compile(r"[\w.-]{1,253}|[\da-fA-F]*:[\da-fA-F]*:[\w:.%]{0,60}", re.ASCII)
@@ -37,6 +40,7 @@ class HttpSettings:
     shutdown_timeout: float = 30
     access_log: bool = True
     enable_log_requests: bool = False
+    log_level: str = "info"
 
     def __post_init__(self) -> None:
         check_integer("--port", self.port, 0, 65535)
@@ -55,8 +59,18 @@ class ModelSettings:
     reasoning_parser: str = "auto"
     max_queue_length: int = 1024
     step_timeout: float = DEFAULT_STEP_TIMEOUT
+    default_chat_template_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    response_store_bytes: int = 256 << 20
+    weight_update_dir: str | None = None
 
     def __post_init__(self) -> None:
+        if not isinstance(self.default_chat_template_kwargs, Mapping):
+            raise EngineError(
+                '--default-chat-template-kwargs must be a JSON object, such as {"enable_thinking": false}'
+            )
+        if self.weight_update_dir is not None and not os.path.isdir(self.weight_update_dir):  # noqa: PTH112
+            raise EngineError(f"--weight-update-dir is {self.weight_update_dir!r}, which is not a folder")
+        check_integer("--response-store-bytes", self.response_store_bytes, 0)
         check_integer("--max-queue-length", self.max_queue_length, 0)
         check_number("--step-timeout", self.step_timeout, 2 * HEARTBEAT_SECONDS)
 

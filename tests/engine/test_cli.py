@@ -123,14 +123,13 @@ def test_a_size_may_have_a_unit(text, value):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("serve m --max_model_len 9", "--max_model_len is not a flag of this command; did you mean --max-model-len?"),
+        ("serve m --max_model_length 9", "is not a flag of this command; did you mean --max-model-len?"),
         ("serve m --apikey=secret", "--apikey is not a flag of this command; did you mean --api-key?"),
         ("serve m --quant wint8", "--quant is not a flag of this command"),
-        ("serve m --disable-log-requests", "because prompts are not logged by default; leave it out"),
         ("serve m --disable-prefix-caching", "did you mean --no-enable-prefix-caching?"),
         ("serve m --allowed-origins example.com", "a scheme and a host with no path, such as https://example.com"),
         ("serve m --allowed-origins https://example.com/app", "with no path, such as https://example.com"),
-        ("serve --model m", "give the model's name alone, without --model"),
+        ("chat --model m", "give the model's name alone, without --model"),
         ("generate m two words", "'words' is one argument too many; put text that has spaces in quotes"),
         ("serve m --max-model-len 1.5", "'1.5' is not a whole number, such as 4096, 4K or 2GB"),
         ("chat m --speculative-config {method:ngram}", "in a shell, put it in single quotes"),

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
@@ -21,13 +22,14 @@ from tests.engine.server.running import serve
 ROOT = Path(__file__).parents[2]
 COMMANDS = ("generate", "chat", "bench", "build", "serve", "route")
 USER_PAGES = ("engine.md", "models.md", "serving.md", "serving-api.md", "serving-split.md")
+USER_PAGES += ("tool-calling.md", "responses-api.md", "anthropic-api.md", "vllm.md")
 # Each architecture page, with the folder that its paths are relative to.
 ARCHITECTURE_PAGES = {
     "engine-architecture.md": "engine",
     "serving-architecture.md": "engine",
     "cpu-backend.md": "engine/backends/cpu",
 }
-FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*[a-z]")
+FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*[a-z](?![\w-])")
 ENGINE_VARIABLE = re.compile(r"\bENGINE_[A-Z_]+")
 # A command of another program, up to the end of its line or a pipe.
 OTHER_COMMAND = re.compile(r"\b(curl|docker|pip|python) [^|\n]*")
@@ -78,9 +80,16 @@ def real_flags(capsys, monkeypatch):
     return set(FLAG.findall(help_text))
 
 
-def test_every_flag_in_the_manual_exists(real_flags):
+def is_flag_of_serve(flag, capsys):
+    with suppress(SystemExit):
+        parse(["serve", "model", flag])
+    return "is not a flag" not in capsys.readouterr().err
+
+
+def test_every_flag_in_the_manual_exists(real_flags, capsys):
     pages = [*USER_PAGES, *ARCHITECTURE_PAGES]
-    assert flags_in_manual(pages) - real_flags == set()
+    unlisted_flags = flags_in_manual(pages) - real_flags  # vLLM's flags that do nothing are left out of the help
+    assert [flag for flag in unlisted_flags if not is_flag_of_serve(flag, capsys)] == []
 
 
 def test_every_flag_is_in_the_manual(real_flags):
@@ -124,7 +133,7 @@ def test_the_files_and_names_in_an_architecture_page_exist(page, folder, engine_
 
 def console_examples():
     """Yields each `$ command` of the pages that need no server, with the output that follows it."""
-    for page in "engine.md", "models.md":
+    for page in "engine.md", "models.md", "vllm.md":
         for block in code_blocks(page):
             if block.info == "console":
                 for example in re.split(r"^\$ ", block.content, flags=re.MULTILINE)[1:]:
@@ -160,7 +169,7 @@ def test_the_example_of_the_python_api_prints_what_the_manual_shows(capsys):
 def test_the_examples_of_the_http_api_print_what_the_manual_shows(capsys):
     variables = {}  # each example continues the one before it
     with serve(REAL_MODEL) as server:
-        for code, output in python_examples("serving-api.md"):
+        for code, output in python_examples("serving-api.md") + python_examples("responses-api.md"):
             exec(code.replace("http://localhost:8000", server.url), variables)
             assert capsys.readouterr().out.rstrip() == output.rstrip()
         variables["client"].close()

@@ -6,13 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import tokenizers
 
 from engine import LLM, EngineArgs, EngineError, SamplingParams
 from tests.engine.api_helpers import complete, edit_json, greedy, ids, prompt_logprobs
 from tests.engine.checkpoints import PROMPT
 from tests.engine.runtime.test_async_scheduling import FakeAsyncBackend
-from tests.engine.vocabularies import DEFINITIONS, byte_tokens
+from tests.engine.vocabularies import byte_tokens
 from tests.regression.nodes import NodePair
 
 X, Y, Z = byte_tokens(b"xyz")
@@ -121,11 +120,11 @@ def test_chat_takes_tools_and_a_template_of_its_own(llm):
         llm.chat(HELLO, tools=["clock"])
 
 
-def test_the_tokenizer_agrees_with_the_tokenizers_library_and_with_chat(llm):
-    tokenizer, reference = llm.get_tokenizer(), tokenizers.Tokenizer.from_str(DEFINITIONS["byte-level"])
-    tokens = tokenizer.encode("aba é")
-    assert tokens == list(reference.encode("aba é").ids) and tokenizer.encode("x", add_special_tokens=False) == [X]
-    assert tokenizer.decode(tokens) == "<s>aba é" and tokenizer.batch_decode([tokens], True) == ["aba é"]
+def test_the_tokenizer_encodes_decodes_and_gives_the_prompt_that_chat_does(llm):
+    tokenizer = llm.get_tokenizer()
+    tokens = tokenizer.encode("xy é")
+    assert tokens == [1, *byte_tokens("xy é".encode())] and tokenizer.encode("x", add_special_tokens=False) == [X]
+    assert tokenizer.decode(tokens) == "<s>xy é" and tokenizer.batch_decode([tokens], True) == ["xy é"]
     assert (tokenizer.eos_token, tokenizer.eos_token_id, tokenizer.convert_tokens_to_ids("<s>")) == ("</s>", 2, 1)
     (result,) = llm.chat(HELLO, greedy(1))
     assert tokenizer.apply_chat_template(HELLO, add_generation_prompt=True) == result.prompt_token_ids

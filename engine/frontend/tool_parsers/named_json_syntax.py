@@ -15,7 +15,7 @@ MAX_HEADER_CHARACTERS = 400  # of all that comes before the arguments; a functio
 class NamedJsonSyntax(CallSyntax):
     before_name: str = ""
     id_pattern: str = ""  # a regular expression for an id that may follow the name
-    id_format: str = ""  # what `write` puts there, with `{index}` for the call's index
+    id_format: str = ""  # what `write` puts there, with `{index}` for the call's index; if empty, the id is optional
     before_arguments: str
     after_arguments: str = ""
 
@@ -26,8 +26,8 @@ class NamedJsonSyntax(CallSyntax):
     def term(self, name: str, parameters: JsonSchema, *, strict: bool) -> str:
         header = sequence(self.before_name, name, self.before_arguments)
         if self.id_pattern:
-            with_id = f"{sequence(self.before_name, name)} /{self.id_pattern}/ {literal(self.before_arguments)}"
-            header = with_id if self.id_format else f"({header} | {with_id})"
+            call_id = f"/{self.id_pattern}/" if self.id_format else f"/{self.id_pattern}/?"
+            header = f"{sequence(self.before_name, name)} {call_id} {literal(self.before_arguments)}"
         return f"{header} {json_arguments_term(parameters)} {sequence(self.after_arguments)}"
 
     def read(self, reader: ReplyReader, start: int) -> Reading[bool]:

@@ -37,7 +37,7 @@ def alternatives(schema: object, root: JsonSchema) -> list[JsonSchema]:
 
 def allowed_types(schema: object, root: JsonSchema) -> set[str] | None:
     """Returns the JSON types that a value may have, or None if the schema does not say."""
-    types = set()
+    types: set[str] = set()
     for alternative in alternatives(schema, root):
         values = listed_values(alternative)
         if values is not None:

@@ -61,14 +61,14 @@ class TaggedSyntax(CallSyntax):
             value = self._value_term(properties.get(key, {}), parameters, strict=strict)
             terms.append(f"({literal(self._before_value(key))} {value}){'' if key in required else '?'}")
         if schema.get("additionalProperties") is not False and not strict:
-            terms.append("any_argument*")
+            terms.append("(ANY_KEY any_value)*")
         return " ".join([*terms, sequence(self.after_arguments)])
 
     def rules(self) -> list[str]:
         before_value = literal(self.key_tags.close + self.value_tags.open)
         return [
             f"any_value[lazy]: {ANY_TEXT} {literal(self.value_tags.close)}",
-            rf"any_argument: {literal(self.key_tags.open)} /[^<>\n]+/ {before_value} any_value",
+            rf"ANY_KEY: {literal(self.key_tags.open)} /[^<>\n]+/ {before_value}",
         ]
 
     def _value_term(self, schema: object, root: JsonSchema, *, strict: bool) -> str:

@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any
 
 from engine.config import EngineError
-from engine.frontend.chat_template import ChatTemplate
+from engine.frontend.chat_template import ChatTemplate, Message
 
 _NAME = "probed_function"
 _VALUES = ("first_probed_value", "second_probed_value")
@@ -38,8 +38,8 @@ def probe_template(template: ChatTemplate) -> TemplateSupport:
         if prompt is not None and f"'{_VALUES[0]}'" not in prompt:  # single quotes come from Python's `str` of a dict
             lengths[as_text, content] = len(prompt)
     if not lengths:
-        writes_calls = _render_calls(template, _VALUES[:1], "", as_text=False) is not None
-        return TemplateSupport(describes_tools, writes_calls)
+        # A template that is made for tools may have refused the probe for a reason of its own, so it is trusted.
+        return TemplateSupport(describes_tools, describes_tools and "tool_calls" in template.source(tools=True))
 
     as_text, empty_content = min(lengths, key=lengths.__getitem__)
     return TemplateSupport(
@@ -62,7 +62,7 @@ def _render_calls(template: ChatTemplate, values: tuple[str, ...], content: str 
         calls.append({"id": call_id, "type": "function", "function": {"name": _NAME, "arguments": arguments}})
         results.append({"role": "tool", "tool_call_id": call_id, "name": _NAME, "content": "A result."})
     question = {"role": "user", "content": "A question."}
-    messages = [question, {"role": "assistant", "content": content, "tool_calls": calls}, *results]
+    messages: list[Message] = [question, {"role": "assistant", "content": content, "tool_calls": calls}, *results]
     try:
         prompt = template.render(messages, {"tools": [{"type": "function", "function": _FUNCTION}]})
     except EngineError:

@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
@@ -26,6 +27,8 @@ from engine.server.core.messages import (
     KVFetchFailed,
     RequestRejected,
     StepOutputs,
+    UpdateWeights,
+    WeightsUpdated,
 )
 from engine.server.core.metrics import Metrics
 from engine.server.core.output_collector import RequestOutputCollector
@@ -49,6 +52,7 @@ class EngineCoreClient:
         self._request_ids = itertools.count()
         # Each unfinished completion takes a place in the queue, and so does each request that is still being prepared.
         self._num_queue_places_used = 0
+        self._weight_updates: deque[asyncio.Future[ApiError | None]] = deque()  # in the order of their replies
         self._core_has_sequences = False
         self._seconds_since_last_message = 0
 
@@ -84,6 +88,18 @@ class EngineCoreClient:
             self.failure = CoreFailed(f"its process {describe_exit(exit_status)}", bad_input=False)
         for request_id in list(self._collectors):
             self._fail_request(request_id, self._core_stopped_error())
+        while self._weight_updates:
+            self._weight_updates.popleft().set_result(self._core_stopped_error())
+
+    async def update_weights(self, folder: str) -> None:
+        """Returns once the new weights serve. An update that has been sent goes on even if this call is cancelled."""
+        self.check_alive()
+        outcome = asyncio.get_running_loop().create_future()
+        self._weight_updates.append(outcome)
+        self._channel.send(UpdateWeights(folder))
+        error = await asyncio.shield(outcome)
+        if error:
+            raise error
 
     async def stop(self) -> None:
         self._channel.close()
@@ -157,6 +173,11 @@ class EngineCoreClient:
                 self._fail_request(message.request_id, ApiError(400, message.message, param=message.field))
             case KVFetchFailed():
                 self._fail_request(message.request_id, prefill_failed(message.status, message.message))
+            case WeightsUpdated(error=None):
+                self._weight_updates.popleft().set_result(None)
+            case WeightsUpdated():
+                error = ApiError(400, f"the old weights are still serving: {message.error}", param="path")
+                self._weight_updates.popleft().set_result(error)
             case CoreReady():
                 self._metrics.record(message.stats)
                 self._metrics.processes += self._process_tree()

@@ -12,7 +12,7 @@ import msgspec
 from engine.config import SamplingParams
 from engine.config.budget import Role
 from engine.frontend.output_processor import EngineRequest
-from engine.frontend.outputs import CompletionOutput, PromptInfo
+from engine.frontend.outputs import CompletionOutput, CompletionStats, PromptInfo
 from engine.kv_transfer.messages import TransferStats
 
 # From the API server to the engine core.
@@ -26,6 +26,7 @@ class InitCore(msgspec.Struct, tag=True):
     transfer_timeout: float
     kv_listener_fd: int | None  # the file descriptor of a prefill node's KV port
     max_queue_length: int
+    log_level: str
 
 
 class FurtherPrompt(msgspec.Struct, array_like=True):
@@ -65,7 +66,13 @@ class AbortRequest(msgspec.Struct, tag=True):
     request_id: int
 
 
-CoreRequest = InitCore | AddRequest | AbortRequest
+class UpdateWeights(msgspec.Struct, tag=True):
+    """Earlier requests finish on the old weights, and later ones wait for the new. WeightsUpdated is the reply."""
+
+    folder: str
+
+
+CoreRequest = InitCore | AddRequest | AbortRequest | UpdateWeights
 
 
 # From the engine core to the API server.
@@ -130,6 +137,7 @@ class OutputDelta(msgspec.Struct, array_like=True):
     prompt_index: int
     outputs: list[CompletionOutput]
     prompt_info: PromptInfo | None  # only a prompt's first delta has it
+    finished: list[CompletionStats] = []  # one for each of the outputs that has a `finish_reason`
 
 
 class StepOutputs(msgspec.Struct, tag=True):
@@ -139,4 +147,8 @@ class StepOutputs(msgspec.Struct, tag=True):
     stats: SchedulerStats
 
 
-CoreResponse = CoreReady | CoreFailed | RequestRejected | KVFetchFailed | StepOutputs
+class WeightsUpdated(msgspec.Struct, tag=True):
+    error: str | None  # says why the old weights are still serving
+
+
+CoreResponse = CoreReady | CoreFailed | RequestRejected | KVFetchFailed | StepOutputs | WeightsUpdated

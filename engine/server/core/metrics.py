@@ -7,6 +7,7 @@ import psutil
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from engine.frontend.outputs import CompletionStats
 from engine.kv_transfer.messages import TransferStats
 from engine.server.core.messages import SchedulerStats
 
@@ -20,6 +21,10 @@ def _latency_buckets() -> list[float]:
     return [*bounds, 1000, 4000]
 
 
+def _token_buckets() -> list[int]:
+    return [mantissa * 10**exponent for exponent in range(6) for mantissa in (1, 2, 5)]
+
+
 class Metrics:
     def __init__(self, registry: CollectorRegistry) -> None:
         def gauge(name: str, description: str) -> Gauge:
@@ -30,6 +35,9 @@ class Metrics:
 
         def histogram(name: str, description: str) -> Histogram:
             return Histogram(f"engine_{name}_seconds", description, buckets=_latency_buckets(), registry=registry)
+
+        def token_histogram(name: str, description: str) -> Histogram:
+            return Histogram(f"engine_{name}_tokens", description, buckets=_token_buckets(), registry=registry)
 
         # These come from the engine core's statistics, through `record`.
         self._running = gauge("num_requests_running", "Sequences in the running batch")
@@ -56,6 +64,16 @@ class Metrics:
         )
         self.time_per_token = histogram("time_per_output_token", "The time for each token after a choice's first")
         self.request_time = histogram("e2e_request_latency", "From a request's arrival to its last token")
+        self.most_output_tokens = token_histogram("request_max_num_generation", "A request's longest output")
+
+        # These are updated as each sequence finishes, through `record_completion`.
+        self._queue_time = histogram("request_queue_time", "The time that a sequence waited before it first ran")
+        self._prefill_time = histogram("request_prefill_time", "From when a sequence first ran to its first token")
+        self._decode_time = histogram("request_decode_time", "From a sequence's first token to its last")
+        self._inference_time = histogram("request_inference_time", "The prefill time and the decode time together")
+        self._mean_token_time = histogram("request_time_per_output_token", "The decode time for each token in it")
+        self._prompt_length = token_histogram("request_prompt", "The length of a sequence's prompt")
+        self._output_length = token_histogram("request_generation", "The length of a sequence's output")
         for reason in "stop", "length", "abort":  # a series that began at 1 would hide its first event from rate()
             self.finished.labels(reason)
 
@@ -92,6 +110,16 @@ class Metrics:
         self._accepted_draft_tokens.inc(stats.accepted_draft_tokens - previous.accepted_draft_tokens)
         if stats.transfer_stats != previous.transfer_stats:
             self._record_transfers(stats.transfer_stats, previous.transfer_stats)
+
+    def record_completion(self, stats: CompletionStats, num_prompt_tokens: int) -> None:
+        self._queue_time.observe(stats.queue_seconds)
+        self._prefill_time.observe(stats.prefill_seconds)
+        self._decode_time.observe(stats.decode_seconds)
+        self._inference_time.observe(stats.prefill_seconds + stats.decode_seconds)
+        if stats.num_output_tokens > 1:
+            self._mean_token_time.observe(stats.decode_seconds / (stats.num_output_tokens - 1))
+        self._prompt_length.observe(num_prompt_tokens)
+        self._output_length.observe(stats.num_output_tokens)
 
     def _record_transfers(self, stats: TransferStats, previous: TransferStats) -> None:
         self._transfers.labels("done").inc(stats.transfers - previous.transfers)

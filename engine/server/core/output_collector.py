@@ -49,13 +49,15 @@ class RequestOutputCollector:
         self._prompt_tokens = sum(len(request.prompt) for request in engine_requests)
         self._cached_tokens = 0
         self._completion_tokens = 0
+        self._reasoning_tokens = 0
+        self._most_tokens_of_a_completion = 0
         self._buffer: list[CollectedDelta] = []
         self._last_token_times: dict[tuple[int, int], float] = {}  # by the index of the prompt and of the completion
         self._changed = asyncio.Event()
 
     @property
     def usage(self) -> Usage:
-        return Usage(self._prompt_tokens, self._cached_tokens, self._completion_tokens)
+        return Usage(self._prompt_tokens, self._cached_tokens, self._completion_tokens, self._reasoning_tokens)
 
     @property
     def has_succeeded(self) -> bool:
@@ -94,6 +96,10 @@ class RequestOutputCollector:
 
         if delta.prompt_info:
             self._count_prompt(engine_request, delta.prompt_info)
+        for stats in delta.finished:
+            self._reasoning_tokens += stats.num_reasoning_tokens
+            self._most_tokens_of_a_completion = max(self._most_tokens_of_a_completion, stats.num_output_tokens)
+            self._metrics.record_completion(stats, len(engine_request.prompt))
         for output in delta.outputs:
             self._count_output(delta.prompt_index, output)
 
@@ -142,6 +148,7 @@ class RequestOutputCollector:
             metrics.finished.labels(output.finish_reason).inc()
             if not self.num_unfinished:
                 metrics.request_time.observe(now - self._arrival_time)
+                metrics.most_output_tokens.observe(self._most_tokens_of_a_completion)
 
 
 def _without_tokens(output: CompletionOutput) -> CompletionOutput:

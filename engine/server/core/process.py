@@ -32,6 +32,7 @@ from engine.kv_transfer.prefill import PrefillNode
 from engine.kv_transfer.transport import TransportConfig
 from engine.runtime.core import EngineCore
 from engine.runtime.startup import create_engine_core
+from engine.runtime.weight_update import update_weights
 from engine.server.core.channel import Channel
 from engine.server.core.messages import (
     AbortRequest,
@@ -45,6 +46,8 @@ from engine.server.core.messages import (
     RequestRejected,
     SchedulerStats,
     StepOutputs,
+    UpdateWeights,
+    WeightsUpdated,
 )
 from engine.server.settings import HEARTBEAT_SECONDS, LOG_FORMAT
 
@@ -76,8 +79,10 @@ class _CompletionGroup:
                 return None
             prompt_info = self.completions[0].prompt_info()
             self.has_sent_prompt_info = True
-        outputs = [completion.take_output() for completion in self.completions if completion.has_new_output]
-        return OutputDelta(self.request_id, self.prompt_index, outputs, prompt_info)
+        updated = [completion for completion in self.completions if completion.has_new_output]
+        outputs = [completion.take_output() for completion in updated]
+        finished = [completion.stats() for completion in updated if completion.finish_reason]
+        return OutputDelta(self.request_id, self.prompt_index, outputs, prompt_info, finished)
 
 
 class EngineCoreProc:
@@ -94,6 +99,8 @@ class EngineCoreProc:
         self._grammar_threads = ThreadPoolExecutor(_GRAMMAR_THREADS)
         self._wake_up = asyncio.Event()
         self._transfer_node: TransferNode | None = None
+        self._weight_update: UpdateWeights | None = None  # it waits for the unfinished requests, or is under way
+        self._deferred: list[AddRequest | UpdateWeights] = []  # these have come since `_weight_update`
 
     async def run(self, engine: EngineCore) -> None:
         """Runs steps until the channel closes."""
@@ -120,14 +127,39 @@ class EngineCoreProc:
         channel_closed = asyncio.create_task(self.channel.closed.wait())
         channel_closed.add_done_callback(lambda _: self._wake_up.set())
         while not channel_closed.done():
+            if self._weight_update and self._can_update_weights:
+                await self._update_weights(self._weight_update.folder)
             self._wake_up.clear()
             may_have_more_work = self._step()
-            if not may_have_more_work:
+            if not may_have_more_work and not self._can_update_weights:
                 await self._wait_for_work()
             # One turn of the event loop reads the messages that came during the step, and only the next turn resumes
             # this task after that.
             await asyncio.sleep(0)
             await asyncio.sleep(0)
+
+    @property
+    def _can_update_weights(self) -> bool:
+        return self._weight_update is not None and not self._unfinished and not self._compile_tasks
+
+    async def _update_weights(self, folder: str) -> None:
+        """Loads on another thread, so that heartbeats go on and the API server does not take the load for a hang."""
+        loading = asyncio.create_task(asyncio.to_thread(update_weights, self._engine, folder))
+        while not loading.done():
+            self.channel.send(StepOutputs([], self._scheduler_stats()))
+            await asyncio.wait([loading], timeout=HEARTBEAT_SECONDS)
+        try:
+            loading.result()
+        except EngineError as error:
+            self.channel.send(WeightsUpdated(str(error).encode(errors="replace").decode()))
+        else:
+            log.info("The weights are now those in %r", folder)
+            self.channel.send(WeightsUpdated(None))
+
+        deferred = self._deferred
+        self._weight_update, self._deferred = None, []
+        for message in deferred:
+            self._on_message(message)
 
     async def _wait_for_work(self) -> None:
         """Waits at most until the next heartbeat is due, which tells the API server that the core has not hung."""
@@ -172,6 +204,11 @@ class EngineCoreProc:
                 self.init_message.set_result(message)
             case AbortRequest():
                 self._abort(message.request_id)
+            case AddRequest() | UpdateWeights() if self._weight_update:
+                self._deferred.append(message)
+            case UpdateWeights():
+                self._weight_update = message
+                self._wake_up.set()
             case AddRequest() if message.first.grammar:
                 task = asyncio.create_task(self._compile_and_add(message.request_id, message.unpack()))
                 self._compile_tasks[message.request_id] = task
@@ -205,6 +242,11 @@ class EngineCoreProc:
         self._wake_up.set()
 
     def _abort(self, request_id: int) -> None:
+        self._deferred = [
+            message
+            for message in self._deferred
+            if isinstance(message, UpdateWeights) or message.request_id != request_id
+        ]
         compile_task = self._compile_tasks.pop(request_id, None)
         if compile_task:
             compile_task.cancel()
@@ -222,7 +264,7 @@ class EngineCoreProc:
         scheduler = self._engine.scheduler
         stats = SchedulerStats(
             running=len(scheduler.running),
-            waiting=len(scheduler.waiting),
+            waiting=len(scheduler.waiting) + sum(isinstance(message, AddRequest) for message in self._deferred),
             pages=scheduler.pool.size,
             held_pages=scheduler.pool.size - scheduler.pool.available,
             preemptions=scheduler.preemptions,
@@ -257,6 +299,7 @@ async def _load_and_run(connection: socket.socket, model: str, engine_options: M
     core_proc = EngineCoreProc()
     await core_proc.channel.open(connection)
     init = await core_proc.init_message  # it was sent before this process began
+    log.setLevel(init.log_level.upper())
     try:
         # The API server's process enforces --step-timeout, for any number of ranks. A second timer, in the group of
         # ranks, would race with it to report a hung step.
@@ -292,7 +335,6 @@ def _report_failure(error: Exception) -> CoreFailed:
 def main() -> None:
     socket_fd, model, engine_options = sys.argv[1:]
     logging.basicConfig(format=LOG_FORMAT)
-    log.setLevel(logging.INFO)
     # A service manager signals every process at once, but the API server needs this one to finish its open requests.
     for signal_number in signal.SIGTERM, signal.SIGINT:
         signal.signal(signal_number, lambda *_: None)

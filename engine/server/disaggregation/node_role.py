@@ -29,7 +29,7 @@ class NodeRole:
             self.kv_listener = listen(http_server.address, settings.kv_transfer_port, "--kv-transfer-port")
             self.kv_port = self.kv_listener.getsockname()[1]
 
-    def init_message(self, max_queue_length: int) -> InitCore:
+    def init_message(self, max_queue_length: int, log_level: str) -> InitCore:
         """Returns the message that tells the engine core's process its role."""
         return InitCore(
             role=self.role,
@@ -37,6 +37,7 @@ class NodeRole:
             transfer_timeout=self._settings.kv_transfer_timeout,
             kv_listener_fd=self.kv_listener.fileno() if self.kv_listener else None,
             max_queue_length=max_queue_length,
+            log_level=log_level,
         )
 
     def health_fields(self, request: Request) -> dict[str, str]:

@@ -72,7 +72,7 @@ class HttpServer:
     async def serve(self) -> None:
         """Serves until `drain` is called or SIGTERM or SIGINT comes, and then until the open requests have ended."""
         logging.basicConfig(format=LOG_FORMAT)
-        log.setLevel(logging.INFO)
+        logging.getLogger("engine").setLevel(self._settings.log_level.upper())
         for signal_number in signal.SIGTERM, signal.SIGINT:
             asyncio.get_running_loop().add_signal_handler(signal_number, self._on_signal, signal_number)
         log.info("Listening on %s", self.url)
@@ -109,13 +109,17 @@ class HttpServer:
                 allow_origins=self._settings.allowed_origins,
                 allow_methods=["*"],
                 allow_headers=["*"],
-                expose_headers=["x-request-id", "retry-after"],
+                expose_headers=["x-request-id", "request-id", "retry-after"],
             )
         app.add_exception_handler(HTTPException, _raise_unknown_route)
 
         @app.get("/metrics")
         async def metrics() -> Response:
             return Response(generate_latest(self.registry), media_type=CONTENT_TYPE_LATEST)
+
+        @app.get("/version")
+        async def version() -> Response:
+            return json_response({"version": app.version})
 
         return app
 

@@ -1,14 +1,10 @@
-"""The error that a route raises, and its response body in OpenAI's shape."""
-
-import msgspec
+"""The error that a route raises. `error_shapes.py` writes it for the client."""
 
 from engine.config import EngineError
 from engine.config.field_errors import FieldError, TooLongError
 
 # A decode node sets this header on an error if another prefill node might do better. The router reads and removes it.
 PREFILL_FAILED_HEADER = "x-prefill-failed"
-
-_ERROR_TYPE_OF_STATUS = {401: "authentication_error", 404: "not_found_error", 429: "rate_limit_error"}
 
 
 class ApiError(Exception):
@@ -30,17 +26,6 @@ class ApiError(Exception):
         param = error.field if isinstance(error, FieldError) else None
         code = "context_length_exceeded" if isinstance(error, TooLongError) else None
         return cls(400, str(error), param=param, code=code)
-
-    @property
-    def body(self) -> bytes:
-        default_type = "server_error" if self.status >= 500 else "invalid_request_error"
-        error = {
-            "message": str(self).encode(errors="replace").decode(),  # it may quote text that is not valid Unicode
-            "type": _ERROR_TYPE_OF_STATUS.get(self.status, default_type),
-            "param": self.param,
-            "code": self.code,
-        }
-        return msgspec.json.encode({"error": error})
 
 
 def prefill_failed(status: int, message: str) -> ApiError:

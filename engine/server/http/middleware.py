@@ -19,8 +19,9 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from engine.config import EngineError
+from engine.server.http.error_shapes import error_body, error_events, is_anthropic_path
 from engine.server.http.errors import ApiError
-from engine.server.http.sse import DONE, event
+from engine.server.http.sse import EVENT_END
 from engine.server.settings import HttpSettings
 
 # This is nginx's status for a client that has disconnected. It is logged and counted, but never sent.
@@ -49,6 +50,10 @@ class RequestContext:
         self.exit_stack = AsyncExitStack()
         self.response_status: int | None = None  # None until the response has begun
         self.response_is_complete = False
+        self.num_sent_events = 0  # of a stream
+        self._id_headers = [(b"x-request-id", self.id.encode())]
+        if is_anthropic_path(scope["path"]):
+            self._id_headers.append((b"request-id", self.id.encode()))
         # When the deadline expires, the route is cancelled and the client is sent `deadline_error`.
         self.deadline = asyncio.timeout(timeout_seconds)
         message = f"the request took over {timeout_seconds:g} s, the --request-timeout"
@@ -70,7 +75,9 @@ class RequestContext:
         """Passes an ASGI message on, adding the request's id to the headers and noting how far the response is."""
         if message["type"] == "http.response.start":
             self.response_status = message["status"]
-            message["headers"] = [*message["headers"], (b"x-request-id", self.id.encode())]
+            message["headers"] = [*message["headers"], *self._id_headers]
+        elif message.get("more_body"):
+            self.num_sent_events += message["body"].count(EVENT_END)
         await self._send(message)
         self.response_is_complete = message["type"] == "http.response.body" and not message.get("more_body")
 
@@ -150,9 +157,9 @@ class RequestMiddleware:
         if api_key is None:
             return
         scheme, _, given_key = headers.get("authorization", "").partition(" ")
-        key_matches = hmac.compare_digest(given_key.strip().encode("latin-1"), api_key.encode())
-        if scheme.lower() != "bearer" or not key_matches:
-            message = "the API key is missing or wrong; send it as `Authorization: Bearer KEY`"
+        given_keys = [given_key if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")]
+        if not any(hmac.compare_digest(key.strip().encode("latin-1"), api_key.encode()) for key in given_keys):
+            message = "the API key is missing or wrong; send it as `Authorization: Bearer KEY` or as `X-Api-Key: KEY`"
             raise ApiError(401, message, code="invalid_api_key")
 
     async def _read_body(self, headers: Headers, receive: Receive) -> bytes:
@@ -188,10 +195,13 @@ async def _interrupt_on_disconnect(receive: Receive, context: RequestContext) ->
 
 async def _send_error(error: ApiError, scope: Scope, receive: Receive, context: RequestContext) -> None:
     if context.response_status is None:
-        response = Response(error.body, error.status, error.headers, "application/json")
+        response = Response(
+            error_body(error, scope["path"], context.id), error.status, error.headers, "application/json"
+        )
         await response(scope, receive, context.send)
     else:  # only a stream sends its status before it is complete
-        await context.send({"type": "http.response.body", "body": event(error.body) + DONE})
+        events = error_events(error, scope["path"], context.id, context.num_sent_events)
+        await context.send({"type": "http.response.body", "body": events})
 
 
 def _log_access(scope: Scope, context: RequestContext, status: int | None, error: ApiError | None) -> None:

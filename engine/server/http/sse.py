@@ -1,15 +1,22 @@
 """Server-sent events."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 
+import msgspec
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
 MEDIA_TYPE = "text/event-stream"
+EVENT_END = b"\n\n"
 
 
 def event(data: bytes) -> bytes:
-    return b"data: " + data + b"\n\n"
+    return b"data: " + data + EVENT_END
+
+
+def named_event(fields: Mapping[str, object]) -> bytes:
+    """Returns an event that is named after its `type` field, as the Responses API and Anthropic's API have them."""
+    return f"event: {fields['type']}\n".encode() + event(msgspec.json.encode(fields))
 
 
 DONE = event(b"[DONE]")

@@ -49,11 +49,12 @@ class ServedModel:
             allows_priority=options.scheduling_policy == "priority",
             max_output_tokens=overrides.get("max_new_tokens"),
         )
+        chat_processor = ChatProcessor.create(input_processor, settings.tool_call_parser, settings.reasoning_parser)
         return cls(
             names=tuple(settings.served_model_name),
             created=int(time.time()),
             input_processor=input_processor,
-            chat_processor=ChatProcessor.create(input_processor, settings.tool_call_parser, settings.reasoning_parser),
+            chat_processor=replace(chat_processor, default_variables=settings.default_chat_template_kwargs),
         )
 
     def resolve_name(self, requested: str | None) -> str:

@@ -1,26 +1,35 @@
 """Cache-aware routing: guesses which prompts a replica has in its prefix cache, from the text that it was sent."""
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
 from engine.server.http.errors import ApiError
 from engine.server.protocols.openai.parsing import parse_json_object
 
+# The fields of every API that decide a prompt's pages in the prefix cache, in the order in which they take effect.
+_PROMPT_FIELDS = ("cache_salt", "tools", "system", "instructions", "messages", "input", "prompt")
 _BLOCK_BYTES = 64  # about the text of one KV page
 _MAX_BLOCKS_PER_PROMPT = 2048
 _MAX_BLOCKS_PER_REPLICA = 1 << 16
 
 
-def prefix_keys(body: bytes) -> list[int]:
+def body_fields(body: bytes) -> dict[str, object]:
+    """Returns the fields of a request's body, or none if it is not valid. The replica will tell the client why."""
+    try:
+        return parse_json_object(body)
+    except ApiError:
+        return {}
+
+
+def prefix_keys(fields: Mapping[str, object]) -> list[int]:
     """Returns a key for each full block of a request's prompt. A key hashes all the text up to its block's end."""
     try:
-        fields = parse_json_object(body)
-        # Chat templates put the tools first. Object keys are sorted, as their order does not reach the prompt.
-        text = msgspec.json.encode([fields.get(name) for name in ("tools", "messages", "prompt")], order="sorted")
-    except (ApiError, RecursionError):
-        return []  # the replica will tell the client what is wrong with the body
+        # Object keys are sorted, as their order does not reach the prompt.
+        text = msgspec.json.encode([fields.get(name) for name in _PROMPT_FIELDS], order="sorted")
+    except RecursionError:
+        return []
 
     keys = []
     key = 0

@@ -10,8 +10,11 @@ from prometheus_client import CollectorRegistry, Gauge
 from engine.server.http.app import HttpServer, json_response
 from engine.server.http.errors import ApiError
 from engine.server.http.middleware import RequestContext
-from engine.server.protocols.openai.openapi import add_request_bodies_to_openapi
-from engine.server.router.affinity import prefix_keys
+from engine.server.protocols.openapi import add_request_bodies_to_openapi
+from engine.server.protocols.responses.ids import store_id_needed_by, store_id_of
+from engine.server.protocols.responses.routes import refuse_replay
+from engine.server.protocols.responses.store import not_stored_message
+from engine.server.router.affinity import body_fields, prefix_keys
 from engine.server.router.forwarding import Forwarder
 from engine.server.router.health import HealthChecker
 from engine.server.router.pool import Pool, Replica
@@ -58,12 +61,27 @@ def _add_health_route(app: FastAPI, pool: Pool, prefill_pool: Pool | None, repli
 def _add_api_routes(app: FastAPI, pool: Pool, prefill_pool: Pool | None, forwarder: Forwarder) -> None:
     @app.post("/v1/chat/completions")
     @app.post("/v1/completions")
+    @app.post("/v1/responses")
+    @app.post("/v1/messages")
     async def generate(request: Request) -> Response:
-        keys = prefix_keys(RequestContext.of(request).body)
-        return await forwarder.forward(request, pool, prefill_pool, keys)
+        fields = body_fields(RequestContext.of(request).body)
+        keys, response_store = prefix_keys(fields), store_id_needed_by(fields)
+        del fields  # they may be large, and this call lasts until the response begins
+        return await forwarder.forward(request, pool, prefill_pool, keys, response_store)
+
+    @app.get("/v1/responses/{response_id}")
+    @app.delete("/v1/responses/{response_id}")
+    async def ask_owner(response_id: str, request: Request) -> Response:
+        refuse_replay(request)
+        response_store = store_id_of(response_id)
+        if response_store is None:
+            raise ApiError(404, not_stored_message(response_id))
+        return await forwarder.forward(request, pool, prefill_pool=None, keys=(), response_store=response_store)
 
     @app.get("/v1/models")
     @app.get("/v1/models/{name:path}")
+    @app.get("/tokenizer_info")
+    @app.post("/v1/messages/count_tokens")
     @app.post("/tokenize")
     @app.post("/detokenize")
     async def ask_any(request: Request) -> Response:

@@ -20,13 +20,13 @@ class Attempts:
     The caller reports how each attempt has ended, by one of the methods below, before it takes the next.
     """
 
-    def __init__(self, pool: Pool, prefill_pool: Pool | None, keys: Sequence[int]) -> None:
-        """`keys` are the prefix keys of the request's prompt."""
+    def __init__(self, pool: Pool, prefill_pool: Pool | None, keys: Sequence[int], only: Replica | None = None) -> None:
+        """`keys` are the prefix keys of the request's prompt. With `only`, no other replica of `pool` is tried."""
         self.count = 0
         self._pool = pool
         self._prefill_pool = prefill_pool
         self._keys = keys
-        self._exhausted_replicas: set[Replica] = set()
+        self._exhausted_replicas = set(pool.replicas) - {only} if only else set()
         self._refusing_tickets: set[str] = set()  # these prefill nodes would refuse any decode node in the same way
         self._failed_transfers: set[tuple[Replica, str]] = set()  # a decode node and a ticket; either may be at fault
 

@@ -11,7 +11,7 @@ from yarl import URL
 from engine.server.disaggregation.tickets import TICKET_HEADER
 from engine.server.http.errors import PREFILL_FAILED_HEADER, ApiError
 from engine.server.http.middleware import RequestContext, log
-from engine.server.http.sse import MEDIA_TYPE, EventStream
+from engine.server.http.sse import EVENT_END, MEDIA_TYPE, EventStream
 from engine.server.router.attempts import Attempt, Attempts
 from engine.server.router.health import HealthChecker
 from engine.server.router.pool import Pool, Replica
@@ -19,7 +19,7 @@ from engine.server.router.pool import Pool, Replica
 _RETRYABLE_STATUSES = (429, 500, 502, 503)
 _CONNECTION_ERRORS = (aiohttp.ClientError, TimeoutError)
 _FORWARDED_RESPONSE_HEADERS = ("content-type", "retry-after", "www-authenticate", PREFILL_FAILED_HEADER)
-_EVENT_END = b"\n\n"
+_KEY_HEADERS = ("authorization", "x-api-key")
 
 
 class Forwarder:
@@ -31,10 +31,20 @@ class Forwarder:
         self._requests = Counter("engine_router_requests", "Requests sent to a replica", ["replica"], registry=registry)
         self._retries = Counter("engine_router_retries", "Requests sent again after a failure", registry=registry)
 
-    async def forward(self, request: Request, pool: Pool, prefill_pool: Pool | None, keys: Sequence[int]) -> Response:
-        """Returns the first response that is not worth retrying. `keys` are the prefix keys of the request's prompt."""
+    async def forward(
+        self,
+        request: Request,
+        pool: Pool,
+        prefill_pool: Pool | None,
+        keys: Sequence[int],
+        response_store: str | None = None,
+    ) -> Response:
+        """Returns the first response that is not worth retrying. `keys` are the prefix keys of the request's prompt.
+
+        A request that needs a `response_store` goes to the replica that has it. If none has, any replica says so.
+        """
         context = RequestContext.of(request)
-        attempts = Attempts(pool, prefill_pool, keys)
+        attempts = Attempts(pool, prefill_pool, keys, only=pool.owner_of(response_store))
         error_response = None
         for attempt in attempts:
             self._count_attempt(context, attempt, attempts.count)
@@ -88,9 +98,10 @@ class Forwarder:
         """Returns the replica's whole response, or its stream once the first events have come."""
         context = RequestContext.of(request)
         headers = {"content-type": "application/json", "x-request-id": context.id, "accept-encoding": "identity"}
-        authorization = context.headers.get("authorization", "")
-        if authorization and authorization.isascii() and authorization.isprintable():
-            headers["authorization"] = authorization
+        for name in _KEY_HEADERS:
+            key = context.headers.get(name, "")
+            if key and key.isascii() and key.isprintable():
+                headers[name] = key
         if attempt.ticket:
             headers[TICKET_HEADER] = attempt.ticket
         url = URL(attempt.replica.url).joinpath(request.scope["path"].removeprefix("/"))
@@ -153,9 +164,9 @@ class _EventReader:
                 return bytes(self._buffer)
             search_from = max(len(self._buffer) - 1, 0)  # an event's end may lie across two reads
             self._buffer += data
-            last_event_end = self._buffer.rfind(_EVENT_END, search_from)
+            last_event_end = self._buffer.rfind(EVENT_END, search_from)
             if last_event_end >= 0:
-                length = last_event_end + len(_EVENT_END)
+                length = last_event_end + len(EVENT_END)
                 events = bytes(self._buffer[:length])
                 del self._buffer[:length]
                 return events

@@ -22,6 +22,7 @@ class _HealthFields(msgspec.Struct):
     role: Role = "mixed"
     # The ticket goes into a header, so it must be printable ASCII.
     ticket: Annotated[str, msgspec.Meta(pattern=r"\A[ -~]*\Z", max_length=512)] = ""
+    response_store: str = ""
 
 
 class HealthChecker:
@@ -94,6 +95,7 @@ def _read_health_fields(replica: Replica, body: bytes) -> str | None:
         fields = _HealthFields()
     if fields.role != replica.role:
         return f"it is a {fields.role} node, and was given as {_FLAG_OF_ROLE[replica.role]}; see its --splitwise-role"
+    replica.response_store = fields.response_store
     if fields.ticket != replica.ticket:  # the node has been restarted
         replica.ticket = fields.ticket
         replica.reset_estimates()

@@ -27,6 +27,7 @@ class Replica:
     role: Role
     healthy: bool = False
     ticket: str = ""  # a prefill node's signed KV address, from its /health
+    response_store: str = ""  # the id of its store of responses, from its /health
     deprioritized_until: float = 0  # set when a KV transfer has failed though the node's /health passes
     open_requests: int = 0  # counts only the requests that this router has sent
     last_request_number: int = 0  # breaks ties, so that equally good replicas take turns
@@ -54,6 +55,10 @@ class Pool:
     def require_healthy_replica(self) -> None:
         if not any(replica.healthy for replica in self.replicas):
             raise ApiError(503, f"no {self.member_name} is healthy", code="no_replica")
+
+    def owner_of(self, response_store: str | None) -> Replica | None:
+        """Returns the replica that has this store of responses. A replica that has been restarted has a new store."""
+        return next((replica for replica in self.replicas if replica.response_store == response_store), None)
 
     def choose(self, keys: Sequence[int], excluded: Collection[Replica]) -> Replica | None:
         """Returns the best healthy replica for a prompt with these prefix keys, or None if there is none."""

@@ -57,7 +57,7 @@ def test_calls_that_a_template_has_written_are_parsed_and_give_the_same_prompt_a
     # The reply is what the turn with the calls adds to the prompt, less the template's end of a turn.
     question = conversation[:1]
     whole_turn = render(conversation[:2], add_generation_prompt=False)
-    shared = os.path.commonprefix([render(question), whole_turn]).rstrip("<")
+    shared = os.path.commonprefix([render(question), whole_turn]).rstrip("<")  # noqa: RUF071 - these are not paths
     text_turn = render([*question, {"role": "assistant", "content": "ANSWER"}], add_generation_prompt=False)
     end_of_turn = text_turn.rpartition("ANSWER")[2].strip()
     reply = whole_turn[len(shared) :].rstrip().removesuffix(end_of_turn).removesuffix("<|call|>")

@@ -30,7 +30,8 @@ ARGUMENTS = CALLS[0][1]
 
 # What each family's model writes for CALLS.
 REPLIES = {
-    "granite": f'<|tool_call|>[{{"name": "weather", "arguments": {ARGUMENTS}}}, {{"name": "clock", "arguments": {{}}}}]',
+    "granite": f'<|tool_call|>[{{"name": "weather", "arguments": {ARGUMENTS}}}, '
+    '{"name": "clock", "arguments": {}}]',
     "mistral": f'[TOOL_CALLS][{{"name": "weather", "arguments": {ARGUMENTS}, "id": "a1B2c3D4e"}}, '
     '{"name": "clock", "arguments": {}}]',
     "mistral_v11": f"[TOOL_CALLS]weather[CALL_ID]a1B2c3D4e[ARGS]{ARGUMENTS}[TOOL_CALLS]clock[ARGS]{{}}",

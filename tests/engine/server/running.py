@@ -22,6 +22,7 @@ from tests.engine.checkpoints import CASES
 from tests.engine.vocabularies import byte_tokens, write_tokenizer
 
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
+RESPONSES, MESSAGES = "/v1/responses", "/v1/messages"
 HELLO = [{"role": "user", "content": "Hello"}]
 (X,) = byte_tokens(b"x")
 # This request generates for far longer than any test waits.
@@ -65,6 +66,18 @@ class Answer(NamedTuple):
         *events, done, rest = self.body.split(b"\n\n")
         assert (done, rest) == (b"data: [DONE]", b"") and self.headers.get_content_type() == "text/event-stream"
         return [json.loads(event.removeprefix(b"data: ")) for event in events]
+
+    @property
+    def named_events(self):
+        """The events of a stream of the Responses API or of Anthropic's API, each of which is named after its type."""
+        *events, rest = self.body.split(b"\n\n")
+        assert rest == b"" and self.headers.get_content_type() == "text/event-stream"
+        parsed = []
+        for event in events:
+            name, data = event.split(b"\ndata: ")
+            parsed.append(json.loads(data))
+            assert name.decode() == f"event: {parsed[-1]['type']}"
+        return parsed
 
 
 def answer_of(response):

@@ -95,10 +95,13 @@ EACH_FIELD = {
     "include_stop_str_in_output": True,
     "skip_special_tokens": False,
     "structured_outputs": {"regex": "[0-9]+"},
+    "bad_words": ["xx"],
+    "truncate_prompt_tokens": 1,
 }
+CHAT_ONLY_FIELDS = {"thinking_token_budget"}  # test_responses_api.py covers it
 
 
-@pytest.mark.parametrize("name", [field.name for field in fields(SamplingParams)])
+@pytest.mark.parametrize("name", [field.name for field in fields(SamplingParams) if field.name not in CHAT_ONLY_FIELDS])
 def test_every_sampling_field_does_what_it_does_offline(tiny, offline, name):
     def served(asked):
         choices = tiny.ask(COMPLETIONS, asked | {"prompt": "x", "return_token_ids": True}).json["choices"]

@@ -1,6 +1,5 @@
 """`engine route`, in front of real servers."""
 
-import json
 from contextlib import ExitStack, closing
 
 import pytest
@@ -15,7 +14,7 @@ SHORT = {"max_tokens": 3, "logit_bias": {X: 100}}
 
 
 def keys(text):
-    return prefix_keys(json.dumps({"prompt": text}).encode())
+    return prefix_keys({"prompt": text})
 
 
 def pool_of(count):

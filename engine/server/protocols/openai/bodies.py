@@ -3,7 +3,7 @@
 A top-level field whose value is null counts as left out. The structs' names appear in /openapi.json.
 """
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
@@ -16,6 +16,25 @@ TopLogprobsCount = Annotated[int, Meta(ge=0, le=MAX_LOGPROBS)]
 StopString = Annotated[str, Meta(max_length=limits.MAX_STOP_CHARACTERS)]
 FunctionName = Annotated[str, Meta(min_length=1, max_length=256)]
 JsonSchema = dict[str, Any]
+
+
+# These fields cannot change a result, so they are accepted with any value.
+IGNORED_FIELDS = frozenset(
+    {"user", "store", "service_tier", "safety_identifier", "prediction", "request_id"}
+    | {"prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "guided_decoding_backend"}
+)
+
+# These fields are not supported, but clients send them by default. Each is accepted with the value that does nothing.
+NO_OP_VALUES: dict[str, object] = {
+    "functions": [],
+    "include_reasoning": True,
+    "length_penalty": 1,
+    "modalities": ["text"],
+    "spaces_between_special_tokens": True,
+    "suffix": "",
+    "use_beam_search": False,
+    "verbosity": "medium",
+}
 
 
 class StrictStruct(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -51,6 +70,9 @@ class StructuredOutputs(StrictStruct):
 
 class Body(StrictStruct, kw_only=True):
     """The base of every request body."""
+
+    ignored_fields: ClassVar[frozenset[str]] = IGNORED_FIELDS
+    no_op_values: ClassVar[dict[str, object]] = NO_OP_VALUES
 
     model: str | None = None
 
@@ -166,6 +188,7 @@ class NamedChoice(StrictStruct, tag="function"):
     function: Function
 
 
+ToolChoiceField = Literal["none", "auto", "required"] | NamedChoice | AllowedChoice
 Messages = Annotated[list[ChatMessage], Meta(min_length=1)]
 Tools = Annotated[list[Tool], Meta(max_length=limits.MAX_TOOLS)]
 
@@ -173,7 +196,7 @@ Tools = Annotated[list[Tool], Meta(max_length=limits.MAX_TOOLS)]
 class ChatBody(GenerationBody, kw_only=True):
     messages: Messages
     tools: Tools = []
-    tool_choice: Literal["none", "auto", "required"] | NamedChoice | AllowedChoice = "auto"
+    tool_choice: ToolChoiceField = "auto"
     parallel_tool_calls: bool = True
     logprobs: bool = False
     top_logprobs: TopLogprobsCount = 0
@@ -197,22 +220,3 @@ class TokenizeBody(Body, kw_only=True):
 
 class DetokenizeBody(Body, kw_only=True):
     tokens: list[NonNegativeInt64]
-
-
-# These fields cannot change a result, so they are accepted with any value.
-IGNORED_FIELDS = frozenset(
-    {"user", "store", "service_tier", "safety_identifier", "prediction", "request_id"}
-    | {"prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "guided_decoding_backend"}
-)
-
-# These fields are not supported, but clients send them by default. Each is accepted with the value that does nothing.
-NO_OP_VALUES: dict[str, object] = {
-    "functions": [],
-    "include_reasoning": True,
-    "length_penalty": 1,
-    "modalities": ["text"],
-    "spaces_between_special_tokens": True,
-    "suffix": "",
-    "use_beam_search": False,
-    "verbosity": "medium",
-}

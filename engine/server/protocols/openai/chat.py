@@ -1,18 +1,14 @@
 """The adapter for /v1/chat/completions."""
 
-from dataclasses import replace
-
-from engine.config.field_errors import FieldError
 from engine.frontend.events import ChoiceUpdate, ReasoningDelta, TextDelta, ToolCallDelta
 from engine.frontend.output_processor import EngineRequest
 from engine.frontend.outputs import PromptInfo
 from engine.frontend.tokenizer import Tokenizer
-from engine.server.protocols.adapter import GenerationRequest
 from engine.server.protocols.openai.base_adapter import Json, OpenAIAdapter, check_prompt_logprobs_size
 from engine.server.protocols.openai.bodies import ChatBody
-from engine.server.protocols.openai.conversation import to_conversation, to_tool_choice
+from engine.server.protocols.openai.chat_request import to_generation_request
+from engine.server.protocols.openai.conversation import to_conversation
 from engine.server.protocols.openai.logprobs import chat_logprobs, prompt_logprobs
-from engine.server.protocols.openai.sampling import requested_max_tokens, to_grammar, to_sampling_params
 from engine.server.protocols.served_model import ServedModel
 
 
@@ -26,32 +22,12 @@ class ChatAdapter(OpenAIAdapter):
         self._body = body
         self._tokenizer = model.input_processor.tokenizer
 
-        if body.top_logprobs and not body.logprobs:
-            raise FieldError("top_logprobs needs logprobs to be true", "top_logprobs")
-        params = to_sampling_params(
-            body,
-            model.input_processor.defaults,
-            max_tokens=requested_max_tokens(body),
-            logprobs=body.top_logprobs if body.logprobs else None,
-        )
-        tool_choice = to_tool_choice(body)
-        content_grammar = to_grammar(body)
-        # If no tool may be called, the tools stay out of the prompt.
-        conversation = to_conversation(body, body.tools if tool_choice.functions else [])
-        conversation = replace(conversation, reasoning_effort=body.reasoning_effort)
-        engine_request, reply_format = model.chat_processor.create_request(
-            conversation, params, tool_choice, content_grammar, add_special_tokens=body.add_special_tokens
-        )
-        engine_request = model.input_processor.with_scheduling(engine_request, body.priority, body.cache_salt)
-        check_prompt_logprobs_size([engine_request], copies=1, field="prompt_logprobs")
-        self.request = GenerationRequest(
-            engine_requests=[engine_request], stream=body.stream, reply_format=reply_format
-        )
+        self.request = to_generation_request(body, model)
+        check_prompt_logprobs_size(self.request.engine_requests, copies=1, field="prompt_logprobs")
 
         self._echo = ""
-        last_message = conversation.messages[-1]
-        if body.echo and last_message["role"] == "assistant":
-            self._echo = last_message["content"]
+        if body.echo and body.messages[-1].role == "assistant":
+            self._echo = to_conversation(body, tools=[]).messages[-1]["content"]
 
     def create_choice_writer(self, engine_request: EngineRequest, prompt_info: PromptInfo) -> "_ChatChoiceWriter":
         return _ChatChoiceWriter(self._body, self._tokenizer, self._echo)

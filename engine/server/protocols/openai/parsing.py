@@ -8,9 +8,10 @@ from typing import TypeVar
 import msgspec
 
 from engine.server.http.errors import ApiError
-from engine.server.protocols.openai.bodies import IGNORED_FIELDS, NO_OP_VALUES, Body
+from engine.server.protocols.openai.bodies import Body
 
 BodyType = TypeVar("BodyType", bound=Body)
+StructType = TypeVar("StructType", bound=msgspec.Struct)
 
 # msgspec gives a ValidationError only as text, such as "Expected `int`, got `str` - at `$.messages[0].role`".
 _VALIDATION_ERROR = re.compile(r"(?P<problem>.*?)(?: - at (?:`key` in )?`\$\.?(?P<path>[^`]*)`)?", re.DOTALL)
@@ -31,16 +32,21 @@ def parse_json_object(body: bytes) -> dict[str, object]:
 def parse_body(body: bytes, body_type: type[BodyType]) -> BodyType:
     fields = {}
     for name, value in parse_json_object(body).items():
-        if value is None or name in IGNORED_FIELDS:
+        if value is None or name in body_type.ignored_fields:
             continue
         if name in body_type.__struct_fields__:
             fields[name] = value
-        elif value != NO_OP_VALUES.get(name):
+        elif value != body_type.no_op_values.get(name):
             raise _unsupported_field_error(name, body_type)
+    return convert(fields, body_type)
+
+
+def convert(value: object, struct_type: type[StructType], path: str = "") -> StructType:
+    """Turns parsed JSON into a struct. `path` says where in the body the value is."""
     try:
-        return msgspec.convert(fields, body_type, strict=False, str_keys=True)
+        return msgspec.convert(value, struct_type, strict=False, str_keys=True)
     except msgspec.ValidationError as error:
-        raise _invalid_field_error(error) from None
+        raise _invalid_field_error(error, path) from None
 
 
 def _unsupported_field_error(name: str, body_type: type[Body]) -> ApiError:
@@ -52,11 +58,11 @@ def _unsupported_field_error(name: str, body_type: type[Body]) -> ApiError:
     return ApiError(400, message, param=name, code="unsupported_parameter")
 
 
-def _invalid_field_error(error: msgspec.ValidationError) -> ApiError:
+def _invalid_field_error(error: msgspec.ValidationError, parent_path: str) -> ApiError:
     parsed = _VALIDATION_ERROR.fullmatch(str(error))
     assert parsed, "the pattern matches any text"
     problem = parsed["problem"]
-    path_parts = [(parsed["path"] or "").replace("[...]", "")]  # msgspec writes any key of a dict as [...]
+    path_parts = [parent_path, (parsed["path"] or "").replace("[...]", "")]  # msgspec writes any key of a dict as [...]
     named_field = _MISSING_OR_UNKNOWN_FIELD.fullmatch(problem)
     if named_field:
         path_parts.append(named_field[1])

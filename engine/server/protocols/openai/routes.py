@@ -1,4 +1,4 @@
-"""The routes of OpenAI's API, and vLLM's /tokenize and /detokenize."""
+"""The routes of OpenAI's API, and vLLM's /tokenize, /detokenize and /tokenizer_info."""
 
 from fastapi import FastAPI, Request, Response
 
@@ -8,7 +8,6 @@ from engine.server.protocols.openai import tokenization
 from engine.server.protocols.openai.bodies import ChatBody, CompletionBody
 from engine.server.protocols.openai.chat import ChatAdapter
 from engine.server.protocols.openai.completions import CompletionAdapter
-from engine.server.protocols.openai.openapi import add_request_bodies_to_openapi
 from engine.server.protocols.openai.parsing import parse_body
 from engine.server.protocols.request_runner import RequestRunner
 from engine.server.protocols.served_model import ServedModel
@@ -51,7 +50,9 @@ def add_openai_routes(app: FastAPI, runner: RequestRunner) -> None:
     async def detokenize(request: Request) -> Response:
         return json_response(await runner.process_body(request, tokenization.detokenize))
 
-    add_request_bodies_to_openapi(app)
+    @app.get("/tokenizer_info")
+    async def tokenizer_info() -> Response:
+        return json_response(tokenization.tokenizer_info(runner.require_model()))
 
 
 def _model_card(model: ServedModel, name: str) -> dict[str, object]:

@@ -1,4 +1,4 @@
-"""/tokenize and /detokenize, as vLLM has them."""
+"""/tokenize, /detokenize and /tokenizer_info, as vLLM has them."""
 
 from typing import Any
 
@@ -51,3 +51,14 @@ def detokenize(raw_body: bytes, model: ServedModel) -> dict[str, Any]:
         tokens = model.input_processor.check_token_ids("tokens", body.tokens)
         tokenizer = model.input_processor.require_tokenizer("detokenising")
     return {"prompt": decode(tokenizer, tokens, skip_special_tokens=False)}
+
+
+def tokenizer_info(model: ServedModel) -> dict[str, Any]:
+    """Returns the special tokens and the chat template, under the keys that they have in tokenizer_config.json."""
+    input_processor = model.input_processor
+    input_processor.require_tokenizer("/tokenizer_info")
+    return {
+        **input_processor.chat_template.settings,
+        "tokenizer_class": "PreTrainedTokenizerFast",  # the class of transformers that reads a tokenizer.json
+        "model_max_length": input_processor.max_model_len,
+    }

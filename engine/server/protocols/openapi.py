@@ -5,18 +5,16 @@ from typing import Any
 import msgspec
 from fastapi import FastAPI
 
-from engine.server.protocols.openai.bodies import (
-    IGNORED_FIELDS,
-    NO_OP_VALUES,
-    ChatBody,
-    CompletionBody,
-    DetokenizeBody,
-    TokenizeBody,
-)
+from engine.server.protocols.anthropic.bodies import CountTokensBody, MessagesBody
+from engine.server.protocols.openai.bodies import Body, ChatBody, CompletionBody, DetokenizeBody, TokenizeBody
+from engine.server.protocols.responses.bodies import ResponsesBody
 
-_BODY_OF_PATH = {
+_BODY_OF_PATH: dict[str, type[Body]] = {
     "/v1/chat/completions": ChatBody,
     "/v1/completions": CompletionBody,
+    "/v1/responses": ResponsesBody,
+    "/v1/messages": MessagesBody,
+    "/v1/messages/count_tokens": CountTokensBody,
     "/tokenize": TokenizeBody,
     "/detokenize": DetokenizeBody,
 }
@@ -32,9 +30,9 @@ def add_request_bodies_to_openapi(app: FastAPI) -> None:
             content = {"application/json": {"schema": reference}}
             document["paths"][path]["post"]["requestBody"] = {"required": True, "content": content}
             properties = schemas[body_type.__name__]["properties"]
-            for name, value in NO_OP_VALUES.items():
+            for name, value in body_type.no_op_values.items():
                 properties[name] = {"const": value}
-            for name in sorted(IGNORED_FIELDS):
+            for name in sorted(body_type.ignored_fields):
                 properties[name] = {"description": "Has no effect."}
         components = document.setdefault("components", {})
         components.setdefault("schemas", {}).update(schemas)

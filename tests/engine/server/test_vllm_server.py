@@ -1,0 +1,169 @@
+"""What a deployment that was made for vLLM expects of `engine serve`: its flags, its routes and its metrics."""
+
+import json
+import re
+import shlex
+import shutil
+from contextlib import closing
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from engine import LLM
+from engine.cli.arguments import llm_options, parse
+from engine.cli.serving_flags import http_settings
+from engine.config.engine_args import EngineArgs
+from tests.engine.api_helpers import greedy
+from tests.engine.runtime.test_weight_update import truncate, write_trained
+from tests.engine.server.running import CHAT, COMPLETIONS, ENDLESS, HELLO, answer_of, eventually, serve
+from tests.engine.vocabularies import TEMPLATE
+
+ROOT = Path(__file__).parents[3]
+
+
+def test_flags_may_be_spelled_as_vllm_allows():
+    line = (
+        "serve --model m -tp 2 --max_model_len=auto --dtype half --enable_auto_tool_choice --tool-call-parser openai "
+        "--speculative-config.method qwen3_next_mtp --speculative_config.num_speculative_tokens=2 "
+        "--hf-overrides.rope_scaling.factor 4.0 --uvicorn-log-level WARNING --disable-uvicorn-access-log"
+    )
+    arguments = parse(shlex.split(line))
+    assert EngineArgs.from_dict(llm_options(arguments)) == EngineArgs(
+        tensor_parallel_size=2,
+        dtype="float16",
+        speculative_config={"method": "qwen3_next_mtp", "num_speculative_tokens": 2},
+        hf_overrides={"rope_scaling": {"factor": 4.0}},
+    )
+    settings = http_settings(arguments)
+    assert (arguments.model, arguments.tool_call_parser) == ("m", "harmony")
+    assert (settings.log_level, settings.access_log) == ("warning", False)
+    assert parse(["generate", "m", "--", "--a_b.c"]).prompt == "--a_b.c"
+
+
+def test_the_command_line_overrides_a_config_file(tmp_path):
+    (tmp_path / "serve.yaml").write_text(
+        "model: m\nport: 1\nmax_model_len: 4K\nserved-model-name: [a, b]\nenable-prefix-caching: false\n"
+        "enable-reasoning: false\ntrust-remote-code: true\nhf-overrides: {rope_theta: 5}\n"
+    )
+    arguments = parse(["serve", "--port=2", "--config", str(tmp_path / "serve.yaml")])
+    assert (arguments.model, arguments.port, arguments.served_model_name) == ("m", 2, ["a", "b"])
+    expected = EngineArgs(max_model_len=4096, enable_prefix_caching=False, hf_overrides={"rope_theta": 5})
+    assert EngineArgs.from_dict(llm_options(arguments)) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("api-key: [secret\nport: 1", "is not valid YAML in line 2"),
+        ("- port", "must hold lines such as"),
+        ("prot: false", "--prot is not a flag of this command; did you mean --port?"),
+        ("config: other.yaml", "names another config file"),
+    ],
+)
+def test_a_bad_config_file_is_explained(tmp_path, capsys, text, message):
+    (tmp_path / "serve.yaml").write_text(text)
+    with pytest.raises(SystemExit, match="2"):
+        parse(["serve", "m", f"--config={tmp_path / 'serve.yaml'}"])
+    error = capsys.readouterr().err
+    assert message in error and "secret" not in error
+
+
+def test_all_refused_arguments_are_reported_at_once(capsys):
+    line = "serve m --enable-sleep-mode --ssl-keyfile=secret -pp 2 --dtype int4 --tool-call-parser pythonic"
+    with pytest.raises(SystemExit, match="2"):
+        parse(line.split())
+    _, heading, *problems = capsys.readouterr().err.splitlines()
+    assert heading.endswith("5 arguments are refused:") and "secret" not in "".join(problems)
+    named = ["--enable-sleep-mode", "--ssl-keyfile", "dtype", "pipeline_parallel_size", "--tool-call-parser"]
+    assert [problem.split()[0] for problem in problems] == named
+
+
+def test_vllms_variable_for_the_key_still_protects_the_server(monkeypatch):
+    monkeypatch.delenv("ENGINE_API_KEY", raising=False)
+    monkeypatch.setenv("VLLM_API_KEY", "old")
+    assert http_settings(parse(["serve", "m"])).api_key == "old"
+    assert http_settings(parse(["serve", "m", "--api-key=new"])).api_key == "new"
+
+
+def test_the_version_and_the_tokenizer_are_described(tiny):
+    assert tiny.ask("/version").json == {"version": metadata.version("paddock")}
+    info = tiny.ask("/tokenizer_info").json
+    assert (info["bos_token"], info["eos_token"], info["chat_template"]) == ("<s>", "</s>", TEMPLATE)
+
+
+def vllm_samples(server):
+    samples = {}
+    for family in text_string_to_metric_families(server.ask("/metrics").body.decode()):
+        for sample in family.samples:
+            if sample.name.startswith("vllm:"):
+                assert sample.labels["model_name"] == "model"
+                samples[sample.name] = samples.get(sample.name, 0) + sample.value
+    return samples
+
+
+def test_vllms_series_count_a_request_and_divide_its_time_into_phases(tiny):
+    before = vllm_samples(tiny)
+    tiny.ask(COMPLETIONS, {"prompt": [1, 5, 6], "max_tokens": 7, "ignore_eos": True})
+    gained = {name.removeprefix("vllm:"): value - before[name] for name, value in vllm_samples(tiny).items()}
+    counts = "prompt_tokens_total", "request_generation_tokens_sum", "inter_token_latency_seconds_count"
+    assert [gained[name] for name in (*counts, "request_success_total")] == [3, 7, 6, 1]
+    queue, prefill, decode = (gained[f"request_{phase}_time_seconds_sum"] for phase in ("queue", "prefill", "decode"))
+    assert min(queue, prefill, decode) > 0 and queue + prefill + decode < gained["e2e_request_latency_seconds_sum"]
+    assert gained["request_inference_time_seconds_sum"] == pytest.approx(prefill + decode)
+
+
+def test_the_dashboard_uses_only_series_that_exist(tiny):
+    dashboard = json.loads((ROOT / "docs/grafana.json").read_text())
+    queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
+    used = set(re.findall(r"vllm:\w+", " ".join(queries)))
+    assert len(used) > 15 and used - vllm_samples(tiny).keys() == set()
+
+
+def test_the_weights_are_replaced_between_the_requests_before_and_after(tiny, tiny_model, tmp_path):
+    trained = write_trained(tmp_path / "root/trained")
+    (trained / "config.json").write_text((tiny_model / "config.json").read_text())
+    truncate(shutil.copytree(trained, tmp_path / "root/damaged"))
+    (tmp_path / "root/link").symlink_to(tiny_model)
+    prompt = list(range(3, 40))
+    with LLM(trained, skip_tokenizer_init=True, max_model_len=64) as llm:
+        expected = llm.generate({"prompt_token_ids": prompt}, greedy(8))[0].outputs[0].token_ids
+    body = {"prompt": prompt, "ignore_eos": True, "return_token_ids": True}
+    assert tiny.ask("/v1/update_weights", {"path": str(trained)}).status == 404
+
+    flags = [f"--weight-update-dir={tmp_path / 'root'}", "--scheduling-policy=priority"]
+    with serve(tiny_model, *flags, "--default-chat-template-kwargs", '{"bos_token": "B"}') as server:
+        body |= {"temperature": 0, "max_tokens": 8, "priority": -1}
+        old = server.ask(COMPLETIONS, body).json["choices"][0]["token_ids"]
+        for path, message in ("damaged", "still serving"), ("link", "not within"), ("..", "not within"):
+            assert message in server.ask("/v1/update_weights", {"path": path}).error["message"]
+        assert server.ask(COMPLETIONS, body).json["choices"][0]["token_ids"] == old != expected
+
+        with closing(server.send(COMPLETIONS, ENDLESS)) as running:
+            eventually(lambda: server.metric("num_requests_running"))
+            update = server.send("/v1/update_weights", {"path": "trained"})
+            server.ask("/health")  # the server reads its connections in order, so the update has been sent on
+            later, abandoned = server.send(COMPLETIONS, body), server.send(COMPLETIONS, ENDLESS)
+            eventually(lambda: server.metric("num_requests_waiting") == 2)
+            abandoned.close()
+            eventually(lambda: server.metric("num_requests_waiting") == 1)
+            running.close()
+        with closing(update), closing(later):
+            assert answer_of(update.getresponse()).json["status"] == "ok"
+            reply = answer_of(later.getresponse()).json
+        assert (reply["choices"][0]["token_ids"], reply["usage"]["prompt_tokens_details"]) == (
+            expected,
+            {"cached_tokens": 0},
+        )
+        eventually(server.is_idle)
+        assert server.ask(CHAT, {"messages": HELLO, "max_tokens": 1, "return_token_ids": True}).json[
+            "prompt_token_ids"
+        ][0] == 3 + ord("B")
+
+
+def test_overridden_defaults_hold_on_a_server(tiny_model):
+    with serve(tiny_model, "--override-generation-config", '{"temperature": 0, "max_new_tokens": 9}') as server:
+        body = {"prompt": "x", "n": 2, "max_tokens": 50, "ignore_eos": True, "return_token_ids": True}
+        first, second = server.ask(COMPLETIONS, body).json["choices"]
+    assert first["token_ids"] == second["token_ids"] and len(first["token_ids"]) == 9

@@ -31,7 +31,7 @@ $(VENV)-arm/.installed: $(INSTALLED)
 		&& touch $@; }
 
 # Other people's tools for the server's tests. They are large, so they stay out of the development set.
-$(VENV)-outside/.installed:
+$(VENV)-outside/.installed: Makefile
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet torch==2.13.0 guidellm==0.8.1 schemathesis==4.32.5 openai-agents==0.30.0 anthropic==2.25.0
 	touch $@

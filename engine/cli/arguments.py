@@ -116,7 +116,7 @@ def parse(words: Sequence[str] | None = None) -> Namespace:
 def _parse_command(command: ArgumentParser, name: str, words: list[str]) -> Namespace:
     """Raises one error for all of the arguments that are refused, so that a long command is put right in one go."""
     known_flags = list(command._option_string_actions)  # argparse has no public list of a parser's flags
-    words = rewrite_flags(words)
+    words = rewrite_flags(words, known_flags)
     arguments, unknown_words = command.parse_known_args(words, Namespace(command=name))
     if name == "serve":
         if arguments.config is not None:

@@ -15,8 +15,8 @@ from engine.config.flags import flag_name
 _FLAG = re.compile(r"--(?P<name>[a-z][\w-]*)(?P<keys>(?:\.[\w-]+)*)(?:=(?P<value>.*))?", re.DOTALL)
 
 
-def rewrite_flags(words: Sequence[str]) -> list[str]:
-    """Returns the words with dashes in every flag's name, and with the dotted keys of a flag joined into its JSON."""
+def rewrite_flags(words: Sequence[str], known_flags: Sequence[str]) -> list[str]:
+    """Returns the words with dashes in each known flag's name, and with a flag's dotted keys joined into its JSON."""
     rewritten: list[str] = []
     json_values: dict[str, dict[str, Any]] = {}
     remaining = iter(words)
@@ -24,7 +24,7 @@ def rewrite_flags(words: Sequence[str]) -> list[str]:
         if word == "--":  # no flags follow
             return [*rewritten, *_json_flags(json_values), word, *remaining]
         match = _FLAG.fullmatch(word)
-        if match is None:
+        if match is None or flag_name(match["name"]) not in known_flags:
             rewritten.append(word)
             continue
         flag, value = flag_name(match["name"]), match["value"]

@@ -180,7 +180,10 @@ class ChatProcessor:
         with errors_for_field("reasoning_effort"):
             template = self.input_processor.chat_template
             model_reasons = self.reasoning_tags is not None
-            return reasoning_settings(conversation.reasoning_effort, template, model_reasons=model_reasons)
+            settings = reasoning_settings(conversation.reasoning_effort, template, model_reasons=model_reasons)
+        if self.tool_format is harmony.HARMONY and conversation.reasoning_effort in harmony.NEAREST_EFFORT:
+            settings.variables["reasoning_effort"] = harmony.NEAREST_EFFORT[conversation.reasoning_effort]
+        return settings
 
     def _written_answer(self, conversation: Conversation) -> str:
         """Returns the part of the answer that the message which is being continued already has."""

@@ -23,6 +23,7 @@ GRANITE_CALLS = "<|tool_call|>"
 KIMI_CALLS = Tags("<|tool_calls_section_begin|>", "<|tool_calls_section_end|>")
 KIMI_CALL = Tags("<|tool_call_begin|>", "<|tool_call_end|>")
 KIMI_ARGUMENTS = "<|tool_call_argument_begin|>"
+LLAMA_PYTHON_TAG = "<|python_tag|>"
 MISTRAL_CALLS = "[TOOL_CALLS]"
 MISTRAL_CALL_ID = "[CALL_ID]"
 MISTRAL_ARGUMENTS = "[ARGS]"
@@ -36,7 +37,7 @@ HARMONY_BODY = "<|message|>"
 MARKERS_WITHIN_A_TURN = frozenset(
     (
         *(*THINK, *MISTRAL_THINK, *RESPONSE, *TOOL_CALL, *ARG_KEY, *ARG_VALUE),
-        *(*DEEPSEEK_CALLS, *DEEPSEEK_CALL, DEEPSEEK_SEPARATOR, GRANITE_CALLS),
+        *(*DEEPSEEK_CALLS, *DEEPSEEK_CALL, DEEPSEEK_SEPARATOR, GRANITE_CALLS, LLAMA_PYTHON_TAG),
         *(*KIMI_CALLS, *KIMI_CALL, KIMI_ARGUMENTS, MISTRAL_CALLS, MISTRAL_CALL_ID, MISTRAL_ARGUMENTS),
     )
 )

@@ -1,6 +1,8 @@
 """The format of Granite 3. Granite 4 uses the Hermes format.
 
 <|tool_call|>[{"name": "get_weather", "arguments": {"city": "Paris"}}]
+
+The templates ask for that tag, but Granite 3.1 writes <tool_call>.
 """
 
 from engine.frontend.markers import GRANITE_CALLS, RESPONSE, TOOL_CALL, Tags

@@ -17,6 +17,8 @@ from engine.frontend.tool_parsers.tool_call_format import CallSyntax, ToolCallFo
 
 ANALYSIS = Tags(f"{HARMONY_CHANNEL}analysis{HARMONY_BODY}", HARMONY_MESSAGE.close)
 END_OF_CALL = "<|call|>"
+# The model knows only the efforts low, medium and high. Each of OpenAI's other efforts stands for the nearest of those.
+NEAREST_EFFORT = {"none": "low", "minimal": "low", "xhigh": "high", "max": "high"}
 
 _NEXT_MESSAGE = f"{HARMONY_MESSAGE.open}assistant"
 _COMMENTARY = f"{HARMONY_CHANNEL}commentary"

@@ -3,6 +3,7 @@
 {"name": "get_weather", "parameters": {"city": "Paris"}}
 """
 
+from engine.frontend.markers import LLAMA_PYTHON_TAG
 from engine.frontend.tool_parsers.json_object_syntax import JsonObjectSyntax
 from engine.frontend.tool_parsers.tool_call_format import ToolCallFormat
 
@@ -18,4 +19,5 @@ LLAMA3_JSON = ToolCallFormat(
     matches_template=_matches_template,
     syntax=JsonObjectSyntax(arguments_key="parameters"),
     separator="; ",
+    other_openings=(LLAMA_PYTHON_TAG,),
 )

@@ -53,7 +53,11 @@ class ReplyParser:
         yield from self._read_reasoning()
         if tool_format.content_tags and not self._format.structured:
             yield from self._read_tagged_content(tool_format.content_tags)
+        if not tool_format.opening:
+            yield from scanner.accept_any(tool_format.other_openings, after=WHITESPACE)
         if self._format.tools:
+            if self._format.structured:  # the grammar allows white space here, for the sake of a call that may follow
+                yield from scanner.skip(WHITESPACE)
             if tool_format.opening:
                 yield from self._read_text_and_calls()
             else:

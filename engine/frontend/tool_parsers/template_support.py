@@ -31,7 +31,7 @@ class TemplateSupport:
 
 def probe_template(template: ChatTemplate) -> TemplateSupport:
     describes_tools = template.reads("tools")
-    # The right form of a call gives the shortest prompt. A wrong one adds "None", quotes or an empty turn, or fails.
+    # The right `content` gives the shorter prompt. The wrong one adds "None" or an empty turn, or fails.
     lengths = {}
     for as_text, content in product((False, True), ("", None)):
         prompt = _render_calls(template, _VALUES[:1], content, as_text=as_text)
@@ -41,7 +41,7 @@ def probe_template(template: ChatTemplate) -> TemplateSupport:
         # A template that is made for tools may have refused the probe for a reason of its own, so it is trusted.
         return TemplateSupport(describes_tools, describes_tools and "tool_calls" in template.source(tools=True))
 
-    as_text, empty_content = min(lengths, key=lengths.__getitem__)
+    as_text, empty_content = min(lengths, key=lambda form: (form[0], lengths[form]))  # an object is preferred to text
     return TemplateSupport(
         describes_tools=describes_tools,
         writes_calls=True,

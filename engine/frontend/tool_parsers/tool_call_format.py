@@ -49,7 +49,7 @@ class ToolCallFormat:
     call_tags: Tags = NO_TAGS
     separator: str = ""
     list_padding: str = ""  # this follows `list_tags.open`, but is no part of the tag that the parser looks for
-    other_openings: tuple[str, ...] = ()  # models are known to write these in place of the first tag
+    other_openings: tuple[str, ...] = ()  # models are known to write these in place of `opening`
     content_tags: Tags | None = None  # these surround an answer in words
     before_reasoning: str = ""  # the model writes this before the tag that opens its reasoning content
     # Gives the id that the model expects an earlier call to have, from its id, its name and its place among all calls.
@@ -69,5 +69,5 @@ class ToolCallFormat:
 
 
 def json_arguments_term(schema: JsonSchema) -> str:
-    """Returns a term for JSON with the spacing that chat templates write, and so that models have learnt."""
-    return json_term(schema, item_separator=", ", key_separator=": ")
+    """Returns a term for JSON with the spacing and the escapes that chat templates write, and so models have learnt."""
+    return json_term(schema, item_separator=", ", key_separator=": ", json_allow_general_unicode_escapes=True)

@@ -17,6 +17,7 @@ from engine.frontend.tool_parsers.tool_call_format import ToolCallFormat
 Function = Mapping[str, Any]
 
 _LINE_BREAKS = r"/\n{1,3}/"
+_WHITESPACE = r"/[ \n]{1,3}/"  # models and templates differ in what they put around a call
 # In a format without tags, a reply that opens with a brace, after any white space and square brackets, is a call.
 _TEXT_THAT_OPENS_NO_CALL = r"/[\s\[]*[^\s\[{](?s:.*)/"
 # With any of these, a schema may need properties that its own `properties` does not list.
@@ -89,34 +90,41 @@ def _reply_rules(tool_format: ToolCallFormat, tool_choice: ToolChoice, *, struct
         return ["reply: content"]
 
     calls_rule = f"calls: {_calls_term(tool_format, parallel=tool_choice.parallel)}"
-    opening = sequence(tool_format.opening)
+    tags = [tag for tag in (tool_format.opening, *tool_format.other_openings) if tag]
+    opening = f"({' | '.join(map(literal, tags))})" if tags else ""
+    if opening and not tool_format.opening:
+        opening += "?"
     if tool_choice.required:
-        return [f"reply: {opening} calls", calls_rule]
-    if tool_format.other_openings:
-        opening = f"({' | '.join(map(literal, [tool_format.opening, *tool_format.other_openings]))})"
+        return [f"reply: {_WHITESPACE}? {opening} calls", calls_rule]
     if structured:
-        return [f"reply: {opening} calls | content", calls_rule]
-    if opening:
+        return [f"reply: {_WHITESPACE}? {opening} calls | content", calls_rule]
+    if tool_format.opening:
         return [
             "reply: TEXT | text_and_tag calls",
             f"TEXT: {ANY_TEXT}",
             f"text_and_tag[lazy]: TEXT {opening}",
             calls_rule,
         ]
-    return [f"reply: calls | {_TEXT_THAT_OPENS_NO_CALL}", calls_rule]
+    starts_with_tag = f"({' | '.join(map(literal, tags))}) {ANY_TEXT}"
+    text = f"{_TEXT_THAT_OPENS_NO_CALL} & ~({starts_with_tag})" if tags else _TEXT_THAT_OPENS_NO_CALL
+    return [f"reply: {opening} calls | TEXT", f"TEXT: {text}", calls_rule]
 
 
 def _calls_term(tool_format: ToolCallFormat, *, parallel: bool) -> str:
     """Returns the term for all of a reply's calls, from after the tag that opens them."""
     list_tags, call_tags = tool_format.list_tags, tool_format.call_tags
     closed_call = f"call {sequence(call_tags.close)}"
-    terms = [sequence(tool_format.list_padding, call_tags.open) if list_tags.open else "", closed_call]
+    terms = [closed_call]
+    if list_tags.open:
+        terms.insert(0, f"{_WHITESPACE}? {sequence(tool_format.list_padding, call_tags.open)}")
     if parallel and tool_format.separator.isspace():
         # A model may end its last call with a line break too, so a line break must not commit it to another call.
-        terms.append(f"({_LINE_BREAKS} {sequence(call_tags.open)} {closed_call})* {_LINE_BREAKS}?")
+        terms.append(f"({_WHITESPACE}? {sequence(call_tags.open)} {closed_call})* {_WHITESPACE}?")
     elif parallel:
         terms.append(f"({sequence(tool_format.separator, call_tags.open)} {closed_call})*")
-    return " ".join([*terms, sequence(list_tags.close)])
+    if list_tags.close:  # after a call's own closing tag the list's may be missing, as in a template of DeepSeek-R1
+        terms.append(literal(list_tags.close) + ("?" if call_tags.close else ""))
+    return " ".join(terms)
 
 
 def _call_term(tool_format: ToolCallFormat, function: Function) -> str:

@@ -5,11 +5,12 @@ CHAT_TEMPLATES names folders of `.jinja` files, separated by colons. docs/tool-c
 
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
 
-from engine import SamplingParams
+from engine import EngineError, SamplingParams
 from engine.frontend.chat_processor import Conversation
 from engine.frontend.tool_parsers import detect_tool_format
 from engine.frontend.tool_parsers.template_support import probe_template
@@ -39,10 +40,26 @@ def templates():
                 yield pytest.param(path.read_text(), id=path.stem)
 
 
+def skip_unless_it_renders_calls(template):
+    """Some collections have templates that were edited for llama.cpp's own Jinja, and fail in transformers' sandbox."""
+    question, called, result = history(CALLS[:1], IDS)
+    as_text = {**called["tool_calls"][0], "function": {"name": CALLS[0][0], "arguments": CALLS[0][1]}}
+    tools = [{"type": "function", "function": function} for function in FUNCTIONS]
+    errors = []
+    for message in called, called | {"tool_calls": [as_text]}:
+        try:
+            template.render([question, message, result], {"tools": tools})
+        except EngineError as error:
+            errors.append(error)
+    if len(errors) == 2:
+        pytest.skip(str(errors[0]))
+
+
 @pytest.mark.parametrize("num_calls", [1, 2])
 @pytest.mark.parametrize("source", list(templates()))
 def test_calls_that_a_template_has_written_are_parsed_and_give_the_same_prompt_again(source, num_calls):
     processor = chat_processor(source)
+    skip_unless_it_renders_calls(processor.input_processor.chat_template)
 
     def render(messages, **settings):
         return processor.render(Conversation(messages=messages, tools=FUNCTIONS, **settings)).text
@@ -57,7 +74,8 @@ def test_calls_that_a_template_has_written_are_parsed_and_give_the_same_prompt_a
     # The reply is what the turn with the calls adds to the prompt, less the template's end of a turn.
     question = conversation[:1]
     whole_turn = render(conversation[:2], add_generation_prompt=False)
-    shared = os.path.commonprefix([render(question), whole_turn]).rstrip("<")  # noqa: RUF071 - these are not paths
+    shared = os.path.commonprefix([render(question), whole_turn])  # noqa: RUF071 - these are not paths
+    shared = re.sub("<[^<>]*$", "", shared)  # two different tags may begin alike
     text_turn = render([*question, {"role": "assistant", "content": "ANSWER"}], add_generation_prompt=False)
     end_of_turn = text_turn.rpartition("ANSWER")[2].strip()
     reply = whole_turn[len(shared) :].rstrip().removesuffix(end_of_turn).removesuffix("<|call|>")

@@ -91,6 +91,7 @@ def test_a_plain_prompt_cannot_have_a_thinking_budget(llm):
         (MAY_THINK, "high", "[assistant]", None),
         (OPENS_THINKING, "none", "<think>", 0),
         (TEMPLATE + "{{ reasoning_effort }}<think>", "low", "low<think>", None),
+        (TEMPLATE + "<|channel|><|call|>{{ reasoning_effort }}", "none", "low", 0),
     ],
 )
 def test_reasoning_effort_becomes_the_templates_switch_or_a_budget(template, effort, prompt_end, budget):

@@ -296,3 +296,29 @@ def test_a_prompt_that_ends_with_the_closing_tag_lets_the_reply_begin_with_a_lin
     form = replace(reply_format("glm45"), reasoning_state="closed")
     assert read(form, ["\nSunny."]) == ("", "Sunny.", [])
     assert allows(reply_grammar(form, ToolChoice([WEATHER, CLOCK], required=True), None), f"\n{REPLIES['glm45']}")
+
+
+@pytest.mark.parametrize(
+    ("name", "reply"),
+    [
+        ("granite", '<tool_call>[{"name": "clock", "arguments": {}}]'),
+        ("mistral", '[TOOL_CALLS] [{"name": "clock", "arguments": {}}]'),
+        ("llama3_json", '<|python_tag|>{"name": "clock", "parameters": {}}'),
+    ],
+)
+def test_a_call_may_open_in_the_other_way_that_its_model_is_known_to_write(name, reply):
+    form = reply_format(name)
+    assert read_in_any_chunking(form, reply) == ("", "", CALLS[1:])
+    for choice in ToolChoice([CLOCK]), ToolChoice([CLOCK], required=True):
+        grammar = reply_grammar(form, choice, None)
+        assert allows(grammar, reply) and not allows(grammar, reply.replace("clock", "other"))
+
+
+def test_a_grammar_allows_escaped_characters_in_arguments_but_not_half_of_a_surrogate_pair():
+    form = reply_format("hermes")
+    grammar = reply_grammar(form, ToolChoice([WEATHER], required=True), None)
+    verdicts = [
+        allows(grammar, form.tool_format.format_calls([("weather", json.dumps({"city": city}))]))
+        for city in ("Tromsø", "\N{CLOUD WITH RAIN}", "\ud83c")
+    ]
+    assert verdicts == [True, True, False]

@@ -4,11 +4,12 @@ test_outside_tools.py runs Anthropic's own client.
 """
 
 import json
+from contextlib import closing
 from itertools import groupby
 
 import pytest
 
-from tests.engine.server.running import CHAT, HELLO, MESSAGES
+from tests.engine.server.running import CHAT, HELLO, MESSAGES, answer_of, serve
 
 SCHEMA = {"type": "object", "properties": {"city": {"enum": ["Oslo", "Rome"]}}, "required": ["city"]}
 WEATHER = {"name": "weather", "input_schema": SCHEMA, "cache_control": {"type": "ephemeral"}}
@@ -125,3 +126,14 @@ def test_the_key_may_come_in_anthropics_header(thinker):
     assert thinker.ask(MESSAGES, body, authorization="", x_api_key="secret").status == 200
     refused = thinker.ask(MESSAGES, body, authorization="", x_api_key="wrong")
     assert (refused.status, refused.json["error"]["type"]) == (401, "authentication_error")
+
+
+@pytest.mark.full
+def test_a_stream_that_fails_ends_with_an_error_event(tiny_model):
+    endless = {"format": {"type": "json_schema", "schema": {"type": "string", "minLength": 30000}}}
+    body = {"messages": HELLO, "max_tokens": 30000, "stream": True, "output_config": endless}
+    with serve(tiny_model) as server, closing(server.send(MESSAGES, body)) as connection:
+        response = connection.getresponse()
+        server.children[0].kill()
+        first, *_, last = answer_of(response).named_events
+    assert (first["type"], last["type"], last["error"]["type"]) == ("message_start", "error", "overloaded_error")

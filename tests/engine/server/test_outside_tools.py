@@ -10,10 +10,14 @@ import jsonschema
 import pytest
 
 from tests.engine.checkpoints import REAL_MODEL
-from tests.engine.server.running import CHAT, COMPLETIONS, HELLO, eventually, serve
+from tests.engine.server.running import CHAT, COMPLETIONS, HELLO, RESPONSES, eventually, serve
 from tests.engine.server.test_refusals import tool
 
 pytestmark = pytest.mark.full
+
+ROOT = Path(__file__).parents[3]
+
+TOOL_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 
 
 def run(name, *arguments, cwd):
@@ -48,6 +52,40 @@ def test_guidellm_runs_unchanged(tmp_path):
             assert [request["output_tokens"] for request in result["requests"]["successful"]] == [16] * 12
 
 
+@pytest.fixture(scope="module")
+def granite():
+    with serve(TOOL_MODEL, "--max-model-len=4096", "--seed=0", key="secret") as server:
+        yield server
+
+
+def run_client(script, **variables):
+    """Runs a script from `clients/` in the environment of the outside tools, and returns the JSON that it prints."""
+    python = ROOT / ".venv-outside/bin/python"
+    if not python.exists():
+        pytest.skip("`make test-full` has not installed the outside tools")
+    env = {"PATH": os.environ["PATH"], **variables}  # no other key or address of the user's may reach the client
+    command = [python, Path(__file__).with_name("clients") / script]
+    result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stderr[-4000:]
+    return json.loads(result.stdout)
+
+
+def test_the_openai_agents_sdk_completes_a_run_with_a_tool_and_a_typed_result(granite):
+    summary = run_client("agents_sdk.py", OPENAI_BASE_URL=f"{granite.url}/v1", OPENAI_API_KEY="secret")
+    assert summary == {"asked_cities": ["Oslo"] * 2, "results": [{"city": "Oslo", "degrees_celsius": 23}] * 2}
+
+
+def test_anthropics_sdk_completes_a_streamed_round_trip_of_a_tool(granite):
+    summary = run_client("anthropic_sdk.py", ANTHROPIC_BASE_URL=granite.url, ANTHROPIC_API_KEY="secret")
+    assert "23" in summary.pop("answer")
+    assert summary == {
+        "inputs": [{"city": "Oslo"}],
+        "stop_reasons": ["tool_use", "end_turn"],
+        "uncounted_tokens": 0,
+        "error_type": "not_found_error",
+    }
+
+
 def nullable(schema):
     """The specification keeps OpenAPI 3.0's `nullable` in places."""
     if isinstance(schema, list):
@@ -59,7 +97,7 @@ def nullable(schema):
 
 
 @pytest.mark.skipif("OPENAI_OPENAPI" not in os.environ, reason="OPENAI_OPENAPI names no copy of OpenAI's openapi.json")
-def test_responses_fit_openais_specification(tiny):
+def test_responses_fit_openais_specification(tiny, thinker):
     components = nullable(json.loads(Path(os.environ["OPENAI_OPENAPI"]).read_text())["components"])
 
     def check(name, value):
@@ -74,6 +112,18 @@ def test_responses_fit_openais_specification(tiny):
         for chunk in tiny.ask(CHAT, body | {"stream": True, "stream_options": {"include_usage": True}}).events:
             check("CreateChatCompletionStreamResponse", chunk)
     check("CreateCompletionResponse", tiny.ask(COMPLETIONS, {"prompt": ["x", "y"], "logprobs": 2}).json)
+    function = {"type": "function", "name": "f"}
+    typed = {"text": {"format": {"type": "json_schema", "name": "n", "schema": {"const": 1}}}}
+    allowed = {"type": "allowed_tools", "mode": "required", "tools": [function]}
+    for fields in (
+        {"max_output_tokens": 20},
+        typed,
+        *({"tools": [function], "tool_choice": c} for c in (function, allowed)),
+    ):
+        body = {"input": "Hi", "thinking_token_budget": 3, "parallel_tool_calls": False, **fields}
+        check("Response", thinker.ask(RESPONSES, body).json)
+        for event in thinker.ask(RESPONSES, body | {"stream": True}).named_events:
+            check("ResponseStreamEvent", event)
     check("ListModelsResponse", tiny.ask("/v1/models").json)
     check("ErrorResponse", tiny.ask(CHAT, {}).json)
     with pytest.raises(jsonschema.ValidationError):

@@ -1,10 +1,14 @@
 """What a deployment that was made for vLLM expects of `engine serve`: its flags, its routes and its metrics."""
 
+import http.client
 import json
+import os
 import re
 import shlex
 import shutil
-from contextlib import closing
+import socket
+import subprocess
+from contextlib import closing, suppress
 from importlib import metadata
 from pathlib import Path
 
@@ -15,7 +19,7 @@ from engine import LLM
 from engine.cli.arguments import llm_options, parse
 from engine.cli.serving_flags import http_settings
 from engine.config.engine_args import EngineArgs
-from tests.engine.api_helpers import greedy
+from tests.engine.api_helpers import ENGINE, greedy, run_engine
 from tests.engine.runtime.test_weight_update import truncate, write_trained
 from tests.engine.server.running import CHAT, COMPLETIONS, ENDLESS, HELLO, answer_of, eventually, serve
 from tests.engine.vocabularies import TEMPLATE
@@ -39,7 +43,38 @@ def test_flags_may_be_spelled_as_vllm_allows():
     settings = http_settings(arguments)
     assert (arguments.model, arguments.tool_call_parser) == ("m", "harmony")
     assert (settings.log_level, settings.access_log) == ("warning", False)
-    assert parse(["generate", "m", "--", "--a_b.c"]).prompt == "--a_b.c"
+    assert parse(["serve", "--max_num_seqs", "1", "m"]).model == "m"
+    for words in ["--", "--top_k"], ["--a_b=text, not a flag"]:
+        assert parse(["generate", "m", *words]).prompt == words[-1]
+
+
+def test_the_download_dir_is_where_a_hub_model_is_looked_for(tiny_model, tmp_path):
+    repository, commit = tmp_path / "models--org--tiny", "a" * 40
+    shutil.copytree(tiny_model, repository / "snapshots" / commit)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(commit)
+    arguments = "generate", "org/tiny", "x", "--max-tokens=1", f"--download-dir={tmp_path}"
+    result = run_engine(*arguments, env=os.environ | {"HF_HUB_OFFLINE": "1"})
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.full
+def test_the_log_level_silences_both_of_a_servers_processes(tiny_model):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+
+    def is_ready():
+        with suppress(OSError), closing(http.client.HTTPConnection("127.0.0.1", port, timeout=10)) as connection:
+            connection.request("GET", "/v1/models")
+            return connection.getresponse().status == 200
+
+    command = [ENGINE, "serve", tiny_model, f"--port={port}", "--log-level=warning"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            eventually(is_ready)
+        finally:
+            process.terminate()
+        assert process.stderr.read() == ""
 
 
 def test_the_command_line_overrides_a_config_file(tmp_path):

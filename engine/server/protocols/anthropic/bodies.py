@@ -66,7 +66,10 @@ class CountTokensBody(SharedFields, kw_only=True):
         {"cache_control", "diagnostics", "inference_geo", "metadata", "service_tier", "speed"}
         | {"user_profile_id", "workspace_id"}
     )
-    no_op_values: ClassVar[dict[str, object]] = {"mcp_servers": []}
+    no_op_values: ClassVar[dict[str, object]] = {
+        "context_management": {"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]},
+        "mcp_servers": [],
+    }
 
     messages: Annotated[list[AnthropicMessage], Meta(min_length=1)]
     system: str | list[ContentBlock] = ""

@@ -9,9 +9,8 @@ from llguidance.gbnf_to_lark import gbnf_to_lark, is_lark_syntax
 from engine.config import EngineError
 from engine.config.field_errors import errors_for_field
 from engine.config.sampling import StructuredOutputsParams
-from engine.frontend.grammar_terms import json_term, literal
+from engine.frontend.grammar_terms import check_grammar_text, json_term, literal
 
-MAX_GRAMMAR_CHARACTERS = 1 << 17
 MAX_GBNF_RULES = 1000  # the time to compile a grammar grows with the square of this count
 
 
@@ -31,17 +30,6 @@ class Grammar:
     def from_params(cls, params: StructuredOutputsParams, field: str) -> "Grammar":
         with errors_for_field(field):
             return cls(_to_lark(params), field)
-
-
-def check_grammar_text(grammar: str) -> str:
-    """Returns the text unchanged, unless it is too long or is not valid Unicode."""
-    if len(grammar) > MAX_GRAMMAR_CHARACTERS:
-        raise EngineError(f"the schema or grammar has {len(grammar)} characters; the limit is {MAX_GRAMMAR_CHARACTERS}")
-    try:
-        grammar.encode()
-    except UnicodeEncodeError:
-        raise EngineError("the schema or grammar is not valid Unicode") from None
-    return grammar
 
 
 def _to_lark(params: StructuredOutputsParams) -> str:

@@ -1,12 +1,13 @@
-"""Writes single terms of llguidance's Lark syntax. This module uses the standard library only."""
+"""Writes terms of llguidance's Lark syntax, and limits their size. This module uses the standard library only."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from engine.config import EngineError
 
 ANY_TEXT = "/(?s:.*)/"
+MAX_GRAMMAR_CHARACTERS = 1 << 17
 # The time to compile a grammar grows with the square of the number of properties in one object of a JSON Schema.
 MAX_PROPERTIES = 1000
 
@@ -34,6 +35,34 @@ def sequence(*texts: str) -> str:
     """Returns a term for these texts in a row, or an empty string if they are all empty."""
     text = "".join(texts)
     return literal(text) if text else ""
+
+
+def check_grammar_text(grammar: str) -> str:
+    """Returns the text unchanged, unless it is too long or is not valid Unicode."""
+    if len(grammar) > MAX_GRAMMAR_CHARACTERS:
+        raise EngineError(f"the schema or grammar has {len(grammar)} characters; the limit is {MAX_GRAMMAR_CHARACTERS}")
+    try:
+        grammar.encode()
+    except UnicodeEncodeError:
+        raise EngineError("the schema or grammar is not valid Unicode") from None
+    return grammar
+
+
+def check_schema_size(schema: object) -> None:
+    """Refuses a schema, or a list of them, that is too large for a grammar, before any work is spent on it."""
+    check_grammar_text(json.dumps(schema, ensure_ascii=False, separators=(",", ":")))
+
+
+def join_within_limit(separator: str, terms: Iterable[str]) -> str:
+    """Joins terms, but refuses as soon as they are too long for a grammar, so that the rest are never built."""
+    kept = []
+    length = 0
+    for term in terms:
+        length += len(term)
+        if length > MAX_GRAMMAR_CHARACTERS:
+            raise EngineError(f"the grammar has over {length - 1} characters; the limit is {MAX_GRAMMAR_CHARACTERS}")
+        kept.append(term)
+    return separator.join(kept)
 
 
 def _check_property_counts(schema: Mapping[str, Any]) -> None:

@@ -7,7 +7,7 @@ up its budget is closed. Splitting the finished text into its parts is the job o
 from dataclasses import dataclass
 from typing import Literal
 
-from engine.frontend.markers import Tags
+from engine.frontend.markers import HARMONY_BODY, HARMONY_MESSAGE, Tags
 
 # "none": the reply has no reasoning content.
 # "possible": the reply may begin with the opening tag.
@@ -33,7 +33,7 @@ class ReasoningTracker:
         self._config = config
         self._state = config.state
         self._held = ""  # the start of the reply, for as long as it could still become the opening tag
-        self._tail = ""  # the end of the reasoning content, in which the closing tag may have begun
+        self._tail = ""  # the end of the text so far, in which the tag that is awaited may have begun
         self.num_tokens = 0  # of reasoning content
         self._num_closing_tokens = 0  # how many of the config's have been forced
 
@@ -60,9 +60,12 @@ class ReasoningTracker:
         if self._state == "possible":
             before_answer, text = self._read_opening_tag(text)
         if self._state == "open":
-            reasoning, text = self._read_to_closing_tag(text)
+            reasoning, text = self._read_to(self._config.tags.close, text, next_state="closed")
             before_answer += reasoning
-        if self._state == "closed":  # the line breaks after the closing tag are not part of the answer
+        if self._state == "closed" and self._config.tags.close == HARMONY_MESSAGE.close:
+            header, text = self._read_to(HARMONY_BODY, text, next_state="none")  # Harmony's next message has a header
+            before_answer += header
+        elif self._state == "closed":  # the line breaks after the closing tag are not part of the answer
             answer = text.lstrip("\n")
             before_answer += text[: len(text) - len(answer)]
             text = answer
@@ -90,14 +93,13 @@ class ReasoningTracker:
         self._state = "none"
         return "", text
 
-    def _read_to_closing_tag(self, text: str) -> tuple[str, str]:
-        """Returns the text up to the end of the closing tag, or all of it if there is none, and the text after that."""
-        closing_tag = self._config.tags.close
+    def _read_to(self, tag: str, text: str, *, next_state: ReasoningState) -> tuple[str, str]:
+        """Returns the text up to the end of the tag, or all of it if there is none, and the text after that."""
         searched = self._tail + text
-        start = searched.find(closing_tag)
+        start = searched.find(tag)
         if start < 0:
-            self._tail = searched[-len(closing_tag) :]
+            self._tail = searched[-len(tag) :]
             return text, ""
-        self._state = "closed"
-        end = start + len(closing_tag) - len(self._tail)
+        end = start + len(tag) - len(self._tail)
+        self._state, self._tail = next_state, ""
         return text[:end], text[end:]

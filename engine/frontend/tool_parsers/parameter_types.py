@@ -59,6 +59,37 @@ def listed_values(schema: JsonSchema) -> list[Any] | None:
     return values if isinstance(values, list) else None
 
 
+def standalone_schema(schema: JsonSchema, root: JsonSchema) -> JsonSchema:
+    """Returns a part of `root` as a schema of its own, with root's options and a copy of all that it refers to."""
+    names: dict[str, str] = {}  # by reference
+    pending: list[tuple[str, JsonSchema]] = []
+
+    def with_local_references(value: object) -> Any:
+        if isinstance(value, list):
+            return [with_local_references(item) for item in value]
+        if not isinstance(value, Mapping):
+            return value
+        copy = {key: with_local_references(item) for key, item in value.items() if key != "x-guidance"}
+        target = _referenced_schema(value.get("$ref"), root)
+        if target is not None:
+            if value["$ref"] not in names:
+                names[value["$ref"]] = f"reference{len(names)}"
+                pending.append((names[value["$ref"]], target))
+            copy["$ref"] = f"#/$defs/{names[value['$ref']]}"
+        return copy
+
+    standalone: dict[str, Any] = with_local_references(schema)
+    definitions = {}
+    while pending:
+        name, target = pending.pop()
+        definitions[name] = with_local_references(target)
+    if definitions:
+        standalone["$defs"] = definitions
+    if "x-guidance" in root:
+        standalone["x-guidance"] = root["x-guidance"]
+    return standalone
+
+
 def _split(schema: JsonSchema, root: JsonSchema) -> list[JsonSchema] | None:
     def without(keyword: str) -> dict[str, Any]:
         return {key: value for key, value in schema.items() if key != keyword}
@@ -77,7 +108,7 @@ def _split(schema: JsonSchema, root: JsonSchema) -> list[JsonSchema] | None:
 
 
 def _referenced_schema(reference: object, root: JsonSchema) -> JsonSchema | None:
-    if not isinstance(reference, str) or not reference.startswith("#/"):
+    if not isinstance(reference, str) or reference.partition("/")[0] != "#":
         return None
     target: object = root
     for key in reference.split("/")[1:]:

@@ -5,15 +5,21 @@ the number 1. The parser turns the arguments into the JSON object that every API
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from engine.config import EngineError
-from engine.frontend.grammar_terms import ANY_TEXT, literal, sequence
+from engine.frontend.grammar_terms import ANY_TEXT, MAX_PROPERTIES, join_within_limit, literal, sequence
 from engine.frontend.markers import Tags
 from engine.frontend.tool_parsers.named_json_syntax import MAX_HEADER_CHARACTERS
-from engine.frontend.tool_parsers.parameter_types import allowed_types, alternatives, json_type, listed_values
+from engine.frontend.tool_parsers.parameter_types import (
+    allowed_types,
+    alternatives,
+    json_type,
+    listed_values,
+    standalone_schema,
+)
 from engine.frontend.tool_parsers.reply_reader import JsonSchema, ReplyReader, parse_json
 from engine.frontend.tool_parsers.scanner import WHITESPACE, Reading
 from engine.frontend.tool_parsers.tool_call_format import CallSyntax, json_arguments_term
@@ -56,10 +62,18 @@ class TaggedSyntax(CallSyntax):
         if not isinstance(properties, Mapping) or not isinstance(required, list):
             raise EngineError(f"the parameters of {name} need an object as `properties` and a list as `required`")
 
-        terms = [sequence(self.name_tags.open, name, self.name_tags.close)]
-        for key in dict.fromkeys([*properties, *map(str, required)]):
-            value = self._value_term(properties.get(key, {}), parameters, strict=strict)
-            terms.append(f"({literal(self._before_value(key))} {value}){'' if key in required else '?'}")
+        def argument_term(key: str) -> str:
+            value = join_within_limit(" | ", self._value_terms(properties.get(key, {}), parameters, strict=strict))
+            if not value:
+                raise EngineError(f"the parameter {key!r:.80} of {name} allows no value")
+            return f"({literal(self._before_value(key))} ({value})){'' if key in required_keys else '?'}"
+
+        required_keys = dict.fromkeys(map(str, required))
+        keys = dict.fromkeys([*properties, *required_keys])
+        if len(keys) > MAX_PROPERTIES:
+            raise EngineError(f"{name} has more than {MAX_PROPERTIES} parameters")
+        header = sequence(self.name_tags.open, name, self.name_tags.close)
+        terms = [header, join_within_limit(" ", map(argument_term, keys))]
         if schema.get("additionalProperties") is not False and not strict:
             terms.append("(ANY_KEY any_value)*")
         return " ".join([*terms, sequence(self.after_arguments)])
@@ -71,24 +85,20 @@ class TaggedSyntax(CallSyntax):
             rf"ANY_KEY: {literal(self.key_tags.open)} /[^<>\n]+/ {before_value}",
         ]
 
-    def _value_term(self, schema: object, root: JsonSchema, *, strict: bool) -> str:
-        """Returns the term for one argument's value and its closing tag."""
-        terms = []
-        for alternative in alternatives(schema, root):
-            values = listed_values(alternative)
-            value_type = alternative.get("type")
+    def _value_terms(self, schema: object, root: JsonSchema, *, strict: bool) -> Iterator[str]:
+        """Yields a term for each form that one argument's value may have, with its closing tag."""
+        choices = alternatives(schema, root)
+        if any(_is_free_text(choice, strict=strict) for choice in choices):
+            yield "any_value"
+            return
+        for choice in choices:
+            values = listed_values(choice)
             if values is None:
-                values = _ALL_VALUES_OF_TYPE.get(str(value_type))
-            if values is not None:
-                for value in values:
-                    terms += [literal(text + self.value_tags.close) for text in self._spellings(value)]
-            elif value_type in ("string", None) and not (strict and _has_constraints(alternative)):
-                return "any_value"
-            else:  # a string with constraints is quoted, because only JSON's grammar can enforce them
-                terms.append(f"{json_arguments_term(_standalone(alternative, root))} {literal(self.value_tags.close)}")
-        if not terms:
-            raise EngineError("a parameter's schema allows no value")
-        return f"({' | '.join(terms)})"
+                values = _ALL_VALUES_OF_TYPE.get(str(choice.get("type")))
+            if values is None:  # a string with constraints is quoted, because only JSON's grammar can enforce them
+                yield f"{json_arguments_term(standalone_schema(choice, root))} {literal(self.value_tags.close)}"
+            for value in values or ():
+                yield from (literal(text + self.value_tags.close) for text in self._spellings(value))
 
     def _before_value(self, key: str) -> str:
         return self.key_tags.open + key + self.key_tags.close + self.value_tags.open
@@ -168,6 +178,12 @@ class TaggedSyntax(CallSyntax):
         return True
 
 
+def _is_free_text(schema: JsonSchema, *, strict: bool) -> bool:
+    if listed_values(schema) is not None or schema.get("type") not in ("string", None):
+        return False
+    return not (strict and _has_constraints(schema))
+
+
 def _has_constraints(schema: JsonSchema) -> bool:
     """Returns whether free text may break the schema of a string, or of a value with no stated type."""
     if "type" in schema:
@@ -197,23 +213,3 @@ def _value_json(text: str, types: set[str] | None, *, may_be_quoted: bool) -> st
     else:
         is_meant = types is None or json_type(value) in types or "string" not in types
     return value_json if is_meant else json.dumps(text, ensure_ascii=False)
-
-
-def _standalone(schema: JsonSchema, root: JsonSchema) -> JsonSchema:
-    """Returns a part of `root` as a schema of its own, with root's options and with all that it refers to."""
-    options = {"x-guidance": root["x-guidance"]} if "x-guidance" in root else {}
-    if '"$ref"' not in json.dumps(schema):
-        return {**schema, **options}
-    return {**_with_moved_references(schema), "$defs": {"root": _with_moved_references(root)}, **options}
-
-
-def _with_moved_references(value: object) -> Any:
-    if isinstance(value, list):
-        return [_with_moved_references(item) for item in value]
-    if not isinstance(value, Mapping):
-        return value
-    moved = {key: _with_moved_references(item) for key, item in value.items() if key != "x-guidance"}
-    reference = moved.get("$ref")
-    if isinstance(reference, str) and reference.startswith("#"):
-        moved["$ref"] = "#/$defs/root" + reference[1:]
-    return moved

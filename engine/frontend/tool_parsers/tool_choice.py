@@ -5,9 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from engine.config import EngineError
-from engine.frontend.grammar import check_grammar_text
 from engine.frontend.grammar_leniency import lenient_schema
-from engine.frontend.grammar_terms import ANY_TEXT, literal, sequence
+from engine.frontend.grammar_terms import (
+    ANY_TEXT,
+    check_grammar_text,
+    check_schema_size,
+    join_within_limit,
+    literal,
+    sequence,
+)
 from engine.frontend.tool_parsers import harmony
 from engine.frontend.tool_parsers.reply_parser import ReplyFormat
 from engine.frontend.tool_parsers.reply_reader import JsonSchema
@@ -62,8 +68,9 @@ def reply_grammar(
             *_reply_rules(tool_format, tool_choice, structured=structured),
         ]
     if tool_choice.functions:
-        alternatives = [_call_term(tool_format, function) for function in tool_choice.functions]
-        rules += [f"call: {' | '.join(alternatives)}", *tool_format.syntax.rules()]
+        check_schema_size([function.get("parameters") for function in tool_choice.functions])
+        alternatives = (_call_term(tool_format, function) for function in tool_choice.functions)
+        rules += [f"call: {join_within_limit(' | ', alternatives)}", *tool_format.syntax.rules()]
     if content_lark and not tool_choice.required:
         rules.append(f"content: %lark {{\n{content_lark}\n}}")
     return check_grammar_text("\n".join(rules))

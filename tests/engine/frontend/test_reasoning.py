@@ -18,6 +18,7 @@ from tests.engine.vocabularies import TEMPLATE, byte_tokens
 HELLO = [{"role": "user", "content": "Hello"}]
 OPENS_THINKING = TEMPLATE + "<think>"
 MAY_THINK = TEMPLATE + "{% if enable_thinking is false %}<think></think>\n\n{% endif %}"
+HARMONY_REASONING = "<|channel|>analysis<|message|>A plan.<|end|><|start|>assistant<|channel|>final<|message|>"
 X, H, LESS_THAN, SEVEN = byte_tokens(b"xH<7")
 NGRAM = {"method": "ngram", "prompt_lookup_min": 1, "adaptive": False}
 
@@ -37,6 +38,7 @@ def create_request(template, params, choice=None, grammar=None, **conversation):
         (MAY_THINK, "<th", "<thin air", ""),
         (MAY_THINK, "END", "One <think>END", "One <think>"),
         (OPENS_THINKING, ">x", "END</think>x>x", "END</think>x"),
+        (TEMPLATE + "<|channel|><|call|>", "an", f"{HARMONY_REASONING}Japan", f"{HARMONY_REASONING}Jap"),
     ],
 )
 def test_a_stop_string_counts_only_in_the_answer(template, stop, reply, expected):

@@ -2,6 +2,7 @@
 
 import json
 import random
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -322,3 +323,35 @@ def test_a_grammar_allows_escaped_characters_in_arguments_but_not_half_of_a_surr
         for city in ("Tromsø", "\N{CLOUD WITH RAIN}", "\ud83c")
     ]
     assert verdicts == [True, True, False]
+
+
+def test_an_argument_between_tags_carries_only_the_definitions_that_it_refers_to():
+    definitions = {f"D{index}": POINT | {"description": "x" * 1000} for index in range(60)}
+    definitions["D0"] = {"type": "array", "items": {"$ref": "#/$defs/D0"}}
+    properties = {"a": {"$ref": "#/$defs/D0"}}
+    properties |= {f"p{name}": {"type": "array", "items": {"$ref": f"#/$defs/{name}"}} for name in definitions}
+    function = {"name": "f", "parameters": {"properties": properties, "$defs": definitions}, "strict": True}
+    grammar = reply_grammar(reply_format("qwen3_coder", [function]), ToolChoice([function], required=True), None)
+    assert allows(grammar, qwen_call("[[], [[]]]")) and not allows(grammar, qwen_call("[1]"))
+
+    properties |= {f"q{index}": {"type": "array", "items": {"$ref": "#"}} for index in range(500)}
+    with pytest.raises(EngineError, match="the limit is 131072"):
+        reply_grammar(reply_format("qwen3_coder", [function]), ToolChoice([function], required=True), None)
+
+
+KEYWORDS = ["type", "properties", "required", "a", "anyOf", "allOf", "enum", "const", "$ref", "pattern", "x-guidance"]
+WORDS = st.sampled_from(["a", "string", "null", "object", "#", "#/properties/a", "(?=", 1, None, True])
+ANY_SCHEMA = st.recursive(
+    WORDS, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(KEYWORDS), inner, max_size=3)
+)
+
+
+@seeded
+@given(ANY_SCHEMA, st.dictionaries(st.sampled_from(KEYWORDS), ANY_SCHEMA, max_size=1), st.booleans())
+def test_a_malformed_schema_never_breaks_the_parser_and_at_worst_is_refused(schema, top_level, strict):
+    function = {"name": "f", "parameters": {"properties": {"a": schema}} | top_level, "strict": strict}
+    form = reply_format("qwen3_coder", [function])
+    ((_, arguments),) = read(form, [qwen_call("1")])[2]
+    assert json.loads(arguments) in ({"a": 1}, {"a": "1"})
+    with suppress(EngineError):
+        GRAMMAR_COMPILER.start(reply_grammar(form, ToolChoice([function], required=True), None))

@@ -82,7 +82,8 @@ oracle: $(VENV)-oracle/.installed
 
 $(VENV)-oracle/.installed:
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet torch==2.13.0 'transformers>=5.27' accelerate ml-dtypes
+	$(@D)/bin/python -m pip install --quiet torch==2.13.0 'transformers>=5.27' accelerate ml-dtypes compressed-tensors
+	$(@D)/bin/python -m pip install --quiet --no-deps --only-binary :all: autoawq==0.2.7.post3 auto-gptq==0.7.1
 	touch $@
 
 # Pins the newest development set that resolves.

@@ -3,7 +3,7 @@
 import re
 import sys
 import tempfile
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +20,7 @@ LOGITS_FILE_HEADER_BYTES = 20  # in the file that llama-perplexity saves, the to
 
 def main() -> None:
     parser = create_parser(__doc__)
-    parser.add_argument("--text", type=Path, default=Path("/usr/share/common-licenses/GPL-3"))
-    parser.add_argument("--chunks", type=int, default=8)
+    add_text_arguments(parser)
     arguments = parser.parse_args()
     print_header("Model", "Weights", "MB", "Peer's MB", "Mean KL", "Peer's", "Same top token", "Peer's")
     goals_met = True
@@ -30,16 +29,34 @@ def main() -> None:
     sys.exit(0 if goals_met else "Some weights are larger than the peer's, or not accurate enough.")
 
 
+def add_text_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--text", type=Path, default=Path("/usr/share/common-licenses/GPL-3"))
+    parser.add_argument("--chunks", type=int, default=8)
+
+
+def save_base_logits(arguments: Namespace, peer: LlamaCpp, logits_file: Path) -> tuple[list[object], list[list[int]]]:
+    """Has llama-perplexity score the text. Returns the flags that compare with that run, and each chunk's tokens."""
+    flags = [
+        "-f",
+        arguments.text,
+        "-c",
+        CHUNK_TOKENS,
+        "--chunks",
+        arguments.chunks,
+        "--kl-divergence-base",
+        logits_file,
+    ]
+    command_output(*peer.command("llama-perplexity", *flags))
+    token_ids = np.fromfile(logits_file, np.int32, arguments.chunks * CHUNK_TOKENS, offset=LOGITS_FILE_HEADER_BYTES)
+    return flags, token_ids.reshape(-1, CHUNK_TOKENS).tolist()
+
+
 def compare(arguments: Namespace, model: str) -> bool:
     """Measures each engine against its own unquantised run, and returns whether all goals are met."""
     goals_met = True
     with tempfile.TemporaryDirectory() as folder:
-        logits_file = Path(folder, "logits")
-        flags = ["-f", arguments.text, "-c", CHUNK_TOKENS, "--chunks", arguments.chunks]
-        flags += ["--kl-divergence-base", logits_file]
-        command_output(*LlamaCpp.from_arguments(arguments, model, "bf16").command("llama-perplexity", *flags))
-        token_ids = np.fromfile(logits_file, np.int32, arguments.chunks * CHUNK_TOKENS, offset=LOGITS_FILE_HEADER_BYTES)
-        chunks = token_ids.reshape(-1, CHUNK_TOKENS).tolist()
+        original = LlamaCpp.from_arguments(arguments, model, "bf16")
+        flags, chunks = save_base_logits(arguments, original, Path(folder, "logits"))
         with LLM(model, dtype="float32", threads=arguments.threads) as llm:
             references = [scored_logprobs(llm, chunk) for chunk in chunks]
 

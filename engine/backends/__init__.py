@@ -7,6 +7,7 @@ from importlib import util
 from engine.backends import gpu
 from engine.backends.cpu.build import NoCompilerError
 from engine.backends.triton.driver import GpuUnavailableError
+from engine.backends.triton.support import UnsupportedByTritonError
 from engine.config.errors import EngineError, missing_extra
 from engine.program.backend import BackendConfig, RankBackend
 
@@ -27,12 +28,15 @@ def _select_backend(name: str, device: str | None, config: BackendConfig) -> Ran
             # PyTorch may be installed for another purpose, so a GPU that we cannot use is no reason to stop.
             try:
                 return gpu.create_triton_backend(None, config)
-            except GpuUnavailableError as error:
+            except (GpuUnavailableError, UnsupportedByTritonError) as error:
                 logging.getLogger("engine").warning("The engine runs on the CPU, because %s.", error)
         elif device not in (None, "cpu"):
-            name = "triton" if gpu.names_nvidia_gpu(device or "") else "paddle"
+            return _create_accelerator_backend(device, config)
     if name == "triton":
-        return gpu.create_triton_backend(device, config)
+        try:
+            return gpu.create_triton_backend(device, config)
+        except UnsupportedByTritonError as error:
+            raise UnsupportedByTritonError(f'{error}; use backend="auto", "paddle" or "cpu"') from None
     if name == "paddle":
         return _create_paddle_backend(device, config)
     if device not in (None, "cpu"):
@@ -46,6 +50,16 @@ def _select_backend(name: str, device: str | None, config: BackendConfig) -> Ran
             raise
         logging.getLogger("engine").warning("%s. Until then the engine uses the much slower paddle backend.", error)
         return _create_paddle_backend(device, config)
+
+
+def _create_accelerator_backend(device: str | None, config: BackendConfig) -> RankBackend:
+    """Returns the triton backend if it can run this model on this device, and otherwise the paddle backend."""
+    if gpu.names_nvidia_gpu(device or ""):
+        try:
+            return gpu.create_triton_backend(device, config)
+        except UnsupportedByTritonError as error:
+            logging.getLogger("engine").warning("The engine uses the much slower paddle backend, because %s.", error)
+    return _create_paddle_backend(device, config)
 
 
 def _paddle_accelerator() -> str | None:

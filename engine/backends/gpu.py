@@ -10,6 +10,7 @@ from packaging.specifiers import SpecifierSet
 from engine.backends.triton import driver
 from engine.backends.triton.device import Device
 from engine.backends.triton.driver import GpuUnavailableError
+from engine.backends.triton.support import check_program
 from engine.config import EngineError
 from engine.program.backend import BackendConfig, RankBackend
 
@@ -56,6 +57,7 @@ def create_triton_backend(device: str | None, config: BackendConfig) -> RankBack
     """`device` is a GPU, None for the default GPU, or "cpu" for Triton's interpreter."""
     if device not in (None, "cpu") and not names_nvidia_gpu(device or ""):
         raise EngineError(f'the triton backend is for NVIDIA GPUs, not for device {device!r}; use backend="paddle"')
+    check_program(config.program)
     tensor_device = _host_device() if device == "cpu" else _gpu_device(device, config.gpu_index)
     _check_triton(interpreted=device == "cpu")
     from engine.backends.triton.backend import TritonBackend

@@ -3,11 +3,12 @@
 Other packages read these facts and never derive them again. This package imports only the standard library.
 """
 
+from engine.config.activation import SILU, Activation
 from engine.config.budget import StepBudget
-from engine.config.cache import FULL_ATTENTION, CacheGroup, CacheLayout, LayerCache
+from engine.config.cache import FULL_ATTENTION, RECURRENT_STATE, CacheGroup, CacheLayout, LayerCache
 from engine.config.errors import EngineError
 from engine.config.json_config import JsonConfig
-from engine.config.model import HeadAttention, LatentAttention, LayerConfig, ModelConfig
+from engine.config.model import HeadAttention, LatentAttention, LayerConfig, LinearAttention, ModelConfig
 from engine.config.moe import MoEConfig
 from engine.config.rope import RopeConfig
 from engine.config.sampling import SamplingParams
@@ -16,6 +17,9 @@ from engine.config.speculative import SpeculativeConfig
 
 __all__ = [
     "FULL_ATTENTION",
+    "RECURRENT_STATE",
+    "SILU",
+    "Activation",
     "CacheGroup",
     "CacheLayout",
     "DimShard",
@@ -25,6 +29,7 @@ __all__ = [
     "LatentAttention",
     "LayerCache",
     "LayerConfig",
+    "LinearAttention",
     "MoEConfig",
     "ModelConfig",
     "RopeConfig",

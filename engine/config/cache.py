@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from engine.config.errors import EngineError, check_choice, check_integer
-from engine.config.model import HeadAttention, LatentAttention
+from engine.config.model import HeadAttention, LatentAttention, LinearAttention
 from engine.config.shard import ShardPlan
 
 FLOAT_DTYPES = ("float32", "bfloat16", "float16")
@@ -26,6 +26,8 @@ class CacheGroup(NamedTuple):
     """Identifies the layers that need the same past tokens. They share a page pool, and a sequence's page table."""
 
     window: int | None  # None for full attention
+    # A page then holds a sequence's whole recurrent state. scheduling/recurrent_states.py describes its page table.
+    is_recurrent: bool = False
 
     def first_needed_page(self, position: int, block_size: int) -> int:
         """Returns the index of the first page that is needed to compute the page of `position`, or a later one."""
@@ -44,11 +46,12 @@ class CacheGroup(NamedTuple):
 
 
 FULL_ATTENTION = CacheGroup(window=None)
+RECURRENT_STATE = CacheGroup(window=None, is_recurrent=True)
 
 
 @dataclass(frozen=True)
 class LayerCache:
-    """The row that one token stores in one layer."""
+    """The row that one token stores in one layer. A recurrent layer spreads its state over all rows of a page."""
 
     width: int
     dtype: str
@@ -70,8 +73,11 @@ class CacheLayout:
     def for_plan(cls, plan: ShardPlan, kv_dtype: str, block_size: int) -> "CacheLayout":
         check_choice("kv_cache_dtype", kv_dtype, KV_DTYPES)
         check_integer("block_size", block_size, 1)
-        layers = tuple(_layer_cache(plan, layer, kv_dtype) for layer in range(len(plan.model.layers)))
-        layer_groups = tuple(CacheGroup(layer.attention.window) for layer in plan.model.layers)
+        layers = tuple(_layer_cache(plan, layer, kv_dtype, block_size) for layer in range(len(plan.model.layers)))
+        layer_groups = tuple(
+            CacheGroup(layer.attention.window, isinstance(layer.attention, LinearAttention))
+            for layer in plan.model.layers
+        )
         return cls(layers, block_size, layer_groups)
 
     @classmethod
@@ -133,8 +139,10 @@ class CacheLayout:
             )
 
 
-def _layer_cache(plan: ShardPlan, layer: int, kv_dtype: str) -> LayerCache:
+def _layer_cache(plan: ShardPlan, layer: int, kv_dtype: str, block_size: int) -> LayerCache:
     attention = plan.model.layers[layer].attention
+    if isinstance(attention, LinearAttention):  # rounding errors would add up in a state, so it is never narrower
+        return LayerCache(-(-len(plan.query_heads(layer)) * attention.state_per_head // block_size), "float32")
     if isinstance(attention, HeadAttention):
         return LayerCache(2 * len(plan.kv_heads(layer)) * attention.head_dim, kv_dtype)
     if attention.window is None:

@@ -1,6 +1,6 @@
 """The dimensions of a model, in terms that do not depend on its family. Each family in `models/` fills them in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from engine.config.errors import EngineError
 from engine.config.moe import MoEConfig
@@ -54,8 +54,30 @@ class LatentAttention:
 
 
 @dataclass(frozen=True)
+class LinearAttention:
+    """A recurrent layer, the gated delta net. It keeps a state of fixed size in place of keys and values."""
+
+    heads: int  # the number of key heads, each of which is also a query head
+    values_per_key: int  # the value heads that each key head has
+    key_dim: int
+    value_dim: int
+    conv_kernel: int  # the tokens that the causal convolution over queries, keys and values spans
+    window: None = None
+
+    @property
+    def channels_per_head(self) -> int:
+        """The width of one key head's query, key and values together."""
+        return 2 * self.key_dim + self.values_per_key * self.value_dim
+
+    @property
+    def state_per_head(self) -> int:
+        """The numbers in one key head's state: the convolution's earlier inputs, and a matrix for each value head."""
+        return (self.conv_kernel - 1) * self.channels_per_head + self.values_per_key * self.key_dim * self.value_dim
+
+
+@dataclass(frozen=True)
 class LayerConfig:
-    attention: HeadAttention | LatentAttention
+    attention: HeadAttention | LatentAttention | LinearAttention
     # The intermediate size of the dense MLP. In an MoE layer it is that of all shared experts together, and may be 0.
     mlp_size: int
     moe: MoEConfig | None = None
@@ -67,7 +89,7 @@ class ModelConfig:
     hidden_size: int
     layers: tuple[LayerConfig, ...]
     max_positions: int
-    rope: RopeConfig
+    rope: RopeConfig  # NO_ROPE in a model with learned positions
     norm_eps: float
     tied_embeddings: bool
     has_mtp: bool = False  # the last of `layers` is then the multi-token prediction layer, which only drafts
@@ -81,3 +103,15 @@ class ModelConfig:
     def num_hidden_layers(self) -> int:
         """The number of layers without the MTP layer, which is also the MTP layer's index."""
         return len(self.layers) - self.has_mtp
+
+    @property
+    def is_recurrent(self) -> bool:
+        """Whether any layer keeps a recurrent state."""
+        return any(isinstance(layer.attention, LinearAttention) for layer in self.layers)
+
+    def for_context_length(self, max_model_len: int | None) -> "ModelConfig":
+        """Returns the model with LongRoPE's frequencies for long contexts, if it has them and the length needs them."""
+        long_rope = self.rope.long_context
+        if long_rope is None or max_model_len is None or max_model_len <= self.max_positions:
+            return self
+        return replace(self, rope=long_rope, max_positions=long_rope.scaled_length)

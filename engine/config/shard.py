@@ -1,11 +1,13 @@
 """Decides which query heads, KV heads, MLP columns, experts and vocabulary rows each rank holds."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Literal, NamedTuple
 
 from engine.config.errors import EngineError, check_integer
-from engine.config.model import HeadAttention, LatentAttention, ModelConfig
+from engine.config.model import HeadAttention, LatentAttention, LinearAttention, ModelConfig
 from engine.config.moe import MoEConfig
 
 # An MLP that is wide enough is split at multiples of this many columns, so that no quantisation group spans two ranks.
@@ -31,6 +33,12 @@ class DimShard(NamedTuple):
     def within(self, first: int, full_size: int, step: int = 1) -> "DimShard":
         """Returns where this shard lies in a fused tensor, whose row `first + i * step` is row i of this dimension."""
         return DimShard(range(first + self.indices.start * step, first + self.indices.stop * step, step), full_size)
+
+
+def fuse_shards(shards: Collection[DimShard]) -> list[DimShard]:
+    """Returns where each shard lies in a tensor that has the shards' whole dimensions one after the other."""
+    *first_rows, full_size = accumulate((shard.full_size for shard in shards), initial=0)
+    return [shard.within(first_row, full_size) for shard, first_row in zip(shards, first_rows, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -87,6 +95,12 @@ class ShardPlan:
             heads["gate"] = query_heads
         return {projection: shard.scaled_by(attention.head_dim) for projection, shard in heads.items()}
 
+    def recurrent_qkv(self, layer: int) -> list[DimShard]:
+        """Returns this rank's rows of Q, of K and of V in the fused [Q | K | V] of a recurrent layer."""
+        spec = self.linear_attention(layer)
+        keys, values = self.head_rows(layer, spec.key_dim), self.head_rows(layer, spec.values_per_key * spec.value_dim)
+        return fuse_shards([keys, keys, values])
+
     def mlp_columns(self, layer: int) -> DimShard:
         return self._partition_columns(self.model.layers[layer].mlp_size)
 
@@ -117,6 +131,11 @@ class ShardPlan:
         attention = self.model.layers[layer].attention
         if not isinstance(attention, LatentAttention):
             raise EngineError(f"layer {layer} should use MLA, but the config has no kv_lora_rank")
+        return attention
+
+    def linear_attention(self, layer: int) -> LinearAttention:
+        attention = self.model.layers[layer].attention
+        assert isinstance(attention, LinearAttention), f"layer {layer} is not recurrent"
         return attention
 
     def moe(self, layer: int) -> MoEConfig:

@@ -6,15 +6,21 @@ from engine.models import (
     deepseek_v3,
     ernie4_5,
     ernie4_5_moe,
+    gemma3,
     glm4_moe,
+    gpt2,
+    gpt_oss,
     granite,
     granite_moe,
     llama,
     mistral,
     mixtral,
+    phi3,
     qwen2,
     qwen3,
+    qwen3_5,
     qwen3_moe,
+    qwen3_next,
 )
 from engine.models.family import Family
 
@@ -32,6 +38,13 @@ FAMILIES = (
     mixtral.FAMILY,
     granite.FAMILY,
     granite_moe.FAMILY,
+    gpt2.FAMILY,
+    gemma3.FAMILY,
+    phi3.FAMILY,
+    gpt_oss.FAMILY,
+    qwen3_next.FAMILY,
+    qwen3_5.FAMILY,
+    qwen3_5.MOE_FAMILY,
 )
 
 

@@ -9,14 +9,13 @@ from engine.config import (
     MoEConfig,
 )
 from engine.models.family import Family
-from engine.models.layers import EMBEDDING, lm_head, moe_mlp, o_proj, qk_norms, qkv_proj, swiglu_mlp
+from engine.models.layers import EMBEDDING, gated_mlp, lm_head, moe_mlp, o_proj, qk_norms, qkv_proj
 from engine.models.rope import read_rope
 from engine.models.standard_config import (
     read_attention,
     read_head_dim,
     read_model,
-    read_num_layers,
-    read_windows,
+    read_periodic_windows,
     require_value,
 )
 from engine.program.ops import Value
@@ -28,16 +27,9 @@ DEFAULTS = {"head_dim": 128, "max_position_embeddings": 16384, "rms_norm_eps": 1
 def parse_config(config: JsonConfig) -> ModelConfig:
     require_value(config, "score_func", "sigmoid")
     require_value(config, "route_norm", True)
-    layers = [_parse_layer(config, layer, window) for layer, window in enumerate(_windows(config))]
+    windows = read_periodic_windows(config, config.integer("global_attn_every_n_layers", 4))
+    layers = [_parse_layer(config, layer, window) for layer, window in enumerate(windows)]
     return read_model(config, layers, read_rope(config, read_head_dim(config)))
-
-
-def _windows(config: JsonConfig) -> list[int | None]:
-    if "layer_types" in config:
-        return read_windows(config)
-    period = config.integer("global_attn_every_n_layers", 4)
-    layers = range(read_num_layers(config))
-    return [config.integer("sliding_window") if (layer + 1) % period else None for layer in layers]
 
 
 def _parse_layer(config: JsonConfig, layer: int, window: int | None) -> LayerConfig:
@@ -83,7 +75,7 @@ def mlp(net: Recorder, layer: int, prefix: str, x: Value) -> Value:
         routes = net.route(layer, x, f"{prefix}.mlp.router.gate", norm=norm, correction_bias=correction_bias)
         out = moe_mlp(net, layer, f"{prefix}.mlp", x, routes, norm=norm, residual=None)
     else:
-        out = swiglu_mlp(net, layer, f"{prefix}.mlp", x, norm=norm, residual=None)
+        out = gated_mlp(net, layer, f"{prefix}.mlp", x, norm=norm, residual=None)
     return net.apply_norm(out, net.norm(f"{prefix}.post_mlp_layernorm"), residual=x)
 
 

@@ -15,7 +15,7 @@ from engine.config import (
 from engine.config.errors import check_choice
 from engine.config.model import MAX_HEAD_DIM
 from engine.models.family import Family, MtpSupport
-from engine.models.layers import EMBEDDING, lm_head, moe_mlp, o_proj, swiglu_mlp
+from engine.models.layers import EMBEDDING, gated_mlp, lm_head, moe_mlp, o_proj
 from engine.models.rope import read_rope
 from engine.models.standard_config import (
     read_model,
@@ -167,7 +167,7 @@ def mlp(net: Recorder, layer: int, prefix: str, x: Value) -> Value:
     norm = net.norm(f"{prefix}.post_attention_layernorm")
     moe = net.model.layers[layer].moe
     if not moe:
-        return swiglu_mlp(net, layer, f"{prefix}.mlp", x, norm=norm, residual=x)
+        return gated_mlp(net, layer, f"{prefix}.mlp", x, norm=norm, residual=x)
     correction_bias = net.tensor(f"{prefix}.mlp.gate.e_score_correction_bias", moe.experts)
     routes = net.route(layer, x, f"{prefix}.mlp.gate", norm=norm, correction_bias=correction_bias)
     return moe_mlp(net, layer, f"{prefix}.mlp", x, routes, norm=norm, residual=x)

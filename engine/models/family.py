@@ -1,5 +1,6 @@
 """The record that a model family's file exports as `FAMILY`."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
@@ -9,9 +10,13 @@ from engine.models.standard_config import STANDARD_KEYS, read_num_layers
 from engine.models.unsupported_keys import check_unsupported_keys
 from engine.program.ops import MAIN_PROGRAM, MTP_PROGRAM, Program, Value
 from engine.program.recorder import Recorder
+from engine.program.weights import TensorNames
 
 # A forward pass runs once, at start-up. It records ops in the Recorder, and returns the logits.
 Forward = Callable[[Recorder, JsonConfig], Value]
+
+# A checkpoint that was saved without its head, as embedding models are, has no "model." in front of its names.
+DECODER_NAMES = TensorNames(renames=((r"^(?=embed_tokens\.|layers\.|norm\.)", "model."),))
 
 
 @dataclass(frozen=True)
@@ -35,10 +40,11 @@ class Family:
     defaults: Mapping[str, object]
     extra_keys: tuple[str, ...] = ()  # the attention and RoPE keys that the family accepts beyond STANDARD_KEYS
     mtp: MtpSupport | None = None
+    tensor_names: TensorNames = DECODER_NAMES
 
     def model_config(self, config: JsonConfig, *, with_mtp: bool = False) -> ModelConfig:
         """Checks and parses a checkpoint's config. `with_mtp` appends its first MTP layer to the model's layers."""
-        check_unsupported_keys(config, (*STANDARD_KEYS, *self.extra_keys))
+        check_unsupported_keys(language_model_config(config), (*STANDARD_KEYS, *self.extra_keys))
         config = self._with_defaults(config)
         model = self.parse_config(config)
         if not with_mtp:
@@ -58,17 +64,27 @@ class Family:
             net.end_subprogram(MTP_PROGRAM, self.mtp.forward(net, config))
         return net.finish()
 
-    def mtp_tensor_prefixes(self, config: JsonConfig) -> tuple[str, ...]:
-        """Returns the name prefixes of the checkpoint's MTP tensors, which may go unused without a warning."""
+    def names_in_checkpoint(self, config: JsonConfig) -> TensorNames:
+        """Returns `tensor_names`, and adds that the checkpoint's MTP tensors may go unused."""
         if not self.mtp:
-            return ()
+            return self.tensor_names
         first = read_num_layers(config)
         layers = range(first, first + _num_mtp_layers(config))
-        return tuple(self.mtp.tensor_prefix.format(layer=layer) for layer in layers)
+        patterns = ("^" + re.escape(self.mtp.tensor_prefix.format(layer=layer)) for layer in layers)
+        return self.tensor_names._replace(unused=(*self.tensor_names.unused, *patterns))
 
     def _with_defaults(self, config: JsonConfig) -> JsonConfig:
         """A key that the config sets to null stays absent, as Mistral's `sliding_window` does."""
-        return JsonConfig({**self.defaults, **config.values}, config.source)
+        return JsonConfig({**self.defaults, **language_model_config(config).values}, config.source)
+
+
+def language_model_config(config: JsonConfig) -> JsonConfig:
+    """A multimodal checkpoint nests its language model's keys in `text_config`. This lifts them to the top level."""
+    values = {**config.values, **config.section("text_config").values}
+    for key in "architectures", "model_type", "tie_word_embeddings":  # the whole model's values of these count
+        if key in config:
+            values[key] = config.values[key]
+    return JsonConfig(values, config.source)
 
 
 def _num_mtp_layers(config: JsonConfig) -> int:

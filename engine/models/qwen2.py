@@ -6,7 +6,7 @@ from engine.config import (
     ModelConfig,
 )
 from engine.models.family import Family
-from engine.models.layers import EMBEDDING, lm_head, o_proj, qkv_proj, swiglu_mlp
+from engine.models.layers import EMBEDDING, gated_mlp, lm_head, o_proj, qkv_proj
 from engine.models.rope import read_rope
 from engine.models.standard_config import (
     read_attention,
@@ -68,7 +68,7 @@ def attention(net: Recorder, layer: int, prefix: str, x: Value, rope_table: Valu
 
 def mlp(net: Recorder, layer: int, prefix: str, x: Value) -> Value:
     norm = net.norm(f"{prefix}.post_attention_layernorm")
-    return swiglu_mlp(net, layer, f"{prefix}.mlp", x, norm=norm, residual=x)
+    return gated_mlp(net, layer, f"{prefix}.mlp", x, norm=norm, residual=x)
 
 
 FAMILY = Family(

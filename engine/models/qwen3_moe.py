@@ -10,7 +10,7 @@ from engine.config import (
 )
 from engine.models import qwen2, qwen3
 from engine.models.family import Family
-from engine.models.layers import EMBEDDING, lm_head, moe_mlp, swiglu_mlp
+from engine.models.layers import EMBEDDING, gated_mlp, lm_head, moe_mlp
 from engine.models.rope import read_rope
 from engine.models.standard_config import (
     read_attention,
@@ -39,19 +39,23 @@ def parse_config(config: JsonConfig) -> ModelConfig:
 
 def _parse_layer(config: JsonConfig, layer: int) -> LayerConfig:
     attention = read_attention(config, qwen2.sliding_window(config))  # a window covers every layer
+    moe = parse_moe(config, layer)
+    return LayerConfig(attention, 0 if moe else config.integer("intermediate_size"), moe)
+
+
+def parse_moe(config: JsonConfig, layer: int) -> MoEConfig | None:
+    """Returns None if the layer has a dense MLP."""
     num_experts = config.integer("num_local_experts" if "num_local_experts" in config else "num_experts", minimum=0)
     is_sparse_step = (layer + 1) % config.integer("decoder_sparse_step", 1) == 0
     if not num_experts or not is_sparse_step or layer in config.items("mlp_only_layers"):
-        return LayerConfig(attention, config.integer("intermediate_size"))
+        return None
     moe = MoEConfig(
         experts=num_experts,
         active=config.integer("num_experts_per_tok"),
         size=config.integer("moe_intermediate_size"),
         scoring="softmax",
     )
-    if not config.flag("norm_topk_prob"):
-        moe = replace(moe, norm_floor=None)
-    return LayerConfig(attention, mlp_size=0, moe=moe)
+    return moe if config.flag("norm_topk_prob") else replace(moe, norm_floor=None)
 
 
 def forward(net: Recorder, config: JsonConfig) -> Value:
@@ -69,7 +73,7 @@ def forward(net: Recorder, config: JsonConfig) -> Value:
 def mlp(net: Recorder, layer: int, prefix: str, x: Value) -> Value:
     norm = net.norm(f"{prefix}.post_attention_layernorm")
     if not net.model.layers[layer].moe:
-        return swiglu_mlp(net, layer, f"{prefix}.mlp", x, norm=norm, residual=x)
+        return gated_mlp(net, layer, f"{prefix}.mlp", x, norm=norm, residual=x)
     routes = net.route(layer, x, f"{prefix}.mlp.gate", norm=norm)
     return moe_mlp(net, layer, f"{prefix}.mlp", x, routes, norm=norm, residual=x)
 

@@ -17,6 +17,7 @@ _KEYS_BY_ROPE_TYPE = {
     "linear": ("factor",),
     "llama3": ("factor", "low_freq_factor", "high_freq_factor"),
     "yarn": ("factor", *_YARN_KEYS),
+    "longrope": ("factor", "short_factor", "long_factor", "attention_factor"),
 }
 # With these values, a key that is not read has no effect. `finetuned` matters only to dynamic YaRN.
 _NEUTRAL_VALUES = {"factor": (1,), "extrapolation_factor": (1,), "finetuned": (True, False)}
@@ -127,9 +128,26 @@ def _yarn_magnitude(rope: JsonConfig, factor: float) -> float:
     return rope.number("attention_factor", magnitude * rope.number("attn_factor", 1.0))
 
 
+def _longrope_scaling(rope: JsonConfig, unscaled: list[float]) -> RopeConfig:
+    """Divides each frequency by its own factor. One list of factors is for the trained length, and one for more."""
+    trained_length, max_positions = _trained_length(rope), rope.integer("max_position_embeddings")
+    factor = max(rope.number("factor", max_positions / trained_length), 1)
+    magnitude = rope.number("attention_factor", math.sqrt(1 + math.log(factor) / math.log(max(trained_length, 2))))
+
+    def divided_by(key: str) -> tuple[float, ...]:
+        divisors = [check_number(rope.name(key), item, 0, exclusive_minimum=True) for item in rope.items(key)]
+        if len(divisors) != len(unscaled):
+            raise EngineError(f"{rope.name(key)} has {len(divisors)} entries; expected {len(unscaled)}")
+        return tuple(frequency / divisor for frequency, divisor in zip(unscaled, divisors, strict=True))
+
+    long_context = RopeConfig(divided_by("long_factor"), magnitude, scaled_length=max(max_positions, trained_length))
+    return RopeConfig(divided_by("short_factor"), magnitude, scaled_length=trained_length, long_context=long_context)
+
+
 _SCALINGS: dict[str, Callable[[JsonConfig, list[float]], RopeConfig]] = {
     "default": _no_scaling,
     "linear": _linear_scaling,
     "llama3": _llama3_scaling,
     "yarn": _yarn_scaling,
+    "longrope": _longrope_scaling,
 }

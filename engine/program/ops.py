@@ -7,7 +7,16 @@ names its weights with Tensor, Matrix and Norm, which describe parts of the chec
 from dataclasses import dataclass
 from typing import Literal
 
-from engine.config import DimShard, HeadAttention, LatentAttention, MoEConfig, RopeConfig
+from engine.config import (
+    SILU,
+    Activation,
+    DimShard,
+    HeadAttention,
+    LatentAttention,
+    LinearAttention,
+    MoEConfig,
+    RopeConfig,
+)
 
 # The names of the subprograms.
 MAIN_PROGRAM = "main"
@@ -34,6 +43,7 @@ class Tensor:
     # A vector is read as stored * scale + offset. A matrix is never rescaled, because it would be rounded again.
     scale: float = 1.0
     offset: float = 0.0
+    kernel_shape: tuple[int, ...] = ()  # in a convolution's weight, the stored dimensions that make up the last one
 
     @property
     def stored_shards(self) -> tuple[DimShard, ...]:
@@ -57,7 +67,7 @@ class Matrix:
     """A fused weight matrix: checkpoint matrices that are stacked by rows, such as Q, K and V."""
 
     parts: tuple[Tensor, ...]
-    gated: bool = False  # the parts are a gate and an up projection, and the output is silu(gate) * up
+    gated: bool = False  # the parts are a gate and an up projection, which the op's activation combines
     min_bits: Literal[4, 6, 8, 32] = 4  # no dtype or quantization may store a weight in fewer bits
 
     @property
@@ -95,6 +105,8 @@ class Embed:
     table: Matrix
     first_token: int  # the token of the table's first row
     scale: float
+    index: Literal["token", "position"] = "token"  # which of a token's numbers is looked up
+    residual: Value | None = None
 
 
 @dataclass(frozen=True)
@@ -107,7 +119,7 @@ class RopeTable:
 
 @dataclass(frozen=True)
 class Linear:
-    """out = residual + (matrix @ norm(x) + bias), with the matrix's gate applied before the residual."""
+    """out = residual + activation(matrix @ norm(x) + bias). A gated matrix must have an activation."""
 
     out: Value
     x: Value
@@ -115,6 +127,7 @@ class Linear:
     bias: tuple[Tensor | None, ...]  # for each of the matrix's parts
     norm: Norm | None
     residual: Value | None
+    activation: Activation | None = None
 
 
 @dataclass(frozen=True)
@@ -137,6 +150,17 @@ class RMSNorm:
 
 
 @dataclass(frozen=True)
+class LayerNorm:
+    """out = (x - mean(x)) / sqrt(variance(x) + eps) * gain + bias."""
+
+    out: Value
+    x: Value
+    gain: Tensor
+    bias: Tensor
+    eps: float
+
+
+@dataclass(frozen=True)
 class Attention:
     """Applies RoPE to Q and K of [Q | K | V], writes K and V to the layer's cache, and attends over it.
 
@@ -151,6 +175,7 @@ class Attention:
     kv_map: tuple[int, ...]  # the KV head that each query head reads; see ShardPlan.kv_map
     qk_norm: tuple[Norm, Norm] | None  # of each query head and each key head, before RoPE
     interleaved: bool  # RoPE pairs neighbouring dimensions, not the two halves
+    sinks: Tensor | None = None  # for each query head, a score that takes part in the softmax but has no value
 
     @property
     def kv_heads(self) -> int:
@@ -182,6 +207,43 @@ class MLAAttention:
 
 
 @dataclass(frozen=True)
+class GatedDeltaNet:
+    """Advances a recurrent layer's state by each token in turn.
+
+    Queries, keys and values first pass a causal convolution and SiLU, and queries and keys are then scaled to unit
+    length. With its state S, which is [key_dim, value_dim], each value head computes
+
+        S = S * exp(-exp(log_decay_rate) * softplus(a + decay_bias))
+        S = S + outer(k, sigmoid(b) * (v - k @ S))
+        out = norm(q @ S / sqrt(key_dim)) * silu(z)
+    """
+
+    out: Value
+    qkvz: Value  # [Q | K | V | Z]
+    gates: Value  # [b | a], each with one number for each value head
+    layer: int
+    spec: LinearAttention
+    conv_weights: tuple[Tensor, ...]  # [channels, conv_kernel] for Q, for K and for V
+    log_decay_rate: Tensor
+    decay_bias: Tensor
+    norm: Norm
+
+    @property
+    def heads(self) -> int:
+        """The number of key heads on this rank."""
+        return self.out.width // (self.spec.values_per_key * self.spec.value_dim)
+
+
+@dataclass(frozen=True)
+class SigmoidGate:
+    """Multiplies each row of x by the sigmoid of that row's one number in `gate`."""
+
+    out: Value
+    x: Value
+    gate: Value
+
+
+@dataclass(frozen=True)
 class Route:
     """Selects each token's top-k experts from the router's logits. A row of `out` is [expert ids | weights]."""
 
@@ -206,6 +268,9 @@ class Experts:
     residual: Value | None
     hidden: Value  # workspace for the output of each selected expert's gate and up projection
     expert_outputs: Value  # workspace for the output of each selected expert's down projection
+    activation: Activation = SILU
+    up_biases: tuple[tuple[Tensor, Tensor], ...] = ()  # of each expert's gate and up projection, if they have biases
+    down_biases: tuple[Tensor, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -255,8 +320,11 @@ ComputeOp = (
     | Linear
     | HeadLinear
     | RMSNorm
+    | LayerNorm
     | Attention
     | MLAAttention
+    | GatedDeltaNet
+    | SigmoidGate
     | Route
     | Experts
     | SelectLogitRows

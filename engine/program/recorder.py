@@ -1,9 +1,9 @@
 """Records a Program while a model's `forward` runs once over symbolic values."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from engine.config import DimShard, RopeConfig, ShardPlan
+from engine.config import SILU, Activation, DimShard, RopeConfig, ShardPlan
 from engine.program import ops
 from engine.program.ops import Matrix, MatrixGroup, Norm, Program, Tensor, Value
 
@@ -14,6 +14,7 @@ class ExpertWeights(NamedTuple):
     gate: Tensor
     up: Tensor
     down: Tensor
+    biases: tuple[Tensor, Tensor, Tensor] | None = None  # in the same order
 
 
 # Declares the tensors of an expert, given its id and this rank's columns of its MLP.
@@ -65,6 +66,11 @@ class Recorder:
         embed = ops.Embed(Value(self.model.hidden_size), self._vocabulary_matrix(module), first_token, scale)
         return self.all_reduce(self._record(embed))
 
+    def add_position_embedding(self, x: Value, module: str, num_rows: int, first_row: int = 0) -> Value:
+        """Adds each position's learned embedding to x. Position 0 has the table's row `first_row`."""
+        table = Matrix((self.tensor(f"{module}.weight", num_rows, x.width),), min_bits=32)
+        return self._record(ops.Embed(Value(x.width), table, -first_row, 1.0, "position", residual=x))
+
     def rope_table(self, rope: RopeConfig) -> Value:
         """Computes the cosines and sines of the step's positions, once for all layers that use `rope`."""
         return self._record(ops.RopeTable(Value(2 * len(rope.frequencies)), rope))
@@ -74,27 +80,33 @@ class Recorder:
     def linear(
         self,
         x: Value,
-        modules: Mapping[str, int | DimShard],
+        modules: Mapping[str, int | DimShard] | Sequence[tuple[str, int | DimShard]],
         *,
         biased: Collection[str] = (),
-        swiglu: bool = False,
         norm: Norm | None = None,
+        activation: Activation | None = None,
+        gated: bool = False,
+        transposed: bool = False,
+        exact: bool = False,
     ) -> Value:
         """Applies several projections to norm(x) as one product, and concatenates their outputs.
 
-        `modules` maps each projection to its output rows, and `biased` names those that have a bias. With `swiglu`
-        there are two projections, gate and up, and the output is silu(gate) * up.
+        `modules` gives each projection's output rows. As a list of pairs, it can take several ranges of rows from one
+        fused module. `biased` names the modules that have a bias. With `gated` there are two projections, gate and up,
+        and the output is activation(gate) * up. With `transposed`, the checkpoint stores [inputs, outputs]. With
+        `exact`, the weights stay in float32 under any dtype or quantisation.
         """
-        weights = tuple(self.tensor(f"{name}.weight", rows, x.width) for name, rows in modules.items())
-        biases = tuple(self.tensor(f"{name}.bias", rows) if name in biased else None for name, rows in modules.items())
-        return self._linear(x, Matrix(weights, gated=swiglu), biases, norm=norm)
+        projections = list(modules.items() if isinstance(modules, Mapping) else modules)
+        weights = tuple(self._weight(name, rows, x.width, transposed) for name, rows in projections)
+        biases = tuple(self.tensor(f"{name}.bias", rows) if name in biased else None for name, rows in projections)
+        return self._linear(x, Matrix(weights, gated, 32 if exact else 4), biases, norm=norm, activation=activation)
 
     def row_parallel_linear(
-        self, x: Value, module: str, columns: DimShard, *, bias: bool, residual: Value | None
+        self, x: Value, module: str, columns: DimShard, *, bias: bool, residual: Value | None, transposed: bool = False
     ) -> Value:
         """Projects this rank's `columns` of an input back to the hidden size. The result is a partial sum."""
         width = self.model.hidden_size
-        matrix = Matrix((self.tensor(f"{module}.weight", width, columns),))
+        matrix = Matrix((self._weight(module, width, columns, transposed),))
         bias_tensor = self.tensor(f"{module}.bias", width) if bias and self.plan.adds_row_bias else None
         out = self._linear(x, matrix, (bias_tensor,), residual=self._as_partial_sum(residual))
         self._partial_sums.add(out)
@@ -122,6 +134,11 @@ class Recorder:
         """Returns residual + norm(x), for a norm that no projection follows."""
         return self._record(ops.RMSNorm(Value(x.width, x.rows), x, norm, residual))
 
+    def layer_norm(self, x: Value, module: str) -> Value:
+        """Applies a LayerNorm, with the model's epsilon."""
+        gain, bias = self.tensor(f"{module}.weight", x.width), self.tensor(f"{module}.bias", x.width)
+        return self._record(ops.LayerNorm(Value(x.width, x.rows), x, gain, bias, self.model.norm_eps))
+
     # Attention
 
     def attention(
@@ -132,11 +149,12 @@ class Recorder:
         *,
         qk_norm: tuple[Norm, Norm] | None = None,
         interleaved_rope: bool = False,
+        sinks: Tensor | None = None,
     ) -> Value:
         """Applies the head norms and RoPE, writes K and V to the layer's cache, and attends over that cache."""
         spec, kv_map = self.plan.head_attention(layer), self.plan.kv_map(layer)
         out = Value(len(kv_map) * spec.head_dim)
-        return self._record(ops.Attention(out, qkv, rope_table, layer, spec, kv_map, qk_norm, interleaved_rope))
+        return self._record(ops.Attention(out, qkv, rope_table, layer, spec, kv_map, qk_norm, interleaved_rope, sinks))
 
     def latent_attention(
         self,
@@ -182,21 +200,65 @@ class Recorder:
         )
         return project_each_head(latents, range(spec.qk_nope_head_dim, rows_per_head), transposed=False)
 
+    def gated_delta_net(self, layer: int, qkvz: Value, gates: Value, module: str) -> Value:
+        """Runs a recurrent layer on its projected inputs, and returns each value head's output."""
+        spec, kernel = self.plan.linear_attention(layer), self.plan.linear_attention(layer).conv_kernel
+        value_heads = self.plan.head_rows(layer, spec.values_per_key)
+        op = ops.GatedDeltaNet(
+            out=Value(len(value_heads.indices) * spec.value_dim),
+            qkvz=qkvz,
+            gates=gates,
+            layer=layer,
+            spec=spec,
+            conv_weights=tuple(
+                self.tensor(f"{module}.conv1d.weight", channels, kernel, kernel_shape=(1, kernel))
+                for channels in self.plan.recurrent_qkv(layer)
+            ),
+            log_decay_rate=self.tensor(f"{module}.A_log", value_heads),
+            decay_bias=self.tensor(f"{module}.dt_bias", value_heads),
+            norm=self.norm(f"{module}.norm", spec.value_dim),
+        )
+        return self._record(op)
+
     # Mixture of experts
 
-    def route(self, layer: int, x: Value, module: str, *, norm: Norm, correction_bias: Tensor | None = None) -> Value:
+    def sigmoid_gate(self, x: Value, gate: Value) -> Value:
+        """Multiplies each row of x by the sigmoid of the one number that `gate` has for it."""
+        return self._record(ops.SigmoidGate(Value(x.width, x.rows), x, gate))
+
+    def route(
+        self,
+        layer: int,
+        x: Value,
+        module: str,
+        *,
+        norm: Norm,
+        bias: bool = False,
+        correction_bias: Tensor | None = None,
+    ) -> Value:
         """Chooses each token's experts. The router stays in float32, since a rounded score may pick another expert."""
         moe = self.plan.moe(layer)
         router = Matrix((self.tensor(f"{module}.weight", moe.experts, x.width),), min_bits=32)
-        router_logits = self._linear(x, router, (None,), norm=norm)
+        bias_tensor = self.tensor(f"{module}.bias", moe.experts) if bias else None
+        router_logits = self._linear(x, router, (bias_tensor,), norm=norm)
         return self._record(ops.Route(Value(2 * moe.active, x.rows), router_logits, moe, correction_bias))
 
     def experts(
-        self, layer: int, x: Value, routes: Value, layout: ExpertLayout, *, norm: Norm, residual: Value | None
+        self,
+        layer: int,
+        x: Value,
+        routes: Value,
+        layout: ExpertLayout,
+        *,
+        norm: Norm,
+        residual: Value | None,
+        activation: Activation = SILU,
     ) -> Value:
         """Adds the weighted outputs of each token's gated experts to the residual. The result is a partial sum."""
         moe, held, columns = self.plan.moe(layer), self.plan.experts(layer), self.plan.expert_columns(layer)
         experts = [layout(expert, columns) for expert in held]
+        biases = [expert.biases for expert in experts if expert.biases]
+        adds_down_bias = self.plan.expert_parallel or self.plan.adds_row_bias
         op = ops.Experts(
             out=Value(x.width, x.rows),
             x=x,
@@ -209,6 +271,9 @@ class Recorder:
             residual=self._as_partial_sum(residual),
             hidden=Value(moe.active * len(columns.indices), x.rows),
             expert_outputs=Value(moe.active * x.width, x.rows),
+            activation=activation,
+            up_biases=tuple((gate, up) for gate, up, _ in biases),
+            down_biases=tuple(down for _, _, down in biases if adds_down_bias),
         )
         self._partial_sums.add(op.out)
         return self._record(op)
@@ -222,7 +287,7 @@ class Recorder:
         """
         return self._record(ops.SelectLogitRows(Value(x.width, "logits"), x))
 
-    def logits(self, x: Value, module: str, *, norm: Norm, bias: str | None = None) -> Value:
+    def logits(self, x: Value, module: str, *, norm: Norm | None, bias: str | None = None) -> Value:
         """Applies the head. Each rank computes its part of the vocabulary, and the first rank gathers all parts."""
         if x.rows != "logits":
             raise ValueError("a forward pass must call select_logit_rows before it computes logits")
@@ -252,6 +317,10 @@ class Recorder:
         """A residual that every rank has in full is added by one rank only, or the all-reduce would multiply it."""
         return residual if residual in self._partial_sums or self.plan.adds_row_bias else None
 
+    def _weight(self, module: str, rows: int | DimShard, columns: int | DimShard, transposed: bool) -> Tensor:
+        stored_shape = (columns, rows) if transposed else (rows, columns)
+        return self.tensor(f"{module}.weight", *stored_shape, transposed=transposed)
+
     def _linear(
         self,
         x: Value,
@@ -260,8 +329,9 @@ class Recorder:
         *,
         norm: Norm | None = None,
         residual: Value | None = None,
+        activation: Activation | None = None,
     ) -> Value:
-        return self._record(ops.Linear(Value(matrix.outputs, x.rows), x, matrix, bias, norm, residual))
+        return self._record(ops.Linear(Value(matrix.outputs, x.rows), x, matrix, bias, norm, residual, activation))
 
     def _record(self, op: ops.ComputeOp) -> Value:
         self._ops.append(op)

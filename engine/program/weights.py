@@ -5,6 +5,7 @@ of a matrix in memory. Neither knows the other: a backend asks for a tensor's St
 then reads either the values or, to keep a quantised checkpoint as it is, the stored codes and scales.
 """
 
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
@@ -20,25 +21,69 @@ ARRAY_TYPES: dict[str, np.dtype[Any]] = {
     "bfloat16": np.dtype("u2"),
 }
 FP8 = "fp8"  # float8 e4m3fn
+INTEGER = "integer"
+
+
+class IntegerFormat(NamedTuple):
+    """How a quantised matrix turns unsigned codes into weights. It covers GGUF's types, AWQ, GPTQ and MXFP4.
+
+        weight = (code - zero point) * scale * sub-scale - minimum * sub-minimum
+
+    Each group of a row's columns has a scale, and optionally a zero point and a minimum. GGUF's K-quants divide a group
+    into sub-groups, each with two small integer factors. In the other formats those factors are 1.
+    """
+
+    bits: int
+    group_size: int
+    scale_dtype: str  # of the scales and the minimums; a key of ARRAY_TYPES
+    zero_point: int | None  # None if each group has its own
+    has_minimums: bool = False
+    sub_group_size: int = 0  # 0 without sub-groups
+    is_fp4: bool = False  # a code is an index into FP4_LEVELS, whose entry takes the code's place in the formula
+    # If the quantiser reordered the columns, these are the int32 indices of the columns to which the codes belong.
+    column_order: bytes | None = None
+
+
+INTEGER_BLOCK = 32  # a format's group size is a multiple of this many columns
+# The sixteen values of an e2m1 float are these levels, less FP4_ZERO_POINT, and halved.
+FP4_ZERO_POINT = 12
+FP4_LEVELS = np.array(
+    [FP4_ZERO_POINT + sign * size for sign in (1, -1) for size in (0, 1, 2, 3, 4, 6, 8, 12)], np.uint8
+)
+
+
+class IntegerRows(NamedTuple):
+    """Rows of a matrix in an IntegerFormat. Each array has an entry for each row, and then for each of its groups."""
+
+    codes: NDArray[np.uint8]
+    scales: NDArray[np.float32]
+    zero_points: NDArray[np.uint8] | None = None
+    minimums: NDArray[np.float32] | None = None
+    sub_scales: NDArray[np.int8] | None = None
+    sub_minimums: NDArray[np.int8] | None = None
 
 
 class StoredFormat(NamedTuple):
     """How a checkpoint stores a tensor."""
 
-    dtype: str  # a key of ARRAY_TYPES, or FP8
-    scale_block: tuple[int, int] | None = None  # in a quantised matrix, the rows and columns that share one scale
+    dtype: str  # a key of ARRAY_TYPES, FP8 or INTEGER
+    scale_block: tuple[int, int] | None = None  # in an FP8 matrix, the rows and columns that share one scale
+    # This is None for an INTEGER matrix whose shard splits its groups, and which can only be read dequantised.
+    integers: IntegerFormat | None = None
 
     @property
     def float_dtype(self) -> str:
         """The dtype for a backend that keeps the tensor as plain floats, unless the user chose another."""
-        return "bfloat16" if self.scale_block else self.dtype
+        if self.dtype in ARRAY_TYPES:
+            return self.dtype
+        return "float16" if self.integers and self.integers.scale_dtype == "float16" else "bfloat16"
 
 
 StoredFormats = Callable[[Tensor], StoredFormat]
 
 
 class QuantizedRows(NamedTuple):
-    """Rows of a quantised matrix as they are stored. A value is its code times the scale of its group of columns."""
+    """Rows of an FP8 matrix as they are stored. A value is its code times the scale of its group of columns."""
 
     codes: NDArray[np.uint8]
     scales: NDArray[np.float32]  # [rows, groups]
@@ -54,6 +99,24 @@ class WeightSource(Protocol):
 
     def read_quantized(self, tensor: Tensor, rows: range, group_size: int) -> QuantizedRows:
         """Returns the rows of a tensor that has a `scale_block`. Each group of columns must lie within one block."""
+
+    def read_integers(self, tensor: Tensor, rows: range) -> IntegerRows:
+        """Returns the rows of a tensor whose stored format has `integers`."""
+
+
+class TensorNames(NamedTuple):
+    """How the names in a family's checkpoints differ from those that its `forward` uses. Patterns are regexes."""
+
+    renames: tuple[tuple[str, str], ...] = ()  # each pattern and its replacement are applied to every stored name
+    unused: tuple[str, ...] = ()  # tensors that the model need not read, such as a training head
+
+    def rename(self, name: str) -> str:
+        for pattern, replacement in self.renames:
+            name = re.sub(pattern, replacement, name)
+        return name
+
+    def may_be_unused(self, name: str) -> bool:
+        return any(re.search(pattern, name) for pattern in self.unused)
 
 
 def _fp8_values() -> NDArray[np.float32]:

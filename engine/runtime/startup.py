@@ -21,6 +21,7 @@ from engine.runtime.runners import create_runner, fetch_weights
 from engine.scheduling.scheduler import Scheduler
 from engine.speculative.startup import create_draft_runner, create_speculator
 from engine.weights.checkpoint import Checkpoint
+from engine.weights.loading import open_checkpoint
 from engine.worker.model_runner import EngineConfig, ModelRunner, Placement
 from engine.worker.progress import progress_bar
 from engine.worker.sizing import MemoryRequirement, PoolSize, format_bytes, pool_bytes, size_pool_for_ranks
@@ -29,7 +30,7 @@ from engine.worker.sizing import MemoryRequirement, PoolSize, format_bytes, pool
 def create_engine_core(model: str | os.PathLike[str], options: EngineArgs) -> EngineCore:
     """Reads the configs and the tokenizer, sizes the KV cache, loads the weights, and assembles the engine core."""
     budget = options.budget
-    checkpoint = Checkpoint(model, options.revision)
+    checkpoint = open_checkpoint(model, options.revision)
     engine_config = EngineConfig.read(checkpoint, options)
     config = engine_config.config
     generation_config = checkpoint.config("generation_config.json")

@@ -5,16 +5,19 @@ group it holds a page for every known token. In a sliding-window group it holds 
 
     full attention   [ 7 ][ 3 ][ 9 ][ 4 ][ 0 ][ 8 ]
     sliding window   [ - ][ - ][ 5 ][ 2 ][ 6 ]          "-" is NO_PAGE: the page has left the window
+
+The group of recurrent layers works differently, and recurrent_states.py handles it.
 """
 
 from array import array
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from engine.config import FULL_ATTENTION, CacheGroup
+from engine.config import FULL_ATTENTION, RECURRENT_STATE, CacheGroup
 from engine.config.cache import pages_for
 from engine.program.step import NO_PAGE
 from engine.scheduling.pages import PagePool
+from engine.scheduling.recurrent_states import RecurrentStates
 from engine.scheduling.sequence import TokenSequence
 
 
@@ -43,7 +46,11 @@ class KVCacheManager:
     ) -> None:
         groups = sorted(pool_sizes, key=lambda group: group != FULL_ATTENTION)  # full attention first
         self.pools = {group: PagePool(pool_sizes[group]) for group in groups}
-        self._window_groups = [group for group in groups if group != FULL_ATTENTION]
+        self._attention_pools = {group: pool for group, pool in self.pools.items() if group != RECURRENT_STATE}
+        self._window_groups = [group for group in groups if group.window]
+        self._states = None
+        if RECURRENT_STATE in self.pools:
+            self._states = RecurrentStates(self.pools[RECURRENT_STATE], block_size, self._hash)
         self._block_size = block_size
         self._max_step_tokens = max_step_tokens
         self._prefix_caching = prefix_caching
@@ -76,8 +83,10 @@ class KVCacheManager:
         count = self._num_reusable_pages(sequence)
         while True:
             previous_count = count
-            for group in self.pools:
+            for group in self._attention_pools:
                 count = self._up_to_first_miss(sequence, group, count)
+            if self._states:
+                count = self._states.longest_hit(sequence, count)
             # A shorter hit has an earlier window, whose pages have to be looked up in their turn.
             if count == previous_count or not self._window_groups:
                 return count
@@ -98,7 +107,9 @@ class KVCacheManager:
             return
         for index in range(start // self._block_size, sequence.num_computed_tokens // self._block_size):
             page_hash = self._hash(sequence, index)
-            for group, pool in self.pools.items():
+            if self._states:
+                self._states.cache_page(sequence, index)
+            for group, pool in self._attention_pools.items():
                 if index >= sequence.first_held_page[group]:
                     pool.add_to_cache(sequence.pages[group][index], page_hash)
             self._pending_hashes.discard(page_hash)
@@ -115,7 +126,9 @@ class KVCacheManager:
     def pages_to_start(self, sequence: TokenSequence, num_cached_pages: int) -> dict[PagePool, int]:
         """Returns how many of each pool's available pages a waiting sequence would take if it started now."""
         needed = {}
-        for group, pool in self.pools.items():
+        if self._states:
+            needed[self._states.pool] = self._states.pages_to_start(sequence, num_cached_pages)
+        for group, pool in self._attention_pools.items():
             first = self._first_page_at_start(sequence, group, num_cached_pages)
             length = self._table_length(sequence, group, first, num_cached_pages * self._block_size)
             hits = self._cached_pages(sequence, pool, first, num_cached_pages)
@@ -124,7 +137,12 @@ class KVCacheManager:
 
     def start(self, sequence: TokenSequence, num_cached_pages: int) -> None:
         """Creates the page tables of a waiting sequence from its prefix hits. `allocate` then adds the other pages."""
-        for group, pool in self.pools.items():
+        if self._states:
+            num_shared_pages = None
+            if self._shares_pages(sequence):
+                num_shared_pages = self._up_to_first_miss(sequence, FULL_ATTENTION, self._num_reusable_pages(sequence))
+            self._states.start(sequence, num_cached_pages, num_shared_pages)
+        for group, pool in self._attention_pools.items():
             first = self._first_page_at_start(sequence, group, num_cached_pages)
             hits = self._cached_pages(sequence, pool, first, num_cached_pages)
             for page in hits:
@@ -140,16 +158,18 @@ class KVCacheManager:
 
     def allocate(self, sequence: TokenSequence) -> bool:
         """Adds the pages that a running sequence needs for its next step. Returns False if a pool runs out first."""
-        for group in self.pools:
+        for group in self._attention_pools:
             length = self._table_length(sequence, group, sequence.first_held_page[group], sequence.num_computed_tokens)
             if not self._extend_table(sequence, group, length):
                 return False
+        if self._states:
+            self._states.extend_table(sequence, pages_for(len(sequence.tokens), self._block_size))
         self._update_num_slots(sequence)
         return True
 
     def allocate_for_drafts(self, sequence: TokenSequence, num_tokens: int) -> None:
         """Extends the page tables towards `num_tokens` tokens, as far as the available pages go."""
-        for group in self.pools:
+        for group in self._attention_pools:
             self._extend_table(sequence, group, pages_for(num_tokens, self._block_size))
         self._update_num_slots(sequence)
 
@@ -159,7 +179,7 @@ class KVCacheManager:
         Pages that leave a window are not counted as available, since other sequences may hold them too.
         """
         growing = [sequence for sequence in sequences if len(sequence.tokens) > sequence.num_slots]
-        for group, pool in self.pools.items():
+        for group, pool in self._attention_pools.items():
             missing = 0
             for sequence in growing:
                 first = group.first_needed_page(sequence.num_computed_tokens, self._block_size)
@@ -172,6 +192,8 @@ class KVCacheManager:
 
     def free_pages_outside_window(self, sequence: TokenSequence, position: int) -> None:
         """Releases the sliding-window pages that no token from `position` on attends to."""
+        if self._states:
+            self._states.release_snapshots_before(sequence, position)
         for group in self._window_groups:
             table = sequence.pages[group]
             for index in range(sequence.first_held_page[group], group.first_needed_page(position, self._block_size)):
@@ -182,7 +204,10 @@ class KVCacheManager:
     def free(self, sequence: TokenSequence) -> None:
         """Releases all pages of a running sequence."""
         self._pending_hashes.difference_update(self._pending_by_sequence.pop(sequence))
-        for group, table in sequence.pages.items():
+        if self._states:
+            self._states.free(sequence)
+        for group in self._attention_pools:
+            table = sequence.pages[group]
             # The last page goes first, so that it is evicted before the prefix that it depends on.
             for page in reversed(table[sequence.first_held_page[group] :]):
                 self.pools[group].release(page)

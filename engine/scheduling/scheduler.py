@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from operator import attrgetter
 
-from engine.config import CacheGroup, CacheLayout, StepBudget
+from engine.config import RECURRENT_STATE, CacheGroup, CacheLayout, StepBudget
 from engine.program.step import Chunk
 from engine.scheduling.kv_cache_manager import KVCacheManager
 from engine.scheduling.pages import PagePool
@@ -56,6 +56,7 @@ class Scheduler:
         self._cost_doubling_position = cost_doubling_position
         self._has_seen_priorities = False
         self._queue_is_sorted = True
+        self._expected_state_positions: dict[TokenSequence, int] = {}  # where the last step leaves recurrent states
 
     @property
     def pool(self) -> PagePool:
@@ -83,6 +84,7 @@ class Scheduler:
 
         A decoding sequence may extend its chunk by `num_draft_slots` tokens, which this sets to at most `drafts`.
         """
+        self._restart_interrupted_sequences()
         if self._has_seen_priorities:
             self.running.sort(key=attrgetter("priority"))
         for sequence in self.running:  # preemption shortens the list, but only at or after this sequence
@@ -121,6 +123,8 @@ class Scheduler:
             spent = math.ceil((stop - start) * token_cost) + sequence.num_draft_slots
             token_budget -= min(spent, available)
             prompt_logprob_budget -= max(logit_rows - 1, 0)
+        if RECURRENT_STATE in self.kv_cache.pools:
+            self._expected_state_positions = {sequence: chunk.stop for sequence, chunk in chunks.items()}
         return chunks
 
     def must_preempt(self) -> bool:
@@ -265,11 +269,15 @@ class Scheduler:
         was_preempted = blocked.num_admissions > 0
         if was_preempted or blocked.times_passed == self.budget.max_num_seqs:
             return False
+        state_pool = self.kv_cache.pools.get(RECURRENT_STATE)  # a short prompt needs as much of it as a long one
         for sequence in islice(self.waiting, self.budget.max_num_seqs):
             if sequence.priority > blocked.priority:
                 break
             needed = self.kv_cache.pages_to_start(sequence, num_cached_pages=0)
-            is_small = all(count <= min(blocked_needs[pool], pool.available) // 2 for pool, count in needed.items())
+            is_small = all(
+                count <= (pool.available if pool is state_pool else min(blocked_needs[pool], pool.available) // 2)
+                for pool, count in needed.items()
+            )
             if is_small and not self.kv_cache.waits_for_shared_pages(sequence):
                 blocked.times_passed += 1
                 self._start(sequence, self.kv_cache.num_cached_pages(sequence))
@@ -296,6 +304,15 @@ class Scheduler:
         needs_prompt_logprobs = sequence.first_logits_position < last_position
         missing_tokens = last_position - num_cached_pages * block_size
         return needs_prompt_logprobs or missing_tokens >= (block_size if num_cached_pages else 1)
+
+    def _restart_interrupted_sequences(self) -> None:
+        """Ctrl-C can come between a step and `advance`. KV can then be written again, but a recurrent state cannot."""
+        for sequence, position in self._expected_state_positions.items():
+            if sequence.pages and sequence.num_computed_tokens != position:
+                self.running.remove(sequence)
+                self.running.append(sequence)
+                self._preempt()
+        self._expected_state_positions = {}
 
     def _allocate_or_preempt(self, sequence: TokenSequence) -> None:
         """Gives the sequence pages for its next step, preempting the youngest sequences, itself included, if needed."""

@@ -11,6 +11,7 @@ from engine.speculative.ngram import NgramProposer
 from engine.speculative.proposer import Proposer
 from engine.speculative.speculator import Speculator
 from engine.weights.checkpoint import Checkpoint
+from engine.weights.loading import open_checkpoint
 from engine.worker.model_runner import EngineConfig, ModelRunner, Placement
 from engine.worker.progress import progress_bar
 
@@ -23,7 +24,7 @@ def create_draft_runner(target: EngineConfig) -> ModelRunner | None:
     config = target.options.speculation
     if not config or config.model is None:
         return None
-    checkpoint = Checkpoint(config.model, config.revision)
+    checkpoint = open_checkpoint(config.model, config.revision)
     target_vocabulary = _read_vocabulary(target.checkpoint)
     draft_vocabulary = _read_vocabulary(checkpoint)
     if target_vocabulary and draft_vocabulary and target_vocabulary != draft_vocabulary:

@@ -24,7 +24,10 @@ class _HubUnavailableError(EngineError):
 class Checkpoint:
     """A model's files. Each is downloaded on first use, so a model that cannot run is refused before its weights."""
 
-    def __init__(self, model: str | os.PathLike[str], revision: str | None = None) -> None:
+    def __init__(
+        self, model: str | os.PathLike[str], revision: str | None = None, first_file: str = "config.json"
+    ) -> None:
+        """`first_file` is a file that a model on the hub must have."""
         self.name = os.fspath(model)
         self._revision = revision
         self._folder: Path | None = None  # None for a model on the hub
@@ -34,9 +37,11 @@ class Checkpoint:
             self._folder = path.absolute()
         elif _HUB_NAME.fullmatch(self.name) and not os.path.lexists(path):
             # The hub's cache names a snapshot's folder after its commit. Every later file is taken from that commit.
-            self._revision = self.require("config.json").parent.name
+            self._revision = self.require(first_file).parents[first_file.count("/")].name
         else:
-            raise EngineError(f"{self.name!r} is neither a folder that holds config.json nor a hub name like org/model")
+            raise EngineError(
+                f"{self.name!r} is neither a folder that holds {first_file} nor a hub name like org/model"
+            )
 
     def find(self, name: str) -> Path | None:
         """Returns the path of an optional file, or None if there is no such file.

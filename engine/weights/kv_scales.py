@@ -21,12 +21,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.config import DimShard
+from engine.config import DimShard, EngineError
 from engine.config.cache import FP8_MAX
 from engine.program import ops
-from engine.program.weights import QuantizedRows, StoredFormat, WeightSource, widen
+from engine.program.weights import IntegerRows, QuantizedRows, StoredFormat, WeightSource, widen
 
 _MIN_SCALE = 2.0**-4  # a smaller one would push float16 weights towards their subnormal range
+
+
+def check_fp8_cache_is_possible(program: ops.Program) -> None:
+    """Refuses a model whose keys and values the weights do not bound in the way that this module needs."""
+    linear_of = {op.out: op for op in program.ops if isinstance(op, ops.Linear)}
+    for op in program.ops:
+        if isinstance(op, ops.Attention):
+            qkv = linear_of[op.qkv]
+            if not qkv.norm or len({part.name for part in qkv.matrix.parts}) < len(qkv.matrix.parts):
+                raise EngineError(
+                    'kv_cache_dtype="fp8" needs a model with RMSNorm and with separate query, key and value '
+                    "projections, which this one does not have; leave kv_cache_dtype out"
+                )
 
 
 class WeightsScaledForFp8Cache(WeightSource):
@@ -44,7 +57,10 @@ class WeightsScaledForFp8Cache(WeightSource):
                 self._scale_latents(op)
 
     def stored_format(self, tensor: ops.Tensor) -> StoredFormat:
-        return self._weights.stored_format(tensor)
+        stored = self._weights.stored_format(tensor)
+        if stored.integers and tensor.name in self._factors:  # a scaled float16 could leave its range
+            return stored._replace(integers=stored.integers._replace(scale_dtype="float32"))
+        return stored
 
     def read(self, tensor: ops.Tensor, rows: range | None = None) -> NDArray[Any]:
         values = self._weights.read(tensor, rows)
@@ -57,6 +73,13 @@ class WeightsScaledForFp8Cache(WeightSource):
         if tensor.name in self._factors:
             scales = self._scaled(tensor, rows, scales)
         return QuantizedRows(codes, scales)
+
+    def read_integers(self, tensor: ops.Tensor, rows: range) -> IntegerRows:
+        stored = self._weights.read_integers(tensor, rows)
+        if tensor.name not in self._factors:
+            return stored
+        minimums = None if stored.minimums is None else self._scaled(tensor, rows, stored.minimums)
+        return stored._replace(scales=self._scaled(tensor, rows, stored.scales), minimums=minimums)
 
     def _scaled(self, tensor: ops.Tensor, rows: range | None, values: NDArray[np.float32]) -> NDArray[np.float32]:
         """Multiplies each row of `values` by its factor. `rows` indexes this rank's shard, and None is all of it."""

@@ -21,11 +21,21 @@ from engine.weights.checkpoint import Checkpoint
 
 FLOAT_DTYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}  # from safetensors' names to the engine's
 FP8_DTYPE = "F8_E4M3"
+# The NumPy type in which each dtype is read. An FP8 value is read as its byte.
+_READ_AS: dict[str, np.dtype[Any]] = {name: ARRAY_TYPES[dtype] for name, dtype in FLOAT_DTYPES.items()} | {
+    FP8_DTYPE: np.dtype(np.uint8),
+    "U8": np.dtype(np.uint8),
+    "I8": np.dtype(np.int8),
+    "I32": np.dtype(np.int32),
+    "I64": np.dtype(np.int64),
+}
 _HEADER_LENGTH_BYTES = 8
 _DIGEST_SAMPLE_BYTES = 256
 
 
 class StoredTensor(NamedTuple):
+    """An array in a file."""
+
     path: Path
     shape: tuple[int, ...]
     dtype: str  # as safetensors names it
@@ -33,7 +43,7 @@ class StoredTensor(NamedTuple):
 
     def read(self, ranges: Sequence[range]) -> NDArray[Any]:
         """Returns a slice, given as one range for each dimension. No other bytes are read."""
-        dtype = np.dtype(np.uint8) if self.dtype == FP8_DTYPE else ARRAY_TYPES[FLOAT_DTYPES[self.dtype]]
+        dtype = _READ_AS[self.dtype]
         rows, *columns = ranges
         whole_rows_shape = rows[-1] + 1 - rows.start, *self.shape[1:]
         start = self.offset + rows.start * dtype.itemsize * math.prod(self.shape[1:])
@@ -47,6 +57,17 @@ class StoredTensor(NamedTuple):
             if file.readinto(values.data) < values.nbytes:
                 raise EOFError("it was cut short while it was being read")
         return values
+
+    def read_all(self) -> NDArray[Any]:
+        size = math.prod(self.shape)
+        return np.reshape(self.reshaped(size).read([range(size)]), self.shape)
+
+    def read_rows(self, rows: range) -> NDArray[Any]:
+        return self.read([rows, *map(range, self.shape[1:])])
+
+    def reshaped(self, *shape: int) -> "StoredTensor":
+        assert math.prod(shape) == math.prod(self.shape)
+        return self._replace(shape=shape)
 
 
 def list_tensors(checkpoint: Checkpoint) -> dict[str, StoredTensor]:

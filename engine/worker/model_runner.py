@@ -7,14 +7,17 @@ from dataclasses import dataclass, replace
 from engine.backends import create_backend
 from engine.config import CacheGroup, CacheLayout, JsonConfig, ShardPlan
 from engine.config.engine_args import EngineArgs
+from engine.config.feature_conflicts import check_features
 from engine.models import family_of
 from engine.program.backend import Backend, BackendConfig
 from engine.program.ops import Embed, Program
-from engine.program.weights import StoredFormat, StoredFormats, WeightSource
-from engine.weights.block_fp8 import read_quantization_config
+from engine.program.weights import StoredFormats, WeightSource
 from engine.weights.checkpoint import Checkpoint
-from engine.weights.kv_scales import WeightsScaledForFp8Cache
-from engine.weights.safetensors_source import SafetensorsSource
+from engine.weights.kv_scales import WeightsScaledForFp8Cache, check_fp8_cache_is_possible
+from engine.weights.loading import narrowest_format, open_weight_files
+from engine.weights.quantization import read_quantization_config
+from engine.weights.safetensors_files import sample_digest
+from engine.weights.source import CheckpointWeights
 from engine.worker.host import usable_cores, usable_memory
 from engine.worker.sizing import MemoryRequirement
 
@@ -39,7 +42,9 @@ class EngineConfig:
 
     def __post_init__(self) -> None:
         read_quantization_config(self.config)
-        self.layout(self.plan(0))
+        plan = self.plan(0)
+        check_features(plan.model, self.options)
+        self.layout(plan)
 
     @classmethod
     def read(cls, checkpoint: Checkpoint, options: EngineArgs) -> "EngineConfig":
@@ -61,6 +66,7 @@ class EngineConfig:
     def plan(self, rank: int | None = None) -> ShardPlan:
         """Returns the shard of one rank, or with no `rank` the unsharded model."""
         model = family_of(self.config).model_config(self.config, with_mtp=self.options.uses_mtp)
+        model = model.for_context_length(self.options.max_model_len)
         if rank is None:
             return ShardPlan(model)
         return ShardPlan(model, self.options.tensor_parallel_size, rank, self.options.enable_expert_parallel)
@@ -69,7 +75,10 @@ class EngineConfig:
         return CacheLayout.for_plan(plan, self.options.kv_dtype, self.options.block_size)
 
     def program(self, plan: ShardPlan) -> Program:
-        return family_of(self.config).record(plan, self.config)
+        program = family_of(self.config).record(plan, self.config)
+        if self.options.kv_dtype == "fp8":
+            check_fp8_cache_is_possible(program)
+        return program
 
     def backend_config(self, placement: Placement, threads: int) -> BackendConfig:
         options, plan = self.options, self.plan(placement.rank)
@@ -106,7 +115,6 @@ class ModelRunner:
         self.engine_config = engine_config
         self._placement = placement
         self._plan = engine_config.plan(placement.rank)
-        self._checkpoint_quantization = read_quantization_config(engine_config.config)
         threads = options.threads or max(usable_cores() // placement.ranks_on_host, 1)
         backend_config = engine_config.backend_config(placement, threads)
         self._layout = backend_config.layout
@@ -115,20 +123,19 @@ class ModelRunner:
 
     def memory_requirements(self) -> list[MemoryRequirement]:
         """Returns a lower bound from the config alone, by assuming the narrowest format that the weights can have."""
-        narrowest = StoredFormat("bfloat16")
-        if self._checkpoint_quantization:
-            narrowest = self._checkpoint_quantization.stored_format
+        narrowest = narrowest_format(self.engine_config.checkpoint, self.engine_config.config)
         return self._memory_requirements(lambda _: narrowest)
 
     def fetch_weights(self) -> list[MemoryRequirement]:
         """Downloads and checks the weights, and returns the exact memory requirements."""
         engine_config = self.engine_config
-        self._source = SafetensorsSource(engine_config.checkpoint, self.program.tensors, self._checkpoint_quantization)
+        names = family_of(engine_config.config).names_in_checkpoint(engine_config.config)
+        self._files = open_weight_files(engine_config.checkpoint, engine_config.config, names)
+        self._source = CheckpointWeights(engine_config.checkpoint.name, self._files.weights, self.program.tensors)
         if self._placement.rank == 0:
             # With expert parallelism, this rank's program does not name the other ranks' experts.
             program = engine_config.program(engine_config.plan()) if self._plan.expert_parallel else self.program
-            mtp_prefixes = family_of(engine_config.config).mtp_tensor_prefixes(engine_config.config)
-            self._source.warn_of_unused({tensor.name for tensor in program.tensors}, mtp_prefixes)
+            self._source.warn_of_unused({tensor.name for tensor in program.tensors}, names)
         return self._memory_requirements(self._source.stored_format)
 
     def stored_head_differs(self) -> bool:
@@ -146,7 +153,7 @@ class ModelRunner:
         return self.backend
 
     def weights_digest(self) -> str:
-        return self._source.digest()
+        return sample_digest(self._files.arrays)
 
     def close(self) -> None:
         self.backend.close()

@@ -5,11 +5,12 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from engine.config import FULL_ATTENTION, CacheGroup, CacheLayout, EngineError
+from engine.config import FULL_ATTENTION, RECURRENT_STATE, CacheGroup, CacheLayout, EngineError
 from engine.config.budget import DEFAULT_MAX_NUM_SEQS
 from engine.config.engine_args import EngineArgs
 
 _HOST_POOL_BYTES = 4 << 30  # a host's default KV memory, unless one full-length sequence needs more; an estimate
+_STATES_PER_SEQUENCE = 4  # a working state, and snapshots in use or in the prefix cache; an estimate
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,8 @@ class _PoolPlanner:
     """Divides memory among the cache groups.
 
     Short sequences need equally many pages in every group, so the pools start out equal. Beside a full-attention pool,
-    a sliding-window pool stops growing once max_num_seqs sequences can have all that they will hold.
+    a sliding-window pool stops growing once max_num_seqs sequences can have all that they will hold. A pool
+    of recurrent states, whose pages are far larger, gets about as much memory as the full-attention pool.
     """
 
     def __init__(self, options: EngineArgs, layout: CacheLayout, groups: Sequence[CacheGroup], length: int) -> None:
@@ -143,10 +145,17 @@ class _PoolPlanner:
             self._limits[group] = sys.maxsize
             if window_pages and FULL_ATTENTION in groups:
                 self._limits[group] = self._num_sequences * window_pages
+        if RECURRENT_STATE in groups:
+            self.one_sequence[RECURRENT_STATE] = 1
+            self._limits[RECURRENT_STATE] = self._num_sequences * _STATES_PER_SEQUENCE
 
     def sizes(self, pages: int) -> dict[CacheGroup, int]:
         """Returns each pool's size if the largest has `pages` pages."""
-        return {group: min(pages, limit) for group, limit in self._limits.items()}
+        sizes = {group: min(pages, limit) for group, limit in self._limits.items()}
+        if RECURRENT_STATE in sizes:
+            equal_memory = pages * self._layout.token_bytes(FULL_ATTENTION) // self._layout.token_bytes(RECURRENT_STATE)
+            sizes[RECURRENT_STATE] = min(sizes[RECURRENT_STATE], max(equal_memory, _STATES_PER_SEQUENCE))
+        return sizes
 
     def pages_in(self, memory_bytes: int) -> int:
         """Returns the largest `pages` for which the pools of `sizes(pages)` fit in `memory_bytes`."""

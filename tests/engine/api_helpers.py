@@ -8,8 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
 
-from engine import SamplingParams
+from engine import LLM, EngineError, SamplingParams
+from tests.engine.checkpoints import PROMPT, probed_tokens
 
 ENGINE = Path(sys.executable).with_name("engine")  # "engine.cli:main": so named, `checks` counts it as imported
 
@@ -81,3 +83,14 @@ def gone(processes, seconds=5):
     while any(map(alive, processes)) and time.monotonic() < deadline:
         time.sleep(0.02)
     return not any(map(alive, processes))
+
+
+def probed_logprobs(llm):
+    """The logprobs that the oracle keeps for a random checkpoint."""
+    return np.array([row[token] for i, row in enumerate(prompt_logprobs(llm, PROMPT)) for token in probed_tokens(i)])
+
+
+def refusal(model, **options):
+    with pytest.raises(EngineError) as caught:
+        LLM(model, **options)
+    return str(caught.value)

@@ -2,12 +2,22 @@
 
 from dataclasses import replace
 
-from tests.engine.family_cases import GraniteMoeCase, MixtralCase
+from tests.engine.family_cases import (
+    Gemma3Case,
+    Gpt2Case,
+    GptOssCase,
+    GraniteMoeCase,
+    MixtralCase,
+    Phi3Case,
+    Qwen3NextCase,
+)
 from tests.regression.checkpoints import AFMOE, DEEPSEEK, GLM, PROMPT, VOCAB, Case
 
 __all__ = ["CASES", "MTP_CASES", "PROMPT", "REAL_MODEL", "VOCAB", "Case", "probed_tokens"]
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# By the name of the oracle's file.
+OTHER_REAL_MODELS = {"real-gpt2": "openai-community/gpt2", "real-granite": "ibm-granite/granite-3.1-1b-a400m-instruct"}
 _ATTENTION, _MLP = ("q", "k", "v", "o"), ("gate", "up", "down")
 
 
@@ -38,6 +48,19 @@ _GRANITE = {
     "residual_multiplier": 0.22,
     "logits_scaling": 1.5,
 }
+_GEMMA = {"head_dim": 16, "query_pre_attn_scalar": 40, "sliding_window": 7, "tie_word_embeddings": True}
+_GEMMA_ROPE = {"sliding_attention": {"rope_type": "default", "rope_theta": 50.0}}
+_GEMMA_ROPE |= {"full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 900.0}}
+_LONGROPE = {"type": "longrope", "short_factor": [1.0, 1.1, 1.5], "long_factor": [1.2, 3.0, 9.0]}
+_GPT_OSS = _MIXTRAL | {"head_dim": 16, "sliding_window": 7, "swiglu_limit": 1.5}
+PHI3_LONGROPE = Phi3Case("phi3", {"partial_rotary_factor": 0.5, "rope_scaling": _LONGROPE})
+_RECURRENT = {"linear_num_key_heads": 3, "linear_num_value_heads": 6, "linear_key_head_dim": 10, "head_dim": 16}
+_RECURRENT |= {"linear_value_head_dim": 69, "linear_conv_kernel_dim": 4}
+_RECURRENT |= {"layer_types": ["linear_attention", "full_attention", "linear_attention"]}
+_NEXT_MOE = {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 19}
+_NEXT_MOE |= {"shared_expert_intermediate_size": 23}
+_MULTIMODAL_ROPE = {"rope_type": "default", "rope_theta": 300.0, "partial_rotary_factor": 0.5}
+_MULTIMODAL_ROPE |= {"mrope_section": [2, 1, 1], "mrope_interleaved": True}
 
 CASES = {
     "llama": Case(),
@@ -115,5 +138,47 @@ CASES = {
     "mixtral": MixtralCase("mixtral", _MIXTRAL | {"sliding_window": 11}),
     "granite": Case("granite", _GRANITE | {"attention_bias": True, "mlp_bias": True}, _ATTENTION + _MLP),
     "granite-moe": GraniteMoeCase("granitemoe", _GRANITE | _MIXTRAL | {"tie_word_embeddings": True}, dtype="bfloat16"),
+    "gpt2": Gpt2Case("gpt2", {"layer_norm_epsilon": 1e-3}),
+    "gpt2-exact-gelu": Gpt2Case("gpt2", {"activation_function": "gelu", "scale_attn_by_inverse_layer_idx": True}),
+    "gemma3": Gemma3Case(
+        "gemma3_text",
+        _GEMMA
+        | {
+            "sliding_window_pattern": 2,
+            "rope_local_base_freq": 50,
+            "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+        },
+        dtype="bfloat16",
+    ),
+    "gemma3-new-spelling": Gemma3Case(
+        "gemma3_text",
+        _GEMMA | {"layer_types": ["full_attention", *["sliding_attention"] * 2], "rope_parameters": _GEMMA_ROPE},
+    ),
+    "phi3-window": Phi3Case("phi3", {"sliding_window": 9}),
+    "phi3-longrope": PHI3_LONGROPE.but(original_max_position_embeddings=64),
+    "phi3-longrope-long": PHI3_LONGROPE.but(original_max_position_embeddings=32),
+    "gpt-oss": GptOssCase("gpt_oss", _GPT_OSS, _ATTENTION),
+    "gpt-oss-mxfp4": GptOssCase(
+        "gpt_oss",
+        _GPT_OSS | {"hidden_size": 96, "intermediate_size": 128, "quantization_config": {"quant_method": "mxfp4"}},
+        _ATTENTION,
+    ),
+    "qwen3-next": Qwen3NextCase(
+        "qwen3_next",
+        _RECURRENT | _NEXT_MOE | {"mlp_only_layers": [0], "attention_bias": True},
+        _ATTENTION,
+        sparse=(1, 2),
+    ),
+    "qwen3.5": Qwen3NextCase("qwen3_5_text", _RECURRENT | {"rope_parameters": _MULTIMODAL_ROPE}),
+    "qwen3.5-moe": Qwen3NextCase(
+        "qwen3_5_moe_text",
+        _RECURRENT | _NEXT_MOE | {"rope_parameters": _MULTIMODAL_ROPE, "linear_conv_kernel_dim": 2},
+        sparse=(0, 1, 2),
+    ),
 }
+# The options with which the engine computes what transformers does for a case's prompt.
+CASE_OPTIONS = {"phi3-longrope-long": {"max_model_len": 256}}
 MTP_CASES = {name: CASES[name].but(num_nextn_predict_layers=1) for name in ("deepseek", "glm", "ernie-moe")}
+# For each family that the triton backend cannot run, one of the features that it says it lacks.
+WITHOUT_TRITON_KERNELS = {"gpt2": "LayerNorm", "gemma3_text": "gelu_tanh activation", "gpt_oss": "attention sinks"}
+WITHOUT_TRITON_KERNELS |= dict.fromkeys(("qwen3_next", "qwen3_5_text", "qwen3_5_moe_text"), "recurrent layers")

@@ -1,6 +1,5 @@
 """The engine's manual names only what exists, documents every flag, and shows real output."""
 
-import json
 import os
 import re
 import subprocess
@@ -112,7 +111,7 @@ def test_the_manual_and_the_source_have_the_same_environment_variables(engine_so
 
 
 def test_every_family_is_in_the_table_of_models():
-    listed = {span for span in code_spans("models.md") if span.endswith("ForCausalLM")}
+    listed = {span for span in code_spans("models.md") if span.endswith(("ForCausalLM", "Model", "Generation"))}
     assert listed == {family.architectures[0] for family in FAMILIES}
 
 
@@ -144,8 +143,6 @@ def console_examples():
 @pytest.mark.full
 @pytest.mark.parametrize(("command", "output"), list(console_examples()))
 def test_a_command_prints_what_the_manual_shows(command, output, tmp_path):
-    (tmp_path / "gpt2").mkdir()
-    (tmp_path / "gpt2/config.json").write_text(json.dumps({"architectures": ["GPT2LMHeadModel"]}))
     env = os.environ | {"PATH": f"{Path(ENGINE).parent}{os.pathsep}{os.environ['PATH']}"}
     result = subprocess.run(command, shell=True, cwd=tmp_path, env=env, capture_output=True, text=True, check=False)
     assert (result.stderr if result.returncode else result.stdout) == output

@@ -35,6 +35,12 @@ _FAMILIES = {
     "mixtral": "Mixtral",
     "granite": "Granite",
     "granitemoe": "GraniteMoe",
+    "gemma3_text": "Gemma3",
+    "phi3": "Phi3",
+    "gpt_oss": "GptOss",
+    "qwen3_next": "Qwen3Next",
+    "qwen3_5_text": "Qwen3_5",
+    "qwen3_5_moe_text": "Qwen3_5Moe",
 }
 _EXPERTS = "num_experts", "num_local_experts", "moe_num_experts", "n_routed_experts"
 _SHARED = "num_shared_experts", "moe_num_shared_experts", "n_shared_experts"
@@ -167,7 +173,9 @@ def _random(name, shape):
     noise = np.random.RandomState(zlib.crc32(name.encode())).standard_normal(shape)  # the stream that NumPy froze
     if len(shape) >= 2:
         return noise * 1.5 / shape[-1] ** 0.5 * (0.2 if name.endswith("bias") else 1)
-    return 0.3 * noise + name.endswith(("norm.weight", "norm.0.weight"))
+    return 0.3 * noise + name.endswith(
+        ("norm.weight", "norm.0.weight", "Norm.weight", "ln_1.weight", "ln_2.weight", "ln_f.weight")
+    )
 
 
 def _block_fp8(matrix, height, width):

@@ -62,6 +62,8 @@ def _parse_enum(name: str) -> dict[str, int]:
 
 structs = SimpleNamespace(**_parse_structs())
 STORAGE = _parse_enum("Storage")
+ACTIVATION_KIND = _parse_enum("ActivationKind")
+EMBED_INDEX = _parse_enum("EmbedIndex")
 STEP_STATUS = _parse_enum("StepStatus")
 
 

@@ -30,7 +30,7 @@ class CpuBackend(RankBackend):
         self._context = NativeContext(config.threads)
         self._step_runner = StepRunner(self._context, config.layout.groups)
         self._buffer_plan = plan_buffers(config.program, config.budget)
-        self._subprograms = config.program.subprograms
+        self._subprograms: dict[str, range] = {}  # the positions of each one's native ops
         self._rank_connections = ExitStack()
         self._caches: list[PagedCache] = []
         self._logits: dict[str, NDArray[np.float32]] = {}  # of each subprogram
@@ -56,8 +56,12 @@ class CpuBackend(RankBackend):
         layout = self._config.layout
         self._weights = PackedWeights(self._context, self._config, weights, advance)
         lowering = Lowering(self._context, self._weights, self._buffer_plan, layout, pool_sizes)
-        for op in program.ops:
-            self._context.add_op(lowering.lower(op))
+        for name, positions in program.subprograms.items():
+            first_native_op = self._context.num_ops
+            for position in positions:
+                for struct in lowering.lower(program.ops[position]):
+                    self._context.add_op(struct)
+            self._subprograms[name] = range(first_native_op, self._context.num_ops)
         head_dims = {op.layer: op.spec.head_dim for op in program.ops if isinstance(op, Attention)}
         self._caches = [PagedCache(lowering.caches[layer], head_dims.get(layer)) for layer in range(len(layout.layers))]
         self._logits = {op.subprogram: lowering.buffers[op.logits] for op in program.ops if isinstance(op, Sample)}

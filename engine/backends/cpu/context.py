@@ -34,6 +34,7 @@ class NativeContext:
         self.handle = self.library.engine_open(threads)
         if not self.handle:
             raise EngineError(f"the system would not start {threads} threads; set `threads` to a lower number")
+        self.num_ops = 0
         self._allocations: list[NDArray[Any]] = []
         self._close_native = weakref.finalize(self, self.library.engine_close, self.handle)
         self._close_native.atexit = False  # at exit, a daemon thread may still be in a step
@@ -42,6 +43,7 @@ class NativeContext:
         """Appends one of the op structs of abi.h to the native program."""
         add = getattr(self.library, f"engine_add_{type(op).__name__.lower()}")
         add(self.handle, op)
+        self.num_ops += 1
 
     def allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         """Returns an aligned array that lives until `close`.

@@ -1,17 +1,18 @@
 """Converts each op of a program to its struct in kernels/abi.h."""
 
+import math
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any, assert_never
 
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.backends.cpu.abi import STORAGE, structs
+from engine.backends.cpu.abi import ACTIVATION_KIND, EMBED_INDEX, STORAGE, structs
 from engine.backends.cpu.context import NativeContext
 from engine.backends.cpu.packing import PackedWeights
-from engine.config import CacheGroup, CacheLayout
+from engine.config import Activation, CacheGroup, CacheLayout
 from engine.config.cache import FP8_GROUP, FP8_PEAK_FLOOR, ITEM_BYTES, PACKED
 from engine.program import ops
 from engine.program.buffers import BufferPlan
@@ -39,22 +40,32 @@ class Lowering:
         self.buffers: dict[ops.Value, NDArray[np.float32]] = {value: buffers[i] for value, i in plan.index.items()}
         self.caches: dict[int, NDArray[Any]] = {}  # by layer; filled in as the attention ops are lowered
 
-    def lower(self, op: ops.Op) -> Any:
+    def lower(self, op: ops.Op) -> list[Any]:
+        """Returns the structs that compute an op, in order."""
+        return self._linear(op) if isinstance(op, ops.Linear) else [self._lower_to_one_struct(op)]
+
+    def _lower_to_one_struct(self, op: ops.Op) -> Any:
+        assert not isinstance(op, ops.Linear)
         match op:
             case ops.Embed():
                 return self._embed(op)
             case ops.RopeTable():
                 return self._rope_table(op)
-            case ops.Linear():
-                return self._linear(op)
             case ops.HeadLinear():
                 return self._head_linear(op)
             case ops.RMSNorm():
                 return self._rms_norm(op)
+            case ops.LayerNorm():
+                return self._layer_norm(op)
             case ops.Attention():
                 return self._attention(op)
             case ops.MLAAttention():
                 return self._mla_attention(op)
+            case ops.GatedDeltaNet():
+                return self._gated_delta_net(op)
+            case ops.SigmoidGate():
+                addresses = map(self._address, (op.out, op.x, op.gate))
+                return structs.SigmoidGate(*addresses, width=op.x.width, on_logit_rows=op.x.rows == "logits")
             case ops.Route():
                 return self._route(op)
             case ops.Experts():
@@ -74,7 +85,13 @@ class Lowering:
     def _embed(self, op: ops.Embed) -> Any:
         (table,) = self._group_matrices(ops.MatrixGroup([op.table]), None)
         return structs.Embed(
-            out=self._address(op.out), table=table.matrix, first_token=op.first_token, scale=op.scale, gain=table.gain
+            out=self._address(op.out),
+            table=table.matrix,
+            first_token=op.first_token,
+            scale=op.scale,
+            gain=table.gain,
+            residual=self._address(op.residual),
+            index=EMBED_INDEX[op.index],
         )
 
     def _rope_table(self, op: ops.RopeTable) -> Any:
@@ -85,22 +102,28 @@ class Lowering:
             magnitude=op.rope.magnitude,
         )
 
-    def _linear(self, op: ops.Linear) -> Any:
-        (weights,) = self._group_matrices(ops.MatrixGroup([op.matrix]), op.norm)
-        biases = [
-            self._weights.vector(bias) if bias else np.zeros(part.shape[0])
-            for bias, part in zip(op.bias, op.matrix.parts, strict=True)
-        ]
-        return structs.Linear(
-            out=self._address(op.out),
-            x=self._address(op.x),
-            gain=weights.gain,
-            bias=self._context.constant(np.concatenate(biases)) if any(op.bias) else None,
-            residual=self._address(op.residual),
-            matrix=weights.matrix,
-            norm_eps=op.norm.eps if op.norm else 0,
-            on_logit_rows=op.x.rows == "logits",
-        )
+    def _linear(self, op: ops.Linear) -> list[Any]:
+        """Returns a struct for each segment of the matrix. Each fills its own columns of the output."""
+        linears = []
+        first_part = first_column = 0
+        for segment in self._weights.segments(op.matrix):
+            (weights,) = self._group_matrices(ops.MatrixGroup([segment]), op.norm)
+            linear = structs.Linear(
+                out=self._address(op.out, first_column),
+                x=self._address(op.x),
+                gain=weights.gain,
+                bias=self._bias(segment, op.bias[first_part : first_part + len(segment.parts)]),
+                residual=self._address(op.residual, first_column),
+                matrix=weights.matrix,
+                norm_eps=op.norm.eps if op.norm else 0,
+                on_logit_rows=op.x.rows == "logits",
+                activation=_activation(op.activation),
+                out_width=op.out.width,
+            )
+            linears.append(linear)
+            first_part += len(segment.parts)
+            first_column += segment.outputs
+        return linears
 
     def _head_linear(self, op: ops.HeadLinear) -> Any:
         return structs.HeadLinear(
@@ -122,6 +145,17 @@ class Lowering:
             on_logit_rows=op.x.rows == "logits",
         )
 
+    def _layer_norm(self, op: ops.LayerNorm) -> Any:
+        return structs.LayerNorm(
+            out=self._address(op.out),
+            x=self._address(op.x),
+            gain=self._vector(op.gain),
+            bias=self._vector(op.bias),
+            width=op.x.width,
+            norm_eps=op.eps,
+            on_logit_rows=op.x.rows == "logits",
+        )
+
     def _attention(self, op: ops.Attention) -> Any:
         group_starts = [bisect_left(op.kv_map, kv_head) for kv_head in range(op.kv_heads + 1)]
         struct = structs.Attention(
@@ -129,7 +163,7 @@ class Lowering:
             qkv=self._address(op.qkv),
             rope_table=self._address(op.rope_table),
             group_starts=self._context.constant(group_starts, np.int32),
-            cache=self._allocate_cache(op.layer, 2 * op.kv_heads * op.spec.head_dim, packed=False),
+            cache=self._allocate_cache(op.layer, 2 * op.kv_heads * op.spec.head_dim),
             storage=STORAGE[self._layout.layers[op.layer].dtype],
             block_size=self._layout.block_size,
             kv_heads=op.kv_heads,
@@ -141,6 +175,7 @@ class Lowering:
             allow_bfloat16_values=self._weights.is_low_precision,
             scale=op.spec.scale,
             cache_group=self._cache_group(op.layer),
+            sinks=self._vector(op.sinks) if op.sinks else None,
         )
         if op.qk_norm:
             q_norm, k_norm = op.qk_norm
@@ -172,8 +207,32 @@ class Lowering:
             cache_group=self._cache_group(op.layer),
         )
         width = self._context.library.engine_mla_row_width(struct)
-        struct.cache = self._allocate_cache(op.layer, width, packed=op.spec.window is not None)
+        struct.cache = self._allocate_cache(op.layer, width, PACKED if op.spec.window else None)
         return struct
+
+    def _gated_delta_net(self, op: ops.GatedDeltaNet) -> Any:
+        spec, block_size = op.spec, self._layout.block_size
+        conv_weights = np.concatenate([self._weights.vector(part) for part in op.conv_weights])
+        row_width = math.ceil(op.heads * spec.state_per_head / block_size)
+        return structs.GatedDeltaNet(
+            out=self._address(op.out),
+            qkvz=self._address(op.qkvz),
+            gates=self._address(op.gates),
+            conv_weights=self._context.constant(conv_weights.reshape(-1, spec.conv_kernel).T),
+            decay_rates=self._context.constant(np.exp(self._weights.vector(op.log_decay_rate))),
+            decay_biases=self._vector(op.decay_bias),
+            gain=self._vector(op.norm.gain),
+            states=self._allocate_cache(op.layer, row_width, "float32"),
+            page_floats=row_width * block_size,
+            block_size=block_size,
+            heads=op.heads,
+            values_per_key=spec.values_per_key,
+            key_dim=spec.key_dim,
+            value_dim=spec.value_dim,
+            conv_kernel=spec.conv_kernel,
+            norm_eps=op.norm.eps,
+            cache_group=self._cache_group(op.layer),
+        )
 
     def _route(self, op: ops.Route) -> Any:
         moe = op.moe
@@ -192,6 +251,11 @@ class Lowering:
         )
 
     def _experts(self, op: ops.Experts) -> Any:
+        ups, downs = self._group_matrices(op.ups, op.norm), self._group_matrices(op.downs, None)
+        for expert, biases in enumerate(op.up_biases):
+            ups[expert].bias = self._bias(op.ups[expert], biases)
+        for expert, bias in enumerate(op.down_biases):
+            downs[expert].bias = self._vector(bias)
         return structs.Experts(
             out=self._address(op.out),
             x=self._address(op.x),
@@ -199,8 +263,9 @@ class Lowering:
             residual=self._address(op.residual),
             hidden=self._address(op.hidden),
             expert_outputs=self._address(op.expert_outputs),
-            ups=self._group_matrices(op.ups, op.norm),
-            downs=self._group_matrices(op.downs, None),
+            ups=ups,
+            downs=downs,
+            activation=_activation(op.activation),
             first_expert=op.first_expert,
             num_local_experts=len(op.ups),
             top_k=op.moe.active,
@@ -228,11 +293,12 @@ class Lowering:
             input_scales = self._weights.input_scales.get(matrix)
             entry.gain = shared_gain if input_scales is None else self._context.constant(norm_gain * input_scales)
             entry.matrix = self._weights.packed[matrix]
+            entry.bias = None
         return entries
 
-    def _allocate_cache(self, layer: int, width: int, *, packed: bool) -> int:
+    def _allocate_cache(self, layer: int, width: int, dtype: str | None = None) -> int:
         """Checks that the layout's row is the one that the kernel will read, and returns the address of a new cache."""
-        self._layout.check_row(layer, width, PACKED if packed else None)
+        self._layout.check_row(layer, width, dtype)
         item_bytes = ITEM_BYTES[self._layout.layers[layer].dtype]
         num_pages = self._pool_sizes[self._layout.layer_groups[layer]]
         self.caches[layer] = self._context.allocate(self._layout.shape(layer, num_pages), f"u{item_bytes}")
@@ -244,5 +310,21 @@ class Lowering:
     def _vector(self, tensor: ops.Tensor) -> int:
         return self._context.constant(self._weights.vector(tensor))
 
-    def _address(self, value: ops.Value | None) -> int | None:
-        return self.buffers[value].ctypes.data if value else None
+    def _bias(self, matrix: ops.Matrix, biases: Sequence[ops.Tensor | None]) -> int | None:
+        """Returns the address of the biases of a matrix's parts, with zeros for a part that has none."""
+        if not any(biases):
+            return None
+        vectors = [
+            self._weights.vector(bias) if bias else np.zeros(part.shape[0])
+            for bias, part in zip(biases, matrix.parts, strict=True)
+        ]
+        return self._context.constant(np.concatenate(vectors))
+
+    def _address(self, value: ops.Value | None, first_column: int = 0) -> int | None:
+        return self.buffers[value][:, first_column:].ctypes.data if value else None
+
+
+def _activation(activation: Activation | None) -> Any:
+    if activation is None:
+        return structs.Activation(kind=ACTIVATION_KIND["identity"])
+    return structs.Activation(kind=ACTIVATION_KIND[activation.kind], alpha=activation.alpha, limit=activation.limit)

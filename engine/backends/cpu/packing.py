@@ -1,6 +1,8 @@
 """Chooses a packed format for each of a program's matrices, and packs the weights a few megabytes at a time."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,16 @@ from engine.backends.cpu.context import ALIGNMENT, NativeContext
 from engine.config.quantization import choose_packed_format
 from engine.program.backend import BackendConfig
 from engine.program.ops import Experts, Linear, Matrix, MatrixGroup, Norm, Program, Tensor
-from engine.program.weights import ARRAY_TYPES, StoredFormats, WeightSource, widen
+from engine.program.weights import (
+    ARRAY_TYPES,
+    FP4_LEVELS,
+    INTEGER,
+    IntegerFormat,
+    IntegerRows,
+    StoredFormats,
+    WeightSource,
+    widen,
+)
 
 _STORAGE_OF_ARRAY_TYPE = {array_type: STORAGE[dtype] for dtype, array_type in ARRAY_TYPES.items()}
 _QUANTIZED_FORMATS = {4: "wint4", 6: "wint6", 8: "wint8"}
@@ -29,37 +40,77 @@ def plan_matrices(
 ) -> dict[Matrix, tuple[Any, int]]:
     """Returns, for each matrix, its PackedMatrix struct without an address and its aligned size in bytes."""
     plan = {}
-    for group in config.program.matrix_groups:
-        storage = STORAGE[_choose_format(group, config, stored)]
-        for matrix in group:
-            packed = structs.PackedMatrix(
-                storage=storage, rows=matrix.outputs, columns=matrix.columns, gated=matrix.gated
-            )
-            num_bytes = context.library.engine_packed_bytes(packed)
-            padding = -num_bytes % ALIGNMENT
-            plan[matrix] = packed, num_bytes + padding
+    for program_group in config.program.matrix_groups:
+        groups = [program_group]
+        if len(program_group) == 1:
+            groups = [MatrixGroup([segment]) for segment in _segments(program_group[0], config, stored)]
+        for group in groups:
+            packed_format = _choose_format(group, config, stored)
+            for matrix in group:
+                packed = _describe(matrix, packed_format)
+                num_bytes = context.library.engine_packed_bytes(packed)
+                padding = -num_bytes % ALIGNMENT
+                plan[matrix] = packed, num_bytes + padding
     return plan
 
 
-def _choose_format(group: MatrixGroup, config: BackendConfig, stored: StoredFormats) -> str:
-    if group[0].min_bits == 32:
+def _segments(matrix: Matrix, config: BackendConfig, stored: StoredFormats) -> list[Matrix]:
+    """Splits a fused matrix where its parts are quantised differently, as Q, K and V are in most GGUF files."""
+    if matrix.gated or config.dtype == "float32":
+        return [matrix]
+    runs = groupby(matrix.parts, key=lambda part: stored(part).integers)
+    return [replace(matrix, parts=tuple(parts)) for _, parts in runs]
+
+
+def _choose_format(group: MatrixGroup, config: BackendConfig, stored: StoredFormats) -> str | IntegerFormat:
+    """A matrix that the checkpoint has quantised to integers stays as it is, unless the user asks for float32."""
+    if group[0].min_bits == 32 or config.dtype == "float32":
         return "float32"
-    if config.quantization:
+    formats = {stored(part) for matrix in group for part in matrix.parts}
+    first_format = next(iter(formats))
+    if len(formats) == 1 and first_format.integers:
+        return first_format.integers
+    if config.quantization and all(stored_format.dtype != INTEGER for stored_format in formats):
         return choose_packed_format(config.quantization, group[0].min_bits, _QUANTIZED_FORMATS)
     if config.dtype != "auto":
         return config.dtype
-    dtypes = {stored(part).float_dtype for matrix in group for part in matrix.parts}
+    dtypes = {stored_format.float_dtype for stored_format in formats}
     return dtypes.pop() if len(dtypes) == 1 else "float32"
 
 
-def _input_norms(program: Program) -> dict[Matrix, Norm | None]:
-    """Returns the norm that is applied to each matrix's input."""
-    norms: dict[Matrix, Norm | None] = {}
+def _describe(matrix: Matrix, packed_format: str | IntegerFormat) -> Any:
+    """Returns a PackedMatrix struct that does not yet point to any weights."""
+    packed = structs.PackedMatrix(rows=matrix.outputs, columns=matrix.columns, gated=matrix.gated)
+    if isinstance(packed_format, str):
+        packed.storage = STORAGE[packed_format]
+    else:
+        packed.storage = STORAGE[INTEGER]
+        packed.integers = integer_format_struct(packed_format)
+    return packed
+
+
+def integer_format_struct(integers: IntegerFormat) -> Any:
+    """Returns the format as a struct of abi.h, without its column order."""
+    return structs.IntegerFormat(
+        fp4_levels=FP4_LEVELS.ctypes.data if integers.is_fp4 else None,
+        bits=integers.bits,
+        group_size=integers.group_size,
+        scale_storage=STORAGE[integers.scale_dtype],
+        zero_point=-1 if integers.zero_point is None else integers.zero_point,
+        has_minimums=integers.has_minimums,
+        sub_group_size=integers.sub_group_size,
+    )
+
+
+def _input_norms(program: Program) -> dict[Tensor, Norm | None]:
+    """Returns the norm that is applied to the input of each part of a matrix."""
+    norms: dict[Tensor, Norm | None] = {}
     for op in program.ops:
         if isinstance(op, Linear):
-            norms.setdefault(op.matrix, op.norm)
+            for part in op.matrix.parts:
+                norms.setdefault(part, op.norm)
         elif isinstance(op, Experts):
-            norms |= dict.fromkeys(op.ups, op.norm)
+            norms |= {matrix.parts[0]: op.norm for matrix in op.ups}
     return norms
 
 
@@ -70,6 +121,7 @@ class PackedWeights:
         self, context: NativeContext, config: BackendConfig, weights: WeightSource, advance: Callable[[float], None]
     ) -> None:
         self._context = context
+        self._config = config
         self._weights = weights
         self.packed: dict[Matrix, Any] = {}
         # For each quantised matrix, the factors by which its inputs must be multiplied. See balance.py.
@@ -83,7 +135,7 @@ class PackedWeights:
         for matrix, (packed, num_bytes) in plan.items():
             packed.data = address
             self.packed[matrix] = packed
-            self._pack(matrix, norms.get(matrix))
+            self._pack(matrix, norms.get(matrix.parts[0]))
             address += num_bytes
             advance(num_bytes / total_bytes)
 
@@ -91,14 +143,24 @@ class PackedWeights:
         """Reads a bias or a norm's weight."""
         return widen(self._weights.read(tensor)).ravel()
 
+    def segments(self, matrix: Matrix) -> list[Matrix]:
+        """Returns the matrices that were packed for one of the program's. Stacked by rows, they are that matrix."""
+        return _segments(matrix, self._config, self._weights.stored_format)
+
     def unpack(self, matrix: Matrix) -> NDArray[np.float32]:
         """Returns the values that a packed matrix stands for, including its rounding errors."""
-        values = np.empty((matrix.outputs, matrix.columns), np.float32)
-        self._context.library.engine_unpack(self.packed[matrix], values.ctypes.data)
-        return values * self.input_scales.get(matrix, np.float32(1))
+        unpacked = []
+        for segment in self.segments(matrix):
+            values = np.empty((segment.outputs, segment.columns), np.float32)
+            self._context.library.engine_unpack(self.packed[segment], values.ctypes.data)
+            unpacked.append(values * self.input_scales.get(segment, np.float32(1)))
+        return np.concatenate(unpacked)
 
     def _pack(self, matrix: Matrix, norm: Norm | None) -> None:
         packed = self.packed[matrix]
+        if packed.storage == STORAGE[INTEGER]:
+            self._pack_integers(matrix)
+            return
         column_gain = None
         if packed.storage in _QUANTIZED_STORAGES:
             norm_gain = self.vector(norm.gain) if norm else None
@@ -107,12 +169,19 @@ class PackedWeights:
             column_gain = np.reciprocal(column_scales)
             if mean is not None:
                 packed.mean = self._context.constant(mean * column_gain)
-        if matrix.gated:
-            gate, up = matrix.parts
-            self._pack_rows(packed, (gate,), column_gain, is_up=False)
-            self._pack_rows(packed, (up,), column_gain, is_up=True)
-        else:
-            self._pack_rows(packed, matrix.parts, column_gain, is_up=False)
+        for is_up, parts in _panel_sources(matrix):
+            self._pack_rows(packed, parts, column_gain, is_up=is_up)
+
+    def _pack_integers(self, matrix: Matrix) -> None:
+        packed = self.packed[matrix]
+        integers = self._weights.stored_format(matrix.parts[0]).integers
+        if integers and integers.column_order:
+            order = np.frombuffer(integers.column_order, np.int32)
+            packed.integers.column_order = self._context.constant(order, np.int32)
+        for is_up, parts in _panel_sources(matrix):
+            for first_row, pieces in _slices(parts):
+                rows = [self._weights.read_integers(part, part_rows) for part, part_rows in pieces]
+                pack_integer_rows(self._context, packed, rows, first_row, is_up=is_up)
 
     def _pack_rows(
         self, packed: Any, parts: tuple[Tensor, ...], column_gain: NDArray[np.float32] | None, *, is_up: bool
@@ -136,17 +205,45 @@ class PackedWeights:
 
     def _read_slices(self, parts: tuple[Tensor, ...]) -> Iterator[tuple[int, NDArray[Any]]]:
         """Yields the stacked parts as slices of rows, each with the index of its first row."""
-        total_rows = sum(part.shape[0] for part in parts)
-        columns = parts[0].shape[1]
-        slice_rows = max(_SLICE_WEIGHTS // columns // _SLICE_ROW_MULTIPLE, 1) * _SLICE_ROW_MULTIPLE
-        for first_row in range(0, total_rows, slice_rows):
-            pieces = []
-            start = first_row  # relative to the current part
-            for part in parts:
-                rows_in_part = range(max(start, 0), min(start + slice_rows, part.shape[0]))
-                if rows_in_part:
-                    pieces.append(self._weights.read(part, rows_in_part))
-                start -= part.shape[0]
+        for first_row, rows_by_part in _slices(parts):
+            pieces = [self._weights.read(part, rows) for part, rows in rows_by_part]
             if len({piece.dtype for piece in pieces}) > 1:
                 pieces = [widen(piece) for piece in pieces]
             yield first_row, pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+
+def pack_integer_rows(
+    context: NativeContext, packed: Any, pieces: list[IntegerRows], first_row: int, *, is_up: bool
+) -> None:
+    """Stores the pieces, one after the other, as the packed matrix's rows from `first_row` on."""
+    arrays = {}
+    for name, field_pieces in zip(IntegerRows._fields, zip(*pieces, strict=True), strict=True):
+        if field_pieces[0] is not None:
+            arrays[name] = np.ascontiguousarray(np.concatenate(field_pieces))
+    addresses = {name: array.ctypes.data for name, array in arrays.items()}
+    source = structs.IntegerRows(**addresses, first_row=first_row, num_rows=len(arrays["codes"]), is_up=is_up)
+    context.library.engine_pack_integers(context.handle, packed, source)
+
+
+def _panel_sources(matrix: Matrix) -> list[tuple[bool, tuple[Tensor, ...]]]:
+    """Returns the stacks of parts that are packed separately, each with whether it is a gated matrix's up half."""
+    if not matrix.gated:
+        return [(False, matrix.parts)]
+    gate, up = matrix.parts
+    return [(False, (gate,)), (True, (up,))]
+
+
+def _slices(parts: tuple[Tensor, ...]) -> Iterator[tuple[int, list[tuple[Tensor, range]]]]:
+    """Cuts the stacked parts into slices. Yields the first row of each, and which rows of which parts it has."""
+    total_rows = sum(part.shape[0] for part in parts)
+    columns = parts[0].shape[1]
+    slice_rows = max(_SLICE_WEIGHTS // columns // _SLICE_ROW_MULTIPLE, 1) * _SLICE_ROW_MULTIPLE
+    for first_row in range(0, total_rows, slice_rows):
+        pieces = []
+        start = first_row  # relative to the current part
+        for part in parts:
+            rows_in_part = range(max(start, 0), min(start + slice_rows, part.shape[0]))
+            if rows_in_part:
+                pieces.append((part, rows_in_part))
+            start -= part.shape[0]
+        yield first_row, pieces

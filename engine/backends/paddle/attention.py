@@ -27,7 +27,12 @@ def apply_rope(x: paddle.Tensor, rope_table: paddle.Tensor, interleaved: bool) -
 
 
 def paged_attention(
-    op: Attention, queries: paddle.Tensor, kv: paddle.Tensor, cache: PagedCache, chunks: Sequence[Chunk]
+    op: Attention,
+    queries: paddle.Tensor,
+    kv: paddle.Tensor,
+    cache: PagedCache,
+    chunks: Sequence[Chunk],
+    sinks: paddle.Tensor | None,
 ) -> paddle.Tensor:
     """Appends `kv` to the cache and attends over it.
 
@@ -35,13 +40,13 @@ def paged_attention(
     """
     kv_map = paddle.to_tensor(op.kv_map)
     outputs = []
-    for chunk, rows in _chunk_rows(chunks):
+    for chunk, rows in chunk_rows(chunks):
         context = cache.extend(chunk, kv[rows].flatten(1), op.spec.window)
         context = context.reshape([-1, *kv.shape[1:]]).transpose([1, 0, 2])
         key_heads, value_heads = paddle.split(context, 2)
         keys = paddle.gather(key_heads, kv_map)
         values = paddle.gather(value_heads, kv_map)
-        outputs.append(_causal_attention(queries[rows] * op.spec.scale, keys, values, chunk, op.spec.window))
+        outputs.append(_causal_attention(queries[rows] * op.spec.scale, keys, values, chunk, op.spec.window, sinks))
     return paddle.concat(outputs)
 
 
@@ -50,14 +55,14 @@ def paged_mla_attention(
 ) -> paddle.Tensor:
     """Appends `new_rows` to the cache and attends over it. A cached row is the key, and its latent is the value."""
     outputs = []
-    for chunk, rows in _chunk_rows(chunks):
+    for chunk, rows in chunk_rows(chunks):
         keys = cache.extend(chunk, new_rows[rows], op.spec.window)
         values = keys[:, : op.spec.kv_lora_rank]
         outputs.append(_causal_attention(queries[rows] * op.spec.scale, keys, values, chunk, op.spec.window))
     return paddle.concat(outputs)
 
 
-def _chunk_rows(chunks: Sequence[Chunk]) -> Iterator[tuple[Chunk, slice]]:
+def chunk_rows(chunks: Sequence[Chunk]) -> Iterator[tuple[Chunk, slice]]:
     """Yields each chunk with its rows among the tokens of the batch."""
     first_row = 0
     for chunk in chunks:
@@ -67,7 +72,12 @@ def _chunk_rows(chunks: Sequence[Chunk]) -> Iterator[tuple[Chunk, slice]]:
 
 
 def _causal_attention(
-    queries: paddle.Tensor, keys: paddle.Tensor, values: paddle.Tensor, chunk: Chunk, window: int | None
+    queries: paddle.Tensor,
+    keys: paddle.Tensor,
+    values: paddle.Tensor,
+    chunk: Chunk,
+    window: int | None,
+    sinks: paddle.Tensor | None = None,
 ) -> paddle.Tensor:
     """Computes softmax(QK^T)V for one chunk. The last key belongs to the chunk's last token."""
     scores = paddle.matmul(queries.transpose([1, 0, 2]), keys, transpose_y=True)
@@ -76,5 +86,8 @@ def _causal_attention(
     distance = query_positions[:, None] - key_positions
     visible = (distance >= 0) & (distance < (window or chunk.stop))
     mask = np.where(visible, np.float32(0), np.float32("-inf"))
-    probabilities = paddle.nn.functional.softmax(scores + paddle.to_tensor(mask))
+    scores = scores + paddle.to_tensor(mask)
+    if sinks is not None:
+        scores = paddle.concat([scores, sinks.reshape([-1, 1, 1]).expand([-1, len(queries), 1])], axis=2)
+    probabilities = paddle.nn.functional.softmax(scores)[:, :, : len(key_positions)]
     return paddle.matmul(probabilities, values).transpose([1, 0, 2]).flatten(1)

@@ -11,12 +11,14 @@ import paddle
 from numpy.typing import NDArray
 
 from engine.backends.paddle import distributed
+from engine.backends.paddle.activation import activate
 from engine.backends.paddle.attention import apply_rope, paged_attention, paged_mla_attention
+from engine.backends.paddle.delta_net import DeltaNetLayer
 from engine.backends.paddle.device import default_device, free_bytes, resolve_device
 from engine.backends.paddle.kv_cache import PagedCache
 from engine.backends.paddle.moe import run_experts, select_experts
 from engine.backends.paddle.sampling import sample_token
-from engine.config import CacheGroup
+from engine.config import Activation, CacheGroup
 from engine.config.cache import ITEM_BYTES
 from engine.program import ops
 from engine.program.backend import BackendConfig, KVRows, RankBackend, Rendezvous
@@ -35,6 +37,7 @@ class PaddleBackend(RankBackend):
         self._subprograms = config.program.subprograms
         self._weights: dict[ops.Tensor, paddle.Tensor] = {}
         self._caches: dict[int, PagedCache] = {}
+        self._recurrent_layers: dict[int, DeltaNetLayer] = {}
         self._buffers: dict[int, paddle.Tensor] = {}
         self.name = f"paddle ({self.device})"
         self.buffer_bytes = self._buffer_plan.bytes
@@ -88,7 +91,7 @@ class PaddleBackend(RankBackend):
                 self._caches[layer].write(pages, layer_rows)
 
     def close(self) -> None:
-        self._weights, self._caches, self._buffers = {}, {}, {}
+        self._weights, self._caches, self._recurrent_layers, self._buffers = {}, {}, {}, {}
 
     def _load_weights(self, weights: WeightSource, advance: Callable[[float], None]) -> None:
         """Keeps every weight as float32, but first rounds the matrices to `dtype`, as the other backends do."""
@@ -119,26 +122,35 @@ class PaddleBackend(RankBackend):
             elif isinstance(op, ops.MLAAttention):
                 packed_latent_dim = op.spec.kv_lora_rank if op.spec.window else None
                 self._caches[op.layer] = PagedCache(layout, op.layer, op.compressed_kv.width, packed_latent_dim)
+            elif isinstance(op, ops.GatedDeltaNet):
+                self._recurrent_layers[op.layer] = DeltaNetLayer(op, self._weights, layout.block_size)
 
     def _run(self, op: ops.ComputeOp, batch: Batch) -> paddle.Tensor:
         """Returns the output of one op. program/ops.py defines what each op computes."""
         chunks = batch.chunks
         match op:
             case ops.Embed():
-                return self._embed(op, chunks)
+                return self._add_residual(self._embed(op, chunks), op.residual)
             case ops.RopeTable():
                 return _rope_table(op, chunks)
             case ops.Linear():
                 x = self._rms_norm(self._value(op.x), op.norm) if op.norm else self._value(op.x)
-                return self._add_residual(self._multiply(x, op.matrix, op.bias), op.residual)
+                return self._add_residual(self._multiply(x, op.matrix, op.bias, op.activation), op.residual)
             case ops.HeadLinear():
                 return self._head_linear(op)
             case ops.RMSNorm():
                 return self._add_residual(self._rms_norm(self._value(op.x), op.norm), op.residual)
+            case ops.LayerNorm():
+                gain, bias = self._weights[op.gain], self._weights[op.bias]
+                return paddle.nn.functional.layer_norm(self._value(op.x), op.x.width, gain, bias, op.eps)
             case ops.Attention():
                 return self._attention(op, chunks)
             case ops.MLAAttention():
                 return self._mla_attention(op, chunks)
+            case ops.GatedDeltaNet():
+                return self._recurrent_layers[op.layer].run(self._value(op.qkvz), self._value(op.gates), chunks)
+            case ops.SigmoidGate():
+                return self._value(op.x) * paddle.nn.functional.sigmoid(self._value(op.gate))
             case ops.Route():
                 return select_experts(op.moe, self._value(op.x), self._weights[op.bias] if op.bias else None)
             case ops.Experts():
@@ -155,22 +167,27 @@ class PaddleBackend(RankBackend):
         assert_never(op)
 
     def _embed(self, op: ops.Embed, chunks: Sequence[Chunk]) -> paddle.Tensor:
-        tokens = np.concatenate([chunk.tokens[chunk.start : chunk.stop] for chunk in chunks])
-        rows = tokens - op.first_token
+        indices = np.concatenate([_embedding_indices(op, chunk) for chunk in chunks])
+        rows = indices - op.first_token
         valid_rows = rows.clip(0, op.table.outputs - 1)
         on_this_rank = rows == valid_rows
         scales = paddle.to_tensor(on_this_rank[:, None] * op.scale, "float32")
         return paddle.gather(self._weights[op.table.parts[0]], paddle.to_tensor(valid_rows)) * scales
 
-    def _multiply(self, x: paddle.Tensor, matrix: ops.Matrix, bias: Sequence[ops.Tensor | None] = ()) -> paddle.Tensor:
+    def _multiply(
+        self,
+        x: paddle.Tensor,
+        matrix: ops.Matrix,
+        bias: Sequence[ops.Tensor | None] = (),
+        activation: Activation | None = None,
+    ) -> paddle.Tensor:
         parts = [paddle.matmul(x, self._weights[part], transpose_y=True) for part in matrix.parts]
         for index, part_bias in enumerate(bias):
             if part_bias:
                 parts[index] = parts[index] + self._weights[part_bias]
-        if matrix.gated:
-            gate, up = parts
-            return paddle.nn.functional.silu(gate) * up
-        return paddle.concat(parts, axis=1)
+        if not matrix.gated:
+            parts = [paddle.concat(parts, axis=1)]
+        return activate(activation, *parts) if activation else parts[0]
 
     def _head_linear(self, op: ops.HeadLinear) -> paddle.Tensor:
         head_inputs = paddle.split(self._value(op.x), len(op.heads), axis=1)
@@ -196,7 +213,8 @@ class PaddleBackend(RankBackend):
             queries = apply_rope(queries, self._value(op.rope_table), op.interleaved)
             keys = apply_rope(keys, self._value(op.rope_table), op.interleaved)
 
-        output = paged_attention(op, queries, paddle.concat([keys, values], axis=1), self._caches[op.layer], chunks)
+        kv, sinks = paddle.concat([keys, values], axis=1), self._weights[op.sinks] if op.sinks else None
+        output = paged_attention(op, queries, kv, self._caches[op.layer], chunks, sinks)
         if op.spec.gated:
             return output * paddle.nn.functional.sigmoid(parts[3].flatten(1))
         return output
@@ -221,6 +239,12 @@ class PaddleBackend(RankBackend):
 
     def _value(self, value: ops.Value) -> paddle.Tensor:
         return self._buffers[self._buffer_plan.index[value]]
+
+
+def _embedding_indices(op: ops.Embed, chunk: Chunk) -> NDArray[np.integer]:
+    if op.index == "position":
+        return np.arange(chunk.start, chunk.stop)
+    return np.asarray(chunk.tokens[chunk.start : chunk.stop])
 
 
 def _rope_table(op: ops.RopeTable, chunks: Sequence[Chunk]) -> paddle.Tensor:

@@ -1,14 +1,14 @@
 """Mixture of experts: selects each token's experts, and runs each expert on its tokens."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import paddle
 
-from engine.config import MoEConfig
-from engine.program.ops import Experts, Matrix
+from engine.config import Activation, MoEConfig
+from engine.program.ops import Experts, Matrix, Tensor
 
-MatrixProduct = Callable[[paddle.Tensor, Matrix], paddle.Tensor]
+MatrixProduct = Callable[[paddle.Tensor, Matrix, Sequence[Tensor], Activation | None], paddle.Tensor]
 
 
 def select_experts(moe: MoEConfig, logits: paddle.Tensor, bias: paddle.Tensor | None) -> paddle.Tensor:
@@ -47,8 +47,9 @@ def run_experts(op: Experts, x: paddle.Tensor, routes: paddle.Tensor, multiply: 
     for expert in np.unique(local_ids[on_this_rank]):
         entries = np.flatnonzero(local_ids == expert)
         tokens = paddle.to_tensor(entries // op.moe.active)
-        hidden = multiply(paddle.gather(x, tokens), op.ups[expert])
-        output = multiply(hidden, op.downs[expert])
+        up_biases = op.up_biases[expert] if op.up_biases else ()
+        hidden = multiply(paddle.gather(x, tokens), op.ups[expert], up_biases, op.activation)
+        output = multiply(hidden, op.downs[expert], op.down_biases[expert : expert + 1], None)
         token_weights = paddle.gather(weights, paddle.to_tensor(entries)).unsqueeze(1)
         total = paddle.index_add(total, tokens, 0, output * token_weights)
     return total

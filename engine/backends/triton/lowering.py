@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator
 from itertools import zip_longest
-from typing import assert_never
 
 import numpy as np
 
@@ -168,7 +167,7 @@ class Lowering:
                 yield _copy_launch(out, shard, self._rows, op.out.width, x_width=op.x.width, first_column=first_column)
                 yield LibraryCall(lambda device: device.all_reduce(out))
             case _:
-                assert_never(op)
+                raise AssertionError(f"support.py should have refused a program with {type(op).__name__}")
 
     def normed_buffer(self, x: ops.Value) -> Buffer:
         """Returns the buffer that receives the RMSNorm of `x`."""

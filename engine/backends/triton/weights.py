@@ -136,7 +136,7 @@ class DeviceWeights:
             source_dtype = self._stored_format(first_matrix.parts[0]).dtype
             if packed.format == FP8:
                 source_dtype = "uint8"
-            elif source_dtype == FP8:  # the weight source dequantises it
+            elif source_dtype not in ARRAY_TYPES:  # the weight source dequantises it
                 source_dtype = "float32"
             yield _packing_launch(packed, staging.view(source_dtype), 0, range(1))
 

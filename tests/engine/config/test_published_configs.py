@@ -9,17 +9,15 @@ import pytest
 from engine import LLM, EngineError
 from engine.config import JsonConfig
 from engine.models import family_of
-from engine.weights.block_fp8 import read_quantization_config
+from engine.weights.quantization import read_quantization_config
 from tests.engine.api_helpers import complete, edit_json, greedy
 from tests.regression.specs import model_spec
 
 CONFIGS = Path(__file__).parents[4] / "shared/data/model-configs"
 REFUSED = {
-    "Qwen--Qwen3-32B-FP8-Static-PerTensor": "already quantised",
-    "Qwen--Qwen3.5-27B": "is not supported",
     "deepseek-ai--DeepSeek-V3.2": "is not supported",
-    "openai--gpt-oss-20b": "is not supported",
 }
+ROPE_MAGNITUDES = {"openai--gpt-oss-20b": 1 + 0.1 * math.log(32)}
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32768}
 
 
@@ -39,8 +37,8 @@ def test_each_published_config_is_understood_or_refused_for_its_known_reason():
                 spec_of(values)
         else:
             spec = spec_of(values)
-            assert spec.max_positions == values["max_position_embeddings"], path.stem
-            assert spec.rope.magnitude == pytest.approx(1), path.stem
+            assert spec.max_positions == values.get("text_config", values)["max_position_embeddings"], path.stem
+            assert spec.rope.magnitude == pytest.approx(ROPE_MAGNITUDES.get(path.stem, 1)), path.stem
 
 
 def test_attn_factor_multiplies_yarns_magnitude():

@@ -1,5 +1,6 @@
 """Every family, on every backend, against transformers."""
 
+import json
 import re
 from pathlib import Path
 
@@ -8,15 +9,18 @@ import pytest
 
 from engine import LLM
 from engine.models import FAMILIES
-from tests.engine.api_helpers import complete, edit_json, greedy, oracle, prompt_logprobs
-from tests.engine.checkpoints import CASES, PROMPT, probed_tokens
+from tests.engine.api_helpers import complete, edit_json, greedy, oracle, probed_logprobs, prompt_logprobs, refusal
+from tests.engine.checkpoints import CASE_OPTIONS, CASES, PROMPT
 
 EXPECTED = oracle("families")
 
 
+def full(*values):
+    return pytest.param(*values, marks=pytest.mark.full)
+
+
 def error(llm, name):
-    found = [row[token] for i, row in enumerate(prompt_logprobs(llm, PROMPT)) for token in probed_tokens(i)]
-    return np.abs(np.subtract(found, EXPECTED[name]["logprobs"]))
+    return np.abs(probed_logprobs(llm) - EXPECTED[name]["logprobs"])
 
 
 def test_every_family_has_a_case():
@@ -38,7 +42,9 @@ def test_the_family_in_the_contributing_page_runs(folder, monkeypatch):
 
 @pytest.mark.parametrize("name", CASES)
 def test_float32_matches_transformers(checkpoint, backend, name):
-    with LLM(checkpoint(name), backend=backend, dtype="float32", max_num_batched_tokens=32) as llm:
+    with LLM(
+        checkpoint(name), backend=backend, dtype="float32", max_num_batched_tokens=32, **CASE_OPTIONS.get(name, {})
+    ) as llm:
         assert error(llm, name).max() < 1e-3
         assert complete(llm, PROMPT, greedy(12)).token_ids == EXPECTED[name]["greedy"]
 
@@ -85,7 +91,7 @@ def test_quantisation_shrinks_the_experts(tmp_path, quantization, bits):
     assert weight_bytes(128) - weight_bytes(64) == 3 * 11 * 3 * 64 * 64 * bits / 8
 
 
-@pytest.mark.parametrize("name", ["qwen3", "mistral-window", "afmoe", "deepseek"])
+@pytest.mark.parametrize("name", ["qwen3", "mistral-window", "afmoe", "deepseek", "gemma3"])
 def test_an_fp8_cache_takes_a_byte_a_value_and_paddle_rounds_it_alike(checkpoint, name):
     def run(backend, kv_cache_dtype):
         with LLM(checkpoint(name), backend=backend, dtype="float32", kv_cache_dtype=kv_cache_dtype) as llm:
@@ -108,3 +114,40 @@ def test_a_matrix_whose_parts_differ_in_dtype_loses_nothing(tmp_path, backend):
     folder = case.write(tmp_path, tensors)
     with LLM(folder, backend=backend, kv_cache_dtype="float32", skip_tokenizer_init=True) as llm:
         assert error(llm, "llama-biases-fp16").max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    "name", ["gpt2", "gpt-oss-mxfp4", *map(full, ["granite-moe", "gemma3", "phi3-window", "gpt-oss"])]
+)
+def test_three_ranks_match_transformers(checkpoint, name):
+    with LLM(checkpoint(name), dtype="float32", tensor_parallel_size=3) as llm:
+        assert error(llm, name).max() < 1e-3
+
+
+@pytest.mark.full
+def test_expert_parallel_ranks_each_add_their_own_experts_biases(checkpoint):
+    with LLM(checkpoint("gpt-oss"), dtype="float32", tensor_parallel_size=2, enable_expert_parallel=True) as llm:
+        assert error(llm, "gpt-oss").max() < 1e-3
+
+
+def test_longrope_keeps_to_the_trained_length_unless_a_longer_one_is_asked_for(checkpoint):
+    with LLM(checkpoint("phi3-longrope")) as llm:
+        assert llm._engine.input_processor.max_model_len == 64
+    assert "only 256 positions" in refusal(checkpoint("phi3-longrope"), max_model_len=257)
+
+
+@pytest.mark.parametrize("prefix", ["language_model.model.", "model.language_model."])
+def test_the_language_model_of_a_multimodal_gemma_runs_alone(tmp_path, caplog, prefix):
+    case = CASES["gemma3"]
+    tensors = {prefix + name.removeprefix("model."): values for name, values in case.tensors().items()}
+    case.write(tmp_path, tensors | {"vision_tower.probe": np.ones(3, np.float32)})
+    config = {"architectures": ["Gemma3ForConditionalGeneration"], "model_type": "gemma3", "text_config": case.config}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with LLM(tmp_path, dtype="float32", skip_tokenizer_init=True) as llm:
+        assert error(llm, "gemma3").max() < 1e-3
+    assert "unused" not in caplog.text
+
+
+@pytest.mark.parametrize("name", ["gpt2", "phi3-window"])
+def test_an_fp8_cache_is_refused_where_the_weights_give_it_no_scale(checkpoint, name):
+    assert "leave kv_cache_dtype out" in refusal(checkpoint(name), kv_cache_dtype="fp8")

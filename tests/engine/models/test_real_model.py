@@ -1,4 +1,4 @@
-"""SmolLM2-135M-Instruct, from the hub, against transformers."""
+"""SmolLM2-135M-Instruct and other checkpoints from the hub, against transformers."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ import pytest
 
 from engine import LLM, SamplingParams
 from tests.engine.api_helpers import ids, oracle, prompt_logprobs
-from tests.engine.checkpoints import REAL_MODEL
+from tests.engine.checkpoints import OTHER_REAL_MODELS, REAL_MODEL
 
 EXPECTED = oracle("smollm2")
 GPL = Path("/usr/share/common-licenses/GPL-3")
@@ -15,9 +15,21 @@ PARAMS = SamplingParams(temperature=0, max_tokens=24, logprobs=0)
 
 
 def test_float32_text_and_logprobs_match_transformers(backend):
-    with LLM(REAL_MODEL, backend=backend, dtype="float32") as llm:
-        outputs = llm.generate([expected["prompt"] for expected in EXPECTED.values()], PARAMS)
-    for output, expected in zip(outputs, EXPECTED.values(), strict=True):
+    assert_matches_transformers(REAL_MODEL, EXPECTED, backend)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("backend", ["cpu", "paddle"])
+@pytest.mark.parametrize("name", OTHER_REAL_MODELS)
+def test_the_other_published_checkpoints_match_transformers(name, backend, caplog):
+    assert_matches_transformers(OTHER_REAL_MODELS[name], oracle(name), backend)
+    assert "unused" not in caplog.text
+
+
+def assert_matches_transformers(model, answers, backend):
+    with LLM(model, backend=backend, dtype="float32", max_model_len=256) as llm:
+        outputs = llm.generate([expected["prompt"] for expected in answers.values()], PARAMS)
+    for output, expected in zip(outputs, answers.values(), strict=True):
         (made,) = output.outputs
         assert output.prompt_token_ids == expected["prompt_token_ids"]
         assert (made.token_ids, made.text) == (expected["token_ids"], expected["text"])

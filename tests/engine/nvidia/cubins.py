@@ -23,7 +23,7 @@ from engine.backends.triton.memory_plan import MemoryPlan
 from engine.config import JsonConfig
 from engine.config.engine_args import EngineArgs
 from engine.program.weights import StoredFormat
-from engine.weights.block_fp8 import read_quantization_config
+from engine.weights.quantization import read_quantization_config
 from engine.worker.model_runner import EngineConfig, Placement
 from tests.engine.nvidia.real_models import MODELS
 
@@ -39,7 +39,7 @@ def launches(gpu_info, name):
     plan = MemoryPlan(
         setup,
         gpu_info,
-        lambda tensor: fp8.stored_format if fp8 and "_proj" in tensor.name else StoredFormat(stored),
+        lambda tensor: fp8.narrowest_format if fp8 and "_proj" in tensor.name else StoredFormat(stored),
         pool_sizes,
     )
     graphs = [lower(plan, *key) for key in product(plan.logits, plan.metadata.buckets)]

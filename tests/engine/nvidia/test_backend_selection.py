@@ -13,6 +13,11 @@ from engine.backends.triton.buckets import Buckets
 from engine.backends.triton.device import GpuInfo
 from engine.backends.triton.driver import GpuUnavailableError
 from engine.config import StepBudget
+from engine.config.engine_args import EngineArgs
+from engine.program.ops import Program
+from engine.weights.checkpoint import Checkpoint
+from engine.worker.model_runner import EngineConfig, Placement
+from tests.engine.checkpoints import CASES, WITHOUT_TRITON_KERNELS
 from tests.engine.nvidia.op_runner import TINY
 from tests.regression.devices import ON_GPU
 
@@ -34,7 +39,7 @@ def torch_host(monkeypatch):
     monkeypatch.setattr("engine.backends.cpu.backend.CpuBackend", lambda setup: "cpu")
     monkeypatch.setattr(backend, "TritonBackend", lambda setup, device, launcher: device.name)
     return lambda name="auto", device=None, rank=0: create_backend(
-        name, device, SimpleNamespace(gpu_index=rank, threads=1)
+        name, device, SimpleNamespace(gpu_index=rank, threads=1, program=Program((), ()))
     )
 
 
@@ -160,3 +165,16 @@ def test_buckets_reach_the_budget_and_pad_little(budget):
         )
         with pytest.raises(ValueError, match=f"allows {most}"):
             buckets.round_up(kind, most + 1)
+
+
+@pytest.mark.parametrize(("family", "feature"), WITHOUT_TRITON_KERNELS.items())
+def test_a_model_that_triton_cannot_run_goes_to_paddle_and_the_log_says_why(
+    checkpoint, monkeypatch, caplog, family, feature
+):
+    folder = checkpoint(next(name for name, case in CASES.items() if case.family == family))
+    config = EngineConfig.read(Checkpoint(folder), EngineArgs()).backend_config(Placement(), threads=1)
+    monkeypatch.setattr("engine.backends._create_paddle_backend", lambda device, config: ("paddle", device))
+    assert create_backend("auto", "gpu:0", config) == ("paddle", "gpu:0")
+    assert "slower paddle backend" in caplog.text and feature in caplog.text
+    with pytest.raises(EngineError, match=f'{feature}.*use backend="auto"'):
+        create_backend("triton", "gpu:0", config)

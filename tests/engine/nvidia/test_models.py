@@ -10,7 +10,7 @@ import pytest
 from engine import LLM, SamplingParams
 from engine.runtime.async_scheduling import AsyncSchedulingEngineCore
 from tests.engine.api_helpers import all_pages_are_free, complete, greedy, ids, watch_drafts
-from tests.engine.checkpoints import CASES, MTP_CASES, PROMPT
+from tests.engine.checkpoints import CASE_OPTIONS, CASES, MTP_CASES, PROMPT, WITHOUT_TRITON_KERNELS
 from tests.engine.models.test_families import EXPECTED
 from tests.engine.models.test_families import error as logprob_errors
 from tests.engine.nvidia.op_runner import OPTIONS, TINY
@@ -32,6 +32,11 @@ KINDS = {
     "gated-moe": replace(AFMOE, sparse=(1,)).but(**SMALL, num_experts=4, sliding_window=3),
     "mla-windows": replace(DEEPSEEK, sparse=()).but(**SMALL | WINDOWS, first_k_dense_replace=2),
 }
+TRITON_CASES = [
+    name
+    for name, case in CASES.items()
+    if "spelling" not in name and name not in CASE_OPTIONS and case.family not in WITHOUT_TRITON_KERNELS
+]
 BLOCKS = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [32, 32]}}
 
 
@@ -54,14 +59,14 @@ def test_a_model_of_each_kind(load, tmp_path, kind):
 
 
 @FULL
-@pytest.mark.parametrize("name", [name for name in CASES if "spelling" not in name])
+@pytest.mark.parametrize("name", TRITON_CASES)
 def test_every_family(load, checkpoint, name):
     with LLM(checkpoint(name), **REFERENCE) as reference:
         assert_same(*(trace(llm, PROMPT[:11], max_tokens=2) for llm in (load(checkpoint(name)), reference)))
 
 
 @FULL
-@pytest.mark.parametrize("name", [name for name in CASES if "spelling" not in name])
+@pytest.mark.parametrize("name", TRITON_CASES)
 def test_every_family_gives_the_stored_results_of_transformers(load, checkpoint, name):
     llm = load(checkpoint(name), max_num_batched_tokens=32)
     assert logprob_errors(llm, name).max() < 1e-3

@@ -8,6 +8,7 @@ import math
 import sys
 import tempfile
 from argparse import ArgumentParser
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -15,7 +16,9 @@ import transformers
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.modeling_layers import MtpModel
 
-from tests.engine.checkpoints import CASES, MTP_CASES, PROMPT, REAL_MODEL, probed_tokens
+from tests.engine.checkpoints import CASES, MTP_CASES, OTHER_REAL_MODELS, PROMPT, REAL_MODEL, Case, probed_tokens
+from tests.engine.oracle.dequantize import dequantized_tensors
+from tests.engine.quantized_cases import QUANTIZED_CASES
 
 TOLERANCE = 2e-4  # torch sums in another order on another CPU
 PLAIN = {"attn_implementation": "eager", "experts_implementation": "eager"}  # the others need round sizes
@@ -27,15 +30,20 @@ CONVERSATION = (
 )
 
 
-def random_case(case):
+def random_case(case, tensors=None):
     with tempfile.TemporaryDirectory() as folder:
         model, loading = AutoModelForCausalLM.from_pretrained(
-            case.write(Path(folder)), dtype=torch.float32, output_loading_info=True, **PLAIN
+            case.write(Path(folder), tensors), dtype=torch.float32, output_loading_info=True, **PLAIN
         )
         assert not any(loading.values()), loading
+        model = model.float()  # transformers dequantises MXFP4 to bfloat16, which loses nothing
         rows = logprobs(model, PROMPT)[:-1]
         probed = [round(row[token].item(), 5) for i, row in enumerate(rows) for token in probed_tokens(i)]
         return {"logprobs": probed, "greedy": greedy(model, PROMPT, 12, eos_token_id=None)}
+
+
+def quantized_case(case):
+    return random_case(Case(settings=case.settings | {"quantization_config": None}), dequantized_tensors(case))
 
 
 def mtp_case(case):
@@ -57,9 +65,9 @@ def mtp_case(case):
     return drafts
 
 
-def real_model():
-    tokenizer = AutoTokenizer.from_pretrained(REAL_MODEL)
-    model = AutoModelForCausalLM.from_pretrained(REAL_MODEL, dtype=torch.float32)
+def real_model(name):
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
 
     def answer(prompt):
         tokens = tokenizer.encode(prompt)
@@ -73,8 +81,10 @@ def real_model():
             "logprobs": [round(rows[i, token].item(), 5) for i, token in enumerate(made)],
         }
 
-    chat = tokenizer.apply_chat_template(list(CONVERSATION), tokenize=False, add_generation_prompt=True)
     answers = {f"prompt-{i}": answer(prompt) for i, prompt in enumerate(PROMPTS)}
+    if name != REAL_MODEL:  # GPT-2 has no chat template, and Granite's writes today's date
+        return answers
+    chat = tokenizer.apply_chat_template(list(CONVERSATION), tokenize=False, add_generation_prompt=True)
     return answers | {"chat": answer(chat) | {"messages": list(CONVERSATION)}}
 
 
@@ -101,7 +111,7 @@ def same(kept, new):
 def compare_with_stored(name, results, write, is_complete):
     """Returns the entries of NAME.json that differ from `results`. With `write`, only those entries are replaced."""
     path = Path(__file__).with_name(f"{name}.json")
-    stored = json.loads(path.read_text())
+    stored = json.loads(path.read_text()) if path.exists() else {}
     changed = {key: result for key, result in results.items() if not same(stored.get(key), result)}
     obsolete = stored.keys() - results.keys() if is_complete else set()
     if write and (changed or obsolete):
@@ -113,25 +123,33 @@ def compare_with_stored(name, results, write, is_complete):
     return [f"{path.name}: {key}" for key in [*changed, *obsolete]]
 
 
+# What computes the results of each file but families.json.
+OTHER_FILES = {
+    "mtp": lambda: {name: mtp_case(case) for name, case in MTP_CASES.items()},
+    "quantized": lambda: {name: quantized_case(case) for name, case in QUANTIZED_CASES.items()},
+    "smollm2": partial(real_model, REAL_MODEL),
+    **{file: partial(real_model, name) for file, name in OTHER_REAL_MODELS.items()},
+}
+
+
 @torch.no_grad()
 def main():
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--write", action="store_true")
-    parser.add_argument("cases", nargs="*", help="names from CASES; by default, everything is checked")
+    parser.add_argument("cases", nargs="*", help="names from CASES or OTHER_FILES; by default, all of them")
     arguments = parser.parse_args()
-    if unknown := set(arguments.cases).difference(CASES):
+    if unknown := set(arguments.cases).difference(CASES, OTHER_FILES):
         parser.error(f"CASES in tests/engine/checkpoints.py has no {', '.join(sorted(unknown))}")
     torch.set_num_threads(1)
     transformers.logging.disable_progress_bar()
     transformers.logging.set_verbosity_error()  # it would list the MTP layers' tensors as unexpected
 
-    results_by_file = {"families": {name: random_case(CASES[name]) for name in arguments.cases or CASES}}
-    if not arguments.cases:
-        results_by_file["mtp"] = {name: mtp_case(case) for name, case in MTP_CASES.items()}
-        results_by_file["smollm2"] = real_model()
-    different = []
-    for name, results in results_by_file.items():
-        different += compare_with_stored(name, results, arguments.write, is_complete=not arguments.cases)
+    chosen = arguments.cases or [*CASES, *OTHER_FILES]
+    families = {name: random_case(CASES[name]) for name in chosen if name in CASES}
+    different = compare_with_stored("families", families, arguments.write, is_complete=not arguments.cases)
+    for name in chosen:
+        if name in OTHER_FILES:
+            different += compare_with_stored(name, OTHER_FILES[name](), arguments.write, is_complete=True)
 
     if not different:
         print(f"transformers {transformers.__version__} agrees with the stored results.")

@@ -11,17 +11,12 @@ from engine import LLM, EngineError
 from engine.config import DimShard
 from engine.program.ops import Tensor
 from engine.weights.checkpoint import Checkpoint
-from engine.weights.safetensors_source import SafetensorsSource
-from tests.engine.api_helpers import complete, edit_json, greedy, oracle, prompt_logprobs
+from engine.weights.safetensors_files import list_tensors
+from engine.weights.source import CheckpointWeights
+from tests.engine.api_helpers import complete, edit_json, greedy, oracle, prompt_logprobs, refusal
 from tests.engine.checkpoints import CASES, MTP_CASES, PROMPT
 
 CASE, NAME = CASES["llama"], "model.layers.1.mlp.up_proj.weight"
-
-
-def refusal(folder, **options):
-    with pytest.raises(EngineError) as caught:
-        LLM(folder, **options)
-    return str(caught.value)
 
 
 def runs_as_usual(folder):
@@ -32,10 +27,13 @@ def runs_as_usual(folder):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"architectures": ["GPT2LMHeadModel"]}, "GPT2LMHeadModel is not supported; the engine runs LlamaForCausalLM"),
+        (
+            {"architectures": ["BloomForCausalLM"]},
+            "BloomForCausalLM is not supported; the engine runs LlamaForCausalLM",
+        ),
         ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification is not supported"),
         ({"architectures": None, "model_type": "mamba"}, "mamba is not supported"),
-        ({"quantization_config": {"quant_method": "awq"}}, "already quantised"),
+        ({"quantization_config": {"quant_method": "bitsandbytes"}}, "the engine reads only awq, "),
         ({"hidden_act": "gelu"}, "hidden_act is 'gelu'"),
         ({"hidden_size": None}, "config.json: hidden_size is missing"),
         ({"hidden_size": "72"}, "hidden_size is '72'; expected an integer"),
@@ -84,7 +82,7 @@ def test_a_bad_config_names_its_cause(folder, changes, message):
         ("deepseek", {"partial_rotary_factor": 0.7}, "MLA rotates all 6"),
         ("qwen3-moe", {"num_hidden_layers": 1024, "num_experts": 4096}, "experts in all"),
         ("deepseek-block-fp8", {"quantization_config": None}, "is F8_E4M3"),
-        ("deepseek-block-fp8", {"quantization_config": {"quant_method": "fp8"}}, "not as block-FP8"),
+        ("deepseek-block-fp8", {"quantization_config": {"quant_method": "fp8"}}, "with its weight_block_size"),
         (
             "deepseek-block-fp8",
             {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}},
@@ -161,7 +159,7 @@ def test_a_truncated_file_is_named(folder, keep):
 @pytest.mark.parametrize("columns", [72, 30])
 def test_a_file_that_is_cut_after_it_was_checked_is_named(folder, columns):
     tensor, path = Tensor(NAME, (DimShard.unsharded(107), DimShard(range(columns), 72))), folder / "model.safetensors"
-    files = SafetensorsSource(Checkpoint(folder), [tensor])
+    files = CheckpointWeights("model", list_tensors(Checkpoint(folder)), [tensor])
     assert np.array_equal(files.read(tensor, range(5, 9)), CASE.tensors()[NAME][5:9, :columns])
     path.write_bytes(path.read_bytes()[:5000])
     with pytest.raises(EngineError, match="is truncated"):
@@ -249,7 +247,7 @@ def test_a_stored_head_is_used_although_the_config_ties_it(folder, ranks):
 
 @pytest.mark.parametrize("differs", [False, True])
 def test_a_stored_head_takes_memory_only_if_a_value_differs_from_the_embedding(tmp_path, monkeypatch, differs):
-    monkeypatch.setattr("engine.weights.safetensors_source._COMPARED_VALUES", 1000)
+    monkeypatch.setattr("engine.weights.source._COMPARED_VALUES", 1000)
     case = CASES["llama-tied-bf16-sharded"]
     tensors = case.tensors()
     head = tensors["model.embed_tokens.weight"].astype(np.float32)

@@ -7,9 +7,21 @@
 
 #include <cstdint>
 
-enum Storage : int32_t { FLOAT32, FLOAT16, BFLOAT16, WINT8, WINT6, WINT4, FP8, UINT8 };
+enum Storage : int32_t { FLOAT32, FLOAT16, BFLOAT16, WINT8, WINT6, WINT4, FP8, UINT8, INTEGER };
 
-// A matrix in the layout of formats.h. A gated one is SwiGLU's gate and up projection, of `rows` rows each.
+// See IntegerFormat in program/weights.py.
+struct IntegerFormat {
+  const int32_t* column_order;  // or null
+  const uint8_t* fp4_levels;    // sixteen bytes, or null
+  int32_t bits;
+  int32_t group_size;
+  int32_t scale_storage;
+  int32_t zero_point;  // -1 if each group has its own
+  int32_t has_minimums;
+  int32_t sub_group_size;
+};
+
+// A matrix in the layout of formats.h. A gated one is a gate and an up projection, of `rows` rows each.
 struct PackedMatrix {
   void* data;
   int32_t storage;
@@ -17,6 +29,7 @@ struct PackedMatrix {
   int32_t columns;
   int32_t gated;
   const float* mean;  // a float row that is subtracted from every row before packing, or null
+  IntegerFormat integers;  // only for the storage INTEGER, whose layout is in integer_matrix.h
 };
 
 // Consecutive rows of a checkpoint's matrix, as the input of engine_pack.
@@ -29,12 +42,38 @@ struct SourceRows {
   int32_t is_up;  // in a gated matrix, whether these rows belong to the up projection
 };
 
+// Consecutive rows of a quantised checkpoint's matrix. See IntegerRows in program/weights.py.
+struct IntegerRows {
+  const uint8_t* codes;
+  const float* scales;
+  const uint8_t* zero_points;
+  const float* minimums;
+  const int8_t* sub_scales;
+  const int8_t* sub_minimums;
+  int32_t first_row;  // a multiple of 64
+  int32_t num_rows;
+  int32_t is_up;
+};
+
+enum ActivationKind : int32_t { IDENTITY, SILU, GELU, GELU_TANH, TANH, CLAMPED_SWIGLU };
+
+// See config/activation.py.
+struct Activation {
+  int32_t kind;
+  float alpha;
+  float limit;
+};
+
+enum EmbedIndex : int32_t { TOKEN, POSITION };
+
 struct Embed {
   float* out;
   PackedMatrix table;
   int32_t first_token;  // the token of the table's first row
   float scale;
   const float* gain;  // multiplies each column, or null
+  const float* residual;  // or null
+  int32_t index;  // an EmbedIndex
 };
 
 struct RopeTable {
@@ -55,12 +94,15 @@ struct Linear {
   PackedMatrix matrix;
   float norm_eps;  // 0 leaves x unnormalised
   int32_t on_logit_rows;
+  Activation activation;
+  int32_t out_width;  // the width of `out` and `residual`, if the matrix fills only a part of each row; otherwise 0
 };
 
 // One matrix of a grouped GEMM. All matrices of a group have the same shape and storage.
 struct GroupMatrix {
   const float* gain;  // multiplies each column of its input, or null
   PackedMatrix matrix;
+  const float* bias;  // or null
 };
 
 struct HeadLinear {
@@ -76,6 +118,16 @@ struct RMSNorm {
   const float* x;
   const float* gain;
   const float* residual;  // or null
+  int32_t width;
+  float norm_eps;
+  int32_t on_logit_rows;
+};
+
+struct LayerNorm {
+  float* out;
+  const float* x;
+  const float* gain;
+  const float* bias;
   int32_t width;
   float norm_eps;
   int32_t on_logit_rows;
@@ -101,6 +153,7 @@ struct Attention {
   int32_t allow_bfloat16_values;  // whether V may be rounded to bfloat16, if the CPU then multiplies faster
   float scale;  // multiplies the scores
   int32_t cache_group;
+  const float* sinks;  // one for each query head, or null
 };
 
 struct MLAAttention {
@@ -124,6 +177,34 @@ struct MLAAttention {
   float norm_eps;
   float scale;
   int32_t cache_group;
+};
+
+struct GatedDeltaNet {
+  float* out;
+  const float* qkvz;
+  const float* gates;
+  const float* conv_weights;  // [conv_kernel][the channels of Q, K and V]
+  const float* decay_rates;   // exp(log_decay_rate)
+  const float* decay_biases;
+  const float* gain;
+  float* states;
+  int64_t page_floats;
+  int32_t block_size;
+  int32_t heads;
+  int32_t values_per_key;
+  int32_t key_dim;
+  int32_t value_dim;
+  int32_t conv_kernel;
+  float norm_eps;
+  int32_t cache_group;
+};
+
+struct SigmoidGate {
+  float* out;
+  const float* x;
+  const float* gate;
+  int32_t width;
+  int32_t on_logit_rows;
 };
 
 struct Route {
@@ -155,6 +236,7 @@ struct Experts {
   int32_t width;
   float norm_eps;
   int32_t on_logit_rows;
+  Activation activation;
 };
 
 struct AllReduce {
@@ -247,6 +329,7 @@ Context* engine_open(int32_t num_threads);  // null if the threads cannot start
 void engine_close(Context* context);
 int64_t engine_packed_bytes(const PackedMatrix* matrix);
 void engine_pack(Context* context, const PackedMatrix* matrix, const SourceRows* rows);
+void engine_pack_integers(Context* context, const PackedMatrix* matrix, const IntegerRows* rows);
 void engine_unpack(const PackedMatrix* matrix, float* out);  // the matrix must not be gated
 int64_t engine_shared_memory_bytes(int32_t world_size);
 void engine_set_communicator(Context* context, const Communicator* communicator);
@@ -257,7 +340,10 @@ void engine_add_linear(Context* context, const Linear* op);
 void engine_add_attention(Context* context, const Attention* op);
 void engine_add_headlinear(Context* context, const HeadLinear* op);
 void engine_add_rmsnorm(Context* context, const RMSNorm* op);
+void engine_add_layernorm(Context* context, const LayerNorm* op);
 void engine_add_mlaattention(Context* context, const MLAAttention* op);
+void engine_add_gateddeltanet(Context* context, const GatedDeltaNet* op);
+void engine_add_sigmoidgate(Context* context, const SigmoidGate* op);
 void engine_add_route(Context* context, const Route* op);
 void engine_add_experts(Context* context, const Experts* op);
 void engine_add_allreduce(Context* context, const AllReduce* op);

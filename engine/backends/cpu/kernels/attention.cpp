@@ -266,7 +266,8 @@ class AttentionTask {
       SoftmaxState& merged = SoftmaxState::at(merged_states_, head_dim_, query);
       const float* gate = op_.gated ? qkv_head(row_of(query), num_heads_ + 2 * op_.kv_heads + head_of(query)) : nullptr;
       float* out = output_of(query);
-      float inverse_sum = 1 / merged.weight_sum;
+      const float sink_weight = op_.sinks ? exp(splat(op_.sinks[head_of(query)] - merged.max_score))[0] : 0;
+      float inverse_sum = 1 / (merged.weight_sum + sink_weight);
       for (int d = 0, remaining = head_dim_; remaining > 0; d += kLanes, remaining -= kLanes) {
         Floats value = load(merged.weighted_values() + d) * inverse_sum;
         store(out + d, gate ? value * sigmoid(load(gate + d, remaining)) : value, remaining);

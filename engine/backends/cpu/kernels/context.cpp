@@ -12,10 +12,12 @@ constexpr int kQueryBlockTokens = 12;
 // Fills in the context's description of each row of the step.
 void index_rows(Context& context, const Chunk* chunks, int num_chunks) {
   context.rows.clear();
+  context.chunk_first_rows.clear();
   context.query_blocks.clear();
   context.logit_rows.clear();
   context.max_sequence_length = 0;
   for (const Chunk* chunk = chunks; chunk < chunks + num_chunks; ++chunk) {
+    context.chunk_first_rows.push_back(int(context.rows.size()));
     context.max_sequence_length = std::max(context.max_sequence_length, chunk->stop);
     for (int position = chunk->start; position < chunk->stop; ++position) {
       int row = int(context.rows.size());
@@ -57,6 +59,19 @@ void run(Context& context, const RMSNorm& op) {
   });
 }
 
+void run(Context& context, const LayerNorm& op) {
+  context.threads.parallel_for(context.num_rows(op.on_logit_rows), [&](int row, int) {
+    const float* x = op.x + size_t(row) * op.width;
+    float* out = op.out + size_t(row) * op.width;
+    Floats sums = {};
+    for (int i = 0; i < op.width; i += kLanes) sums += load(x + i, op.width - i);
+    const float mean = reduce_sum(sums) / float(op.width);
+    for (int i = 0; i < op.width; ++i) out[i] = x[i] - mean;
+    const float norm_factor = inverse_rms(out, op.width, op.norm_eps);
+    for (int i = 0; i < op.width; ++i) out[i] = out[i] * norm_factor * op.gain[i] + op.bias[i];
+  });
+}
+
 const char* engine_instruction_set() { return cpu_is_supported() ? kInstructionSet : nullptr; }
 
 Context* engine_open(int32_t num_threads) try {
@@ -73,7 +88,10 @@ void engine_add_linear(Context* context, const Linear* op) { add_op(context, op)
 void engine_add_attention(Context* context, const Attention* op) { add_op(context, op); }
 void engine_add_headlinear(Context* context, const HeadLinear* op) { add_op(context, op); }
 void engine_add_rmsnorm(Context* context, const RMSNorm* op) { add_op(context, op); }
+void engine_add_layernorm(Context* context, const LayerNorm* op) { add_op(context, op); }
 void engine_add_mlaattention(Context* context, const MLAAttention* op) { add_op(context, op); }
+void engine_add_gateddeltanet(Context* context, const GatedDeltaNet* op) { add_op(context, op); }
+void engine_add_sigmoidgate(Context* context, const SigmoidGate* op) { add_op(context, op); }
 void engine_add_route(Context* context, const Route* op) { add_op(context, op); }
 void engine_add_experts(Context* context, const Experts* op) { add_op(context, op); }
 void engine_add_allreduce(Context* context, const AllReduce* op) { add_op(context, op); }

@@ -61,7 +61,20 @@ struct Gemm {
   int num_tokens;
   size_t x_stride, out_stride;
   const int* x_rows = nullptr;  // the rows of x to read, or null for the first ones
+
+  const float* input_row(int token) const { return op.x + (x_rows ? x_rows[token] : token) * x_stride; }
 };
+
+// Returns the Linear that multiplies x by one matrix of a group, with no norm, activation or residual.
+inline Linear plain_linear(float* out, const float* x, const GroupMatrix& weights) {
+  Linear linear = {};
+  linear.out = out;
+  linear.x = x;
+  linear.gain = weights.gain;
+  linear.bias = weights.bias;
+  linear.matrix = weights.matrix;
+  return linear;
+}
 
 // Thrown by a collective when the socket to another rank fails.
 struct ConnectionLost {};
@@ -89,6 +102,7 @@ struct Context {
 
   // The current step.
   std::vector<RowPosition> rows;
+  std::vector<int> chunk_first_rows;
   std::vector<QueryBlock> query_blocks;  // they cover all rows
   std::vector<int> logit_rows;           // indices into `rows`
   int max_sequence_length = 0;           // including this step's tokens
@@ -101,7 +115,10 @@ void run(Context&, const Linear&);            // linear.cpp
 void run(Context&, const Attention&);         // attention.cpp
 void run(Context&, const HeadLinear&);        // linear.cpp
 void run(Context&, const RMSNorm&);           // context.cpp
+void run(Context&, const LayerNorm&);         // context.cpp
 void run(Context&, const MLAAttention&);      // mla.cpp
+void run(Context&, const GatedDeltaNet&);     // delta_net.cpp
+void run(Context&, const SigmoidGate&);       // experts.cpp
 void run(Context&, const Route&);             // experts.cpp
 void run(Context&, const Experts&);           // experts.cpp
 void run(Context&, const AllReduce&);         // collectives.cpp
@@ -112,6 +129,7 @@ void run(Context&, const Sample&);            // sample.cpp
 
 // Runs several GEMMs together. Their matrices must have the same shape and storage.
 void grouped_gemm(Context&, const Gemm* gemms, int num_gemms);
+void grouped_integer_gemm(Context&, const Gemm* gemms, int num_gemms);  // grouped_gemm, for the storage INTEGER
 
 // Calls visit(count) with `count`, which must be from 1 to Max, as a compile-time constant.
 template <int Max, class Visit>

@@ -3,7 +3,7 @@
 // Route writes a row [expert ids | weights] for each token, with `top_k` floats in each half. Experts then sorts the
 // (token, expert) assignments by expert, so that each expert's rows are consecutive in `hidden` and `expert_outputs`:
 //
-//   grouped GEMM:    hidden = SwiGLU(up(norm(x))), reading the rows of x through the sorted token indices
+//   grouped GEMM:    hidden = activation(up(norm(x))), reading the rows of x through the sorted token indices
 //   grouped GEMM:    expert_outputs = down(hidden)
 //   for each token:  out = residual + the weighted sum of its experts' outputs, in routing order
 #include <numeric>
@@ -128,10 +128,11 @@ void run(Context& context, const Experts& op) {
     float* hidden = op.hidden + first_slot * hidden_width;
     float* outputs = op.expert_outputs + first_slot * width;
     const int* x_rows = &sorted.token_of_slot[first_slot];
-    const Linear up_op{hidden, op.x, up.gain, nullptr, nullptr, up.matrix, op.norm_eps, 0};
+    Linear up_op = plain_linear(hidden, op.x, up);
+    up_op.norm_eps = op.norm_eps;
+    up_op.activation = op.activation;
     up_gemms.push_back({up_op, num_slots, width, hidden_width, x_rows});
-    const Linear down_op{outputs, hidden, down.gain, nullptr, nullptr, down.matrix, 0, 0};
-    down_gemms.push_back({down_op, num_slots, hidden_width, width});
+    down_gemms.push_back({plain_linear(outputs, hidden, down), num_slots, hidden_width, width});
   }
   grouped_gemm(context, up_gemms.data(), int(up_gemms.size()));
   grouped_gemm(context, down_gemms.data(), int(down_gemms.size()));
@@ -147,5 +148,12 @@ void run(Context& context, const Experts& op) {
       const float* expert_output = op.expert_outputs + slot * width;
       for (size_t d = 0; d < width; ++d) out[d] += weight * expert_output[d];
     }
+  });
+}
+
+void run(Context& context, const SigmoidGate& op) {
+  context.threads.parallel_for(context.num_rows(op.on_logit_rows), [&](int row, int) {
+    const float factor = sigmoid(splat(op.gate[row]))[0];
+    for (size_t i = size_t(row) * op.width, end = i + op.width; i < end; ++i) op.out[i] = op.x[i] * factor;
   });
 }

@@ -25,6 +25,10 @@
 #include "context.h"
 
 constexpr int kPanels = 2;
+
+// Returns the outputs of one strip. A gate row and its up row count as one.
+inline int rows_per_strip(const PackedMatrix& matrix) { return matrix.gated ? kLanes : kPanels * kLanes; }
+
 // The best way to read memory differs among CPUs. AVX-512 builds were tuned on Zen 4, Zen 5 and a Xeon with AMX, and
 // the others on Zen 3.
 constexpr bool kAvx512 = kLanes == 16;

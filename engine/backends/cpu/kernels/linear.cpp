@@ -1,4 +1,4 @@
-// The fused GEMM: RMSNorm, matrix product, bias, SwiGLU and residual. A GEMV is a GEMM whose tile has one token.
+// The fused GEMM: RMSNorm, matrix product, bias, activation and residual. A GEMV is a GEMM whose tile has one token.
 //
 // formats.h describes the layout of the weights, which are packed in strips of blocks. A GEMM is two parallel loops:
 //
@@ -9,11 +9,12 @@
 //     for each strip of the matrix                       one task
 //       for each tile of the group                       the strip stays in cache after the first tile
 //         for each block of the strip: accumulate        the micro-kernel, with its sums in registers
-//         epilogue: bias, SwiGLU, residual, store
+//         epilogue: bias, activation, residual, store
 //
 // A single token is limited by memory bandwidth, and on some CPUs one task then reads kStreams strips side by side.
 // A "stream" here is one such sequence of consecutive memory reads, which the CPU prefetches independently.
 #include "amx_formats.h"
+#include "epilogue.h"
 
 namespace {
 
@@ -137,17 +138,13 @@ class GemmKernel {
   // Returns a tile's encoded inputs. They are [block][token], which is the order in which the micro-kernel reads them.
   Inputs* tile_inputs(int tile) const { return inputs_ + size_t(first_token_of(tile)) * matrix_.blocks_per_strip; }
 
-  const float* input_row(int token) const {
-    return op_.x + (gemm_.x_rows ? gemm_.x_rows[token] : token) * gemm_.x_stride;
-  }
-
   void encode_inputs(int tile) const {
     const int columns = op_.matrix.columns, num_tokens = tile_size(tile);
     const float *gain = op_.gain, *mean = op_.matrix.mean;
     for (int t = 0; t < num_tokens; ++t) {
       int token = first_token_of(tile) + t;
-      const float* x = input_row(token);
-      const float* next_x = input_row(std::min(token + 1, num_tokens_ - 1));
+      const float* x = gemm_.input_row(token);
+      const float* next_x = gemm_.input_row(std::min(token + 1, num_tokens_ - 1));
       float norm_factor = op_.norm_eps > 0 ? inverse_rms(x, columns, op_.norm_eps) : 1;
       Inputs* block = tile_inputs(tile) + t;
       Floats mean_dot = {};
@@ -212,7 +209,7 @@ class GemmKernel {
       for (int t = 0; t < num_tokens; ++t) prefetch_output(first_token + t, first_row);
       Floats sums[kTileTokens][kPanels];
       Format::multiply(blocks, matrix_.blocks_per_strip, tile_inputs(tile), num_tokens, sums, prefetcher);
-      epilogue(sums, num_tokens, first_token, first_row);
+      finish_outputs(gemm_, sums, num_tokens, first_token, first_row, mean_dots_);
     }
   }
 
@@ -240,7 +237,7 @@ class GemmKernel {
       results[t][0] = sums[t][0];
       results[t][1] = sums[t][1];
     }
-    epilogue(results, Tokens, first_token, first_row);
+    finish_outputs(gemm_, results, Tokens, first_token, first_row, mean_dots_);
     return prefetcher;
   }
 
@@ -263,28 +260,7 @@ class GemmKernel {
     }
     UNROLL for (int s = 0; s < kStreams; ++s) {
       Floats results[1][kPanels] = {{sums[s][0][0], sums[s][0][1]}};
-      epilogue(results, 1, 0, (first_strip + s * strip_step) * matrix_.rows_per_strip);
-    }
-  }
-
-  // Adds the mean row's product and the bias to the sums, applies SwiGLU, adds the residual and stores the result.
-  __attribute__((noinline)) void epilogue(const Floats (*sums)[kPanels], int num_tokens, int first_token,
-                                          int first_row) const {
-    const Linear op = op_;
-    const int rows = op.matrix.rows;
-    const size_t out_stride = gemm_.out_stride;
-    for (int p = 0, row = first_row; row < std::min(rows, first_row + matrix_.rows_per_strip); ++p, row += kLanes) {
-      int remaining = rows - row;
-      Floats bias = op.bias ? load(op.bias + row, remaining) : Floats{};
-      Floats up_bias = op.bias && op.matrix.gated ? load(op.bias + rows + row, remaining) : Floats{};
-      for (int t = 0; t < num_tokens; ++t) {
-        size_t offset = (first_token + t) * out_stride + row;
-        float mean_dot = mean_dots_[first_token + t];
-        Floats y = sums[t][p] + mean_dot + bias;
-        if (op.matrix.gated) y = y / (1 + exp(-y)) * (sums[t][1] + mean_dot + up_bias);  // silu(gate) * up
-        if (op.residual) y += load(op.residual + offset, remaining);
-        store(op.out + offset, y, remaining);
-      }
+      finish_outputs(gemm_, results, 1, 0, (first_strip + s * strip_step) * matrix_.rows_per_strip, mean_dots_);
     }
   }
 
@@ -302,6 +278,7 @@ class GemmKernel {
 
 void grouped_gemm(Context& context, const Gemm* gemms, int num_gemms) {
   if (!num_gemms) return;
+  if (gemms->op.matrix.storage == INTEGER) return grouped_integer_gemm(context, gemms, num_gemms);
   with_matrix(gemms->op.matrix, [&](auto matrix) {
     using Format = typename decltype(matrix)::Format;
 #if defined(SIMD_AMX)
@@ -315,7 +292,8 @@ void grouped_gemm(Context& context, const Gemm* gemms, int num_gemms) {
 }
 
 void run(Context& context, const Linear& op) {
-  Gemm gemm{op, context.num_rows(op.on_logit_rows), size_t(op.matrix.columns), size_t(op.matrix.rows)};
+  const size_t out_width = op.out_width ? op.out_width : op.matrix.rows;
+  Gemm gemm{op, context.num_rows(op.on_logit_rows), size_t(op.matrix.columns), out_width};
   grouped_gemm(context, &gemm, 1);
 }
 
@@ -323,8 +301,7 @@ void run(Context& context, const HeadLinear& op) {
   std::vector<Gemm> gemms;
   const size_t num_heads = op.num_heads, out_width = op.heads->matrix.rows;
   for (size_t head = 0; head < num_heads; ++head) {
-    auto [gain, matrix] = op.heads[head];
-    Linear linear{op.out + head * out_width, op.x + head * op.x_width, gain, nullptr, nullptr, matrix, 0, 0};
+    const Linear linear = plain_linear(op.out + head * out_width, op.x + head * op.x_width, op.heads[head]);
     gemms.push_back({linear, context.num_rows(false), num_heads * op.x_width, num_heads * out_width});
   }
   grouped_gemm(context, gemms.data(), op.num_heads);

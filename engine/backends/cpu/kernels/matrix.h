@@ -11,7 +11,7 @@ struct Matrix {
 
   explicit Matrix(const PackedMatrix& packed)
       : data(static_cast<typename F::Weights*>(packed.data)),
-        rows_per_strip(packed.gated ? kLanes : kPanels * kLanes),
+        rows_per_strip(::rows_per_strip(packed)),
         num_strips(divide_up(packed.rows, rows_per_strip)),
         blocks_per_strip(divide_up(packed.columns, F::kBlockColumns)) {}
 
@@ -24,7 +24,7 @@ struct Matrix {
   int blocks_per_strip;
 };
 
-// Calls visit(Matrix<Format>) with the format that the matrix is stored in.
+// Calls visit(Matrix<Format>) with the format that the matrix is stored in, which must not be INTEGER.
 template <class Visit>
 auto with_matrix(const PackedMatrix& packed, const Visit& visit) {
   switch (packed.storage) {

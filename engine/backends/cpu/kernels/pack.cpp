@@ -2,6 +2,7 @@
 //
 // Packing has one task for each panel of kLanes rows. The task transposes a block at a time, so that a lane is a row,
 // and passes it to the format's `pack`. Rows and columns past the end of the matrix are padded with zeros.
+#include "integer_matrix.h"
 #include "matrix.h"
 
 namespace {
@@ -37,9 +38,15 @@ void unpack_row(const Matrix<Format>& matrix, int row, const PackedMatrix& packe
   for (int k = 0; packed.mean && k < columns; ++k) out[k] += packed.mean[k];
 }
 
+void unpack_any_row(const PackedMatrix& packed, int row, float* out) {
+  if (packed.storage == INTEGER) return unpack_integer_row(packed, row, out);
+  with_matrix(packed, [&](auto matrix) { unpack_row(matrix, row, packed, out); });
+}
+
 }  // namespace
 
 int64_t engine_packed_bytes(const PackedMatrix* packed) {
+  if (packed->storage == INTEGER) return IntegerMatrix(*packed).num_strips * IntegerMatrix(*packed).strip_bytes;
   return with_matrix(*packed, [](auto matrix) { return int64_t(matrix.num_strips * matrix.strip_bytes()); });
 }
 
@@ -62,24 +69,18 @@ void engine_pack(Context* context, const PackedMatrix* packed, const SourceRows*
 }
 
 void engine_unpack(const PackedMatrix* packed, float* out) {
-  with_matrix(*packed, [&](auto matrix) {
-    for (int row = 0; row < packed->rows; ++row, out += packed->columns) unpack_row(matrix, row, *packed, out);
-  });
+  for (int row = 0; row < packed->rows; ++row, out += packed->columns) unpack_any_row(*packed, row, out);
 }
 
 void run(Context& context, const Embed& op) {
-  with_matrix(op.table, [&](auto matrix) {
-    context.threads.parallel_for(int(context.rows.size()), [&](int row, int) {
-      auto [chunk, position] = context.rows[row];
-      int table_row = chunk->tokens[position] - op.first_token;
-      int width = op.table.columns;
-      float* out = op.out + size_t(row) * width;
-      if (table_row < 0 || table_row >= op.table.rows) {  // another rank holds this token
-        std::fill_n(out, width, 0.f);
-        return;
-      }
-      unpack_row(matrix, table_row, op.table, out);
-      for (int i = 0; i < width; ++i) out[i] *= op.gain ? op.gain[i] * op.scale : op.scale;
-    });
+  const int width = op.table.columns;
+  context.threads.parallel_for(int(context.rows.size()), [&](int row, int) {
+    auto [chunk, position] = context.rows[row];
+    const int table_row = (op.index == TOKEN ? chunk->tokens[position] : position) - op.first_token;
+    float* out = op.out + size_t(row) * width;
+    if (table_row >= 0 && table_row < op.table.rows) unpack_any_row(op.table, table_row, out);
+    else std::fill_n(out, width, 0.f);  // another rank holds this token
+    for (int i = 0; i < width; ++i) out[i] *= op.gain ? op.gain[i] * op.scale : op.scale;
+    for (int i = 0; op.residual && i < width; ++i) out[i] += op.residual[size_t(row) * width + i];
   });
 }

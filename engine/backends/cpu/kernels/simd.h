@@ -134,6 +134,22 @@ INLINE V shuffle_xor(V v) {
   return shuffle_xor<Distance>(v, std::make_index_sequence<kLanes>());
 }
 
+// Replaces each byte, which must be below 16, by that entry of a table of sixteen bytes.
+INLINE Words look_up_bytes(const uint8_t* table, Words indices) {
+#if defined(SIMD_AVX512) && !defined(SIMD_EMULATED)
+  return Words(_mm512_shuffle_epi8(_mm512_maskz_broadcast_i32x4(0xffff, load_as<__m128i>(table)), __m512i(indices)));
+#elif defined(SIMD_AVX2)
+  return Words(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load_as<__m128i>(table)), __m256i(indices)));
+#elif defined(SIMD_NEON)
+  return Words(vqtbl1q_u8(vld1q_u8(table), uint8x16_t(indices)));
+#else
+  uint8_t bytes[sizeof indices];
+  std::memcpy(bytes, &indices, sizeof bytes);
+  for (uint8_t& byte : bytes) byte = table[byte];
+  return load_as<Words>(bytes);
+#endif
+}
+
 // Arithmetic
 
 INLINE Floats fma(Floats a, Floats b, Floats c) {

@@ -10,7 +10,7 @@ import ml_dtypes  # noqa: F401 - gives NumPy its bfloat16
 import numpy as np
 from hypothesis import HealthCheck, settings
 
-from engine.backends.cpu.abi import STEP_STATUS, STORAGE, structs
+from engine.backends.cpu.abi import ACTIVATION_KIND, STEP_STATUS, STORAGE, structs
 from engine.backends.cpu.context import ALIGNMENT, NativeContext
 from tests.regression.specs import seeded
 
@@ -21,6 +21,8 @@ WEIGHT_ERROR = {"float32": 0, "float16": 2**-11, "bfloat16": 2**-8, "wint8": 0.0
 NUMPY_NAMES = {"fp8": "float8_e4m3fn"}
 NO_WINDOW = 2**31 - 1
 
+SILU = structs.Activation(ACTIVATION_KIND["silu"])
+
 libc = ctypes.CDLL(None)
 
 
@@ -30,7 +32,6 @@ class OpRunner(NativeContext):
     def __init__(self, threads=2):
         super().__init__(threads)
         self._packed_memory = []
-        self._num_ops = 0
 
     def pack(self, storage, *parts, mean=None):
         """Packs one matrix, or a gate and an up projection."""
@@ -38,19 +39,18 @@ class OpRunner(NativeContext):
         packed = structs.PackedMatrix(
             storage=STORAGE[storage], rows=rows, columns=columns, gated=len(parts) == 2, mean=address(mean)
         )
-        memory = ctypes.c_void_p()
-        size = ctypes.c_size_t(self.library.engine_packed_bytes(packed))
-        assert libc.posix_memalign(ctypes.byref(memory), ctypes.c_size_t(ALIGNMENT), size) == 0
-        self._packed_memory.append(memory)
-        packed.data = memory.value
+        self.allocate_exactly(packed)
         for is_up, part in enumerate(parts):
             source = structs.SourceRows(address(part), storage=STORAGE[part.dtype.name], num_rows=rows, is_up=is_up)
             self.library.engine_pack(self.handle, packed, source)
         return packed
 
-    def add_op(self, op):
-        super().add_op(op)
-        self._num_ops += 1
+    def allocate_exactly(self, packed):
+        memory = ctypes.c_void_p()
+        size = ctypes.c_size_t(self.library.engine_packed_bytes(packed))
+        assert libc.posix_memalign(ctypes.byref(memory), ctypes.c_size_t(ALIGNMENT), size) == 0
+        self._packed_memory.append(memory)
+        packed.data = memory.value
 
     def run(self, chunks=(), sample_requests=()):
         """Runs all ops once, and returns the step's status and the sampled tokens."""
@@ -61,7 +61,7 @@ class OpRunner(NativeContext):
             sample_requests=request_array,
             chunk_count=len(chunks),
             sample_request_count=len(sample_requests),
-            end_op=self._num_ops,
+            end_op=self.num_ops,
         )
         status = self.library.engine_step(self.handle, step)
         return status, [request.token for request in request_array]
@@ -94,11 +94,14 @@ def rms(values, axis=None):
     return np.sqrt(np.mean(np.square(values, dtype=np.float64), axis=axis, keepdims=axis is not None))
 
 
-def run_linear(storage, x, parts, gain=None, bias=None, residual=None, eps=0, threads=2):
+def run_linear(storage, x, parts, gain=None, bias=None, residual=None, eps=0, threads=2, activation=None):
+    """Two parts are a gated matrix, whose activation is SiLU unless another is given."""
+    activation = activation or (SILU if len(parts) == 2 else structs.Activation())
     out = np.full((len(x), len(parts[0])), np.nan, np.float32)
     with closing(OpRunner(threads)) as runner:
         pointers = map(address, (out, x, gain, bias, residual))
-        runner.add_op(structs.Linear(*pointers, matrix=runner.pack(storage, *parts), norm_eps=eps))
+        matrix = runner.pack(storage, *parts)
+        runner.add_op(structs.Linear(*pointers, matrix=matrix, norm_eps=eps, activation=activation))
         runner.step((0, len(x)))
     return out
 

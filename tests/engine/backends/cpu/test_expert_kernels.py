@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from engine.backends.cpu.abi import structs
-from tests.engine.backends.cpu.harness import WEIGHT_ERROR, OpRunner, address, normal, quick, run_linear
+from tests.engine.backends.cpu.harness import SILU, WEIGHT_ERROR, OpRunner, address, normal, quick, run_linear
 
 
 def route(logits, bias, top_k, groups=1, top_k_groups=1, softmax=False, min_weight_sum=0, scale=1):
@@ -67,7 +67,7 @@ def test_experts_are_bit_identical_to_separate_linear_ops(
         ups = (structs.GroupMatrix * count)(*((address(gain), runner.pack(storage, *up)) for up, _ in experts))
         downs = (structs.GroupMatrix * count)(*((None, runner.pack(storage, down)) for _, down in experts))
         pointers = map(address, (out, x, routes, residual if has_residual else None, hidden, expert_outputs))
-        runner.add_op(structs.Experts(*pointers, ups, downs, first, count, 3, width, 0.1, 0))
+        runner.add_op(structs.Experts(*pointers, ups, downs, first, count, 3, width, 0.1, 0, SILU))
         runner.step((0, tokens))
 
     outputs = [run_linear(storage, run_linear(storage, x, list(up), gain, eps=0.1), [down]) for up, down in experts]

@@ -13,6 +13,7 @@ from engine.backends.cpu.abi import STORAGE, structs
 from tests.engine.backends.cpu.harness import (
     NO_WINDOW,
     NUMPY_NAMES,
+    SILU,
     WEIGHT_ERROR,
     OpRunner,
     address,
@@ -128,7 +129,8 @@ def test_a_large_mean_row_costs_no_precision(kernels, storage, gated):
     with closing(OpRunner()) as runner:
         runner.library.engine_unpack(runner.pack(storage, centred + mean, mean=mean), address(stored))
         parts = [centred + mean] * (2 if gated else 1)
-        runner.add_op(structs.Linear(address(out), address(x), matrix=runner.pack(storage, *parts, mean=mean)))
+        matrix, activation = runner.pack(storage, *parts, mean=mean), SILU if gated else structs.Activation()
+        runner.add_op(structs.Linear(address(out), address(x), matrix=matrix, activation=activation))
         runner.step((0, 7))
     assert rms(stored - mean - centred) <= WEIGHT_ERROR[storage] * rms(centred)
     product = x.astype(np.float64) @ stored.T

@@ -1,0 +1,1 @@
+"""Reads llama.cpp's GGUF files, and presents each as a checkpoint in Hugging Face's format."""

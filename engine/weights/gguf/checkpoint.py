@@ -1,0 +1,110 @@
+"""A GGUF file in the place of a checkpoint's folder. The folder's JSON files are derived from the file's metadata."""
+
+import json
+import os
+import re
+from functools import cached_property
+
+from engine.config import EngineError, JsonConfig
+from engine.program.weights import INTEGER, StoredFormat
+from engine.weights.checkpoint import Checkpoint
+from engine.weights.gguf.architectures import architecture_named
+from engine.weights.gguf.blocks import BLOCK_TYPES
+from engine.weights.gguf.header import GgufTensor, read_header
+from engine.weights.gguf.model_config import model_config
+from engine.weights.gguf.tokenizer import Vocabulary
+from engine.weights.gguf.weights import check_tensor_types, hugging_face_weights
+from engine.weights.stored import WeightFiles
+
+_FIRST_PART = re.compile(r"(?P<stem>.*)-00001-of-(?P<count>\d{5})\.gguf")
+_SAMPLING_KEYS = {
+    "temp": "temperature",
+    "top_k": "top_k",
+    "top_p": "top_p",
+    "min_p": "min_p",
+    "penalty_repeat": "repetition_penalty",
+}
+
+
+class GgufCheckpoint(Checkpoint):
+    """`model` is the path of a file, or org/repository/file.gguf for a file on the Hugging Face hub."""
+
+    def __init__(self, model: str, revision: str | None = None) -> None:
+        if os.path.isfile(os.path.expanduser(model)):  # noqa: PTH111, PTH113 - pathlib raises for an odd name
+            location, file_name = os.path.split(model)
+        elif hub_file := re.fullmatch(r"(\w[\w.-]*/\w[\w.-]*)/(.+)", model):
+            location, file_name = hub_file.groups()
+        else:
+            raise EngineError(f"{model!r} is neither a file nor a name on the hub like org/repository/file.gguf")
+        super().__init__(location or ".", revision, first_file=file_name)
+        self._metadata, tensors = read_header(self.require(file_name))
+        self._tensors = tensors | self._tensors_of_other_parts(file_name)
+        self.name = model
+        check_tensor_types(self._tensors)
+        architecture_name = self._section("general.").text("architecture")
+        self._settings = self._section(f"{architecture_name}.")
+        has_experts = self._settings.integer("expert_count", 0, minimum=0) > 0
+        self._architecture = architecture_named(architecture_name, has_experts=has_experts)
+
+    def text(self, name: str) -> str | None:
+        values = self.config(name).values
+        return json.dumps(values) if values else None
+
+    def config(self, name: str, *, required: bool = False) -> JsonConfig:
+        match name:
+            case "config.json":
+                values = model_config(self._settings, self._tensors, self._architecture)
+            case "generation_config.json":
+                values = self._generation_config()
+            case "tokenizer.json":
+                values = self._vocabulary.definition()
+            case "tokenizer_config.json":
+                values = {**self._vocabulary.special_tokens(), "chat_template": self._chat_templates()}
+            case _:
+                values = {}
+        return JsonConfig(values, self.name)
+
+    @property
+    def narrowest_format(self) -> StoredFormat:
+        formats = [BLOCK_TYPES[tensor.type].integers for tensor in self._tensors.values() if tensor.type in BLOCK_TYPES]
+        if not formats:
+            return StoredFormat("bfloat16")
+        return StoredFormat(INTEGER, integers=min(formats, key=lambda integers: integers.bits))
+
+    def weight_files(self) -> WeightFiles:
+        arrays = {name: tensor.data for name, tensor in self._tensors.items()}
+        return WeightFiles(arrays, hugging_face_weights(self._tensors, self._architecture, self.config("config.json")))
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self._section("tokenizer.ggml."))
+
+    def _generation_config(self) -> dict[str, object]:
+        sampling = self._section("general.sampling.")
+        values = {name: sampling.values[key] for key, name in _SAMPLING_KEYS.items() if key in sampling}
+        return {**values, "do_sample": "temperature" in values, "eos_token_id": self._vocabulary.end_token_ids()}
+
+    def _chat_templates(self) -> list[dict[str, object]]:
+        named = {"default": self._metadata.get("tokenizer.chat_template")}
+        named |= self._section("tokenizer.chat_template.").values
+        return [{"name": name, "template": template} for name, template in named.items() if template]
+
+    def _section(self, prefix: str) -> JsonConfig:
+        values = {key.removeprefix(prefix): value for key, value in self._metadata.items() if key.startswith(prefix)}
+        return JsonConfig(values, f"{self.name}: {prefix.removesuffix('.')}")
+
+    def _tensors_of_other_parts(self, file_name: str) -> dict[str, GgufTensor]:
+        """A large model is split over several files, of which the first has the metadata."""
+        if self._section("split.").integer("count", 1, minimum=0) <= 1:
+            return {}
+        first_part = _FIRST_PART.fullmatch(file_name)
+        if not first_part:
+            raise EngineError(
+                f"{file_name} is a part of a split model; name the part that ends in -00001-of-NNNNN.gguf"
+            )
+        tensors: dict[str, GgufTensor] = {}
+        for part in range(2, int(first_part["count"]) + 1):
+            tensors |= read_header(
+                self.require(f"{first_part['stem']}-{part:05}-of-{first_part['count']}.gguf")
+            ).tensors
+        return tensors

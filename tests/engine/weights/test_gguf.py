@@ -1,0 +1,173 @@
+"""GGUF files give the results of the checkpoints that they were converted from, and damaged ones are refused."""
+
+import struct
+from dataclasses import replace
+
+import gguf
+import numpy as np
+import pytest
+from gguf import GGMLQuantizationType as Type
+
+from engine import LLM, EngineError
+from engine.frontend.tokenizer import Tokenizer
+from engine.weights.loading import open_checkpoint
+from tests.engine.api_helpers import greedy, oracle, probed_logprobs, refusal
+from tests.engine.checkpoints import CASES
+from tests.engine.vocabularies import DEFINITIONS
+from tests.engine.weights.gguf_files import add_vocabulary, write_gguf
+
+LLAMA = CASES["llama"]
+WHOLE_BLOCKS = LLAMA.but(hidden_size=128, intermediate_size=192, num_attention_heads=4)
+# These use only the settings that GGUF has for their architectures.
+CONVERTIBLE = {
+    "llama": replace(CASES["llama-biases-fp16"], dtype="float32"),
+    "mixtral": CASES["mixtral"].but(sliding_window=None, rope_theta=500.0),
+    "qwen2": CASES["qwen2"],
+    "qwen3": CASES["qwen3"],
+    "qwen3moe": CASES["qwen3-moe"],
+    "granite": CASES["granite"],
+    "granitemoe": CASES["granite-moe"],
+    "gemma3": CASES["gemma3"].but(
+        query_pre_attn_scalar=16, sliding_window_pattern=6, rope_local_base_freq=1e4, rope_scaling=None
+    ),
+    "phi3": CASES["phi3-window"],
+}
+
+
+def logprobs(model, **options):
+    with LLM(model, **{"dtype": "float32", "skip_tokenizer_init": True} | options) as llm:
+        return probed_logprobs(llm)
+
+
+@pytest.fixture
+def file(tmp_path):
+    return write_gguf(tmp_path / "model.gguf", LLAMA)
+
+
+@pytest.mark.parametrize("name", CONVERTIBLE)
+def test_each_architecture_gives_the_logprobs_of_its_safetensors(tmp_path, caplog, name):
+    case = CONVERTIBLE[name]
+
+    def add_window(writer):
+        if name in ("gemma3", "phi3"):
+            writer.add_sliding_window(case.config["sliding_window"])
+
+    converted = write_gguf(tmp_path / "model.gguf", case, edit=add_window)
+    np.testing.assert_allclose(logprobs(converted), logprobs(case.write(tmp_path)), atol=1e-4)
+    assert "unused" not in caplog.text
+
+
+def add_yarn(writer):
+    writer.add_rope_scaling_type(gguf.RopeScalingType.YARN)
+    writer.add_rope_scaling_factor(8.0)
+    writer.add_rope_scaling_orig_ctx_len(32)
+
+
+def add_llama3_divisors(writer):
+    wavelengths = 2 * np.pi * 300 ** (np.arange(6) / 6)
+    smooth = np.clip((32 / wavelengths - 1) / (4 - 1), 0, 1)
+    writer.add_tensor("rope_freqs.weight", (1 / ((1 - smooth) / 8 + smooth)).astype(np.float32))
+
+
+@pytest.mark.parametrize(
+    ("name", "edit"), [("yarn-old-spelling", add_yarn), ("llama3-old-spelling", add_llama3_divisors)]
+)
+def test_rope_scaling_matches_transformers(tmp_path, name, edit):
+    found = logprobs(write_gguf(tmp_path / "model.gguf", CASES[name], edit=edit))
+    np.testing.assert_allclose(found, oracle("families")[name]["logprobs"], atol=1e-3)
+
+
+@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=pytest.mark.full)])
+def test_a_mixture_of_types_runs_at_its_size_on_disk(tmp_path, kernels, ranks):
+    types = {
+        "attn_q": Type.Q4_0,
+        "attn_k": Type.Q4_0,
+        "attn_v": Type.Q8_0,
+        "attn_output": Type.BF16,
+        "output": Type.F16,
+    }
+    types |= {"ffn_gate": Type.Q5_0, "ffn_up": Type.Q5_0, "ffn_down": Type.Q4_1, "token_embd": Type.Q5_1}
+    case = replace(WHOLE_BLOCKS.but(attention_bias=True), biased=("q", "k", "v", "o"))
+    file = write_gguf(tmp_path / "model.gguf", case, lambda name: types[name.split(".")[-2]])
+    with LLM(file, tensor_parallel_size=ranks) as llm:
+        assert 0 < np.abs(probed_logprobs(llm) - logprobs(file)).mean() < 0.05
+        assert llm._engine.weight_bytes < 1.05 * file.stat().st_size
+
+
+def test_a_split_model_is_named_by_its_first_part(tmp_path, file):
+    write_gguf(tmp_path / "split.gguf", LLAMA, split_max_tensors=16)
+    assert np.array_equal(logprobs(tmp_path / "split-00001-of-00002.gguf"), logprobs(file))
+    assert "name the part that ends in -00001-of-" in refusal(tmp_path / "split-00002-of-00002.gguf")
+
+
+@pytest.mark.parametrize("kind", DEFINITIONS)
+def test_the_files_own_vocabulary_tokenises_as_the_original(tmp_path, kind):
+    file = write_gguf(tmp_path / "model.gguf", LLAMA, edit=lambda writer: add_vocabulary(writer, kind))
+    found, expected = Tokenizer(open_checkpoint(file).text("tokenizer.json")), Tokenizer(DEFINITIONS[kind])
+    for text in "aba ab</s> a", " \N{SNOWMAN}\n\n12 b":
+        assert found.encode(text) == expected.encode(text)
+    assert all(found.token_bytes(token) == expected.token_bytes(token) for token in range(262))
+
+
+def test_chat_uses_the_files_template_end_token_and_sampling_defaults(tmp_path, checkpoint):
+    messages = [{"role": "user", "content": "ab"}]
+    file = write_gguf(tmp_path / "model.gguf", LLAMA, edit=lambda writer: writer.add_sampling_temp(0.5))
+    with LLM(file) as llm, LLM(checkpoint()) as original:
+        (found,), (expected,) = llm.chat(messages, greedy()), original.chat(messages, greedy())
+        assert llm._engine.input_processor.eos_tokens == {2}
+        assert llm.get_default_sampling_params().temperature == 0.5
+    assert (found.prompt_token_ids, found.outputs) == (expected.prompt_token_ids, expected.outputs)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: b"", "cannot be read as a GGUF file"),
+        (lambda data: b"version https://git-lfs.github.com/spec/v1", 'does not start with "GGUF"'),
+        (lambda data: data[:4] + struct.pack(">I", 3) + data[8:], "only little-endian files"),
+        (lambda data: data[:8] + struct.pack("<Q", 2**60) + data[16:], f"lists {2**60} entries"),
+        (lambda data: data[:24] + struct.pack("<Q", 2**60) + data[32:], "truncated within its header"),
+        (lambda data: data[:2000], "truncated within its header"),
+        (lambda data: data[:-100], "truncated before the end of the tensor"),
+    ],
+    ids=["empty", "pointer", "big-endian", "count", "string", "header", "data"],
+)
+def test_a_damaged_file_is_named(file, damage, message):
+    file.write_bytes(damage(file.read_bytes()))
+    assert message in refusal(file) and str(file) in refusal(file)
+
+
+@pytest.mark.full
+def test_no_damaged_byte_of_a_header_causes_anything_but_an_engine_error(file):
+    data = file.read_bytes()
+    vocabulary = range(data.index(b"<pad>") + 40, data.index(b"tokenizer.ggml.bos_token_id") - 40)
+    refused = 0
+    for position in set(range(gguf.GGUFReader(file).data_offset)).difference(vocabulary):
+        file.write_bytes(data[:position] + bytes([data[position] ^ 0x15]) + data[position + 1 :])
+        try:
+            LLM(file, max_model_len=32, num_gpu_blocks_override=2, threads=1).close()
+        except EngineError:
+            refused += 1
+    assert refused > 1000
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda writer: writer.add_string("general.architecture", "mamba"), "architecture is 'mamba'"),
+        (lambda writer: writer.add_tokenizer_pre("unheard-of"), "pre is 'unheard-of'; expected one of"),
+        (lambda writer: writer.add_attn_logit_softcapping(30.0), "attn_logit_softcapping is 30.0"),
+        (lambda writer: writer.add_block_count(4), "lacks the tensor model.layers.3."),
+        (
+            lambda writer: writer.add_tensor("other.weight", np.zeros((2, 18), np.uint8), raw_dtype=Type.IQ4_NL),
+            "has the type IQ4_NL, but the engine reads only F32, F16, BF16, Q4_0",
+        ),
+    ],
+    ids=["architecture", "pre-tokenizer", "setting", "tensor", "type"],
+)
+def test_what_the_engine_does_not_implement_is_refused(tmp_path, edit, message):
+    assert message in refusal(write_gguf(tmp_path / "model.gguf", LLAMA, edit=edit))
+
+
+def test_a_name_that_is_no_file_is_refused():
+    assert "neither a file nor a name on the hub" in refusal("./absent.gguf")

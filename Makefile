@@ -33,7 +33,8 @@ $(VENV)-arm/.installed: $(INSTALLED)
 # Other people's tools for the server's tests. They are large, so they stay out of the development set.
 $(VENV)-outside/.installed: Makefile
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet torch==2.13.0 guidellm==0.8.1 schemathesis==4.32.5 openai-agents==0.30.0 anthropic==2.25.0
+	$(@D)/bin/python -m pip install --quiet torch==2.13.0 guidellm==0.8.1 schemathesis==4.32.5 openai-agents==0.30.0 anthropic==2.25.0 \
+		langchain-openai==1.8.11 langchain-cohere==0.6.0
 	touch $@
 
 lint: $(INSTALLED)
@@ -82,7 +83,8 @@ oracle: $(VENV)-oracle/.installed
 
 $(VENV)-oracle/.installed:
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet torch==2.13.0 'transformers>=5.27' accelerate ml-dtypes compressed-tensors
+	$(@D)/bin/python -m pip install --quiet torch==2.13.0 'transformers>=5.27' accelerate ml-dtypes \
+		compressed-tensors peft pillow sentence-transformers
 	$(@D)/bin/python -m pip install --quiet --no-deps --only-binary :all: autoawq==0.2.7.post3 auto-gptq==0.7.1
 	touch $@
 

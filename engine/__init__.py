@@ -5,8 +5,15 @@ from typing import TYPE_CHECKING
 from engine.config import EngineError, SamplingParams
 from engine.config.engine_args import EngineArgs
 from engine.config.errors import missing_extra
+from engine.config.lora import LoRARequest
 from engine.config.sampling import StructuredOutputsParams
-from engine.frontend.outputs import CompletionOutput, Logprob, RequestOutput
+from engine.frontend.outputs import (
+    CompletionOutput,
+    EmbeddingRequestOutput,
+    Logprob,
+    RequestOutput,
+    ScoringRequestOutput,
+)
 
 if TYPE_CHECKING:
     from engine.llm import LLM
@@ -14,11 +21,14 @@ if TYPE_CHECKING:
 __all__ = [
     "LLM",
     "CompletionOutput",
+    "EmbeddingRequestOutput",
     "EngineArgs",
     "EngineError",
+    "LoRARequest",
     "Logprob",
     "RequestOutput",
     "SamplingParams",
+    "ScoringRequestOutput",
     "StructuredOutputsParams",
 ]
 

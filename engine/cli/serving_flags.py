@@ -200,6 +200,13 @@ def _add_api_flags(serve: ArgumentParser) -> None:
         help="let POST /v1/update_weights load new weights from any folder within this one (default: no such route)",
     )
     group.add_argument(
+        "--lora-modules",
+        nargs="+",
+        action="extend",
+        metavar="NAME=PATH",
+        help="LoRA adapters in PEFT's format; a request picks one by giving NAME as its model (needs --enable-lora)",
+    )
+    group.add_argument(
         "--max-queue-length",
         type=int,
         metavar="N",

@@ -10,6 +10,7 @@ from engine.config.errors import EngineError
 from engine.config.json_config import JsonConfig
 from engine.config.model import HeadAttention, LatentAttention, LayerConfig, LinearAttention, ModelConfig
 from engine.config.moe import MoEConfig
+from engine.config.pooling import PoolingConfig
 from engine.config.rope import RopeConfig
 from engine.config.sampling import SamplingParams
 from engine.config.shard import DimShard, ShardPlan
@@ -32,6 +33,7 @@ __all__ = [
     "LinearAttention",
     "MoEConfig",
     "ModelConfig",
+    "PoolingConfig",
     "RopeConfig",
     "SamplingParams",
     "ShardPlan",

@@ -1,9 +1,11 @@
 """The engine's options. Each is an argument of `LLM` and a flag of the commands, and its `--help` text is here."""
 
 import math
+import os
+import re
 from argparse import _ActionsContainer
-from collections.abc import Mapping
-from dataclasses import Field, dataclass, field, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import Field, dataclass, field, fields, replace
 from difflib import get_close_matches
 from typing import Any, TypeVar
 
@@ -13,9 +15,12 @@ from engine.config.cache import FLOAT_DTYPES, KV_DTYPES
 from engine.config.errors import check_choice, check_integer, check_number
 from engine.config.flags import add_option_flags
 from engine.config.quantization import QUANTIZATION_BITS
+from engine.config.vision import DEFAULT_MAX_IMAGES
 from engine.config.vllm_options import NO_OP_OPTIONS, merge_rope_scaling, no_op_problem, resolve_alias
 
 ParserType = TypeVar("ParserType", bound=_ActionsContainer)
+
+_HOST_NAME = re.compile(r"[\w.-]{1,253}", re.ASCII)
 
 
 def _option(default: Any, value_type: type, help_text: str, **limits: Any) -> Any:
@@ -109,6 +114,18 @@ class EngineArgs:
         "fcfs serves requests in order of arrival; priority lets a request give its priority",
         choices=("fcfs", "priority"),
     )
+    enable_lora: bool = _option(False, bool, "let requests run with LoRA adapters")
+    limit_mm_per_prompt: Mapping[str, Any] | None = _option(
+        None,
+        Mapping,
+        f'the most images in one request; {{"image": {DEFAULT_MAX_IMAGES}}} by default, and 0 loads no vision tower',
+    )
+    allowed_media_domains: Sequence[str] | None = _option(
+        None, list, "the host names from which images may be fetched; by default none are fetched"
+    )
+    allowed_local_media_path: str | None = _option(
+        None, str, "the folder within which file: URLs may name images; by default no file is read"
+    )
     role: Role = "mixed"  # not an argument of LLM, because only a server can be a prefill node or a decode node
 
     @classmethod
@@ -170,6 +187,29 @@ class EngineArgs:
             )
         if self.num_gpu_blocks_override and self.kv_cache_memory_bytes:
             raise EngineError("num_gpu_blocks_override and kv_cache_memory_bytes both size the KV pool; give one")
+        for modality, limit in (self.limit_mm_per_prompt or {}).items():
+            check_choice("a key of limit_mm_per_prompt", modality, ("image", "video", "audio"))
+            check_integer(f"limit_mm_per_prompt's {modality}", limit, 0)
+        for domain in self.allowed_media_domains or ():
+            if not isinstance(domain, str) or not _HOST_NAME.fullmatch(domain):
+                raise EngineError(f"allowed_media_domains has {domain!r:.80}; expected host names, such as example.com")
+        if self.allowed_local_media_path is not None and not os.path.isdir(self.allowed_local_media_path):  # noqa: PTH112
+            raise EngineError(f"allowed_local_media_path is {self.allowed_local_media_path!r}, which is not a folder")
+
+    def for_encoder(self, max_positions: int) -> "EngineArgs":
+        """Returns the options for a model that computes each prompt whole, in one step, and can reuse no prefix."""
+        length = min(self.max_model_len or max_positions, max_positions)
+        step_tokens = self.max_num_batched_tokens or max(self.budget.max_step_tokens, length)
+        if step_tokens < length:
+            raise EngineError(
+                f"max_num_batched_tokens is {step_tokens}, but this model computes a prompt of up to {length} tokens "
+                f"in one step; raise it to {length}, or lower max_model_len"
+            )
+        return replace(self, max_num_batched_tokens=step_tokens, enable_prefix_caching=False)
+
+    @property
+    def max_images(self) -> int:
+        return int((self.limit_mm_per_prompt or {}).get("image", DEFAULT_MAX_IMAGES))
 
     @property
     def kv_dtype(self) -> str:

@@ -77,6 +77,9 @@ def _add_flag(
     if value_type is bool:
         parser.add_argument(*flags, action=BooleanOptionalAction, default=SUPPRESS, help=help_text)
         return
+    if value_type is list:
+        parser.add_argument(*flags, nargs="+", metavar="NAME", default=SUPPRESS, help=help_text)
+        return
 
     parse, metavar = _PARSER_AND_METAVAR[value_type]
 

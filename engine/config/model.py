@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from engine.config.errors import EngineError
 from engine.config.moe import MoEConfig
+from engine.config.pooling import PoolingConfig
 from engine.config.rope import RopeConfig
 
 MAX_LAYERS = 1024
@@ -22,6 +23,7 @@ class HeadAttention:
     scale: float  # multiplies the scores before the softmax
     window: int | None = None  # with a sliding window, a token attends to this many tokens, itself included
     gated: bool = False  # the QKV projection also produces an output gate for each query head
+    causal: bool = True  # otherwise each token attends to its whole sequence, which one step must then compute
 
     def __post_init__(self) -> None:
         if self.heads % self.kv_heads:
@@ -93,6 +95,7 @@ class ModelConfig:
     norm_eps: float
     tied_embeddings: bool
     has_mtp: bool = False  # the last of `layers` is then the multi-token prediction layer, which only drafts
+    pooling: PoolingConfig | None = None  # None for a model that generates tokens
 
     def __post_init__(self) -> None:
         num_experts = sum(layer.moe.experts for layer in self.layers if layer.moe)
@@ -108,6 +111,11 @@ class ModelConfig:
     def is_recurrent(self) -> bool:
         """Whether any layer keeps a recurrent state."""
         return any(isinstance(layer.attention, LinearAttention) for layer in self.layers)
+
+    @property
+    def is_encoder(self) -> bool:
+        """Whether tokens attend to later tokens too."""
+        return any(isinstance(layer.attention, HeadAttention) and not layer.attention.causal for layer in self.layers)
 
     def for_context_length(self, max_model_len: int | None) -> "ModelConfig":
         """Returns the model with LongRoPE's frequencies for long contexts, if it has them and the length needs them."""

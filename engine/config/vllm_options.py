@@ -26,6 +26,9 @@ NO_OP_OPTIONS = {
     "enable_chunked_prefill": NoOpOption(bool),
     "enforce_eager": NoOpOption(bool),
     "guided_decoding_backend": NoOpOption(str),
+    "max_cpu_loras": NoOpOption(int),
+    "max_lora_rank": NoOpOption(int),
+    "max_loras": NoOpOption(int),
     "max_seq_len_to_capture": NoOpOption(int),
     "swap_space": NoOpOption(float),
     # These are accepted with the values that describe what this engine does.

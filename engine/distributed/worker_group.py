@@ -16,6 +16,7 @@ from engine.config import CacheGroup, CacheLayout
 from engine.config.errors import BackendFailure, EngineError
 from engine.distributed.executor import Executor, encode_call
 from engine.program.backend import AsyncBackend, Backend, KVRows, Rendezvous
+from engine.program.lora import LoraAdapter
 from engine.program.step import Batch, SampleRequest
 from engine.worker.model_runner import EngineConfig
 from engine.worker.sizing import MemoryRequirement
@@ -114,6 +115,12 @@ class WorkerGroup(AsyncBackend):
             shards = [layer_rows[:, part] for layer_rows, part in zip(rows, parts, strict=True)]
             calls[rank] = encode_call("backend.write_kv", pages, shards, group)
         self._call(calls)
+
+    def load_adapter(self, adapter_id: int, adapter: LoraAdapter) -> None:
+        self._call_all("backend.load_adapter", adapter_id, adapter)
+
+    def unload_adapter(self, adapter_id: int) -> None:
+        self._call_all("backend.unload_adapter", adapter_id)
 
     def weights_digest(self) -> str:
         return str(self._call_first("runner.weights_digest"))

@@ -11,6 +11,8 @@ from engine.config.field_errors import FieldError, errors_for_field
 from engine.frontend.chat_template import Message
 from engine.frontend.control_tokens import ChatPrompt
 from engine.frontend.grammar import Grammar
+from engine.frontend.images.content import IMAGE_MARK, split_content, take_image_urls, takes_parts
+from engine.frontend.images.prompts import IMAGE_TOKEN
 from engine.frontend.input_processor import InputProcessor
 from engine.frontend.markers import MISTRAL_THINK, THINK, Tags
 from engine.frontend.output_processor import EngineRequest
@@ -117,10 +119,13 @@ class ChatProcessor:
 
     def render(self, conversation: Conversation) -> ChatPrompt:
         """Returns the conversation's prompt. Only the template's own control tokens will count as such."""
+        self.input_processor.require_generation()
         variables = self._template_variables(conversation)
         with errors_for_field("messages"):
-            template = self.input_processor.chat_template
-            messages = conversation.messages
+            template, images = self.input_processor.chat_template, self.input_processor.images
+            messages, image_urls = take_image_urls(conversation.messages)
+            if image_urls and not images:
+                raise EngineError("the conversation has an image, but this model takes text only")
             if "developer" not in template.source(tools=bool(conversation.tools)):
                 messages = [_developer_as_system(message) for message in messages]
 
@@ -131,11 +136,24 @@ class ChatProcessor:
                 messages = adapt_to_template(messages, functions, self.tool_format or HERMES, self._template_support)
 
             if not conversation.continue_final_message:
-                return escaped.prompt(template.render(messages, escaped.variables))
-            if conversation.add_generation_prompt:
+                rendered = self._render_template(messages, escaped.variables)
+            elif conversation.add_generation_prompt:
                 message = "continue_final_message and add_generation_prompt are both true; set only one of them"
                 raise FieldError(message, "continue_final_message")
-            return escaped.prompt(self._render_with_final_message_open(messages, escaped.variables))
+            else:
+                rendered = self._render_with_final_message_open(messages, escaped.variables)
+            prompt = escaped.prompt(rendered)
+            return images.add_images(prompt, image_urls) if images else prompt
+
+    def _render_template(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> str:
+        template = self.input_processor.chat_template
+        if self._template_takes_parts:
+            return template.render(messages, variables, split_content)
+        return template.render(messages, variables).replace(IMAGE_MARK, IMAGE_TOKEN)
+
+    @cached_property
+    def _template_takes_parts(self) -> bool:
+        return self.input_processor.images is not None and takes_parts(self.input_processor.chat_template)
 
     @cached_property
     def _template_support(self) -> TemplateSupport:
@@ -208,7 +226,7 @@ class ChatProcessor:
         """Returns the rendered text up to the end of the last message, without what the template puts after it."""
         end_marker = secrets.token_hex(16)
         marked_message = {**messages[-1], "content": (messages[-1]["content"] or "") + end_marker}
-        rendered = self.input_processor.chat_template.render(
+        rendered = self._render_template(
             [*messages[:-1], marked_message], {**variables, "add_generation_prompt": False}
         )
         text, found, _ = rendered.rpartition(end_marker)

@@ -1,7 +1,7 @@
 """Renders a conversation with the checkpoint's chat template, in Jinja's sandbox."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, NamedTuple, NoReturn
@@ -33,13 +33,16 @@ class ChatTemplate:
         }
         self._compiled: dict[str, _CompiledTemplate] = {}
 
-    def render(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> str:
+    def render(
+        self, messages: Sequence[Message], variables: Mapping[str, Any], convert: Callable[[Message], Message] = dict
+    ) -> str:
+        """`convert` gives each message the form that the template expects, once it has been checked."""
         check_messages(messages)
         defaults = {"add_generation_prompt": True, "tools": None, "documents": None, **self.settings}
         source = self.source(tools=bool(variables.get("tools")))
         template = self._compile(source).template
         with _template_errors():
-            return template.render({**defaults, **variables, "messages": messages})
+            return template.render({**defaults, **variables, "messages": [convert(message) for message in messages]})
 
     def reads(self, variable: str) -> bool:
         """Returns whether the template uses a variable, such as `tools`."""

@@ -14,7 +14,7 @@ import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from engine.config import EngineError
 from engine.frontend.chat_template import Message, check_messages
@@ -33,12 +33,18 @@ _ASSISTANT_TEXT_FIELDS = ("content", "reasoning_content")
 _PLACEHOLDER_CODES = range(0x20000, 0x2A6D0)
 
 
+class EncodedImage(NamedTuple):
+    data: bytes  # the contents of its file
+    num_tiles: int
+
+
 @dataclass(frozen=True)
 class ChatPrompt:
     """A rendered conversation."""
 
     escaped: str  # the text with placeholders
     originals: Mapping[int, str]  # the character that each placeholder stands for, by the placeholder's code
+    images: tuple[EncodedImage, ...] = ()  # the images whose tokens the text has, in order
 
     @property
     def text(self) -> str:

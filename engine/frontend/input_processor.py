@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
-from engine.config import EngineError, SamplingParams
+from engine.config import EngineError, PoolingConfig, SamplingParams
 from engine.config.errors import check_integer
 from engine.config.field_errors import FieldError, TooLongError, errors_for_field
 from engine.frontend.bad_words import TokenizedWords, tokenize_bad_words
@@ -15,6 +15,7 @@ from engine.frontend.chat_template import ChatTemplate
 from engine.frontend.control_tokens import ChatPrompt, ControlTokens
 from engine.frontend.grammar import Grammar
 from engine.frontend.grammar_matcher import GrammarCompiler, GrammarMatcher
+from engine.frontend.images.prompts import ImagePrompts
 from engine.frontend.output_processor import EngineRequest
 from engine.frontend.tokenizer import Tokenizer
 
@@ -40,6 +41,19 @@ class InputProcessor:
     seeds: random.Random  # for a request that gives no seed
     allows_priority: bool = False  # the scheduling policy is "priority"
     max_output_tokens: int | None = None  # a limit for every request, whatever its `max_tokens`
+    pooling: PoolingConfig | None = None  # a model that has this takes only PoolingProcessor's requests
+    images: ImagePrompts | None = None  # None for a model without a vision tower
+
+    @property
+    def max_characters(self) -> int:
+        return _MAX_CHARACTERS_PER_TOKEN * self.max_model_len
+
+    def require_generation(self) -> None:
+        if self.pooling:
+            outputs = (
+                "embeddings (embed, /v1/embeddings)" if self.pooling.task == "embed" else "scores (score, /v1/rerank)"
+            )
+            raise EngineError(f"this model generates no text; it gives {outputs}")
 
     def prompt(self, prompt: Prompt, params: SamplingParams | None) -> EngineRequest:
         """Returns the request for a prompt of text or of token ids."""
@@ -83,14 +97,17 @@ class InputProcessor:
         """Returns the request for plain text, or for a conversation that has been rendered already."""
         tokens = self.encode(prompt, add_special_tokens=add_special_tokens)
         prompt_text = prompt if isinstance(prompt, str) else prompt.text
-        num_leading_special_tokens = len(self._leading_special_tokens) if add_special_tokens else 0
-        return self._create_request(tokens, prompt_text, params, num_leading_special_tokens)
+        num_leading_special_tokens = len(self.special_tokens_around_text[0]) if add_special_tokens else 0
+        request = self._create_request(tokens, prompt_text, params, num_leading_special_tokens)
+        if self.images and isinstance(prompt, ChatPrompt):
+            return replace(request, images=self.images.locate(prompt.images, request.prompt))
+        return request
 
     def encode(self, prompt: str | ChatPrompt, *, add_special_tokens: bool) -> list[int]:
         """Returns a prompt's token ids. In a plain string, every spelling of a special token becomes that token."""
         tokenizer = self.require_tokenizer("a text prompt")
         num_characters = len(prompt if isinstance(prompt, str) else prompt.escaped)
-        if num_characters > _MAX_CHARACTERS_PER_TOKEN * self.max_model_len:
+        if num_characters > self.max_characters:
             raise self._too_long_error(f"{num_characters} characters", min_output_tokens=1)
         if isinstance(prompt, str):
             return tokenizer.encode(prompt, add_special_tokens=add_special_tokens)
@@ -131,11 +148,13 @@ class InputProcessor:
         return ControlTokens(self.require_tokenizer("chat"), template_sources)
 
     @cached_property
-    def _leading_special_tokens(self) -> list[int]:
-        """The tokens, such as BOS, that the tokeniser puts before a text."""
-        tokenizer = self.require_tokenizer("a text prompt")
-        text_tokens = tokenizer.encode("a", add_special_tokens=False)
-        return list(takewhile(lambda token: token not in text_tokens, tokenizer.encode("a")))
+    def special_tokens_around_text(self) -> tuple[list[int], list[int]]:
+        """The tokens, such as BOS, that the tokeniser puts before a text, and those that it puts after it."""
+        if self.tokenizer is None:
+            return [], []
+        tokens, text_tokens = self.tokenizer.encode("a"), self.tokenizer.encode("a", add_special_tokens=False)
+        before = list(takewhile(lambda token: token not in text_tokens, tokens))
+        return before, tokens[len(before) + len(text_tokens) :]
 
     @cached_property
     def _grammar_compiler(self) -> GrammarCompiler:
@@ -148,6 +167,7 @@ class InputProcessor:
         params: SamplingParams | None,
         num_leading_special_tokens: int = 0,
     ) -> EngineRequest:
+        self.require_generation()
         params = self.checked_copy(params)
         if params.thinking_token_budget not in (None, -1):  # ChatProcessor takes it out of a chat's parameters
             raise FieldError("thinking_token_budget applies only to a chat's reply", "thinking_token_budget")

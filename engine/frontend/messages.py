@@ -7,6 +7,7 @@ from typing import Any
 
 from engine.config import EngineError
 from engine.frontend.chat_template import Message, check_messages
+from engine.frontend.images.content import ImageUrl, join_parts
 from engine.frontend.tool_parsers.tool_choice import Function
 
 
@@ -22,6 +23,8 @@ def tool_call(call_id: str | None, name: str, arguments: object) -> dict[str, An
 
 def read_messages(messages: Sequence[Message]) -> list[Message]:
     """Checks the messages that a Python caller has written in OpenAI's form. Keys that are not known are kept."""
+    if isinstance(messages, list | tuple):
+        messages = [_with_joined_parts(message, index) for index, message in enumerate(messages)]
     check_messages(messages)
     checked: list[Message] = []
     for index, message in enumerate(messages):
@@ -41,6 +44,24 @@ def read_functions(tools: Sequence[Mapping[str, Any]]) -> list[Function]:
             raise EngineError(f'a tool is {tool!r:.80}; expected {{"type": "function", "function": {{"name": ...}}}}')
         functions.append(function)
     return functions
+
+
+def _with_joined_parts(message: Message, message_index: int) -> Message:
+    if not isinstance(message, Mapping) or not isinstance(message.get("content"), list):
+        return message
+    return {**message, **join_parts(_read_part(part, message_index) for part in message["content"])}
+
+
+def _read_part(part: object, message_index: int) -> str | ImageUrl:
+    match part:
+        case {"type": "text", "text": str(text)}:
+            return text
+        case {"type": "image_url", "image_url": {"url": str(url)} | str(url)}:
+            return ImageUrl(url)
+    raise EngineError(
+        f"the content of message {message_index} has the part {part!r:.80}; expected "
+        '{"type": "text", "text": ...} or {"type": "image_url", "image_url": {"url": ...}}'
+    )
 
 
 def _read_tool_call(call: object, message_index: int) -> dict[str, Any]:

@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.config import SamplingParams
+from engine.config.lora import LoRARequest
+from engine.config.vision import PromptImage
 from engine.frontend.bad_words import TokenizedWords, index_bad_words
 from engine.frontend.detokenizer import Detokenizer
 from engine.frontend.grammar import Grammar
@@ -21,7 +23,7 @@ from engine.frontend.outputs import CompletionOutput, CompletionStats, FinishRea
 from engine.frontend.reasoning import ReasoningConfig, ReasoningTracker
 from engine.frontend.stop_strings import StopFilter
 from engine.frontend.tokenizer import Tokenizer
-from engine.program.step import LogitBias, SampleRequest
+from engine.program.step import NO_ADAPTER, NO_SECOND_SEGMENT, LogitBias, SampleRequest
 from engine.scheduling.sequence import TokenSequence
 
 
@@ -44,6 +46,9 @@ class EngineRequest:
     priority: int = 0  # a lower number is more urgent
     cache_salt: str | None = None  # only requests with the same salt share the prefix cache
     prefill_address: tuple[str, int] | None = None  # on a decode node, the host and KV port of the prefill node
+    lora: LoRARequest | None = None
+    images: tuple[PromptImage, ...] = ()
+    second_segment: int = NO_SECOND_SEGMENT  # where the document begins in a reranker's prompt
 
 
 class CompletionState:
@@ -56,8 +61,12 @@ class CompletionState:
         tokenizer: Tokenizer | None,
         initial_matcher: GrammarMatcher | None,
         salt: bytes,
+        adapter: int = NO_ADAPTER,
     ) -> None:
-        """`initial_matcher` is at the start of the request's grammar. The request's completions all share it."""
+        """`initial_matcher` is at the start of the request's grammar. The request's completions all share it.
+
+        `adapter` is the id under which the backend has loaded the request's LoRA adapter.
+        """
         params = request.params
         self.request = request
         self.index = index
@@ -70,6 +79,9 @@ class CompletionState:
             salt=salt,
             cache_namespace=_cache_namespace(request),
             priority=request.priority,
+            adapter=adapter,
+            second_segment=request.second_segment,
+            image_digests={image.tile_positions[0]: image.digest for image in request.images},
         )
         self.prompt_logprobs: list[Logprobs | None] = [None]
         self.finish_reason: FinishReason | None = None
@@ -77,6 +89,7 @@ class CompletionState:
         self.first_token_time = self.arrival_time
         self.last_token_time = self.arrival_time
 
+        self._vector = b""
         self._stop_reason: str | int | None = None
         self._stop_filter = StopFilter(params.stop or ())
         self._cumulative_logprob = 0.0
@@ -102,7 +115,7 @@ class CompletionState:
 
     @property
     def has_new_output(self) -> bool:
-        return bool(self._new_tokens)
+        return bool(self._new_tokens or self._vector)
 
     @property
     def needs_last_token_to_sample(self) -> bool:
@@ -212,6 +225,12 @@ class CompletionState:
         elif num_output_tokens == request.max_tokens:
             self._finish("length", None)
 
+    def finish_with_vector(self, vector: NDArray[np.float32]) -> None:
+        """Ends a pooling model's completion, which has no tokens. `prompt_info` returns the vector."""
+        self._vector = vector.tobytes()
+        self.first_token_time = self.last_token_time = time.perf_counter()
+        self.finish_reason = "stop"
+
     def take_output(self) -> CompletionOutput:
         """Returns all that has been generated since the last call."""
         has_logprobs = self.request.params.logprobs is not None
@@ -232,7 +251,7 @@ class CompletionState:
     def prompt_info(self) -> PromptInfo:
         """Returns what computing the prompt has shown. Ask the request's first completion, once it has a token."""
         logprobs = None if self.request.params.prompt_logprobs is None else self.prompt_logprobs
-        return PromptInfo(self.sequence.num_cached_tokens or 0, logprobs)
+        return PromptInfo(self.sequence.num_cached_tokens or 0, logprobs, self._vector)
 
     def stats(self) -> CompletionStats:
         scheduled_time = self.sequence.first_scheduled_time

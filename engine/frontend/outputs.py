@@ -37,6 +37,7 @@ class PromptInfo:
 
     cached_tokens: int  # how many of its tokens were found in the prefix cache
     logprobs: list[Logprobs | None] | None  # if they were asked for; the first token has None
+    vector: bytes = b""  # a pooling model's output, as float32 values
 
 
 @dataclass(frozen=True)
@@ -69,3 +70,29 @@ class RequestOutput:
     outputs: list[CompletionOutput]
     num_cached_tokens: int
     metrics: RequestMetrics
+
+
+@dataclass(frozen=True)
+class EmbeddingOutput:
+    embedding: list[float]
+
+
+@dataclass(frozen=True)
+class EmbeddingRequestOutput:
+    """The result of one text that was embedded."""
+
+    prompt_token_ids: list[int]
+    outputs: EmbeddingOutput
+
+
+@dataclass(frozen=True)
+class ScoringOutput:
+    score: float
+
+
+@dataclass(frozen=True)
+class ScoringRequestOutput:
+    """The result of one document that was scored against a query."""
+
+    prompt_token_ids: list[int]
+    outputs: ScoringOutput

@@ -1,7 +1,7 @@
 """The checkpoint's tokeniser, loaded with Hugging Face's `tokenizers`."""
 
 import re
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import tokenizers
@@ -9,6 +9,7 @@ import tokenizers
 from engine.config import EngineError
 from engine.frontend.markers import MARKERS
 
+_IS_VERSION_0 = tokenizers.__version__.startswith("0.")  # an environment with transformers in it has such a version
 _CACHED_TOKENS = 8192
 # SentencePiece spells a byte for which it has no other token like <0xE2>.
 _BYTE_FALLBACK_PIECE = re.compile("<0x([0-9A-Fa-f]{2})>")
@@ -41,12 +42,21 @@ class AddedToken(NamedTuple):
     special: bool
 
 
+class PairTemplate(NamedTuple):
+    """The special tokens that a tokeniser puts around two texts, such as a reranker's query and document."""
+
+    before: list[int]
+    between: list[int]
+    after: list[int]
+    has_token_types: bool  # whether the second text and `after` have token type 1
+
+
 class Tokenizer:
     def __init__(self, definition: str) -> None:
         """`definition` is the text of tokenizer.json. Its padding and truncation are for training, and are dropped."""
         try:
             loaded = tokenizers.Tokenizer.from_str(definition)
-            if tokenizers.__version__.startswith("0."):  # an environment with transformers in it has such a version
+            if _IS_VERSION_0:
                 loaded.no_padding()
                 loaded.no_truncation()
                 added_tokens = loaded.get_added_tokens_decoder()
@@ -69,6 +79,19 @@ class Tokenizer:
         except UnicodeEncodeError as error:
             raise EngineError(f"the prompt is not valid Unicode at character {error.start}") from None
         return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
+
+    @cached_property
+    def pair_template(self) -> PairTemplate:
+        """It is read from the encoding of two texts of one letter each."""
+        word = self.encode("a", add_special_tokens=False)
+        pair = self._tokenizer.encode("a", "a") if _IS_VERSION_0 else self._tokenizer.encode(("a", "a"))
+        tokens = list(pair.ids)
+        starts = [index for index in range(len(tokens)) if tokens[index : index + len(word)] == word]
+        if len(starts) != 2:
+            raise EngineError("tokenizer.json does not say how to join two texts, which a reranker needs")
+        first, second = starts
+        between, after = tokens[first + len(word) : second], tokens[second + len(word) :]
+        return PairTemplate(tokens[:first], between, after, has_token_types=pair.type_ids[second] == 1)
 
     def token_bytes(self, token: int, *, at_start_of_text: bool = False, skip_special_tokens: bool = True) -> bytes:
         """Returns what a token adds to a text, in UTF-8 that may begin or end within a character.

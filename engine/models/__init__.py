@@ -3,6 +3,7 @@
 from engine.config import EngineError, JsonConfig
 from engine.models import (
     afmoe,
+    bert,
     deepseek_v3,
     ernie4_5,
     ernie4_5_moe,
@@ -12,6 +13,7 @@ from engine.models import (
     gpt_oss,
     granite,
     granite_moe,
+    idefics3,
     llama,
     mistral,
     mixtral,
@@ -23,6 +25,8 @@ from engine.models import (
     qwen3_next,
 )
 from engine.models.family import Family
+
+__all__ = ["FAMILIES", "Family", "family_of"]
 
 FAMILIES = (
     llama.FAMILY,
@@ -45,6 +49,9 @@ FAMILIES = (
     qwen3_next.FAMILY,
     qwen3_5.FAMILY,
     qwen3_5.MOE_FAMILY,
+    idefics3.FAMILY,
+    bert.FAMILY,
+    bert.XLM_ROBERTA_FAMILY,
 )
 
 
@@ -52,7 +59,7 @@ def family_of(config: JsonConfig) -> Family:
     """Returns the family that a config names in `architectures`, or else in `model_type`."""
     named = config.items("architectures") or [config.text("model_type")]
     for family in FAMILIES:
-        if any(name in named for name in (family.model_type, *family.architectures)):
+        if any(name in named for name in (family.model_type, *family.architectures, *family.headless_architectures)):
             return family
     known = ", ".join(family.architectures[0] for family in FAMILIES)
     raise EngineError(f"{config.source}: the architecture {named[0]} is not supported; the engine runs {known}")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from engine.config import EngineError, JsonConfig, LayerConfig, ModelConfig, ShardPlan
 from engine.config.model import MAX_LAYERS
+from engine.models.pooling import with_pooling
 from engine.models.standard_config import STANDARD_KEYS, read_num_layers
 from engine.models.unsupported_keys import check_unsupported_keys
 from engine.program.ops import MAIN_PROGRAM, MTP_PROGRAM, Program, Value
@@ -41,12 +42,18 @@ class Family:
     extra_keys: tuple[str, ...] = ()  # the attention and RoPE keys that the family accepts beyond STANDARD_KEYS
     mtp: MtpSupport | None = None
     tensor_names: TensorNames = DECODER_NAMES
+    vision_tower: "Family | None" = None  # a second model in the same checkpoint, which turns images into embeddings
+    # Architectures that are saved without a head. They give the last token's hidden state as an embedding.
+    headless_architectures: tuple[str, ...] = ()
 
     def model_config(self, config: JsonConfig, *, with_mtp: bool = False) -> ModelConfig:
         """Checks and parses a checkpoint's config. `with_mtp` appends its first MTP layer to the model's layers."""
         check_unsupported_keys(language_model_config(config), (*STANDARD_KEYS, *self.extra_keys))
         config = self._with_defaults(config)
         model = self.parse_config(config)
+        if not model.is_encoder:
+            is_headless = any(name in config.items("architectures") for name in self.headless_architectures)
+            model = with_pooling(model, config, "lasttoken" if is_headless else None)
         if not with_mtp:
             return model
         if not self.mtp or not _num_mtp_layers(config):

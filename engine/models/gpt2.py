@@ -52,7 +52,10 @@ def forward(net: Recorder, config: JsonConfig) -> Value:
         if layer == net.model.num_hidden_layers - 1:
             x = net.select_logit_rows(x)
         x = mlp(net, config, layer, f"h.{layer}", x)
-    return net.logits(net.layer_norm(x, "ln_f"), "wte" if net.model.tied_embeddings else "lm_head", norm=None)
+    x = net.layer_norm(x, "ln_f")
+    if net.model.pooling:
+        return x
+    return net.logits(x, "wte" if net.model.tied_embeddings else "lm_head", norm=None)
 
 
 def attention(net: Recorder, layer: int, prefix: str, x: Value) -> Value:

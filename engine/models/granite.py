@@ -46,7 +46,8 @@ def forward(net: Recorder, config: JsonConfig, mlp: Mlp = llama.mlp) -> Value:
         if layer == net.model.num_hidden_layers - 1:
             x = net.select_logit_rows(x)
         x = mlp(net, config, layer, prefix, x)
-    return lm_head(net, x, norm=net.norm("model.norm", scale=1 / config.number("logits_scaling")))
+    logits_scale = 1 if net.model.pooling else 1 / config.number("logits_scaling")
+    return lm_head(net, x, norm=net.norm("model.norm", scale=logits_scale))
 
 
 FAMILY = Family(

@@ -87,6 +87,11 @@ def moe_mlp(
 
 
 def lm_head(net: Recorder, x: Value, *, norm: Norm, bias: bool = False) -> Value:
-    """Returns the logits. With tied embeddings, the embedding matrix is the head."""
+    """Returns the logits. With tied embeddings, the embedding matrix is the head.
+
+    A pooling model has no head, and returns the hidden state of the last token instead.
+    """
+    if net.model.pooling:
+        return net.apply_norm(x, norm)
     module = EMBEDDING if net.model.tied_embeddings else "lm_head"
     return net.logits(x, module, norm=norm, bias="lm_head.bias" if bias else None)

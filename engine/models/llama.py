@@ -26,7 +26,10 @@ def parse_config(config: JsonConfig) -> ModelConfig:
 
 
 def forward(net: Recorder, config: JsonConfig) -> Value:
-    x = net.embed(EMBEDDING)
+    return forward_from_embeddings(net, config, net.embed(EMBEDDING))
+
+
+def forward_from_embeddings(net: Recorder, config: JsonConfig, x: Value) -> Value:
     rope_table = net.rope_table(net.model.rope)
     for layer in range(net.model.num_hidden_layers):
         prefix = f"model.layers.{layer}"
@@ -56,4 +59,5 @@ FAMILY = Family(
     parse_config=parse_config,
     forward=forward,
     defaults=DEFAULTS,
+    headless_architectures=("LlamaModel",),
 )

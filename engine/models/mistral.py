@@ -64,4 +64,5 @@ FAMILY = Family(
     parse_config=parse_config,
     forward=forward,
     defaults=DEFAULTS,
+    headless_architectures=("MistralModel",),
 )

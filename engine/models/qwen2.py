@@ -77,4 +77,5 @@ FAMILY = Family(
     parse_config=parse_config,
     forward=forward,
     defaults=DEFAULTS,
+    headless_architectures=("Qwen2Model",),
 )

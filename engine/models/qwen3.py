@@ -38,5 +38,6 @@ FAMILY = Family(
     parse_config=qwen2.parse_config,
     forward=forward,
     defaults=DEFAULTS,
+    headless_architectures=("Qwen3Model",),
     extra_keys=("use_qk_norm",),
 )

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.config import CacheGroup, CacheLayout, StepBudget
+from engine.program.lora import LoraAdapter
 from engine.program.ops import Matrix, Program
 from engine.program.step import Batch, SampleRequest
 from engine.program.weights import StoredFormats, WeightSource
@@ -71,6 +72,14 @@ class Backend(Protocol):
     @abstractmethod
     def write_kv(self, pages: Sequence[int], rows: Sequence[KVRows], group: CacheGroup | None = None) -> None:
         """Stores rows as `read_kv` returns them. They must fill all pages but the last."""
+
+    @abstractmethod
+    def load_adapter(self, adapter_id: int, adapter: LoraAdapter) -> None:
+        """Makes a LoRA adapter available to chunks with this `adapter`. The program must have room for its updates."""
+
+    @abstractmethod
+    def unload_adapter(self, adapter_id: int) -> None:
+        """Frees an adapter's memory."""
 
     @abstractmethod
     def close(self) -> None:

@@ -105,8 +105,16 @@ class Embed:
     table: Matrix
     first_token: int  # the token of the table's first row
     scale: float
-    index: Literal["token", "position"] = "token"  # which of a token's numbers is looked up
+    index: Literal["token", "position", "segment"] = "token"  # which of a token's numbers is looked up
     residual: Value | None = None
+
+
+@dataclass(frozen=True)
+class InputEmbeddings:
+    """Copies x, with `Batch.input_embeddings` in place of some rows. Without x, the batch must give every row."""
+
+    out: Value
+    x: Value | None
 
 
 @dataclass(frozen=True)
@@ -128,6 +136,8 @@ class Linear:
     norm: Norm | None
     residual: Value | None
     activation: Activation | None = None
+    # If this is set, each token's LoRA adapter adds to the product. It is workspace for what the adapter adds.
+    lora_update: Value | None = None
 
 
 @dataclass(frozen=True)
@@ -282,6 +292,15 @@ class SelectLogitRows:
 
 
 @dataclass(frozen=True)
+class Pool:
+    """Divides each chunk's rows into as many equal runs as the chunk has `logit_rows`, and reduces each to one row."""
+
+    out: Value
+    x: Value
+    mode: Literal["first", "mean", "max", "concatenate"]
+
+
+@dataclass(frozen=True)
 class LoadHiddenStates:
     """Copies the rows of x that `Batch.hidden_state_rows` names. An earlier run of any subprogram wrote x."""
 
@@ -308,7 +327,10 @@ class GatherLogits:
 
 @dataclass(frozen=True)
 class Sample:
-    """Answers the batch's sample requests, and ends the subprogram with this name."""
+    """Answers the batch's sample requests, and ends the subprogram with this name.
+
+    In a pooling model or a vision tower, the "logits" are the output vectors, and a batch has no sample requests.
+    """
 
     logits: Value
     subprogram: str
@@ -316,6 +338,7 @@ class Sample:
 
 ComputeOp = (
     Embed
+    | InputEmbeddings
     | RopeTable
     | Linear
     | HeadLinear
@@ -328,6 +351,7 @@ ComputeOp = (
     | Route
     | Experts
     | SelectLogitRows
+    | Pool
     | LoadHiddenStates
     | AllReduce
     | GatherLogits

@@ -1,7 +1,8 @@
 """Records a Program while a model's `forward` runs once over symbolic values."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from engine.config import SILU, Activation, DimShard, RopeConfig, ShardPlan
 from engine.program import ops
@@ -70,6 +71,22 @@ class Recorder:
         """Adds each position's learned embedding to x. Position 0 has the table's row `first_row`."""
         table = Matrix((self.tensor(f"{module}.weight", num_rows, x.width),), min_bits=32)
         return self._record(ops.Embed(Value(x.width), table, -first_row, 1.0, "position", residual=x))
+
+    def add_segment_embedding(self, x: Value, module: str, num_rows: int) -> Value:
+        """Adds the table's row 0 to the tokens of a sequence's first text, and row 1 to those of a second one."""
+        table = Matrix((self.tensor(f"{module}.weight", num_rows, x.width),), min_bits=32)
+        return self._record(ops.Embed(Value(x.width), table, 0, 1.0, "segment", residual=x))
+
+    def with_input_embeddings(self, x: Value) -> Value:
+        """Lets a batch replace some rows of x, as it does with an image's features."""
+        return self._record(ops.InputEmbeddings(Value(x.width), x))
+
+    def patch_embedding(self, module: str, patch_shape: tuple[int, ...], *, residual: Value) -> Value:
+        """Applies a convolution whose stride is its size. The batch gives each patch's pixels as one row."""
+        patches = self._record(ops.InputEmbeddings(Value(math.prod(patch_shape)), None))
+        weight = self.tensor(f"{module}.weight", residual.width, patches.width, kernel_shape=patch_shape)
+        bias = self.tensor(f"{module}.bias", residual.width)
+        return self._linear(patches, Matrix((weight,)), (bias,), residual=residual)
 
     def rope_table(self, rope: RopeConfig) -> Value:
         """Computes the cosines and sines of the step's positions, once for all layers that use `rope`."""
@@ -286,6 +303,14 @@ class Recorder:
         The earlier the call, the less is computed for the other tokens of a prompt.
         """
         return self._record(ops.SelectLogitRows(Value(x.width, "logits"), x))
+
+    def pool(self, x: Value, mode: Literal["first", "mean", "max"]) -> Value:
+        """Reduces all rows of each sequence to one. An encoder calls this in place of `select_logit_rows`."""
+        return self._record(ops.Pool(Value(x.width, "logits"), x, mode))
+
+    def concatenate_rows(self, x: Value, count: int) -> Value:
+        """Joins each `count` consecutive rows into one. A vision tower calls this in place of `select_logit_rows`."""
+        return self._record(ops.Pool(Value(count * x.width, "logits"), x, "concatenate"))
 
     def logits(self, x: Value, module: str, *, norm: Norm | None, bias: str | None = None) -> Value:
         """Applies the head. Each rank computes its part of the vocabulary, and the first rank gathers all parts."""

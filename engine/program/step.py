@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from engine.config import CacheGroup, SamplingParams
 
@@ -11,6 +11,8 @@ _GREEDY_BELOW_TEMPERATURE = 1e-5
 # A sequence's page table in each cache group: entry i is the page that holds tokens i * block_size onwards.
 PageTables = dict[CacheGroup, "array[int]"]
 NO_PAGE = -1  # the entry of a page that has left a sliding window. A kernel must not follow it.
+NO_ADAPTER = 0
+NO_SECOND_SEGMENT = 2**31 - 1
 
 
 class Chunk(NamedTuple):
@@ -21,6 +23,8 @@ class Chunk(NamedTuple):
     start: int
     stop: int
     logit_rows: int
+    adapter: int = NO_ADAPTER  # the id of a LoRA adapter that the backend has loaded
+    second_segment: int = NO_SECOND_SEGMENT  # in a pair of texts, the first position whose token type is 1
 
 
 class LogitBias(NamedTuple):
@@ -61,6 +65,13 @@ class SampleRequest(NamedTuple):
         return 0 if temperature < _GREEDY_BELOW_TEMPERATURE else temperature
 
 
+class InputRows(NamedTuple):
+    """Vectors that a batch gives for some of its tokens, such as an image's features."""
+
+    rows: Sequence[int]  # indices among all tokens of the batch
+    values: Any  # a float32 NumPy matrix with a row for each. The scheduler imports this module, and never NumPy.
+
+
 class Batch(NamedTuple):
     """All that one run of a program takes. The logits have the chunks' `logit_rows`, in the order of the chunks."""
 
@@ -69,6 +80,7 @@ class Batch(NamedTuple):
     # For a program that loads hidden states, as the MTP layer does: the saved row for each token of the batch. The
     # main program saves a row for each of its tokens, and the MTP layer one for each of its rows of logits.
     hidden_state_rows: Sequence[int] = ()
+    input_embeddings: InputRows | None = None
 
 
 _GREEDY = SamplingParams(temperature=0)

@@ -39,17 +39,12 @@ class IntegerFormat(NamedTuple):
     zero_point: int | None  # None if each group has its own
     has_minimums: bool = False
     sub_group_size: int = 0  # 0 without sub-groups
-    is_fp4: bool = False  # a code is an index into FP4_LEVELS, whose entry takes the code's place in the formula
+    levels: bytes = b""  # if there are any, a 4-bit code picks one, which then takes the code's place in the formula
     # If the quantiser reordered the columns, these are the int32 indices of the columns to which the codes belong.
     column_order: bytes | None = None
 
 
 INTEGER_BLOCK = 32  # a format's group size is a multiple of this many columns
-# The sixteen values of an e2m1 float are these levels, less FP4_ZERO_POINT, and halved.
-FP4_ZERO_POINT = 12
-FP4_LEVELS = np.array(
-    [FP4_ZERO_POINT + sign * size for sign in (1, -1) for size in (0, 1, 2, 3, 4, 6, 8, 12)], np.uint8
-)
 
 
 class IntegerRows(NamedTuple):

@@ -7,7 +7,7 @@ from functools import partial
 from engine.frontend.output_processor import CompletionState
 from engine.program.backend import AsyncBackend
 from engine.program.ops import MAIN_PROGRAM
-from engine.program.step import Batch, SampleRequest
+from engine.program.step import SampleRequest
 from engine.runtime.core import Chunks, EngineCore, LogitsRows, SampleRows
 
 
@@ -73,7 +73,7 @@ class AsyncSchedulingEngineCore(EngineCore):
             drafts = chunks[completion.sequence].tokens[len(first_request.tokens) :]
             sample_requests += completion.sample_requests_for_drafts(first_request, drafts)
 
-        batch = Batch(list(chunks.values()), sample_requests)
+        batch = self._batch(chunks, sample_requests)
         if self.speculator:  # no step is begun ahead of this one, so it need not be queued
             wait_for_tokens = partial(self.backend.execute, MAIN_PROGRAM, batch)
         else:

@@ -10,8 +10,10 @@ from engine.frontend.output_processor import CompletionState, EngineRequest
 from engine.kv_transfer.kv_codec import KVCodec
 from engine.program.backend import Backend
 from engine.program.ops import MAIN_PROGRAM, Program
-from engine.program.step import Batch, Chunk
+from engine.program.step import Batch, Chunk, SampleRequest
+from engine.runtime.adapters import AdapterRegistry
 from engine.runtime.grammar_throttle import GrammarThrottle
+from engine.runtime.image_encoder import ImageEncoder
 from engine.scheduling.scheduler import Scheduler
 from engine.scheduling.sequence import TokenSequence
 from engine.speculative.speculator import Speculator
@@ -43,6 +45,7 @@ class EngineCore:
         input_processor: InputProcessor,
         speculator: Speculator | None = None,
         kv_codec: KVCodec | None = None,
+        image_encoder: ImageEncoder | None = None,
     ) -> None:
         self.engine_config = engine_config
         self.program = program
@@ -52,6 +55,8 @@ class EngineCore:
         self.input_processor = input_processor
         self.speculator = speculator
         self.kv_codec = kv_codec  # only a prefill node or a decode node has one
+        self.image_encoder = image_encoder
+        self.adapters = AdapterRegistry(engine_config, backend)
         self.active_completions: dict[TokenSequence, CompletionState] = {}
         self.steps = 0
         self._grammar_throttle = GrammarThrottle()
@@ -71,9 +76,10 @@ class EngineCore:
         if request.params.n > 1 and not self.scheduler.prefix_caching:
             salt = secrets.token_bytes()
 
+        adapter = self.adapters.id_of(request.lora, self.active_completions)
         completions = []
         for index in range(request.params.n):
-            completions.append(CompletionState(request, index, self.input_processor.tokenizer, matcher, salt))
+            completions.append(CompletionState(request, index, self.input_processor.tokenizer, matcher, salt, adapter))
         for completion in completions:
             completion.sequence.final_length = len(request.prompt) + request.max_tokens
             self.active_completions[completion.sequence] = completion
@@ -95,7 +101,7 @@ class EngineCore:
         rows = self._assign_logits_rows(chunks)
         sample_requests = [completion.sample_request(row) for completion, row in rows.next_tokens.items()]
 
-        tokens = self.backend.execute(MAIN_PROGRAM, Batch(list(chunks.values()), sample_requests))
+        tokens = self.backend.execute(MAIN_PROGRAM, self._batch(chunks, sample_requests))
 
         self._update_from_output(chunks, rows, tokens, self._sample_rows)
         return list(rows.next_tokens)
@@ -104,6 +110,15 @@ class EngineCore:
         self.backend.close()
         if self.speculator:
             self.speculator.proposer.close()
+        if self.image_encoder:
+            self.image_encoder.close()
+
+    def _batch(self, chunks: Chunks, sample_requests: list[SampleRequest]) -> Batch:
+        image_features = None
+        if self.image_encoder:
+            images = (self.active_completions[sequence].request.images for sequence in chunks)
+            image_features = self.image_encoder.input_rows(zip(chunks.values(), images, strict=True))
+        return Batch(list(chunks.values()), sample_requests, input_embeddings=image_features)
 
     def _schedule(self) -> Chunks:
         """Returns the next batch. With speculative decoding, a decoding sequence's chunk ends in its draft tokens."""

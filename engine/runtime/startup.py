@@ -5,19 +5,23 @@ import os
 import random
 from pathlib import Path
 
-from engine.config import EngineError, JsonConfig
+from engine.config import EngineError, JsonConfig, ModelConfig
 from engine.config.engine_args import EngineArgs
 from engine.config.errors import check_integer
 from engine.config.generation import default_sampling_params
 from engine.frontend.chat_template import ChatTemplate, special_tokens
+from engine.frontend.images.prompts import ImagePrompts
 from engine.frontend.input_processor import InputProcessor
 from engine.frontend.tokenizer import Tokenizer
 from engine.kv_transfer.kv_codec import KVCodec
-from engine.program.backend import is_async
+from engine.program.backend import Backend, is_async
 from engine.program.cost import cost_doubling_position
 from engine.runtime.async_scheduling import AsyncSchedulingEngineCore
 from engine.runtime.core import EngineCore
+from engine.runtime.image_encoder import ImageEncoder
+from engine.runtime.pooling_core import PoolingEngineCore
 from engine.runtime.runners import create_runner, fetch_weights
+from engine.scheduling.encoder_scheduler import EncoderScheduler
 from engine.scheduling.scheduler import Scheduler
 from engine.speculative.startup import create_draft_runner, create_speculator
 from engine.weights.checkpoint import Checkpoint
@@ -29,10 +33,9 @@ from engine.worker.sizing import MemoryRequirement, PoolSize, format_bytes, pool
 
 def create_engine_core(model: str | os.PathLike[str], options: EngineArgs) -> EngineCore:
     """Reads the configs and the tokenizer, sizes the KV cache, loads the weights, and assembles the engine core."""
-    budget = options.budget
     checkpoint = open_checkpoint(model, options.revision)
     engine_config = EngineConfig.read(checkpoint, options)
-    config = engine_config.config
+    config, options = engine_config.config, engine_config.options
     generation_config = checkpoint.config("generation_config.json")
     unsharded_plan = engine_config.plan()
     model_config = unsharded_plan.model
@@ -50,6 +53,7 @@ def create_engine_core(model: str | os.PathLike[str], options: EngineArgs) -> En
             eos_token_ids.add(tokenizer_eos_id)
 
     draft_runner = create_draft_runner(engine_config)
+    image_encoder = ImageEncoder.create(engine_config)
     runner = create_runner(engine_config)
     try:
         # A model that cannot fit even by a lower bound is refused here, before anything large is downloaded.
@@ -64,11 +68,15 @@ def create_engine_core(model: str | os.PathLike[str], options: EngineArgs) -> En
             draft_runner, draft_requirements = _fetch_draft_weights(draft_runner)
 
         all_requirements = requirements + draft_requirements
+        if image_encoder:
+            all_requirements.append(image_encoder.fetch_weights())
         pool_size = size_pool_for_ranks(options, all_requirements, model_config.max_positions)
         _log_memory_plan(options, all_requirements, pool_size, model_config.max_positions)
         with progress_bar("Loading weights") as advance:
             backend = runner.load(pool_size.pages_by_group, advance)
         speculator = create_speculator(engine_config, backend, draft_runner, pool_size.pages_by_group)
+        if image_encoder:
+            image_encoder.load()
         kv_codec = None
         if options.role != "mixed":
             kv_codec = KVCodec(engine_config, backend, runner.weights_digest(), draft_runner)
@@ -78,8 +86,9 @@ def create_engine_core(model: str | os.PathLike[str], options: EngineArgs) -> En
 
     if engine_config.config is not config:  # the head has been untied
         program = engine_config.program(engine_config.plan())
-    scheduler = Scheduler(
-        budget,
+    scheduler_class = EncoderScheduler if model_config.is_encoder else Scheduler
+    scheduler = scheduler_class(
+        options.budget,
         layout,
         pool_size.pages_by_group,
         prefix_caching=options.enable_prefix_caching,
@@ -98,10 +107,19 @@ def create_engine_core(model: str | os.PathLike[str], options: EngineArgs) -> En
         default_params,
         seed_generator,
         allows_priority=options.scheduling_policy == "priority",
+        pooling=model_config.pooling,
+        images=ImagePrompts.create(engine_config.image_config(), options),
     )
     weight_bytes = sum(requirement.weight_bytes for requirement in requirements)
-    core_class = AsyncSchedulingEngineCore if is_async(backend) else EngineCore
-    return core_class(engine_config, program, backend, weight_bytes, scheduler, input_processor, speculator, kv_codec)
+    return _core_class(model_config, backend)(
+        engine_config, program, backend, weight_bytes, scheduler, input_processor, speculator, kv_codec, image_encoder
+    )
+
+
+def _core_class(model: ModelConfig, backend: Backend) -> type[EngineCore]:
+    if model.pooling:
+        return PoolingEngineCore
+    return AsyncSchedulingEngineCore if is_async(backend) else EngineCore
 
 
 def _fetch_draft_weights(draft_runner: ModelRunner) -> tuple[ModelRunner, list[MemoryRequirement]]:
@@ -149,8 +167,9 @@ def _load_tokenizer(checkpoint: Checkpoint) -> tuple[Tokenizer, ChatTemplate, in
         special_tokens_map = checkpoint.config("special_tokens_map.json")
         config = JsonConfig({**config.values, **special_tokens_map.values}, config.source)
     eos_token_id = tokenizer.token_id(special_tokens(config).get("eos_token", ""))
-    chat_template = ChatTemplate(config, checkpoint.text("chat_template.jinja"))
-    return tokenizer, chat_template, eos_token_id
+    # An older checkpoint that takes images has the template for them in a JSON file of its own.
+    source = checkpoint.text("chat_template.jinja") or checkpoint.config("chat_template.json").text("chat_template", "")
+    return tokenizer, ChatTemplate(config, source), eos_token_id
 
 
 def _eos_token_ids(config: JsonConfig) -> set[int]:

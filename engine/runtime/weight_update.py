@@ -12,6 +12,7 @@ from engine.config import CacheGroup, EngineError, ModelConfig
 from engine.config.errors import BackendFailure
 from engine.program.backend import Backend
 from engine.runtime.core import EngineCore
+from engine.runtime.image_encoder import ImageEncoder
 from engine.runtime.runners import create_runner, fetch_weights
 from engine.speculative.mtp import MtpProposer
 from engine.weights.checkpoint import Checkpoint
@@ -30,10 +31,14 @@ def update_weights(engine: EngineCore, folder: str | os.PathLike[str]) -> None:
     pool_sizes = {group: pool.size for group, pool in engine.scheduler.kv_cache.pools.items()}
 
     old_weights_are_freed = False
+    image_encoder = ImageEncoder.create(engine_config)
     runner = create_runner(engine_config)
     try:
         runner.memory_requirements()
         engine_config, runner, requirements = fetch_weights(engine_config, runner)
+        if image_encoder:
+            image_encoder.fetch_weights()
+            image_encoder.load()
         if not _fits_beside_old_weights(requirements, pool_sizes):
             old_weights_are_freed = True
             engine.backend.close()
@@ -48,6 +53,9 @@ def update_weights(engine: EngineCore, folder: str | os.PathLike[str]) -> None:
 
     if not old_weights_are_freed:
         engine.backend.close()
+    if engine.image_encoder:
+        engine.image_encoder.close()
+    engine.image_encoder = image_encoder
     _switch_to(engine, engine_config, backend)
     engine.weight_bytes = sum(requirement.weight_bytes for requirement in requirements)
 
@@ -64,6 +72,8 @@ def _read_config(current: EngineConfig, folder: Path) -> EngineConfig:
     for field in fields(ModelConfig):
         if field.name != "tied_embeddings" and getattr(old_model, field.name) != getattr(new_model, field.name):
             differences.append(field.name)
+    if current.image_config() != engine_config.image_config():
+        differences.append("how it takes images")
     if differences:
         raise EngineError(
             f"{folder} holds another kind of model, which differs in {', '.join(differences)}; "
@@ -86,6 +96,7 @@ def _switch_to(engine: EngineCore, engine_config: EngineConfig, backend: Backend
     engine.engine_config = engine_config
     engine.program = engine_config.program(engine_config.plan())
     engine.backend = backend
+    engine.adapters.move_to(backend)
     if engine.speculator and engine_config.options.uses_mtp:
         engine.speculator.proposer = MtpProposer(backend)
     engine.scheduler.kv_cache.clear_prefix_cache()

@@ -90,9 +90,7 @@ class Scheduler:
         for sequence in self.running:  # preemption shortens the list, but only at or after this sequence
             if len(sequence.tokens) > sequence.num_slots:
                 self._allocate_or_preempt(sequence)
-        if self._has_seen_priorities and not self._queue_is_sorted:
-            self.waiting = OrderedDict.fromkeys(sorted(self.waiting, key=attrgetter("priority")))
-            self._queue_is_sorted = True
+        self._sort_queue()
         is_prefilling = any(not sequence.is_decoding and self._remaining(sequence) > 1 for sequence in self.running)
         short_prompts = self._admit_short_prompts() if is_prefilling else []
         runnable = deque(self._runnable())
@@ -115,7 +113,7 @@ class Scheduler:
             affordable = max(int(available / token_cost), 1)
             stop = min(end, start + affordable, sequence.first_logits_position + prompt_logprob_budget + 1)
             logit_rows = max(stop - sequence.first_logits_position, 0)
-            chunks[sequence] = Chunk(sequence.tokens, sequence.pages, start, stop, logit_rows)
+            chunks[sequence] = sequence.chunk(start, stop, logit_rows)
 
             sequence.num_draft_slots = 0
             if drafts and sequence.is_decoding:
@@ -242,6 +240,11 @@ class Scheduler:
         return reserved
 
     # Admission and preemption
+
+    def _sort_queue(self) -> None:
+        if self._has_seen_priorities and not self._queue_is_sorted:
+            self.waiting = OrderedDict.fromkeys(sorted(self.waiting, key=attrgetter("priority")))
+            self._queue_is_sorted = True
 
     def _admissible(self) -> Iterator[TokenSequence]:
         """Yields the waiting sequences, except those whose next pages a running sequence is about to fill.

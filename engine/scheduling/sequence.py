@@ -2,10 +2,10 @@
 
 import hashlib
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from engine.config import CacheGroup
-from engine.program.step import PageTables
+from engine.program.step import NO_ADAPTER, NO_SECOND_SEGMENT, Chunk, PageTables
 
 
 class TokenSequence:
@@ -19,15 +19,22 @@ class TokenSequence:
         salt: bytes = b"",
         cache_namespace: bytes = b"",
         priority: int = 0,
+        adapter: int = NO_ADAPTER,
+        second_segment: int = NO_SECOND_SEGMENT,
+        image_digests: Mapping[int, bytes] | None = None,
     ) -> None:
         """`score_prompt` asks for logits at every prompt position. A lower `priority` is more urgent.
 
         Only sequences with equal `salt` and equal `cache_namespace` share pages. The pages of a salt are freed with
         its last sequence, whereas those of a namespace stay in the prefix cache for later requests.
+        `image_digests` has a hash of each image's content, by the position of the image's first token.
         """
         self.salt = salt
         self.cache_namespace = cache_namespace
         self.priority = priority
+        self.adapter = adapter  # Chunk explains this field and the next
+        self.second_segment = second_segment
+        self._image_digests = image_digests or {}
         self.tokens = array("i", prompt)
         self.prompt_length = len(self.tokens)
         self.final_length = 2**31  # the sequence ends here at the latest, so no draft goes beyond it
@@ -57,12 +64,22 @@ class TokenSequence:
         """Whether only the newest generated token is left to compute. The last token of a prompt does not count."""
         return self.num_computed_tokens == len(self.tokens) - 1 >= self.prompt_length
 
+    def chunk(self, start: int, stop: int, logit_rows: int) -> Chunk:
+        return Chunk(self.tokens, self.pages, start, stop, logit_rows, self.adapter, self.second_segment)
+
     def page_hash(self, index: int, block_size: int, extra_hash_tokens: int) -> bytes:
-        """Returns the hash of the namespace, the salt, all tokens to the end of page `index`, and the extra ones."""
+        """Returns the hash of all that page `index` depends on: the tokens and images up to its end, and the adapter.
+
+        The hash also covers the namespace, the salt, and `extra_hash_tokens` tokens after the page.
+        """
         hashes = self._page_hashes
         while len(hashes) <= index:
             start = len(hashes) * block_size
-            parent_hash = hashes[-1] if hashes else self.cache_namespace + self.salt
-            page_tokens = self.tokens[start : start + block_size + extra_hash_tokens]
-            hashes.append(hashlib.sha256(parent_hash + page_tokens.tobytes()).digest())
+            parent_hash = hashes[-1] if hashes else self.adapter.to_bytes(4) + self.cache_namespace + self.salt
+            stop = start + block_size + extra_hash_tokens
+            page_hash = hashlib.sha256(parent_hash + self.tokens[start:stop].tobytes())
+            for position, digest in self._image_digests.items():
+                if start <= position < stop:
+                    page_hash.update(digest)
+            hashes.append(page_hash.digest())
         return hashes[index]

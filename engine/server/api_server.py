@@ -20,6 +20,7 @@ from engine.server.http.middleware import log
 from engine.server.protocols.anthropic.routes import add_anthropic_routes
 from engine.server.protocols.openai.routes import add_openai_routes
 from engine.server.protocols.openapi import add_request_bodies_to_openapi
+from engine.server.protocols.pooling.routes import add_pooling_routes
 from engine.server.protocols.request_runner import RequestRunner
 from engine.server.protocols.responses.routes import add_responses_routes
 from engine.server.protocols.responses.store import ResponseStore
@@ -64,6 +65,7 @@ async def serve(
     # The engine core's process inherits the KV port's socket, and this process then closes its own copy.
     with node_role.kv_listener or nullcontext():
         init_message = node_role.init_message(model_settings.max_queue_length, http_settings.log_level)
+        init_message.lora_modules = model_settings.lora_modules
         await core_client.start(model, engine_options, init_message)
     try:
         async with asyncio.TaskGroup() as tasks:
@@ -94,6 +96,7 @@ def _add_routes(
     add_openai_routes(app, runner)
     add_responses_routes(app, runner, store)
     add_anthropic_routes(app, runner)
+    add_pooling_routes(app, runner)
     if settings.weight_update_dir is not None:
         add_weight_update_route(app, runner, core_client, settings.weight_update_dir)
     add_request_bodies_to_openapi(app)

@@ -8,10 +8,12 @@ from typing import Any
 
 from engine.config.budget import DEFAULT_STEP_TIMEOUT, Role
 from engine.config.errors import EngineError, check_integer, check_number
+from engine.config.lora import LoRARequest
 
 # These limits apply to one HTTP request.
 MAX_N = 128
 MAX_CHOICES = 1024  # the number of prompts times n
+MAX_POOLING_INPUTS = 2048  # texts to embed, or documents to score
 MAX_STOP_STRINGS = 32
 MAX_STOP_CHARACTERS = 256
 MAX_BAD_WORDS = 128  # each may be as long as a stop string
@@ -62,8 +64,13 @@ class ModelSettings:
     default_chat_template_kwargs: Mapping[str, Any] = field(default_factory=dict)
     response_store_bytes: int = 256 << 20
     weight_update_dir: str | None = None
+    lora_modules: Sequence[LoRARequest] = ()
 
     def __post_init__(self) -> None:
+        names = [*set(self.served_model_name), *(adapter.lora_name for adapter in self.lora_modules)]
+        for name in names:
+            if names.count(name) > 1:
+                raise EngineError(f"--lora-modules has the name {name!r}, which the model or another adapter has too")
         if not isinstance(self.default_chat_template_kwargs, Mapping):
             raise EngineError(
                 '--default-chat-template-kwargs must be a JSON object, such as {"enable_thinking": false}'

@@ -35,6 +35,7 @@ def create_draft_runner(target: EngineConfig) -> ModelRunner | None:
     # The draft model follows the target's sequences to their end, even beyond its own context length.
     max_model_len = target.options.max_model_len or target.plan().model.max_positions
     options = replace(target.options, tensor_parallel_size=1, enable_expert_parallel=False, max_model_len=max_model_len)
+    options = replace(options, enable_lora=False)
     engine_config = EngineConfig(checkpoint, checkpoint.config("config.json", required=True), options)
     return ModelRunner(engine_config, Placement())
 

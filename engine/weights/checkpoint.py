@@ -72,13 +72,15 @@ class Checkpoint:
         except (OSError, UnicodeError) as error:
             raise EngineError(f"{path} cannot be read as UTF-8 text: {error}") from None
 
+    def json(self, name: str) -> object:
+        """Returns the contents of an optional JSON file, or None if there is no such file."""
+        path = self.find(name)
+        return _read_json(path) if path else None
+
     def config(self, name: str, *, required: bool = False) -> JsonConfig:
         """Returns the settings in a JSON file. They are empty if an optional file is absent."""
         path = self.require(name) if required else self.find(name)
-        try:
-            values = json.loads(path.read_bytes()) if path else {}
-        except (OSError, ValueError, RecursionError) as error:
-            raise EngineError(f"{path} cannot be read as JSON: {error}") from None
+        values = _read_json(path) if path else {}
         if not isinstance(values, dict):
             raise EngineError(f"{path} holds a JSON {type(values).__name__}; expected an object")
         return JsonConfig(values, name)
@@ -123,3 +125,10 @@ class Checkpoint:
             f"{self.name} is not a folder, and its {name} could not be fetched from the Hugging Face hub. Check "
             f"the name, the revision and the network; a gated or private model needs `hf auth login`.\n{cause}"
         )
+
+
+def _read_json(path: Path) -> object:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise EngineError(f"{path} cannot be read as JSON: {error}") from None

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.config import EngineError
-from engine.program.weights import FP4_LEVELS, INTEGER, INTEGER_BLOCK, IntegerFormat, IntegerRows, StoredFormat
+from engine.program.weights import INTEGER, INTEGER_BLOCK, IntegerFormat, IntegerRows, StoredFormat
 
 
 class IntegerWeight(ABC):
@@ -77,7 +77,9 @@ def dequantize(integers: IntegerFormat, rows: IntegerRows) -> NDArray[np.float32
     def for_each_column(values: NDArray[Any], size: int = integers.group_size) -> NDArray[Any]:
         return np.repeat(values, size, axis=1)[:, : rows.codes.shape[1]]
 
-    values = (FP4_LEVELS[rows.codes] if integers.is_fp4 else rows.codes).astype(np.float32)
+    values = (np.frombuffer(integers.levels, np.uint8)[rows.codes] if integers.levels else rows.codes).astype(
+        np.float32
+    )
     values -= (integers.zero_point or 0) if rows.zero_points is None else for_each_column(rows.zero_points)
     values *= for_each_column(rows.scales)
     if rows.sub_scales is not None:

@@ -5,14 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from engine.program.weights import FP4_ZERO_POINT, INTEGER, IntegerFormat, IntegerRows, StoredFormat
+from engine.program.weights import INTEGER, IntegerFormat, IntegerRows, StoredFormat
 from engine.weights.integer_weight import IntegerWeight, unpack_words
 from engine.weights.stored import CheckpointTensors
 
 _GROUP_SIZE = 32
-_EXPONENT_BIAS = 127 + 1  # the format's own, and one more because FP4_LEVELS are twice the values
+_EXPONENT_BIAS = 127 + 1  # the format's own, and one more because _LEVELS are twice the values
+# The sixteen values of an e2m1 float are these levels, less the zero point, and halved.
+_ZERO_POINT = 12
+_LEVELS = bytes(_ZERO_POINT + sign * size for sign in (1, -1) for size in (0, 1, 2, 3, 4, 6, 8, 12))
 # A power of two loses nothing as a bfloat16.
-_FORMAT = IntegerFormat(4, _GROUP_SIZE, "bfloat16", FP4_ZERO_POINT, is_fp4=True)
+_FORMAT = IntegerFormat(4, _GROUP_SIZE, "bfloat16", _ZERO_POINT, levels=_LEVELS)
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,7 @@ def list_tensors(checkpoint: Checkpoint) -> dict[str, StoredTensor]:
     """Returns all tensors of the checkpoint by name. This downloads the files of a hub model."""
     tensors = {}
     for path in _weight_files(checkpoint):
-        tensors.update(_read_header(path))
+        tensors.update(read_header(path))
     return tensors
 
 
@@ -105,7 +105,7 @@ def _weight_files(checkpoint: Checkpoint) -> list[Path]:
     return [checkpoint.require(name) for name in names]
 
 
-def _read_header(path: Path) -> dict[str, StoredTensor]:
+def read_header(path: Path) -> dict[str, StoredTensor]:
     """The library validates the file. It is not used for reading, since it maps the file into resident memory."""
     with _opened(path) as file, safe_open(path, "numpy"):
         header_length = int.from_bytes(file.read(_HEADER_LENGTH_BYTES), "little")

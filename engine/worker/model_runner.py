@@ -8,8 +8,10 @@ from engine.backends import create_backend
 from engine.config import CacheGroup, CacheLayout, JsonConfig, ShardPlan
 from engine.config.engine_args import EngineArgs
 from engine.config.feature_conflicts import check_features
-from engine.models import family_of
+from engine.config.vision import ImageConfig
+from engine.models import Family, family_of
 from engine.program.backend import Backend, BackendConfig
+from engine.program.lora import with_lora
 from engine.program.ops import Embed, Program
 from engine.program.weights import StoredFormats, WeightSource
 from engine.weights.checkpoint import Checkpoint
@@ -17,6 +19,7 @@ from engine.weights.kv_scales import WeightsScaledForFp8Cache, check_fp8_cache_i
 from engine.weights.loading import narrowest_format, open_weight_files
 from engine.weights.quantization import read_quantization_config
 from engine.weights.safetensors_files import sample_digest
+from engine.weights.sentence_transformers import with_pooling_settings
 from engine.weights.source import CheckpointWeights
 from engine.worker.host import usable_cores, usable_memory
 from engine.worker.sizing import MemoryRequirement
@@ -39,20 +42,36 @@ class EngineConfig:
     checkpoint: Checkpoint
     config: JsonConfig
     options: EngineArgs
+    is_vision_tower: bool = False  # whether this describes the checkpoint's vision tower, and not its language model
 
     def __post_init__(self) -> None:
         read_quantization_config(self.config)
         plan = self.plan(0)
-        check_features(plan.model, self.options)
+        check_features(plan.model, self.options, has_vision_tower=self.family.vision_tower is not None)
         self.layout(plan)
 
     @classmethod
     def read(cls, checkpoint: Checkpoint, options: EngineArgs) -> "EngineConfig":
-        """Reads the checkpoint's config.json, and applies `hf_overrides` to it."""
-        config = checkpoint.config("config.json", required=True)
+        """Reads the checkpoint's config.json and pooling settings, and applies `hf_overrides` to them."""
+        config = with_pooling_settings(checkpoint, checkpoint.config("config.json", required=True))
         if options.hf_overrides:
             config = JsonConfig(_overridden(config.values, options.hf_overrides), f"{config.source} with hf_overrides")
-        return cls(checkpoint, config, options)
+        engine_config = cls(checkpoint, config, options)
+        model = engine_config.plan().model
+        if model.is_encoder:
+            return replace(engine_config, options=options.for_encoder(model.max_positions))
+        return engine_config
+
+    @property
+    def family(self) -> Family:
+        family = family_of(self.config)
+        return family.vision_tower if self.is_vision_tower and family.vision_tower else family
+
+    def image_config(self) -> ImageConfig | None:
+        """Returns None for a model that has no vision tower."""
+        if not self.family.vision_tower:
+            return None
+        return ImageConfig.from_configs(self.config, self.checkpoint.config("preprocessor_config.json", required=True))
 
     def untied(self) -> "EngineConfig":
         """Returns the same model with the head that its files hold, which transformers also prefers to a tied one."""
@@ -65,7 +84,7 @@ class EngineConfig:
 
     def plan(self, rank: int | None = None) -> ShardPlan:
         """Returns the shard of one rank, or with no `rank` the unsharded model."""
-        model = family_of(self.config).model_config(self.config, with_mtp=self.options.uses_mtp)
+        model = self.family.model_config(self.config, with_mtp=self.options.uses_mtp)
         model = model.for_context_length(self.options.max_model_len)
         if rank is None:
             return ShardPlan(model)
@@ -75,10 +94,10 @@ class EngineConfig:
         return CacheLayout.for_plan(plan, self.options.kv_dtype, self.options.block_size)
 
     def program(self, plan: ShardPlan) -> Program:
-        program = family_of(self.config).record(plan, self.config)
+        program = self.family.record(plan, self.config)
         if self.options.kv_dtype == "fp8":
             check_fp8_cache_is_possible(program)
-        return program
+        return with_lora(program) if self.options.enable_lora else program
 
     def backend_config(self, placement: Placement, threads: int) -> BackendConfig:
         options, plan = self.options, self.plan(placement.rank)
@@ -129,7 +148,7 @@ class ModelRunner:
     def fetch_weights(self) -> list[MemoryRequirement]:
         """Downloads and checks the weights, and returns the exact memory requirements."""
         engine_config = self.engine_config
-        names = family_of(engine_config.config).names_in_checkpoint(engine_config.config)
+        names = engine_config.family.names_in_checkpoint(engine_config.config)
         self._files = open_weight_files(engine_config.checkpoint, engine_config.config, names)
         self._source = CheckpointWeights(engine_config.checkpoint.name, self._files.weights, self.program.tensors)
         if self._placement.rank == 0:

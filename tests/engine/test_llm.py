@@ -26,8 +26,9 @@ def ending(made):
 
 
 def test_the_package_exports_only_the_public_names():
-    results = ["CompletionOutput", "EngineArgs", "EngineError", "Logprob", "RequestOutput"]
-    assert engine.__all__ == ["LLM", *results, "SamplingParams", "StructuredOutputsParams"]
+    arguments = {"EngineArgs", "LoRARequest", "SamplingParams", "StructuredOutputsParams"}
+    results = {"CompletionOutput", "EmbeddingRequestOutput", "Logprob", "RequestOutput", "ScoringRequestOutput"}
+    assert set(engine.__all__) == {"LLM", "EngineError", *arguments, *results}
     assert not hasattr(engine, "Engine")
 
 

@@ -22,6 +22,7 @@ ROOT = Path(__file__).parents[2]
 COMMANDS = ("generate", "chat", "bench", "build", "serve", "route")
 USER_PAGES = ("engine.md", "models.md", "serving.md", "serving-api.md", "serving-split.md")
 USER_PAGES += ("tool-calling.md", "responses-api.md", "anthropic-api.md", "vllm.md")
+USER_PAGES += ("embeddings.md", "images.md", "lora.md")
 # Each architecture page, with the folder that its paths are relative to.
 ARCHITECTURE_PAGES = {
     "engine-architecture.md": "engine",

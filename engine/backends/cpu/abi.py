@@ -64,6 +64,7 @@ structs = SimpleNamespace(**_parse_structs())
 STORAGE = _parse_enum("Storage")
 ACTIVATION_KIND = _parse_enum("ActivationKind")
 EMBED_INDEX = _parse_enum("EmbedIndex")
+POOL_MODE = _parse_enum("PoolMode")
 STEP_STATUS = _parse_enum("StepStatus")
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from engine.backends.cpu.collectives import connect_ranks
 from engine.backends.cpu.context import NativeContext
+from engine.backends.cpu.lora import PackedAdapter
 from engine.backends.cpu.lowering import Lowering
 from engine.backends.cpu.packing import PackedWeights, plan_matrices
 from engine.backends.cpu.pages import PagedCache
@@ -16,6 +17,7 @@ from engine.backends.cpu.steps import StepRunner
 from engine.config import CacheGroup
 from engine.program.backend import BackendConfig, KVRows, RankBackend, Rendezvous
 from engine.program.buffers import plan_buffers
+from engine.program.lora import LoraAdapter
 from engine.program.ops import MAIN_PROGRAM, Attention, Matrix, Sample
 from engine.program.step import Batch, SampleRequest
 from engine.program.weights import StoredFormats, WeightSource
@@ -88,7 +90,14 @@ class CpuBackend(RankBackend):
         for layer, layer_rows in zip(self._config.layout.layers_in(group), rows, strict=True):
             self._caches[layer].write(pages, layer_rows)
 
+    def load_adapter(self, adapter_id: int, adapter: LoraAdapter) -> None:
+        self._step_runner.adapters[adapter_id] = PackedAdapter(self._context, self._config.program, adapter)
+
+    def unload_adapter(self, adapter_id: int) -> None:
+        del self._step_runner.adapters[adapter_id]
+
     def close(self) -> None:
+        self._step_runner.adapters.clear()
         self._context.close()
         self._rank_connections.close()
         self._caches = []

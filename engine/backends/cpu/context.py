@@ -13,6 +13,12 @@ from engine.config import EngineError
 ALIGNMENT = 64  # the bytes of a cache line, and of the widest vector
 
 
+def aligned_empty(num_bytes: int) -> NDArray[np.uint8]:
+    allocation = np.empty(num_bytes + ALIGNMENT, np.uint8)
+    start = -allocation.ctypes.data % ALIGNMENT
+    return allocation[start : start + num_bytes]
+
+
 class NativeContext:
     """Loads the kernels, compiling them if necessary, and starts their thread pool."""
 
@@ -51,11 +57,8 @@ class NativeContext:
         The array is uninitialised, so it takes no physical memory until it is written. NumPy requests huge pages for
         large arrays.
         """
-        num_bytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
-        allocation = np.empty(num_bytes + ALIGNMENT, np.uint8)
-        self._allocations.append(allocation)
-        start = -allocation.ctypes.data % ALIGNMENT
-        return allocation[start : start + num_bytes].view(dtype).reshape(shape)
+        self._allocations.append(aligned_empty(int(np.prod(shape)) * np.dtype(dtype).itemsize))
+        return self._allocations[-1].view(dtype).reshape(shape)
 
     def constant(self, values: ArrayLike, dtype: DTypeLike = np.float32) -> int:
         """Copies `values` into memory that lives until `close`, and returns the address of the copy."""

@@ -9,7 +9,7 @@ from typing import Any, assert_never
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.backends.cpu.abi import ACTIVATION_KIND, EMBED_INDEX, STORAGE, structs
+from engine.backends.cpu.abi import ACTIVATION_KIND, EMBED_INDEX, POOL_MODE, STORAGE, structs
 from engine.backends.cpu.context import NativeContext
 from engine.backends.cpu.packing import PackedWeights
 from engine.config import Activation, CacheGroup, CacheLayout
@@ -38,6 +38,7 @@ class Lowering:
         self._pool_sizes = pool_sizes
         buffers = [context.allocate(shape, np.float32) for shape in plan.shapes]
         self.buffers: dict[ops.Value, NDArray[np.float32]] = {value: buffers[i] for value, i in plan.index.items()}
+        self._num_lora_ops = 0
         self.caches: dict[int, NDArray[Any]] = {}  # by layer; filled in as the attention ops are lowered
 
     def lower(self, op: ops.Op) -> list[Any]:
@@ -49,6 +50,8 @@ class Lowering:
         match op:
             case ops.Embed():
                 return self._embed(op)
+            case ops.InputEmbeddings():
+                return structs.InputEmbeddings(out=self._address(op.out), x=self._address(op.x), width=op.out.width)
             case ops.RopeTable():
                 return self._rope_table(op)
             case ops.HeadLinear():
@@ -72,6 +75,8 @@ class Lowering:
                 return self._experts(op)
             case ops.SelectLogitRows():
                 return structs.SelectLogitRows(out=self._address(op.out), x=self._address(op.x), width=op.x.width)
+            case ops.Pool():
+                return structs.Pool(self._address(op.out), self._address(op.x), op.x.width, POOL_MODE[op.mode])
             case ops.LoadHiddenStates():
                 return structs.LoadHiddenStates(out=self._address(op.out), x=self._address(op.x), width=op.x.width)
             case ops.AllReduce():
@@ -104,7 +109,7 @@ class Lowering:
 
     def _linear(self, op: ops.Linear) -> list[Any]:
         """Returns a struct for each segment of the matrix. Each fills its own columns of the output."""
-        linears = []
+        linears = [self._lora(op, op.lora_update)] if op.lora_update else []
         first_part = first_column = 0
         for segment in self._weights.segments(op.matrix):
             (weights,) = self._group_matrices(ops.MatrixGroup([segment]), op.norm)
@@ -119,11 +124,26 @@ class Lowering:
                 on_logit_rows=op.x.rows == "logits",
                 activation=_activation(op.activation),
                 out_width=op.out.width,
+                lora_update=self._address(op.lora_update, first_column),
             )
             linears.append(linear)
             first_part += len(segment.parts)
             first_column += segment.outputs
         return linears
+
+    def _lora(self, op: ops.Linear, update: ops.Value) -> Any:
+        """Lora ops are numbered in the order of `adapted_ops`."""
+        self._num_lora_ops += 1
+        return structs.Lora(
+            out=self._address(update),
+            x=self._address(op.x),
+            gain=self._vector(op.norm.gain) if op.norm else None,
+            index=self._num_lora_ops - 1,
+            x_width=op.x.width,
+            out_width=update.width,
+            norm_eps=op.norm.eps if op.norm else 0,
+            on_logit_rows=op.x.rows == "logits",
+        )
 
     def _head_linear(self, op: ops.HeadLinear) -> Any:
         return structs.HeadLinear(
@@ -176,6 +196,7 @@ class Lowering:
             scale=op.spec.scale,
             cache_group=self._cache_group(op.layer),
             sinks=self._vector(op.sinks) if op.sinks else None,
+            bidirectional=not op.spec.causal,
         )
         if op.qk_norm:
             q_norm, k_norm = op.qk_norm

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache
 from itertools import groupby
 from typing import Any
 
@@ -16,7 +17,6 @@ from engine.program.backend import BackendConfig
 from engine.program.ops import Experts, Linear, Matrix, MatrixGroup, Norm, Program, Tensor
 from engine.program.weights import (
     ARRAY_TYPES,
-    FP4_LEVELS,
     INTEGER,
     IntegerFormat,
     IntegerRows,
@@ -89,10 +89,17 @@ def _describe(matrix: Matrix, packed_format: str | IntegerFormat) -> Any:
     return packed
 
 
+@cache
+def _lasting_array(values: bytes) -> NDArray[np.uint8]:
+    """The cache keeps the array alive for the kernels that point to it."""
+    return np.frombuffer(values, np.uint8)
+
+
 def integer_format_struct(integers: IntegerFormat) -> Any:
     """Returns the format as a struct of abi.h, without its column order."""
     return structs.IntegerFormat(
-        fp4_levels=FP4_LEVELS.ctypes.data if integers.is_fp4 else None,
+        levels=_lasting_array(integers.levels).ctypes.data if integers.levels else None,
+        max_level=max(integers.levels, default=0),
         bits=integers.bits,
         group_size=integers.group_size,
         scale_storage=STORAGE[integers.scale_dtype],

@@ -8,11 +8,14 @@ import ctypes
 from array import array
 from collections.abc import Sequence
 
+import numpy as np
+
 from engine.backends.cpu.abi import STEP_STATUS, make_packer, structs
 from engine.backends.cpu.context import NativeContext
+from engine.backends.cpu.lora import PackedAdapter
 from engine.backends.cpu.lowering import INT_MAX
 from engine.config import CacheGroup
-from engine.program.step import Batch, SampleRequest
+from engine.program.step import NO_ADAPTER, Batch, SampleRequest
 
 _pack_step = make_packer(structs.Step)
 _pack_chunk = make_packer(structs.Chunk)
@@ -31,24 +34,30 @@ class StepRunner:
     def __init__(self, context: NativeContext, cache_groups: Sequence[CacheGroup]) -> None:
         self._context = context
         self._cache_groups = cache_groups
+        self.adapters: dict[int, PackedAdapter] = {}
         self._reallocate(_STEP_BYTES)
 
     def run(self, ops: range, batch: Batch) -> list[int]:
         """Runs the ops at these positions of the program, and returns the token of each sample request."""
-        chunks, sample_requests, hidden_state_rows = batch
+        chunks, sample_requests, hidden_state_rows, input_embeddings = batch
         requests_offset = _STEP_BYTES + len(self._cache_groups) * len(chunks) * _CHUNK_BYTES
         end_offset = requests_offset + len(sample_requests) * _REQUEST_BYTES
         if end_offset > len(self._words) * _WORD_BYTES:
             self._reallocate(2 * end_offset)
         words = self._words
 
-        saved_rows = array("i", hidden_state_rows)  # must stay alive until the native call returns
+        saved_rows = array("i", hidden_state_rows)  # these must stay alive until the native call returns
+        input_rows = array("i", input_embeddings.rows if input_embeddings else ())
+        input_values = np.ascontiguousarray(input_embeddings.values, np.float32) if input_embeddings else None
         _pack_step(
             words,
             0,
             chunks=self._address + _STEP_BYTES,
             sample_requests=self._address + requests_offset,
             hidden_state_rows=saved_rows.buffer_info()[0],
+            input_rows=input_rows.buffer_info()[0],
+            input_values=0 if input_values is None else input_values.ctypes.data,
+            input_row_count=len(input_rows),
             chunk_count=len(chunks),
             sample_request_count=len(sample_requests),
             first_op=ops.start,
@@ -56,7 +65,7 @@ class StepRunner:
         )
         offset = _STEP_BYTES
         for group in self._cache_groups:
-            for tokens, pages, start, stop, logit_rows in chunks:
+            for tokens, pages, start, stop, logit_rows, adapter, second_segment in chunks:
                 _pack_chunk(
                     words,
                     offset,
@@ -65,6 +74,8 @@ class StepRunner:
                     start=start,
                     stop=stop,
                     logit_rows=logit_rows,
+                    second_segment=second_segment,
+                    adapter=self.adapters[adapter].address if adapter != NO_ADAPTER else 0,
                 )
                 offset += _CHUNK_BYTES
         for request in sample_requests:

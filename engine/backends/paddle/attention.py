@@ -1,4 +1,4 @@
-"""RoPE, and causal attention over a paged KV cache. Sequences are computed one after another."""
+"""RoPE, and attention over a paged KV cache. Sequences are computed one after another."""
 
 from collections.abc import Iterator, Sequence
 
@@ -46,7 +46,9 @@ def paged_attention(
         key_heads, value_heads = paddle.split(context, 2)
         keys = paddle.gather(key_heads, kv_map)
         values = paddle.gather(value_heads, kv_map)
-        outputs.append(_causal_attention(queries[rows] * op.spec.scale, keys, values, chunk, op.spec.window, sinks))
+        outputs.append(
+            _attend(queries[rows] * op.spec.scale, keys, values, chunk, op.spec.window, sinks, op.spec.causal)
+        )
     return paddle.concat(outputs)
 
 
@@ -58,7 +60,7 @@ def paged_mla_attention(
     for chunk, rows in chunk_rows(chunks):
         keys = cache.extend(chunk, new_rows[rows], op.spec.window)
         values = keys[:, : op.spec.kv_lora_rank]
-        outputs.append(_causal_attention(queries[rows] * op.spec.scale, keys, values, chunk, op.spec.window))
+        outputs.append(_attend(queries[rows] * op.spec.scale, keys, values, chunk, op.spec.window))
     return paddle.concat(outputs)
 
 
@@ -71,20 +73,21 @@ def chunk_rows(chunks: Sequence[Chunk]) -> Iterator[tuple[Chunk, slice]]:
         first_row = end_row
 
 
-def _causal_attention(
+def _attend(
     queries: paddle.Tensor,
     keys: paddle.Tensor,
     values: paddle.Tensor,
     chunk: Chunk,
     window: int | None,
     sinks: paddle.Tensor | None = None,
+    causal: bool = True,
 ) -> paddle.Tensor:
     """Computes softmax(QK^T)V for one chunk. The last key belongs to the chunk's last token."""
     scores = paddle.matmul(queries.transpose([1, 0, 2]), keys, transpose_y=True)
     query_positions = np.arange(chunk.start, chunk.stop)
     key_positions = np.arange(chunk.stop - scores.shape[-1], chunk.stop)
     distance = query_positions[:, None] - key_positions
-    visible = (distance >= 0) & (distance < (window or chunk.stop))
+    visible = ((distance >= 0) | (not causal)) & (distance < (window or chunk.stop))
     mask = np.where(visible, np.float32(0), np.float32("-inf"))
     scores = scores + paddle.to_tensor(mask)
     if sinks is not None:

@@ -16,14 +16,17 @@ from engine.backends.paddle.attention import apply_rope, paged_attention, paged_
 from engine.backends.paddle.delta_net import DeltaNetLayer
 from engine.backends.paddle.device import default_device, free_bytes, resolve_device
 from engine.backends.paddle.kv_cache import PagedCache
+from engine.backends.paddle.lora import LoraAdapters
 from engine.backends.paddle.moe import run_experts, select_experts
+from engine.backends.paddle.pooling import pool
 from engine.backends.paddle.sampling import sample_token
 from engine.config import Activation, CacheGroup
 from engine.config.cache import ITEM_BYTES
 from engine.program import ops
 from engine.program.backend import BackendConfig, KVRows, RankBackend, Rendezvous
 from engine.program.buffers import plan_buffers
-from engine.program.step import Batch, Chunk, SampleRequest
+from engine.program.lora import LoraAdapter
+from engine.program.step import Batch, Chunk, InputRows, SampleRequest
 from engine.program.weights import StoredFormats, WeightSource, widen
 
 
@@ -38,6 +41,7 @@ class PaddleBackend(RankBackend):
         self._weights: dict[ops.Tensor, paddle.Tensor] = {}
         self._caches: dict[int, PagedCache] = {}
         self._recurrent_layers: dict[int, DeltaNetLayer] = {}
+        self._adapters = LoraAdapters(config.program)
         self._buffers: dict[int, paddle.Tensor] = {}
         self.name = f"paddle ({self.device})"
         self.buffer_bytes = self._buffer_plan.bytes
@@ -90,6 +94,13 @@ class PaddleBackend(RankBackend):
             for layer, layer_rows in zip(self._config.layout.layers_in(group), rows, strict=True):
                 self._caches[layer].write(pages, layer_rows)
 
+    def load_adapter(self, adapter_id: int, adapter: LoraAdapter) -> None:
+        with paddle.device.device_guard(self.device):
+            self._adapters.load(adapter_id, adapter)
+
+    def unload_adapter(self, adapter_id: int) -> None:
+        self._adapters.unload(adapter_id)
+
     def close(self) -> None:
         self._weights, self._caches, self._recurrent_layers, self._buffers = {}, {}, {}, {}
 
@@ -131,11 +142,14 @@ class PaddleBackend(RankBackend):
         match op:
             case ops.Embed():
                 return self._add_residual(self._embed(op, chunks), op.residual)
+            case ops.InputEmbeddings():
+                return self._input_embeddings(op, batch.input_embeddings)
             case ops.RopeTable():
                 return _rope_table(op, chunks)
             case ops.Linear():
                 x = self._rms_norm(self._value(op.x), op.norm) if op.norm else self._value(op.x)
-                return self._add_residual(self._multiply(x, op.matrix, op.bias, op.activation), op.residual)
+                product = self._multiply(x, op.matrix, op.bias, op.activation, self._adapters.update(op, x, chunks))
+                return self._add_residual(product, op.residual)
             case ops.HeadLinear():
                 return self._head_linear(op)
             case ops.RMSNorm():
@@ -158,6 +172,8 @@ class PaddleBackend(RankBackend):
                 return self._add_residual(run_experts(op, x, self._value(op.routes), self._multiply), op.residual)
             case ops.SelectLogitRows():
                 return paddle.gather(self._value(op.x), paddle.to_tensor(_logit_rows(chunks)))
+            case ops.Pool():
+                return pool(op, self._value(op.x), chunks)
             case ops.LoadHiddenStates():
                 return paddle.gather(self._value(op.x), paddle.to_tensor(batch.hidden_state_rows))
             case ops.AllReduce():
@@ -174,20 +190,31 @@ class PaddleBackend(RankBackend):
         scales = paddle.to_tensor(on_this_rank[:, None] * op.scale, "float32")
         return paddle.gather(self._weights[op.table.parts[0]], paddle.to_tensor(valid_rows)) * scales
 
+    def _input_embeddings(self, op: ops.InputEmbeddings, inputs: InputRows | None) -> paddle.Tensor:
+        if inputs is None:
+            assert op.x, "the batch must give every row"
+            return self._value(op.x)
+        x = self._value(op.x) if op.x else paddle.zeros(inputs.values.shape)
+        return paddle.scatter(x, paddle.to_tensor(list(inputs.rows)), paddle.to_tensor(inputs.values))
+
     def _multiply(
         self,
         x: paddle.Tensor,
         matrix: ops.Matrix,
         bias: Sequence[ops.Tensor | None] = (),
         activation: Activation | None = None,
+        lora_update: paddle.Tensor | None = None,
     ) -> paddle.Tensor:
         parts = [paddle.matmul(x, self._weights[part], transpose_y=True) for part in matrix.parts]
         for index, part_bias in enumerate(bias):
             if part_bias:
                 parts[index] = parts[index] + self._weights[part_bias]
-        if not matrix.gated:
-            parts = [paddle.concat(parts, axis=1)]
-        return activate(activation, *parts) if activation else parts[0]
+        product = paddle.concat(parts, axis=1)
+        if lora_update is not None:
+            product = product + lora_update
+        if activation is None:
+            return product
+        return activate(activation, *paddle.split(product, 2 if matrix.gated else 1, axis=1))
 
     def _head_linear(self, op: ops.HeadLinear) -> paddle.Tensor:
         head_inputs = paddle.split(self._value(op.x), len(op.heads), axis=1)
@@ -244,6 +271,8 @@ class PaddleBackend(RankBackend):
 def _embedding_indices(op: ops.Embed, chunk: Chunk) -> NDArray[np.integer]:
     if op.index == "position":
         return np.arange(chunk.start, chunk.stop)
+    if op.index == "segment":
+        return (np.arange(chunk.start, chunk.stop) >= chunk.second_segment).astype(np.int64)
     return np.asarray(chunk.tokens[chunk.start : chunk.stop])
 
 

@@ -21,6 +21,7 @@ from engine.backends.triton.memory_plan import MemoryPlan
 from engine.backends.triton.weights import DeviceWeights
 from engine.config import CacheGroup
 from engine.program.backend import AsyncBackend, BackendConfig, KVRows, RankBackend, Rendezvous
+from engine.program.lora import LoraAdapter
 from engine.program.ops import MAIN_PROGRAM, GatherLogits, Matrix
 from engine.program.step import Batch, SampleRequest
 from engine.program.weights import StoredFormat, StoredFormats, WeightSource
@@ -136,6 +137,12 @@ class TritonBackend(RankBackend, AsyncBackend):
             for host_rows, launch in self._page_transfers(pages, rows, group, to_staging=False):
                 self._device.upload(self._plan.staging, host_rows)
                 self._bind(launch)()
+
+    def load_adapter(self, adapter_id: int, adapter: LoraAdapter) -> None:
+        raise AssertionError("support.py refuses a program that has room for adapters")
+
+    def unload_adapter(self, adapter_id: int) -> None:
+        raise AssertionError("support.py refuses a program that has room for adapters")
 
     def close(self) -> None:
         self._graphs = {}

@@ -9,8 +9,10 @@ from typing import Any
 
 import msgspec
 
-from engine.config import SamplingParams
+from engine.config import PoolingConfig, SamplingParams
 from engine.config.budget import Role
+from engine.config.lora import LoRARequest
+from engine.config.vision import ImageConfig
 from engine.frontend.output_processor import EngineRequest
 from engine.frontend.outputs import CompletionOutput, CompletionStats, PromptInfo
 from engine.kv_transfer.messages import TransferStats
@@ -27,6 +29,7 @@ class InitCore(msgspec.Struct, tag=True):
     kv_listener_fd: int | None  # the file descriptor of a prefill node's KV port
     max_queue_length: int
     log_level: str
+    lora_modules: Sequence[LoRARequest] = ()  # these are loaded before the core is ready
 
 
 class FurtherPrompt(msgspec.Struct, array_like=True):
@@ -35,6 +38,7 @@ class FurtherPrompt(msgspec.Struct, array_like=True):
     prompt: list[int]
     seed: int
     max_tokens: int
+    second_segment: int
 
 
 class AddRequest(msgspec.Struct, tag=True):
@@ -50,16 +54,13 @@ class AddRequest(msgspec.Struct, tag=True):
     @classmethod
     def pack(cls, request_id: int, engine_requests: Sequence[EngineRequest]) -> "AddRequest":
         first, *others = engine_requests
-        further_prompts = [FurtherPrompt(other.prompt, other.seed, other.max_tokens) for other in others]
+        further_prompts = [
+            FurtherPrompt(other.prompt, other.seed, other.max_tokens, other.second_segment) for other in others
+        ]
         return cls(request_id, replace(first, prompt_text=None), further_prompts)
 
     def unpack(self) -> list[EngineRequest]:
-        engine_requests = [self.first]
-        for other in self.further_prompts:
-            engine_requests.append(
-                replace(self.first, prompt=other.prompt, seed=other.seed, max_tokens=other.max_tokens)
-            )
-        return engine_requests
+        return [self.first, *(replace(self.first, **msgspec.structs.asdict(other)) for other in self.further_prompts)]
 
 
 class AbortRequest(msgspec.Struct, tag=True):
@@ -105,6 +106,8 @@ class CoreReady(msgspec.Struct, tag=True):
     max_num_seqs: int
     backend: str
     stats: SchedulerStats
+    pooling: PoolingConfig | None = None
+    image_config: ImageConfig | None = None
 
 
 class CoreFailed(msgspec.Struct, tag=True):

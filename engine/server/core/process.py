@@ -291,6 +291,8 @@ class EngineCoreProc:
             max_num_seqs=self._engine.scheduler.budget.max_num_seqs,
             backend=self._engine.backend.name,
             stats=self._scheduler_stats(),
+            pooling=input_processor.pooling,
+            image_config=input_processor.images.config if input_processor.images else None,
         )
 
 
@@ -309,6 +311,8 @@ async def _load_and_run(connection: socket.socket, model: str, engine_options: M
         gc.freeze()
         atexit.register(gc.unfreeze)  # Triton reports any of its objects that are left uncollected as a leak
         with closing(engine):
+            for adapter in init.lora_modules:
+                engine.adapters.pin(adapter)
             await core_proc.run(engine)
     except Exception as error:
         core_proc.channel.send(_report_failure(error))

@@ -1,11 +1,13 @@
-"""What an API provides for each request that generates text. RequestRunner does everything else."""
+"""What an API provides for each request that runs the model. RequestRunner does everything else."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from engine.frontend.events import PromptUpdate
 from engine.frontend.output_processor import EngineRequest
+from engine.frontend.outputs import PromptInfo
 from engine.frontend.tool_parsers.reply_parser import ReplyFormat
 
 
@@ -34,3 +36,13 @@ class GenerationAdapter(ABC):
     @abstractmethod
     def write_stream_events(self, updates: Sequence[PromptUpdate], *, is_last: bool) -> bytes:
         """Returns the server-sent events for the next updates of a stream. There is at least one update."""
+
+
+class PoolingAdapter(ABC):
+    """Does the same for a pooling model. The constructor sets `engine_requests`. All methods run on worker threads."""
+
+    engine_requests: Sequence[EngineRequest]
+
+    @abstractmethod
+    def response(self, request_id: str, results: Sequence[PromptInfo]) -> dict[str, Any]:
+        """Returns the response's JSON object, given one result for each of `engine_requests`."""

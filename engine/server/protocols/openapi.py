@@ -7,6 +7,7 @@ from fastapi import FastAPI
 
 from engine.server.protocols.anthropic.bodies import CountTokensBody, MessagesBody
 from engine.server.protocols.openai.bodies import Body, ChatBody, CompletionBody, DetokenizeBody, TokenizeBody
+from engine.server.protocols.pooling.bodies import EmbeddingBody, RerankBody, ScoreBody
 from engine.server.protocols.responses.bodies import ResponsesBody
 
 _BODY_OF_PATH: dict[str, type[Body]] = {
@@ -15,6 +16,9 @@ _BODY_OF_PATH: dict[str, type[Body]] = {
     "/v1/responses": ResponsesBody,
     "/v1/messages": MessagesBody,
     "/v1/messages/count_tokens": CountTokensBody,
+    "/v1/embeddings": EmbeddingBody,
+    "/v1/rerank": RerankBody,
+    "/v1/score": ScoreBody,
     "/tokenize": TokenizeBody,
     "/detokenize": DetokenizeBody,
 }

@@ -4,20 +4,22 @@ Work that takes time in proportion to a request's size, such as tokenising, runs
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TypeVar
 
 from fastapi import Request, Response
 
+from engine.frontend.output_processor import EngineRequest
 from engine.server.core.client import EngineCoreClient
 from engine.server.core.output_collector import RequestOutputCollector
 from engine.server.disaggregation.node_role import NodeRole
+from engine.server.http.app import json_response
 from engine.server.http.errors import ApiError
 from engine.server.http.middleware import RequestContext
 from engine.server.http.sse import EventStream
-from engine.server.protocols.adapter import GenerationAdapter
+from engine.server.protocols.adapter import GenerationAdapter, PoolingAdapter
 from engine.server.protocols.event_builder import EventBuilder
 from engine.server.protocols.served_model import ServedModel
 
@@ -58,20 +60,13 @@ class RequestRunner:
         self, request: Request, create_adapter: Callable[[bytes, ServedModel], GenerationAdapter]
     ) -> Response:
         """Answers a request that generates text, whole or as a stream."""
-        context = RequestContext.of(request)
         prefill_address = self._node_role.prefill_address(request)
         adapter = await self.process_body(request, create_adapter)
 
         engine_requests = adapter.request.engine_requests
         if prefill_address:
             engine_requests = [replace(each, prefill_address=prefill_address) for each in engine_requests]
-        # The exit stack aborts the request in the engine core if the client disconnects or the request times out.
-        collector = context.exit_stack.enter_context(
-            self._core_client.submit(
-                engine_requests, arrival_time=context.arrival_time, prompt_only=adapter.request.prompt_only
-            )
-        )
-        context.exit_stack.callback(_log_usage, context, collector)
+        collector = self._submit(request, engine_requests, prompt_only=adapter.request.prompt_only)
 
         event_builder = EventBuilder(adapter.request)
         if not adapter.request.stream:
@@ -79,6 +74,27 @@ class RequestRunner:
             return Response(body, media_type="application/json")
         first_events, is_last = await self._next_events(adapter, collector, event_builder)
         return EventStream(first_events, self._later_events(adapter, collector, event_builder, is_last))
+
+    async def pool(self, request: Request, create_adapter: Callable[[bytes, ServedModel], PoolingAdapter]) -> Response:
+        """Answers a request for embeddings or scores."""
+        adapter = await self.process_body(request, create_adapter)
+        collector = self._submit(request, adapter.engine_requests, prompt_only=False)
+        await collector.wait_until_finished()
+        deltas = sorted((delta for delta, _ in collector.take_deltas()), key=lambda delta: delta.prompt_index)
+        results = [delta.prompt_info for delta in deltas if delta.prompt_info]
+        request_id = RequestContext.of(request).id
+        return await self._run_on_thread(lambda: json_response(adapter.response(request_id, results)))
+
+    def _submit(
+        self, request: Request, engine_requests: Sequence[EngineRequest], *, prompt_only: bool
+    ) -> RequestOutputCollector:
+        """The exit stack aborts the request in the engine core if the client disconnects or the request times out."""
+        context = RequestContext.of(request)
+        collector = context.exit_stack.enter_context(
+            self._core_client.submit(engine_requests, arrival_time=context.arrival_time, prompt_only=prompt_only)
+        )
+        context.exit_stack.callback(_log_usage, context, collector)
+        return collector
 
     async def _whole_response(
         self, adapter: GenerationAdapter, collector: RequestOutputCollector, event_builder: EventBuilder

@@ -2,16 +2,21 @@
 
 import random
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from engine.config import JsonConfig
 from engine.config.engine_args import EngineArgs
+from engine.config.lora import LoRARequest
 from engine.frontend.chat_processor import ChatProcessor
 from engine.frontend.chat_template import ChatTemplate
+from engine.frontend.images.prompts import ImagePrompts
 from engine.frontend.input_processor import InputProcessor
+from engine.frontend.output_processor import EngineRequest
 from engine.frontend.tokenizer import Tokenizer
 from engine.server.core.messages import CoreReady
 from engine.server.http.errors import ApiError
+from engine.server.protocols.openai.bodies import GenerationBody
 from engine.server.settings import ModelSettings
 
 # These mean "whatever model the server has". FastDeploy's clients send the last two.
@@ -20,7 +25,8 @@ _PLACEHOLDER_NAMES = (None, "", "default", "null")
 
 @dataclass(frozen=True)
 class ServedModel:
-    names: tuple[str, ...]
+    names: tuple[str, ...]  # the model's own names, followed by those of its LoRA adapters
+    adapters: Mapping[str, LoRARequest]  # by name
     created: int  # when the model was loaded, in Unix time
     input_processor: InputProcessor
     chat_processor: ChatProcessor
@@ -48,14 +54,23 @@ class ServedModel:
             seeds=random.Random(options.seed),
             allows_priority=options.scheduling_policy == "priority",
             max_output_tokens=overrides.get("max_new_tokens"),
+            pooling=ready.pooling,
+            images=ImagePrompts.create(ready.image_config, options),
         )
         chat_processor = ChatProcessor.create(input_processor, settings.tool_call_parser, settings.reasoning_parser)
+        adapters = {adapter.lora_name: adapter for adapter in settings.lora_modules}
         return cls(
-            names=tuple(settings.served_model_name),
+            names=(*settings.served_model_name, *adapters),
+            adapters=adapters,
             created=int(time.time()),
             input_processor=input_processor,
             chat_processor=replace(chat_processor, default_variables=settings.default_chat_template_kwargs),
         )
+
+    def with_shared_fields(self, request: EngineRequest, body: GenerationBody) -> EngineRequest:
+        """Returns the request with the body's priority and cache salt, and with the adapter that it names."""
+        request = self.input_processor.with_scheduling(request, body.priority, body.cache_salt)
+        return replace(request, lora=self.adapters.get(self.resolve_name(body.model)))
 
     def resolve_name(self, requested: str | None) -> str:
         """Returns the served name that a request's `model` field refers to, or raises a 404."""

@@ -82,6 +82,12 @@ def _add_api_routes(app: FastAPI, pool: Pool, prefill_pool: Pool | None, forward
     @app.get("/v1/models/{name:path}")
     @app.get("/tokenizer_info")
     @app.post("/v1/messages/count_tokens")
+    @app.post("/v1/embeddings")
+    @app.post("/v1/rerank")
+    @app.post("/v2/rerank", include_in_schema=False)
+    @app.post("/rerank", include_in_schema=False)
+    @app.post("/v1/score")
+    @app.post("/score", include_in_schema=False)
     @app.post("/tokenize")
     @app.post("/detokenize")
     async def ask_any(request: Request) -> Response:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gguf import GGMLQuantizationType
+from gguf.quants import IQ4_NL
 from numpy.typing import NDArray
 
 from engine.program.weights import IntegerFormat, IntegerRows
@@ -98,6 +99,11 @@ def _unpack_q6_k(blocks: Blocks) -> IntegerRows:
     return _k_quant_rows(blocks, codes, blocks["factors"].view(np.int8))
 
 
+def _unpack_iq4_xs(blocks: Blocks) -> IntegerRows:
+    factors = _bit_fields(blocks["low_factors"], 4, 1) | _bit_fields(blocks["high_factors"], 2, 1) << 4
+    return _k_quant_rows(blocks, _bit_fields(blocks["low"], 4, 16), factors.astype(np.int8) - 32)
+
+
 def _bytes(name: str, count: int) -> tuple[Any, ...]:
     return name, np.uint8, (count,)
 
@@ -110,6 +116,8 @@ def _format(bits: int, group_size: int, *, symmetric: bool, sub_group_size: int 
 
 _SCALE, _OFFSET, _MINIMUM = ("scale", "<f2"), ("offset", "<f2"), ("minimum", "<f2")
 _SIX_BIT_FACTORS = [_bytes("first_scales", 4), _bytes("first_minimums", 4), _bytes("last", 4)]
+# The sixteen levels of the IQ4 types are not evenly spaced.
+_IQ4_FORMAT = IntegerFormat(4, 32, "float16", 128, levels=bytes(128 + level for level in IQ4_NL.kvalues))
 
 BLOCK_TYPES = {
     GGMLQuantizationType.Q4_0: BlockType(_format(4, 32, symmetric=True), [_SCALE, _bytes("low", 16)], _unpack_simple),
@@ -147,5 +155,11 @@ BLOCK_TYPES = {
         _format(6, 256, symmetric=True, sub_group_size=16),
         [_bytes("low", 128), _bytes("high", 64), _bytes("factors", 16), _SCALE],
         _unpack_q6_k,
+    ),
+    GGMLQuantizationType.IQ4_NL: BlockType(_IQ4_FORMAT, [_SCALE, _bytes("low", 16)], _unpack_simple),
+    GGMLQuantizationType.IQ4_XS: BlockType(
+        _IQ4_FORMAT._replace(group_size=256, sub_group_size=32),
+        [_SCALE, _bytes("high_factors", 2), _bytes("low_factors", 4), _bytes("low", 128)],
+        _unpack_iq4_xs,
     ),
 }

@@ -50,6 +50,9 @@ class GgufCheckpoint(Checkpoint):
         values = self.config(name).values
         return json.dumps(values) if values else None
 
+    def json(self, name: str) -> object:
+        return self.config(name).values or None
+
     def config(self, name: str, *, required: bool = False) -> JsonConfig:
         match name:
             case "config.json":

@@ -129,7 +129,7 @@ def test_a_mask_of_allowed_tokens_applies_before_all_else(sampler, settings):
 def test_a_short_mask_forbids_the_rest_and_a_mask_outranks_the_bias(sampler):
     assert sample_with_mask(sampler, [30], SamplingParams(), [0, 0.999], words=1) == [30, 30]
     params = SamplingParams()
-    vars(params)["logit_bias"] = {40: -np.inf, 77: -np.inf}  # as min_tokens does to end tokens
+    params.logit_bias = {40: -np.inf, 77: -np.inf}  # as min_tokens does to end tokens
     assert sample_with_mask(sampler, [40, 77], params, [0.9]) == [40]
 
 

@@ -11,6 +11,8 @@ from engine import LLM
 from engine.models import FAMILIES
 from tests.engine.api_helpers import complete, edit_json, greedy, oracle, probed_logprobs, prompt_logprobs, refusal
 from tests.engine.checkpoints import CASE_OPTIONS, CASES, PROMPT
+from tests.engine.image_cases import IDEFICS3
+from tests.engine.pooling_cases import POOLING_CASES
 
 EXPECTED = oracle("families")
 
@@ -24,7 +26,8 @@ def error(llm, name):
 
 
 def test_every_family_has_a_case():
-    assert {case.family for case in CASES.values()} == {family.model_type for family in FAMILIES}
+    cases = [*CASES.values(), *(case.model for case in POOLING_CASES.values()), IDEFICS3]
+    assert {case.family for case in cases} == {family.model_type for family in FAMILIES}
 
 
 def test_the_family_in_the_contributing_page_runs(folder, monkeypatch):

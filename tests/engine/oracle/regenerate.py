@@ -13,11 +13,15 @@ from pathlib import Path
 
 import torch
 import transformers
+from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.modeling_layers import MtpModel
 
 from tests.engine.checkpoints import CASES, MTP_CASES, OTHER_REAL_MODELS, PROMPT, REAL_MODEL, Case, probed_tokens
+from tests.engine.lora_cases import LORA_CASES
 from tests.engine.oracle.dequantize import dequantized_tensors
+from tests.engine.oracle.images import random_image_results, real_image_results
+from tests.engine.oracle.pooling import pooling_results
 from tests.engine.quantized_cases import QUANTIZED_CASES
 
 TOLERANCE = 2e-4  # torch sums in another order on another CPU
@@ -30,13 +34,15 @@ CONVERSATION = (
 )
 
 
-def random_case(case, tensors=None):
+def random_case(case, tensors=None, adapter=None):
     with tempfile.TemporaryDirectory() as folder:
         model, loading = AutoModelForCausalLM.from_pretrained(
             case.write(Path(folder), tensors), dtype=torch.float32, output_loading_info=True, **PLAIN
         )
         assert not any(loading.values()), loading
         model = model.float()  # transformers dequantises MXFP4 to bfloat16, which loses nothing
+        if adapter:
+            model = PeftModel.from_pretrained(model, adapter.write(Path(folder, "adapter"))).eval()
         rows = logprobs(model, PROMPT)[:-1]
         probed = [round(row[token].item(), 5) for i, row in enumerate(rows) for token in probed_tokens(i)]
         return {"logprobs": probed, "greedy": greedy(model, PROMPT, 12, eos_token_id=None)}
@@ -96,7 +102,7 @@ def greedy(model, tokens, count, **options):
     """With no cache: transformers' cache obeys a `sliding_window` that its Llama, like ours, ignores."""
     ids = torch.tensor([tokens])
     options |= {"do_sample": False, "use_cache": False, "max_new_tokens": count}
-    made = model.generate(ids, attention_mask=torch.ones_like(ids), **options)
+    made = model.generate(input_ids=ids, attention_mask=torch.ones_like(ids), **options)
     return made[0, len(tokens) :].tolist()
 
 
@@ -104,7 +110,7 @@ def same(kept, new):
     if isinstance(new, dict):
         return isinstance(kept, dict) and kept.keys() == new.keys() and all(same(kept[key], new[key]) for key in new)
     if isinstance(new, list):
-        return len(kept) == len(new) and all(map(same, kept, new))
+        return isinstance(kept, list) and len(kept) == len(new) and all(map(same, kept, new))
     return math.isclose(kept, new, abs_tol=TOLERANCE) if isinstance(new, float) else kept == new
 
 
@@ -127,6 +133,10 @@ def compare_with_stored(name, results, write, is_complete):
 OTHER_FILES = {
     "mtp": lambda: {name: mtp_case(case) for name, case in MTP_CASES.items()},
     "quantized": lambda: {name: quantized_case(case) for name, case in QUANTIZED_CASES.items()},
+    "lora": lambda: {name: random_case(CASES[case.base], adapter=case) for name, case in LORA_CASES.items()},
+    "pooling": pooling_results,
+    "images": random_image_results,
+    "real-smolvlm": real_image_results,
     "smollm2": partial(real_model, REAL_MODEL),
     **{file: partial(real_model, name) for file, name in OTHER_REAL_MODELS.items()},
 }

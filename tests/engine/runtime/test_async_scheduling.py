@@ -25,7 +25,7 @@ class FakeAsyncBackend(CpuBackend):
         self.results, self.ahead, self._sampled = [], 0, []
 
     def execute(self, program, batch):
-        chunks, sample_requests, hidden_state_rows = batch
+        chunks, sample_requests, hidden_state_rows, _ = batch
 
         def known(own):
             return own._replace(

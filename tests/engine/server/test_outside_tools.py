@@ -10,6 +10,7 @@ import jsonschema
 import pytest
 
 from tests.engine.checkpoints import REAL_MODEL
+from tests.engine.pooling_cases import REAL_EMBEDDING_MODELS, REAL_RERANKER
 from tests.engine.server.running import CHAT, COMPLETIONS, HELLO, RESPONSES, eventually, serve
 from tests.engine.server.test_refusals import tool
 
@@ -84,6 +85,13 @@ def test_anthropics_sdk_completes_a_streamed_round_trip_of_a_tool(granite):
         "uncounted_tokens": 0,
         "error_type": "not_found_error",
     }
+
+
+def test_a_langchain_script_embeds_reranks_and_chats():
+    with serve(REAL_EMBEDDING_MODELS[0]) as embedder, serve(REAL_RERANKER) as reranker, serve(REAL_MODEL) as chat:
+        summary = run_client("langchain_rag.py", EMBED_URL=embedder.url, RERANK_URL=reranker.url, CHAT_URL=chat.url)
+    assert "Marmalade" in summary.pop("answer")
+    assert summary == {"retrieved": [1, 2, 3], "best": 2}
 
 
 def nullable(schema):

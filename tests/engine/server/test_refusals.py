@@ -68,7 +68,8 @@ CHAT_ONLY = [
     ({"messages": []}, "messages"),
     ({"messages": [{"role": "robot", "content": "x"}]}, "messages[0].role"),
     (saying(None), "messages[0].content"),
-    (saying([{"type": "image_url", "image_url": {"url": "x"}}]), "messages[0].content[0].type"),
+    (saying([{"type": "image_url", "image_url": {"url": "x"}}]), "messages"),
+    (saying([{"type": "input_audio", "input_audio": {}}]), "messages[0].content[0].type"),
     (saying([{"type": "text"}]), "messages[0].content[0].text"),
     (saying("x", audio={"id": "a"}), "messages[0].audio"),
     (saying("x" * 40000), "messages"),
@@ -163,7 +164,12 @@ def test_a_body_over_the_limit_is_refused_with_or_without_content_length(tiny):
 @pytest.mark.parametrize(
     ("path", "body", "status", "help"),
     [
-        ("/chat/completions", {}, 404, "/v1/messages/count_tokens, /v1/models, /v1/responses, /version"),
+        (
+            "/chat/completions",
+            {},
+            404,
+            "/v1/messages/count_tokens, /v1/models, /v1/rerank, /v1/responses, /v1/score, /v2/rerank, /version",
+        ),
         ("/v1/models/a/b", None, 404, "this server has model"),
         (COMPLETIONS, {"prompt": "x", "model": "a"}, 404, "this server has model"),
         (CHAT, None, 405, "takes POST, not GET"),

@@ -159,8 +159,8 @@ def test_no_damaged_byte_of_a_header_causes_anything_but_an_engine_error(file):
         (lambda writer: writer.add_attn_logit_softcapping(30.0), "attn_logit_softcapping is 30.0"),
         (lambda writer: writer.add_block_count(4), "lacks the tensor model.layers.3."),
         (
-            lambda writer: writer.add_tensor("other.weight", np.zeros((2, 18), np.uint8), raw_dtype=Type.IQ4_NL),
-            "has the type IQ4_NL, but the engine reads only F32, F16, BF16, Q4_0",
+            lambda writer: writer.add_tensor("other.weight", np.zeros((2, 50), np.uint8), raw_dtype=Type.IQ1_S),
+            "has the type IQ1_S, but the engine reads only F32, F16, BF16, Q4_0",
         ),
     ],
     ids=["architecture", "pre-tokenizer", "setting", "tensor", "type"],

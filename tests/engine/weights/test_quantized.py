@@ -2,11 +2,15 @@
 
 import numpy as np
 import pytest
+from gguf import GGMLQuantizationType
 
 from engine import LLM
-from tests.engine.api_helpers import edit_json, oracle, probed_logprobs, refusal
-from tests.engine.checkpoints import CASES
-from tests.engine.quantized_cases import INTEGER_CASES, QUANTIZED_CASES
+from tests.engine.api_helpers import complete, edit_json, greedy, oracle, probed_logprobs, refusal
+from tests.engine.checkpoints import CASES, PROMPT
+from tests.engine.quantized_cases import INTEGER_CASES, QUANTIZED_CASES, SIZES
+from tests.engine.server.running import COMPLETIONS
+from tests.engine.server.test_disaggregation import cluster_of
+from tests.engine.weights.gguf_files import write_gguf
 
 EXPECTED = oracle("quantized")
 OPTIONS = {"skip_tokenizer_init": True}
@@ -117,3 +121,22 @@ def test_a_damaged_module_is_named(tmp_path, tensor, values, message):
     tensors = case.tensors() | {f"{MODULE}.{tensor}": values}
     case.write(tmp_path, {name: stored for name, stored in tensors.items() if stored is not None})
     assert message in refusal(tmp_path, **OPTIONS)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("kind", ["awq", "gguf"])
+def test_stored_integers_give_the_same_tokens_with_speculation_and_on_split_nodes(tmp_path, kind):
+    model = INTEGER_CASES["awq"].write(tmp_path)
+    if kind == "gguf":
+        case = CASES["llama"].but(**SIZES)
+        model = write_gguf(tmp_path / "model.gguf", case, lambda _: GGMLQuantizationType.Q4_0)
+    with LLM(model, **OPTIONS) as llm:
+        expected = complete(llm, PROMPT, greedy(24)).token_ids
+    speculation = {"model": str(model), "adaptive": False}
+    with LLM(model, speculative_config=speculation, **OPTIONS) as llm:
+        assert complete(llm, PROMPT, greedy(24)).token_ids == expected
+        assert llm._engine.speculator.stats.accepted > 0
+
+    body = {"prompt": PROMPT, "temperature": 0, "max_tokens": 24, "ignore_eos": True, "return_token_ids": True}
+    with cluster_of(model, 1, 1, "--skip-tokenizer-init") as cluster:
+        assert cluster.settle().router.ask(COMPLETIONS, body).json["choices"][0]["token_ids"] == expected

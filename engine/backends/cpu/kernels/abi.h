@@ -12,7 +12,8 @@ enum Storage : int32_t { FLOAT32, FLOAT16, BFLOAT16, WINT8, WINT6, WINT4, FP8, U
 // See IntegerFormat in program/weights.py.
 struct IntegerFormat {
   const int32_t* column_order;  // or null
-  const uint8_t* fp4_levels;    // sixteen bytes, or null
+  const uint8_t* levels;        // sixteen bytes, or null
+  int32_t max_level;            // the largest of those, or 0
   int32_t bits;
   int32_t group_size;
   int32_t scale_storage;
@@ -64,7 +65,7 @@ struct Activation {
   float limit;
 };
 
-enum EmbedIndex : int32_t { TOKEN, POSITION };
+enum EmbedIndex : int32_t { TOKEN, POSITION, SEGMENT };
 
 struct Embed {
   float* out;
@@ -74,6 +75,12 @@ struct Embed {
   const float* gain;  // multiplies each column, or null
   const float* residual;  // or null
   int32_t index;  // an EmbedIndex
+};
+
+struct InputEmbeddings {
+  float* out;
+  const float* x;  // or null
+  int32_t width;
 };
 
 struct RopeTable {
@@ -96,6 +103,26 @@ struct Linear {
   int32_t on_logit_rows;
   Activation activation;
   int32_t out_width;  // the width of `out` and `residual`, if the matrix fills only a part of each row; otherwise 0
+  // What the Lora op before this one has computed, or null. A row is as wide as one of `out`, or twice that if gated.
+  const float* lora_update;
+};
+
+// One adapter's float32 factors for one Lora op. Their `data` is null if the adapter leaves that projection alone.
+struct LoraMatrices {
+  PackedMatrix down;
+  PackedMatrix up;
+};
+
+// Computes what each token's adapter adds to the product of the next Linear. It has no class in program/ops.py.
+struct Lora {
+  float* out;
+  const float* x;
+  const float* gain;  // the norm's weight, or null
+  int32_t index;      // into each adapter's LoraMatrices
+  int32_t x_width;
+  int32_t out_width;
+  float norm_eps;
+  int32_t on_logit_rows;
 };
 
 // One matrix of a grouped GEMM. All matrices of a group have the same shape and storage.
@@ -154,6 +181,7 @@ struct Attention {
   float scale;  // multiplies the scores
   int32_t cache_group;
   const float* sinks;  // one for each query head, or null
+  int32_t bidirectional;  // whether a token also attends to the later tokens of its chunk
 };
 
 struct MLAAttention {
@@ -266,6 +294,15 @@ struct SelectLogitRows {
   int32_t width;
 };
 
+enum PoolMode : int32_t { FIRST, MEAN, MAX, CONCATENATE };
+
+struct Pool {
+  float* out;
+  const float* x;
+  int32_t width;  // of x
+  int32_t mode;
+};
+
 struct LoadHiddenStates {
   float* out;
   const float* x;
@@ -284,6 +321,8 @@ struct Chunk {
   int32_t start;
   int32_t stop;
   int32_t logit_rows;
+  int32_t second_segment;
+  const LoraMatrices* adapter;  // one for each Lora op, or null
 };
 
 // See SampleRequest in program/step.py.
@@ -312,6 +351,9 @@ struct Step {
   const Chunk* chunks;  // [cache group][chunk_count]: the groups' copies differ only in `pages`
   SampleRequest* sample_requests;
   const int32_t* hidden_state_rows;  // one for each token, if the ops include LoadHiddenStates
+  const int32_t* input_rows;  // the rows that InputEmbeddings replaces
+  const float* input_values;
+  int64_t input_row_count;
   int32_t chunk_count;
   int32_t sample_request_count;
   int32_t first_op;
@@ -335,6 +377,9 @@ int64_t engine_shared_memory_bytes(int32_t world_size);
 void engine_set_communicator(Context* context, const Communicator* communicator);
 int32_t engine_mla_row_width(const MLAAttention* op);  // the number of elements in a cache row
 void engine_add_embed(Context* context, const Embed* op);
+void engine_add_inputembeddings(Context* context, const InputEmbeddings* op);
+void engine_add_lora(Context* context, const Lora* op);
+void engine_add_pool(Context* context, const Pool* op);
 void engine_add_ropetable(Context* context, const RopeTable* op);
 void engine_add_linear(Context* context, const Linear* op);
 void engine_add_attention(Context* context, const Attention* op);

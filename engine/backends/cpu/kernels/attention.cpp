@@ -1,4 +1,4 @@
-// Paged causal attention, fused with the QK norm, RoPE and the KV cache write.
+// Paged attention, fused with the QK norm, RoPE and the KV cache write.
 //
 // Layout. A page holds, for each KV head in turn:
 //
@@ -149,7 +149,7 @@ class AttentionTask {
         merged_states_(split_states_ + num_queries_ * SoftmaxState::num_floats(head_dim_)) {}
 
   // Writes the keys and values of the block's tokens to the cache.
-  void write_kv() const { write_kv({first_row_.position, visible_.end}); }
+  void write_kv() const { write_kv({first_row_.position, first_row_.position + block_.num_tokens}); }
 
   // Computes the outputs. With `writes_kv` it also does the work of write_kv, which is only safe if the block is its
   // sequence's whole chunk, so that no other task reads what this one writes.
@@ -169,6 +169,7 @@ class AttentionTask {
 
   // Returns the positions that the causal mask and the sliding window let a query see.
   Range visible_to(int query) const {
+    if (op_.bidirectional) return {0, first_row_.chunk->stop};
     int end = first_row_.position + query / group_size_ + 1;
     return {std::max(end - op_.window, 0), end};
   }

@@ -43,6 +43,34 @@ void run(Context& context, const SelectLogitRows& op) {
   for (int row : context.logit_rows) out = std::copy_n(op.x + size_t(row) * op.width, op.width, out);
 }
 
+void run(Context& context, const InputEmbeddings& op) {
+  const size_t width = op.width;
+  if (op.x) std::copy_n(op.x, context.rows.size() * width, op.out);
+  for (int64_t i = 0; i < context.step.input_row_count; ++i) {
+    std::copy_n(context.step.input_values + i * width, width, op.out + context.step.input_rows[i] * width);
+  }
+}
+
+void run(Context& context, const Pool& op) {
+  const size_t width = op.width;
+  if (op.mode == CONCATENATE) {  // the rows of a run are neighbours in memory already
+    std::copy_n(op.x, context.rows.size() * width, op.out);
+    return;
+  }
+  const float* x = op.x;
+  float* out = op.out;
+  for (const Chunk* chunk = context.step.chunks; chunk < context.step.chunks + context.step.chunk_count; ++chunk) {
+    const int run_length = (chunk->stop - chunk->start) / chunk->logit_rows;
+    for (int i = 0; i < chunk->logit_rows; ++i, x += run_length * width, out += width) {
+      std::copy_n(x, width, out);
+      for (const float* row = x + width; op.mode != FIRST && row < x + run_length * width; row += width) {
+        for (size_t d = 0; d < width; ++d) out[d] = op.mode == MAX ? std::max(out[d], row[d]) : out[d] + row[d];
+      }
+      for (size_t d = 0; op.mode == MEAN && d < width; ++d) out[d] /= float(run_length);
+    }
+  }
+}
+
 void run(Context& context, const LoadHiddenStates& op) {
   for (size_t row = 0, width = op.width; row < context.rows.size(); ++row) {
     std::copy_n(op.x + context.step.hidden_state_rows[row] * width, width, op.out + row * width);
@@ -83,6 +111,9 @@ Context* engine_open(int32_t num_threads) try {
 void engine_close(Context* context) { delete context; }
 
 void engine_add_embed(Context* context, const Embed* op) { add_op(context, op); }
+void engine_add_inputembeddings(Context* context, const InputEmbeddings* op) { add_op(context, op); }
+void engine_add_lora(Context* context, const Lora* op) { add_op(context, op); }
+void engine_add_pool(Context* context, const Pool* op) { add_op(context, op); }
 void engine_add_ropetable(Context* context, const RopeTable* op) { add_op(context, op); }
 void engine_add_linear(Context* context, const Linear* op) { add_op(context, op); }
 void engine_add_attention(Context* context, const Attention* op) { add_op(context, op); }

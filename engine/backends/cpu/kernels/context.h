@@ -97,6 +97,7 @@ struct Context {
   ThreadPool threads;
   std::vector<Scratch> thread_scratch;
   Scratch shared_scratch;
+  Scratch lora_scratch;
   std::vector<std::function<void()>> program;
   Communicator communicator = {nullptr, nullptr, 0, 1};
 
@@ -106,10 +107,14 @@ struct Context {
   std::vector<QueryBlock> query_blocks;  // they cover all rows
   std::vector<int> logit_rows;           // indices into `rows`
   int max_sequence_length = 0;           // including this step's tokens
+  bool has_lora_update = false;          // whether the latest Lora op has found an adapter, and written its output
   Step step = {};
 };
 
 void run(Context&, const Embed&);             // pack.cpp
+void run(Context&, const InputEmbeddings&);   // context.cpp
+void run(Context&, const Lora&);              // lora.cpp
+void run(Context&, const Pool&);              // context.cpp
 void run(Context&, const RopeTable&);         // attention.cpp
 void run(Context&, const Linear&);            // linear.cpp
 void run(Context&, const Attention&);         // attention.cpp

@@ -1,4 +1,4 @@
-// The end of every GEMM: the bias, the activation and the residual are applied to the sums, which are then stored.
+// The end of every GEMM: the bias, any LoRA update, the activation and the residual are applied to the sums.
 #pragma once
 
 #include "formats.h"
@@ -35,6 +35,7 @@ __attribute__((noinline)) inline void finish_outputs(const Gemm& gemm, const Flo
   const bool gated = op.matrix.gated;
   const Activation activation = op.activation;
   const float* const residual = op.residual;
+  const float* const lora_update = op.lora_update;
   float* const out = op.out;
   const size_t out_stride = gemm.out_stride;
   for (int p = 0, row = first_row; row < end_row; ++p, row += kLanes) {
@@ -46,6 +47,11 @@ __attribute__((noinline)) inline void finish_outputs(const Gemm& gemm, const Flo
       const float mean_dot = mean_dots ? mean_dots[first_token + t] : 0;
       Floats y = sums[t][p] + mean_dot + bias;
       Floats up = gated ? sums[t][1] + mean_dot + up_bias : splat(1);
+      if (lora_update) {
+        const float* update = lora_update + (first_token + t) * out_stride * (1 + gated) + row;
+        y += load(update, remaining);
+        if (gated) up += load(update + rows, remaining);
+      }
       if (activation.kind != IDENTITY) y = activate(activation, y, up);
       if (residual) y += load(residual + offset, remaining);
       store(out + offset, y, remaining);

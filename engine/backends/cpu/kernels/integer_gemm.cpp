@@ -76,7 +76,7 @@ void encode_token(const InputTile& tile, int index) {
 
 // Computes the dot products of one span's codes with each token's input bytes.
 template <int Tokens, class Block>
-INLINE void dot_span(const Block& block, int first_quad, const InputBlock* x, const uint8_t* fp4_levels,
+INLINE void dot_span(const Block& block, int first_quad, const InputBlock* x, const uint8_t* levels,
                      Ints (&dots)[Tokens][kPanels]) {
   // Only VNNI multiplies a full unsigned byte safely. Elsewhere such a code is multiplied as two digits of four bits.
   constexpr bool kTwoDigits = Block::kMaxCode > 127 && (kInt16Accumulators || kWeightByteOffset == 0);
@@ -90,7 +90,7 @@ INLINE void dot_span(const Block& block, int first_quad, const InputBlock* x, co
       UNROLL for (int quad = first; quad < first + kRunQuads; ++quad) {
         Words codes[kPanels];
         UNROLL for (int p = 0; p < kPanels; ++p) {
-          codes[p] = block.quad(quad, p, fp4_levels);
+          codes[p] = block.quad(quad, p, levels);
           if constexpr (kTwoDigits) codes[p] = codes[p] >> shift & 0x0f0f0f0fu;
           if constexpr (Tokens > 1) pin_to_register(codes[p]);
         }
@@ -113,7 +113,7 @@ __attribute__((noinline)) void multiply_integer_tile(const Block* block, const S
                                                      size_t prefetch_bytes) {
   constexpr int kSpans = kCodeBlockColumns / Block::kSpanColumns;
   const PackedMatrix& matrix = tile.gemm->op.matrix;
-  const uint8_t* fp4_levels = matrix.integers.fp4_levels;
+  const uint8_t* levels = matrix.integers.levels;
   const InputBlock* x = tile.inputs;
   Floats sums[Tokens][kPanels] = {};
   for (const Block* end = block + divide_up(matrix.columns, kCodeBlockColumns); block < end; ++block, x += Tokens) {
@@ -123,7 +123,7 @@ __attribute__((noinline)) void multiply_integer_tile(const Block* block, const S
     prefetch_address += prefetch_bytes;
     UNROLL for (int span = 0; span < kSpans; ++span, ++params) {
       Ints dots[Tokens][kPanels] = {};
-      dot_span<Tokens>(*block, span * Block::kSpanColumns / 4, x, fp4_levels, dots);
+      dot_span<Tokens>(*block, span * Block::kSpanColumns / 4, x, levels, dots);
       UNROLL for (int t = 0; t < Tokens; ++t) {
         const Floats input_sum = splat(kSpans == 1 ? x[t].sum : x[t].half_sums[span]);
         UNROLL for (int p = 0; p < kPanels; ++p) {
@@ -162,7 +162,7 @@ void multiply_integer_strip(const InputTile* tiles, int num_tiles, int strip, co
   for (int block = 0; block < matrix.num_blocks; ++block) {
     UNROLL for (int quad = 0; quad < kQuadsPerBlock; ++quad) {
       UNROLL for (int p = 0; p < kPanels; ++p) {
-        expanded[block].quads[quad][p] = blocks[block].quad(quad, p, matrix.format.fp4_levels);
+        expanded[block].quads[quad][p] = blocks[block].quad(quad, p, matrix.format.levels);
       }
     }
   }

@@ -20,19 +20,20 @@ constexpr int kQuadsPerBlock = kCodeBlockColumns / 4;  // a quad is four columns
 
 // The codes of 32 columns of a strip. Their low bits and their high bits are kept in separate words, so that each field
 // has a width that divides a byte.
-template <int Bits, bool IsFp4 = false>
+// With a MaxLevel, a code is an index into the format's levels, none of which is larger than that.
+template <int Bits, int MaxLevel = 0>
 struct CodeBlock {
   static constexpr int kLowBits = Bits == 8 ? 8 : Bits >= 4 ? 4 : 2, kHighBits = Bits - kLowBits;
-  static constexpr int kMaxCode = IsFp4 ? 31 : (1 << Bits) - 1;
+  static constexpr int kMaxCode = MaxLevel ? MaxLevel : (1 << Bits) - 1;
   // Only GGUF's K-quants have these widths, and their sub-groups have 16 columns.
   static constexpr int kSpanColumns = Bits == 2 || Bits == 3 || Bits == 6 ? 16 : 32;
 
   Words words[Bits][kPanels];
 
-  INLINE Words quad(int index, int panel, [[maybe_unused]] const uint8_t* fp4_levels) const {
+  INLINE Words quad(int index, int panel, [[maybe_unused]] const uint8_t* levels) const {
     Words codes = field<kLowBits>(0, index, panel);
     if constexpr (kHighBits > 0) codes |= field<kHighBits>(kLowBits, index, panel) << kLowBits;
-    if constexpr (IsFp4) return look_up_bytes(fp4_levels, codes);
+    if constexpr (MaxLevel > 0) return look_up_bytes(levels, codes);
     return codes;
   }
 
@@ -56,7 +57,8 @@ struct CodeBlock {
 // Calls visit(block) with a null pointer to the type of the format's blocks.
 template <class Visit>
 void with_code_block(const IntegerFormat& format, const Visit& visit) {
-  if (format.fp4_levels) return visit(static_cast<CodeBlock<4, true>*>(nullptr));
+  if (format.max_level > 31) return visit(static_cast<CodeBlock<4, 255>*>(nullptr));
+  if (format.max_level > 0) return visit(static_cast<CodeBlock<4, 31>*>(nullptr));
   switch (format.bits) {
     case 2: return visit(static_cast<CodeBlock<2>*>(nullptr));
     case 3: return visit(static_cast<CodeBlock<3>*>(nullptr));

@@ -90,7 +90,7 @@ void unpack_integer_row(const PackedMatrix& packed, int row, float* out) {
     span_columns = Block::kSpanColumns;
     for (int k = 0; k < packed.columns; ++k) {
       const Block& block = matrix.blocks<Block>(strip)[k / kCodeBlockColumns];
-      const uint32_t quad = block.quad(k % kCodeBlockColumns / 4, panel, matrix.format.fp4_levels)[lane];
+      const uint32_t quad = block.quad(k % kCodeBlockColumns / 4, panel, matrix.format.levels)[lane];
       output(k) = float(quad >> k % 4 * 8 & 255);
     }
   });

@@ -294,6 +294,7 @@ void grouped_gemm(Context& context, const Gemm* gemms, int num_gemms) {
 void run(Context& context, const Linear& op) {
   const size_t out_width = op.out_width ? op.out_width : op.matrix.rows;
   Gemm gemm{op, context.num_rows(op.on_logit_rows), size_t(op.matrix.columns), out_width};
+  if (!context.has_lora_update) gemm.op.lora_update = nullptr;
   grouped_gemm(context, &gemm, 1);
 }
 

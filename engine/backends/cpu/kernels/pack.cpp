@@ -76,7 +76,10 @@ void run(Context& context, const Embed& op) {
   const int width = op.table.columns;
   context.threads.parallel_for(int(context.rows.size()), [&](int row, int) {
     auto [chunk, position] = context.rows[row];
-    const int table_row = (op.index == TOKEN ? chunk->tokens[position] : position) - op.first_token;
+    int index = chunk->tokens[position];
+    if (op.index == POSITION) index = position;
+    if (op.index == SEGMENT) index = position >= chunk->second_segment;
+    const int table_row = index - op.first_token;
     float* out = op.out + size_t(row) * width;
     if (table_row >= 0 && table_row < op.table.rows) unpack_any_row(op.table, table_row, out);
     else std::fill_n(out, width, 0.f);  // another rank holds this token

@@ -132,10 +132,15 @@ class CompletionBody(GenerationBody, kw_only=True):
 
 # Clients send a reply back with whatever their library has added to it, so the structs for messages and tools accept
 # unknown fields.
+class ImageSource(Struct):
+    url: str
+
+
 class Part(Struct):
     type: str
     text: str | None = None
     refusal: str | None = None
+    image_url: ImageSource | str | None = None
 
 
 class CalledFunction(Struct):

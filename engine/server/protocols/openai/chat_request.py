@@ -26,7 +26,7 @@ def to_generation_request(body: ChatBody, model: ServedModel) -> GenerationReque
     engine_request, reply_format = model.chat_processor.create_request(
         to_prompt_conversation(body), params, tool_choice, content_grammar, add_special_tokens=body.add_special_tokens
     )
-    engine_request = model.input_processor.with_scheduling(engine_request, body.priority, body.cache_salt)
+    engine_request = model.with_shared_fields(engine_request, body)
     return GenerationRequest(engine_requests=[engine_request], stream=body.stream, reply_format=reply_format)
 
 

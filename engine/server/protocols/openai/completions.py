@@ -1,7 +1,7 @@
 """The adapter for /v1/completions."""
 
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 from engine.config import EngineError, SamplingParams
 from engine.config.field_errors import errors_for_field
@@ -16,6 +16,7 @@ from engine.server.protocols.adapter import GenerationRequest
 from engine.server.protocols.openai.base_adapter import Json, OpenAIAdapter, check_prompt_logprobs_size
 from engine.server.protocols.openai.bodies import CompletionBody
 from engine.server.protocols.openai.logprobs import CompletionLogprobs, prompt_logprobs
+from engine.server.protocols.openai.parsing import split_prompts
 from engine.server.protocols.openai.sampling import requested_max_tokens, to_grammar, to_sampling_params
 from engine.server.protocols.served_model import ServedModel
 from engine.server.settings import MAX_CHOICES
@@ -37,7 +38,7 @@ class CompletionAdapter(OpenAIAdapter):
         with errors_for_field("prompt"):
             for prompt in _split_prompts(body):
                 engine_request = _create_request(body, prompt, params, model.input_processor)
-                engine_request = model.input_processor.with_scheduling(engine_request, body.priority, body.cache_salt)
+                engine_request = model.with_shared_fields(engine_request, body)
                 engine_requests.append(replace(engine_request, grammar=grammar))
         field = "logprobs" if body.prompt_logprobs is None else "prompt_logprobs"
         check_prompt_logprobs_size(engine_requests, copies=body.n, field=field)  # every choice repeats its prompt's
@@ -64,14 +65,7 @@ def _sampling_params(body: CompletionBody, defaults: SamplingParams) -> Sampling
 
 
 def _split_prompts(body: CompletionBody) -> list[str | list[int]]:
-    """Returns each prompt of the `prompt` field, which holds text, token ids, or a list of either."""
-    if isinstance(body.prompt, str) or all(isinstance(item, int) for item in body.prompt):
-        return [cast(str | list[int], body.prompt)]
-    prompts = []
-    for item in body.prompt:
-        if isinstance(item, int):
-            raise EngineError("the prompt mixes token ids with prompts; expected text, token ids, or a list of either")
-        prompts.append(item)
+    prompts = split_prompts(body.prompt, "prompt")
     if len(prompts) * body.n > MAX_CHOICES:
         raise EngineError(f"{len(prompts)} prompts with an n of {body.n} make over {MAX_CHOICES} choices; send fewer")
     return prompts

@@ -8,6 +8,7 @@ import msgspec
 from engine.config.field_errors import FieldError
 from engine.frontend.chat_processor import Conversation
 from engine.frontend.chat_template import Message
+from engine.frontend.images.content import ImageUrl, join_parts
 from engine.frontend.messages import tool_call
 from engine.frontend.tool_parsers.tool_choice import Function, ToolChoice
 from engine.server.protocols.openai.bodies import (
@@ -70,7 +71,7 @@ def _to_function(tool: Tool) -> Function:
 
 def _to_message(message: ChatMessage, path: str) -> Message:
     """Returns a message as chat templates expect it, without any key that has no value. An error names `path`."""
-    converted: dict[str, Any] = {"role": message.role, "content": _content_text(message, path)}
+    converted: dict[str, Any] = {"role": message.role, **_content_fields(message, path)}
     optional_fields = {
         "name": message.name,
         "reasoning_content": message.reasoning_content or message.reasoning,
@@ -85,22 +86,27 @@ def _to_message(message: ChatMessage, path: str) -> Message:
     return converted
 
 
-def _content_text(message: ChatMessage, path: str) -> str:
+def _content_fields(message: ChatMessage, path: str) -> Message:
     if isinstance(message.content, list):
-        texts = [_part_text(part, f"{path}.content[{index}]") for index, part in enumerate(message.content)]
-        return "\n".join(texts)
+        return join_parts(_read_part(part, f"{path}.content[{index}]") for index, part in enumerate(message.content))
     if message.content is None and message.role != "assistant":
         raise FieldError(f"{path}.content is missing; a {message.role} message needs it", f"{path}.content")
-    return message.content or message.refusal or ""
+    return {"content": message.content or message.refusal or ""}
 
 
-def _part_text(part: Part, path: str) -> str:
+def _read_part(part: Part, path: str) -> str | ImageUrl:
+    if part.type == "image_url":
+        if part.image_url is None:
+            raise FieldError(
+                f'{path} has no image; expected {{"url": ...}} in its `image_url` field', f"{path}.image_url"
+            )
+        return ImageUrl(part.image_url if isinstance(part.image_url, str) else part.image_url.url)
     if part.type in _TEXT_PART_TYPES:
         text = part.text
     elif part.type == "refusal":
         text = part.refusal
     else:
-        raise FieldError(f"{path} has type {part.type!r:.80}; this server takes text only", f"{path}.type")
+        raise FieldError(f"{path} has type {part.type!r:.80}; this server takes text and image_url", f"{path}.type")
     if text is None:
         raise FieldError(f"{path} has no text; expected a string in its `text` field", f"{path}.text")
     return text

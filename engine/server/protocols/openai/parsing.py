@@ -3,10 +3,11 @@
 import codecs
 import re
 from difflib import get_close_matches
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import msgspec
 
+from engine.config.field_errors import FieldError
 from engine.server.http.errors import ApiError
 from engine.server.protocols.openai.bodies import Body
 
@@ -47,6 +48,16 @@ def convert(value: object, struct_type: type[StructType], path: str = "") -> Str
         return msgspec.convert(value, struct_type, strict=False, str_keys=True)
     except msgspec.ValidationError as error:
         raise _invalid_field_error(error, path) from None
+
+
+def split_prompts(value: str | list[str | int | list[int]], field: str) -> list[str | list[int]]:
+    """Returns each prompt of a field that holds text, token ids, or a list of either."""
+    if isinstance(value, str) or all(isinstance(item, int) for item in value):
+        return [cast(str | list[int], value)]
+    if any(isinstance(item, int) for item in value):
+        message = f"the {field} mixes token ids with prompts; expected text, token ids, or a list of either"
+        raise FieldError(message, field)
+    return cast(list[str | list[int]], value)
 
 
 def _unsupported_field_error(name: str, body_type: type[Body]) -> ApiError:

@@ -58,6 +58,7 @@ def add_openai_routes(app: FastAPI, runner: RequestRunner) -> None:
 def _model_card(model: ServedModel, name: str) -> dict[str, object]:
     return {
         "id": name,
+        **({"parent": model.names[0]} if name in model.adapters else {}),
         "object": "model",
         "created": model.created,
         "owned_by": "paddock",

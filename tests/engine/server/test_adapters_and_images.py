@@ -65,6 +65,15 @@ def test_a_chat_may_have_images(tmp_path):
             assert response["choices"][0]["token_ids"] == expected["token_ids"]
             assert server.ask("/tokenize", {"messages": CHATS[name]}).json["tokens"] == expected["prompt_token_ids"]
 
+        image, question = CHATS["wide"][0]["content"]
+        url, options = image["image_url"]["url"], {"temperature": 0}
+        reply = server.ask(CHAT, options | {"messages": CHATS["wide"], "max_tokens": 16}).json["choices"][0]["message"]
+        block = {"type": "image", "source": {"type": "base64", "data": url.partition(",")[2]}}
+        message = server.ask(MESSAGES, options | {"messages": [user_message(block, question)], "max_tokens": 16}).json
+        turn = user_message({"type": "input_image", "image_url": url}, question)
+        response = server.ask(RESPONSES, options | {"input": [turn], "max_output_tokens": 16}).json
+        assert reply["content"] == message["content"][0]["text"] == response["output"][0]["content"][0]["text"]
+
         refusals = {
             "image 1 cannot be used: it is not an image": image_part(data_url(b"text")),
             "allowed_media_domains": image_part(f"{server.url}/health"),

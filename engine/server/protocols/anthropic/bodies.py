@@ -15,6 +15,7 @@ class ContentBlock(Struct):
     type: str
     text: str | None = None
     thinking: str | None = None
+    source: Any = None  # of an image block
     # These belong to a tool_use block.
     id: str | None = None
     name: str | None = None

@@ -14,7 +14,7 @@ FIELD_NAMES = {"stop": "stop_sequences", "response_format": "output_config.forma
 
 _BLOCK_TYPES_OF_ROLE = {
     "system": ("text",),
-    "user": ("text", "tool_result"),
+    "user": ("text", "image", "tool_result"),
     "assistant": ("text", "thinking", "redacted_thinking", "tool_use"),
 }
 
@@ -88,11 +88,22 @@ def _add_block(message: chat.ChatMessage, block: ContentBlock, path: str) -> Non
     assert isinstance(message.content, list) and message.tool_calls is not None, "_add_turn has made the message"
     if block.type == "text":
         message.content.append(chat.Part("text", _required(block.text, f"{path}.text")))
+    elif block.type == "image":
+        message.content.append(chat.Part("image_url", image_url=_image_url(block.source, path)))
     elif block.type == "thinking":
         message.reasoning_content = (message.reasoning_content or "") + _required(block.thinking, f"{path}.thinking")
     elif block.type == "tool_use":
         function = chat.CalledFunction(_required(block.name, f"{path}.name"), block.input or {})
         message.tool_calls.append(chat.ToolCall(id=_required(block.id, f"{path}.id"), function=function))
+
+
+def _image_url(source: object, path: str) -> str:
+    match source:
+        case {"type": "base64", "data": str(data)}:
+            return f"data:;base64,{data}"  # the image's own header says which format it has
+        case {"type": "url", "url": str(url)}:
+            return url
+    raise FieldError(f"{path} has no image; expected a source of the type base64 or url", path)
 
 
 def _to_tool_message(block: ContentBlock, path: str) -> chat.ChatMessage:

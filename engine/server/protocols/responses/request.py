@@ -123,6 +123,10 @@ def _add_item(messages: list[chat.ChatMessage], item: Item, path: str) -> None:
 
 
 def _add_message(messages: list[chat.ChatMessage], item: MessageItem, path: str) -> None:
+    if item.role == "user" and isinstance(item.content, list) and item.content:
+        parts = [_user_part(part, f"{path}.content[{index}]") for index, part in enumerate(item.content)]
+        messages.append(chat.ChatMessage("user", parts))
+        return
     text = _text(item.content, f"{path}.content")
     if item.role == "assistant":
         _append_text(_assistant_turn(messages), text)
@@ -150,14 +154,20 @@ def _append_text(message: chat.ChatMessage, text: str) -> None:
 def _text(content: str | list[chat.Part], path: str) -> str:
     if isinstance(content, str):
         return content
-    texts = []
-    for index, part in enumerate(content):
-        text = part.refusal if part.type == "refusal" else part.text
-        if part.type not in _TEXT_PART_TYPES or text is None:
-            message = f"{path}[{index}] has type {part.type!r:.80} and no text that this route can take"
-            raise FieldError(message, f"{path}[{index}].type")
-        texts.append(text)
-    return "\n".join(texts)
+    return "\n".join(_part_text(part, f"{path}[{index}]") for index, part in enumerate(content))
+
+
+def _user_part(part: chat.Part, path: str) -> chat.Part:
+    if part.type == "input_image" and part.image_url:
+        return chat.Part("image_url", image_url=part.image_url)
+    return chat.Part("text", _part_text(part, path))
+
+
+def _part_text(part: chat.Part, path: str) -> str:
+    text = part.refusal if part.type == "refusal" else part.text
+    if part.type not in _TEXT_PART_TYPES or text is None:
+        raise FieldError(f"{path} has type {part.type!r:.80} and no text that this route can take", f"{path}.type")
+    return text
 
 
 def _to_tool(tool: ResponsesTool, path: str) -> chat.Tool:

@@ -14,11 +14,11 @@ import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from engine.config import EngineError
 from engine.frontend.chat_template import Message, check_messages
-from engine.frontend.markers import MARKERS
+from engine.frontend.markers import MARKERS, MARKERS_WITHIN_A_TURN
 from engine.frontend.tokenizer import AddedToken, Tokenizer
 
 # These are replaced wherever they stand, because a template may join or cut strings, and so assemble a token.
@@ -33,12 +33,18 @@ _ASSISTANT_TEXT_FIELDS = ("content", "reasoning_content")
 _PLACEHOLDER_CODES = range(0x20000, 0x2A6D0)
 
 
+class EncodedImage(NamedTuple):
+    data: bytes  # the contents of its file
+    num_tiles: int
+
+
 @dataclass(frozen=True)
 class ChatPrompt:
     """A rendered conversation."""
 
     escaped: str  # the text with placeholders
     originals: Mapping[int, str]  # the character that each placeholder stands for, by the placeholder's code
+    images: tuple[EncodedImage, ...] = ()  # the images whose tokens the text has, in order
 
     @property
     def text(self) -> str:
@@ -78,7 +84,7 @@ class ControlTokens:
         brackets = opening_characters.intersection(_OPENING_BRACKETS)
         unbracketed_spellings = [spelling for spelling in spellings if spelling[0] not in _OPENING_BRACKETS]
         opening = _any_of([*brackets, *unbracketed_spellings])
-        written_by_models = MARKERS.union(filter(_REASONING_OR_TOOL_CALL.search, spellings))
+        written_by_models = MARKERS_WITHIN_A_TURN.union(filter(_REASONING_OR_TOOL_CALL.search, spellings))
         # Each of these patterns matches the one character that is to be replaced.
         self._opening_in_user_text = re.compile(f"(?={opening}).", re.DOTALL)
         self._opening_in_assistant_text = re.compile(f"(?={opening})(?!{_any_of(written_by_models)}).", re.DOTALL)

@@ -6,7 +6,7 @@ from engine.config import (
     ModelConfig,
 )
 from engine.models.family import Family
-from engine.models.layers import EMBEDDING, lm_head, o_proj, qkv_proj, swiglu_mlp
+from engine.models.layers import EMBEDDING, gated_mlp, lm_head, o_proj, qkv_proj
 from engine.models.rope import read_rope
 from engine.models.standard_config import (
     read_attention,
@@ -26,7 +26,10 @@ def parse_config(config: JsonConfig) -> ModelConfig:
 
 
 def forward(net: Recorder, config: JsonConfig) -> Value:
-    x = net.embed(EMBEDDING)
+    return forward_from_embeddings(net, config, net.embed(EMBEDDING))
+
+
+def forward_from_embeddings(net: Recorder, config: JsonConfig, x: Value) -> Value:
     rope_table = net.rope_table(net.model.rope)
     for layer in range(net.model.num_hidden_layers):
         prefix = f"model.layers.{layer}"
@@ -47,7 +50,7 @@ def attention(net: Recorder, config: JsonConfig, layer: int, prefix: str, x: Val
 
 def mlp(net: Recorder, config: JsonConfig, layer: int, prefix: str, x: Value) -> Value:
     norm = net.norm(f"{prefix}.post_attention_layernorm")
-    return swiglu_mlp(net, layer, f"{prefix}.mlp", x, norm=norm, bias=config.flag("mlp_bias"), residual=x)
+    return gated_mlp(net, layer, f"{prefix}.mlp", x, norm=norm, bias=config.flag("mlp_bias"), residual=x)
 
 
 FAMILY = Family(
@@ -56,4 +59,5 @@ FAMILY = Family(
     parse_config=parse_config,
     forward=forward,
     defaults=DEFAULTS,
+    headless_architectures=("LlamaModel",),
 )

@@ -7,7 +7,7 @@ from functools import partial
 from engine.frontend.output_processor import CompletionState
 from engine.program.backend import AsyncBackend
 from engine.program.ops import MAIN_PROGRAM
-from engine.program.step import Batch, SampleRequest
+from engine.program.step import SampleRequest
 from engine.runtime.core import Chunks, EngineCore, LogitsRows, SampleRows
 
 
@@ -73,7 +73,7 @@ class AsyncSchedulingEngineCore(EngineCore):
             drafts = chunks[completion.sequence].tokens[len(first_request.tokens) :]
             sample_requests += completion.sample_requests_for_drafts(first_request, drafts)
 
-        batch = Batch(list(chunks.values()), sample_requests)
+        batch = self._batch(chunks, sample_requests)
         if self.speculator:  # no step is begun ahead of this one, so it need not be queued
             wait_for_tokens = partial(self.backend.execute, MAIN_PROGRAM, batch)
         else:
@@ -99,10 +99,12 @@ class AsyncSchedulingEngineCore(EngineCore):
     def _can_schedule_ahead(self, step: _PendingStep) -> bool:
         """Returns whether the next step may begin before the host has the results of `step`.
 
-        Speculative decoding and grammars need this step's tokens on the host first. Logprobs need this step's logits,
-        which the next step would overwrite.
+        Speculative decoding, grammars, bad words and thinking budgets need this step's tokens on the host first.
+        Logprobs need this step's logits, which the next step would overwrite.
         """
         if self.speculator or step.rows.prompt_logprobs or self.scheduler.budget.role == "prefill":
+            return False
+        if any(completion.needs_last_token_to_sample for completion in step.rows.next_tokens):
             return False
         return all(request.allowed is None and request.params.logprobs is None for request in step.sample_requests)
 

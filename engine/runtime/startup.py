@@ -3,23 +3,29 @@
 import logging
 import os
 import random
-from typing import Any
+from pathlib import Path
 
-from engine.config import EngineError, JsonConfig, SamplingParams
+from engine.config import EngineError, JsonConfig, ModelConfig
 from engine.config.engine_args import EngineArgs
 from engine.config.errors import check_integer
-from engine.distributed.worker_group import WorkerGroup
+from engine.config.generation import default_sampling_params
 from engine.frontend.chat_template import ChatTemplate, special_tokens
+from engine.frontend.images.prompts import ImagePrompts
 from engine.frontend.input_processor import InputProcessor
 from engine.frontend.tokenizer import Tokenizer
 from engine.kv_transfer.kv_codec import KVCodec
-from engine.program.backend import is_async
+from engine.program.backend import Backend, is_async
 from engine.program.cost import cost_doubling_position
 from engine.runtime.async_scheduling import AsyncSchedulingEngineCore
 from engine.runtime.core import EngineCore
+from engine.runtime.image_encoder import ImageEncoder
+from engine.runtime.pooling_core import PoolingEngineCore
+from engine.runtime.runners import create_runner, fetch_weights
+from engine.scheduling.encoder_scheduler import EncoderScheduler
 from engine.scheduling.scheduler import Scheduler
 from engine.speculative.startup import create_draft_runner, create_speculator
 from engine.weights.checkpoint import Checkpoint
+from engine.weights.loading import open_checkpoint
 from engine.worker.model_runner import EngineConfig, ModelRunner, Placement
 from engine.worker.progress import progress_bar
 from engine.worker.sizing import MemoryRequirement, PoolSize, format_bytes, pool_bytes, size_pool_for_ranks
@@ -27,17 +33,17 @@ from engine.worker.sizing import MemoryRequirement, PoolSize, format_bytes, pool
 
 def create_engine_core(model: str | os.PathLike[str], options: EngineArgs) -> EngineCore:
     """Reads the configs and the tokenizer, sizes the KV cache, loads the weights, and assembles the engine core."""
-    budget = options.budget
-    checkpoint = Checkpoint(model, options.revision)
-    config = checkpoint.config("config.json", required=True)
+    checkpoint = open_checkpoint(model, options.revision)
+    engine_config = EngineConfig.read(checkpoint, options)
+    config, options = engine_config.config, engine_config.options
     generation_config = checkpoint.config("generation_config.json")
-    engine_config = EngineConfig(checkpoint, config, options)
     unsharded_plan = engine_config.plan()
     model_config = unsharded_plan.model
     layout = engine_config.layout(unsharded_plan)
     program = engine_config.program(unsharded_plan)
 
-    default_params = _default_sampling_params(generation_config)
+    defaults_file = _sampling_defaults_file(options, generation_config)
+    default_params = default_sampling_params(defaults_file, options.override_generation_config)
     eos_token_ids = _eos_token_ids(generation_config if "eos_token_id" in generation_config else config)
     tokenizer = None
     chat_template = None
@@ -47,7 +53,8 @@ def create_engine_core(model: str | os.PathLike[str], options: EngineArgs) -> En
             eos_token_ids.add(tokenizer_eos_id)
 
     draft_runner = create_draft_runner(engine_config)
-    runner = _create_runner(engine_config)
+    image_encoder = ImageEncoder.create(engine_config)
+    runner = create_runner(engine_config)
     try:
         # A model that cannot fit even by a lower bound is refused here, before anything large is downloaded.
         lower_bounds = runner.memory_requirements()
@@ -55,24 +62,21 @@ def create_engine_core(model: str | os.PathLike[str], options: EngineArgs) -> En
             lower_bounds = lower_bounds + draft_runner.memory_requirements()
         size_pool_for_ranks(options, lower_bounds, model_config.max_positions)
 
-        requirements = runner.fetch_weights()
-        if runner.stored_head_differs():  # only the weights can show this, so the ranks have to start again
-            runner.close()
-            engine_config = engine_config.untied()
-            program = engine_config.program(engine_config.plan())
-            runner = _create_runner(engine_config)
-            runner.memory_requirements()
-            requirements = runner.fetch_weights()
+        engine_config, runner, requirements = fetch_weights(engine_config, runner)
         draft_requirements: list[MemoryRequirement] = []
         if draft_runner:
             draft_runner, draft_requirements = _fetch_draft_weights(draft_runner)
 
         all_requirements = requirements + draft_requirements
+        if image_encoder:
+            all_requirements.append(image_encoder.fetch_weights())
         pool_size = size_pool_for_ranks(options, all_requirements, model_config.max_positions)
         _log_memory_plan(options, all_requirements, pool_size, model_config.max_positions)
         with progress_bar("Loading weights") as advance:
             backend = runner.load(pool_size.pages_by_group, advance)
         speculator = create_speculator(engine_config, backend, draft_runner, pool_size.pages_by_group)
+        if image_encoder:
+            image_encoder.load()
         kv_codec = None
         if options.role != "mixed":
             kv_codec = KVCodec(engine_config, backend, runner.weights_digest(), draft_runner)
@@ -80,8 +84,11 @@ def create_engine_core(model: str | os.PathLike[str], options: EngineArgs) -> En
         runner.close()
         raise
 
-    scheduler = Scheduler(
-        budget,
+    if engine_config.config is not config:  # the head has been untied
+        program = engine_config.program(engine_config.plan())
+    scheduler_class = EncoderScheduler if model_config.is_encoder else Scheduler
+    scheduler = scheduler_class(
+        options.budget,
         layout,
         pool_size.pages_by_group,
         prefix_caching=options.enable_prefix_caching,
@@ -99,18 +106,20 @@ def create_engine_core(model: str | os.PathLike[str], options: EngineArgs) -> En
         valid_eos_ids,
         default_params,
         seed_generator,
+        allows_priority=options.scheduling_policy == "priority",
+        pooling=model_config.pooling,
+        images=ImagePrompts.create(engine_config.image_config(), options),
     )
     weight_bytes = sum(requirement.weight_bytes for requirement in requirements)
-    core_class = AsyncSchedulingEngineCore if is_async(backend) else EngineCore
-    return core_class(program, backend, weight_bytes, scheduler, input_processor, speculator, kv_codec)
+    return _core_class(model_config, backend)(
+        engine_config, program, backend, weight_bytes, scheduler, input_processor, speculator, kv_codec, image_encoder
+    )
 
 
-def _create_runner(engine_config: EngineConfig) -> ModelRunner | WorkerGroup:
-    """A single rank runs in this process, unless Ray is to place it."""
-    options = engine_config.options
-    if options.tensor_parallel_size == 1 and options.distributed_executor_backend == "mp":
-        return ModelRunner(engine_config, Placement())
-    return WorkerGroup(engine_config)
+def _core_class(model: ModelConfig, backend: Backend) -> type[EngineCore]:
+    if model.pooling:
+        return PoolingEngineCore
+    return AsyncSchedulingEngineCore if is_async(backend) else EngineCore
 
 
 def _fetch_draft_weights(draft_runner: ModelRunner) -> tuple[ModelRunner, list[MemoryRequirement]]:
@@ -158,8 +167,9 @@ def _load_tokenizer(checkpoint: Checkpoint) -> tuple[Tokenizer, ChatTemplate, in
         special_tokens_map = checkpoint.config("special_tokens_map.json")
         config = JsonConfig({**config.values, **special_tokens_map.values}, config.source)
     eos_token_id = tokenizer.token_id(special_tokens(config).get("eos_token", ""))
-    chat_template = ChatTemplate(config, checkpoint.text("chat_template.jinja"))
-    return tokenizer, chat_template, eos_token_id
+    # An older checkpoint that takes images has the template for them in a JSON file of its own.
+    source = checkpoint.text("chat_template.jinja") or checkpoint.config("chat_template.json").text("chat_template", "")
+    return tokenizer, ChatTemplate(config, source), eos_token_id
 
 
 def _eos_token_ids(config: JsonConfig) -> set[int]:
@@ -169,15 +179,16 @@ def _eos_token_ids(config: JsonConfig) -> set[int]:
     return {check_integer(config.name("eos_token_id"), token, -1) for token in token_ids if token is not None}
 
 
-def _default_sampling_params(generation_config: JsonConfig) -> SamplingParams:
-    """Reads the checkpoint's sampling defaults. As in transformers, they are greedy unless `do_sample` is set."""
-    names = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
-    defaults: dict[str, Any] = {name: generation_config.values[name] for name in names if name in generation_config}
-    if not generation_config.flag("do_sample"):
-        defaults["temperature"] = 0.0
-    if "max_new_tokens" in generation_config:
-        defaults["max_tokens"] = generation_config.integer("max_new_tokens")
-    try:
-        return SamplingParams(**defaults)
-    except EngineError as error:
-        raise EngineError(f"{generation_config.source}: {error}") from None
+def _sampling_defaults_file(options: EngineArgs, of_checkpoint: JsonConfig) -> JsonConfig | None:
+    """Returns the generation_config.json that the option `generation_config` chooses, if it chooses one."""
+    if options.generation_config == "auto":
+        return of_checkpoint
+    if options.generation_config == "vllm":
+        return None
+    folder = Path(options.generation_config).absolute()
+    if not os.path.isfile(folder / "generation_config.json"):  # noqa: PTH113 - Path.is_file raises for a very long name
+        raise EngineError(
+            f"generation_config is {options.generation_config!r}; expected 'auto', 'vllm', "
+            "or a folder that has a generation_config.json"
+        )
+    return Checkpoint(folder).config("generation_config.json")

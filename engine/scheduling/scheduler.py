@@ -6,11 +6,13 @@ prompt, and the decode node continues from there.
 """
 
 import math
+import time
 from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping
 from itertools import islice
+from operator import attrgetter
 
-from engine.config import CacheGroup, CacheLayout, StepBudget
+from engine.config import RECURRENT_STATE, CacheGroup, CacheLayout, StepBudget
 from engine.program.step import Chunk
 from engine.scheduling.kv_cache_manager import KVCacheManager
 from engine.scheduling.pages import PagePool
@@ -22,6 +24,7 @@ _MAX_TOKEN_COST = 16  # beyond this, a chunk would be too short to make good use
 class Scheduler:
     """Starts sequences in order of arrival, and preempts the youngest when pages run out.
 
+    Priority comes before age: both the queue and the batch are kept in order of priority, and then of arrival.
     The caller must refuse a sequence that would not fit in the pools alone.
     `extra_hash_tokens` is the number of tokens after a page that its hash in the prefix cache also covers.
     `cost_doubling_position` is the position at which a prompt token takes twice as long as the first.
@@ -51,6 +54,9 @@ class Scheduler:
         self.running: list[TokenSequence] = []  # oldest first
         self.preemptions = 0
         self._cost_doubling_position = cost_doubling_position
+        self._has_seen_priorities = False
+        self._queue_is_sorted = True
+        self._expected_state_positions: dict[TokenSequence, int] = {}  # where the last step leaves recurrent states
 
     @property
     def pool(self) -> PagePool:
@@ -60,6 +66,8 @@ class Scheduler:
     def add(self, sequence: TokenSequence) -> None:
         sequence.awaits_remote_kv = self.budget.role == "decode"
         self.waiting[sequence] = None
+        self._has_seen_priorities |= sequence.priority != 0
+        self._queue_is_sorted = False
         self.kv_cache.register(sequence)
 
     def remove(self, sequence: TokenSequence) -> None:
@@ -76,9 +84,13 @@ class Scheduler:
 
         A decoding sequence may extend its chunk by `num_draft_slots` tokens, which this sets to at most `drafts`.
         """
+        self._restart_interrupted_sequences()
+        if self._has_seen_priorities:
+            self.running.sort(key=attrgetter("priority"))
         for sequence in self.running:  # preemption shortens the list, but only at or after this sequence
             if len(sequence.tokens) > sequence.num_slots:
                 self._allocate_or_preempt(sequence)
+        self._sort_queue()
         is_prefilling = any(not sequence.is_decoding and self._remaining(sequence) > 1 for sequence in self.running)
         short_prompts = self._admit_short_prompts() if is_prefilling else []
         runnable = deque(self._runnable())
@@ -101,7 +113,7 @@ class Scheduler:
             affordable = max(int(available / token_cost), 1)
             stop = min(end, start + affordable, sequence.first_logits_position + prompt_logprob_budget + 1)
             logit_rows = max(stop - sequence.first_logits_position, 0)
-            chunks[sequence] = Chunk(sequence.tokens, sequence.pages, start, stop, logit_rows)
+            chunks[sequence] = sequence.chunk(start, stop, logit_rows)
 
             sequence.num_draft_slots = 0
             if drafts and sequence.is_decoding:
@@ -109,6 +121,8 @@ class Scheduler:
             spent = math.ceil((stop - start) * token_cost) + sequence.num_draft_slots
             token_budget -= min(spent, available)
             prompt_logprob_budget -= max(logit_rows - 1, 0)
+        if RECURRENT_STATE in self.kv_cache.pools:
+            self._expected_state_positions = {sequence: chunk.stop for sequence, chunk in chunks.items()}
         return chunks
 
     def must_preempt(self) -> bool:
@@ -227,6 +241,11 @@ class Scheduler:
 
     # Admission and preemption
 
+    def _sort_queue(self) -> None:
+        if self._has_seen_priorities and not self._queue_is_sorted:
+            self.waiting = OrderedDict.fromkeys(sorted(self.waiting, key=attrgetter("priority")))
+            self._queue_is_sorted = True
+
     def _admissible(self) -> Iterator[TokenSequence]:
         """Yields the waiting sequences, except those whose next pages a running sequence is about to fill.
 
@@ -253,9 +272,15 @@ class Scheduler:
         was_preempted = blocked.num_admissions > 0
         if was_preempted or blocked.times_passed == self.budget.max_num_seqs:
             return False
+        state_pool = self.kv_cache.pools.get(RECURRENT_STATE)  # a short prompt needs as much of it as a long one
         for sequence in islice(self.waiting, self.budget.max_num_seqs):
+            if sequence.priority > blocked.priority:
+                break
             needed = self.kv_cache.pages_to_start(sequence, num_cached_pages=0)
-            is_small = all(count <= min(blocked_needs[pool], pool.available) // 2 for pool, count in needed.items())
+            is_small = all(
+                count <= (pool.available if pool is state_pool else min(blocked_needs[pool], pool.available) // 2)
+                for pool, count in needed.items()
+            )
             if is_small and not self.kv_cache.waits_for_shared_pages(sequence):
                 blocked.times_passed += 1
                 self._start(sequence, self.kv_cache.num_cached_pages(sequence))
@@ -271,6 +296,7 @@ class Scheduler:
         sequence.num_admissions += 1
         if sequence.num_cached_tokens is None:
             sequence.num_cached_tokens = sequence.num_computed_tokens
+            sequence.first_scheduled_time = time.perf_counter()
         sequence.awaits_remote_kv = self._needs_remote_kv(sequence, num_cached_pages)
 
     def _needs_remote_kv(self, sequence: TokenSequence, num_cached_pages: int) -> bool:
@@ -281,6 +307,15 @@ class Scheduler:
         needs_prompt_logprobs = sequence.first_logits_position < last_position
         missing_tokens = last_position - num_cached_pages * block_size
         return needs_prompt_logprobs or missing_tokens >= (block_size if num_cached_pages else 1)
+
+    def _restart_interrupted_sequences(self) -> None:
+        """Ctrl-C can come between a step and `advance`. KV can then be written again, but a recurrent state cannot."""
+        for sequence, position in self._expected_state_positions.items():
+            if sequence.pages and sequence.num_computed_tokens != position:
+                self.running.remove(sequence)
+                self.running.append(sequence)
+                self._preempt()
+        self._expected_state_positions = {}
 
     def _allocate_or_preempt(self, sequence: TokenSequence) -> None:
         """Gives the sequence pages for its next step, preempting the youngest sequences, itself included, if needed."""
@@ -302,6 +337,7 @@ class Scheduler:
         self._release(victim)
         self.waiting[victim] = None
         self.waiting.move_to_end(victim, last=False)
+        self._queue_is_sorted = False
         self.preemptions += 1
         return victim
 

@@ -1,23 +1,29 @@
 """The settings and limits of a server or a router. This module uses the standard library only."""
 
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from engine.config.budget import DEFAULT_STEP_TIMEOUT, Role
 from engine.config.errors import EngineError, check_integer, check_number
+from engine.config.lora import LoRARequest
 
 # These limits apply to one HTTP request.
 MAX_N = 128
 MAX_CHOICES = 1024  # the number of prompts times n
+MAX_POOLING_INPUTS = 2048  # texts to embed, or documents to score
 MAX_STOP_STRINGS = 32
 MAX_STOP_CHARACTERS = 256
+MAX_BAD_WORDS = 128  # each may be as long as a stop string
 MAX_LISTED_TOKENS = 1024  # in logit_bias, and in stop_token_ids
 MAX_TOOLS = 512
 MAX_BUFFERED_ENTRIES = 2_000_000  # tokens and logprobs that have been generated but not yet sent to the client
 
 # An idle engine core sends its statistics this often, which shows that it has not hung.
 HEARTBEAT_SECONDS = 1
+LOG_LEVELS = ("debug", "info", "warning", "error", "critical")
 LOG_FORMAT = "%(asctime)s %(levelname)s %(message)s"
 
 _HOST_NAME_OR_ADDRESS = re.compile(r"[\w.-]{1,253}|[\da-fA-F]*:[\da-fA-F]*:[\w:.%]{0,60}", re.ASCII)
@@ -36,6 +42,7 @@ class HttpSettings:
     shutdown_timeout: float = 30
     access_log: bool = True
     enable_log_requests: bool = False
+    log_level: str = "info"
 
     def __post_init__(self) -> None:
         check_integer("--port", self.port, 0, 65535)
@@ -54,8 +61,23 @@ class ModelSettings:
     reasoning_parser: str = "auto"
     max_queue_length: int = 1024
     step_timeout: float = DEFAULT_STEP_TIMEOUT
+    default_chat_template_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    response_store_bytes: int = 256 << 20
+    weight_update_dir: str | None = None
+    lora_modules: Sequence[LoRARequest] = ()
 
     def __post_init__(self) -> None:
+        names = [*set(self.served_model_name), *(adapter.lora_name for adapter in self.lora_modules)]
+        for name in names:
+            if names.count(name) > 1:
+                raise EngineError(f"--lora-modules has the name {name!r}, which the model or another adapter has too")
+        if not isinstance(self.default_chat_template_kwargs, Mapping):
+            raise EngineError(
+                '--default-chat-template-kwargs must be a JSON object, such as {"enable_thinking": false}'
+            )
+        if self.weight_update_dir is not None and not os.path.isdir(self.weight_update_dir):  # noqa: PTH112
+            raise EngineError(f"--weight-update-dir is {self.weight_update_dir!r}, which is not a folder")
+        check_integer("--response-store-bytes", self.response_store_bytes, 0)
         check_integer("--max-queue-length", self.max_queue_length, 0)
         check_number("--step-timeout", self.step_timeout, 2 * HEARTBEAT_SECONDS)
 

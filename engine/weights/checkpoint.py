@@ -24,7 +24,10 @@ class _HubUnavailableError(EngineError):
 class Checkpoint:
     """A model's files. Each is downloaded on first use, so a model that cannot run is refused before its weights."""
 
-    def __init__(self, model: str | os.PathLike[str], revision: str | None = None) -> None:
+    def __init__(
+        self, model: str | os.PathLike[str], revision: str | None = None, first_file: str = "config.json"
+    ) -> None:
+        """`first_file` is a file that a model on the hub must have."""
         self.name = os.fspath(model)
         self._revision = revision
         self._folder: Path | None = None  # None for a model on the hub
@@ -34,9 +37,11 @@ class Checkpoint:
             self._folder = path.absolute()
         elif _HUB_NAME.fullmatch(self.name) and not os.path.lexists(path):
             # The hub's cache names a snapshot's folder after its commit. Every later file is taken from that commit.
-            self._revision = self.require("config.json").parent.name
+            self._revision = self.require(first_file).parents[first_file.count("/")].name
         else:
-            raise EngineError(f"{self.name!r} is neither a folder that holds config.json nor a hub name like org/model")
+            raise EngineError(
+                f"{self.name!r} is neither a folder that holds {first_file} nor a hub name like org/model"
+            )
 
     def find(self, name: str) -> Path | None:
         """Returns the path of an optional file, or None if there is no such file.
@@ -67,13 +72,15 @@ class Checkpoint:
         except (OSError, UnicodeError) as error:
             raise EngineError(f"{path} cannot be read as UTF-8 text: {error}") from None
 
+    def json(self, name: str) -> object:
+        """Returns the contents of an optional JSON file, or None if there is no such file."""
+        path = self.find(name)
+        return _read_json(path) if path else None
+
     def config(self, name: str, *, required: bool = False) -> JsonConfig:
         """Returns the settings in a JSON file. They are empty if an optional file is absent."""
         path = self.require(name) if required else self.find(name)
-        try:
-            values = json.loads(path.read_bytes()) if path else {}
-        except (OSError, ValueError, RecursionError) as error:
-            raise EngineError(f"{path} cannot be read as JSON: {error}") from None
+        values = _read_json(path) if path else {}
         if not isinstance(values, dict):
             raise EngineError(f"{path} holds a JSON {type(values).__name__}; expected an object")
         return JsonConfig(values, name)
@@ -118,3 +125,10 @@ class Checkpoint:
             f"{self.name} is not a folder, and its {name} could not be fetched from the Hugging Face hub. Check "
             f"the name, the revision and the network; a gated or private model needs `hf auth login`.\n{cause}"
         )
+
+
+def _read_json(path: Path) -> object:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise EngineError(f"{path} cannot be read as JSON: {error}") from None

@@ -21,38 +21,60 @@ from engine.weights.checkpoint import Checkpoint
 
 FLOAT_DTYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}  # from safetensors' names to the engine's
 FP8_DTYPE = "F8_E4M3"
+# The NumPy type in which each dtype is read. An FP8 value is read as its byte.
+_READ_AS: dict[str, np.dtype[Any]] = {name: ARRAY_TYPES[dtype] for name, dtype in FLOAT_DTYPES.items()} | {
+    FP8_DTYPE: np.dtype(np.uint8),
+    "U8": np.dtype(np.uint8),
+    "I8": np.dtype(np.int8),
+    "I32": np.dtype(np.int32),
+    "I64": np.dtype(np.int64),
+}
 _HEADER_LENGTH_BYTES = 8
 _DIGEST_SAMPLE_BYTES = 256
 
 
 class StoredTensor(NamedTuple):
+    """An array in a file."""
+
     path: Path
     shape: tuple[int, ...]
     dtype: str  # as safetensors names it
     offset: int  # of its first byte in the file
 
     def read(self, ranges: Sequence[range]) -> NDArray[Any]:
-        """Returns a slice of a vector or a matrix, given as one range for each dimension. No other bytes are read."""
-        dtype = np.dtype(np.uint8) if self.dtype == FP8_DTYPE else ARRAY_TYPES[FLOAT_DTYPES[self.dtype]]
+        """Returns a slice, given as one range for each dimension. No other bytes are read."""
+        dtype = _READ_AS[self.dtype]
         rows, *columns = ranges
-        whole_rows_shape = len(rows), *self.shape[1:]
+        whole_rows_shape = rows[-1] + 1 - rows.start, *self.shape[1:]
         start = self.offset + rows.start * dtype.itemsize * math.prod(self.shape[1:])
         with _opened(self.path) as file:
             if tuple(map(len, ranges)) != whole_rows_shape:  # parts of rows are copied from a temporary map
                 mapped = np.memmap(file, dtype, "r", start, whole_rows_shape)
-                return np.array(mapped[:, columns[0].start : columns[0].stop])
+                column_slices = [slice(indices.start, indices.stop, indices.step) for indices in columns]
+                return np.array(mapped[:: rows.step, *column_slices])
             values = np.empty(whole_rows_shape, dtype)
             file.seek(start)
             if file.readinto(values.data) < values.nbytes:
                 raise EOFError("it was cut short while it was being read")
         return values
 
+    def read_all(self) -> NDArray[Any]:
+        size = math.prod(self.shape)
+        return np.reshape(self.reshaped(size).read([range(size)]), self.shape)
+
+    def read_rows(self, rows: range) -> NDArray[Any]:
+        return self.read([rows, *map(range, self.shape[1:])])
+
+    def reshaped(self, *shape: int) -> "StoredTensor":
+        assert math.prod(shape) == math.prod(self.shape)
+        return self._replace(shape=shape)
+
 
 def list_tensors(checkpoint: Checkpoint) -> dict[str, StoredTensor]:
     """Returns all tensors of the checkpoint by name. This downloads the files of a hub model."""
     tensors = {}
     for path in _weight_files(checkpoint):
-        tensors.update(_read_header(path))
+        tensors.update(read_header(path))
     return tensors
 
 
@@ -83,7 +105,7 @@ def _weight_files(checkpoint: Checkpoint) -> list[Path]:
     return [checkpoint.require(name) for name in names]
 
 
-def _read_header(path: Path) -> dict[str, StoredTensor]:
+def read_header(path: Path) -> dict[str, StoredTensor]:
     """The library validates the file. It is not used for reading, since it maps the file into resident memory."""
     with _opened(path) as file, safe_open(path, "numpy"):
         header_length = int.from_bytes(file.read(_HEADER_LENGTH_BYTES), "little")

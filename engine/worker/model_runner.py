@@ -7,14 +7,20 @@ from dataclasses import dataclass, replace
 from engine.backends import create_backend
 from engine.config import CacheGroup, CacheLayout, JsonConfig, ShardPlan
 from engine.config.engine_args import EngineArgs
-from engine.models import family_of
+from engine.config.feature_conflicts import check_features
+from engine.config.vision import ImageConfig
+from engine.models import Family, family_of
 from engine.program.backend import Backend, BackendConfig
+from engine.program.lora import with_lora
 from engine.program.ops import Embed, Program
-from engine.program.weights import StoredFormat, StoredFormats, WeightSource
-from engine.weights.block_fp8 import read_quantization_config
+from engine.program.weights import StoredFormats, WeightSource
 from engine.weights.checkpoint import Checkpoint
-from engine.weights.kv_scales import WeightsScaledForFp8Cache
-from engine.weights.safetensors_source import SafetensorsSource
+from engine.weights.kv_scales import WeightsScaledForFp8Cache, check_fp8_cache_is_possible
+from engine.weights.loading import narrowest_format, open_weight_files
+from engine.weights.quantization import read_quantization_config
+from engine.weights.safetensors_files import sample_digest
+from engine.weights.sentence_transformers import with_pooling_settings
+from engine.weights.source import CheckpointWeights
 from engine.worker.host import usable_cores, usable_memory
 from engine.worker.sizing import MemoryRequirement
 
@@ -36,10 +42,36 @@ class EngineConfig:
     checkpoint: Checkpoint
     config: JsonConfig
     options: EngineArgs
+    is_vision_tower: bool = False  # whether this describes the checkpoint's vision tower, and not its language model
 
     def __post_init__(self) -> None:
         read_quantization_config(self.config)
-        self.layout(self.plan(0))
+        plan = self.plan(0)
+        check_features(plan.model, self.options, has_vision_tower=self.family.vision_tower is not None)
+        self.layout(plan)
+
+    @classmethod
+    def read(cls, checkpoint: Checkpoint, options: EngineArgs) -> "EngineConfig":
+        """Reads the checkpoint's config.json and pooling settings, and applies `hf_overrides` to them."""
+        config = with_pooling_settings(checkpoint, checkpoint.config("config.json", required=True))
+        if options.hf_overrides:
+            config = JsonConfig(_overridden(config.values, options.hf_overrides), f"{config.source} with hf_overrides")
+        engine_config = cls(checkpoint, config, options)
+        model = engine_config.plan().model
+        if model.is_encoder:
+            return replace(engine_config, options=options.for_encoder(model.max_positions))
+        return engine_config
+
+    @property
+    def family(self) -> Family:
+        family = family_of(self.config)
+        return family.vision_tower if self.is_vision_tower and family.vision_tower else family
+
+    def image_config(self) -> ImageConfig | None:
+        """Returns None for a model that has no vision tower."""
+        if not self.family.vision_tower:
+            return None
+        return ImageConfig.from_configs(self.config, self.checkpoint.config("preprocessor_config.json", required=True))
 
     def untied(self) -> "EngineConfig":
         """Returns the same model with the head that its files hold, which transformers also prefers to a tied one."""
@@ -52,7 +84,8 @@ class EngineConfig:
 
     def plan(self, rank: int | None = None) -> ShardPlan:
         """Returns the shard of one rank, or with no `rank` the unsharded model."""
-        model = family_of(self.config).model_config(self.config, with_mtp=self.options.uses_mtp)
+        model = self.family.model_config(self.config, with_mtp=self.options.uses_mtp)
+        model = model.for_context_length(self.options.max_model_len)
         if rank is None:
             return ShardPlan(model)
         return ShardPlan(model, self.options.tensor_parallel_size, rank, self.options.enable_expert_parallel)
@@ -61,7 +94,10 @@ class EngineConfig:
         return CacheLayout.for_plan(plan, self.options.kv_dtype, self.options.block_size)
 
     def program(self, plan: ShardPlan) -> Program:
-        return family_of(self.config).record(plan, self.config)
+        program = self.family.record(plan, self.config)
+        if self.options.kv_dtype == "fp8":
+            check_fp8_cache_is_possible(program)
+        return with_lora(program) if self.options.enable_lora else program
 
     def backend_config(self, placement: Placement, threads: int) -> BackendConfig:
         options, plan = self.options, self.plan(placement.rank)
@@ -78,6 +114,18 @@ class EngineConfig:
         )
 
 
+def _overridden(values: Mapping[str, object], overrides: Mapping[str, object]) -> dict[str, object]:
+    """As in vLLM, a nested model's config, such as `text_config`, is updated. Any other object is replaced whole."""
+    result = dict(values)
+    for key, override in overrides.items():
+        original = values.get(key)
+        if isinstance(original, Mapping) and "model_type" in original and isinstance(override, Mapping):
+            result[key] = _overridden(original, override)
+        else:
+            result[key] = override
+    return result
+
+
 class ModelRunner:
     """Starts one rank. Call `memory_requirements`, `fetch_weights` and `load` in that order, as on a WorkerGroup."""
 
@@ -86,7 +134,6 @@ class ModelRunner:
         self.engine_config = engine_config
         self._placement = placement
         self._plan = engine_config.plan(placement.rank)
-        self._checkpoint_quantization = read_quantization_config(engine_config.config)
         threads = options.threads or max(usable_cores() // placement.ranks_on_host, 1)
         backend_config = engine_config.backend_config(placement, threads)
         self._layout = backend_config.layout
@@ -95,20 +142,19 @@ class ModelRunner:
 
     def memory_requirements(self) -> list[MemoryRequirement]:
         """Returns a lower bound from the config alone, by assuming the narrowest format that the weights can have."""
-        narrowest = StoredFormat("bfloat16")
-        if self._checkpoint_quantization:
-            narrowest = self._checkpoint_quantization.stored_format
+        narrowest = narrowest_format(self.engine_config.checkpoint, self.engine_config.config)
         return self._memory_requirements(lambda _: narrowest)
 
     def fetch_weights(self) -> list[MemoryRequirement]:
         """Downloads and checks the weights, and returns the exact memory requirements."""
         engine_config = self.engine_config
-        self._source = SafetensorsSource(engine_config.checkpoint, self.program.tensors, self._checkpoint_quantization)
+        names = engine_config.family.names_in_checkpoint(engine_config.config)
+        self._files = open_weight_files(engine_config.checkpoint, engine_config.config, names)
+        self._source = CheckpointWeights(engine_config.checkpoint.name, self._files.weights, self.program.tensors)
         if self._placement.rank == 0:
             # With expert parallelism, this rank's program does not name the other ranks' experts.
             program = engine_config.program(engine_config.plan()) if self._plan.expert_parallel else self.program
-            mtp_prefixes = family_of(engine_config.config).mtp_tensor_prefixes(engine_config.config)
-            self._source.warn_of_unused({tensor.name for tensor in program.tensors}, mtp_prefixes)
+            self._source.warn_of_unused({tensor.name for tensor in program.tensors}, names)
         return self._memory_requirements(self._source.stored_format)
 
     def stored_head_differs(self) -> bool:
@@ -126,7 +172,7 @@ class ModelRunner:
         return self.backend
 
     def weights_digest(self) -> str:
-        return self._source.digest()
+        return sample_digest(self._files.arrays)
 
     def close(self) -> None:
         self.backend.close()

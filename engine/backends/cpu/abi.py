@@ -62,6 +62,9 @@ def _parse_enum(name: str) -> dict[str, int]:
 
 structs = SimpleNamespace(**_parse_structs())
 STORAGE = _parse_enum("Storage")
+ACTIVATION_KIND = _parse_enum("ActivationKind")
+EMBED_INDEX = _parse_enum("EmbedIndex")
+POOL_MODE = _parse_enum("PoolMode")
 STEP_STATUS = _parse_enum("StepStatus")
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from engine.backends.cpu.collectives import connect_ranks
 from engine.backends.cpu.context import NativeContext
+from engine.backends.cpu.lora import PackedAdapter
 from engine.backends.cpu.lowering import Lowering
 from engine.backends.cpu.packing import PackedWeights, plan_matrices
 from engine.backends.cpu.pages import PagedCache
@@ -16,6 +17,7 @@ from engine.backends.cpu.steps import StepRunner
 from engine.config import CacheGroup
 from engine.program.backend import BackendConfig, KVRows, RankBackend, Rendezvous
 from engine.program.buffers import plan_buffers
+from engine.program.lora import LoraAdapter
 from engine.program.ops import MAIN_PROGRAM, Attention, Matrix, Sample
 from engine.program.step import Batch, SampleRequest
 from engine.program.weights import StoredFormats, WeightSource
@@ -30,7 +32,7 @@ class CpuBackend(RankBackend):
         self._context = NativeContext(config.threads)
         self._step_runner = StepRunner(self._context, config.layout.groups)
         self._buffer_plan = plan_buffers(config.program, config.budget)
-        self._subprograms = config.program.subprograms
+        self._subprograms: dict[str, range] = {}  # the positions of each one's native ops
         self._rank_connections = ExitStack()
         self._caches: list[PagedCache] = []
         self._logits: dict[str, NDArray[np.float32]] = {}  # of each subprogram
@@ -56,8 +58,12 @@ class CpuBackend(RankBackend):
         layout = self._config.layout
         self._weights = PackedWeights(self._context, self._config, weights, advance)
         lowering = Lowering(self._context, self._weights, self._buffer_plan, layout, pool_sizes)
-        for op in program.ops:
-            self._context.add_op(lowering.lower(op))
+        for name, positions in program.subprograms.items():
+            first_native_op = self._context.num_ops
+            for position in positions:
+                for struct in lowering.lower(program.ops[position]):
+                    self._context.add_op(struct)
+            self._subprograms[name] = range(first_native_op, self._context.num_ops)
         head_dims = {op.layer: op.spec.head_dim for op in program.ops if isinstance(op, Attention)}
         self._caches = [PagedCache(lowering.caches[layer], head_dims.get(layer)) for layer in range(len(layout.layers))]
         self._logits = {op.subprogram: lowering.buffers[op.logits] for op in program.ops if isinstance(op, Sample)}
@@ -84,7 +90,14 @@ class CpuBackend(RankBackend):
         for layer, layer_rows in zip(self._config.layout.layers_in(group), rows, strict=True):
             self._caches[layer].write(pages, layer_rows)
 
+    def load_adapter(self, adapter_id: int, adapter: LoraAdapter) -> None:
+        self._step_runner.adapters[adapter_id] = PackedAdapter(self._context, self._config.program, adapter)
+
+    def unload_adapter(self, adapter_id: int) -> None:
+        del self._step_runner.adapters[adapter_id]
+
     def close(self) -> None:
+        self._step_runner.adapters.clear()
         self._context.close()
         self._rank_connections.close()
         self._caches = []

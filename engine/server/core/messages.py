@@ -9,10 +9,12 @@ from typing import Any
 
 import msgspec
 
-from engine.config import SamplingParams
+from engine.config import PoolingConfig, SamplingParams
 from engine.config.budget import Role
+from engine.config.lora import LoRARequest
+from engine.config.vision import ImageConfig
 from engine.frontend.output_processor import EngineRequest
-from engine.frontend.outputs import CompletionOutput, PromptInfo
+from engine.frontend.outputs import CompletionOutput, CompletionStats, PromptInfo
 from engine.kv_transfer.messages import TransferStats
 
 # From the API server to the engine core.
@@ -26,6 +28,8 @@ class InitCore(msgspec.Struct, tag=True):
     transfer_timeout: float
     kv_listener_fd: int | None  # the file descriptor of a prefill node's KV port
     max_queue_length: int
+    log_level: str
+    lora_modules: Sequence[LoRARequest] = ()  # these are loaded before the core is ready
 
 
 class FurtherPrompt(msgspec.Struct, array_like=True):
@@ -34,6 +38,7 @@ class FurtherPrompt(msgspec.Struct, array_like=True):
     prompt: list[int]
     seed: int
     max_tokens: int
+    second_segment: int
 
 
 class AddRequest(msgspec.Struct, tag=True):
@@ -49,23 +54,26 @@ class AddRequest(msgspec.Struct, tag=True):
     @classmethod
     def pack(cls, request_id: int, engine_requests: Sequence[EngineRequest]) -> "AddRequest":
         first, *others = engine_requests
-        further_prompts = [FurtherPrompt(other.prompt, other.seed, other.max_tokens) for other in others]
+        further_prompts = [
+            FurtherPrompt(other.prompt, other.seed, other.max_tokens, other.second_segment) for other in others
+        ]
         return cls(request_id, replace(first, prompt_text=None), further_prompts)
 
     def unpack(self) -> list[EngineRequest]:
-        engine_requests = [self.first]
-        for other in self.further_prompts:
-            engine_requests.append(
-                replace(self.first, prompt=other.prompt, seed=other.seed, max_tokens=other.max_tokens)
-            )
-        return engine_requests
+        return [self.first, *(replace(self.first, **msgspec.structs.asdict(other)) for other in self.further_prompts)]
 
 
 class AbortRequest(msgspec.Struct, tag=True):
     request_id: int
 
 
-CoreRequest = InitCore | AddRequest | AbortRequest
+class UpdateWeights(msgspec.Struct, tag=True):
+    """Earlier requests finish on the old weights, and later ones wait for the new. WeightsUpdated is the reply."""
+
+    folder: str
+
+
+CoreRequest = InitCore | AddRequest | AbortRequest | UpdateWeights
 
 
 # From the engine core to the API server.
@@ -98,6 +106,8 @@ class CoreReady(msgspec.Struct, tag=True):
     max_num_seqs: int
     backend: str
     stats: SchedulerStats
+    pooling: PoolingConfig | None = None
+    image_config: ImageConfig | None = None
 
 
 class CoreFailed(msgspec.Struct, tag=True):
@@ -130,6 +140,7 @@ class OutputDelta(msgspec.Struct, array_like=True):
     prompt_index: int
     outputs: list[CompletionOutput]
     prompt_info: PromptInfo | None  # only a prompt's first delta has it
+    finished: list[CompletionStats] = []  # one for each of the outputs that has a `finish_reason`
 
 
 class StepOutputs(msgspec.Struct, tag=True):
@@ -139,4 +150,8 @@ class StepOutputs(msgspec.Struct, tag=True):
     stats: SchedulerStats
 
 
-CoreResponse = CoreReady | CoreFailed | RequestRejected | KVFetchFailed | StepOutputs
+class WeightsUpdated(msgspec.Struct, tag=True):
+    error: str | None  # says why the old weights are still serving
+
+
+CoreResponse = CoreReady | CoreFailed | RequestRejected | KVFetchFailed | StepOutputs | WeightsUpdated

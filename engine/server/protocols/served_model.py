@@ -2,17 +2,21 @@
 
 import random
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from engine.config import JsonConfig
+from engine.config.engine_args import EngineArgs
+from engine.config.lora import LoRARequest
 from engine.frontend.chat_processor import ChatProcessor
 from engine.frontend.chat_template import ChatTemplate
+from engine.frontend.images.prompts import ImagePrompts
 from engine.frontend.input_processor import InputProcessor
-from engine.frontend.markers import THINK
+from engine.frontend.output_processor import EngineRequest
 from engine.frontend.tokenizer import Tokenizer
-from engine.frontend.tool_parsers import TOOL_FORMATS, detect_tool_format
 from engine.server.core.messages import CoreReady
 from engine.server.http.errors import ApiError
+from engine.server.protocols.openai.bodies import GenerationBody
 from engine.server.settings import ModelSettings
 
 # These mean "whatever model the server has". FastDeploy's clients send the last two.
@@ -21,14 +25,14 @@ _PLACEHOLDER_NAMES = (None, "", "default", "null")
 
 @dataclass(frozen=True)
 class ServedModel:
-    names: tuple[str, ...]
+    names: tuple[str, ...]  # the model's own names, followed by those of its LoRA adapters
+    adapters: Mapping[str, LoRARequest]  # by name
     created: int  # when the model was loaded, in Unix time
     input_processor: InputProcessor
     chat_processor: ChatProcessor
 
     @classmethod
-    def create(cls, ready: CoreReady, settings: ModelSettings, seed: int | None) -> "ServedModel":
-        """`seed` is the value of --seed, from which requests that have no seed get theirs."""
+    def create(cls, ready: CoreReady, settings: ModelSettings, options: EngineArgs) -> "ServedModel":
         tokenizer = None
         if ready.tokenizer is not None:
             tokenizer = Tokenizer(ready.tokenizer)
@@ -36,7 +40,10 @@ class ServedModel:
         if ready.template is not None:
             template = ChatTemplate(JsonConfig(ready.template), settings.chat_template)
         # If the checkpoint does not ask for sampling, `LLM` is greedy, but an API client expects a temperature of 1.
-        defaults = replace(ready.defaults, temperature=ready.defaults.temperature or 1.0)
+        overrides = options.override_generation_config or {}
+        defaults = ready.defaults
+        if not defaults.temperature and "temperature" not in overrides:
+            defaults = replace(defaults, temperature=1.0)
         input_processor = InputProcessor(
             tokenizer=tokenizer,
             template=template,
@@ -44,14 +51,26 @@ class ServedModel:
             max_model_len=ready.max_model_len,
             eos_tokens=ready.eos_tokens,
             defaults=defaults,
-            seeds=random.Random(seed),
+            seeds=random.Random(options.seed),
+            allows_priority=options.scheduling_policy == "priority",
+            max_output_tokens=overrides.get("max_new_tokens"),
+            pooling=ready.pooling,
+            images=ImagePrompts.create(ready.image_config, options),
         )
+        chat_processor = ChatProcessor.create(input_processor, settings.tool_call_parser, settings.reasoning_parser)
+        adapters = {adapter.lora_name: adapter for adapter in settings.lora_modules}
         return cls(
-            names=tuple(settings.served_model_name),
+            names=(*settings.served_model_name, *adapters),
+            adapters=adapters,
             created=int(time.time()),
             input_processor=input_processor,
-            chat_processor=_create_chat_processor(input_processor, settings),
+            chat_processor=replace(chat_processor, default_variables=settings.default_chat_template_kwargs),
         )
+
+    def with_shared_fields(self, request: EngineRequest, body: GenerationBody) -> EngineRequest:
+        """Returns the request with the body's priority and cache salt, and with the adapter that it names."""
+        request = self.input_processor.with_scheduling(request, body.priority, body.cache_salt)
+        return replace(request, lora=self.adapters.get(self.resolve_name(body.model)))
 
     def resolve_name(self, requested: str | None) -> str:
         """Returns the served name that a request's `model` field refers to, or raises a 404."""
@@ -61,21 +80,3 @@ class ServedModel:
             return self.names[0]
         message = f"the model {requested!r:.200} does not exist; this server has {', '.join(self.names)}"
         raise ApiError(404, message, param="model", code="model_not_found")
-
-
-def _create_chat_processor(input_processor: InputProcessor, settings: ModelSettings) -> ChatProcessor:
-    """Chooses the parsers of tool calls and reasoning content, by their flags or else from the chat template."""
-    template_source = ""
-    if input_processor.template:
-        template_source = input_processor.template.source(tools=True)
-
-    if settings.tool_call_parser == "auto":
-        tool_format = detect_tool_format(template_source)
-    else:
-        tool_format = TOOL_FORMATS[settings.tool_call_parser]
-
-    if settings.reasoning_parser == "auto":
-        parses_reasoning = THINK.open in template_source or THINK.close in template_source
-    else:
-        parses_reasoning = settings.reasoning_parser == "think"
-    return ChatProcessor(input_processor, tool_format, parses_reasoning)

@@ -3,7 +3,7 @@
 A top-level field whose value is null counts as left out. The structs' names appear in /openapi.json.
 """
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
@@ -16,6 +16,25 @@ TopLogprobsCount = Annotated[int, Meta(ge=0, le=MAX_LOGPROBS)]
 StopString = Annotated[str, Meta(max_length=limits.MAX_STOP_CHARACTERS)]
 FunctionName = Annotated[str, Meta(min_length=1, max_length=256)]
 JsonSchema = dict[str, Any]
+
+
+# These fields cannot change a result, so they are accepted with any value.
+IGNORED_FIELDS = frozenset(
+    {"user", "store", "service_tier", "safety_identifier", "prediction", "request_id"}
+    | {"prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "guided_decoding_backend"}
+)
+
+# These fields are not supported, but clients send them by default. Each is accepted with the value that does nothing.
+NO_OP_VALUES: dict[str, object] = {
+    "functions": [],
+    "include_reasoning": True,
+    "length_penalty": 1,
+    "modalities": ["text"],
+    "spaces_between_special_tokens": True,
+    "suffix": "",
+    "use_beam_search": False,
+    "verbosity": "medium",
+}
 
 
 class StrictStruct(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -52,6 +71,9 @@ class StructuredOutputs(StrictStruct):
 class Body(StrictStruct, kw_only=True):
     """The base of every request body."""
 
+    ignored_fields: ClassVar[frozenset[str]] = IGNORED_FIELDS
+    no_op_values: ClassVar[dict[str, object]] = NO_OP_VALUES
+
     model: str | None = None
 
 
@@ -62,6 +84,8 @@ class GenerationBody(Body, kw_only=True):
     stream_options: StreamOptions | None = None
     return_token_ids: bool = False
     echo: bool = False
+    priority: Int64 = 0
+    cache_salt: str | None = None
 
     # These become SamplingParams, which checks their ranges. None takes the default.
     n: Annotated[int, Meta(ge=1, le=limits.MAX_N)] = 1
@@ -83,6 +107,9 @@ class GenerationBody(Body, kw_only=True):
     prompt_logprobs: TopLogprobsCount | None = None
     include_stop_str_in_output: bool | None = None
     skip_special_tokens: bool | None = None
+    bad_words: Annotated[list[StopString], Meta(max_length=limits.MAX_BAD_WORDS)] | None = None
+    truncate_prompt_tokens: Int64 | None = None
+    thinking_token_budget: Int64 | None = None
 
     # These ask for structured output. The `guided_` names are vLLM's older ones.
     response_format: ResponseFormat | None = None
@@ -105,10 +132,15 @@ class CompletionBody(GenerationBody, kw_only=True):
 
 # Clients send a reply back with whatever their library has added to it, so the structs for messages and tools accept
 # unknown fields.
+class ImageSource(Struct):
+    url: str
+
+
 class Part(Struct):
     type: str
     text: str | None = None
     refusal: str | None = None
+    image_url: ImageSource | str | None = None
 
 
 class CalledFunction(Struct):
@@ -161,6 +193,7 @@ class NamedChoice(StrictStruct, tag="function"):
     function: Function
 
 
+ToolChoiceField = Literal["none", "auto", "required"] | NamedChoice | AllowedChoice
 Messages = Annotated[list[ChatMessage], Meta(min_length=1)]
 Tools = Annotated[list[Tool], Meta(max_length=limits.MAX_TOOLS)]
 
@@ -168,7 +201,7 @@ Tools = Annotated[list[Tool], Meta(max_length=limits.MAX_TOOLS)]
 class ChatBody(GenerationBody, kw_only=True):
     messages: Messages
     tools: Tools = []
-    tool_choice: Literal["none", "auto", "required"] | NamedChoice | AllowedChoice = "auto"
+    tool_choice: ToolChoiceField = "auto"
     parallel_tool_calls: bool = True
     logprobs: bool = False
     top_logprobs: TopLogprobsCount = 0
@@ -192,24 +225,3 @@ class TokenizeBody(Body, kw_only=True):
 
 class DetokenizeBody(Body, kw_only=True):
     tokens: list[NonNegativeInt64]
-
-
-# These fields cannot change a result, so they are accepted with any value.
-IGNORED_FIELDS = frozenset(
-    {"user", "store", "service_tier", "safety_identifier", "prediction", "request_id"}
-    | {"prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "guided_decoding_backend"}
-)
-
-# These fields are not supported, but clients send them by default. Each is accepted with the value that does nothing.
-NO_OP_VALUES: dict[str, object] = {
-    "bad_words": [],
-    "functions": [],
-    "include_reasoning": True,
-    "length_penalty": 1,
-    "modalities": ["text"],
-    "priority": 0,
-    "spaces_between_special_tokens": True,
-    "suffix": "",
-    "use_beam_search": False,
-    "verbosity": "medium",
-}

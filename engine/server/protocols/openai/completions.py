@@ -1,10 +1,11 @@
 """The adapter for /v1/completions."""
 
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 from engine.config import EngineError, SamplingParams
 from engine.config.field_errors import errors_for_field
+from engine.config.sampling import DEFAULT_MAX_TOKENS
 from engine.frontend.detokenizer import Detokenizer
 from engine.frontend.events import ChoiceUpdate, TextDelta
 from engine.frontend.input_processor import InputProcessor
@@ -15,6 +16,7 @@ from engine.server.protocols.adapter import GenerationRequest
 from engine.server.protocols.openai.base_adapter import Json, OpenAIAdapter, check_prompt_logprobs_size
 from engine.server.protocols.openai.bodies import CompletionBody
 from engine.server.protocols.openai.logprobs import CompletionLogprobs, prompt_logprobs
+from engine.server.protocols.openai.parsing import split_prompts
 from engine.server.protocols.openai.sampling import requested_max_tokens, to_grammar, to_sampling_params
 from engine.server.protocols.served_model import ServedModel
 from engine.server.settings import MAX_CHOICES
@@ -36,6 +38,7 @@ class CompletionAdapter(OpenAIAdapter):
         with errors_for_field("prompt"):
             for prompt in _split_prompts(body):
                 engine_request = _create_request(body, prompt, params, model.input_processor)
+                engine_request = model.with_shared_fields(engine_request, body)
                 engine_requests.append(replace(engine_request, grammar=grammar))
         field = "logprobs" if body.prompt_logprobs is None else "prompt_logprobs"
         check_prompt_logprobs_size(engine_requests, copies=body.n, field=field)  # every choice repeats its prompt's
@@ -52,7 +55,7 @@ class CompletionAdapter(OpenAIAdapter):
 def _sampling_params(body: CompletionBody, defaults: SamplingParams) -> SamplingParams:
     max_tokens = requested_max_tokens(body)
     if max_tokens is None:
-        max_tokens = SamplingParams.max_tokens  # OpenAI's default for this route, too
+        max_tokens = DEFAULT_MAX_TOKENS  # OpenAI's default for this route, too
     elif max_tokens == 0:
         max_tokens = 1  # the engine core always samples a token, which `prompt_only` then drops
     overrides: dict[str, Any] = {"max_tokens": max_tokens, "logprobs": body.logprobs}
@@ -62,14 +65,7 @@ def _sampling_params(body: CompletionBody, defaults: SamplingParams) -> Sampling
 
 
 def _split_prompts(body: CompletionBody) -> list[str | list[int]]:
-    """Returns each prompt of the `prompt` field, which holds text, token ids, or a list of either."""
-    if isinstance(body.prompt, str) or all(isinstance(item, int) for item in body.prompt):
-        return [cast(str | list[int], body.prompt)]
-    prompts = []
-    for item in body.prompt:
-        if isinstance(item, int):
-            raise EngineError("the prompt mixes token ids with prompts; expected text, token ids, or a list of either")
-        prompts.append(item)
+    prompts = split_prompts(body.prompt, "prompt")
     if len(prompts) * body.n > MAX_CHOICES:
         raise EngineError(f"{len(prompts)} prompts with an n of {body.n} make over {MAX_CHOICES} choices; send fewer")
     return prompts

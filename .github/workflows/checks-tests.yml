@@ -88,8 +88,7 @@ jobs:
           SUITE: ${{ matrix.suite }}
           DEVICE: ${{ matrix.device }}
           WHOLE: ${{ github.event_name == 'push' && 'yes' || '' }}
-          # A push only runs tests and commands. The bot does `lint`, and only one job does `analyse` and `commands`.
-          SKIP: ${{ github.event_name == 'push' && format('{0},analyse,proof,mutants,compare', matrix.skip) || matrix.skip }}
+          SKIP: ${{ matrix.skip }}
       - uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         if: github.event_name == 'push'
         with:

@@ -63,6 +63,8 @@ def job_matrix(report: Report, context: RunContext) -> list[MatrixJob]:
         jobs.append(job)
 
     if context.options.all_suites:  # this is a push to the base branch, which has no base to be compared with
+        for job in jobs:
+            job["skip"] += ",analyse,proof,mutants,compare"
         return jobs
     return jobs + [_measurement_job(device, items, policy) for device, items in measurements_by_device.items()]
 

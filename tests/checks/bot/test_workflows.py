@@ -118,7 +118,7 @@ def test_without_runners_the_matrix_has_the_selected_suites_on_hosted_machines(r
     repo.start(CALC | {"checks.toml": POLICY + "suites.add.hardware = 'gpu'\nsuites.add.timeout = 61"})
     assert repo.write({"README.md": "x"}).cli("plan", "--matrix").out == "[]\n"
     job = {"suite": "add", "device": "cpu", "runner": ["ubuntu-latest"], "install": None, "minutes": 34}
-    job["analyse"] = True
+    job |= {"analyse": True, "skip": "lint,measure"}
     assert json.loads(repo.write(GOOD).cli("plan", "--matrix").out) == [job]
 
 

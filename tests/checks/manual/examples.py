@@ -25,7 +25,7 @@ from checks.config.registry import all_rules
 from tests.checks.repo import ROOT, Repo
 
 # The engine's pages show commands that need a model, so only the pages about `checks` are run.
-ENGINE_PAGE_PREFIXES = ("engine", "serving", "models", "cpu-backend", "gpu")
+ENGINE_PAGE_PREFIXES = ("engine", "serving", "models", "cpu-backend", "gpu", "vllm", "anthropic-api")
 PAGES = sorted(page for page in ROOT.glob("docs/**/*.md") if not page.name.startswith(ENGINE_PAGE_PREFIXES))
 SAMPLE_PROJECT = {
     "shop/__init__.py": "",

@@ -49,7 +49,7 @@ def hostile(repo):
 
 
 def test_the_terminal_gives_the_verdict_then_what_to_do_in_one_screen(failing):
-    text = failing.cli("run").out
+    text = failing.cli("run", "--skip", "compare").out
     lines = text.splitlines()
     assert lines[0] == "FAIL 3 errors, 1 note, 1 test passed, patch coverage 33.33%"
     assert [line.split()[0] for line in lines[2:] if line[:1].strip()] == ["To", "Suites", "Coverage", "Changed"]

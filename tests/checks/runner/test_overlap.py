@@ -23,7 +23,7 @@ def test_the_analysis_runs_during_the_tests_and_its_findings_come_first(calc, tm
     test = f"def test_signal():\n    open({str(pytest_started)!r}, 'w').close()\n"
     calc.write({"tests/test_signal.py": test}).append("calc/add.py", "\n\ndef sub():\n    return missing\n")
     result = calc.review(["analyse"])
-    assert result["steps"] == ["lint", "analyse", "tests", "coverage"]
+    assert result["steps"] == ["lint", "requirements", "analyse", "tests", "coverage"]
     assert (result.suites["tests"]["status"], result.rules("code-")) == ("passed", [("code-undefined", "warning")])
 
 

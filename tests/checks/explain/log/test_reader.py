@@ -55,8 +55,11 @@ class OneByteAtATime(io.RawIOBase):
     def __init__(self, data):
         self.data = io.BytesIO(data)
 
-    def read(self, size):
-        return self.data.read(1)
+    def readable(self):
+        return True
+
+    def readinto(self, buffer):
+        return self.data.readinto(memoryview(buffer)[:1])
 
 
 @pytest.mark.parametrize("form", SAVED_FORMS)

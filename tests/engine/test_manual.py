@@ -158,7 +158,7 @@ def python_examples(page):
 
 @pytest.mark.full
 def test_the_example_of_the_python_api_prints_what_the_manual_shows(capsys):
-    for code, output in python_examples("engine.md"):
+    for code, output in python_examples("engine.md") + python_examples("embeddings.md"):
         exec(code, {})
         assert capsys.readouterr().out.rstrip() == output.rstrip()
 

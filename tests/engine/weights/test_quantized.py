@@ -35,7 +35,7 @@ def test_float32_matches_transformers_on_the_librarys_weights(tmp_path, caplog, 
 
 
 @pytest.mark.parametrize("name", INTEGER_CASES)
-def test_the_integer_kernels_keep_the_stored_values_at_about_their_size_on_disk(tmp_path, kernels, name):
+def test_the_integer_kernels_keep_the_stored_values(tmp_path, kernels, name):
     folder = INTEGER_CASES[name].write(tmp_path)
     with LLM(folder, **OPTIONS) as llm, LLM(folder, dtype="float32", **OPTIONS) as exact:
         for found, expected in zip(plain_matrices(llm), plain_matrices(exact), strict=True):

@@ -21,6 +21,11 @@ KERNEL_TESTS = [
     ROOT / "tests/engine/models/test_families.py",
     ROOT / "tests/engine/backends/test_invariance.py",
     ROOT / "tests/engine/backends/test_sampling.py",
+    ROOT / "tests/engine/models/test_pooling.py::test_float32_matches_sentence_transformers",
+    ROOT / "tests/engine/models/test_images.py::test_float32_matches_transformers",
+    ROOT / "tests/engine/runtime/test_adapters.py::test_float32_logprobs_match_peft",
+    ROOT / "tests/engine/runtime/test_adapters.py::test_logprobs_do_not_depend_on_the_other_adapters_in_the_batch",
+    ROOT / "tests/engine/weights/test_quantized.py::test_the_integer_kernels_keep_the_stored_values",
     *sorted(HERE.glob("test_*kernel*.py")),
 ]
 INSTRUCTION_SETS = {

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from engine.config import EngineError, SamplingParams
@@ -15,15 +15,16 @@ from engine.frontend.images.content import IMAGE_MARK, split_content, take_image
 from engine.frontend.images.prompts import IMAGE_TOKEN
 from engine.frontend.input_processor import InputProcessor
 from engine.frontend.markers import MISTRAL_THINK, THINK, Tags
+from engine.frontend.message_order import MessageOrder
 from engine.frontend.output_processor import EngineRequest
 from engine.frontend.reasoning import ReasoningConfig, ReasoningState
 from engine.frontend.reasoning_effort import ReasoningSettings, reasoning_settings
 from engine.frontend.tool_parsers import choose_tool_format, harmony
 from engine.frontend.tool_parsers.hermes import HERMES
-from engine.frontend.tool_parsers.history import adapt_to_template
+from engine.frontend.tool_parsers.history import adapt_to_template, with_all_fields
 from engine.frontend.tool_parsers.llama3_json import LLAMA3_JSON
 from engine.frontend.tool_parsers.reply_parser import ReplyFormat
-from engine.frontend.tool_parsers.template_support import TemplateSupport, probe_template
+from engine.frontend.tool_parsers.template_support import PROBED_FUNCTION, TemplateSupport, probe_template
 from engine.frontend.tool_parsers.tool_call_format import ToolCallFormat
 from engine.frontend.tool_parsers.tool_choice import Function, ToolChoice, reply_grammar
 
@@ -134,6 +135,8 @@ class ChatProcessor:
             if conversation.tools or any(map(_involves_tools, messages)):
                 functions = [tool["function"] for tool in escaped.variables["tools"]] if conversation.tools else []
                 messages = adapt_to_template(messages, functions, self.tool_format or HERMES, self._template_support)
+            if not conversation.continue_final_message or messages[-1]["role"] == "assistant":  # others may be moved
+                messages = self._message_orders[bool(conversation.tools)].fit(messages)
 
             if not conversation.continue_final_message:
                 rendered = self._render_template(messages, escaped.variables)
@@ -150,6 +153,15 @@ class ChatProcessor:
         if self._template_takes_parts:
             return template.render(messages, variables, split_content)
         return template.render(messages, variables).replace(IMAGE_MARK, IMAGE_TOKEN)
+
+    @cached_property
+    def _message_orders(self) -> dict[bool, MessageOrder]:
+        """The key says whether a conversation has tools, since a checkpoint may have another template for those."""
+        tools = [{"type": "function", "function": PROBED_FUNCTION}]
+        return {
+            False: MessageOrder(partial(self._render_template, variables={})),
+            True: MessageOrder(partial(self._render_template, variables={"tools": tools})),
+        }
 
     @cached_property
     def _template_takes_parts(self) -> bool:
@@ -219,7 +231,10 @@ class ChatProcessor:
         if conversation.add_generation_prompt is not None:
             variables["add_generation_prompt"] = conversation.add_generation_prompt
         if conversation.tools:
-            variables["tools"] = [{"type": "function", "function": function} for function in conversation.tools]
+            functions = conversation.tools
+            if self._template_support.needs_complete_functions:
+                functions = [with_all_fields(function) for function in functions]
+            variables["tools"] = [{"type": "function", "function": function} for function in functions]
         return variables
 
     def _render_with_final_message_open(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> str:

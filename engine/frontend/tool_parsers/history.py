@@ -4,7 +4,7 @@ This runs after the users' text has been escaped, so the tags that it adds count
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from engine.frontend.chat_template import Message
@@ -27,6 +27,13 @@ def adapt_to_template(
     if functions and not support.describes_tools:
         return _with_functions_in_system_message(adapted, functions, tool_format)
     return adapted
+
+
+def with_all_fields(function: Function) -> Function:
+    """Returns the function with empty values for the fields that the APIs let a client leave out."""
+    description = function.get("description") or ""
+    parameters = function.get("parameters") or {"type": "object", "properties": {}}
+    return {**function, "description": description, "parameters": parameters}
 
 
 def _with_rewritten_ids(messages: Sequence[Message], tool_format: ToolCallFormat) -> list[Message]:
@@ -106,7 +113,16 @@ def _adapt_message(message: Message, tool_format: ToolCallFormat, support: Templ
         adapted["tool_calls"] = [
             {**call, "function": {**call["function"], "arguments": _arguments_text(call)}} for call in calls
         ]
+    elif not support.takes_malformed_arguments:
+        adapted["tool_calls"] = [_without_malformed_arguments(call) for call in calls]
     return adapted
+
+
+def _without_malformed_arguments(call: Message) -> Message:
+    """A call that was cut short stays in an agent's history, so refusing it would fail every later request."""
+    if isinstance(call["function"]["arguments"], Mapping):
+        return call
+    return {**call, "function": {**call["function"], "arguments": {}}}
 
 
 def _arguments_text(call: Message) -> str:

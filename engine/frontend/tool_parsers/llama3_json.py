@@ -10,7 +10,9 @@ from engine.frontend.tool_parsers.tool_call_format import ToolCallFormat
 
 def _matches_template(source: str) -> bool:
     """Llama 3's templates give a tool's result the role `ipython`. Some of its fine-tunes write calls in tags."""
-    return "ipython" in source and "<tool_calls>" not in source and "<function=" not in source
+    has_tags = "<tool_calls>" in source or "<function=" in source
+    is_pythonic = "'('" in source or '"("' in source  # it writes a call as [get_weather(city="Paris")]
+    return "ipython" in source and not has_tags and not is_pythonic
 
 
 LLAMA3_JSON = ToolCallFormat(

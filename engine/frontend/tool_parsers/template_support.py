@@ -10,7 +10,8 @@ from engine.frontend.chat_template import ChatTemplate, Message
 
 _NAME = "probed_function"
 _VALUES = ("first_probed_value", "second_probed_value")
-_FUNCTION = {
+_QUESTION = {"role": "user", "content": "A question."}
+PROBED_FUNCTION: dict[str, Any] = {
     "name": _NAME,
     "description": "A function.",
     "parameters": {"type": "object", "properties": {"key": {"type": "string", "description": "A key."}}},
@@ -27,6 +28,8 @@ class TemplateSupport:
     empty_content: str | None = ""  # the `content` that it expects of a message that has only calls
     takes_content_beside_calls: bool = True
     takes_parallel_calls: bool = True  # it writes a message's second call too
+    takes_malformed_arguments: bool = True  # it renders a call whose arguments are not a JSON object
+    needs_complete_functions: bool = False  # it fails for a function without a `description` or `parameters`
 
 
 def probe_template(template: ChatTemplate) -> TemplateSupport:
@@ -49,6 +52,8 @@ def probe_template(template: ChatTemplate) -> TemplateSupport:
         empty_content=empty_content,
         takes_content_beside_calls=_render_calls(template, _VALUES[:1], "Text.", as_text=as_text) is not None,
         takes_parallel_calls=_render_calls(template, _VALUES, empty_content, as_text=as_text) is not None,
+        takes_malformed_arguments=_takes_malformed_arguments(template, empty_content),
+        needs_complete_functions=_render(template, [_QUESTION], {"name": _NAME}) is None,
     )
 
 
@@ -61,10 +66,20 @@ def _render_calls(template: ChatTemplate, values: tuple[str, ...], content: str 
         arguments = json.dumps({"key": value}) if as_text else {"key": value}
         calls.append({"id": call_id, "type": "function", "function": {"name": _NAME, "arguments": arguments}})
         results.append({"role": "tool", "tool_call_id": call_id, "name": _NAME, "content": "A result."})
-    question = {"role": "user", "content": "A question."}
-    messages: list[Message] = [question, {"role": "assistant", "content": content, "tool_calls": calls}, *results]
+    messages: list[Message] = [_QUESTION, {"role": "assistant", "content": content, "tool_calls": calls}, *results]
+    prompt = _render(template, messages, PROBED_FUNCTION)
+    return prompt if prompt is not None and all(value in prompt for value in values) else None
+
+
+def _takes_malformed_arguments(template: ChatTemplate, content: str | None) -> bool:
+    call = {"id": "probe0000", "type": "function", "function": {"name": _NAME, "arguments": '{"key": "cut sho'}}
+    result = {"role": "tool", "tool_call_id": call["id"], "name": _NAME, "content": "A result."}
+    messages: list[Message] = [_QUESTION, {"role": "assistant", "content": content, "tool_calls": [call]}, result]
+    return _render(template, messages, PROBED_FUNCTION) is not None
+
+
+def _render(template: ChatTemplate, messages: list[Message], function: dict[str, Any]) -> str | None:
     try:
-        prompt = template.render(messages, {"tools": [{"type": "function", "function": _FUNCTION}]})
+        return template.render(messages, {"tools": [{"type": "function", "function": function}]})
     except EngineError:
         return None
-    return prompt if all(value in prompt for value in values) else None

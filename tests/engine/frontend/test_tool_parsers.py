@@ -157,6 +157,7 @@ def test_events_keep_the_order_of_the_reply():
         ("<|tool_calls_section_begin|>", TOOL_FORMATS["kimi_k2"]),
         ("<|channel|>commentary <|call|>", HARMONY),
         ("ipython <function={{ call.name }}>", None),
+        ("ipython [{{ call.name + '(' }}", None),
         ("[TOOL_CALLS]", TOOL_FORMATS["mistral"]),
         ("[TOOL_CALLS]{{ call.name }}[ARGS]", TOOL_FORMATS["mistral_v11"]),
     ],

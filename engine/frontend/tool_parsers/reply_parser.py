@@ -7,7 +7,7 @@ from engine.frontend.events import OutputEvent
 from engine.frontend.markers import THINK, Tags
 from engine.frontend.reasoning import ReasoningState
 from engine.frontend.tool_parsers import harmony
-from engine.frontend.tool_parsers.reply_reader import JsonSchema, ReplyReader
+from engine.frontend.tool_parsers.reply_reader import JsonSchema, ReplyReader, parse_json
 from engine.frontend.tool_parsers.scanner import WHITESPACE, Reading
 from engine.frontend.tool_parsers.tool_call_format import ToolCallFormat
 
@@ -40,6 +40,9 @@ class ReplyParser:
     @property
     def num_calls(self) -> int:
         return self._reader.num_calls
+
+    def last_call_is_valid_json(self) -> bool:
+        return parse_json(self._reader.events.last_arguments) is not None
 
     def push(self, piece: str, *, last: bool = False) -> list[OutputEvent]:
         """Takes the next piece of the reply, and returns the events that have become certain, in order."""

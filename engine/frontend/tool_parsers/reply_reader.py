@@ -48,10 +48,15 @@ class EventBuffer:
     def __init__(self) -> None:
         self._events: list[OutputEvent] = []
         self._call_index = 0
+        self._argument_pieces: list[str] = []  # of the last call
         # These describe the event that is still growing.
         self._kind: type[ReasoningDelta | TextDelta | ToolCallDelta] = TextDelta
         self._pieces: list[str] = []
         self._call_name: str | None = None
+
+    @property
+    def last_arguments(self) -> str:
+        return "".join(self._argument_pieces)
 
     def add_reasoning(self, piece: str) -> None:
         self._add(ReasoningDelta, piece)
@@ -60,12 +65,14 @@ class EventBuffer:
         self._add(TextDelta, piece)
 
     def add_arguments(self, piece: str) -> None:
+        self._argument_pieces.append(piece)
         self._add(ToolCallDelta, piece)
 
     def begin_call(self, index: int, name: str, arguments: str) -> None:
         self._close_event()
         self._call_index = index
         self._call_name = name
+        self._argument_pieces = []
         self.add_arguments(arguments)
 
     def take(self) -> list[OutputEvent]:

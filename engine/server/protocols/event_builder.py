@@ -56,6 +56,8 @@ class EventBuilder:
             parser = self._parsers[choice_index]
             events = parser.push(output.text, last=output.finish_reason is not None)
             has_called_tools = parser.num_calls > 0
+            if output.stop_reason is not None and not parser.last_call_is_valid_json():
+                has_called_tools = False  # the client's own stop has cut the call short, so it must not be run
         elif output.text:
             events.append(TextDelta(output.text))
 

@@ -9,6 +9,12 @@ from itertools import groupby
 
 import pytest
 
+from engine.frontend.events import ChoiceUpdate, Finish, PromptUpdate, ToolCallDelta, Usage
+from engine.server.protocols.anthropic.adapter import MessagesAdapter
+from engine.server.protocols.anthropic.bodies import MessagesBody
+from engine.server.protocols.openai.parsing import convert
+from engine.server.protocols.served_model import ServedModel
+from tests.engine.frontend.test_tool_formats import chat_processor
 from tests.engine.server.running import CHAT, HELLO, MESSAGES, answer_of, serve
 
 SCHEMA = {"type": "object", "properties": {"city": {"enum": ["Oslo", "Rome"]}}, "required": ["city"]}
@@ -96,6 +102,33 @@ def test_each_way_to_end_has_its_stop_reason(thinker):
     assert ending(messages=[*HELLO, {"role": "assistant", "content": '{"city": '}]) == ('"Oslo"}', "end_turn", None)
     nearly_full = [{"role": "user", "content": "x" * (4096 - len("[user][assistant]") - 2)}]
     assert ending(messages=nearly_full)[1] == "model_context_window_exceeded"
+
+
+@pytest.mark.parametrize(
+    ("stop", "chat_reason", "stop_reason", "arguments"),
+    [("Os", "stop", "stop_sequence", {}), ("</tool_call>", "tool_calls", "tool_use", {"city": "Oslo"})],
+)
+def test_a_call_that_a_stop_string_cuts_short_is_not_offered_to_be_run(
+    thinker, stop, chat_reason, stop_reason, arguments
+):
+    schema = SCHEMA | {"properties": {"city": {"const": "Oslo"}}}
+    fields = {"max_tokens": 200, "thinking_token_budget": 0}
+    tools = [{"name": "weather", "input_schema": schema}]
+    message = ask(thinker, tools=tools, tool_choice={"type": "any"}, stop_sequences=[stop], **fields).json
+    assert (message["stop_reason"], message["content"][0]["input"]) == (stop_reason, arguments)
+    tools = [{"function": {"name": "weather", "parameters": schema}}]
+    chat = ask(thinker, CHAT, tools=tools, tool_choice="required", stop=stop, **fields).json
+    assert chat["choices"][0]["finish_reason"] == chat_reason
+
+
+@pytest.mark.parametrize(("reason", "expected"), [("tool_calls", {"INVALID_JSON": "{city: Oslo}"}), ("length", {})])
+def test_arguments_that_are_not_json_never_pass_for_a_call_without_arguments(reason, expected):
+    processor = chat_processor("{{ messages[0].content }}")
+    model = ServedModel(("model",), {}, 0, processor.input_processor, processor)
+    adapter = MessagesAdapter(convert({"messages": HELLO, "max_tokens": 9}, MessagesBody), model, "id")
+    events = [ToolCallDelta(0, "id", "weather", "{city: Oslo}"), Finish(reason, None)]
+    message = adapter.write_response([PromptUpdate(0, None, [ChoiceUpdate(0, [], None, events)], Usage(1, 0, 9))])
+    assert json.loads(message)["content"][0]["input"] == expected
 
 
 IMAGE = {"type": "image", "source": {}}

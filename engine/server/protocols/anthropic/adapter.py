@@ -95,8 +95,11 @@ class MessagesAdapter(GenerationAdapter):
             return _empty_block(block) | {"thinking": thinking, "signature": _signature(block)}
         try:
             return _empty_block(block) | {"input": msgspec.json.decode(block.text)}
-        except (ValueError, RecursionError):  # the call was cut short, or the model has written bad JSON
-            return _empty_block(block)
+        except (ValueError, RecursionError):
+            if block is self._blocks.blocks[-1] and self._stop_fields()["stop_reason"] != "tool_use":
+                return _empty_block(block)  # the stop reason tells the client that the call was cut short
+            # The model has written bad JSON. With an empty input, the client would run the tool with its defaults.
+            return _empty_block(block) | {"input": {"INVALID_JSON": block.text}}
 
     def _stop_fields(self) -> Json:
         finish = self._blocks.finish

@@ -109,6 +109,7 @@ def test_the_store_forgets_what_is_deleted_not_stored_or_least_recently_used(thi
     newest = create(thinker, input="Hello", metadata={"padding": "x" * 40_000})
     too_large = create(thinker, input="Hello", metadata={"padding": "x" * 100_000})
     assert [is_stored(response) for response in (used, unused, newest, too_large)] == [True, False, True, False]
+    assert (newest.to_dict()["store"], too_large.to_dict()["store"]) == (True, False)
 
 
 @pytest.mark.parametrize(

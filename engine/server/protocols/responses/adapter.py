@@ -88,7 +88,9 @@ class ResponsesAdapter(GenerationAdapter):
             self._response |= {"status": "completed", "completed_at": int(time.time())}
         response = msgspec.json.encode(self._response)
         if self._store:
-            self._store.add(self._id, StoredResponse(response, msgspec.json.encode([*self._conversation, *output])))
+            stored = StoredResponse(response, msgspec.json.encode([*self._conversation, *output]))
+            if not self._store.add(self._id, stored):
+                return msgspec.json.encode(self._response | {"store": False})
         return response
 
     def _events_of(self, event: BlockEvent) -> list[Json]:

@@ -30,15 +30,17 @@ class ResponseStore:
         self._num_bytes = 0
         self._lock = threading.Lock()
 
-    def add(self, response_id: str, stored: StoredResponse) -> None:
+    def add(self, response_id: str, stored: StoredResponse) -> bool:
+        """Returns False, and keeps nothing, if the response is larger than the whole store."""
         if stored.size > self.max_bytes:
-            return
+            return False
         with self._lock:
             self._responses[response_id] = stored
             self._num_bytes += stored.size
             while self._num_bytes > self.max_bytes:
                 _, dropped = self._responses.popitem(last=False)
                 self._num_bytes -= dropped.size
+        return True
 
     def get(self, response_id: str) -> StoredResponse | None:
         with self._lock:

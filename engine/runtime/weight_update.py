@@ -3,10 +3,13 @@
 New ranks load the new weights, and then take the place of the old ones. So no backend needs code for this.
 """
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
+
+import numpy as np
 
 from engine.config import CacheGroup, EngineError, ModelConfig
 from engine.config.errors import BackendFailure
@@ -16,8 +19,18 @@ from engine.runtime.image_encoder import ImageEncoder
 from engine.runtime.runners import create_runner, fetch_weights
 from engine.speculative.mtp import MtpProposer
 from engine.weights.checkpoint import Checkpoint
+from engine.weights.safetensors_files import StoredTensor, list_tensors
 from engine.worker.model_runner import EngineConfig
 from engine.worker.sizing import MemoryRequirement, pool_bytes
+
+# For each dtype of safetensors: the integer type of its size, and the bits that are all set in a NaN or an infinity.
+_NON_FINITE_BITS = {
+    "F32": (np.uint32, 0x7F800000),
+    "F16": (np.uint16, 0x7C00),
+    "BF16": (np.uint16, 0x7F80),
+    "F8_E4M3": (np.uint8, 0x7F),
+}
+_VALUES_PER_READ = 1 << 20
 
 
 def update_weights(engine: EngineCore, folder: str | os.PathLike[str]) -> None:
@@ -28,6 +41,7 @@ def update_weights(engine: EngineCore, folder: str | os.PathLike[str]) -> None:
     """
     assert not engine.active_completions, "weights are replaced only between requests"
     engine_config = _read_config(engine.engine_config, Path(folder))
+    _check_finite(engine_config.checkpoint)
     pool_sizes = {group: pool.size for group, pool in engine.scheduler.kv_cache.pools.items()}
 
     old_weights_are_freed = False
@@ -80,6 +94,24 @@ def _read_config(current: EngineConfig, folder: Path) -> EngineConfig:
             "only the weights can change without a restart"
         )
     return engine_config
+
+
+def _check_finite(checkpoint: Checkpoint) -> None:
+    """A training run that has diverged saves a well-formed checkpoint, with which every request would get nonsense."""
+    for name, tensor in list_tensors(checkpoint).items():
+        if tensor.dtype in _NON_FINITE_BITS and not _is_finite(tensor):
+            raise EngineError(f"{tensor.path}: {name} has a NaN or an infinity; the training may have diverged")
+
+
+def _is_finite(tensor: StoredTensor) -> bool:
+    integer_type, non_finite_bits = _NON_FINITE_BITS[tensor.dtype]
+    size = math.prod(tensor.shape)
+    flat = tensor.reshaped(size)
+    for start in range(0, size, _VALUES_PER_READ):
+        bits = flat.read_rows(range(start, min(start + _VALUES_PER_READ, size))).view(integer_type)
+        if np.any((bits & non_finite_bits) == non_finite_bits):
+            return False
+    return True
 
 
 def _fits_beside_old_weights(requirements: Sequence[MemoryRequirement], pool_sizes: Mapping[CacheGroup, int]) -> bool:

@@ -77,6 +77,22 @@ def test_a_bad_folder_leaves_the_old_weights_serving(llm, tmp_path, damage, mess
     assert complete(llm, PROMPT, PARAMS) == expected
 
 
+@pytest.mark.parametrize(
+    ("name", "value"), [("llama", np.nan), ("llama-biases-fp16", -np.inf), ("llama-tied-bf16-sharded", np.nan)]
+)
+def test_the_weights_of_a_training_run_that_has_diverged_are_refused(tmp_path, monkeypatch, name, value):
+    monkeypatch.setattr("engine.runtime.weight_update._VALUES_PER_READ", 5000)
+    case, damaged = CASES[name], "model.layers.1.mlp.down_proj.weight"
+    tensors = case.tensors()
+    tensors[damaged] = tensors[damaged].copy()
+    tensors[damaged][-1, -1] = value
+    with LLM(case.write(tmp_path / "initial"), skip_tokenizer_init=True, threads=1) as llm:
+        expected = complete(llm, PROMPT, PARAMS)
+        with pytest.raises(EngineError, match=f"{damaged} has a NaN or an infinity"):
+            llm.update_weights(case.write(tmp_path / "diverged", tensors))
+        assert complete(llm, PROMPT, PARAMS) == expected
+
+
 def test_if_memory_holds_only_one_set_of_weights_the_files_are_checked_before_the_old_set_is_freed(
     llm, tmp_path, monkeypatch
 ):

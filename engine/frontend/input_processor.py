@@ -60,6 +60,9 @@ class InputProcessor:
         if isinstance(prompt, str):
             return self.text(prompt, params, add_special_tokens=True)
         fields = prompt if isinstance(prompt, Mapping) else {}
+        for name in "multi_modal_data", "prompt_embeds":
+            if fields.get(name) is not None:
+                raise EngineError(f"a prompt has {name}, which is not supported; give images in a message to `chat`")
         if isinstance(fields.get("prompt_token_ids"), Iterable):
             request = self._create_request(list(fields["prompt_token_ids"]), None, params)
         elif isinstance(fields.get("prompt"), str) and fields.keys() <= {"prompt", "cache_salt"}:

@@ -3,10 +3,17 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from engine.config import EngineError
 from engine.frontend.chat_processor import ChatProcessor, Conversation
 from engine.frontend.chat_template import Message
 from engine.frontend.detokenizer import decode
 from engine.frontend.messages import read_functions, read_messages
+
+# transformers acts on these arguments of `apply_chat_template`. Here they would only become variables of the template.
+_UNSUPPORTED_ARGUMENTS = (
+    *("chat_template", "max_length", "padding", "truncation"),
+    *("return_assistant_tokens_mask", "return_dict", "return_tensors"),
+)
 
 
 class PublicTokenizer:
@@ -51,6 +58,13 @@ class PublicTokenizer:
         **variables: Any,
     ) -> Any:
         """Returns a conversation's prompt as token ids or as text, or a list of those for a list of conversations."""
+        unsupported = [name for name in _UNSUPPORTED_ARGUMENTS if variables.get(name)]
+        if unsupported:
+            raise EngineError(
+                f"this tokeniser's apply_chat_template does not take {' or '.join(unsupported)}; "
+                "use transformers' AutoTokenizer for that"
+            )
+        variables = {name: value for name, value in variables.items() if name not in _UNSUPPORTED_ARGUMENTS}
 
         def apply(messages: Any) -> str | list[int]:
             prompt = self._chat_processor.render(

@@ -8,6 +8,7 @@ from engine.backends import create_backend
 from engine.config import CacheGroup, CacheLayout, JsonConfig, ShardPlan
 from engine.config.engine_args import EngineArgs
 from engine.config.feature_conflicts import check_features
+from engine.config.hf_overrides import apply_overrides
 from engine.config.vision import ImageConfig
 from engine.models import Family, family_of
 from engine.program.backend import Backend, BackendConfig
@@ -55,7 +56,8 @@ class EngineConfig:
         """Reads the checkpoint's config.json and pooling settings, and applies `hf_overrides` to them."""
         config = with_pooling_settings(checkpoint, checkpoint.config("config.json", required=True))
         if options.hf_overrides:
-            config = JsonConfig(_overridden(config.values, options.hf_overrides), f"{config.source} with hf_overrides")
+            values = apply_overrides(config.values, options.hf_overrides)
+            config = JsonConfig(values, f"{config.source} with hf_overrides")
         engine_config = cls(checkpoint, config, options)
         model = engine_config.plan().model
         if model.is_encoder:
@@ -112,18 +114,6 @@ class EngineConfig:
             rank=placement.rank,
             gpu_index=placement.gpu_index,
         )
-
-
-def _overridden(values: Mapping[str, object], overrides: Mapping[str, object]) -> dict[str, object]:
-    """As in vLLM, a nested model's config, such as `text_config`, is updated. Any other object is replaced whole."""
-    result = dict(values)
-    for key, override in overrides.items():
-        original = values.get(key)
-        if isinstance(original, Mapping) and "model_type" in original and isinstance(override, Mapping):
-            result[key] = _overridden(original, override)
-        else:
-            result[key] = override
-    return result
 
 
 class ModelRunner:

@@ -131,6 +131,15 @@ def test_the_tokenizer_encodes_decodes_and_gives_the_prompt_that_chat_does(llm):
     assert tokenizer.apply_chat_template([HELLO], tokenize=False) == ["<s>[user]Hello</s>"]
 
 
+def test_an_argument_that_would_change_a_prompt_is_not_ignored(llm):
+    apply = llm.get_tokenizer().apply_chat_template
+    with pytest.raises(EngineError, match="does not take max_length or truncation"):
+        apply(HELLO, truncation=True, max_length=2)
+    assert apply(HELLO, return_dict=False, chat_template=None) == apply(HELLO)
+    with pytest.raises(EngineError, match="a prompt has multi_modal_data"):
+        llm.generate(ids([1, X]) | {"multi_modal_data": {"image": b""}})
+
+
 def test_a_scripts_own_parser_can_have_the_engines_flags(checkpoint):
     parser = EngineArgs.add_cli_args(ArgumentParser())
     parser.set_defaults(model=checkpoint(), enforce_eager=True)

@@ -2,10 +2,11 @@
 
 import re
 import sys
-from argparse import SUPPRESS, ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentError, ArgumentParser, Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
+from itertools import pairwise
 from typing import Any
 
 from engine.cli.serving_flags import add_route_flags, add_serve_flags, find_parser_problems
@@ -117,16 +118,24 @@ def _parse_command(command: ArgumentParser, name: str, words: list[str]) -> Name
     """Raises one error for all of the arguments that are refused, so that a long command is put right in one go."""
     known_flags = list(command._option_string_actions)  # argparse has no public list of a parser's flags
     words = rewrite_flags(words, known_flags)
-    arguments, unknown_words = command.parse_known_args(words, Namespace(command=name))
+    arguments, unknown_words, problems = _parse_known_words(command, words)
+    arguments.command = name
     if name == "serve":
-        if arguments.config is not None:
-            from_file, unknown_in_file = command.parse_known_args(flags_in_config_file(arguments.config, known_flags))
-            given_on_line = {key: value for key, value in vars(arguments).items() if value is not None}
-            arguments = Namespace(**vars(from_file) | given_on_line)
-            unknown_words += unknown_in_file
+        if arguments.model and arguments.model_flag not in (None, arguments.model):
+            problems.append("the model is given both as MODEL and with --model; give only one")
         arguments.model = arguments.model or arguments.model_flag
+    if name == "serve" and arguments.config is not None:
+        file_words = flags_in_config_file(arguments.config, known_flags)
+        from_file, unknown_in_file, problems_in_file = _parse_known_words(command, file_words)
+        if from_file.model is not None:  # only a list's second item can have been taken for MODEL
+            raise EngineError(f"--config {arguments.config} has a list for a flag that takes only one value")
+        from_file.model = from_file.model_flag
+        given_on_line = {key: value for key, value in vars(arguments).items() if value is not None}
+        arguments = Namespace(**vars(from_file) | given_on_line)
+        unknown_words += unknown_in_file
+        problems += problems_in_file
 
-    problems = _explain_unknown_words(unknown_words, known_flags)
+    problems += _explain_unknown_words(unknown_words, known_flags, words)
     problems += EngineArgs.find_problems(llm_options(arguments))
     problems += find_parser_problems(arguments)
     if name == "serve" and arguments.model is None:
@@ -136,6 +145,37 @@ def _parse_command(command: ArgumentParser, name: str, words: list[str]) -> Name
     if problems:
         raise EngineError(problems[0])
     return arguments
+
+
+def _parse_known_words(command: ArgumentParser, words: list[str]) -> tuple[Namespace, list[str], list[str]]:
+    """Returns the arguments, the words that are not known, and a message for each flag whose value cannot be read.
+
+    argparse stops at the first such flag, so the words are parsed again without it.
+    """
+    command.exit_on_error = False
+    problems: list[str] = []
+    while True:
+        try:
+            arguments, unknown_words = command.parse_known_args(words)
+        except ArgumentError as error:
+            problems.append(str(error))
+            remaining = _without_flag(words, spellings=(error.argument_name or "").split("/"))
+            if remaining == words:
+                raise EngineError("\n  ".join(problems)) from None
+            words = remaining
+        else:
+            return arguments, unknown_words, problems
+
+
+def _without_flag(words: list[str], spellings: list[str]) -> list[str]:
+    """Returns the words without a flag, and without the value that follows it."""
+    remaining = []
+    for previous, word in pairwise(["", *words]):
+        is_flag = word.partition("=")[0] in spellings
+        is_value = previous in spellings and not _LOOKS_LIKE_FLAG.match(word)
+        if not is_flag and not is_value:
+            remaining.append(word)
+    return remaining
 
 
 def llm_options(arguments: Namespace) -> dict[str, Any]:
@@ -168,10 +208,12 @@ def _add_sampling_flags(command: ArgumentParser) -> None:
         group.add_argument(flag_name(name), default=SUPPRESS, **settings)
 
 
-def _explain_unknown_words(unknown_words: list[str], known_flags: list[str]) -> list[str]:
+def _explain_unknown_words(unknown_words: list[str], known_flags: list[str], words: list[str]) -> list[str]:
     """Returns an error for each flag that a command does not take. None quotes a flag's value, which may be a key."""
     unknown_flags = [word.partition("=")[0] for word in unknown_words if _LOOKS_LIKE_FLAG.match(word)]
     if unknown_words and not unknown_flags:
+        if "--api-key" in words:  # vLLM takes several keys there, and an error must not show one
+            return ["there is one argument too many; --api-key takes only one key, and text with spaces needs quotes"]
         return [f"{unknown_words[0]!r} is one argument too many; put text that has spaces in quotes"]
     return [_explain_unknown_flag(flag, known_flags) for flag in dict.fromkeys(unknown_flags)]
 

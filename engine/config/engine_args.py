@@ -16,7 +16,7 @@ from engine.config.errors import check_choice, check_integer, check_number
 from engine.config.flags import add_option_flags
 from engine.config.quantization import QUANTIZATION_BITS
 from engine.config.vision import DEFAULT_MAX_IMAGES
-from engine.config.vllm_options import NO_OP_OPTIONS, merge_rope_scaling, no_op_problem, resolve_alias
+from engine.config.vllm_options import NO_OP_OPTIONS, expand_shorthands, no_op_problem, resolve_alias
 
 ParserType = TypeVar("ParserType", bound=_ActionsContainer)
 
@@ -136,7 +136,7 @@ class EngineArgs:
     @classmethod
     def accepted_names(cls) -> list[str]:
         """Returns the names that `from_dict` takes: the options, and vLLM's arguments that are accepted beside them."""
-        return [*(option.name for option in cls.arguments()), "rope_scaling", *NO_OP_OPTIONS]
+        return [*(option.name for option in cls.arguments()), "language_model_only", "rope_scaling", *NO_OP_OPTIONS]
 
     @classmethod
     def add_cli_args(cls, parser: ParserType) -> ParserType:
@@ -152,7 +152,7 @@ class EngineArgs:
         if problems:
             raise EngineError("\n".join(problems))
         values = {}
-        for name, value in merge_rope_scaling(arguments).items():
+        for name, value in expand_shorthands(arguments).items():
             if name not in NO_OP_OPTIONS:
                 values[name] = resolve_alias(name, value)
         return cls(**values, role=role)
@@ -162,7 +162,7 @@ class EngineArgs:
         """Returns a message for each argument whose name or value is refused."""
         options = {option.name: option for option in cls.arguments()}
         problems = []
-        for name, value in merge_rope_scaling(arguments).items():
+        for name, value in expand_shorthands(arguments).items():
             if name in options:
                 try:
                     _check_option(options[name], resolve_alias(name, value))

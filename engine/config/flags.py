@@ -63,6 +63,7 @@ def add_option_flags(parser: _ActionsContainer, options: Iterable[Field[Any]]) -
     for option in options:
         metadata = option.metadata
         _add_flag(parser, option.name, metadata["type"], metadata["help"], metadata.get("choices", ()))
+    _add_flag(parser, "language_model_only", bool, "short for --limit-mm-per-prompt '{\"image\": 0}'")
     _add_flag(parser, "rope_scaling", Mapping, "short for --hf-overrides '{\"rope_scaling\": ...}'")
     for name, no_op in NO_OP_OPTIONS.items():
         _add_flag(parser, name, no_op.value_type, SUPPRESS)

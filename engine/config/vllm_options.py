@@ -20,6 +20,7 @@ NO_OP_OPTIONS = {
     "trust_remote_code": NoOpOption(bool),  # a checkpoint's code is never run
     # These only tune vLLM's speed, memory or log.
     "async_scheduling": NoOpOption(bool),
+    "attention_backend": NoOpOption(str),
     "compilation_config": NoOpOption(str),
     "disable_custom_all_reduce": NoOpOption(bool),
     "disable_log_stats": NoOpOption(bool),
@@ -27,10 +28,16 @@ NO_OP_OPTIONS = {
     "enforce_eager": NoOpOption(bool),
     "guided_decoding_backend": NoOpOption(str),
     "max_cpu_loras": NoOpOption(int),
+    "max_cudagraph_capture_size": NoOpOption(int),
     "max_lora_rank": NoOpOption(int),
     "max_loras": NoOpOption(int),
     "max_seq_len_to_capture": NoOpOption(int),
+    "mm_encoder_tp_mode": NoOpOption(str),
+    "mm_processor_cache_gb": NoOpOption(float),
+    "mm_processor_cache_type": NoOpOption(str),
+    "stream_interval": NoOpOption(int),
     "swap_space": NoOpOption(float),
+    "use_tqdm_on_load": NoOpOption(bool),
     # These are accepted with the values that describe what this engine does.
     "config_format": NoOpOption(str, ("auto", "hf"), _SAFETENSORS_ADVICE),
     "cpu_offload_gb": NoOpOption(float, (0,), "use quantization or tensor_parallel_size to make the model fit"),
@@ -66,9 +73,11 @@ def no_op_problem(name: str, value: object) -> str | None:
     return f"{name} is {value!r:.80}, but only {' or '.join(map(repr, option.values))} is supported; {option.advice}"
 
 
-def merge_rope_scaling(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the arguments with `rope_scaling`, which many model cards use, moved into `hf_overrides`."""
+def expand_shorthands(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Replaces `language_model_only` and `rope_scaling`, which model cards use, by the options that they stand for."""
     merged = dict(arguments)
+    if merged.pop("language_model_only", False):
+        merged["limit_mm_per_prompt"] = {"image": 0}
     rope_scaling = merged.pop("rope_scaling", None)
     overrides = merged.get("hf_overrides") or {}
     if rope_scaling is not None and isinstance(overrides, Mapping):

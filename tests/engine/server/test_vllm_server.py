@@ -94,6 +94,7 @@ def test_the_command_line_overrides_a_config_file(tmp_path):
         ("api-key: [secret\nport: 1", "is not valid YAML in line 2"),
         ("- port", "must hold lines such as"),
         ("prot: false", "--prot is not a flag of this command; did you mean --port?"),
+        ("api-key: [first, secret]", "has a list for a flag that takes only one value"),
         ("config: other.yaml", "names another config file"),
     ],
 )
@@ -113,6 +114,35 @@ def test_all_refused_arguments_are_reported_at_once(capsys):
     assert heading.endswith("5 arguments are refused:") and "secret" not in "".join(problems)
     named = ["--enable-sleep-mode", "--ssl-keyfile", "dtype", "pipeline_parallel_size", "--tool-call-parser"]
     assert [problem.split()[0] for problem in problems] == named
+
+
+def test_a_value_that_cannot_be_read_does_not_hide_the_other_refused_arguments(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        parse(shlex.split("serve --port x --uvicorn-log-level=trace m --max-num-seqs -pp 2 --enable-sleep-mode"))
+    _, heading, *problems = capsys.readouterr().err.splitlines()
+    assert heading.endswith("5 arguments are refused:")
+    named = ["--port", "--uvicorn-log-level", "--max-num-seqs", "--enable-sleep-mode", "pipeline_parallel_size"]
+    assert all(name in problem for name, problem in zip(named, problems, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [("m --api-key first secret", "takes only one key"), ("--model m --api-key first secret", "given both as MODEL")],
+)
+def test_a_second_api_key_is_neither_shown_nor_taken_for_the_model(capsys, line, message):
+    with pytest.raises(SystemExit, match="2"):
+        parse(["serve", *line.split()])
+    error = capsys.readouterr().err
+    assert message in error and "secret" not in error
+
+
+def test_vllms_tuning_flags_change_nothing_and_the_vision_tower_can_be_left_out():
+    line = (
+        "serve m --language-model-only --max-cudagraph-capture-size 2048 --stream-interval 20 --no-use-tqdm-on-load "
+        "--attention-backend FLASH_ATTN --mm-encoder-tp-mode data --mm-processor-cache-type shm "
+        "--mm-processor-cache-gb 0"
+    )
+    assert EngineArgs.from_dict(llm_options(parse(line.split()))) == EngineArgs(limit_mm_per_prompt={"image": 0})
 
 
 def test_vllms_variable_for_the_key_still_protects_the_server(monkeypatch):

@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: install install-gpu actionlint generated manual run test pytest test-full test-gpu lint oracle constraints
+.PHONY: install install-gpu actionlint act generated manual run test pytest test-full test-gpu lint oracle constraints
 
 # `checks` writes no bytecode into the tree, so each of the tests' many processes would compile the source anew.
 run: $(INSTALLED)
@@ -18,7 +18,7 @@ test: $(INSTALLED)
 pytest: actionlint
 	$(BIN)/pytest -n auto --dist worksteal
 
-test-full: test $(VENV)-outside/.installed $(VENV)-arm/.installed
+test-full: test act $(VENV)-outside/.installed $(VENV)-arm/.installed
 	PATH="$$PATH:$(abspath $(VENV))-outside/bin" ARM_ROOT=$(abspath $(VENV))-arm $(BIN)/pytest -m full
 
 # Debian's Python for Arm, unpacked for qemu-user. Without mmdebstrap, the one test that needs it skips and says so.
@@ -61,12 +61,14 @@ install-gpu:
 test-gpu:
 	$(BIN)/python -m tests.engine.nvidia
 
-# actionlint is not a Python package. Without it, or a conda to fetch it with, its one test skips and says so.
+# actionlint and act are not Python packages. Without one, or a conda to fetch it with, its tests skip and say so.
 CONDA := $(firstword $(shell for name in micromamba mamba conda; do command -v $$name || true; done))
-actionlint: $(INSTALLED)
-	PATH="$(BIN):$$PATH" command -v actionlint || test -z "$(CONDA)" || { \
-		$(CONDA) create --yes --quiet --prefix $(abspath $(VENV))/tools --override-channels --channel conda-forge actionlint=1.7 \
-		&& ln -sf ../tools/bin/actionlint $(BIN)/actionlint; }
+actionlint: VERSION = 1.7
+act: VERSION = 0.2.87
+actionlint act: $(INSTALLED)
+	PATH="$(BIN):$$PATH" command -v $@ || test -z "$(CONDA)" || { \
+		$(CONDA) create --yes --quiet --prefix $(abspath $(VENV))/tools/$@ --override-channels --channel conda-forge $@=$(VERSION) \
+		&& ln -sf ../tools/$@/bin/$@ $(BIN)/$@; }
 
 generated: $(INSTALLED)
 	$(BIN)/python -m tests.checks.generated

@@ -4,17 +4,14 @@
 name: checks bot
 
 on: # zizmor: ignore[dangerous-triggers] only these triggers can comment on a fork's pull request, whose code never runs here
-  pull_request_target:
-    types: [opened, reopened, edited, synchronize, labeled, closed]
   workflow_run:
-    # List every workflow here, so that the bot updates its CI comment when that workflow starts or ends.
+    # Whatever happens to a pull request starts `checks lint`, and so this workflow. List every other workflow here too,
+    # so that the bot updates its CI comment when that workflow starts or ends.
     workflows: ["checks lint", "checks tests", "ci"]
-    types: [in_progress, completed]
+    # A run that awaits a maintainer's approval is only `requested`. A rerun is never `requested`.
+    types: [requested, in_progress, completed]
   issue_comment:
   status: # the results of other CI systems
-  schedule: # catches up after a failed run of this workflow, and after a change to the base branch's policy
-    - cron: "17 */6 * * *"
-  workflow_dispatch: # updates every open pull request
 
 permissions: {}
 
@@ -22,19 +19,21 @@ jobs:
   post:
     name: post
     # Skip the events that cannot change anything: a comment that has no command and had no `/skip-ci` before an edit,
-    # the bot's own commit status, and a workflow run that is not for a pull request. `/re` starts `/re-run` and `/recheck`.
+    # the bot's own commit status, and a workflow run that is for neither a pull request nor the merge queue.
+    # `/re` starts `/re-run` and `/recheck`.
     if: >-
       (github.event_name != 'issue_comment' || (github.event.issue.pull_request && github.event.sender.type != 'Bot' && (
       contains(github.event.comment.body, '/re') || contains(github.event.comment.body, '/help')
       || contains(github.event.comment.body, '/skip-ci') || contains(github.event.changes.body.from, '/skip-ci'))))
       && (github.event_name != 'status' || github.event.context != 'checks')
-      && (github.event_name != 'workflow_run' || startsWith(github.event.workflow_run.event, 'pull_request'))
-    runs-on: ubuntu-latest
-    timeout-minutes: 30
+      && (github.event_name != 'workflow_run' || startsWith(github.event.workflow_run.event, 'pull_request')
+      || github.event.workflow_run.event == 'merge_group')
     # GitHub keeps only the newest waiting run of a group. That loses nothing, because a run reads the current state of
     # its pull request, and so does the work of the runs that it replaced.
     concurrency:
-      group: checks-bot-${{ github.event_name }}-${{ github.event.pull_request.number || github.event.issue.number || github.event.workflow_run.head_sha || github.event.sha }}
+      group: checks-bot-${{ github.event_name }}-${{ github.event.issue.number || github.event.workflow_run.head_sha || github.event.sha }}-${{ github.event.workflow_run.head_branch }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
     permissions:
       actions: write # to read logs and artifacts, and for /re-run
       checks: write # to publish annotations
@@ -47,11 +46,10 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./ # zizmor: ignore[self-repository] actionlint does not know `$/`
-      - run: checks post --exit-zero ${ALL:+--all}
+      - run: checks post --exit-zero
         env:
-          ALL: ${{ (github.event_name == 'workflow_dispatch' || github.event_name == 'schedule') && 'yes' || '' }}
           GITHUB_TOKEN: ${{ github.token }}
-          # If these two secrets are set, the bot acts as that GitHub App, which lets it open backports.
+          # If these two secrets are set, the bot acts as that GitHub App, which lets it open backports and read teams.
           CHECKS_APP_ID: ${{ secrets.CHECKS_APP_ID }}
           CHECKS_APP_KEY: ${{ secrets.CHECKS_APP_KEY }}
           CHECKS_ASSIST_KEY: ${{ secrets.CHECKS_ASSIST_KEY }} # the language model's API key, for the policy's `[assist]`

@@ -1,11 +1,11 @@
 # Checks the pull request's current title and description. The bot checks them again under the base branch's policy.
 name: checks lint
 
+# This workflow also tells the bot what happens to a pull request: on a fork's pull request, these events cannot start a
+# workflow that may write, but this workflow does start the bot's. Labels and merges matter for backports.
 on:
   pull_request:
-    types: [opened, reopened, edited, synchronize]
-  # The bot has to hear about approvals. On a fork's pull request, a review cannot start a workflow that may write, but
-  # the end of this workflow does start the bot's.
+    types: [opened, reopened, edited, synchronize, labeled, closed]
   pull_request_review:
     types: [submitted, dismissed]
 
@@ -18,6 +18,7 @@ concurrency:
 jobs:
   lint:
     name: lint
+    if: github.event.pull_request.state == 'open'
     runs-on: ubuntu-latest
     timeout-minutes: 10
     permissions:
@@ -26,8 +27,6 @@ jobs:
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
-          # Check out the head commit instead of GitHub's merge commit, so that line numbers match the author's files.
-          ref: ${{ github.event.pull_request.head.sha || github.sha }}
           fetch-depth: 0
           persist-credentials: false
       - uses: ./ # zizmor: ignore[self-repository] actionlint does not know `$/`

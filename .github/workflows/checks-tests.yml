@@ -5,23 +5,30 @@ name: checks tests
 
 on:
   pull_request:
+    types: [opened, reopened, synchronize, edited] # an edit matters only if it changes the base branch
+  merge_group:
   push:
     branches: ["main", "release/**"]
 
 permissions:
   contents: read
 
+# An edit of the title or the description gets a group of its own, so that it does not cancel the running tests.
 concurrency:
-  group: checks-tests-${{ github.event.pull_request.number || github.sha }}
+  group: checks-tests-${{ github.event.action == 'edited' && !github.event.changes.base && github.run_id || github.event.pull_request.number || github.sha }}
   cancel-in-progress: true
 
 env:
-  TARGET: ${{ github.base_ref || github.ref_name }}
+  TARGET: ${{ github.event.merge_group.base_ref || github.base_ref || github.ref_name }}
+  ALL: ${{ github.event_name == 'push' && 'yes' || '' }}
+  # These steps review a change, which is of use only in its pull request.
+  NO_REVIEW: ${{ github.event_name != 'pull_request' && 'analyse,proof,mutants,compare,measure' || '' }}
 
 jobs:
-  # Selects the suites that the change affects. Each becomes one `suite` job.
+  # Selects the suites that the change affects. Each becomes one `suite` job, or several.
   plan:
     name: plan
+    if: github.event.action != 'edited' || github.event.changes.base
     runs-on: ubuntu-latest
     timeout-minutes: 10
     outputs:
@@ -29,21 +36,18 @@ jobs:
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
-          # Check out the head commit instead of GitHub's merge commit, so that line numbers match the author's files.
-          ref: ${{ github.event.pull_request.head.sha || github.sha }}
           fetch-depth: 0
           persist-credentials: false
       - uses: ./ # zizmor: ignore[self-repository] actionlint does not know `$/`
       - id: plan
         run: |
-          checks plan --target "$TARGET" ${ALL:+--all}
-          matrix=$(checks plan --target "$TARGET" ${ALL:+--all} --matrix)
+          plan() { checks plan --target "$TARGET" ${ALL:+--all} ${NO_REVIEW:+--skip "$NO_REVIEW"} "$@"; }
+          plan --format text
+          matrix=$(plan --matrix)
           echo "matrix=$matrix" >> "$GITHUB_OUTPUT"
-        env:
-          ALL: ${{ github.event_name == 'push' && 'yes' || '' }}
 
   suite:
-    name: suite ${{ matrix.suite }}
+    name: suite ${{ matrix.name }}
     needs: plan
     if: needs.plan.outputs.matrix != '[]'
     strategy:
@@ -58,14 +62,12 @@ jobs:
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
-          # Check out the head commit instead of GitHub's merge commit, so that line numbers match the author's files.
-          ref: ${{ github.event.pull_request.head.sha || github.sha }}
           fetch-depth: 0
           persist-credentials: false
       - uses: ./ # zizmor: ignore[self-repository] actionlint does not know `$/`
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
-          python-version: "3.12"
+          python-version: "${{ matrix.python || '3.12' }}"
       - name: Install the project into .venv
         run: bash -ec "${FOR_DEVICE:-$INSTALL}"
         env:
@@ -81,23 +83,24 @@ jobs:
       # `checks run` writes the report for the bot. `checks show` prints it, and sets the job's result.
       - name: Run the suite
         run: |
-          checks run --target "$TARGET" --suite "$SUITE" --device "$DEVICE" --skip "$SKIP" --for-post ${WHOLE:+--whole} \
+          checks run --target "$TARGET" --suite "$SUITE" ${SHARD:+--shard "$SHARD"} --device "$DEVICE" --skip "$SKIP" \
+            --for-post ${ALL:+--whole} \
             --output "$RUNNER_TEMP/report.json" || test -f "$RUNNER_TEMP/report.json"
           GITHUB_STEP_SUMMARY='' checks show
         env:
           SUITE: ${{ matrix.suite }}
+          SHARD: ${{ matrix.shard }}
           DEVICE: ${{ matrix.device }}
-          WHOLE: ${{ github.event_name == 'push' && 'yes' || '' }}
           SKIP: ${{ matrix.skip }}
       - uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
-        if: github.event_name == 'push'
+        if: github.event_name == 'push' && !matrix.shard
         with:
           path: .git/checks/map
           key: checks-map:${{ matrix.suite }}:${{ github.event.pull_request.base.sha || github.sha }}
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         if: ${{ !cancelled() }}
         with:
-          name: checks-report-${{ matrix.suite }}
+          name: checks-report-${{ matrix.name }}
           path: ${{ runner.temp }}/report.json
           overwrite: true
 
@@ -106,14 +109,12 @@ jobs:
     name: analyse
     needs: plan
     if: >-
-      !contains(needs.plan.outputs.matrix, '"analyse": true') && github.event_name == 'pull_request'
+      !contains(needs.plan.outputs.matrix, '"analyse": true')
     runs-on: ubuntu-latest
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
-          # Check out the head commit instead of GitHub's merge commit, so that line numbers match the author's files.
-          ref: ${{ github.event.pull_request.head.sha || github.sha }}
           fetch-depth: 0
           persist-credentials: false
       - uses: ./ # zizmor: ignore[self-repository] actionlint does not know `$/`
@@ -126,7 +127,7 @@ jobs:
           INSTALL: "make install"
       - name: Run the analysis tools
         run: |
-          checks run --target "$TARGET" --skip lint,tests,measure --for-post \
+          checks run --target "$TARGET" ${ALL:+--all} --skip "lint,tests,measure,$NO_REVIEW" --for-post \
             --output "$RUNNER_TEMP/report.json" || test -f "$RUNNER_TEMP/report.json"
           GITHUB_STEP_SUMMARY='' checks show
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0

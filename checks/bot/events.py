@@ -6,13 +6,12 @@ request's current state from the API instead.
 
 import json
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 from checks.bot.backport import backport_targets
 from checks.bot.ci.jobs import BOT_EXTERNAL_ID_PREFIX
 from checks.bot.commands.parse import parse_commands
-from checks.bot.github.client import PAGE_SIZE, GitHubApi
+from checks.bot.github.client import GitHubApi
 from checks.bot.github.payloads import PullRequestPayload
 
 
@@ -27,10 +26,20 @@ class HeadCommit:
 
 @dataclass(frozen=True)
 class AllPullRequests:
-    """Stands for every open pull request, and the recently merged ones that ask for a backport."""
+    """Stands for a sweep. `sweep.py` says which pull requests that reaches."""
 
 
-RefreshTarget = int | HeadCommit | AllPullRequests
+@dataclass(frozen=True)
+class MergeGroup:
+    """Stands for a commit in the merge queue."""
+
+    sha: str
+
+    def __str__(self) -> str:
+        return f"merge group {self.sha:.7}"
+
+
+RefreshTarget = int | HeadCommit | MergeGroup | AllPullRequests
 """What has to be brought up to date. An `int` is the number of a pull request."""
 
 
@@ -46,6 +55,8 @@ def event_target(event: Any, include_all_comments: bool = False) -> RefreshTarge
         case {"issue": {"number": int(number), "pull_request": _}, "comment": {"body": str(body)}}:
             if include_all_comments or parse_commands(body) or _had_skip_before_edit(event):
                 return number
+        case {"workflow_run": {"event": "merge_group", "head_sha": str(sha)}}:
+            return MergeGroup(sha)
         case {"workflow_run": {"head_sha": str(sha)} as run}:
             return HeadCommit(sha, _branch_label(run))
         case {"check_run": {"external_id": str(external_id)}, "action": "created" | "completed"} if (
@@ -63,12 +74,10 @@ def event_target(event: Any, include_all_comments: bool = False) -> RefreshTarge
 
 
 def pull_request_numbers(api: GitHubApi, targets: set[RefreshTarget]) -> list[int]:
-    """Return the numbers of the pull requests that `targets` stand for, in ascending order."""
+    """Return the numbers of the pull requests that `targets` name by number or by head, in ascending order."""
     numbers = {target for target in targets if isinstance(target, int)}
     heads = [target for target in targets if isinstance(target, HeadCommit)]
-    if AllPullRequests() in targets:
-        numbers |= _all_numbers(api)
-    elif heads:
+    if heads:
         numbers |= _numbers_with_heads(api, heads)
     return sorted(numbers)
 
@@ -88,19 +97,14 @@ def _branch_label(workflow_run: Any) -> str | None:
 def _numbers_with_heads(api: GitHubApi, heads: list[HeadCommit]) -> set[int]:
     if len(heads) == 1 and heads[0].branch_label:
         # Filtering by branch takes one request, however many pull requests are open.
-        on_branch = api.paginate(PullRequestPayload, "pulls", head=heads[0].branch_label)
-        numbers = {pull_request.number for pull_request in on_branch}
+        numbers = set()
+        for pull_request in api.paginate(PullRequestPayload, "pulls", head=heads[0].branch_label, state="all"):
+            if pull_request.state == "open" or (
+                pull_request.head.sha == heads[0].sha and backport_targets(pull_request)
+            ):
+                numbers.add(pull_request.number)
         if numbers:
             return numbers
     shas = {head.sha for head in heads}
     open_pull_requests = api.paginate(PullRequestPayload, "pulls")
     return {pull_request.number for pull_request in open_pull_requests if pull_request.head.sha in shas}
-
-
-def _all_numbers(api: GitHubApi) -> set[int]:
-    numbers = {pull_request.number for pull_request in api.paginate(PullRequestPayload, "pulls")}
-    recently_closed = api.paginate(PullRequestPayload, "pulls", state="closed", sort="updated", direction="desc")
-    for pull_request in islice(recently_closed, PAGE_SIZE):
-        if backport_targets(pull_request):
-            numbers.add(pull_request.number)
-    return numbers

@@ -4,6 +4,7 @@ import re
 from itertools import islice
 
 from checks.bot.comments import bot_comment_kind, make_marker
+from checks.bot.github.errors import ignore_not_found
 from checks.bot.github.payloads import Comment, PullRequestFile
 from checks.bot.pull_request_context import PullRequestContext
 from checks.core.hashing import short_hash
@@ -20,7 +21,7 @@ def publish_inline_comments(context: PullRequestContext, report: Report) -> None
     findings = _findings_by_comment_kind(context, report)
     if not findings:
         return
-    for kind in _posted_kinds(context):
+    for kind in _remove_duplicates(context):
         findings.pop(kind, None)
     if not findings:
         return
@@ -41,9 +42,10 @@ def publish_inline_comments(context: PullRequestContext, report: Report) -> None
     }
 
     def was_applied() -> bool:
-        return any(kind in findings for kind in _posted_kinds(context))
+        return any(kind in findings for kind in _remove_duplicates(context))
 
     context.api.write("POST", f"pulls/{context.pull_request.number}/reviews", review, was_applied)
+    _remove_duplicates(context)  # another run of the bot may have posted the same comments at the same moment
 
 
 def inline_comment_kind(finding: Finding, line_text: str) -> str:
@@ -73,12 +75,17 @@ def _findings_by_comment_kind(context: PullRequestContext, report: Report) -> di
     return dict(islice(findings.items(), _MAX_INLINE_COMMENTS))
 
 
-def _posted_kinds(context: PullRequestContext) -> set[str]:
-    """Return the kinds of the inline comments that the bot has already posted."""
+def _remove_duplicates(context: PullRequestContext) -> set[str]:
+    """Keep the oldest inline comment of each kind, and any that has a reply. Return the kinds."""
+    comments = sorted(context.api.paginate(Comment, f"pulls/{context.number}/comments"), key=lambda item: item.id)
+    answered_ids = {comment.in_reply_to_id for comment in comments}
     kinds = set()
-    for comment in context.api.paginate(Comment, f"pulls/{context.pull_request.number}/comments"):
+    for comment in comments:
         kind = bot_comment_kind(comment, context.bot_login)
-        if kind:
+        if kind in kinds and comment.id not in answered_ids:
+            with ignore_not_found():
+                context.api.write("DELETE", f"pulls/comments/{comment.id}")
+        elif kind:
             kinds.add(kind)
     return kinds
 

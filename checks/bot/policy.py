@@ -7,14 +7,16 @@ from pydantic import AfterValidator, Field, model_validator
 
 from checks.core.policy_types import ONE_OR_MANY, Folder, Heading, Patterns, PolicyKeys, PolicyTable, Regex
 
-# Matches `octocat`, `@octocat` and `dependabot[bot]`, but not the team `@acme/reviewers`.
-_LOGIN = re.compile(r"@?(?P<login>[\w.-]+(?:\[bot\])?)")
+CODE_OWNERS = "CODEOWNERS"
+"""As a reviewer, this stands for the owners of each changed file."""
+# Matches `octocat`, `@octocat`, `dependabot[bot]` and the team `@acme/reviewers`.
+_LOGIN = re.compile(r"@?(?P<login>\w[\w.-]*(?:\[bot\]|/\w[\w.-]*)?)")
 
 
 def _validate_login(name: str) -> str:
     match = _LOGIN.fullmatch(name)
     if not match:
-        raise ValueError("it must be one person's GitHub login; teams are not supported")
+        raise ValueError("it must be a GitHub login, a team such as `@acme/reviewers`, or `CODEOWNERS`")
     return match["login"]
 
 
@@ -34,7 +36,7 @@ class RequiredApproval(PolicyTable):
 
     @model_validator(mode="after")
     def _require_paths_or_added(self) -> Self:
-        if not self.paths and not self.added:
+        if not self.paths and not self.added and CODE_OWNERS not in self.reviewers:
             raise ValueError("it needs `paths`, `added` or both")
         return self
 

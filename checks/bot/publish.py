@@ -59,7 +59,8 @@ def publish_report(
             state = state.model_copy(update={"added_labels": added_labels})
 
     bodies = {REVIEW_COMMENT: _review_comment_body(context, report, state)}
-    if "tests" in report.steps or context.comments.of_kind(COVERAGE_COMMENT):
+    have_results_expired = any(finding.rule == "results-expired" for finding in report.findings)
+    if "tests" in report.steps or (context.comments.of_kind(COVERAGE_COMMENT) and not have_results_expired):
         bodies[COVERAGE_COMMENT] = _coverage_comment_body(context, report)
     bodies[STATUS_COMMENT] = status_comment_body(context, outcome.ci_status)
     with outcome.recording_write_errors():

@@ -13,8 +13,10 @@ from checks.bot.ci.jobs import CommitChecks
 from checks.bot.ci.status import read_ci_status
 from checks.bot.commands.handle import find_skips, handle_new_commands
 from checks.bot.comments import STATUS_COMMENT
+from checks.bot.events import MergeGroup
 from checks.bot.github.client import log
 from checks.bot.github.errors import GitHubError, GitHubUnavailable
+from checks.bot.merge_queue import reconcile_merge_group
 from checks.bot.outcome import RefreshOutcome
 from checks.bot.publish import publish_report, status_comment_body
 from checks.bot.pull_request_context import PullRequestContext
@@ -33,11 +35,15 @@ from checks.core.report import Report
 _MAX_ATTEMPTS = 4
 
 
-def reconcile(session: RepoSession, number: int, given_reports: Sequence[Report] | None = None) -> RefreshOutcome:
-    """Refresh an open pull request, or open the backports of a merged one.
+def reconcile(
+    session: RepoSession, number: int | MergeGroup, given_reports: Sequence[Report] | None = None
+) -> RefreshOutcome:
+    """Refresh an open pull request or a merge group, or open the backports of a merged one.
 
     `given_reports` come from the command line, and replace the artifacts of the tests workflow.
     """
+    if isinstance(number, MergeGroup):
+        return reconcile_merge_group(session, number.sha)
     return _repeat_until_current(session, number, partial(_refresh, given_reports=given_reports))
 
 

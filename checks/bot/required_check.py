@@ -15,9 +15,10 @@ from http import HTTPStatus
 from typing import Any, Literal
 
 from checks.bot.ci.jobs import BOT_EXTERNAL_ID_PREFIX, CommitChecks, is_created_by_bot
+from checks.bot.commit_context import CommitContext
+from checks.bot.github.client import GitHubApi
 from checks.bot.github.errors import ignore_statuses
 from checks.bot.github.payloads import BOT_LOGIN_SUFFIX, CheckRun, CommitStatus, PullRequestPayload
-from checks.bot.pull_request_context import PullRequestContext
 from checks.core.hashing import short_hash
 from checks.core.report import Finding, Report
 from checks.core.workflow_names import ACTIONS_LOGIN, FINDINGS_CHECK, REQUIRED_CHECK
@@ -46,29 +47,47 @@ class _CheckContent:
     """The number of the pull request that this content is about, and then those of the others that do not pass."""
 
 
-def publish_verdict(context: PullRequestContext, checks: CommitChecks, report: Report, summary: str) -> None:
+def publish_verdict(context: CommitContext, checks: CommitChecks, report: Report, summary: str) -> None:
     """Make the required check show the report's verdict. `summary` is the Markdown for a check run's page."""
     view = View(report, context.settings.say, context.settings.rules)
     verdict_name = view.say(f"verdict.{view.verdict}")
     title = f"{verdict_name}: {view.headline}"
     annotations = _make_annotations(report)
-    content = _CheckContent(_check_state(view.verdict), title, summary, annotations, [context.pull_request.number])
+    content = _CheckContent(_check_state(view.verdict), title, summary, annotations, [context.number])
 
     statuses = [status for status in checks.statuses if status.context == REQUIRED_CHECK]
     is_actions = context.bot_login == ACTIONS_LOGIN
     is_app = context.bot_login.endswith(BOT_LOGIN_SUFFIX) and not is_actions
-    # A commit status cannot be deleted. So once the bot has set one, it has to keep that one up to date.
-    has_set_status = any(status.creator and status.creator.login == context.bot_login for status in statuses)
-    if is_app and not has_set_status:
+    api = context.api
+    if is_app:
         with ignore_statuses(HTTPStatus.FORBIDDEN):  # an App without the Checks permission sets a commit status
             _publish_check_run(context, checks, REQUIRED_CHECK, content)
-            return
+            # A commit status cannot be deleted, and GitHub requires it as well. So one that the bot has set, perhaps
+            # before it became an App, has to be kept up to date.
+            if not any(map(_pull_requests_of_status, statuses)):
+                return
+            api = context.session.account.workflow_token_api(api.repository) or api
 
-    _publish_commit_status(context, statuses[-1] if statuses else None, content)
+    _publish_commit_status(context, api, statuses[-1] if statuses else None, content)
     has_earlier_annotations = any(check_run.name == FINDINGS_CHECK for check_run in checks.check_runs)
     if is_actions and (content.annotations or has_earlier_annotations):
         with ignore_statuses(HTTPStatus.FORBIDDEN):
             _publish_check_run(context, checks, FINDINGS_CHECK, replace(content, state="neutral"))
+
+
+def has_published_pass(context: CommitContext, checks: CommitChecks) -> bool:
+    """Return whether the bot's latest verdict on this commit is a pass for this pull request."""
+    check_runs = [item for item in checks.check_runs if item.name == REQUIRED_CHECK and is_created_by_bot(item)]
+    if check_runs:
+        return check_runs[-1].conclusion == "success" and _pull_requests_of_check_run(check_runs[-1]) == [
+            context.number
+        ]
+    statuses = [status for status in checks.statuses if status.context == REQUIRED_CHECK]
+    return (
+        bool(statuses)
+        and statuses[-1].state == "success"
+        and _pull_requests_of_status(statuses[-1]) == [context.number]
+    )
 
 
 def _check_state(verdict: str) -> _CheckState:
@@ -100,7 +119,9 @@ def _make_annotation(finding: Finding) -> dict[str, Any]:
     }
 
 
-def _publish_commit_status(context: PullRequestContext, current: CommitStatus | None, content: _CheckContent) -> None:
+def _publish_commit_status(
+    context: CommitContext, api: GitHubApi, current: CommitStatus | None, content: _CheckContent
+) -> None:
     if current:
         listed = _pull_requests_of_status(current)
         combined = _combine_with_other_pull_requests(context, content, listed, current.state)
@@ -113,10 +134,10 @@ def _publish_commit_status(context: PullRequestContext, current: CommitStatus | 
         "target_url": _pull_request_url(context, content),
     }
     if current is None or current.model_dump(include=set(fields)) != fields:
-        context.api.write("POST", f"statuses/{context.head_sha}", {**fields, "context": REQUIRED_CHECK})
+        api.write("POST", f"statuses/{context.head_sha}", {**fields, "context": REQUIRED_CHECK})
 
 
-def _publish_check_run(context: PullRequestContext, checks: CommitChecks, name: str, content: _CheckContent) -> None:
+def _publish_check_run(context: CommitContext, checks: CommitChecks, name: str, content: _CheckContent) -> None:
     same_name = [check_run for check_run in checks.check_runs if check_run.name == name]
     by_bot = [check_run for check_run in same_name if is_created_by_bot(check_run)]
     if by_bot:
@@ -148,7 +169,7 @@ def _publish_check_run(context: PullRequestContext, checks: CommitChecks, name: 
         context.api.write("POST", "check-runs", {**body, "head_sha": context.head_sha}, was_applied)
 
 
-def _check_run_body(context: PullRequestContext, name: str, content: _CheckContent) -> dict[str, Any]:
+def _check_run_body(context: CommitContext, name: str, content: _CheckContent) -> dict[str, Any]:
     """Return the request for a check run.
 
     Its `external_id` is `checks:NUMBERS:HASH`. The numbers are the content's pull requests, and the hash tells whether
@@ -180,13 +201,13 @@ def _can_update(check_run: CheckRun, number: int) -> bool:
 
 
 def _combine_with_other_pull_requests(
-    context: PullRequestContext, content: _CheckContent, listed: list[int], published_state: str | None
+    context: CommitContext, content: _CheckContent, listed: list[int], published_state: str | None
 ) -> _CheckContent | None:
     """Return what the check must show now, or None if it must stay as it is.
 
     `listed` are the pull requests that the published check stands for.
     """
-    own_number = context.pull_request.number
+    own_number = context.number
     if published_state == "success" and content.state != "success":
         return content
     others = [number for number in listed if number != own_number and _is_open_on_same_commit(context, number)]
@@ -203,15 +224,15 @@ def _combine_with_other_pull_requests(
     return _CheckContent("pending", title, summary=title, annotations=[], pull_requests=others)
 
 
-def _is_open_on_same_commit(context: PullRequestContext, number: int) -> bool:
+def _is_open_on_same_commit(context: CommitContext, number: int) -> bool:
     other = context.api.get_or_none(PullRequestPayload, f"pulls/{number}")
     return other is not None and other.state == "open" and other.head.sha == context.head_sha
 
 
-def _pull_request_url(context: PullRequestContext, content: _CheckContent) -> str:
+def _pull_request_url(context: CommitContext, content: _CheckContent) -> str:
     """Return the page of the content's first pull request, with the numbers of any others in the URL's fragment."""
     first, *others = content.pull_requests
-    url = f"{context.pull_request.html_url.rpartition('/')[0]}/{first}"
+    url = f"{context.repository.html_url}/pull/{first}"
     return url + _OTHERS_FRAGMENT + _join_numbers(others) if others else url
 
 

@@ -9,6 +9,8 @@ RULES = RuleCatalog(
         Rule("approval-guarded", "error"),
         Rule("agreement-unsigned", "error"),
         Rule("agreement-signoff", "error"),
+        Rule("setup-missing", "warning", makes_incomplete=True),
+        Rule("results-expired", "note"),
         Rule("run-stopped", "error"),
     ]
 )

@@ -7,6 +7,7 @@ refresh reads GitHub again before and after it writes, and starts over if what i
 from collections.abc import Sequence
 
 from checks.bot.ci.jobs import CommitChecks, read_workflow_runs
+from checks.bot.github.client import GitHubApi
 from checks.bot.github.payloads import PullRequestPayload, WorkflowRun
 from checks.bot.pull_request_context import PullRequestContext
 from checks.core.workflow_names import TESTS_WORKFLOW
@@ -33,10 +34,14 @@ def raise_if_test_runs_changed(context: PullRequestContext, judged_checks: Commi
     Another run of the bot may have published the final verdict just before this one overwrote it with `pending`. No
     later event would correct that.
     """
-    current_runs = read_workflow_runs(context.api, context.head_sha)
-    if _completed_test_runs(current_runs) != _completed_test_runs(judged_checks.workflow_runs):
+    if have_test_runs_changed(context.api, context.head_sha, judged_checks):
         raise StaleRefresh
 
 
+def have_test_runs_changed(api: GitHubApi, commit: str, judged_checks: CommitChecks) -> bool:
+    return _completed_test_runs(read_workflow_runs(api, commit)) != _completed_test_runs(judged_checks.workflow_runs)
+
+
 def _completed_test_runs(runs: Sequence[WorkflowRun]) -> list[WorkflowRun]:
-    return [run for run in runs if run.workflow_file == TESTS_WORKFLOW and run.is_completed]
+    completed = [run for run in runs if run.workflow_file == TESTS_WORKFLOW and run.is_completed]
+    return [run for run in completed if run.conclusion != "skipped"]

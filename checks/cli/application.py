@@ -10,6 +10,7 @@ _SUBCOMMANDS = (
     commands.run,
     commands.lint,
     commands.plan,
+    commands.build,
     commands.coverage,
     commands.show,
     commands.badge,
@@ -18,6 +19,7 @@ _SUBCOMMANDS = (
     bot.post,
     bot.status,
     bot.serve,
+    bot.doctor,
 )
 
 

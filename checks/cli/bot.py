@@ -6,7 +6,7 @@ Every `checks` command loads this module. So the bot's modules, which are slow t
 import json
 import os
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -21,6 +21,7 @@ from checks.core.messages import Lang
 if TYPE_CHECKING:
     import socket
 
+    from checks.bot.events import MergeGroup
     from checks.bot.outcome import RefreshOutcome
     from checks.bot.repo_session import RepoSession
     from checks.core.report import Report, Verdict
@@ -42,7 +43,7 @@ def post(
         ),
     ] = None,
     number: Pr = None,
-    all_pull_requests: Annotated[bool, Option("--all", help="Update every open pull request.")] = False,
+    all_pull_requests: Annotated[bool, Option("--all", help="Sweep the open pull requests, newest first.")] = False,
     repository: Repo = None,
     dry_run: DryRun = False,
     exit_zero: ExitZero = False,
@@ -63,7 +64,7 @@ def post(
     try:
         with _open_session(repository, dry_run, lang) as session:
             numbers = _select_pull_requests(session, number, all_pull_requests)
-            is_only_one = len(numbers) == 1
+            is_only_one = isinstance(numbers, list) and len(numbers) == 1
             for selected_number in numbers:
                 outcome = _try_reconcile(session, selected_number, given_reports or None, is_only_one)
                 outcomes.append(outcome)
@@ -111,6 +112,8 @@ def status(
     verdicts = []
     with _open_session(repository, dry_run, lang) as session:
         for selected_number in _select_pull_requests(session, number, all_pull_requests=False):
+            if not isinstance(selected_number, int):  # a merge group has no comments
+                continue
             ci_status = reconcile_ci_status(session, selected_number).ci_status
             assert ci_status is not None
             verdicts.append(ci_status.verdict)
@@ -138,7 +141,7 @@ def serve(
     dry_run: DryRun = False,
     lang: Language = None,
 ) -> None:
-    """Run `checks post` on every webhook event, and on all open pull requests every 30 minutes."""
+    """Run `checks post` on every webhook event, and sweep the open pull requests every 30 minutes."""
     from checks.bot.github.account import Account, validate_repository_name
 
     try:
@@ -174,6 +177,25 @@ def serve(
     print(f"Listening on {host}:{listener.getsockname()[1]}", file=sys.stderr, flush=True)
     config = uvicorn.Config(app, log_level="warning", limit_concurrency=_MAX_SERVER_CONNECTIONS)
     uvicorn.Server(config).run([listener])
+
+
+def doctor(repository: Repo = None, lang: Language = None) -> None:
+    """Check a repository's settings on GitHub, and say what to change. An administrator's token can read them all."""
+    from checks.bot.doctor.examination import Examination
+    from checks.cli.delivery import EXIT
+    from checks.report.text import terminal_safe
+
+    marks = {"good": "✓", "bad": "✗", "unknown": "?"}
+    statuses = set()
+    with _open_session(repository, dry_run=True, lang=lang) as session:
+        examination = Examination(session)
+        say = examination.default_branch.settings.say
+        for diagnosis in examination.run():
+            statuses.add(diagnosis.status)
+            print(marks[diagnosis.status], say(f"doctor.{diagnosis.topic}"))
+            for advice in diagnosis.advice:
+                print(terminal_safe(f"    {say.render(advice)}"))
+    raise Exit(EXIT["fail" if "bad" in statuses else "incomplete" if "unknown" in statuses else "pass"])
 
 
 def live_text(number: int, repository: str | None) -> PullRequest:
@@ -220,24 +242,27 @@ def _open_session(repository: str | None, dry_run: bool, lang: Lang | None) -> I
         yield session
 
 
-def _select_pull_requests(session: "RepoSession", number: int | None, all_pull_requests: bool) -> list[int]:
+def _select_pull_requests(
+    session: "RepoSession", number: int | None, all_pull_requests: bool
+) -> "Iterable[int | MergeGroup]":
     """Return the pull requests that the options ask for, or else those that the GitHub Actions event is about."""
-    from checks.bot.events import AllPullRequests, RefreshTarget, event_target, pull_request_numbers
+    from checks.bot.events import MergeGroup, event_target, pull_request_numbers
     from checks.bot.github.client import log
+    from checks.bot.sweep import pull_requests_to_sweep
 
     if number and all_pull_requests:
         raise CannotCheck("--pr and --all cannot be used together.", "Pass only one of them.")
     if number:
         return [number]
 
-    target: RefreshTarget | None
     if all_pull_requests:
-        target = AllPullRequests()
-    elif "GITHUB_EVENT_PATH" in os.environ:
-        target = event_target(_read_actions_event(), include_all_comments=True)
-    else:
+        return pull_requests_to_sweep(session)
+    if "GITHUB_EVENT_PATH" not in os.environ:
         raise CannotCheck("No pull request was given.", "Pass --pr NUMBER. Only GitHub Actions can do without it.")
 
+    target = event_target(_read_actions_event(), include_all_comments=True)
+    if isinstance(target, MergeGroup):
+        return [target]
     numbers = pull_request_numbers(session.api, {target}) if target else []
     if not numbers:
         log.info("There is no open pull request to update.")
@@ -245,17 +270,18 @@ def _select_pull_requests(session: "RepoSession", number: int | None, all_pull_r
 
 
 def _try_reconcile(
-    session: "RepoSession", number: int, given_reports: "list[Report] | None", is_only_one: bool
+    session: "RepoSession", number: "int | MergeGroup", given_reports: "list[Report] | None", is_only_one: bool
 ) -> "RefreshOutcome | None":
-    """Update one pull request. If GitHub is unavailable but other pull requests may still succeed, return None."""
+    """Update one pull request. If that fails but other pull requests may still succeed, return None."""
     from checks.bot.github.client import log
     from checks.bot.github.errors import GitHubUnavailable
     from checks.bot.reconcile import reconcile
 
     try:
         return reconcile(session, number, given_reports)
-    except GitHubUnavailable as error:
-        if is_only_one or error.retry_after:  # a rate limit applies to the other pull requests too
+    except CannotCheck as error:
+        is_rate_limit = isinstance(error, GitHubUnavailable) and error.retry_after  # that applies to the others too
+        if is_only_one or is_rate_limit:
             raise
         log.warning("Pull request %s: %s", number, error.cause)
         return None

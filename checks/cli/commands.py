@@ -13,7 +13,10 @@ from checks.cli.options import All, AtRisk, Base, BodyFile, Format, Language, Ou
 from checks.core.change import PullRequest
 from checks.core.errors import CannotCheck, suggest_choice
 from checks.core.options import RunOptions
+from checks.core.shard import MAX_SHARDS, Shard
 from checks.steps import STEP_NAMES
+
+Skip = Annotated[list[str] | None, Option(metavar="STEP...", help=f"Skip these steps: {', '.join(STEP_NAMES)}.")]
 
 
 def run(
@@ -29,10 +32,16 @@ def run(
     all_suites: All = False,
     suites: Suites = None,
     at_risk: AtRisk = None,
-    skip: Annotated[
-        list[str] | None,
-        Option(metavar="STEP...", help=f"Skip these steps: {', '.join(STEP_NAMES)}."),
+    shard: Annotated[
+        str | None, Option(metavar="I/N", help="Divide each suite's test files into N parts, and run part I.")
     ] = None,
+    store_durations: Annotated[
+        bool, Option("--store-durations", help="Record each test file's time, by which shards are balanced.")
+    ] = False,
+    build_archive: Annotated[
+        Path | None, Option(metavar="FILE", help="If `checks build` has written this file, unpack it and do not build.")
+    ] = None,
+    skip: Skip = None,
     python: Python = None,
     device: Annotated[
         str | None,
@@ -62,9 +71,15 @@ def run(
         raise CannotCheck(
             f"`{pytest_args[0]}` is not an option of `checks run`.", "To pass it to pytest, put `--` before it."
         )
-    for step in skip or ():
-        if step not in STEP_NAMES:
-            raise CannotCheck(f"There is no step `{step}` to skip.", suggest_choice(step, STEP_NAMES))
+    _reject_unknown_steps(skip)
+    if shard is not None and not Shard.parse(shard):
+        raise CannotCheck(
+            f"`{shard}` is not a shard.", f"Write I/N, as in `2/4`, with I from 1 to N and N up to {MAX_SHARDS}."
+        )
+    if store_durations and (shard or at_risk or pytest_args):
+        raise CannotCheck(
+            "--store-durations needs whole suites.", "Leave out --shard, --at-risk and pytest's arguments."
+        )
     if write_tests and not {"tests", "compare"}.isdisjoint(skip or ()):
         raise CannotCheck("--write-tests needs the steps `tests` and `compare`.", "Take them out of --skip.")
     delivery = Delivery.prepare(output_format, output, lang, body_file)
@@ -73,7 +88,10 @@ def run(
         skip=skip or (),
         all_suites=all_suites,
         suite_names=suites or (),
-        at_risk=at_risk,
+        at_risk=False if store_durations else at_risk,
+        shard=Shard.parse(shard) if shard else None,
+        store_durations=store_durations,
+        build_archive=build_archive,
         python=python,
         device=device.lower() if device else None,
         pytest_args=pytest_args or (),
@@ -130,25 +148,53 @@ def plan(
     suites: Suites = None,
     at_risk: AtRisk = None,
     matrix: Annotated[bool, Option("--matrix", help="Print a job matrix for GitHub Actions instead.")] = False,
+    builds: Annotated[
+        bool, Option("--build-matrix", help="Print a matrix of the builds that those jobs share instead.")
+    ] = False,
+    skip: Skip = None,
     output_format: Format = None,
     output: Output = None,
     lang: Language = None,
 ) -> None:
     """Show which suites would run, and why."""
     from checks.cli.delivery import Delivery
-    from checks.cli.matrix import job_matrix
+    from checks.cli.matrix import build_matrix, job_matrix
     from checks.context import read_run_context
     from checks.steps.tests.step import plan_only
 
     delivery = Delivery.prepare(output_format, output, lang)
     _reject_all_with_suite(all_suites, suites)
-    options = RunOptions(all_suites=all_suites, suite_names=suites or (), at_risk=at_risk)
+    _reject_unknown_steps(skip)
+    options = RunOptions(skip=skip or (), all_suites=all_suites, suite_names=suites or (), at_risk=at_risk)
     context = read_run_context(delivery.settings, base, PullRequest(target=target), delivery.files, options)
     report = plan_only(context)
-    if matrix:
-        print(json.dumps(job_matrix(report, context)))
+    if matrix or builds:
+        jobs = job_matrix(report, context)
+        print(json.dumps(build_matrix(jobs) if builds else jobs))
     else:
         delivery.finish(report)
+
+
+def build(
+    archive: Annotated[Path, Argument(metavar="FILE", help="The archive to write.")], python: Python = None
+) -> None:
+    """Run the policy's build, and pack its outputs for `checks run --build-archive`."""
+    from checks.cli.delivery import Delivery
+    from checks.context import read_run_context
+    from checks.python.interpreter import Interpreter
+    from checks.steps.build.archive import pack_outputs
+    from checks.steps.build.step import run_build
+
+    settings = Delivery.prepare("text", archive, None).settings
+    policy_build = settings.policy.build
+    if policy_build is None or not policy_build.outputs:
+        raise CannotCheck("The policy does not say what the build writes.", "Set `build.run` and `build.outputs`.")
+    context = read_run_context(settings, "HEAD", PullRequest(), [archive])
+    failure = run_build(context, policy_build, Interpreter.find(context.project, python)).failure
+    if failure:
+        print(failure.detail or "", file=sys.stderr)
+        raise CannotCheck(settings.say("build-failed.message", **failure.facts), settings.say("build-failed.fix"))
+    pack_outputs(context, policy_build, archive)
 
 
 def coverage(
@@ -234,17 +280,21 @@ def init(
             help="The command that installs the project into .venv in CI. Default: guessed from its files.",
         ),
     ] = None,
+    upgrade: Annotated[
+        bool, Option("--upgrade", help="Replace the workflows, and keep their install command and Python version.")
+    ] = False,
     lang: Language = None,
 ) -> None:
     """Write a policy, a pull-request template and workflows for this repository."""
     from checks.config.settings import read_settings
     from checks.init.setup import initialise
 
-    if install and not source:
+    if (install or upgrade) and not source:
+        option = "--install" if install else "--upgrade"
         raise CannotCheck(
-            "--install affects only the workflows, which are written only with --from.", "Give --from as well."
+            f"{option} affects only the workflows, which are written only with --from.", "Give --from as well."
         )
-    for line in initialise(read_settings(Path.cwd(), lang), preset, source, install):
+    for line in initialise(read_settings(Path.cwd(), lang), preset, source, install, upgrade):
         print(line)
 
 
@@ -253,6 +303,12 @@ def _read_pull_request(title: str | None, body_file: Path | None, target: str | 
 
     description = read_text(body_file, "the description") if body_file else None
     return PullRequest(title, description, target)
+
+
+def _reject_unknown_steps(steps: list[str] | None) -> None:
+    for step in steps or ():
+        if step not in STEP_NAMES:
+            raise CannotCheck(f"There is no step `{step}` to skip.", suggest_choice(step, STEP_NAMES))
 
 
 def _reject_all_with_suite(all_suites: bool, suites: list[str] | None) -> None:

@@ -2,6 +2,9 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+
+from checks.core.shard import Shard
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,12 @@ class RunOptions:
     """The hardware that suites must run on (`--device`)."""
     pytest_args: Sequence[str] = ()
     """Further arguments for every suite (those after `--`)."""
+    shard: Shard | None = None
+    """Run only this part of each suite (`--shard`)."""
+    store_durations: bool = False
+    """Record how long each test file takes, by which shards are balanced (`--store-durations`)."""
+    build_archive: Path | None = None
+    """What `checks build` wrote, which replaces the build if the file exists (`--build-archive`)."""
     write_tests: bool = False
     """Search for the tests that are missing, and add them to the working tree (`--write-tests`)."""
     for_post: bool = False

@@ -6,18 +6,20 @@ A key that only one step reads is defined in that step's `policy.py`.
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from checks.core.messages import Lang
 from checks.core.policy_types import (
+    ONE_OR_MANY,
     Command,
     Folder,
     Folders,
     Name,
     Patterns,
     PolicyTable,
+    RelativeGlobs,
     Script,
     Seconds,
     Tag,
@@ -26,6 +28,7 @@ from checks.core.policy_types import (
     must_match,
 )
 from checks.core.rule import Level, Rule
+from checks.core.shard import MAX_SHARDS
 
 POLICY_FILE = "checks.toml"
 
@@ -81,6 +84,8 @@ class Build(PolicyTable):
 
     run: Script
     timeout: Seconds = 1800
+    outputs: RelativeGlobs = ()
+    """What the command writes. If this is given, CI builds once and passes these files to the jobs of the suites."""
 
 
 class ShellCommand(PolicyTable):
@@ -91,6 +96,21 @@ class ShellCommand(PolicyTable):
     """If there are any, the command runs only if one of them changed."""
     env: dict[EnvironmentName, EnvironmentValue] = Field(default={})
     timeout: Seconds = 1800
+
+
+def _without_repeats(values: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(values))
+
+
+def _require_quotes(version: object) -> object:
+    if isinstance(version, float):
+        raise ValueError('it must be in quotes, as in "3.10", because the number 3.10 is the same as 3.1')
+    return version
+
+
+PythonVersion = Annotated[Name, BeforeValidator(_require_quotes)]
+NO_EXPRESSION = must_match(r"(?s)(?!.*\$\{\{).*", "text without `${{`, which GitHub would evaluate")
+WorkflowText = Annotated[str, Field(min_length=1), NO_EXPRESSION]
 
 
 class Suite(PolicyTable):
@@ -104,6 +124,30 @@ class Suite(PolicyTable):
     args: Command = ()
     env: dict[EnvironmentName, EnvironmentValue] = Field(default={})
     timeout: Seconds = 1800
+    isolate: bool = False
+    """Whether each test file runs in a process of its own."""
+
+    # These apply only in CI.
+    shards: Annotated[int, Field(strict=True, ge=1, le=MAX_SHARDS)] = 1
+    pythons: Annotated[tuple[PythonVersion, ...], ONE_OR_MANY, AfterValidator(_without_repeats)] = ()
+    systems: Annotated[tuple[Name, ...], ONE_OR_MANY, AfterValidator(_without_repeats)] = ()
+    """The labels of GitHub's runners, such as `macos-latest`."""
+    services: Annotated[tuple[Name, ...], ONE_OR_MANY] = ()
+
+    @model_validator(mode="after")
+    def _reject_systems_with_hardware(self) -> Self:
+        if self.systems and self.hardware:
+            raise ValueError("it cannot have both `systems` and `hardware`, since each chooses the runner")
+        return self
+
+
+class Service(PolicyTable):
+    """A `[services.NAME]` table, which describes a container that runs beside a suite in CI. The keys are GitHub's."""
+
+    image: WorkflowText
+    env: dict[EnvironmentName, Annotated[EnvironmentValue, NO_EXPRESSION]] = Field(default={})
+    ports: Annotated[tuple[WorkflowText, ...], ONE_OR_MANY] = ()
+    options: WorkflowText | None = None
 
 
 class CoverageScope(PolicyTable):
@@ -144,6 +188,15 @@ class Policy(PolicyTable):
     hardware: dict[HardwareLabel, Device] = Field(default={})
     build: Annotated[Build, expand_string(lambda script: {"run": script})] | None = None
     suites: dict[Name, Suite] = Field(default_factory=lambda: {"tests": Suite()})
+    services: dict[Annotated[str, must_match(r"[A-Za-z][\w-]*", "a host name")], Service] = Field(default={})
+
+    @model_validator(mode="after")
+    def _require_known_services(self) -> Self:
+        for name, suite in self.suites.items():
+            for service in suite.services:
+                if service not in self.services:
+                    raise ValueError(f"the suite `{name}` needs the table `[services.{service}]`")
+        return self
 
     def level_of(self, rule: Rule) -> Level | Literal["off"]:
         return self.levels.get(rule.id, rule.level)
@@ -151,6 +204,10 @@ class Policy(PolicyTable):
     def device(self, label: str) -> Device:
         """Return the `[hardware.LABEL]` table, or an empty one if the policy has none."""
         return self.hardware.get(label) or Device()
+
+    def runner_labels(self, hardware: Hardware) -> tuple[str, ...]:
+        """Return the labels of the self-hosted runners that have this hardware, if the policy names any."""
+        return tuple(label.replace("{cards}", str(hardware.cards)) for label in self.device(hardware.label).runners)
 
     def is_advisory(self, today: date) -> bool:
         """Return whether findings never block. A date makes the policy advisory up to and including that day."""

@@ -133,6 +133,23 @@ class SuiteResult(JsonModel):
     """The name under which the suite's coverage is reported."""
     rerun: Text | None = None
     """A shell command that runs only the failed tests, from the top of the repository."""
+    shard: Text | None = None
+    """Which part of the suite ran, such as `2/4`. The other fields are then about that part."""
+    variant: Text | None = None
+    """The Python and the system of the CI job, if the policy names several. The bot reads it from the job's name."""
+
+
+class FailureHistory(JsonModel):
+    """How often a test that fails in this change has also failed on the default branch."""
+
+    test: Text
+    branch: Text
+    runs: int
+    """The number of recent runs on that branch that were looked at."""
+    failed_runs: list[Text]
+    """The web pages of those in which the test failed, newest first."""
+    quarantine_entry: Text
+    """The test's ID as the policy's `quarantine` needs it."""
 
 
 class LeftOut(JsonModel):
@@ -455,6 +472,8 @@ class Report(JsonModel):
     scope: list[FileScope] = []
     """One entry for each entry of `files`, in the same order."""
     suites_left_out: list[LeftOut] = []
+    failure_history: list[FailureHistory] = []
+    """Only the bot sets this."""
     pytest_args: list[Text] = []
     """The arguments after `--` on the command line, which every suite was given."""
     commands: list[CommandResult] = []

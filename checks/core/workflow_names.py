@@ -13,11 +13,15 @@ WORKFLOWS_FOLDER = ".github/workflows"
 LINT_WORKFLOW = "checks-lint.yml"
 TESTS_WORKFLOW = "checks-tests.yml"
 BOT_WORKFLOW = "checks-bot.yml"
+SWEEP_WORKFLOW = "checks-sweep.yml"
+GENERATED_WORKFLOWS = (LINT_WORKFLOW, TESTS_WORKFLOW, BOT_WORKFLOW, SWEEP_WORKFLOW)
+FORK_ENVIRONMENT = "checks-fork-hardware"
+"""The environment in which a fork's jobs on self-hosted runners wait for a maintainer."""
 
 BOT_JOB = "post"
 """The job of the bot's workflow that runs `checks post`."""
 SUITE_JOB_PREFIX = "suite "
-"""The job that runs the suite `unit` is called `suite unit`."""
+"""The job that runs the suite `unit` is called `suite unit`. `suite_jobs.py` names the jobs of a larger suite."""
 ANALYSIS_JOB = "analyse"
 """The job that runs the analysis tools when a change selects no suite."""
 

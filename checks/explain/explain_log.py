@@ -24,10 +24,11 @@ _MAX_NAME_CHARACTERS = 100
 _ERROR_PREFIX = re.compile(r"^(?:E\s+|[#✗✖×❌]\s*)")
 
 
-def explain_log(log: BinaryIO, say: MessageCatalog) -> Explanation:
+def explain_log(log: BinaryIO, say: MessageCatalog, passing_log: BinaryIO | None = None) -> Explanation:
     """Explain why the job that wrote a log or a JUnit file failed. The stream is read once, in bounded memory.
 
-    Raise `CannotCheck` if the stream is a ZIP archive or damaged gzip data.
+    `passing_log` is that of a run of the same job that passed. Raise `CannotCheck` if a stream is a ZIP archive or
+    damaged gzip data.
     """
     buffered = log if isinstance(log, io.BufferedReader) else io.BufferedReader(cast(io.RawIOBase, log))
     if looks_like_junit(buffered.peek(_OPENING_BYTES)):
@@ -35,7 +36,7 @@ def explain_log(log: BinaryIO, say: MessageCatalog) -> Explanation:
     lines = read_log(buffered, FAILURE_KEYWORDS, estimate_weight)
     if not any(line.text for line in lines):
         return _explain_empty_log(say)
-    diagnosis = diagnose(lines)
+    diagnosis = diagnose(lines, read_log(passing_log, FAILURE_KEYWORDS, estimate_weight) if passing_log else ())
     secrets = Secrets.of(lines)
     return Explanation(
         kind=diagnosis.kind,

@@ -12,7 +12,7 @@ from checks.core.paths import is_within, join_paths, relative_path
 from checks.python.project import Project
 
 _DEFAULT_PYTHON = "3.12"
-_PYTHONS_BY_PREFERENCE = (_DEFAULT_PYTHON, "3.13", "3.14", "3.11", "3.10", "3.9", "3.8")
+_PYTHONS_BY_PREFERENCE = (_DEFAULT_PYTHON, "3.13", "3.14", "3.11", "3.10")  # `ubuntu-latest` has no older one
 # The usual names of the extra or the dependency group that holds the test tools.
 _TEST_DEPENDENCY_NAMES = ("test", "tests", "testing", "dev")
 # The "3.10" of a line in `.python-version`, such as "3.10.4" or pyenv's "3.10.4/envs/shop".
@@ -37,11 +37,16 @@ class _Packaging:
     """The key in `[dependency-groups]` that holds the test tools."""
 
 
+def available_python(version: str) -> str:
+    """Return `version`, or the oldest one that GitHub's runners still have."""
+    return _PYTHONS_BY_PREFERENCE[-1] if re.match(r"3\.\d\b", version) else version
+
+
 def python_version(project: Project) -> str:
     """Return the version in `.python-version`, or else a version that the project's `requires-python` allows."""
     pinned = _PINNED_PYTHON.search(project.source(join_paths(project.root, ".python-version")))
     if pinned:
-        return pinned["version"]
+        return available_python(pinned["version"])
 
     requires_python = read_setting(project.folder / "pyproject.toml", "project", "requires-python")
     try:
@@ -53,7 +58,7 @@ def python_version(project: Project) -> str:
         newest_patch_release = f"{version}.99"
         if version in allowed or newest_patch_release in allowed:
             return version
-    return _DEFAULT_PYTHON
+    return _PYTHONS_BY_PREFERENCE[-1] if "3.9.99" in allowed or "3.8.99" in allowed else _DEFAULT_PYTHON
 
 
 def install_command(project: Project) -> str:

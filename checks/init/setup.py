@@ -1,4 +1,4 @@
-"""`checks init` writes the policy, the pull-request template and the workflows. It never replaces an existing file."""
+"""`checks init` writes the policy, the pull-request template and the workflows. Only `--upgrade` replaces a file."""
 
 from collections.abc import Iterator
 
@@ -7,13 +7,13 @@ from checks.config.settings import read_settings
 from checks.core.errors import CannotCheck
 from checks.core.markdown_document import find_pull_request_template
 from checks.core.policy import POLICY_FILE
-from checks.core.workflow_names import REQUIRED_CHECK, TESTS_WORKFLOW, WORKFLOWS_FOLDER
+from checks.core.workflow_names import BOT_WORKFLOW, REQUIRED_CHECK, SWEEP_WORKFLOW, TESTS_WORKFLOW, WORKFLOWS_FOLDER
 from checks.git.repository import Repository
 from checks.init.initial_policy import render_initial_policy
-from checks.init.install_command import install_command, python_version
+from checks.init.install_command import available_python, install_command, python_version
 from checks.init.origin import Origin
 from checks.init.proposal import Proposal, propose
-from checks.init.workflows import render_workflows
+from checks.init.workflows import read_install_settings, render_workflows
 from checks.python.layout import read_project
 from checks.settings import Settings
 from checks.steps.lint.policy import LintKeys
@@ -22,11 +22,13 @@ from checks.steps.lint.review import pull_request_template
 _TEMPLATE_FILE = ".github/pull_request_template.md"
 
 
-def initialise(settings: Settings, preset: str | None, source: str | None, install: str | None) -> Iterator[str]:
+def initialise(
+    settings: Settings, preset: str | None, source: str | None, install: str | None, upgrade: bool
+) -> Iterator[str]:
     """Write the files that the repository lacks, and yield a line for the user about each one.
 
-    The last three arguments are the options `--preset`, `--from` and `--install`. Workflows are written only if
-    `source` says where they can install Paddock from.
+    The last four arguments are the options `--preset`, `--from`, `--install` and `--upgrade`. Workflows are written
+    only if `source` says where they can install Paddock from.
     """
     repository = settings.repository or Repository.containing(settings.start)
     origin = Origin.parse(source) if source else None
@@ -52,8 +54,10 @@ def initialise(settings: Settings, preset: str | None, source: str | None, insta
     if origin is None:
         yield "Wrote no workflows. To set up the bot, run this again with --from and the folder of a clone of Paddock."
         return
-    install = install or install_command(project)
-    yield from _create_workflows(settings, repository, origin, python_version(project), install)
+    earlier_python, earlier_install = read_install_settings(repository) if upgrade else (None, None)
+    install = install or earlier_install or install_command(project)
+    python = available_python(earlier_python) if earlier_python else python_version(project)
+    yield from _create_workflows(settings, repository, origin, python, install, upgrade)
 
 
 def _describe_proposal(proposal: Proposal) -> Iterator[str]:
@@ -79,7 +83,7 @@ def _refuse_to_change_preset(settings: Settings, preset: str | None) -> None:
 
 
 def _create_workflows(
-    settings: Settings, repository: Repository, origin: Origin, python: str, install: str
+    settings: Settings, repository: Repository, origin: Origin, python: str, install: str, upgrade: bool
 ) -> Iterator[str]:
     policy_file = settings.found_policy.file
     if policy_file and policy_file.parent != repository.top:
@@ -88,15 +92,34 @@ def _create_workflows(
             "Move it to the top, and set its key `root` to the project's folder.",
         )
     had_tests_workflow = (repository.top / WORKFLOWS_FOLDER / TESTS_WORKFLOW).exists()
-    for name, text in render_workflows(settings, repository, origin, python, install).items():
-        if (repository.top / name).exists():
+    workflows = render_workflows(settings, repository, origin, python, install)
+    if upgrade:
+        _require_committed(repository, list(workflows))
+    # Someone who runs the webhook server has deleted the bot's workflow, and must not get it back.
+    uses_server = had_tests_workflow and not (repository.top / WORKFLOWS_FOLDER / BOT_WORKFLOW).exists()
+    for name, text in workflows.items():
+        if upgrade and uses_server and name.endswith((BOT_WORKFLOW, SWEEP_WORKFLOW)):
+            continue
+        if upgrade and (repository.top / name).exists():
+            (repository.top / name).write_text(text, encoding="utf-8", newline="\n")
+            yield f"Replaced {name}."
+        elif (repository.top / name).exists():
             yield f"Kept {name}."
         else:
             yield _create_file(repository, name, text)
+    if upgrade and had_tests_workflow:
+        yield "\nThe install command and the Python version were kept. `git diff` shows any other edit of yours."
     if not had_tests_workflow:
         yield f"\nCI will install the project on Python {python} with:\n  {install}"
         yield f"If that is wrong, correct it in {TESTS_WORKFLOW}."
         yield f"Then merge these files into the default branch, and require the status check `{REQUIRED_CHECK}`."
+
+
+def _require_committed(repository: Repository, paths: list[str]) -> None:
+    if repository.run("--no-optional-locks", "status", "--porcelain", "--ignored", "--", *paths):
+        raise CannotCheck(
+            "A workflow has changes that are not committed, and --upgrade would overwrite them.", "Commit them first."
+        )
 
 
 def _create_file(repository: Repository, name: str, text: str) -> str:

@@ -1,4 +1,4 @@
-"""Renders the three GitHub Actions workflows that run `checks` in a repository: lint, tests and the bot."""
+"""Renders the GitHub Actions workflows that run `checks` in a repository: lint, tests, the bot and its sweep."""
 
 import json
 import re
@@ -9,14 +9,13 @@ import yaml
 from checks.core import workflow_names
 from checks.core.errors import CannotCheck
 from checks.core.files import read_text
-from checks.core.workflow_names import BOT_WORKFLOW, LINT_WORKFLOW, TESTS_WORKFLOW, WORKFLOWS_FOLDER
+from checks.core.workflow_names import GENERATED_WORKFLOWS, TESTS_WORKFLOW, WORKFLOWS_FOLDER
 from checks.git.history import branch_name, find_base
 from checks.git.repository import Repository
 from checks.init.origin import Origin
 from checks.settings import Settings
 from checks.steps.lint.policy import LintKeys
 
-_GENERATED_WORKFLOWS = (LINT_WORKFLOW, TESTS_WORKFLOW, BOT_WORKFLOW)
 # The characters that have a special meaning in GitHub's filter patterns: ] [ \ * ? + !
 _FILTER_PATTERN_CHARACTER = re.compile(r"[][\\*?+!]")
 
@@ -44,6 +43,8 @@ def render_workflows(
         "names": workflow_names,
         "python": python,
         "install": install,
+        "services": policy.services,
+        "shares_build": bool(policy.build and policy.build.outputs),
         "branches": [default_branch, *LintKeys.of(policy).title.release_branches],
         # The bot runs when one of these starts or ends. GitHub reads each name as a pattern.
         "others": sorted(_escape_filter_pattern(name) for name in other_workflows),
@@ -51,9 +52,33 @@ def render_workflows(
     filters = {"yaml": _yaml_value, "expression": _github_expression}
 
     texts = {}
-    for name in _GENERATED_WORKFLOWS:
+    for name in GENERATED_WORKFLOWS:
         texts[f"{WORKFLOWS_FOLDER}/{name}"] = settings.templates.render(f"{name}.j2", None, filters, **variables)
     return texts
+
+
+def read_install_settings(repository: Repository) -> tuple[str | None, str | None]:
+    """Return the Python version and the install command in the repository's tests workflow, which users may edit."""
+    path = repository.top / WORKFLOWS_FOLDER / TESTS_WORKFLOW
+    python = install = None
+    match _read_workflow(path) if path.is_file() else None:
+        case {"jobs": {"suite": {"steps": list(steps)}}}:
+            for step in steps:
+                match step:
+                    case {"with": {"python-version": str(text)}}:  # the project's Python is the last to be set up
+                        version = re.search(r"\d+\.\d+[\w.]*", text)
+                        python = version[0] if version else python
+                    case {"env": {"INSTALL": str(command)}}:
+                        install = command
+    return python, install
+
+
+def _read_workflow(path: Path) -> object:
+    try:
+        # BaseLoader leaves every value a string. Any other loader reads the key `on` as the boolean True.
+        return yaml.load(read_text(path, "the workflow"), yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise CannotCheck(f"{path} is not valid YAML: {error}", "Correct it, then run this again.") from None
 
 
 def _yaml_value(value: object) -> str:
@@ -82,12 +107,8 @@ def _other_pull_request_workflows(folder: Path) -> list[str]:
     """Return the names of the repository's own workflows that run on pull requests."""
     names = []
     for path in folder.glob("*.y*ml"):
-        try:
-            # BaseLoader leaves every value a string. Any other loader reads the key `on` as the boolean True.
-            workflow = yaml.load(read_text(path, "the workflow"), yaml.BaseLoader)
-        except yaml.YAMLError as error:
-            raise CannotCheck(f"{path} is not valid YAML: {error}", "Correct it, then run this again.") from None
-        if path.name in _GENERATED_WORKFLOWS or not isinstance(workflow, dict):
+        workflow = _read_workflow(path)
+        if path.name in GENERATED_WORKFLOWS or not isinstance(workflow, dict):
             continue
         if "pull_request" in str(workflow.get("on")):  # `on` may be a string, a list or a mapping
             names.append(str(workflow.get("name") or f"{WORKFLOWS_FOLDER}/{path.name}"))

@@ -4,6 +4,7 @@ Templates receive a `View` as the variable `view`. Repositories copy and edit th
 property here breaks their copies.
 """
 
+import json
 import re
 import shlex
 from collections import Counter
@@ -181,6 +182,13 @@ class View:
 
     # Suites
 
+    def quarantine_lines(self, limit: int) -> str:
+        """Return the policy's key that would quarantine the tests which also fail on the default branch."""
+        entries = [
+            json.dumps(item.quarantine_entry, ensure_ascii=False) for item in self.report.failure_history[:limit]
+        ]
+        return "quarantine = [\n" + "".join(f"    {entry},\n" for entry in entries) + "]"
+
     def outcome(self, suite: SuiteResult) -> str:
         """Return a summary of one suite, such as "1 failed, 11 passed, 0.4 s on CPU"."""
         say = self.say
@@ -194,6 +202,8 @@ class View:
             parts.insert(0, say(f"status.{suite.status}"))
         if suite.device:
             parts.append(say("suite.ran", seconds=f"{suite.seconds:.1f}", device=suite.device.upper()))
+        if suite.shard:
+            parts.append(say("suite.shard", shard=suite.shard))
         if suite.absent_hardware and suite.status != "skipped":
             parts.append(say("suite.absent", label=suite.absent_hardware.upper()))
         return say("list.separator").join(parts)

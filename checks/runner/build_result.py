@@ -77,6 +77,7 @@ def build_result(state: RunState, process: EndedProcess, enforce_cov_fail_under:
         outcomes=outcomes,
         failures=failures,
         unfinished_tests=tuple(state.running),
+        seconds_by_file=state.seconds_by_file,
         location=state.first_frame_in_repository(_find_frames(_FAULTHANDLER_FRAME, diagnostics)),
         usage_error=last_error,
         output=output,

@@ -29,6 +29,7 @@ class RunState:
         self.running: dict[TestId, None] = {}  # an ordered set; under pytest-xdist several tests run at once
         self.outcomes: dict[TestId, NonFailingOutcome] = {}  # a test whose teardown fails is in `failures` too
         self.failures: dict[TestId, TestFailure] = {}
+        self.seconds_by_file: dict[str, float] = {}
         self.first_skip_reason = ""
         self.session_finished = False
         self.needs_untraced_run = False
@@ -62,7 +63,9 @@ class RunState:
             case Event.TEST_START:
                 self.running[self._test_id(event["nodeid"])] = None
             case Event.TEST_FINISH:
-                self.running.pop(self._test_id(event["nodeid"]), None)
+                test = self._test_id(event["nodeid"])
+                self.running.pop(test, None)
+                self.seconds_by_file[test.path] = self.seconds_by_file.get(test.path, 0) + event["seconds"]
                 self.finished_count += 1
             case Event.REPORT:
                 self._apply_report(event)

@@ -32,12 +32,16 @@ class TestFilter:
     """The IDs of the tests in `files` that do not run."""
     fail_fast: bool = False
     """Whether to run `only` in the order given, and to stop at the first failure."""
+    collects_other_files: bool = True
+    """Whether the test files that are not in `files` are still imported, as they are in a run of the whole suite."""
 
     @classmethod
     def of(cls, tests: Sequence[str], fail_fast: bool = False) -> "TestFilter":
         """Return the filter that runs just these tests."""
         test_ids = [TestId(test) for test in tests]
-        return cls(files={test.path for test in test_ids}, only=test_ids, fail_fast=fail_fast)
+        return cls(
+            files={test.path for test in test_ids}, only=test_ids, fail_fast=fail_fast, collects_other_files=False
+        )
 
 
 @dataclass(frozen=True)

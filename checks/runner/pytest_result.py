@@ -75,6 +75,8 @@ class PytestResult:
     failures: tuple[TestFailure, ...] = ()
     unfinished_tests: tuple[TestId, ...] = ()
     """The tests that started and never ended."""
+    seconds_by_file: Mapping[str, float] = field(default_factory=dict)
+    """How long the tests of each file took."""
 
     location: tuple[str, int] | None = None
     """The innermost file and line of the repository that was running at a timeout or a crash."""

@@ -14,6 +14,7 @@ from pathlib import Path
 from checks.runner.build_result import EndedProcess, build_result
 from checks.runner.events import RunState
 from checks.runner.invocation import PytestInvocation
+from checks.runner.isolation import run_files_apart
 from checks.runner.process import signal_group
 from checks.runner.progress import ShowProgress
 from checks.runner.pytest_result import PytestResult
@@ -37,10 +38,23 @@ def run_pytest(
     show_progress: ShowProgress,
     meanwhile: Callable[[], None] = lambda: None,
 ) -> PytestResult:
-    """Run a suite until it ends or times out, and call `meanwhile` once it has started. `run_folder` must be empty.
+    """Run a suite until it ends or times out, and call `meanwhile` whenever pytest has started.
 
-    With a `tracer`, the run's coverage is recorded.
+    `run_folder` must be empty. With a `tracer`, the run's coverage is recorded.
     """
+    run = partial(_run_process, run_folder=run_folder, tracer=tracer, show_progress=show_progress, meanwhile=meanwhile)
+    return run_files_apart(invocation, run) if invocation.suite.isolate else run(invocation)
+
+
+def _run_process(
+    invocation: PytestInvocation,
+    run_folder: Path,
+    tracer: Tracer | None,
+    show_progress: ShowProgress,
+    meanwhile: Callable[[], None],
+) -> PytestResult:
+    """An earlier process may have used `run_folder`. What it recorded stays there, except for its output."""
+    (run_folder / LOG_FILE).unlink(missing_ok=True)
     (run_folder / EVENTS_FILE).touch()
     (run_folder / STACKS_FILE).touch()
     state = RunState(run_folder / EVENTS_FILE, invocation.interpreter.project)

@@ -55,6 +55,7 @@ def _plugin_config(
         repository_top=str(project.top),
         suite_args=list(invocation.suite.args),
         excluded_files=list(_excluded_files(invocation)),
+        collects_excluded_files=test_filter.collects_other_files and not test_filter.only,
         only_tests=list(test_filter.only or ()),
         deselected_tests=list(test_filter.deselected),
         use_given_order=test_filter.fail_fast,
@@ -83,7 +84,9 @@ def _environment(invocation: PytestInvocation, run_folder: Path, may_trace: bool
     """Copy the plugin into `run_folder`, and return pytest's environment, in which that copy can be imported."""
     plugin_folder = run_folder / "plugin"
     no_bytecode = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(STANDALONE / _PLUGIN_PACKAGE, plugin_folder / _PLUGIN_PACKAGE, ignore=no_bytecode)
+    shutil.copytree(
+        STANDALONE / _PLUGIN_PACKAGE, plugin_folder / _PLUGIN_PACKAGE, ignore=no_bytecode, dirs_exist_ok=True
+    )
     shutil.copy(STANDALONE / f"{_START_MODULE}.py", plugin_folder)
 
     # In a copy of the working tree, every source root must come before an editable install of the original.
@@ -93,9 +96,11 @@ def _environment(invocation: PytestInvocation, run_folder: Path, may_trace: bool
     if may_trace:
         # Python imports only the first `sitecustomize` on its path, and the project may have its own.
         startup_folder = run_folder / "startup"
-        startup_folder.mkdir()
+        startup_folder.mkdir(exist_ok=True)
         shutil.copy(STANDALONE / "sitecustomize.py", startup_folder)
-        shutil.copytree(STANDALONE / _TRACER_PACKAGE, startup_folder / _TRACER_PACKAGE, ignore=no_bytecode)
+        shutil.copytree(
+            STANDALONE / _TRACER_PACKAGE, startup_folder / _TRACER_PACKAGE, ignore=no_bytecode, dirs_exist_ok=True
+        )
         env["PYTHONPATH"] = join_search_path(str(startup_folder), env["PYTHONPATH"])
     return env
 
@@ -112,7 +117,7 @@ def _command(invocation: PytestInvocation, run_folder: Path) -> list[str]:
         command.append("--maxfail=0")
 
     # The plugin cannot keep pytest from collecting a file that the command line names.
-    skipped_files = _excluded_files(invocation) if test_filter.only else set()
+    skipped_files = _excluded_files(invocation) if test_filter.only or not test_filter.collects_other_files else set()
     for target in map(TestId, invocation.interpreter.project.suite_targets[invocation.name]):
         if target.path not in skipped_files:
             command.append(invocation.as_argument(target))

@@ -139,9 +139,9 @@ class VariantRunner:
     ) -> PytestResult:
         """Do what `run` does, but in a child of the suite's fork server if that is safe, which is much faster."""
         coverage = suite_run.per_test_coverage
-        needs_new_process = suite_run.invocation.suite.hardware or self._needs_build(
-            edits
-        )  # no GPU driver survives a fork
+        suite = suite_run.invocation.suite
+        # No GPU driver survives a fork, and a fork server would import several test files into one process.
+        needs_new_process = suite.hardware or suite.isolate or self._needs_build(edits)
         if coverage and not needs_new_process and self.may_run():
             invocation = self.invocation_in_copy(suite_run.invocation.with_timeout(timeout), edits, test_filter)
             experiments = self._forked_experiments(suite_run, coverage)

@@ -13,6 +13,7 @@ from functools import cached_property
 from checks.core.messages import Clauses, Message, NameList, Phrase
 from checks.core.paths import PathSet, is_within, parent_folders
 from checks.core.policy import POLICY_FILE, Policy
+from checks.core.shard import Shard
 from checks.core.test_id import TestId
 from checks.python.imports import ImportChain, ImportGraph
 from checks.python.project import PYTEST_SETTINGS_FILES, Project, matches_file_pattern
@@ -38,7 +39,7 @@ SETTINGS_FILES = (*DEPENDENCY_FILES, *PYTEST_SETTINGS_FILES, POLICY_FILE, ".cove
 
 @dataclass(frozen=True)
 class SuiteChoice:
-    """A suite, with the reason why it runs or is left out. Only the at-risk selection fills the other fields."""
+    """A suite, with the reason why it runs or is left out. The at-risk selection and `--shard` narrow it."""
 
     name: str
     reason: Phrase
@@ -50,6 +51,13 @@ class SuiteChoice:
     """The test functions that do run, in those files that also have deselected ones."""
     excused: tuple[str, ...] = ()
     """The test files that import the change, but are left out because the history shows that no test there uses it."""
+    shard: Shard | None = None
+    shard_files: tuple[str, ...] | None = None
+    """Those of the selected test files that belong to `shard`."""
+
+    @property
+    def files_to_run(self) -> tuple[str, ...] | None:
+        return self.shard_files if self.shard else self.files
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,9 @@ class CiResults:
     measurement_reports: Sequence[Report] = ()
     """The reports of the jobs that only run measurements, on special hardware."""
     expects_reports: bool = True
-    """False if the base branch has no tests workflow, so that no job will ever report."""
+    """False if there is nothing to wait for: the base branch has no tests workflow, or the reports have expired."""
+    knows_job_names: bool = False
+    """Whether the reports come from the tests workflow, so that each suite's `variant` is known."""
     waiting_reason: WaitingReason | None = None
     """Why more reports may still arrive, or None if every job has finished."""
     skipped_suites: Mapping[str, str] = field(default_factory=dict)

@@ -14,12 +14,20 @@ from checks.bot.ci.model import Job, JobState
 from checks.bot.github.client import GitHubApi
 from checks.bot.github.errors import ignore_not_found
 from checks.bot.github.payloads import CheckRun, CommitStatus, Resource, WorkflowRun
-from checks.core.workflow_names import BOT_JOB, BOT_WORKFLOW, FINDINGS_CHECK, REQUIRED_CHECK
+from checks.core.workflow_names import (
+    BOT_JOB,
+    BOT_WORKFLOW,
+    FINDINGS_CHECK,
+    REQUIRED_CHECK,
+    SWEEP_WORKFLOW,
+    TESTS_WORKFLOW,
+)
 
 R = TypeVar("R", bound=Resource)
 
 BOT_EXTERNAL_ID_PREFIX = f"{REQUIRED_CHECK}:"
 """The bot recognises the check runs that it created by this prefix of their `external_id`."""
+_BOT_WORKFLOWS = (BOT_WORKFLOW, SWEEP_WORKFLOW)
 
 # In both tables, any other value means that the job failed.
 _STATE_BY_CONCLUSION: dict[str | None, JobState] = {
@@ -59,9 +67,17 @@ class CommitChecks:
 
     @classmethod
     def read(cls, api: GitHubApi, commit: str) -> "CommitChecks":
-        workflow_runs = read_workflow_runs(api, commit)
+        all_runs = read_workflow_runs(api, commit)
         check_runs = _oldest_first(api.paginate(CheckRun, f"commits/{commit}/check-runs", "check_runs", filter="all"))
-        return cls(api, workflow_runs, check_runs, _read_statuses(api, commit))
+        # Any edit of a pull request starts the tests workflow, which skips every job unless the base branch changed.
+        idle_runs = [run for run in all_runs if run.workflow_file == TESTS_WORKFLOW and run.conclusion == "skipped"]
+        idle_suites = {run.check_suite_id for run in idle_runs}
+        check_runs = [
+            check_run
+            for check_run in check_runs
+            if is_created_by_bot(check_run) or not (check_run.check_suite and check_run.check_suite.id in idle_suites)
+        ]
+        return cls(api, [run for run in all_runs if run not in idle_runs], check_runs, _read_statuses(api, commit))
 
     @classmethod
     def read_on_branch(cls, api: GitHubApi, commit: str, job_names: Iterable[str]) -> "CommitChecks":
@@ -83,7 +99,7 @@ class CommitChecks:
         # A workflow run that is queued, awaits approval or could not start has no jobs, so the run itself is listed.
         runs_with_jobs = {job.run_id for job in jobs}
         for run in self._latest_runs.values():
-            if run.id not in runs_with_jobs and run.workflow_file != BOT_WORKFLOW:
+            if run.id not in runs_with_jobs and run.workflow_file not in _BOT_WORKFLOWS:
                 state = _job_state(run.status, run.conclusion)
                 jobs.append(Job(name=run.name or run.path, state=state, url=run.html_url, run_id=run.id))
         return jobs
@@ -110,7 +126,7 @@ class CommitChecks:
             run = self._workflow_run_of(check_run)
             if check_run.name == FINDINGS_CHECK and is_created_by_bot(check_run):
                 continue
-            if check_run.name == BOT_JOB and run and run.workflow_file == BOT_WORKFLOW:
+            if check_run.name == BOT_JOB and run and run.workflow_file in _BOT_WORKFLOWS:
                 continue
             workflow_or_app = _WorkflowKey.of(run) if run else check_run.app
             histories[workflow_or_app, check_run.name].append(check_run)

@@ -9,7 +9,7 @@ A *refresh* is one pass of the bot over a pull request, in which it brings its c
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from checks.bot.ci.job_names import job_has_name, to_suite_name
+from checks.bot.ci.job_names import SETUP_SKIP, job_has_name, to_suite_name
 from checks.bot.ci.model import Job
 from checks.bot.commands.parse import Command, parse_commands
 from checks.bot.commands.rerun import rerun_jobs, unknown_job_message
@@ -123,6 +123,6 @@ def _validate_skip(
         return [Message("command.pushed", head=state.head[:7])]
     # A suite can be skipped before its job has appeared.
     suite_names = {suite.lower() for suite in context.settings.policy.suites}
-    if to_suite_name(name) in suite_names or any(job_has_name(job, name) for job in jobs):
+    if to_suite_name(name) in suite_names | {SETUP_SKIP} or any(job_has_name(job, name) for job in jobs):
         return []
     return [unknown_job_message(name, jobs)]

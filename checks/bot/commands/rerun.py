@@ -26,14 +26,18 @@ def rerun_jobs(context: PullRequestContext, name: str, jobs: Sequence[Job]) -> l
         return [Message("command.none-failed") if all_failed else unknown_job_message(name, jobs)]
 
     problems = []
-    one_job_per_run = {}  # GitHub accepts only one rerun of a workflow run at a time
+    one_job_per_run: dict[int, Job] = {}  # GitHub accepts only one rerun of a workflow run at a time
     for job in selected:
         if job.run_id:
             one_job_per_run[job.run_id] = job
         else:
             problems.append(Message("command.foreign", name=job.label))
     for job in one_job_per_run.values():
-        reason = _request_rerun(context, job, all_failed)
+        same_run = [other for other in selected if other.run_id == job.run_id]
+        is_several = len(same_run) > 1
+        if is_several and not any(other.state == "failed" for other in same_run):
+            job = job.model_copy(update={"id": None})  # the whole run is the only way to rerun several passed jobs
+        reason = _request_rerun(context, job, all_failed or is_several)
         if reason:
             problems.append(Message("command.refused", name=job.label, said=reason))
     return problems

@@ -8,7 +8,7 @@ import posixpath
 import tomllib
 from collections.abc import Callable, Mapping
 
-from checks.bot.policy import BotKeys
+from checks.bot.policy import CODE_OWNERS, BotKeys
 from checks.context import RunContext
 from checks.core.change import ChangedFile
 from checks.core.paths import PathSet, join_paths
@@ -26,6 +26,8 @@ def changed_guarded_files(run_context: RunContext) -> list[str]:
     for path in (run_context.policy.templates, keys.agreement.signers):
         if path:
             patterns.append("/" + join_paths("", path))
+    if any(CODE_OWNERS in approval.reviewers for approval in keys.approvals):
+        patterns.append(CODE_OWNERS)
     guarded_by_default = PathSet(patterns)
     guarded_by_policy = PathSet(keys.bot.guarded, run_context.project.root)
 

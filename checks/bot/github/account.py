@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from datetime import datetime
 from functools import cached_property
 from http import HTTPStatus
 from pathlib import Path
@@ -63,6 +64,19 @@ class Account:
         # An App's key can only ask for tokens. Everything else needs the token of the App's installation.
         installation = api.get(Installation, "installation")
         return self._create_api(self._auth.get_installation_auth(installation.id), repository)
+
+    def installed_at(self, repository: str) -> datetime | None:
+        """Return when the App was installed for the repository. With a token, that is not known."""
+        if not self.has_app_key:
+            return None
+        return self._create_api(self._auth, repository).get(Installation, "installation").created_at
+
+    def workflow_token_api(self, repository: str) -> GitHubApi | None:
+        """Return a client with the workflow's own token, if the bot runs as an App in GitHub Actions."""
+        token = os.environ.get("GITHUB_TOKEN", "").strip()
+        if self.has_app_key and os.environ.get("GITHUB_ACTIONS") == "true" and _TOKEN.fullmatch(token):
+            return self._create_api(Auth.Token(token), repository)
+        return None
 
     def installed_repositories(self) -> Iterator[str]:
         """Yield the full name of each repository that the App is installed on. With a token, there are none."""

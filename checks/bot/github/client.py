@@ -11,8 +11,10 @@ from contextlib import contextmanager
 from http import HTTPStatus
 from itertools import count
 from typing import Any, BinaryIO, TypeVar, cast
+from urllib.parse import urlsplit
 
 import requests
+from github import GithubException
 from github.Requester import Requester
 from pydantic import ValidationError
 
@@ -26,20 +28,28 @@ Model = TypeVar("Model", bound=Payload)
 PAGE_SIZE = 100  # the most that GitHub allows
 _DOWNLOAD_CHUNK_BYTES = 1024 * 1024
 _SECONDS_PER_MINUTE = 60
+_SECONDS_PER_HOUR = 3600
+_HOURLY_TO_MINUTE_LIMIT = 500 / 80  # the two limits of github.com
+_LOWEST_HOURLY_LIMIT = 1000  # that of a workflow's own token
 
 
 class WriteRateLimiter:
-    """Keeps the writes of one account, from all threads, under GitHub's limit for a minute."""
+    """Keeps the writes of one account, from all threads, under GitHub's limits for a minute and for an hour."""
 
     def __init__(self, writes_per_minute: int) -> None:
-        self._recent_write_times: deque[float] = deque(maxlen=writes_per_minute)
+        self._writes_per_minute = writes_per_minute
+        self._recent_write_times: deque[float] = deque(maxlen=int(writes_per_minute * _HOURLY_TO_MINUTE_LIMIT))
         self._lock = threading.Lock()
 
     def wait_for_turn(self) -> None:
+        """Raise `GitHubUnavailable` if the hour's writes are used up, since that wait is too long to sit out."""
         with self._lock:
             times = self._recent_write_times
-            if len(times) == times.maxlen:
-                oldest_expires_at = times[0] + _SECONDS_PER_MINUTE
+            seconds_left = times[0] + _SECONDS_PER_HOUR - time.monotonic() if len(times) == times.maxlen else 0
+            if seconds_left > 0:
+                raise GitHubUnavailable(f"The bot has made the {len(times)} writes that an hour allows.", seconds_left)
+            if len(times) >= self._writes_per_minute:
+                oldest_expires_at = times[-self._writes_per_minute] + _SECONDS_PER_MINUTE
                 time.sleep(max(0, oldest_expires_at - time.monotonic()))
             times.append(time.monotonic())
 
@@ -56,9 +66,15 @@ class GitHubApi:
         self.dry_run = dry_run
         """If true, writes are logged instead of sent."""
         self.write_count = 0
+        self.request_count = 0
         self.before_next_write: Callable[[], None] | None = None
         """A check that runs once, just before the next write. It can raise an exception to prevent that write."""
         self._rate_limiter = rate_limiter
+
+    @property
+    def hourly_limit(self) -> int:
+        """The number of requests that the token may make in an hour, according to GitHub's last response."""
+        return max(self.requester.rate_limiting[1], _LOWEST_HOURLY_LIMIT)
 
     def get(self, model: type[Model], path: str) -> Model:
         _, data = self._get_json(path, {})
@@ -101,7 +117,13 @@ class GitHubApi:
 
         def send() -> None:
             self._rate_limiter.wait_for_turn()
-            self.requester.requestJsonAndCheck(method, self._absolute_path(path), input=body)
+            self.request_count += 1
+            status, headers, text = self.requester.requestJson(method, self._absolute_path(path), input=body)
+            if status == HTTPStatus.TEMPORARY_REDIRECT and "location" in headers:  # the repository has a new name
+                new_path = urlsplit(headers["location"]).path.removeprefix(urlsplit(self.requester.base_url).path)
+                status, headers, text = self.requester.requestJson(method, new_path, input=body)
+            if status >= HTTPStatus.MULTIPLE_CHOICES:
+                raise GithubException(status, _error_body(text), headers)
 
         self.write_count += 1
         with_retries(f"{method} {path}", send, was_applied)
@@ -120,6 +142,7 @@ class GitHubApi:
         """Replace the content of `file` with the download, and return whether all of it arrived."""
         # GitHub redirects to a signed URL. That URL expires after a minute and rejects requests that carry a token, so
         # each attempt asks for a new one and fetches it without credentials.
+        self.request_count += 1
         headers, _ = self.requester.requestJsonAndCheck("GET", self._absolute_path(path))
         with requests.get(headers.get("location", ""), stream=True, timeout=TIMEOUT_SECONDS) as response:
             if response.status_code == HTTPStatus.NOT_FOUND:
@@ -137,12 +160,21 @@ class GitHubApi:
     def _get_json(self, path: str, query: Mapping[str, object]) -> tuple[dict[str, Any], Any]:
         """Return the headers and the decoded body of a response."""
         path = self._absolute_path(path)
+        self.request_count += 1
         response = with_retries(f"GET {path}", lambda: self.requester.requestJsonAndCheck("GET", path, dict(query)))
         assert response is not None  # only a write with `was_applied` can end without a response
         return response
 
     def _absolute_path(self, path: str) -> str:
-        return path if path.startswith("/") else f"/repos/{self.repository}/{path}"
+        return path if path.startswith("/") else f"/repos/{self.repository}/{path}".removesuffix("/")
+
+
+def _error_body(text: str) -> Any:
+    """A proxy may answer with HTML, and a redirect has no body."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        return None
 
 
 def _format_for_dry_run(body: object) -> str:

@@ -35,6 +35,7 @@ partialCloneFilter = blob:none
 """
 # `.git/info/attributes` overrides every `.gitattributes` file, so a pull request cannot run a filter or hide its diff.
 _GIT_ATTRIBUTES = "* -filter -text -ident -working-tree-encoding !diff !merge\n"
+_MERGE_AUTHOR = ("-c", "user.name=checks", "-c", "user.email=checks@localhost")  # that commit is never pushed
 
 
 class LocalClone:
@@ -66,6 +67,20 @@ class LocalClone:
             # The output is not needed. Computing the diff makes git fetch the old content of the changed files.
             self.run_online("diff", "--shortstat", merge_base, head)
         return self._base_tree
+
+    def check_out_merge(self, base: str, head: str) -> None:
+        """Replace the head's files by those of its merge into `base`. Both commits must have been fetched."""
+        self.run_online("checkout", "--quiet", "--force", "--detach", base)
+        try:
+            self.run_online(*_MERGE_AUTHOR, "merge", "--quiet", "--no-ff", "--no-edit", "--no-verify", head)
+        except GitHubUnavailable:
+            has_conflicts = self.head_tree.run("ls-files", "--unmerged")
+            self.head_tree.try_run("merge", "--abort")
+            if has_conflicts:
+                raise CannotCheck(
+                    f"The change has conflicts with {base:.7} of the base branch.", "Merge the base branch, and push."
+                ) from None
+            raise
 
     def fetch(self, *commits: str) -> None:
         missing = [commit for commit in commits if commit not in self._fetched_commits]

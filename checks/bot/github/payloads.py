@@ -58,6 +58,7 @@ class App(Payload):
 
 
 class Installation(Resource):
+    created_at: datetime | None = None
     suspended_at: datetime | None = None
 
 
@@ -65,6 +66,8 @@ class Repo(Resource):
     full_name: str
     html_url: str
     clone_url: str
+    default_branch: str
+    private: bool = False
 
 
 # Pull requests.
@@ -94,6 +97,7 @@ class PullRequestPayload(AuthoredResource):
     labels: list[Label]
     head: PullRequestHead
     base: PullRequestBase
+    updated_at: datetime
     merged_at: datetime | None
     merge_commit_sha: Sha | None = None
     mergeable: bool | None = None  # None in a list of pull requests, and while GitHub is still computing it
@@ -125,6 +129,18 @@ class ReactionSummary(Payload):
 class Comment(AuthoredResource):
     body: str = ""
     reactions: ReactionSummary = ReactionSummary()
+    in_reply_to_id: int | None = None  # only an inline comment can be a reply
+
+
+class IssueComment(Comment):
+    """A comment from the list of all those in a repository."""
+
+    issue_url: str
+    updated_at: datetime
+
+    @property
+    def number(self) -> int:
+        return int(self.issue_url.rpartition("/")[2])
 
 
 class Review(AuthoredResource):
@@ -215,6 +231,11 @@ class CommitStatus(Resource):
     creator: User | None
 
 
+class Workflow(Resource):
+    state: str
+    created_at: datetime
+
+
 class WorkflowRun(Resource):
     name: str | None = None
     path: str  # such as `.github/workflows/ci.yml`, which may be followed by `@REF`
@@ -227,6 +248,7 @@ class WorkflowRun(Resource):
     head_repository: Resource | None
     check_suite_id: int | None = None
     run_attempt: int = 1
+    updated_at: datetime
 
     @property
     def workflow_file(self) -> str:

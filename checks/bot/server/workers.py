@@ -1,13 +1,13 @@
 """The server's background threads.
 
-The worker threads refresh the pull requests in the queue. One more thread sweeps: it queues every open pull request at
+The worker threads refresh the pull requests in the queue. One more thread queues a sweep of each repository at
 start-up and then at intervals, which makes up for any event that was lost.
 """
 
 import threading
 from collections.abc import Sequence
 
-from checks.bot.events import AllPullRequests, RefreshTarget, pull_request_numbers
+from checks.bot.events import AllPullRequests, MergeGroup, RefreshTarget, pull_request_numbers
 from checks.bot.github.account import Account
 from checks.bot.github.client import log
 from checks.bot.github.errors import GitHubUnavailable
@@ -15,11 +15,12 @@ from checks.bot.reconcile import reconcile
 from checks.bot.repo_session import RepoSession
 from checks.bot.server.metrics import WorkerMetrics
 from checks.bot.server.refresh_queue import RefreshQueue, WorkItem
+from checks.bot.sweep import pull_requests_to_sweep
 from checks.core.errors import CannotCheck
 from checks.core.messages import Lang
 
 _WORKER_COUNT = 4
-_SWEEP_INTERVAL_SECONDS = 30 * 60
+_SWEEPS_PER_HOUR = 2
 _FAILED_SWEEP_RETRY_SECONDS = 60
 _MAX_RETRIES = 8  # after 1, 2, 4, ... seconds. A refresh that still fails is left to the next sweep.
 _SHUTDOWN_SECONDS = 10
@@ -80,7 +81,7 @@ class Workers:
                 pause_seconds = _FAILED_SWEEP_RETRY_SECONDS
             else:
                 self.metrics.last_sweep.set_to_current_time()
-                pause_seconds = _SWEEP_INTERVAL_SECONDS
+                pause_seconds = 3600 // _SWEEPS_PER_HOUR
 
     def _run_worker(self) -> None:
         while True:
@@ -115,11 +116,26 @@ class Workers:
             case [int(number)]:
                 self._refresh(session, number)
             case _:
-                delay_seconds = 0 if AllPullRequests() in item.targets else self._settle_seconds
                 for number in pull_request_numbers(session.api, item.targets):
-                    self._queue.add(item.repository, number, delay_seconds)
+                    self._queue.add(item.repository, number, self._settle_seconds)
+                for target in item.targets:
+                    if isinstance(target, MergeGroup):
+                        self._refresh(session, target)
+                if AllPullRequests() in item.targets:
+                    self._sweep(session, item.repository)
 
-    def _refresh(self, session: RepoSession, number: int) -> None:
+    def _sweep(self, session: RepoSession, repository: str) -> None:
+        for number in pull_requests_to_sweep(session, _SWEEPS_PER_HOUR):
+            if self._stopping.is_set():
+                return
+            try:
+                self._refresh(session, number)
+            except Exception as error:  # the queue reports the error and retries, and the others need not wait
+                self._queue.add(repository, number, delay_seconds=0)
+                if isinstance(error, GitHubUnavailable) and error.retry_after:
+                    raise
+
+    def _refresh(self, session: RepoSession, number: int | MergeGroup) -> None:
         writes_before = session.api.write_count
         with self.metrics.refresh_seconds.time():
             outcome = reconcile(session, number)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from checks.explain.causes.excerpt import choose_excerpt
 from checks.explain.causes.known import KnownCause, KnownMatch
+from checks.explain.causes.passing_log import familiar_lines
 from checks.explain.causes.ranking import Candidate, best_candidate
 from checks.explain.causes.regions import Region, find_suspect_regions
 from checks.explain.causes.sections import find_error_below, find_heading, full_name
@@ -54,9 +55,12 @@ class Diagnosis:
     """The test or the `file:line` in which the error happened."""
 
 
-def diagnose(lines: Sequence[LogLine]) -> Diagnosis:
-    """Find the cause of the failure in `lines`, of which at least one must not be blank."""
-    log = WeightedLog.of(lines)
+def diagnose(lines: Sequence[LogLine], passing: Sequence[LogLine] = ()) -> Diagnosis:
+    """Find the cause of the failure in `lines`, of which at least one must not be blank.
+
+    `passing` is the log of a run of the same job that passed.
+    """
+    log = WeightedLog.of(lines, familiar_lines(lines, passing) if passing else ())
     regions = find_suspect_regions(lines)
     failed_step = _failed_step(log, regions)
 

@@ -4,7 +4,7 @@ A weight says how much a line looks like the cause of a failure. `weights.py` de
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -36,12 +36,13 @@ class WeightedLog:
     weights: Sequence[float]
 
     @classmethod
-    def of(cls, lines: Sequence[LogLine]) -> "WeightedLog":
+    def of(cls, lines: Sequence[LogLine], harmless: Container[int] = ()) -> "WeightedLog":
+        """The lines at the indexes in `harmless` get no weight, whatever they say."""
         texts = [_plain_text(line) for line in lines]
         matches = match_known_causes(_texts_for_matching(texts))
         weights: list[float] = [0] * len(lines)
         for index, text in enumerate(texts):
-            if text:
+            if text and index not in harmless:
                 known_weight = matches[index].cause.weight if index in matches else None
                 weights[index] = weigh_line(lines[index], text, known_weight)
         known = {index: match for index, match in matches.items() if weights[index]}

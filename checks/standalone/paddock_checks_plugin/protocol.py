@@ -40,6 +40,7 @@ class PluginConfig:
     # Which tests run.
     excluded_files: list[str]
     """The repository paths of the test files that do not run."""
+    collects_excluded_files: bool
     only_tests: list[str]
     """If this is not empty, only these tests, test functions or files run."""
     deselected_tests: list[str]
@@ -113,7 +114,7 @@ class Event:
     TEST_START = "test_start"
     """The test `nodeid` is about to be set up."""
     TEST_FINISH = "test_finish"
-    """The test `nodeid` has been torn down."""
+    """The test `nodeid` has been torn down, and took `seconds` in all."""
     REPORT = "report"
     """One of pytest's reports, with its `nodeid`, `when` and `outcome`. An expected failure counts as passed.
 

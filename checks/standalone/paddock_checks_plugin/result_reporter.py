@@ -25,6 +25,7 @@ _TRACEBACK_FRAME = re.compile(
 class ResultReporter:
     def __init__(self, config: Any, events: EventWriter) -> None:
         self._events = events
+        self._seconds: dict[str, float] = {}  # of the tests that are running
         self._rootdir = config.rootpath
         self._invocation_folder = config.invocation_params.dir
         self._has_workers = False
@@ -48,13 +49,14 @@ class ResultReporter:
         self._events.emit(Event.TEST_START, nodeid=nodeid)
 
     def pytest_runtest_logreport(self, report: Any) -> None:
+        self._seconds[report.nodeid] = self._seconds.get(report.nodeid, 0) + report.duration
         if report.when == "call" or not report.passed:
             self._emit_report(report, report.when)
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
         # The next test starts at once, unless this is the last test of one of several pytest-xdist workers.
         emit = self._events.emit if self._has_workers else self._events.emit_with_next
-        emit(Event.TEST_FINISH, nodeid=nodeid)
+        emit(Event.TEST_FINISH, nodeid=nodeid, seconds=round(self._seconds.pop(nodeid, 0), 4))
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtestloop(self) -> Iterator[None]:

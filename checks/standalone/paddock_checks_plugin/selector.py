@@ -30,8 +30,11 @@ class Selector:
         self._whole_files = {test for test in config.only_tests if "::" not in test}
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
-        """Skip the files that hold none of `only_tests`. None leaves the decision to pytest."""
-        if self._config.only_tests and self._paths.of_file(str(collection_path)) in self._excluded_files:
+        """Skip the excluded files, unless they have to be collected. None leaves the decision to pytest."""
+        if (
+            not self._config.collects_excluded_files
+            and self._paths.of_file(str(collection_path)) in self._excluded_files
+        ):
             return True
         return None
 

@@ -2,7 +2,9 @@
 
 from checks.context import RunContext
 from checks.core.observation import Observation
+from checks.core.policy import Build
 from checks.core.temporary import temporary_folder
+from checks.python.interpreter import Interpreter
 from checks.runner.progress import announce_step
 from checks.runner.shell import run_shell
 from checks.steps.build.results import BuildResult
@@ -18,18 +20,13 @@ class BuildStep(Step[BuildResult]):
         build = context.build
         if build is None or {"tests", "commands", "measure"}.issubset(context.options.skip):
             return None
-        from checks.steps.command_outcome import describe_failure, log_text  # most projects have no build
+        archive = context.options.build_archive
+        if archive and archive.exists():  # if the job that makes it has failed, building here shows why
+            from checks.steps.build.archive import unpack_outputs
 
-        say = context.settings.say
-        announce_step(say("build.progress"))
-        with temporary_folder() as folder:
-            env = local.interpreter.command_environment()
-            result = run_shell(build.run, context.project.folder, env, build.timeout, folder / "build.log")
-            context.cache.write("logs/build/head.log", log_text(result))
-            if result.exit_code == 0:
-                return BuildResult(failure=None)
-            failure = describe_failure(result, build.timeout, say)
-        return BuildResult(Observation("build-failed", {"cause": failure.cause}, detail=failure.excerpt))
+            unpack_outputs(context, archive)
+            return BuildResult(failure=None)
+        return run_build(context, build, local.interpreter)
 
     def merge(self, context: RunContext, ci: CiResults) -> BuildResult | None:
         """If the pull request's own policy hid this finding, the suites that did not run still keep it from passing."""
@@ -43,3 +40,18 @@ class BuildStep(Step[BuildResult]):
 
 
 STEP = BuildStep()
+
+
+def run_build(context: RunContext, build: Build, interpreter: Interpreter) -> BuildResult:
+    from checks.steps.command_outcome import describe_failure, log_text  # most projects have no build
+
+    say = context.settings.say
+    announce_step(say("build.progress"))
+    with temporary_folder() as folder:
+        env = interpreter.command_environment()
+        result = run_shell(build.run, context.project.folder, env, build.timeout, folder / "build.log")
+        context.cache.write("logs/build/head.log", log_text(result))
+        if result.exit_code == 0:
+            return BuildResult(failure=None)
+        failure = describe_failure(result, build.timeout, say)
+    return BuildResult(Observation("build-failed", {"cause": failure.cause}, detail=failure.excerpt))

@@ -19,7 +19,7 @@ class TestResults:
     suites_left_out: list[LeftOut] = field(default_factory=list)
     """The suites that did not need to run or that the user left out, each with the reason."""
     omits_needed_suites: bool = False
-    """True if `--suite`, `/skip-ci` or arguments for pytest may have left out tests that the change may affect."""
+    """True if `--suite`, `--shard`, `/skip-ci` or arguments for pytest may have left out needed tests."""
 
     # Only `collect` fills these.
     runs: list[SuiteRun] = field(default_factory=list)

@@ -20,6 +20,7 @@ from checks.runner.run_pytest import run_pytest
 from checks.runner.tracer import SuiteTraces, inspect_interpreter
 from checks.runner.variants import SuiteRun
 from checks.selection.history import TestHistory
+from checks.selection.shards import narrow_to_shard, store_durations
 from checks.selection.suites import SuiteChoice, SuitePlan
 from checks.steps.build.results import build_has_failed
 from checks.steps.local_environment import LocalEnvironment
@@ -40,9 +41,12 @@ _SIGNS_OF_COVERAGE_PY_CHECK = ("gettrace", "Coverage.current", '"coverage" in', 
 def run_suites(context: RunContext, plan: SuitePlan, local: LocalEnvironment) -> TestResults:
     placements = assign_hardware(context, plan.selected, local.interpreter, context.options.device)
     results = TestResults.for_plan(plan, context.settings.say)
-    results.omits_needed_suites = bool(context.options.suite_names and plan.left_out) or bool(
-        context.options.pytest_args
-    )
+    options = context.options
+    results.omits_needed_suites = bool((options.suite_names and plan.left_out) or options.pytest_args or options.shard)
+    if options.shard:
+        placements = [
+            replace(item, choice=narrow_to_shard(item.choice, options.shard, context.project)) for item in placements
+        ]
     if build_has_failed(context):
         reason = Message("build.not-built")
         placements = [replace(item, device=None, choice=replace(item.choice, reason=reason)) for item in placements]
@@ -60,7 +64,7 @@ def run_suites(context: RunContext, plan: SuitePlan, local: LocalEnvironment) ->
             continue
         flag = _coverage_flag(context, placement, placement.device)
         suite_run = runner.run(placement, flag)
-        if placement.choice.files and _no_test_ran(suite_run.result):
+        if placement.choice.files and not options.shard and _no_test_ran(suite_run.result):
             # The files that `--at-risk` selected hold no test that runs here, so the whole suite runs instead.
             whole_suite = SuiteChoice(placement.choice.name, placement.choice.reason)
             placement = replace(placement, choice=whole_suite)
@@ -71,6 +75,9 @@ def run_suites(context: RunContext, plan: SuitePlan, local: LocalEnvironment) ->
 
     if results.runs:
         results.stale_builds = _stale_builds(context, results.runs)
+    if options.store_durations:
+        complete_runs = [run.result for run in results.runs if run.result.complete]
+        store_durations(context.project, dict(item for run in complete_runs for item in run.seconds_by_file.items()))
     return results
 
 
@@ -114,9 +121,9 @@ class _SuiteRunner:
             name=choice.name,
             suite=suite,
             env=env,
-            test_filter=TestFilter(choice.files, deselected=choice.deselected),
+            test_filter=TestFilter(choice.files_to_run, deselected=choice.deselected),
             watched_sources=self.context.changed_modules,
-            enforce_cov_fail_under=choice.files is None and not self.context.options.pytest_args,
+            enforce_cov_fail_under=choice.files_to_run is None and not self.context.options.pytest_args,
             keep_going=bool(keys.quarantine) or keys.tolerate_base_failures,
             roots_added_by_pytest=self.context.pytest_import_path,
         )
@@ -157,7 +164,7 @@ class _SuiteRunner:
 
         # A suite that uses hardware may run other code on another machine, so its history would mislead.
         is_representative = result.complete and not result.shadowed_imports and not invocation.suite.hardware
-        is_representative = is_representative and not self.context.options.pytest_args
+        is_representative = is_representative and not (self.context.options.pytest_args or self.context.options.shard)
         if is_representative and is_whole_project and not per_test_coverage.recorded_nothing:
             TestHistory(self.context).record(invocation.name, result, per_test_coverage)
         return SuiteRun(invocation, result, per_test_coverage)

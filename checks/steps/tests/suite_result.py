@@ -23,6 +23,7 @@ def planned_result(context: RunContext, placement: SuitePlacement) -> SuiteResul
         whole=choice.files is None and not context.options.pytest_args,
         excused=list(choice.excused),
         absent_hardware=placement.absent_hardware,
+        shard=str(choice.shard) if choice.shard else None,
     )
 
 
@@ -32,6 +33,13 @@ def finished_result(
     """Return the entry of a suite that has run. `coverage_flag` is None if coverage was not measured."""
     result = suite_run.result
     status = suite_status(result)
+    choice = placement.choice
+    deselected = result.deselected
+    if choice.shard and choice.files is None:
+        deselected = 0  # the other shards run those tests
+    is_narrowed = choice.shard or choice.files is not None
+    if is_narrowed and suite_run.invocation.suite.isolate and _has_no_fault(result):
+        status = "passed"  # the tests of the other files were not collected, so they do not show as deselected
     failed_tests = [failure.test for failure in result.failures]
     all_failures = result.failures + result.tolerated
     rerun_command = None
@@ -44,7 +52,7 @@ def finished_result(
         status=status,
         passed=result.passed,
         skipped=result.skipped,
-        deselected=result.deselected,
+        deselected=deselected,
         failed=failed_tests,
         tolerated=[failure.test for failure in result.tolerated],
         flaky=[failure.test for failure in all_failures if failure.passed_on_retry],
@@ -71,6 +79,10 @@ def suite_status(result: PytestResult) -> SuiteStatus:
     return "skipped" if result.skipped else "error"
 
 
+def _has_no_fault(result: PytestResult) -> bool:
+    return result.ending == "finished" and not (result.shadowed_imports or result.failures)
+
+
 def _planned_tests(choice: SuiteChoice, project: Project) -> list[str]:
     """Return what a suite will run: the path of each file that runs whole, and otherwise the IDs of its tests."""
     tests_by_file: dict[str, list[str]] = {}
@@ -79,7 +91,7 @@ def _planned_tests(choice: SuiteChoice, project: Project) -> list[str]:
     for path, selected_tests in groupby(choice.selected, key=lambda test: TestId(test).path):  # so may `--at-risk`
         tests_by_file[path] = list(selected_tests)
 
-    files = project.suite_files[choice.name] if choice.files is None else choice.files
+    files = project.suite_files[choice.name] if choice.files_to_run is None else choice.files_to_run
     planned = []
     for path in files:
         planned += tests_by_file.get(path, [path])

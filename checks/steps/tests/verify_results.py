@@ -13,11 +13,13 @@ from checks.core.messages import MessageCatalog, NameList
 from checks.core.observation import Observation
 from checks.core.paths import is_within
 from checks.core.report import LeftOut, Report, SuiteResult
+from checks.core.suite_jobs import jobs_of_suite
 from checks.core.test_id import TestId
 from checks.python.interpreter import Interpreter
 from checks.runner.invocation import PytestInvocation
 from checks.selection.suites import SuitePlan
 from checks.steps.ci_results import CiResults, WaitingReason, copy_finding, findings_to_copy
+from checks.steps.tests.combine_jobs import combined_result, missing_jobs
 from checks.steps.tests.observations import collection_advice_key
 from checks.steps.tests.placement import SuitePlacement
 from checks.steps.tests.policy import TestsKeys
@@ -33,10 +35,10 @@ def verify_results(context: RunContext, plan: SuitePlan, ci: CiResults) -> TestR
     """Return one result for each suite that the plan selects or that a job reported."""
     expected_suites = {choice.name: planned_result(context, SuitePlacement(choice, None)) for choice in plan.selected}
     reports = [_apply_base_tolerance(context, report) for report in ci.counted_reports]
-    reported_suites = {}
+    reported_suites: dict[str, list[SuiteResult]] = {}
     for report in reports:
         for suite in report.suites:
-            reported_suites[suite.name] = suite
+            reported_suites.setdefault(suite.name, []).append(suite)
 
     say = context.settings.say
     results = TestResults.for_plan(plan, say)
@@ -49,9 +51,11 @@ def verify_results(context: RunContext, plan: SuitePlan, ci: CiResults) -> TestR
         elif name not in reported_suites:
             _add_unreported_suite(results, context, expected_suites[name], ci.waiting_reason)
         elif name not in expected_suites:
-            results.suites.append(_accepted_result(context, reported_suites[name], say("reason.added")))
+            results.suites.append(
+                _accepted_result(context, combined_result(reported_suites[name]), say("reason.added"))
+            )
         else:
-            _add_reported_suite(results, context, expected_suites[name], reported_suites[name])
+            _add_reported_suite(results, context, ci, expected_suites[name], reported_suites[name])
     for report in reports:
         results.ci_observations += _copy_findings(context, report)
     return results
@@ -71,9 +75,23 @@ def _add_unreported_suite(
 
 
 def _add_reported_suite(
-    results: TestResults, context: RunContext, expected: SuiteResult, reported: SuiteResult
+    results: TestResults, context: RunContext, ci: CiResults, expected: SuiteResult, job_results: list[SuiteResult]
 ) -> None:
-    shortfall = _find_shortfall(context, expected, reported)
+    reported = combined_result(job_results)
+    expected_jobs = jobs_of_suite(expected.name, context.policy.suites[expected.name])
+    variants = dict.fromkeys(job.variant for job in expected_jobs if job.variant and ci.knows_job_names)
+    missing = missing_jobs(expected.name, job_results, variants)
+    shortfall = None
+    if missing and reported.status in ("failed", "error"):
+        results.omits_needed_suites = True
+    elif missing and ci.waiting_reason:
+        results.suites.append(_pending_result(expected, ci.waiting_reason, context.settings.say))
+        return
+    elif missing:
+        shortfall = Observation("tests-missing", {"suite": expected.name, "jobs": NameList(missing)}, case="jobs")
+    else:
+        shortfall = _find_shortfall(context, expected, reported, {result.device for result in job_results})
+
     if shortfall:
         results.suites.append(expected.model_copy(update={"status": "skipped"}))
         results.ci_observations.append(shortfall)
@@ -126,7 +144,9 @@ def _is_newer_than_branch(context: RunContext, suite_name: str) -> bool:
     return True
 
 
-def _find_shortfall(context: RunContext, expected: SuiteResult, reported: SuiteResult) -> Observation | None:
+def _find_shortfall(
+    context: RunContext, expected: SuiteResult, reported: SuiteResult, devices: set[str | None]
+) -> Observation | None:
     """Return an observation if the job did not run the suite, or passed it with less than the policy asks for."""
     policy = context.policy
     if reported.status == "planned":
@@ -143,7 +163,7 @@ def _find_shortfall(context: RunContext, expected: SuiteResult, reported: SuiteR
         return Observation("tests-missing", {"suite": expected.name}, case="at-risk")
 
     hardware = policy.suites[expected.name].hardware
-    if hardware is None or reported.device == hardware.label:
+    if hardware is None or devices == {hardware.label}:
         return None
     if hardware.required or policy.device(hardware.label).runners:
         return Observation("tests-missing", {"suite": expected.name, "label": hardware.label.upper()}, case="device")

@@ -18,6 +18,7 @@ suites.add.paths = "/calc/add.py"
 suites.mul.tests = "tests/test_mul.py"
 suites.mul.paths = "/calc/mul.py"
 docs = ["*.md", "/docs/"]
+levels.setup-missing = "off"
 """
 FILES = CALC | {"checks.toml": POLICY}
 TESTS_WORKFLOW_FILE = {".github/workflows/checks-tests.yml": "name: checks tests\n"}  # with it, the bot waits for tests
@@ -60,12 +61,12 @@ class SampleRepository(LocalGitHub):
         return json.loads(_REPORTS[key])
 
     def run_tests_workflow(
-        self, head, *suites, event="pull_request", run=None, edit=lambda report: None, steps=(), options=()
+        self, head, *suites, event="pull_request", run=None, edit=lambda report: None, steps=(), options=(), commit=None
     ):
         """Run suites as the tests workflow does. `edit` can tamper with each report, as a dishonest fork could."""
         run = run or self.start_run(head, "checks-tests.yml", "checks tests", event)
         for suite in suites:
-            report = self.make_ci_report(head["sha"], "--suite", suite, *options, steps=steps)
+            report = self.make_ci_report(commit or head["sha"], "--suite", suite, *options, steps=steps)
             edit(report)
             self.upload_artifact(run, f"checks-report-{suite}", {"report.json": json.dumps(report)})
             self.add_job(run, f"suite {suite}", "success" if report["verdict"] == "pass" else "failure")

@@ -1,71 +1,68 @@
-"""Enough of GitHub Actions to run the generated workflow files: their triggers, conditions, matrices and commands.
+"""Runs the generated workflows with `act`, in its host mode, and records their jobs on the local GitHub.
 
-Of the actions that a step can use, only `actions/checkout` and `actions/upload-artifact` do anything here.
+act evaluates the expressions, conditions and matrices. It leaves out what GitHub does around a run: choosing the
+workflows that an event starts, and making the merge commit. Stand-ins replace the actions that would need github.com.
 """
 
 import json
-import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
-from typing import NamedTuple
 
+import pytest
 import yaml
 
 from tests.checks.bot.local_github.http_server import PREFIX
-from tests.checks.repo import Repo
+from tests.checks.repo import ROOT
 
-# Matches `${{ matrix.suite }}`.
-_EXPRESSION = re.compile(r"\$\{\{(?P<expression>[^{}]*)\}\}")
-_FUNCTIONS = {
-    "fromJSON": json.loads,
-    "contains": lambda text, part: part in text,
-    "cancelled": lambda: False,
-    "startsWith": lambda text, prefix: (text or "").startswith(prefix),
+BIN = Path(sys.executable).parent
+ACT = shutil.which("act", path=BIN) or shutil.which("act")
+_USES = re.compile(r"uses: ([\w-]+/[\w-]+)\S*@(\w+)")
+RUNNER_LABELS = ("ubuntu-latest", "macos-latest", "gpu-4")
+# For each action, its inputs and the script that stands in for it.
+STAND_INS = {
+    "actions/checkout": (
+        ["fetch-depth", "persist-credentials"],
+        'git clone -q --no-checkout "$LOCAL_ORIGIN" . && git fetch -q origin "$GITHUB_SHA" && git checkout -q FETCH_HEAD',
+    ),
+    "actions/setup-python": (
+        ["python-version", "update-environment"],
+        'echo "Python $INPUT_PYTHON_VERSION"; echo "python-path=$LOCAL_PYTHON" >> "$GITHUB_OUTPUT"',
+    ),
+    "actions/upload-artifact": (
+        ["name", "path", "overwrite"],
+        '[ ! -f "$INPUT_PATH" ] || install -D -t "$LOCAL_ARTIFACTS/$INPUT_NAME" "$INPUT_PATH"',
+    ),
+    "actions/download-artifact": (["name", "path"], 'cp "$LOCAL_ARTIFACTS/$INPUT_NAME"/* "$INPUT_PATH"'),
+    "actions/cache/restore": (["path", "key", "restore-keys"], "true"),
+    "actions/cache/save": (["path", "key"], "true"),
+    "acme/paddock": ([], f'echo "{BIN}" >> "$GITHUB_PATH"'),  # installing Paddock for every job would take minutes
 }
 
 
-class FinishedJob(NamedTuple):
-    name: str
-    runs_on: str | list[str]
-    environment: str
-    summary: str
-
-
-class _ExpressionContext(dict):
-    """A context such as `github`. As in GitHub's expressions, a missing property is empty instead of an error."""
-
-    def __getattr__(self, name):
-        value = self.get(name)
-        if value is None or isinstance(value, dict):
-            return _ExpressionContext(value or {})
-        return value
-
-
-def _evaluate(expression, contexts):
-    """Evaluate an expression of GitHub Actions by translating it to Python."""
-    python = re.sub(r"!(?!=)", " not ", expression)
-    python = python.replace("&&", " and ").replace("||", " or ")
-    python = python.replace(".from", ".get('from', '')")  # `from` is a keyword in Python
-    variables = {name: _ExpressionContext(value) for name, value in contexts.items()}
-    return eval(f"({python})", _FUNCTIONS | variables)
-
-
-def _expand(value, contexts):
-    """Replace the expressions in a value. A value that is just one expression keeps the type of its result."""
-    whole = _EXPRESSION.fullmatch(str(value))
-    if whole:
-        return _evaluate(whole["expression"], contexts) or ""
-    return _EXPRESSION.sub(lambda match: str(_evaluate(match["expression"], contexts) or ""), str(value))
+def _write_stand_ins(folder):
+    for action, (inputs, script) in STAND_INS.items():
+        env = {f"INPUT_{name.upper().replace('-', '_')}": f"${{{{ inputs.{name} }}}}" for name in inputs}
+        metadata = {
+            "name": action,
+            "description": "A stand-in",
+            "inputs": {name: {"description": name} for name in inputs},
+            "outputs": {"python-path": {"description": "Python", "value": "${{ steps.only.outputs.python-path }}"}},
+            "runs": {"using": "composite", "steps": [{"id": "only", "shell": "bash", "run": script, "env": env}]},
+        }
+        (folder / action).mkdir(parents=True)
+        (folder / action / "action.yml").write_text(yaml.safe_dump(metadata))
 
 
 def _is_triggered(workflow, event_name, event):
     triggers = workflow[True]  # YAML reads the key `on` as true
     if event_name not in triggers:
         return False
-    trigger = triggers[event_name] or {}
+    trigger = triggers[event_name] if isinstance(triggers[event_name], dict) else {}
     if event_name == "workflow_run" and event["workflow_run"]["name"] not in trigger["workflows"]:
         return False
     action = event.get("action")
@@ -75,124 +72,91 @@ def _is_triggered(workflow, event_name, event):
 
 class Actions:
     def __init__(self, github):
+        if not ACT:
+            pytest.skip("act is not installed, and `make act` found no conda to fetch it with")
         self.github = github
-        self.jobs = []  # a `FinishedJob` for each job that ran
+        self.logs = []  # the name and the log of each job that ran
+        self.variables = {"LOCAL_PYTHON": sys.executable}
+        self.actions_folder = github.folder / "actions"
+        _write_stand_ins(self.actions_folder)
 
-    def fire_pull_request_events(self, pull_request, action):
-        """Run every workflow that an action such as `opened` starts, and the bot's workflow after each of them."""
-        event = {"action": action, "pull_request": pull_request}
-        self.fire("pull_request_target", event)
-        self.fire("pull_request", event, pull_request["head"])
+    def job_names(self, prefix):
+        return sorted(name for name, _ in self.logs if name.startswith(prefix))
+
+    def fire_pull_request(self, pull_request, action, **details):
+        event = {"action": action, "number": pull_request["number"], "pull_request": pull_request, **details}
+        commit = pull_request["merge_commit_sha"] or self.github.test_merge(pull_request)
+        self.fire("pull_request", event, pull_request["head"], commit)
 
     def fire_push(self, branch="main"):
         head = {"sha": self.github.branch_tip(branch), "ref": branch, "repo": self.github.repository_payload()}
-        self.fire("push", {}, head)
+        self.fire("push", {"ref": f"refs/heads/{branch}", "after": head["sha"], "deleted": False}, head)
 
-    def fire(self, event_name, event, head=None):
-        """Run the workflows on `main` that an event triggers.
+    def fire_merge_group(self, group):
+        details = {"head_sha": group["sha"], "head_ref": f"refs/heads/{group['ref']}", "base_ref": "refs/heads/main"}
+        self.fire("merge_group", {"action": "checks_requested", "merge_group": details}, group)
 
-        With a `head`, they run on that commit with a read-only token. Without one, they run on `main` and may write.
+    def fire(self, event_name, event, head=None, commit=None):
+        """Run the workflows that an event starts, and then the bot's for the last of them to end.
+
+        With a `head`, they are those of `commit` or of that head, and have a read-only token. Without one, they are
+        those of `main`, and may write.
         """
+        origin = self.github.origin
+        commit = commit or (head["sha"] if head else self.github.branch_tip("main"))
         event = {"repository": self.github.repository_payload(), "sender": {"type": "User"}, **event}
-        for file in self.github.origin.git("ls-tree", "--name-only", "main:.github/workflows").split():
-            workflow = yaml.safe_load(self.github.origin.git("show", f"main:.github/workflows/{file}"))
-            if not _is_triggered(workflow, event_name, event):
-                continue
-            run = self.github.start_run(head, file, workflow["name"], event_name) if head else None
-            self._run_workflow(workflow, event_name, event, run)
+        runs = []
+        for path in origin.git("ls-tree", "--name-only", commit, ".github/workflows/").split():
+            text = origin.git("show", f"{commit}:{path}")
+            workflow = yaml.safe_load(text)
+            if _is_triggered(workflow, event_name, event):
+                run = self.github.start_run(head, Path(path).name, workflow["name"], event_name) if head else None
+                self._run_workflow(text, event_name, event, commit, run)
+                runs += [self.github.finish_run(run, without_jobs="skipped")] if run else []
+        if runs:
+            self.fire("workflow_run", {"action": "completed", "workflow_run": runs[-1]})
+
+    def _run_workflow(self, text, event_name, event, commit, run):
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            (folder / "workflow.yml").write_text(text)
+            (folder / "event.json").write_text(json.dumps(event))
+            command = self._act_command(folder, text, commit, "read-only" if run else "actions")
+            done = subprocess.run([ACT, event_name, *command], cwd=folder, capture_output=True, text=True)
+            for file in folder.glob("artifacts/*/*") if run else ():
+                self.github.upload_artifact(run, file.parent.name, {file.name: file.read_bytes()})
+
+        logs, results = defaultdict(str), {}
+        for entry in map(json.loads, done.stdout.splitlines()):
+            job_name = entry.get("job", "").strip().partition("/")[2]
+            if entry.get("raw_output"):
+                logs[job_name] += entry["msg"]
+            elif entry.get("stepResult") == "failure":
+                logs[job_name] += "##[error]Process completed with exit code 1.\n"
+            if entry.get("jobResult") in ("success", "failure"):
+                results[job_name] = entry["jobResult"]
+        assert done.returncode == 0 or "failure" in results.values(), done.stdout + done.stderr
+        for job_name, result in results.items():
+            self.logs.append((job_name, logs[job_name]))
             if run:
-                self.fire("workflow_run", {"action": "completed", "workflow_run": self.github.finish_run(run)})
+                self.github.add_job(run, job_name, result, logs[job_name])
+            else:  # the bot's own job has to succeed whatever the verdict is
+                assert result == "success", logs[job_name]
+                assert "::warning" not in logs[job_name]
 
-    def _run_workflow(self, workflow, event_name, event, run):
-        github_context = {
-            "event_name": event_name,
-            "event": event,
-            "base_ref": event.get("pull_request", {}).get("base", {}).get("ref"),
-            "ref_name": "main",
-            "sha": run["head_sha"] if run else self.github.branch_tip("main"),
-            "token": "read-only" if run else "actions",
-        }
-        contexts = {"github": github_context, "needs": {}, "secrets": {}}
-        for job_id, job in workflow["jobs"].items():
-            if not _evaluate(job.get("if", "True"), contexts):
-                continue
-            matrix = _expand(job["strategy"]["matrix"]["include"], contexts) if "strategy" in job else [{}]
-            for entry in matrix:
-                outputs = self._run_job(workflow, job, contexts | {"matrix": entry}, run)
-                contexts["needs"][job_id] = {"outputs": outputs}
-
-    def _run_job(self, workflow, job, contexts, run):
-        """Run one job, record its result, and return its outputs."""
-        with tempfile.TemporaryDirectory() as folder:
-            contexts = contexts | {"steps": {}, "runner": {"temp": folder}}
-            passed, log = self._run_steps(workflow, job, contexts, Path(folder), run)
-            summary = Path(folder, "summary").read_text()
-
-        name = _expand(job["name"], contexts)
-        environment = _expand(job.get("environment", ""), contexts)
-        self.jobs.append(FinishedJob(name, _expand(job["runs-on"], contexts), environment, summary))
-        if run:
-            self.github.add_job(run, name, "success" if passed else "failure", log)
-        else:  # the bot's own job has to succeed whatever the verdict is
-            assert passed, log
-            assert "::warning" not in log, log
-        return {key: _expand(value, contexts) for key, value in job.get("outputs", {}).items()}
-
-    def _run_steps(self, workflow, job, contexts, temp, run):
-        """Return whether the steps passed, and their log."""
-        workspace = Repo(temp / "work")
-        workspace.path.mkdir()
-        (temp / "summary").touch()
-        (temp / "event.json").write_text(json.dumps(contexts["github"]["event"]))
-
-        passed = True
-        log = ""
-        for step in job["steps"]:
-            should_run = _evaluate(step["if"].strip("${} "), contexts) if "if" in step else passed
-            if not should_run:
-                continue
-            if "uses" in step:
-                self._run_action(step, contexts, workspace, run)
-                continue
-            variables = workflow.get("env", {}) | step.get("env", {})
-            environment = {name: str(_expand(value, contexts)) for name, value in variables.items()}
-            (temp / "output").write_text("")
-            process = subprocess.run(
-                ["bash", "-e", "-c", step["run"]],
-                cwd=workspace.path,
-                env=self._runner_environment(temp) | environment,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                text=True,
-            )
-            passed = process.returncode == 0
-            log += process.stdout
-            if not passed:
-                log += f"##[error]Process completed with exit code {process.returncode}.\n"
-            outputs = dict(line.split("=", 1) for line in (temp / "output").read_text().splitlines())
-            contexts["steps"][step.get("id")] = {"outputs": outputs}
-        return passed, log
-
-    def _run_action(self, step, contexts, workspace, run):
-        action = step["uses"].partition("@")[0]
-        inputs = {name: _expand(value, contexts) for name, value in step.get("with", {}).items()}
-        if action == "actions/checkout":
-            assert inputs["fetch-depth"] == "0"
-            workspace.git("clone", "-q", "--no-checkout", self.github.origin.path, ".")
-            workspace.git("checkout", "-q", "--detach", inputs["ref"])
-        elif action == "actions/upload-artifact":
-            path = Path(inputs["path"])
-            if path.exists():
-                self.github.upload_artifact(run, inputs["name"], {path.name: path.read_bytes()})
-
-    def _runner_environment(self, temp):
-        return os.environ | {
-            "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-            "RUNNER_TEMP": str(temp),
-            "GITHUB_ACTIONS": "true",
+    def _act_command(self, folder, workflow_text, commit, token):
+        variables = self.variables | {
             "GITHUB_REPOSITORY": "acme/calc",
             "GITHUB_API_URL": self.github.url + PREFIX,
-            "GITHUB_EVENT_PATH": str(temp / "event.json"),
-            "GITHUB_STEP_SUMMARY": str(temp / "summary"),
-            "GITHUB_OUTPUT": str(temp / "output"),
+            "SHA_REF": commit,
+            "LOCAL_ORIGIN": self.github.origin.path,
+            "LOCAL_ARTIFACTS": folder / "artifacts",
         }
+        command = ["--json", "--workflows=workflow.yml", "--eventpath=event.json", f"--secret=GITHUB_TOKEN={token}"]
+        command += ["--no-skip-checkout", "--no-cache-server", "--container-daemon-socket=-", "--action-offline-mode"]
+        command += [f"--action-cache-path={folder / 'cache'}", "--concurrent-jobs=1"]
+        command += [f"--platform={label}=-self-hosted" for label in RUNNER_LABELS]
+        command += [f"--env={name}={value}" for name, value in variables.items()]
+        for repository, version in set(_USES.findall(workflow_text + (ROOT / "action.yml").read_text())):
+            command.append(f"--local-repository={repository}@{version}={self.actions_folder / repository}")
+        return command

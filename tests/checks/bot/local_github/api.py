@@ -59,6 +59,38 @@ class LocalGitHub(GitHubState):
             raise ErrorResponse(404, f"{login} is not a user")
         return {"permission": PERMISSIONS[login]}
 
+    @route("GET", "/repos/{owner}/{repo}")
+    def _repository(self, request):
+        return self.repository_payload()
+
+    @route("GET", "/orgs/{org}/teams/{slug}/members")
+    def _team_members(self, request, org, slug):
+        if request.who.login == ACTIONS or slug not in self.teams:  # a workflow's token knows only its repository
+            raise ErrorResponse(404, "Not Found")
+        return [user(login) for login in self.teams[slug]]
+
+    @route("GET", "actions/workflows/{file}")
+    def _workflow(self, request, file):
+        if file not in self.workflows:
+            raise ErrorResponse(404, "Not Found")
+        return self.workflows[file]
+
+    @route("GET", "actions/runners")
+    @route("GET", "actions/permissions")
+    @route("GET", "actions/permissions/{name}")
+    @route("GET", "environments/{name}")
+    def _setting(self, request, name=None):
+        path = request.path.removeprefix("/repos/acme/calc/")
+        if not request.who.is_user and not path.startswith("environments"):
+            raise ErrorResponse(403, "Resource not accessible by integration")
+        if path not in self.settings:
+            raise ErrorResponse(404, "Not Found")
+        return self.settings[path]
+
+    @route("GET", "branches")
+    def _branches(self, request):
+        return [{"name": name} for name in self.origin.git("branch", "--format=%(refname:short)").split()]
+
     @route("GET", "branches/{name*}")
     def _branch(self, request, name):
         if not (sha := self.branch_tip(name)):
@@ -78,7 +110,8 @@ class LocalGitHub(GitHubState):
     def _pulls(self, request):
         state = request.query.get("state", "open")
         head = request.query.get("head")
-        pulls = reversed(self.pulls.values())
+        order = "updated_at" if request.query.get("sort") == "updated" else "number"
+        pulls = sorted(self.pulls.values(), key=lambda pull_request: pull_request[order], reverse=True)
         return [
             pull_request
             for pull_request in pulls
@@ -146,6 +179,16 @@ class LocalGitHub(GitHubState):
     def _inline(self, request, number):
         return self.inline_comments[number]
 
+    @route("DELETE", "pulls/comments/{id}", 204)
+    def _delete_inline(self, request, id):
+        comment = pick(itertools.chain(*self.inline_comments.values()), id=id)
+        next(each for each in self.inline_comments.values() if comment in each).remove(comment)
+
+    @route("GET", "issues/comments")
+    def _all_comments(self, request):
+        assert (request.query["sort"], request.query["direction"]) == ("updated", "desc")
+        return sorted(itertools.chain(*self.comments.values()), key=lambda each: each["updated_at"], reverse=True)
+
     @route("GET", "issues/{number}/comments")
     def _comments(self, request, number):
         return self.comments[number]
@@ -160,7 +203,7 @@ class LocalGitHub(GitHubState):
     @route("PATCH", "issues/comments/{id}")
     def _edit(self, request, id):
         comment = self._find_comment(id)
-        comment["body"] = limit_length(request.body["body"], 65_536)
+        comment |= {"body": limit_length(request.body["body"], 65_536), "updated_at": self.now()}
         return comment
 
     @route("DELETE", "issues/comments/{id}", 204)
@@ -245,6 +288,8 @@ class LocalGitHub(GitHubState):
     @route("GET", "actions/runs", key="workflow_runs")
     def _runs(self, request):
         filters = {key: value for key, value in request.query.items() if key in ("head_sha", "event")}
+        if "branch" in request.query:
+            filters["head_branch"] = request.query["branch"]
         return [run for run in reversed(self.runs) if filters.items() <= run.items()]
 
     @route("GET", "actions/workflows/{file}/runs", key="workflow_runs")

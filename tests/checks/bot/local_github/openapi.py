@@ -8,6 +8,11 @@ from jsonschema import Draft4Validator
 
 from tests.checks.repo import REFERENCE
 
+# Our copy of the description holds only part of the API. These routes follow GitHub's documentation.
+UNDESCRIBED_ROUTES = re.compile(
+    r"/(issues/comments|branches|members|actions/(runners|permissions.*|workflows/{file})|environments/{name})$"
+)
+
 
 @cache
 def description():
@@ -67,7 +72,7 @@ def violations(method, route, query, body, status, reply):
     if not description() or route == "/graphql":
         return []
     if not (known := operation(method, route)):
-        return [f"{method} {route} is no route"]
+        return [] if UNDESCRIBED_ROUTES.search(route) else [f"{method} {route} is no route"]
     parameters = {parameter["name"]: parameter["schema"] for parameter in map(resolved, known.get("parameters", []))}
     problems = [
         f"the parameter {name}={value}"

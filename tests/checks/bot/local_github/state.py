@@ -49,6 +49,10 @@ class GitHubState(Server):
         self.logs = {}  # this and the next two are keyed by the check run's ID
         self.attempts = {}  # the workflow run's ID and attempt
         self.annotations = defaultdict(list)
+        self.clock = itertools.count()  # each use is a second later
+        self.workflows = {}  # by file name
+        self.teams = {}  # the logins of each team's members, by its slug
+        self.settings = {}  # the response for each path that only an administrator may read
         self.required_checks = []  # the names that branch protection requires
         self.ruleset = []  # the checks that a ruleset requires
         self.files_without_patch = set()  # GitHub shows no diff for these files
@@ -66,7 +70,31 @@ class GitHubState(Server):
 
     def repository_payload(self, owner="acme"):
         facts = {"id": 1 if owner == "acme" else 2, "full_name": f"{owner}/calc", "owner": user(owner)}
-        return facts | {"html_url": f"{self.url}/{owner}/calc", "clone_url": f"{self.url}/origin.git"}
+        return (
+            facts
+            | {"html_url": f"{self.url}/{owner}/calc", "clone_url": f"{self.url}/origin.git"}
+            | {"default_branch": "main"}
+        )
+
+    def now(self):
+        return self.timestamp(next(self.clock))
+
+    def install_workflows(self, *files):
+        for file in files:
+            self.workflows[file] = {"id": next(self.ids), "state": "active", "created_at": self.now()}
+
+    def test_merge(self, pull_request):
+        """Return the commit that GitHub makes to test a pull request, which is its head merged into its base."""
+        self.clone.git("checkout", "-qf", "--detach", self.branch_tip(pull_request["base"]["ref"]))
+        self.clone.git("merge", "-q", "--no-ff", "-m", "Merge", pull_request["head"]["sha"])
+        return self._publish(self.clone.git("rev-parse", "HEAD"), f"refs/pull/{pull_request['number']}/merge")
+
+    def enqueue(self, pull_request):
+        """Add a pull request to the merge queue, and return the head of its merge group."""
+        base = pull_request["base"]["ref"]
+        branch = f"gh-readonly-queue/{base}/pr-{pull_request['number']}-{self.branch_tip(base)}"
+        sha = self._publish(self.test_merge(pull_request), f"refs/heads/{branch}")
+        return {"sha": sha, "ref": branch, "repo": self.repository_payload()}
 
     def timestamp(self, seconds=0):
         return (datetime(2026, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds)).isoformat().replace("+00:00", "Z")
@@ -106,6 +134,7 @@ class GitHubState(Server):
             "user": user(author),
             "html_url": f"{self.url}/acme/calc/pull/{number}",
             "author_association": "CONTRIBUTOR",
+            "updated_at": self.now(),
             "merged_at": None,
             "merge_commit_sha": None,
             "head": {"label": f"{owner}:{ref}", "ref": ref, "sha": sha, "repo": self.repository_payload(owner)},
@@ -140,11 +169,14 @@ class GitHubState(Server):
 
     def add_comment(self, pull_request, login, body):
         comment = {"id": next(self.ids), "user": user(login), "body": body, "reactions": {"total_count": 0}}
+        comment["issue_url"] = f"{self.url}/repos/acme/calc/issues/{pull_request['number']}"
+        comment["updated_at"] = pull_request["updated_at"] = self.now()
         self.comments[pull_request["number"]].append(comment)
         return comment
 
     def add_review(self, pull_request, login, state="APPROVED"):
         review = {"id": next(self.ids), "user": user(login), "state": state, "commit_id": pull_request["head"]["sha"]}
+        pull_request["updated_at"] = self.now()
         self.reviews[pull_request["number"]].append(review)
         return review
 
@@ -157,6 +189,7 @@ class GitHubState(Server):
             "path": f".github/workflows/{file}",
             "event": event,
             "run_attempt": 1,
+            "updated_at": self.now(),
             "status": "in_progress",
             "conclusion": None,
             "check_suite_id": next(self.ids),
@@ -196,9 +229,10 @@ class GitHubState(Server):
     def jobs_of(self, run):
         return [check for check in self.check_runs if self.attempts.get(check["id"]) == (run["id"], run["run_attempt"])]
 
-    def finish_run(self, run):
+    def finish_run(self, run, without_jobs="success"):
         failed = any(job["conclusion"] == "failure" for job in self.jobs_of(run))
-        run |= {"status": "completed", "conclusion": "failure" if failed else "success"}
+        conclusion = "failure" if failed else "success" if self.jobs_of(run) else without_jobs
+        run |= {"status": "completed", "conclusion": conclusion, "updated_at": self.now()}
         return run
 
     def restart_run(self, run, should_rerun):

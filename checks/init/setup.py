@@ -7,7 +7,14 @@ from checks.config.settings import read_settings
 from checks.core.errors import CannotCheck
 from checks.core.markdown_document import find_pull_request_template
 from checks.core.policy import POLICY_FILE
-from checks.core.workflow_names import BOT_WORKFLOW, REQUIRED_CHECK, SWEEP_WORKFLOW, TESTS_WORKFLOW, WORKFLOWS_FOLDER
+from checks.core.workflow_names import (
+    BOT_WORKFLOW,
+    GENERATED_WORKFLOWS,
+    REQUIRED_CHECK,
+    SWEEP_WORKFLOW,
+    TESTS_WORKFLOW,
+    WORKFLOWS_FOLDER,
+)
 from checks.git.repository import Repository
 from checks.init.initial_policy import render_initial_policy
 from checks.init.install_command import available_python, install_command, python_version
@@ -33,6 +40,8 @@ def initialise(
     repository = settings.repository or Repository.containing(settings.start)
     origin = Origin.parse(source) if source else None
     _refuse_to_change_preset(settings, preset)
+    if upgrade:
+        _require_committed(repository, [f"{WORKFLOWS_FOLDER}/{name}" for name in GENERATED_WORKFLOWS])
     project = read_project(repository.top, settings.start, repository.list_files(), settings.found_policy)
 
     policy_file = settings.found_policy.file
@@ -93,8 +102,6 @@ def _create_workflows(
         )
     had_tests_workflow = (repository.top / WORKFLOWS_FOLDER / TESTS_WORKFLOW).exists()
     workflows = render_workflows(settings, repository, origin, python, install)
-    if upgrade:
-        _require_committed(repository, list(workflows))
     # Someone who runs the webhook server has deleted the bot's workflow, and must not get it back.
     uses_server = had_tests_workflow and not (repository.top / WORKFLOWS_FOLDER / BOT_WORKFLOW).exists()
     for name, text in workflows.items():

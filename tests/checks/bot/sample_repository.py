@@ -49,6 +49,10 @@ class SampleRepository(LocalGitHub):
     def post(self, pull_request, *args, **options):
         return self.cli("post", "--pr", pull_request["number"], "--format", "json", *args, **options)
 
+    def post_event(self, event):
+        (self.folder / "event.json").write_text(json.dumps(event))
+        return self.cli("post", GITHUB_EVENT_PATH=str(self.folder / "event.json"))
+
     def status(self, pull_request, *args):
         return self.cli("status", "--pr", pull_request["number"], "--format", "json", *args)
 

@@ -90,7 +90,7 @@ def test_a_label_that_names_no_branch_is_answered(github, pull_request, target):
 
 def test_a_backport_of_a_conventional_title_passes_its_rules(github, pull_request):
     for branch in ("main", "release/2.6"):
-        github.commit_to_branch({"checks.toml": 'preset = "conventional"\n'}, branch)
+        github.commit_to_branch({"checks.toml": 'preset = "conventional"\nlevels.setup-missing = "off"'}, branch)
     pull_request["title"] = "fix: swap the terms"
     github.merge(pull_request)
     github.post(pull_request, token="app")

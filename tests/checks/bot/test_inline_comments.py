@@ -1,5 +1,6 @@
 """Findings as review comments beside their lines."""
 
+from tests.checks.bot.faults import is_post_to
 from tests.checks.bot.sample_repository import UNCOVERED
 
 
@@ -27,3 +28,18 @@ def test_a_finding_goes_inline_once_even_when_a_push_moves_its_line(github_with_
         (comment["line"], "No test ran" in comment["body"]) for comment in github_with_tests.inline_comments[1]
     ] == [(6, True)]
     assert github_with_tests.annotations[github_with_tests.check_runs[-1]["id"]][0]["start_line"] == 7
+
+
+def test_two_runs_side_by_side_leave_one_inline_comment(github_with_tests):
+    github = github_with_tests
+    pull_request = github.open_pull_request(UNCOVERED)
+    github.run_tests_workflow(pull_request["head"], "add")
+
+    def post_it_first(request):
+        if is_post_to("/reviews")(request):
+            github.answer(request)
+
+    github.before_request = post_it_first
+    github.post(pull_request)
+    assert len(github.reviews[1]) == 2
+    assert len(github.inline_comments[1]) == 1

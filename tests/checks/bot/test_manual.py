@@ -36,6 +36,7 @@ def assert_rule_page_shows_finding(github, pull_request, rule):
         ("approval-guarded", {}, {".github/workflows/docs.yml": "on: push\n"}),
         ("agreement-unsigned", {"checks.toml": POLICY + "agreement.signers = 'SIGNERS.md'", "SIGNERS.md": "#"}, GOOD),
         ("agreement-signoff", {"checks.toml": POLICY + "agreement.dco = true"}, GOOD),
+        ("setup-missing", {"checks.toml": ""}, GOOD),
         ("run-stopped", {"checks.toml": "[coverage]\ntreshold = 80\n"}, GOOD),
     ],
 )

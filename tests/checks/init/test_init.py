@@ -90,13 +90,15 @@ def test_the_bot_follows_the_repositorys_other_workflows(calc):
         ({"pyproject.toml": "project.requires-python = '>=3.13.2'"}, "3.13"),
         ({"pyproject.toml": "project.requires-python = '>=3.8, <3.11'"}, "3.10"),
         ({"pyproject.toml": "project.requires-python = 'three'"}, "3.12"),
+        ({"pyproject.toml": "project.requires-python = '>=3.8, <3.10'"}, "3.10"),
+        ({".python-version": "3.9"}, "3.10"),
         ({".python-version": "# ours\r\n3.10.4\r\n"}, "3.10"),
     ],
 )
 def test_the_project_gets_a_python_that_it_allows_and_checks_keeps_its_own(calc, files, version):
     calc.write(files).cli("init", "--from", f"https://git.example.com/tools/paddock@{COMMIT}")
     versions = [step["with"]["python-version"] for step in suite_steps(calc) if "setup-python" in step.get("uses", "")]
-    assert versions == ["3.12", version]
+    assert versions == ["3.12", f"${{{{ matrix.python || '{version}' }}}}"]
 
 
 @pytest.mark.parametrize("commits", [0, 1])
@@ -145,3 +147,13 @@ def test_a_clone_that_no_runner_could_fetch_is_refused(calc, clone):
 def test_a_wrong_option_is_refused_before_anything_is_written(calc, options, message):
     assert message in calc.cli("init", *options).refusal
     assert calc.git("status", "--short") == ""
+
+
+def test_an_upgrade_keeps_the_install_command_and_overwrites_no_uncommitted_edit(calc):
+    calc.write({".python-version": "3.13"}).cli("init", "--from", SOURCE, "--install", "make it")
+    newer = SOURCE.replace(COMMIT, "f" * 40)
+    assert "not committed" in calc.cli("init", "--upgrade", "--from", newer).refusal
+    calc.commit({".python-version": None})
+    before = suite_steps(calc)
+    assert calc.cli("init", "--upgrade", "--from", newer).out.count("Replaced") == 4
+    assert str(suite_steps(calc)) == str(before).replace(COMMIT, "f" * 40)

@@ -2,7 +2,10 @@
 
 import re
 
+import pytest
+
 from checks.bot.github.client import WriteRateLimiter
+from checks.bot.github.errors import GitHubUnavailable
 from tests.checks.bot.sample_repository import BROKEN
 
 
@@ -11,6 +14,15 @@ def test_writes_are_paced(sleeps):
     for _ in range(81):
         limiter.wait_for_turn()
     assert sleeps == [60]
+
+
+def test_the_501st_write_of_an_hour_is_put_off_until_that_hour_ends(sleeps):
+    limiter = WriteRateLimiter(80)
+    for _ in range(500):
+        limiter.wait_for_turn()
+    with pytest.raises(GitHubUnavailable) as error:
+        limiter.wait_for_turn()
+    assert error.value.retry_after == 3600
 
 
 def test_a_dry_run_prints_every_write_and_makes_none(github_with_tests):

@@ -27,7 +27,7 @@ RUNNER_LABELS = ("ubuntu-latest", "macos-latest", "gpu-4")
 STAND_INS = {
     "actions/checkout": (
         ["fetch-depth", "persist-credentials"],
-        'git clone -q --no-checkout "$LOCAL_ORIGIN" . && git fetch -q origin "$GITHUB_SHA" && git checkout -q FETCH_HEAD',
+        'git clone -q --no-checkout "$LOCAL_ORIGIN" . && git checkout -q "$GITHUB_SHA"',
     ),
     "actions/setup-python": (
         ["python-version", "update-environment"],

@@ -15,7 +15,7 @@ import pytest
 import requests
 
 from tests.checks.bot.local_github.http_server import DropResponse, ErrorResponse
-from tests.checks.bot.sample_repository import BODY, TITLE
+from tests.checks.bot.sample_repository import BODY, POLICY, TITLE
 from tests.checks.repo import COMMAND
 
 SECRET = "a secret"
@@ -113,7 +113,12 @@ def test_a_storm_of_events_and_faults_with_a_restart_ends_with_one_current_comme
                 [DropResponse(), ErrorResponse(502, "Bad Gateway"), ErrorResponse(403, "Slow down", Retry_After=0)]
             )
 
-    opened = [github.open_pull_request({"calc/add.py": f"X = {n}\n"}, "no tag", None) for n in range(pulls)]
+    github.commit_to_branch({"checks.toml": POLICY + "levels.requirement-conflict-marker = 'warning'"})
+    gets_inline_comment = {"notes.txt": "<<<<<<< HEAD\n"}
+    opened = [
+        github.open_pull_request({"calc/add.py": f"X = {n}\n"} | gets_inline_comment, "no tag", None)
+        for n in range(pulls)
+    ]
     runs = {}
     sent = []
 
@@ -159,5 +164,6 @@ def test_a_storm_of_events_and_faults_with_a_restart_ends_with_one_current_comme
             for kind in ("review", "coverage", "status")
         )
         assert github.required_check_state(pull_request) == ("pending" if pull_request["title"] == TITLE else "failure")
-    github.cli("post", "--all", token="app")
-    assert github.writes == []
+        assert len(github.inline_comments[pull_request["number"]]) == 1
+        github.post(pull_request, token="app")
+        assert github.writes == []

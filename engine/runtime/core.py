@@ -117,7 +117,8 @@ class EngineCore:
         image_features = None
         if self.image_encoder:
             images = (self.active_completions[sequence].request.images for sequence in chunks)
-            image_features = self.image_encoder.input_rows(zip(chunks.values(), images, strict=True))
+            namespaces = (sequence.cache_namespace for sequence in chunks)
+            image_features = self.image_encoder.input_rows(zip(chunks.values(), images, namespaces, strict=True))
         return Batch(list(chunks.values()), sample_requests, input_embeddings=image_features)
 
     def _schedule(self) -> Chunks:

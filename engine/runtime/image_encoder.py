@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,12 +43,16 @@ class ImageEncoder:
         self._runner = ModelRunner(tower_config, Placement())
         self._pool_sizes = {FULL_ATTENTION: tower_config.layout(tower_config.plan()).pages_for(num_patches)}
         self._tokens_per_tile = config.geometry.tokens_per_tile
-        tiles_of = lru_cache(_CACHED_IMAGES)(partial(cut_into_tiles, config=config))
         backend, num_pages = self._runner.backend, self._pool_sizes[FULL_ATTENTION]
 
+        # The namespace is in both keys, or a fast reply would reveal what a client with another cache_salt has sent.
+        @lru_cache(_CACHED_IMAGES)
+        def tiles_of(cache_namespace: bytes, image_data: bytes) -> list[NDArray[np.uint8]]:
+            return cut_into_tiles(image_data, config)
+
         @lru_cache(_CACHED_TILES)
-        def features(image_data: bytes, tile: int) -> NDArray[np.float32]:
-            return _run_tower(backend, config, num_pages, tiles_of(image_data)[tile])
+        def features(cache_namespace: bytes, image_data: bytes, tile: int) -> NDArray[np.float32]:
+            return _run_tower(backend, config, num_pages, tiles_of(cache_namespace, image_data)[tile])
 
         self._features = features
 
@@ -71,18 +75,19 @@ class ImageEncoder:
         with progress_bar("Loading the vision tower") as advance:
             self._runner.load(self._pool_sizes, advance)
 
-    def input_rows(self, chunks: Iterable[tuple[Chunk, Sequence[PromptImage]]]) -> InputRows | None:
-        """Takes a batch's chunks with their prompts' images, and returns the features of its image tokens, if any."""
+    def input_rows(self, chunks: Iterable[tuple[Chunk, Sequence[PromptImage], bytes]]) -> InputRows | None:
+        """Returns the features of a batch's image tokens, if any. Each chunk comes with its images and namespace."""
         rows: list[int] = []
         values = []
         first_row = 0
-        for chunk, images in chunks:
+        for chunk, images, cache_namespace in chunks:
             for image in images:
                 for tile, position in enumerate(image.tile_positions):
                     start, stop = max(position, chunk.start), min(position + self._tokens_per_tile, chunk.stop)
                     if start < stop:
                         rows += range(first_row + start - chunk.start, first_row + stop - chunk.start)
-                        values.append(self._features(image.data, tile)[start - position : stop - position])
+                        features = self._features(cache_namespace, image.data, tile)
+                        values.append(features[start - position : stop - position])
             first_row += chunk.stop - chunk.start
         return InputRows(rows, np.concatenate(values)) if rows else None
 

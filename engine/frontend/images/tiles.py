@@ -6,13 +6,23 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from engine.config import EngineError
 from engine.config.vision import ImageConfig
 
 MAX_PIXELS = 50_000_000
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
+# What makes an image upright, for each value of its EXIF orientation.
+_TRANSPOSITIONS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 Size = tuple[int, int]  # width and height
 
@@ -35,7 +45,10 @@ def decode(data: bytes) -> Image.Image:
         image: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
         if image.width * image.height > MAX_PIXELS:
             raise too_large
-        image = ImageOps.exif_transpose(image)
+        image.load()
+        image = _upright(image)
+        if image.mode.startswith("I"):
+            image = _to_8_bit_grey(image)
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         return image.convert("RGB")
@@ -47,6 +60,24 @@ def decode(data: bytes) -> Image.Image:
         raise EngineError(f"it is not an image in one of the formats {', '.join(_FORMATS)}") from None
     except Exception as error:  # Pillow's decoders raise errors of many types
         raise EngineError(f"it is damaged: {error}") from None
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Pillow's `exif_transpose` is not used, because it also rewrites the other tags, and fails on an unusual one."""
+    try:
+        transposition = _TRANSPOSITIONS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # a viewer, too, shows an image as it is stored if its EXIF data cannot be read
+        return image
+    return image if transposition is None else image.transpose(transposition)
+
+
+def _to_8_bit_grey(image: Image.Image) -> Image.Image:
+    """Scales a PNG with 16 bits of grey. Pillow's own conversion would turn every value above 255 into white."""
+    values = np.asarray(image)
+    grey = (values >> 8).astype(np.uint8)
+    if "transparency" in image.info:
+        grey[values == image.info["transparency"]] = 255
+    return Image.fromarray(grey)
 
 
 def grid_for(size: Size, config: ImageConfig) -> Grid:

@@ -1,5 +1,6 @@
 """Where images may come from, and how those that are damaged or too large are refused."""
 
+import io
 import random
 import struct
 import threading
@@ -8,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from engine import EngineArgs, EngineError
 from engine.frontend.images.sources import ImageSources
@@ -107,6 +108,29 @@ def test_an_image_is_turned_upright_and_put_on_white():
     exif[0x0112] = 6  # this orientation asks for a quarter turn clockwise
     assert np.array_equal(decode(image_bytes(image, exif=exif)), np.rot90(image, -1))
     assert decode(image_bytes(Image.new("RGBA", (1, 1), (0, 0, 0, 0)))).getpixel((0, 0)) == (255, 255, 255)
+
+
+@pytest.mark.parametrize("orientation", range(10))
+def test_each_orientation_is_followed_as_pillow_follows_it(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    data = image_bytes(noise(3, 2), exif=exif)
+    assert np.array_equal(decode(data), ImageOps.exif_transpose(Image.open(io.BytesIO(data))))
+
+
+def test_unusual_or_unreadable_exif_data_does_not_spoil_a_good_image():
+    image = noise(30, 20)
+    quarter_turn = struct.pack("<HHII", 0x0112, 3, 1, 6)
+    resolution_as_text = struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    unusual = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + quarter_turn + resolution_as_text + bytes(4)
+    assert np.array_equal(decode(image_bytes(image, exif=unusual)), np.rot90(image, -1))
+    assert np.array_equal(decode(image_bytes(image, exif=b"Exif\0\0unreadable")), image)
+
+
+def test_16_bits_of_grey_are_scaled_and_not_clipped():
+    image = Image.fromarray(np.array([[0, 1000, 32768, 65535]], np.uint16))
+    assert np.asarray(decode(image_bytes(image)))[0].tolist() == [[grey] * 3 for grey in (0, 3, 128, 255)]
+    assert np.asarray(decode(image_bytes(image, transparency=1000)))[0, :, 0].tolist() == [0, 255, 128, 255]
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")

@@ -3,6 +3,8 @@
 import pytest
 
 from engine import LLM, EngineError, SamplingParams
+from engine.frontend.chat_processor import Conversation
+from engine.frontend.messages import read_messages
 from tests.engine.api_helpers import all_pages_are_free, edit_json, greedy, oracle, refusal
 from tests.engine.image_cases import CHATS, IDEFICS3, REAL_VISION_MODEL, noise, real_chats, user_message
 
@@ -69,6 +71,20 @@ def test_the_prefix_cache_is_keyed_by_the_images_content_and_batches_change_noth
     positions = [position for position, token in enumerate(tokens) if token == IDEFICS3.config["image_token_id"]]
     first_differences = [0, positions[len(positions) // 2], positions[0], len(tokens) - 1]
     assert [result.num_cached_tokens for result in results] == [position // 4 * 4 for position in first_differences]
+
+
+def test_requests_with_different_cache_salts_share_no_features_of_an_image(model):
+    """The second request would be faster otherwise, which would tell its client what the first has sent."""
+    with LLM(model) as llm:
+        core, num_computed_tiles = llm._engine, []
+        for cache_salt, text in ("first", "One."), ("second", "One."), ("second", "Two."):
+            conversation = Conversation(messages=read_messages([user_message(text, noise(60, 20))]))
+            request = llm._chat_processor.create_unparsed_request(conversation, greedy(1))
+            (completion,) = core.add(core.input_processor.with_scheduling(request, cache_salt=cache_salt), None)
+            while not completion.finish_reason:
+                core.step()
+            num_computed_tiles.append(core.image_encoder._features.cache_info().misses)
+    assert num_computed_tiles == [4, 8, 8]
 
 
 def test_a_user_cannot_write_an_image_token(model):

@@ -61,7 +61,10 @@ class Checkpoint:
         """Returns the path of a file that the checkpoint must have."""
         path = self._locate(name)
         if path is None:
-            raise EngineError(f"{self.name} has no {name}; expected a complete checkpoint in Hugging Face's format")
+            hint = f", or the name of a GGUF file, like {self.name}/model.gguf" if name == "config.json" else ""
+            raise EngineError(
+                f"{self.name} has no {name}; expected a complete checkpoint in Hugging Face's format{hint}"
+            )
         return path
 
     def text(self, name: str) -> str | None:

@@ -63,6 +63,9 @@ class IntegerWeight(ABC):
         *stack, rows, _ = ranges
         first_row = stack[0].start * self.shape[-2] if stack else 0
         unpacked = self.unpack_rows(range(first_row + rows.start, first_row + rows[-1] + 1))
+        for factors in unpacked.scales, unpacked.minimums:
+            if factors is not None and not np.isfinite(factors).all():
+                raise EngineError(f"{self.path} is damaged: a quantised matrix has a scale that is not finite")
         return select_rows(unpacked, slice(None, None, rows.step))
 
 

@@ -1,6 +1,7 @@
 """Opens a checkpoint's weight files, and recognises how the weights in them are stored."""
 
 import os
+from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from engine.config import JsonConfig
@@ -14,11 +15,22 @@ from engine.weights.stored import CheckpointTensors, WeightFiles
 
 def open_checkpoint(model: str | os.PathLike[str], revision: str | None = None) -> Checkpoint:
     name = os.fspath(model)
-    if name.endswith(".gguf") and not os.path.isdir(name):  # noqa: PTH112 - Path.is_dir raises for a very long name
+    if _is_gguf(name):
         from engine.weights.gguf.checkpoint import GgufCheckpoint  # the gguf package is slow to import
 
         return GgufCheckpoint(name, revision)
     return Checkpoint(model, revision)
+
+
+def _is_gguf(name: str) -> bool:
+    """A file may lack the suffix, as those in Ollama's store do. pathlib would raise here for an odd name."""
+    path = os.path.expanduser(name)  # noqa: PTH111
+    if name.endswith(".gguf"):
+        return not os.path.isdir(path)  # noqa: PTH112
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):  # noqa: PTH113
+        return False
+    with Path(path).open("rb") as file:
+        return file.read(4) == b"GGUF"
 
 
 @runtime_checkable

@@ -67,13 +67,18 @@ class CheckpointWeights(WeightSource):
         assert isinstance(stored, IntegerWeight)
         return stored.read_integers(_stored_ranges(tensor, rows))
 
-    def warn_of_unused(self, used_names: Collection[str], names: TensorNames) -> None:
-        """Logs a warning if the files hold tensors that the model does not read, which suggests a wrong config."""
+    def check_unused(self, used_names: Collection[str], names: TensorNames, *, is_error: bool) -> None:
+        """Warns or raises if the files hold tensors that the model does not read, which suggests a wrong config."""
         unused = []
         for name in sorted(self._stored):
             is_expected = name in used_names or name.endswith(_REDUNDANT_SUFFIXES) or names.may_be_unused(name)
             if not is_expected and not self._is_zero_bias(name):
                 unused.append(name)
+        if unused and is_error:
+            raise EngineError(
+                f"{self._stored[unused[0]].path} has {len(unused)} tensor(s) that the engine would ignore, such as "
+                f"{unused[0]}; the file is damaged, or holds a variant of its architecture that is not supported"
+            )
         if unused:
             logging.getLogger("engine").warning("config.json leaves %d tensor(s) unused: %s", len(unused), unused[:3])
 

@@ -33,6 +33,7 @@ StoredWeight = StoredTensor | EncodedWeight
 class WeightFiles(NamedTuple):
     arrays: Mapping[str, StoredTensor]  # as the files list them
     weights: Mapping[str, StoredWeight]  # by the names that the model's `forward` uses
+    all_must_be_used: bool = False  # true for a format whose converter drops the tensors that a model does not read
 
 
 class Quantization(Protocol):

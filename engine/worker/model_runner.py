@@ -154,7 +154,8 @@ class ModelRunner:
         if self._placement.rank == 0:
             # With expert parallelism, this rank's program does not name the other ranks' experts.
             program = engine_config.program(engine_config.plan()) if self._plan.expert_parallel else self.program
-            self._source.warn_of_unused({tensor.name for tensor in program.tensors}, names)
+            used_names = {tensor.name for tensor in program.tensors}
+            self._source.check_unused(used_names, names, is_error=self._files.all_must_be_used)
         return self._memory_requirements(self._source.stored_format)
 
     def stored_head_differs(self) -> bool:

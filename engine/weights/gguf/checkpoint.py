@@ -13,7 +13,7 @@ from engine.weights.gguf.blocks import BLOCK_TYPES
 from engine.weights.gguf.header import GgufTensor, read_header
 from engine.weights.gguf.model_config import model_config
 from engine.weights.gguf.tokenizer import Vocabulary
-from engine.weights.gguf.weights import check_tensor_types, hugging_face_weights
+from engine.weights.gguf.weights import check_norms, check_tensor_types, hugging_face_weights
 from engine.weights.stored import WeightFiles
 
 _FIRST_PART = re.compile(r"(?P<stem>.*)-00001-of-(?P<count>\d{5})\.gguf")
@@ -40,6 +40,8 @@ class GgufCheckpoint(Checkpoint):
         self._metadata, tensors = read_header(self.require(file_name))
         self._tensors = tensors | self._tensors_of_other_parts(file_name)
         self.name = model
+        if self._metadata.get("general.type") == "adapter":
+            raise EngineError(f"{model} is an adapter, and not a model; the engine reads adapters in PEFT's format")
         check_tensor_types(self._tensors)
         architecture_name = self._section("general.").text("architecture")
         self._settings = self._section(f"{architecture_name}.")
@@ -75,8 +77,10 @@ class GgufCheckpoint(Checkpoint):
         return StoredFormat(INTEGER, integers=min(formats, key=lambda integers: integers.bits))
 
     def weight_files(self) -> WeightFiles:
+        check_norms(self._tensors)
         arrays = {name: tensor.data for name, tensor in self._tensors.items()}
-        return WeightFiles(arrays, hugging_face_weights(self._tensors, self._architecture, self.config("config.json")))
+        weights = hugging_face_weights(self._tensors, self._architecture, self.config("config.json"))
+        return WeightFiles(arrays, weights, all_must_be_used=True)
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:

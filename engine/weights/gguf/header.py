@@ -75,7 +75,21 @@ class _HeaderParser:
             raise ValueError(f"general.alignment is {alignment!r:.80}")
         data_start = self._position + -self._position % alignment
         tensors = {name: self._tensor(name, shape, kind, data_start + offset) for name, shape, kind, offset in entries}
+        if len(tensors) < len(entries):
+            raise ValueError("two of its tensors have the same name")
+        self._check_layout(tensors, data_start, alignment)
         return GgufHeader(metadata, tensors)
+
+    def _check_layout(self, tensors: dict[str, GgufTensor], data_start: int, alignment: int) -> None:
+        """The tensors must fill the rest of the file. GGUF has no checksum, but this shows a wrong type or offset."""
+        position = data_start
+        for name, tensor in sorted(tensors.items(), key=lambda entry: entry[1].data.offset):
+            if tensor.data.offset != position:
+                raise ValueError(f"the tensor {name!r:.80} does not start where the previous one ends")
+            position += math.prod(tensor.data.shape)
+            position += -position % alignment
+        if len(self._contents) > position:
+            raise ValueError(f"it has {len(self._contents) - position} bytes after its last tensor")
 
     def _tensor_entry(self) -> tuple[str, tuple[int, ...], GGMLQuantizationType, int]:
         name, num_dimensions = self._string(), self._number("I")

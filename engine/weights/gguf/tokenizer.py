@@ -12,6 +12,11 @@ _SPECIAL_TYPES = (TokenType.CONTROL, TokenType.UNKNOWN)
 # Many files name only one end token, although their chat template ends a turn with one of these.
 _END_OF_TURN_TOKENS = ("<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<end_of_turn>", "<|endoftext|>")
 _SPECIAL_TOKEN_KEYS = {"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_token": "padding"}
+# In Phi-3's SentencePiece vocabulary these tokens swallow the spaces and line breaks that follow them, and its chat
+# template relies on that. GGUF cannot store this, so the vocabulary is recognised by having all of them.
+_PHI3_STRIPPING_TOKENS = frozenset(
+    ("</s>", "<|system|>", "<|user|>", "<|assistant|>", "<|end|>", *(f"<|placeholder{n}|>" for n in range(1, 7)))
+)
 
 
 class _PreTokenizer(NamedTuple):
@@ -75,11 +80,13 @@ class Vocabulary:
         # An unused token only pads the vocabulary.
         vocab = {piece: token for token, piece in self._pieces(*set(TokenType) - {TokenType.UNUSED})}
         stages = self._byte_level_stages(vocab) if model == "gpt2" else self._sentencepiece_stages(vocab)
-        flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
-        added_tokens = [
-            {"id": token, "content": piece, "special": self._types[token] in _SPECIAL_TYPES, **flags}
-            for token, piece in self._pieces(*_SPECIAL_TYPES, TokenType.USER_DEFINED)
-        ]
+        is_phi3 = model == "llama" and _PHI3_STRIPPING_TOKENS.issubset(vocab)
+        added_tokens = []
+        for token, piece in self._pieces(*_SPECIAL_TYPES, TokenType.USER_DEFINED):
+            flags = dict.fromkeys(("single_word", "lstrip", "normalized"), False)
+            flags["rstrip"] = is_phi3 and piece in _PHI3_STRIPPING_TOKENS
+            flags["special"] = self._types[token] in _SPECIAL_TYPES
+            added_tokens.append({"id": token, "content": piece, **flags})
         return {"version": "1.0", "added_tokens": added_tokens, **stages}
 
     def _byte_level_stages(self, vocab: dict[str, int]) -> dict[str, Any]:

@@ -76,6 +76,13 @@ def check_tensor_types(tensors: Mapping[str, GgufTensor]) -> None:
             )
 
 
+def check_norms(tensors: Mapping[str, GgufTensor]) -> None:
+    """Finds the holes of an unfinished download. Norms are small, lie all over the file, and are never all zeros."""
+    for name, tensor in tensors.items():
+        if name.endswith("norm.weight") and not any(read_vector(tensor)):
+            raise EngineError(f"{tensor.data.path} is damaged: {name} holds only zeros; download it again")
+
+
 def read_vector(tensor: GgufTensor) -> list[float]:
     if len(tensor.shape) != 1:
         raise EngineError(f"{tensor.data.path} has a tensor of shape {tensor.shape} where a vector is expected")
@@ -86,7 +93,7 @@ def read_vector(tensor: GgufTensor) -> list[float]:
 def hugging_face_weights(
     tensors: Mapping[str, GgufTensor], architecture: Architecture, config: JsonConfig
 ) -> dict[str, EncodedWeight]:
-    """A tensor that the architecture does not know keeps its name, and so is reported as unused."""
+    """A tensor that the architecture does not know keeps its name, and so is refused as unused."""
     weights: dict[str, EncodedWeight] = {}
     for name, tensor in tensors.items():
         match = _TENSOR_NAME.fullmatch(name)

@@ -1,5 +1,6 @@
 """GGUF files give the results of the checkpoints that they were converted from, and damaged ones are refused."""
 
+import json
 import struct
 from dataclasses import replace
 
@@ -9,7 +10,10 @@ import pytest
 from gguf import GGMLQuantizationType as Type
 
 from engine import LLM, EngineError
+from engine.config import JsonConfig
 from engine.frontend.tokenizer import Tokenizer
+from engine.weights.gguf.header import read_header
+from engine.weights.gguf.tokenizer import Vocabulary
 from engine.weights.loading import open_checkpoint
 from tests.engine.api_helpers import greedy, oracle, probed_logprobs, refusal
 from tests.engine.checkpoints import CASES
@@ -109,6 +113,21 @@ def test_the_files_own_vocabulary_tokenises_as_the_original(tmp_path, kind):
     assert all(found.token_bytes(token) == expected.token_bytes(token) for token in range(262))
 
 
+def test_phi3s_control_tokens_swallow_the_line_break_after_them_as_in_llama_cpp():
+    roles = [f"<|{name}|>" for name in ("system", "user", "assistant", "end")]
+    phi3_tokens = ["</s>", *roles, *(f"<|placeholder{number}|>" for number in range(1, 7))]
+
+    def pieces(control_tokens):
+        tokens = ["\N{LOWER ONE EIGHTH BLOCK}", "\n", "a", *control_tokens]
+        types = [gguf.TokenType.NORMAL] * 3 + [gguf.TokenType.CONTROL] * len(control_tokens)
+        settings = {"model": "llama", "tokens": tokens, "token_type": types, "scores": [0.0] * len(tokens)}
+        tokenizer = Tokenizer(json.dumps(Vocabulary(JsonConfig(settings)).definition()))
+        return "".join(tokens[token] for token in tokenizer.encode("<|user|>\na<|end|>\n<|assistant|>\n"))
+
+    assert pieces(phi3_tokens) == "<|user|>\N{LOWER ONE EIGHTH BLOCK}a<|end|><|assistant|>"
+    assert pieces(roles).count("\n") == 3
+
+
 def test_chat_uses_the_files_template_end_token_and_sampling_defaults(tmp_path, checkpoint):
     messages = [{"role": "user", "content": "ab"}]
     file = write_gguf(tmp_path / "model.gguf", LLAMA, edit=lambda writer: writer.add_sampling_temp(0.5))
@@ -117,6 +136,12 @@ def test_chat_uses_the_files_template_end_token_and_sampling_defaults(tmp_path, 
         assert llm._engine.input_processor.eos_tokens == {2}
         assert llm.get_default_sampling_params().temperature == 0.5
     assert (found.prompt_token_ids, found.outputs) == (expected.prompt_token_ids, expected.outputs)
+
+
+def with_type_f16(data):
+    """Relabels a matrix of the file. Its type follows its name, the number of its dimensions and its two sizes."""
+    position = data.index(b"blk.0.ffn_up.weight") + len("blk.0.ffn_up.weight") + 4 + 2 * 8
+    return data[:position] + struct.pack("<I", Type.F16) + data[position + 4 :]
 
 
 @pytest.mark.parametrize(
@@ -129,12 +154,28 @@ def test_chat_uses_the_files_template_end_token_and_sampling_defaults(tmp_path, 
         (lambda data: data[:24] + struct.pack("<Q", 2**60) + data[32:], "truncated within its header"),
         (lambda data: data[:2000], "truncated within its header"),
         (lambda data: data[:-100], "truncated before the end of the tensor"),
+        (with_type_f16, "does not start where the previous one ends"),
+        (lambda data: data[:-100] + data[-200:], "100 bytes after its last tensor"),
+        (lambda data: data[: len(data) // 3].ljust(len(data), b"\0"), "norm.weight holds only zeros"),
+        (lambda data: data.replace(b"blk.1.ffn_up", b"blk.0.ffn_up"), "two of its tensors have the same name"),
+        (lambda data: data.replace(b"\0output.weight", b"\0outpot.weight"), "would ignore, such as outpot.weight"),
     ],
-    ids=["empty", "pointer", "big-endian", "count", "string", "header", "data"],
+    ids=[
+        *("empty", "pointer", "big-endian", "count", "string", "header", "data"),
+        *("type", "repeated", "unfinished", "duplicate", "name"),
+    ],
 )
 def test_a_damaged_file_is_named(file, damage, message):
     file.write_bytes(damage(file.read_bytes()))
     assert message in refusal(file) and str(file) in refusal(file)
+
+
+def test_a_scale_that_is_not_finite_is_refused(tmp_path):
+    file = write_gguf(tmp_path / "model.gguf", WHOLE_BLOCKS, lambda name: Type.Q8_0)
+    with file.open("r+b") as stream:
+        stream.seek(read_header(file).tensors["blk.0.ffn_up.weight"].data.offset)
+        stream.write(np.float16("nan").tobytes())
+    assert "has a scale that is not finite" in refusal(file)
 
 
 @pytest.mark.full
@@ -158,12 +199,14 @@ def test_no_damaged_byte_of_a_header_causes_anything_but_an_engine_error(file):
         (lambda writer: writer.add_tokenizer_pre("unheard-of"), "pre is 'unheard-of'; expected one of"),
         (lambda writer: writer.add_attn_logit_softcapping(30.0), "attn_logit_softcapping is 30.0"),
         (lambda writer: writer.add_block_count(4), "lacks the tensor model.layers.3."),
+        (lambda writer: writer.add_block_count(2), "would ignore, such as model.layers.2."),
+        (lambda writer: writer.add_type("adapter"), "is an adapter, and not a model"),
         (
             lambda writer: writer.add_tensor("other.weight", np.zeros((2, 50), np.uint8), raw_dtype=Type.IQ1_S),
             "has the type IQ1_S, but the engine reads only F32, F16, BF16, Q4_0",
         ),
     ],
-    ids=["architecture", "pre-tokenizer", "setting", "tensor", "type"],
+    ids=["architecture", "pre-tokenizer", "setting", "tensor", "unused-tensor", "adapter", "type"],
 )
 def test_what_the_engine_does_not_implement_is_refused(tmp_path, edit, message):
     assert message in refusal(write_gguf(tmp_path / "model.gguf", LLAMA, edit=edit))
@@ -171,3 +214,9 @@ def test_what_the_engine_does_not_implement_is_refused(tmp_path, edit, message):
 
 def test_a_name_that_is_no_file_is_refused():
     assert "neither a file nor a name on the hub" in refusal("./absent.gguf")
+
+
+def test_a_file_needs_no_suffix_but_its_folder_does_not_name_it(file):
+    assert f"the name of a GGUF file, like {file.parent}/model.gguf" in refusal(file.parent)
+    expected = logprobs(file)
+    assert np.array_equal(logprobs(file.rename(file.with_name("sha256-0123"))), expected)

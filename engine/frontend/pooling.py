@@ -39,7 +39,8 @@ class PoolingProcessor:
                 max_length = check_integer("truncate_prompt_tokens", max_length, 1, input_processor.max_model_len)
         return cls(input_processor, input_processor.pooling, max_length)
 
-    def embedding_request(self, text_or_tokens: str | Sequence[int]) -> EngineRequest:
+    def embedding_request(self, text_or_tokens: str | Sequence[int], max_tokens: int | None = None) -> EngineRequest:
+        """`max_tokens` is a further limit for this one text, and does not count the special tokens."""
         if self.config.task != "embed":
             raise EngineError("this model is a reranker, which scores pairs of texts and gives no embeddings")
         before, after = self.input_processor.special_tokens_around_text
@@ -47,7 +48,8 @@ class PoolingProcessor:
             content = self._encode(self.config.prompt + text_or_tokens)
         else:
             content = self._without_special_tokens(text_or_tokens, before, after)
-        return self._request([*before, *content[: self._room(len(before) + len(after))], *after])
+        content = self._truncate(content[:max_tokens], self._room(len(before) + len(after)))
+        return self._request([*before, *content, *after])
 
     def check_dimensions(self, dimensions: int | None) -> None:
         if dimensions is None or dimensions == self.config.size:
@@ -59,7 +61,7 @@ class PoolingProcessor:
             check_integer("dimensions", dimensions, 1, self.config.size)
 
     def embedding(self, result: PromptInfo, dimensions: int | None = None) -> Vector:
-        vector = _vector(result)[:dimensions]
+        vector = _vector(result)[: dimensions or self.config.default_dimensions]
         return _unit_length(vector) if self.config.normalize else vector
 
     def score_requests(
@@ -72,17 +74,19 @@ class PoolingProcessor:
                 "give at least one document, and either one query or one for each document"
             )
         if self.config.task == "embed":
-            return [self.embedding_request(text) for text in (*documents, *queries)]
-        query_tokens = [self._encode(query) for query in queries]
+            document_requests = [self.embedding_request(_text(each), max_document_tokens) for each in documents]
+            return document_requests + [self.embedding_request(_text(query)) for query in queries]
+        query_tokens = [self._encode(self.config.prompt + _text(query)) for query in queries]
+        document_tokens = [self._encode(_text(document))[:max_document_tokens] for document in documents]
         return [
-            self._pair_request(query_tokens[index % len(queries)], self._encode(document)[:max_document_tokens])
-            for index, document in enumerate(documents)
+            self._pair_request(query_tokens[index % len(queries)], document)
+            for index, document in enumerate(document_tokens)
         ]
 
     def scores(self, results: Sequence[PromptInfo], num_documents: int) -> list[float]:
         """Returns each document's score. With an embedding model, that is its cosine similarity to the query."""
         if self.config.task == "embed":
-            vectors = np.stack([_unit_length(_vector(result)) for result in results])
+            vectors = np.stack([_unit_length(self.embedding(result)) for result in results])
             scores = (vectors[:num_documents] * vectors[num_documents:]).sum(axis=1)
         else:
             scores = np.concatenate([_vector(result) for result in results])
@@ -90,12 +94,25 @@ class PoolingProcessor:
                 scores = np.exp(-np.logaddexp(0, -scores))
         return [float(score) for score in scores]
 
-    def _encode(self, text: object) -> list[int]:
-        if not isinstance(text, str):
-            raise EngineError(f"an input is {text!r:.80}; expected a string")
-        if self.max_length:
-            text = text[: self.input_processor.max_characters]
-        return self.input_processor.encode(text.lower() if self.config.lower_case else text, add_special_tokens=False)
+    def _encode(self, text: str) -> list[int]:
+        """Of a very long text, only the part that truncation can keep is tokenised."""
+        tokenizer = self.input_processor.require_tokenizer("a text prompt")
+        max_characters = self.input_processor.max_characters
+        if self.config.lower_case:
+            text = text.lower()
+        if len(text) > max_characters:
+            if self.max_length is None:
+                raise self._too_long_error(f"{len(text)} characters")
+            part = text[-max_characters:] if self.config.truncates_left else text[:max_characters]
+            tokens = tokenizer.encode(part, add_special_tokens=False)
+            if len(tokens) > self.max_length:  # a part that is mostly spaces, or one long word, has too few tokens
+                return tokens
+        return tokenizer.encode(text, add_special_tokens=False)
+
+    def _truncate(self, tokens: list[int], num_kept: int | None) -> list[int]:
+        if num_kept is None or len(tokens) <= num_kept:
+            return tokens
+        return tokens[len(tokens) - num_kept :] if self.config.truncates_left else tokens[:num_kept]
 
     def _without_special_tokens(self, tokens: Sequence[int], before: list[int], after: list[int]) -> list[int]:
         """Ids that lack the special tokens come from another tokeniser, and would give an embedding of nonsense."""
@@ -117,7 +134,7 @@ class PoolingProcessor:
         if room is not None:
             shorter, longer = (query, document) if len(query) <= len(document) else (document, query)
             num_shorter = min(len(shorter), room // 2)
-            shorter, longer = shorter[:num_shorter], longer[: room - num_shorter]
+            shorter, longer = self._truncate(shorter, num_shorter), self._truncate(longer, room - num_shorter)
             query, document = (shorter, longer) if len(query) <= len(document) else (longer, shorter)
         first_segment = [*before, *query, *between]
         second_segment = len(first_segment) if has_token_types else NO_SECOND_SEGMENT
@@ -133,14 +150,10 @@ class PoolingProcessor:
         return self.max_length - num_special_tokens
 
     def _request(self, tokens: list[int], second_segment: int = NO_SECOND_SEGMENT) -> EngineRequest:
-        max_model_len = self.input_processor.max_model_len
         if not tokens:
             raise EngineError("an input is empty; it needs at least one token")
-        if len(tokens) > max_model_len:
-            raise TooLongError(
-                f"an input has {len(tokens)} tokens, but max_model_len is {max_model_len}; "
-                "split the text, or set truncate_prompt_tokens to -1 to use only its beginning"
-            )
+        if len(tokens) > self.input_processor.max_model_len:
+            raise self._too_long_error(f"{len(tokens)} tokens")
         return EngineRequest(
             prompt=self.input_processor.check_token_ids("the input", tokens),
             prompt_text=None,
@@ -150,6 +163,18 @@ class PoolingProcessor:
             end_tokens=frozenset(),
             second_segment=second_segment,
         )
+
+    def _too_long_error(self, length: str) -> TooLongError:
+        return TooLongError(
+            f"an input has {length}, but max_model_len is {self.input_processor.max_model_len} tokens; "
+            "split the text, or set truncate_prompt_tokens to -1 to use only the part that fits"
+        )
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise EngineError(f"an input is {value!r:.80}; expected a string")
+    return value
 
 
 def _vector(result: PromptInfo) -> Vector:

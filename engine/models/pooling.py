@@ -19,7 +19,7 @@ def with_pooling(model: ModelConfig, config: JsonConfig, default_mode: PoolingMo
     if "max_length" in settings:
         model = replace(model, max_positions=min(model.max_positions, settings.integer("max_length")))
     if is_classifier(config):
-        return replace(model, pooling=_read_scoring(config, settings))
+        return replace(model, pooling=_with_text_settings(_read_scoring(config, settings), settings))
     if "mode" not in settings and default_mode is None:
         return model
 
@@ -30,11 +30,11 @@ def with_pooling(model: ModelConfig, config: JsonConfig, default_mode: PoolingMo
         mode=cast(PoolingMode, mode),
         size=model.hidden_size,
         normalize=settings.flag("normalize", "mode" not in settings),
-        lower_case=settings.flag("lower_case"),
-        prompt=settings.text("prompt", ""),
-        is_matryoshka=config.flag("is_matryoshka") or "matryoshka_dimensions" in config,
+        is_matryoshka=config.flag("is_matryoshka") or "matryoshka_dimensions" in config or "dimensions" in settings,
+        default_dimensions=settings.integer("dimensions") if "dimensions" in settings else None,
+        mode_is_assumed="mode" not in settings,
     )
-    return replace(model, pooling=pooling, tied_embeddings=False)
+    return replace(model, pooling=_with_text_settings(pooling, settings), tied_embeddings=False)
 
 
 def is_classifier(config: JsonConfig) -> bool:
@@ -52,4 +52,14 @@ def _read_scoring(config: JsonConfig, settings: JsonConfig) -> PoolingConfig:
     activation = config.section("sentence_transformers").text("activation_fn", activation)
     activation = settings.text("activation", activation).rpartition(".")[2]
     check_choice("the reranker's activation function", activation, (_SIGMOID, _IDENTITY))
-    return PoolingConfig("score", "cls", size=1, sigmoid=activation == _SIGMOID, lower_case=settings.flag("lower_case"))
+    return PoolingConfig("score", "cls", size=1, sigmoid=activation == _SIGMOID)
+
+
+def _with_text_settings(pooling: PoolingConfig, settings: JsonConfig) -> PoolingConfig:
+    """Adds the settings that say how a text is prepared, which embedding models and rerankers have alike."""
+    return replace(
+        pooling,
+        lower_case=settings.flag("lower_case"),
+        prompt=settings.text("prompt", ""),
+        truncates_left=settings.flag("truncates_left"),
+    )

@@ -9,6 +9,7 @@ from engine.config import EngineError, JsonConfig, ModelConfig
 from engine.config.engine_args import EngineArgs
 from engine.config.errors import check_integer
 from engine.config.generation import default_sampling_params
+from engine.frontend.bert_normalizer import with_bert_settings
 from engine.frontend.chat_template import ChatTemplate, special_tokens
 from engine.frontend.images.prompts import ImagePrompts
 from engine.frontend.input_processor import InputProcessor
@@ -41,6 +42,13 @@ def create_engine_core(model: str | os.PathLike[str], options: EngineArgs) -> En
     model_config = unsharded_plan.model
     layout = engine_config.layout(unsharded_plan)
     program = engine_config.program(unsharded_plan)
+    if model_config.pooling and model_config.pooling.mode_is_assumed:
+        logging.getLogger("engine").warning(
+            "%s has no sentence-transformers settings, so the pooling mode %r is assumed. If the model was trained "
+            "with another, its embeddings are wrong: add its modules.json and 1_Pooling/config.json.",
+            checkpoint.name,
+            model_config.pooling.mode,
+        )
 
     defaults_file = _sampling_defaults_file(options, generation_config)
     default_params = default_sampling_params(defaults_file, options.override_generation_config)
@@ -161,8 +169,8 @@ def _load_tokenizer(checkpoint: Checkpoint) -> tuple[Tokenizer, ChatTemplate, in
             f"{checkpoint.name} has no tokenizer.json; save one with transformers' `save_pretrained`, "
             "or set skip_tokenizer_init and give token ids"
         )
-    tokenizer = Tokenizer(definition)
     config = checkpoint.config("tokenizer_config.json")
+    tokenizer = Tokenizer(with_bert_settings(definition, config))
     if "eos_token" not in config:  # older checkpoints keep their special tokens in a separate file
         special_tokens_map = checkpoint.config("special_tokens_map.json")
         config = JsonConfig({**config.values, **special_tokens_map.values}, config.source)

@@ -16,6 +16,8 @@ _MODE_FLAGS = {
     "pooling_mode_weightedmean_tokens": "weightedmean",
     "pooling_mode_lasttoken": "lasttoken",
 }
+# These keys of sentence_bert_config.json pass arbitrary arguments to transformers' config or tokeniser.
+_ARGUMENT_KEYS = ("config_args", "config_kwargs", "tokenizer_args", "processor_kwargs", "processing_kwargs")
 
 
 def with_pooling_settings(checkpoint: Checkpoint, config: JsonConfig) -> JsonConfig:
@@ -24,13 +26,17 @@ def with_pooling_settings(checkpoint: Checkpoint, config: JsonConfig) -> JsonCon
     if not folders:
         return config
     transformer = checkpoint.config("sentence_bert_config.json")
+    _check_transformer(transformer)
+    tokenizer = checkpoint.config("tokenizer_config.json")
     general = checkpoint.config("config_sentence_transformers.json")
     prompt = general.section("prompts").text(general.text("default_prompt_name", ""), "")
     settings = {
-        "max_length": transformer.values.get("max_seq_length") or _tokenizer_max_length(checkpoint),
+        "max_length": transformer.values.get("max_seq_length") or _tokenizer_max_length(tokenizer),
+        "truncates_left": tokenizer.text("truncation_side", "right") == "left",
         "lower_case": transformer.flag("do_lower_case"),
         "normalize": "Normalize" in folders,
         "prompt": prompt,
+        "dimensions": general.values.get("truncate_dim"),
         "activation": general.values.get("activation_fn"),
     }
     if "Pooling" in folders:
@@ -56,9 +62,24 @@ def _module_folders(checkpoint: Checkpoint) -> dict[str, PurePosixPath]:
     return folders
 
 
-def _tokenizer_max_length(checkpoint: Checkpoint) -> int | None:
+def _check_transformer(transformer: JsonConfig) -> None:
+    """Refuses the settings with which sentence-transformers would give the model another input than the engine does."""
+    if "message" in transformer.section("modality_config"):
+        raise EngineError(
+            f"{transformer.name('modality_config')} has 'message', so this model expects each text in its chat "
+            "template, which the engine does not apply for embeddings or scores"
+        )
+    for key in _ARGUMENT_KEYS:
+        if transformer.values.get(key):
+            raise EngineError(
+                f"{transformer.name(key)} is {transformer.values[key]!r:.80}, which the engine does not implement; "
+                "if it has no effect on this model, delete it"
+            )
+
+
+def _tokenizer_max_length(tokenizer: JsonConfig) -> int | None:
     """Newer versions keep the limit only here. A tokeniser with no limit has a huge number."""
-    length = checkpoint.config("tokenizer_config.json").values.get("model_max_length")
+    length = tokenizer.values.get("model_max_length")
     return length if isinstance(length, int) and length < 2**31 else None
 
 

@@ -65,6 +65,7 @@ class PoolingCase:
     normalize: bool = False
     lower_case: bool = False
     prompt: str = ""
+    truncation_side: str = "right"
 
     @property
     def is_reranker(self):
@@ -72,23 +73,30 @@ class PoolingCase:
 
     def write(self, folder):
         files = _tokenizer_files(has_token_types=self.model.family == "bert")
+        files["tokenizer_config.json"]["truncation_side"] = self.truncation_side
         if self.mode_flag:
-            modules = {"": "Transformer", "1_Pooling": "Pooling"} | (
-                {"2_Normalize": "Normalize"} if self.normalize else {}
-            )
-            files["modules.json"] = [
-                {"idx": index, "name": str(index), "path": path, "type": f"sentence_transformers.models.{name}"}
-                for index, (path, name) in enumerate(modules.items())
-            ]
+            normalize = {"2_Normalize": "Normalize"} if self.normalize else {}
+            files["modules.json"] = _modules({"": "Transformer", "1_Pooling": "Pooling", **normalize})
             flags = {"pooling_mode_mean_tokens": False, f"pooling_mode_{self.mode_flag}": True}
             files["1_Pooling/config.json"] = {"word_embedding_dimension": 72, **flags}
             files["sentence_bert_config.json"] = {"max_seq_length": 70, "do_lower_case": self.lower_case}
         if self.prompt:
             files["config_sentence_transformers.json"] = {"prompts": {"own": self.prompt}, "default_prompt_name": "own"}
+            if self.is_reranker:
+                files["config_sentence_transformers.json"]["model_type"] = "CrossEncoder"
+                files["modules.json"] = _modules({"": "Transformer"})
+                files["sentence_bert_config.json"] = {"transformer_task": "sequence-classification"}
         for name, content in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(json.dumps(content))
         return self.model.write(folder)
+
+
+def _modules(name_by_folder):
+    return [
+        {"idx": index, "name": str(index), "path": folder, "type": f"sentence_transformers.models.{name}"}
+        for index, (folder, name) in enumerate(name_by_folder.items())
+    ]
 
 
 def _tokenizer_files(has_token_types):
@@ -115,9 +123,15 @@ POOLING_CASES = {
     "bert-mean": PoolingCase(_BERT, "mean_tokens", normalize=True),
     "bert-max-lower-case": PoolingCase(_BERT.but(hidden_act="gelu_new"), "max_tokens", lower_case=True),
     "xlm-roberta-cls-prompt": PoolingCase(_ROBERTA, "cls_token", normalize=True, prompt="query: "),
+    "bert-left-truncation": PoolingCase(_BERT, "cls_token", truncation_side="left"),
     "qwen3-last-token": PoolingCase(HeadlessCase("qwen3", {"head_dim": 16}), "lasttoken", normalize=True),
     "bert-reranker": PoolingCase(
         _BERT.but(architectures=["BertForSequenceClassification"], max_position_embeddings=89, **_ONE_LABEL)
+    ),
+    "reranker-prompt-left-truncation": PoolingCase(
+        _BERT.but(architectures=["BertForSequenceClassification"], max_position_embeddings=89, **_ONE_LABEL),
+        prompt="query: ",
+        truncation_side="left",
     ),
     "xlm-roberta-reranker": PoolingCase(
         _ROBERTA.but(architectures=["XLMRobertaForSequenceClassification"], **_ONE_LABEL)

@@ -39,7 +39,7 @@ def bert(tmp_path):
 @pytest.mark.parametrize("name", POOLING_CASES)
 def test_float32_matches_sentence_transformers(name, backend, tmp_path, caplog):
     np.testing.assert_allclose(run(name, tmp_path, backend=backend, dtype="float32"), EXPECTED[name], atol=1e-4)
-    assert "unused" not in caplog.text
+    assert "unused" not in caplog.text and "assumed" not in caplog.text
 
 
 @pytest.mark.full
@@ -98,16 +98,50 @@ def test_token_ids_and_shorter_embeddings(bert):
         assert llm.embed("abc" * 9000, truncate_prompt_tokens=3)[0].prompt_token_ids == [1, 259, 2]
 
 
-def test_a_checkpoint_without_settings_gives_the_mean_at_unit_length(bert):
+def test_truncate_dim_shortens_embeddings_unless_a_request_gives_dimensions(bert):
+    (bert / "config_sentence_transformers.json").write_text('{"truncate_dim": 8}')
+    whole = np.array(EXPECTED["bert-mean"])
+    short = whole[:, :8] / np.linalg.norm(whole[:, :8], axis=1, keepdims=True)
+    with LLM(bert, dtype="float32") as llm:
+        np.testing.assert_allclose(embed(llm), short, atol=1e-4)
+        np.testing.assert_allclose(embed(llm, dimensions=72), whole, atol=1e-4)
+        assert llm.score(TEXTS[0], TEXTS[1])[0].outputs.score == pytest.approx(short[0] @ short[1], abs=1e-4)
+
+
+@pytest.fixture
+def uncased_bert(bert):
+    """Its tokeniser has the normaliser and the pre-tokeniser of a real BERT, which drops spaces."""
+    flags = {"clean_text": True, "handle_chinese_chars": True, "strip_accents": None, "lowercase": True}
+    stages = {"normalizer": {"type": "BertNormalizer", **flags}, "pre_tokenizer": {"type": "BertPreTokenizer"}}
+    edit_json(bert / "tokenizer.json", **stages)
+    return bert
+
+
+def test_truncation_keeps_text_that_follows_a_long_run_of_spaces(uncased_bert):
+    with LLM(uncased_bert) as llm:
+        assert llm.embed(" " * 20_000 + "x", **CUT)[0].prompt_token_ids == llm.embed("x")[0].prompt_token_ids
+
+
+def test_a_berts_tokenizer_config_decides_on_lower_case_as_in_transformers(uncased_bert):
+    for do_lower_case in True, False:
+        edit_json(uncased_bert / "tokenizer_config.json", tokenizer_class="BertTokenizer", do_lower_case=do_lower_case)
+        with LLM(uncased_bert) as llm:
+            upper, lower = llm.embed(["X", "x"])
+        assert (upper.prompt_token_ids == lower.prompt_token_ids) == do_lower_case
+
+
+def test_a_checkpoint_without_settings_gives_the_mean_at_unit_length(bert, caplog):
     (bert / "modules.json").unlink()
     with LLM(bert, dtype="float32") as llm:
         np.testing.assert_allclose(embed(llm, TEXTS[:4]), EXPECTED["bert-mean"][:4], atol=1e-4)
+    assert "the pooling mode 'mean' is assumed" in caplog.text
 
 
 def test_bad_calls_are_refused(bert, llm, tmp_path):
     with LLM(bert) as embedder, LLM(POOLING_CASES["bert-reranker"].write(tmp_path / "reranker")) as reranker:
         calls = {
             "71 tokens, but max_model_len is 70.*truncate_prompt_tokens": lambda: embedder.embed("x" * 69),
+            "20000 characters, but max_model_len.*truncate_prompt_tokens": lambda: embedder.embed("x" * 20_000),
             "not trained for shorter embeddings": lambda: embedder.embed("x", dimensions=8),
             "check_embedding_ctx_length=False": lambda: embedder.embed(ids([5, 6, 7])),
             "a token id in the input": lambda: embedder.embed(ids([1, 9999, 2])),
@@ -148,3 +182,15 @@ def test_settings_that_would_be_ignored_are_refused(bert):
     modules.append({"path": "3_Dense", "type": "sentence_transformers.models.Dense"})
     (bert / "modules.json").write_text(json.dumps(modules))
     assert "Dense" in refusal(bert)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"modality_config": {"text": {}, "message": {}}}, "expects each text in its chat template"),
+        ({"processing_kwargs": {"text": {"add_special_tokens": False}}}, "processing_kwargs is"),
+    ],
+)
+def test_settings_that_change_the_models_input_are_refused(bert, settings, message):
+    edit_json(bert / "sentence_bert_config.json", **settings)
+    assert message in refusal(bert)

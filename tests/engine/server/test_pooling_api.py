@@ -33,7 +33,8 @@ def test_openais_client_gets_embeddings(embedder, options):
 
 @pytest.mark.parametrize("text_or_tokens", ["a", [1, 100, 2], [[1, 100, 2]]])
 def test_an_input_may_be_text_or_token_ids(embedder, text_or_tokens):
-    response = embedder.ask("/v1/embeddings", {"input": text_or_tokens}).json
+    body = {"input": text_or_tokens, "add_special_tokens": isinstance(text_or_tokens, str)}
+    response = embedder.ask("/v1/embeddings", body).json
     assert response["data"][0]["embedding"] == pytest.approx(EMBEDDINGS[1], abs=1e-4)
     assert (response["model"], response["usage"]) == ("model", {"prompt_tokens": 3, "total_tokens": 3})
 
@@ -45,6 +46,18 @@ def test_reranking_puts_the_best_documents_first(reranker, path):
     best = np.argsort(SCORES)[::-1][:3].tolist()
     assert [(result["index"], result["document"]["text"]) for result in results] == [(i, TEXTS[i]) for i in best]
     assert [result["relevance_score"] for result in results] == pytest.approx([SCORES[i] for i in best], abs=1e-4)
+
+
+def test_only_coheres_route_cuts_a_long_document_unasked(reranker):
+    body = {"query": QUERY, "documents": [TEXTS[-1]]}
+    (result,) = reranker.ask("/v2/rerank", body).json["results"]
+    assert result["relevance_score"] == pytest.approx(SCORES[-1], abs=1e-4)
+    assert "truncate_prompt_tokens" in reranker.ask("/v1/rerank", body).error["message"]
+
+
+def test_an_embedding_model_reranks_by_the_first_tokens_of_each_document(embedder):
+    body = {"query": "a", "documents": ["a and more"], "max_tokens_per_doc": 1}
+    assert embedder.ask("/v1/rerank", body).json["results"][0]["relevance_score"] == pytest.approx(1, abs=1e-6)
 
 
 @pytest.mark.parametrize("fields", [{"text_1": QUERY, "text_2": TEXTS}, {"queries": [QUERY] * 5, "documents": TEXTS}])
@@ -69,6 +82,10 @@ def test_the_router_forwards_these_routes(embedder):
         ("/v1/embeddings", {"input": ["a"] * 2049}, "input", "from 1 to 2048"),
         ("/v1/embeddings", {"input": ["a", 1]}, "input", "mixes token ids"),
         ("/v1/embeddings", {"input": []}, "input", "empty"),
+        # To OpenAI's tokeniser, this model's special tokens 1 and 2 are the characters " and #.
+        ("/v1/embeddings", {"input": [[1, 34, 2]]}, "input", "check_embedding_ctx_length=False"),
+        ("/v1/embeddings", {"input": [34], "add_special_tokens": False}, "input", "another tokeniser's"),
+        ("/v1/embeddings", {"input": "a", "add_special_tokens": False}, "add_special_tokens", "token ids"),
         ("/v1/embeddings", {"input": "a", "dimensions": 8}, "dimensions", "must be 72"),
         ("/v1/embeddings", {"input": "a", "truncate_prompt_tokens": 0}, "truncate_prompt_tokens", "expected"),
         ("/v1/rerank", {"query": "a", "documents": []}, "documents", "from 1 to 2048"),

@@ -38,6 +38,7 @@ class EmbeddingAdapter(_BaseAdapter):
         super().__init__(body, model, body.truncate_prompt_tokens)
         inputs = split_prompts(body.input, "input")
         _check_count(inputs, "input")
+        _check_kind_of_inputs(inputs, add_special_tokens=body.add_special_tokens)
         with errors_for_field("input"):
             self._set_requests([self._processor.embedding_request(each) for each in inputs])
         self._processor.check_dimensions(body.dimensions)
@@ -53,10 +54,12 @@ class EmbeddingAdapter(_BaseAdapter):
 
 
 class RerankAdapter(_BaseAdapter):
+    truncates_by_default = False
+
     def __init__(self, raw_body: bytes, model: ServedModel) -> None:
         self._body = body = parse_body(raw_body, RerankBody)
         truncate_prompt_tokens = body.truncate_prompt_tokens
-        if body.max_tokens_per_doc and truncate_prompt_tokens is None:
+        if (body.max_tokens_per_doc or self.truncates_by_default) and truncate_prompt_tokens is None:
             truncate_prompt_tokens = -1  # this client expects long documents to be cut, and not refused
         super().__init__(body, model, truncate_prompt_tokens)
         self._documents = [document if isinstance(document, str) else document.text for document in body.documents]
@@ -71,6 +74,12 @@ class RerankAdapter(_BaseAdapter):
             document = {"document": {"text": self._documents[index]}} if self._body.return_documents else {}
             ranking.append({"index": index, "relevance_score": scores[index], **document})
         return {**self._shared_fields(f"rerank-{request_id}"), "results": ranking}
+
+
+class CohereRerankAdapter(RerankAdapter):
+    """Cohere's API cuts long documents unasked, and LangChain's `compress_documents` has no way to ask."""
+
+    truncates_by_default = True
 
 
 class ScoreAdapter(_BaseAdapter):
@@ -94,6 +103,23 @@ def _one_of(texts: Texts | None, older_texts: Texts | None, field: str, older_fi
     if len(given) != 1:
         raise FieldError(f"the body must have exactly one of {field} and {older_field}", field)
     return [given[0]] if isinstance(given[0], str) else given[0]
+
+
+def _check_kind_of_inputs(inputs: Sequence[object], *, add_special_tokens: bool) -> None:
+    """In OpenAI's API, token ids are those of OpenAI's tokeniser, and nothing in the ids tells them from the model's.
+
+    So a client that sends the model's own ids has to say so, with a field that OpenAI's API does not have.
+    """
+    for each in inputs:
+        if isinstance(each, str) and not add_special_tokens:
+            raise FieldError("add_special_tokens can be false only if every input is token ids", "add_special_tokens")
+        if each and not isinstance(each, str) and add_special_tokens:
+            raise FieldError(
+                "input has token ids, which may be those of OpenAI's tokeniser and so mean something else to this "
+                "model; send text, which LangChain's OpenAIEmbeddings does with check_embedding_ctx_length=False, "
+                "or set add_special_tokens to false if they are this model's own ids",
+                "input",
+            )
 
 
 def _check_count(inputs: Sequence[object], field: str) -> None:

@@ -19,9 +19,12 @@ class PoolingBody(Body, kw_only=True):
 
 
 class EmbeddingBody(PoolingBody, kw_only=True):
+    no_op_values: ClassVar[dict[str, object]] = {}
+
     input: str | list[str | NonNegativeInt64 | list[NonNegativeInt64]]
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: PositiveInt64 | None = None
+    add_special_tokens: bool = True  # must be false for token ids, and true for text
 
 
 class Document(Struct):

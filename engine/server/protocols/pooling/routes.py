@@ -2,7 +2,7 @@
 
 from fastapi import FastAPI, Request, Response
 
-from engine.server.protocols.pooling.adapters import EmbeddingAdapter, RerankAdapter, ScoreAdapter
+from engine.server.protocols.pooling.adapters import CohereRerankAdapter, EmbeddingAdapter, RerankAdapter, ScoreAdapter
 from engine.server.protocols.request_runner import RequestRunner
 
 
@@ -12,10 +12,13 @@ def add_pooling_routes(app: FastAPI, runner: RequestRunner) -> None:
         return await runner.pool(request, EmbeddingAdapter)
 
     @app.post("/rerank", include_in_schema=False)
-    @app.post("/v2/rerank", include_in_schema=False)
     @app.post("/v1/rerank")
     async def rerank(request: Request) -> Response:
         return await runner.pool(request, RerankAdapter)
+
+    @app.post("/v2/rerank", include_in_schema=False)
+    async def cohere_rerank(request: Request) -> Response:
+        return await runner.pool(request, CohereRerankAdapter)
 
     @app.post("/score", include_in_schema=False)
     @app.post("/v1/score")

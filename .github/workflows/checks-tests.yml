@@ -53,7 +53,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        include: ${{ fromJSON(needs.plan.outputs.matrix) }}
+        include: ${{ fromJSON(needs.plan.result == 'success' && needs.plan.outputs.matrix || '[]') }}
     runs-on: ${{ matrix.runner }}
     timeout-minutes: ${{ matrix.minutes }}
     # A fork's jobs on special hardware use this environment. Give it required reviewers, so that a fork's code runs on

@@ -21,9 +21,14 @@ def run_files_apart(invocation: PytestInvocation, run: Callable[[PytestInvocatio
         has_failed = result.ending != "finished" or result.failures
         if result.ending in ("timeout", "refused") or (has_failed and test_filter.fail_fast):
             break
-    if not results:
-        return PytestResult("finished", "exit 0", seconds=0, complete=True)
-    return _joined(results)
+    joined = _joined(results) if results else PytestResult("finished", "exit 0", seconds=0, complete=True)
+
+    wanted = invocation.test_filter
+    if wanted.files is None or wanted.only is not None:
+        return joined
+    # The other files were never collected, so each counts as one test that did not run.
+    other_files = set(invocation.interpreter.project.suite_files[invocation.name]).difference(wanted.files)
+    return replace(joined, deselected=len(other_files))
 
 
 def _filters(invocation: PytestInvocation) -> Iterator[TestFilter]:

@@ -37,9 +37,6 @@ def finished_result(
     deselected = result.deselected
     if choice.shard and choice.files is None:
         deselected = 0  # the other shards run those tests
-    is_narrowed = choice.shard or choice.files is not None
-    if is_narrowed and suite_run.invocation.suite.isolate and _has_no_fault(result):
-        status = "passed"  # the tests of the other files were not collected, so they do not show as deselected
     failed_tests = [failure.test for failure in result.failures]
     all_failures = result.failures + result.tolerated
     rerun_command = None
@@ -77,10 +74,6 @@ def suite_status(result: PytestResult) -> SuiteStatus:
     if result.passed or result.tolerated or result.deselected:
         return "passed"
     return "skipped" if result.skipped else "error"
-
-
-def _has_no_fault(result: PytestResult) -> bool:
-    return result.ending == "finished" and not (result.shadowed_imports or result.failures)
 
 
 def _planned_tests(choice: SuiteChoice, project: Project) -> list[str]:

@@ -53,7 +53,7 @@ def test_a_fork_opens_with_a_bad_title_is_fixed_and_the_same_three_comments_turn
     assert "is taken from the base branch: `mul`" in coverage
     for part in ("## ❌ CI", "checks lint / lint", "`/re-run suite add`", "name 'missing' is not defined"):
         assert part in status
-    assert [(comment["path"], comment["line"]) for comment in github.inline_comments[1]] == [("calc/add.py", 2)] * 2
+    assert [(comment["path"], comment["line"]) for comment in github.inline_comments[1]] == [("calc/add.py", 2)] * 3
     assert "Undefined name `missing`" in review
 
     pull_request["title"] = TITLE
@@ -162,7 +162,7 @@ def test_the_sweep_answers_a_pull_request_whose_events_were_lost(github, actions
     assert github.required_check_state(pull_request) == "failure"
 
 
-def test_the_workflows_of_the_first_release_still_work_and_can_be_upgraded(github, tmp_path):
+def test_the_workflows_of_the_first_release_are_upgraded_by_one_command(github, tmp_path):
     if subprocess.run(["git", "cat-file", "-e", RELEASED_COMMIT], cwd=ROOT).returncode:
         pytest.skip("this clone lacks the released commit")
     (tmp_path / "released").mkdir()
@@ -180,9 +180,11 @@ def test_the_workflows_of_the_first_release_still_work_and_can_be_upgraded(githu
     actions = Actions(github)
     pull_request = github.open_pull_request()
     actions.fire_pull_request(pull_request, "opened")
-    assert github.required_check_state(pull_request) == "success"
+    assert "left out `tests/test_mul.py`" in github.comment_text(pull_request, "review")  # they pass `--at-risk`
 
     write_workflows(github, "--upgrade")
+    actions.fire_pull_request(pull_request, "reopened")
+    assert github.required_check_state(pull_request) == "success"
     assert "echo my own command" in (github.clone.path / ".github/workflows/checks-tests.yml").read_text()
     assert "pull_request_target" not in (github.clone.path / ".github/workflows/checks-bot.yml").read_text()
 

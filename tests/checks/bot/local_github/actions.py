@@ -129,6 +129,10 @@ class Actions:
         logs, results = defaultdict(str), {}
         for entry in map(json.loads, done.stdout.splitlines()):
             job_name = entry.get("job", "").strip().partition("/")[2]
+            if entry.get("matrix") and not job_name.endswith(
+                tuple(filter(None, map(entry["matrix"].get, ("name", "suite", "build"))))
+            ):
+                job_name = job_name.rpartition("-")[0]  # act numbers the jobs of a matrix, which GitHub does not
             if entry.get("raw_output"):
                 logs[job_name] += entry["msg"]
             elif entry.get("stepResult") == "failure":

@@ -164,6 +164,8 @@ def test_a_storm_of_events_and_faults_with_a_restart_ends_with_one_current_comme
             for kind in ("review", "coverage", "status")
         )
         assert github.required_check_state(pull_request) == ("pending" if pull_request["title"] == TITLE else "failure")
-        assert len(github.inline_comments[pull_request["number"]]) == 1
+        inline = github.inline_comments[pull_request["number"]]
+        assert [comment["path"] for comment in inline].count("notes.txt") == 1
+        assert len({comment["body"].partition("\n")[0] for comment in inline}) == len(inline)
         github.post(pull_request, token="app")
         assert github.writes == []

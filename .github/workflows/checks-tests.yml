@@ -2,6 +2,7 @@
 # request's code, so it must have no secrets and no permission to write.
 # On a push, every suite runs. The coverage of later pull requests is compared with those reports.
 name: checks tests
+run-name: ${{ github.event.action == 'edited' && !github.event.changes.base && 'No tests are needed for an edit of the title or description' || '' }}
 
 on:
   pull_request:
@@ -38,6 +39,18 @@ jobs:
         with:
           fetch-depth: 0
           persist-credentials: false
+      # After the base branch was changed, GitHub's merge commit may still be that into the old one.
+      - name: Merge into the new base branch
+        if: github.event.changes.base
+        run: |
+          GIT_COMMITTER_DATE=$(git show --no-patch --format=%cI "$HEAD_SHA")
+          export GIT_COMMITTER_DATE GIT_AUTHOR_DATE="$GIT_COMMITTER_DATE"
+          git checkout --quiet --detach "$BASE_SHA"
+          git -c user.name=checks -c user.email=checks@localhost -c merge.directoryRenames=false \
+            merge --no-ff --no-edit "$HEAD_SHA"
+        env:
+          BASE_SHA: ${{ github.event.pull_request.base.sha }}
+          HEAD_SHA: ${{ github.event.pull_request.head.sha }}
       - uses: ./ # zizmor: ignore[self-repository] actionlint does not know `$/`
       - id: plan
         run: |
@@ -64,6 +77,18 @@ jobs:
         with:
           fetch-depth: 0
           persist-credentials: false
+      # After the base branch was changed, GitHub's merge commit may still be that into the old one.
+      - name: Merge into the new base branch
+        if: github.event.changes.base
+        run: |
+          GIT_COMMITTER_DATE=$(git show --no-patch --format=%cI "$HEAD_SHA")
+          export GIT_COMMITTER_DATE GIT_AUTHOR_DATE="$GIT_COMMITTER_DATE"
+          git checkout --quiet --detach "$BASE_SHA"
+          git -c user.name=checks -c user.email=checks@localhost -c merge.directoryRenames=false \
+            merge --no-ff --no-edit "$HEAD_SHA"
+        env:
+          BASE_SHA: ${{ github.event.pull_request.base.sha }}
+          HEAD_SHA: ${{ github.event.pull_request.head.sha }}
       - uses: ./ # zizmor: ignore[self-repository] actionlint does not know `$/`
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
@@ -117,6 +142,18 @@ jobs:
         with:
           fetch-depth: 0
           persist-credentials: false
+      # After the base branch was changed, GitHub's merge commit may still be that into the old one.
+      - name: Merge into the new base branch
+        if: github.event.changes.base
+        run: |
+          GIT_COMMITTER_DATE=$(git show --no-patch --format=%cI "$HEAD_SHA")
+          export GIT_COMMITTER_DATE GIT_AUTHOR_DATE="$GIT_COMMITTER_DATE"
+          git checkout --quiet --detach "$BASE_SHA"
+          git -c user.name=checks -c user.email=checks@localhost -c merge.directoryRenames=false \
+            merge --no-ff --no-edit "$HEAD_SHA"
+        env:
+          BASE_SHA: ${{ github.event.pull_request.base.sha }}
+          HEAD_SHA: ${{ github.event.pull_request.head.sha }}
       - uses: ./ # zizmor: ignore[self-repository] actionlint does not know `$/`
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:

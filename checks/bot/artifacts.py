@@ -139,13 +139,13 @@ def is_measurement_report(report: Report) -> bool:
 
 
 def read_reports_by_job(
-    context: CommitContext, run: WorkflowRun, suite_names: Collection[str] | None = None
+    context: CommitContext, run: WorkflowRun, job_names: Collection[str] | None = None
 ) -> dict[str, Report]:
-    """Return the reports of a run, or only those of some suites, by the name of the job that made each."""
+    """Return the reports of a run, or only those of some jobs, by the name of the job that made each."""
     artifacts = _list_artifacts(context.api, run)
-    if suite_names is not None:
-        wanted_names = {REPORT_ARTIFACT_PREFIX + suite_name for suite_name in suite_names}
-        artifacts = {name: item for name, item in artifacts.items() if split_job_name(name)[0] in wanted_names}
+    if job_names is not None:
+        wanted_names = {REPORT_ARTIFACT_PREFIX + name for name in job_names}
+        artifacts = {name: item for name, item in artifacts.items() if name in wanted_names}
     return _reports_in(context, run, artifacts)
 
 

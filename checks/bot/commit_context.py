@@ -10,8 +10,9 @@ from checks.bot.github.payloads import Branch, Repo
 from checks.bot.repo_session import RepoSession
 from checks.config.settings import default_settings, read_settings
 from checks.context import RunContext, read_run_context
-from checks.core.change import PullRequest
+from checks.core.change import Change, PullRequest
 from checks.core.errors import CannotCheck
+from checks.git.history import read_change
 from checks.settings import Settings
 
 
@@ -39,6 +40,8 @@ class CommitContext:
     base_ref: str
     head_sha: str
     text: PullRequest
+    is_approved: bool = False
+    """True for a merge group. Any change to the policy in it has been approved, so its own policy applies."""
 
     @property
     def api(self) -> GitHubApi:
@@ -70,6 +73,8 @@ class CommitContext:
     def loaded_settings(self) -> LoadedSettings:
         """The settings come from the base branch, so that a pull request cannot loosen the rules that judge it."""
         base_tree = self.clone.check_out(self.base_sha, self.head_sha)
+        if self.is_approved:
+            base_tree = self.clone.check_out(self.head_sha, self.head_sha)
         try:
             return LoadedSettings(read_settings(base_tree.top, self.session.lang))
         except CannotCheck as error:
@@ -85,17 +90,35 @@ class CommitContext:
 
     @cached_property
     def run_context(self) -> RunContext:
-        """The context for the steps: the head's files, under the base branch's policy and templates."""
-        return self.read_work_tree()
+        """The context for the steps: the head merged into the base branch, or with conflicts the head by itself."""
+        merged = self.read_merge(self.base_sha) if self.merge_base not in (None, self.base_sha) else None
+        return merged or self.read_head()
 
-    def read_work_tree(self) -> RunContext:
-        """Return the context for whichever commit is checked out in the clone."""
+    @cached_property
+    def head_change(self) -> Change:
+        """The change with the head's own line numbers. Asking for it may check out the head."""
+        if self.run_context.change.head == self.head_sha:
+            return self.run_context.change
+        self.clone.check_out_head(self.head_sha)
+        return read_change(self.clone.head_tree, self.base_sha)
+
+    def read_merge(self, base: str) -> RunContext | None:
+        """Check out the head merged into `base`, and return its context. Return None if they have conflicts."""
+        settings = self.settings  # loading them checks out the head, so it has to come first
+        return self._read_work_tree(settings) if self.clone.check_out_merge(base, self.head_sha) else None
+
+    def read_head(self) -> RunContext:
+        settings = self.settings
+        self.clone.check_out_head(self.head_sha)
+        return self._read_work_tree(settings)
+
+    def _read_work_tree(self, settings: Settings) -> RunContext:
         head_tree = self.clone.head_tree
-        found_policy = self.settings.found_policy
+        found_policy = settings.found_policy
         if found_policy.file:
             # The folder of the policy file marks the project's root, which has to be in the head's work tree.
             found_policy = replace(found_policy, file=head_tree.top / found_policy.file.name)
-        settings = replace(self.settings, start=head_tree.top, repository=head_tree, found_policy=found_policy)
+        settings = replace(settings, start=head_tree.top, repository=head_tree, found_policy=found_policy)
 
         run_context = read_run_context(settings, self.base_sha, self.text)
         # Reports show the base by its branch name instead of its SHA.

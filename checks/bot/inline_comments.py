@@ -60,7 +60,9 @@ def _findings_by_comment_kind(context: PullRequestContext, report: Report) -> di
     """Return the findings that deserve an inline comment."""
     if report.change is None:  # the change could not be read
         return {}
-    added_lines_by_path = {file.path: file.added_lines for file in context.run_context.change.files}
+    if not any(finding.line for finding in report.findings):
+        return {}
+    added_lines_by_path = {file.path: file.added_lines for file in context.head_change.files}
     rules_with_findings = {finding.rule for finding in report.findings}
 
     findings = {}

@@ -48,7 +48,7 @@ def _refresh(session: RepoSession, commit: str, checks: CommitChecks) -> Refresh
         return RefreshOutcome()
     repository = session.api.get(Repo, "")
     text = PullRequest(target=branch["base"])
-    context = CommitContext(session, repository, int(branch["number"]), branch["base"], commit, text)
+    context = CommitContext(session, repository, int(branch["number"]), branch["base"], commit, text, is_approved=True)
     report = _judge(context, checks, runs[-1])
 
     outcome = RefreshOutcome(report, verdict_is_unpublished=True)

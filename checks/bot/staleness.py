@@ -43,5 +43,4 @@ def have_test_runs_changed(api: GitHubApi, commit: str, judged_checks: CommitChe
 
 
 def _completed_test_runs(runs: Sequence[WorkflowRun]) -> list[WorkflowRun]:
-    completed = [run for run in runs if run.workflow_file == TESTS_WORKFLOW and run.is_completed]
-    return [run for run in completed if run.conclusion != "skipped"]
+    return [run for run in runs if run.workflow_file == TESTS_WORKFLOW and run.is_completed and not run.is_idle]

@@ -1,75 +1,102 @@
 """Chooses the pull requests for a sweep, which makes up for lost events without using up GitHub's rate limit."""
 
+import math
 import time
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 
 from checks.bot.backport import backport_targets
 from checks.bot.comments import bot_comment_kind
+from checks.bot.events import MergeGroup
 from checks.bot.github.client import PAGE_SIZE, log
-from checks.bot.github.errors import ignore_not_found
-from checks.bot.github.payloads import IssueComment, PullRequestPayload, Workflow, WorkflowRun
+from checks.bot.github.errors import BudgetSpent, ignore_not_found
+from checks.bot.github.payloads import GitReference, IssueComment, PullRequestPayload, Workflow, WorkflowRun
 from checks.bot.repo_session import RepoSession
 from checks.core.workflow_names import BOT_WORKFLOW, TESTS_WORKFLOW
 
 _SHARE_OF_HOURLY_LIMIT = 1 / 5
-_REQUESTS_FOR_LARGE_REFRESH = 40  # no refresh starts unless this many are left
-_SHARE_FOR_UNANSWERED = 3 / 4  # the rest is kept for the others, so that each of them has a turn
+_UNCOUNTED_REQUESTS = 5  # for signing in, and for a write that is redirected
+_SHARE_FOR_URGENT = 3 / 4  # the rest is kept for the others, so that each of them has a turn
+_RECENTLY = timedelta(hours=2)
 _MAX_COMMENTS_READ = 5 * PAGE_SIZE
 _PULL_REQUESTS_PER_TURN = 3
 _SECONDS_PER_TURN = 3600
 _NEVER = datetime.min.replace(tzinfo=UTC)
 
 
-def pull_requests_to_sweep(session: RepoSession, sweeps_per_hour: int = 1) -> Iterator[int]:
-    """Yield numbers until the budget is spent. The caller has to refresh each before it asks for the next.
+@contextmanager
+def open_sweep(session: RepoSession, sweeps_per_hour: int = 1) -> Iterator[Iterator[int | MergeGroup]]:
+    """Provide what has to be refreshed, most urgent first. The `with` block ends when the budget is spent."""
+    try:
+        yield _targets(session, sweeps_per_hour)
+    except BudgetSpent:
+        log.info("The other pull requests are left for later sweeps, to spare the rate limit.")
+    finally:
+        session.api.max_request_count = math.inf
 
-    First come the pull requests that changed after the bot last wrote there, newest first. The others follow, from a
-    starting point that moves every hour, so that a change of the policy reaches all of them in the end.
-    """
+
+def _targets(session: RepoSession, sweeps_per_hour: int) -> Iterator[int | MergeGroup]:
+    """After the urgent ones, the starting point moves every hour, so that a new policy reaches all in the end."""
     api = session.api
     requests_before = api.request_count
-    changed_at = _times_of_last_change(session)
-    answered_at = _times_of_last_answer(session)
-    budget = api.hourly_limit * _SHARE_OF_HOURLY_LIMIT / sweeps_per_hour - _REQUESTS_FOR_LARGE_REFRESH
+    remaining = _changed_since_installation(session)
+    budget = api.hourly_limit * _SHARE_OF_HOURLY_LIMIT / sweeps_per_hour - _UNCOUNTED_REQUESTS
+    api.max_request_count = requests_before + budget
 
-    remaining = sorted(changed_at, key=lambda number: (changed_at[number], number), reverse=True)
-    for number in [number for number in remaining if changed_at[number] > answered_at.get(number, _NEVER)]:
-        if api.request_count - requests_before > budget * _SHARE_FOR_UNANSWERED:
+    with ignore_not_found():  # each merge group has a branch for as long as it waits
+        groups = list(api.paginate(GitReference, "git/matching-refs/heads/gh-readonly-queue/"))
+        yield from (MergeGroup(group.object.sha) for group in groups)
+
+    for pull_request in _urgent(session, remaining):
+        if api.request_count - requests_before > budget * _SHARE_FOR_URGENT:
             break
-        remaining.remove(number)
-        yield number
+        remaining.remove(pull_request)
+        yield pull_request.number
 
     start = int(time.time() // _SECONDS_PER_TURN) * _PULL_REQUESTS_PER_TURN % max(1, len(remaining))
-    for index, number in enumerate(remaining[start:] + remaining[:start]):
-        if api.request_count - requests_before > budget:
-            log.info("%s pull requests are left for later sweeps, to spare the rate limit.", len(remaining) - index)
-            return
-        yield number
+    for pull_request in remaining[start:] + remaining[:start]:
+        yield pull_request.number
 
 
-def _times_of_last_change(session: RepoSession) -> dict[int, datetime]:
-    """Return the open pull requests, and the merged ones that ask for a backport, which changed since installation."""
-    api = session.api
+def _changed_since_installation(session: RepoSession) -> list[PullRequestPayload]:
+    """Return the open pull requests, and the merged ones that ask for a backport, newest first."""
     installed_at = _time_of_installation(session)
-    tests_ended_at: dict[str, datetime] = {}  # the end of a rerun does not count as an update of the pull request
-    with ignore_not_found():
-        path = f"actions/workflows/{TESTS_WORKFLOW}/runs"
-        for run in islice(api.paginate(WorkflowRun, path, "workflow_runs", event="pull_request"), PAGE_SIZE):
-            tests_ended_at.setdefault(run.head_sha, run.updated_at)
-
-    times = {}
+    found = []
     for state, limit in (("open", None), ("closed", PAGE_SIZE)):
-        newest_first = api.paginate(PullRequestPayload, "pulls", state=state, sort="updated", direction="desc")
+        newest_first = session.api.paginate(PullRequestPayload, "pulls", state=state, sort="updated", direction="desc")
         for pull_request in islice(newest_first, limit):
             if pull_request.updated_at < installed_at:
                 break
             if state == "open" or backport_targets(pull_request):
-                times[pull_request.number] = max(
-                    pull_request.updated_at, tests_ended_at.get(pull_request.head.sha, _NEVER)
-                )
-    return times
+                found.append(pull_request)
+    return sorted(found, key=lambda pull_request: pull_request.updated_at, reverse=True)
+
+
+def _urgent(session: RepoSession, pull_requests: list[PullRequestPayload]) -> list[PullRequestPayload]:
+    """Return those that the bot never answered or whose tests have ended since, and then those that just changed.
+
+    Any comment counts as a change, and the bot may have nothing to write after it. So that urgency does not last.
+    """
+    answered_at, known_since = _times_of_last_answer(session)
+    tests_ended_at: dict[str, datetime] = {}  # the end of a rerun does not count as an update of the pull request
+    with ignore_not_found():
+        path = f"actions/workflows/{TESTS_WORKFLOW}/runs"
+        for run in islice(session.api.paginate(WorkflowRun, path, "workflow_runs", event="pull_request"), PAGE_SIZE):
+            if run.is_completed and not run.is_idle:
+                tests_ended_at.setdefault(run.head_sha, run.updated_at)
+
+    neglected, just_changed = [], []
+    for pull_request in pull_requests:
+        answered = answered_at.get(pull_request.number, known_since)
+        has_changed = pull_request.updated_at > answered
+        has_new_results = tests_ended_at.get(pull_request.head.sha, _NEVER) > answered
+        if has_new_results or (has_changed and pull_request.number not in answered_at):
+            neglected.append(pull_request)
+        elif has_changed and datetime.now(UTC) - pull_request.updated_at < _RECENTLY:
+            just_changed.append(pull_request)
+    return neglected + just_changed
 
 
 def _time_of_installation(session: RepoSession) -> datetime:
@@ -81,10 +108,12 @@ def _time_of_installation(session: RepoSession) -> datetime:
     return session.account.installed_at(session.api.repository) or _NEVER
 
 
-def _times_of_last_answer(session: RepoSession) -> dict[int, datetime]:
-    times: dict[int, datetime] = {}
+def _times_of_last_answer(session: RepoSession) -> tuple[dict[int, datetime], datetime]:
+    """Return when the bot last wrote on each pull request, and the time before which that was not looked up."""
     newest_first = session.api.paginate(IssueComment, "issues/comments", sort="updated", direction="desc")
-    for comment in islice(newest_first, _MAX_COMMENTS_READ):
+    comments = list(islice(newest_first, _MAX_COMMENTS_READ))
+    times: dict[int, datetime] = {}
+    for comment in comments:
         if bot_comment_kind(comment, session.account.login):
             times.setdefault(comment.number, comment.updated_at)
-    return times
+    return times, comments[-1].updated_at if len(comments) == _MAX_COMMENTS_READ else _NEVER

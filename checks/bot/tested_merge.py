@@ -10,6 +10,7 @@ from functools import cache
 
 from checks.bot.commit_context import CommitContext
 from checks.context import RunContext
+from checks.core.errors import CannotCheck
 from checks.core.report import FilePatch, Report
 from checks.git.repository import Repository
 
@@ -20,17 +21,24 @@ _HUNK_HEADER = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.MU
 
 def select_tested_files(context: CommitContext, reports: Sequence[Report]) -> tuple[RunContext, list[Report]]:
     """Check out what the jobs tested. Return its context, and the reports that are about those very files."""
-    on_head = context.run_context
+    current = context.run_context  # without a report, this is what the jobs are about to test
     if not reports:
-        return on_head, []
+        return current, []
     base = _merged_into(context, reports[0])
     reports = [report for report in reports if _merged_into(context, report) == base]
+    is_current_merged = current.change.head != context.head_sha
+    if base == (context.base_sha if is_current_merged else None):
+        return current, reports
     if base is None:
-        return on_head, reports
+        return context.read_head(), reports
     if not _is_on_base_branch(context, base):
-        return on_head, []
-    context.clone.check_out_merge(base, context.head_sha)
-    return context.read_work_tree(), reports
+        return current, []
+    tested = context.read_merge(base)
+    if tested is None:
+        raise CannotCheck(
+            f"The change has conflicts with {base:.7} of the base branch.", "Merge that branch, and push."
+        )
+    return tested, reports
 
 
 def with_lines_of_head(context: CommitContext, report: Report) -> Report:

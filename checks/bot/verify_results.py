@@ -75,7 +75,7 @@ def _judge(
     skips: Mapping[str, str],
     given_reports: Sequence[Report] | None,
 ) -> Report:
-    observations = check_gates(context)  # these look at the head's own change, whatever the jobs say they tested
+    observations = check_gates(context)  # these look at the bot's own merge, whatever the jobs say they tested
     missing_files = missing_setup_files(context) if given_reports is None else []
     if missing_files and SETUP_SKIP not in map(str.lower, skips):
         observations.append(

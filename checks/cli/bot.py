@@ -7,7 +7,7 @@ import json
 import os
 import sys
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -54,16 +54,23 @@ def post(
     """Update a pull request's comments, status check and labels, and carry out the commands in its comments."""
     from checks.bot.github.client import log
     from checks.bot.github.errors import GitHubUnavailable
+    from checks.bot.sweep import open_sweep
     from checks.cli.delivery import EXIT, Delivery
 
+    if number and all_pull_requests:
+        raise CannotCheck("--pr and --all cannot be used together.", "Pass only one of them.")
     report_files = report_files or []
     delivery = Delivery.prepare(output_format, output, lang, *report_files)
     given_reports = [_read_given_report(path) for path in report_files]
     verdicts = [report.verdict for report in given_reports]
     outcomes: list[RefreshOutcome | None] = []
     try:
-        with _open_session(repository, dry_run, lang) as session:
-            numbers = _select_pull_requests(session, number, all_pull_requests)
+        with (
+            _open_session(repository, dry_run, lang) as session,
+            open_sweep(session)
+            if all_pull_requests
+            else nullcontext(_select_pull_requests(session, number)) as numbers,
+        ):
             is_only_one = isinstance(numbers, list) and len(numbers) == 1
             for selected_number in numbers:
                 outcome = _try_reconcile(session, selected_number, given_reports or None, is_only_one)
@@ -111,7 +118,7 @@ def status(
 
     verdicts = []
     with _open_session(repository, dry_run, lang) as session:
-        for selected_number in _select_pull_requests(session, number, all_pull_requests=False):
+        for selected_number in _select_pull_requests(session, number):
             if not isinstance(selected_number, int):  # a merge group has no comments
                 continue
             ci_status = reconcile_ci_status(session, selected_number).ci_status
@@ -242,21 +249,13 @@ def _open_session(repository: str | None, dry_run: bool, lang: Lang | None) -> I
         yield session
 
 
-def _select_pull_requests(
-    session: "RepoSession", number: int | None, all_pull_requests: bool
-) -> "Iterable[int | MergeGroup]":
+def _select_pull_requests(session: "RepoSession", number: int | None) -> "Iterable[int | MergeGroup]":
     """Return the pull requests that the options ask for, or else those that the GitHub Actions event is about."""
     from checks.bot.events import MergeGroup, event_target, pull_request_numbers
     from checks.bot.github.client import log
-    from checks.bot.sweep import pull_requests_to_sweep
 
-    if number and all_pull_requests:
-        raise CannotCheck("--pr and --all cannot be used together.", "Pass only one of them.")
     if number:
         return [number]
-
-    if all_pull_requests:
-        return pull_requests_to_sweep(session)
     if "GITHUB_EVENT_PATH" not in os.environ:
         raise CannotCheck("No pull request was given.", "Pass --pr NUMBER. Only GitHub Actions can do without it.")
 

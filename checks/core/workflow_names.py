@@ -15,6 +15,8 @@ TESTS_WORKFLOW = "checks-tests.yml"
 BOT_WORKFLOW = "checks-bot.yml"
 SWEEP_WORKFLOW = "checks-sweep.yml"
 GENERATED_WORKFLOWS = (LINT_WORKFLOW, TESTS_WORKFLOW, BOT_WORKFLOW, SWEEP_WORKFLOW)
+IDLE_RUN_NAME = "No tests are needed for an edit of the title or description"
+"""Any edit of a pull request starts the tests workflow. It skips every job unless the base branch changed."""
 FORK_ENVIRONMENT = "checks-fork-hardware"
 """The environment in which a fork's jobs on self-hosted runners wait for a maintainer."""
 

@@ -85,6 +85,7 @@ def build_result(state: RunState, process: EndedProcess, enforce_cov_fail_under:
         shadowed_imports=tuple(state.shadowed_imports.values()),
         extension_modules=state.extension_modules,
         cov_failure=cov_failure,
+        ignored_cov_threshold=state.ignored_cov_threshold,
         needs_untraced_run=state.needs_untraced_run,
     )
 

@@ -32,6 +32,7 @@ class RunState:
         self.seconds_by_file: dict[str, float] = {}
         self.first_skip_reason = ""
         self.session_finished = False
+        self.ignored_cov_threshold = False
         self.needs_untraced_run = False
         self.needs_new_process = False
         self.extension_modules: dict[str, Path] = {}
@@ -71,6 +72,8 @@ class RunState:
                 self._apply_report(event)
             case Event.SESSION_FINISH:
                 self.session_finished = True
+            case Event.COV_THRESHOLD_IGNORED:
+                self.ignored_cov_threshold = True
             case Event.NEEDS_UNTRACED_RUN:
                 self.needs_untraced_run = True
             case Event.NEEDS_NEW_PROCESS:

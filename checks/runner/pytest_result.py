@@ -92,6 +92,7 @@ class PytestResult:
     """The file of each extension module that was imported, by the module's name."""
     cov_failure: str | None = None
     """pytest-cov's message, if coverage was below its threshold."""
+    ignored_cov_threshold: bool = False
     needs_untraced_run: bool = False
     """True if nothing ran, because pytest-cov has a threshold and cannot measure while `checks` does."""
     was_forked: bool = False

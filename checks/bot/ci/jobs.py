@@ -20,7 +20,6 @@ from checks.core.workflow_names import (
     FINDINGS_CHECK,
     REQUIRED_CHECK,
     SWEEP_WORKFLOW,
-    TESTS_WORKFLOW,
 )
 
 R = TypeVar("R", bound=Resource)
@@ -69,15 +68,13 @@ class CommitChecks:
     def read(cls, api: GitHubApi, commit: str) -> "CommitChecks":
         all_runs = read_workflow_runs(api, commit)
         check_runs = _oldest_first(api.paginate(CheckRun, f"commits/{commit}/check-runs", "check_runs", filter="all"))
-        # Any edit of a pull request starts the tests workflow, which skips every job unless the base branch changed.
-        idle_runs = [run for run in all_runs if run.workflow_file == TESTS_WORKFLOW and run.conclusion == "skipped"]
-        idle_suites = {run.check_suite_id for run in idle_runs}
+        idle_suites = {run.check_suite_id for run in all_runs if run.is_idle}
         check_runs = [
             check_run
             for check_run in check_runs
             if is_created_by_bot(check_run) or not (check_run.check_suite and check_run.check_suite.id in idle_suites)
         ]
-        return cls(api, [run for run in all_runs if run not in idle_runs], check_runs, _read_statuses(api, commit))
+        return cls(api, [run for run in all_runs if not run.is_idle], check_runs, _read_statuses(api, commit))
 
     @classmethod
     def read_on_branch(cls, api: GitHubApi, commit: str, job_names: Iterable[str]) -> "CommitChecks":

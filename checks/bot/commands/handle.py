@@ -18,6 +18,7 @@ from checks.bot.github.payloads import AuthoredResource, Comment
 from checks.bot.pull_request_context import PullRequestContext
 from checks.bot.state import BotState
 from checks.core.messages import Message
+from checks.core.suite_jobs import split_job_name
 from checks.report.comments import render_reply
 
 _MAX_COMMENTS_PER_REFRESH = 20
@@ -54,9 +55,17 @@ def find_skips(context: PullRequestContext, state: BotState) -> dict[str, str]:
     for command_comment in _find_command_comments(context, after_id=state.last_comment_before_head):
         author = command_comment.comment.author
         for command in command_comment.commands:
-            if command.name == "skip-ci" and context.is_maintainer(author):
+            is_skip = command.name == "skip-ci" and not _is_one_job_of_suite(context, command.job_name)
+            if is_skip and context.is_maintainer(author):
                 skips[command.job_name] = author
     return skips
+
+
+def _is_one_job_of_suite(context: PullRequestContext, name: str) -> bool:
+    """Return whether the name is one such as `suite unit (1 of 4)`."""
+    job_name = to_suite_name(name)
+    suite_name = split_job_name(job_name)[0]
+    return suite_name != job_name and suite_name in map(str.lower, context.settings.policy.suites)
 
 
 def _find_command_comments(context: PullRequestContext, after_id: int) -> list[_CommandComment]:
@@ -123,6 +132,8 @@ def _validate_skip(
         return [Message("command.pushed", head=state.head[:7])]
     # A suite can be skipped before its job has appeared.
     suite_names = {suite.lower() for suite in context.settings.policy.suites}
+    if _is_one_job_of_suite(context, name):
+        return [Message("command.one-of-suite", suite=split_job_name(to_suite_name(name))[0])]
     if to_suite_name(name) in suite_names | {SETUP_SKIP} or any(job_has_name(job, name) for job in jobs):
         return []
     return [unknown_job_message(name, jobs)]

@@ -12,10 +12,11 @@ from urllib.parse import quote
 from checks.bot.ci.required_jobs import read_required_checks
 from checks.bot.commit_context import CommitContext
 from checks.bot.doctor import payloads
+from checks.bot.gates.code_owners import read_code_owners
 from checks.bot.gates.reviewers import read_team_members
 from checks.bot.github.errors import GitHubRefused
 from checks.bot.github.payloads import Branch, Repo, Workflow
-from checks.bot.policy import BotKeys
+from checks.bot.policy import CODE_OWNERS, BotKeys
 from checks.bot.repo_session import RepoSession
 from checks.bot.verify_results import missing_setup_files
 from checks.core import workflow_names as names
@@ -24,6 +25,7 @@ from checks.core.messages import Message, NameList
 from checks.steps.lint.policy import LintKeys
 
 _USUAL_RELEASE_BRANCHES = ("release/*", "release-*", "releases/*", "stable/*", "maintenance/*")
+_UNCERTAIN_ADVICE = ("doctor.no-runner", "doctor.selected-actions")  # the organisation's settings decide these
 _MAX_RELEASE_BRANCHES = 20
 _MAX_BRANCHES_READ = 2000
 
@@ -44,7 +46,10 @@ class Examination:
         error = self.default_branch.loaded_settings.error
         if error:
             raise error
-        self._policy = self.default_branch.settings.policy
+        settings = self.default_branch.settings
+        self._policy = settings.policy
+        self._has_bot_workflow = (settings.top / names.WORKFLOWS_FOLDER / names.BOT_WORKFLOW).is_file()
+        self._teams = self._read_teams()  # later, the clone holds other branches
 
     def run(self) -> Iterator[Diagnosis]:
         topics: dict[str, Callable[[], Iterator[Message]]] = {
@@ -65,15 +70,15 @@ class Examination:
                     raise
                 yield Diagnosis(topic, "unknown", [Message("doctor.unknown", status=error.status)])
             else:
-                yield Diagnosis(topic, "bad" if advice else "good", advice)
+                is_certain = any(message.key not in _UNCERTAIN_ADVICE for message in advice)
+                yield Diagnosis(topic, "bad" if is_certain else "unknown" if advice else "good", advice)
 
     def _workflows(self) -> Iterator[Message]:
         missing = missing_setup_files(self.default_branch)
         if missing:
             yield Message("doctor.no-files", branch=self.default_branch.base_ref, files=NameList(missing))
         folder = self.default_branch.settings.top / names.WORKFLOWS_FOLDER
-        has_bot_workflow = (folder / names.BOT_WORKFLOW).is_file()
-        if has_bot_workflow and not (folder / names.SWEEP_WORKFLOW).is_file():
+        if self._has_bot_workflow and not (folder / names.SWEEP_WORKFLOW).is_file():
             yield Message("doctor.outdated")
         for file in names.GENERATED_WORKFLOWS:
             if (folder / file).is_file() and self._api.get(Workflow, f"actions/workflows/{file}").state != "active":
@@ -106,6 +111,8 @@ class Examination:
             yield Message("doctor.actions-off")
         elif actions.allowed_actions == "local_only":
             yield Message("doctor.local-actions")
+        elif actions.allowed_actions == "selected":
+            yield Message("doctor.selected-actions")
         token = self._api.get(payloads.WorkflowPermissions, "actions/permissions/workflow")
         if token.default_workflow_permissions != "read":
             yield Message("doctor.token-writes")
@@ -133,6 +140,14 @@ class Examination:
         for team in self._teams:
             if not read_team_members(self._api, team):
                 yield Message("doctor.no-team", team=team)
+        if self._has_bot_workflow:
+            secrets = [
+                secret.name
+                for path in ("actions/secrets", "actions/organization-secrets")
+                for secret in self._api.paginate(payloads.Secret, path, "secrets")
+            ]
+            if "CHECKS_APP_KEY" not in secrets:
+                yield Message("doctor.no-app")
 
     @cached_property
     def _release_branch_names(self) -> list[str]:
@@ -146,10 +161,14 @@ class Examination:
         requests = [suite.hardware for suite in self._policy.suites.values() if suite.hardware]
         return list(dict.fromkeys(filter(None, map(self._policy.runner_labels, requests))))
 
-    @cached_property
-    def _teams(self) -> list[str]:
+    def _read_teams(self) -> list[str]:
         approvals = BotKeys.of(self._policy).approvals
-        return sorted({reviewer for approval in approvals for reviewer in approval.reviewers if "/" in reviewer})
+        reviewers = {reviewer for approval in approvals for reviewer in approval.reviewers}
+        if CODE_OWNERS in reviewers:
+            reviewers.update(
+                owner for rule in read_code_owners(self.default_branch.settings.top) for owner in rule.owners
+            )
+        return sorted(reviewer for reviewer in reviewers if "/" in reviewer)
 
     def _context_of(self, branch: str) -> CommitContext:
         tip = self._api.get(Branch, f"branches/{quote(branch)}").commit.sha

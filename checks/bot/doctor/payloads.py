@@ -31,3 +31,7 @@ class Runner(Payload):
 
 class BranchName(Payload):
     name: str
+
+
+class Secret(Payload):
+    name: str

@@ -24,7 +24,8 @@ class OwnerRule:
 
     def matches(self, path: str) -> bool:
         """Unlike in .gitignore, `docs/*` does not reach into the folders below `docs`."""
-        is_below_a_match = self.pattern.endswith("/*") and posixpath.dirname(path) in self.paths
+        is_for_one_level = self.pattern.endswith("/*") and not self.pattern.endswith("**/*")
+        is_below_a_match = is_for_one_level and posixpath.dirname(path) in self.paths
         return path in self.paths and not is_below_a_match
 
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import tempfile
 import threading
 import time
@@ -18,7 +19,7 @@ from github import GithubException
 from github.Requester import Requester
 from pydantic import ValidationError
 
-from checks.bot.github.errors import GitHubUnavailable, ignore_not_found
+from checks.bot.github.errors import BudgetSpent, GitHubUnavailable, ignore_not_found
 from checks.bot.github.payloads import Payload
 from checks.bot.github.retry import TIMEOUT_SECONDS, with_retries
 
@@ -67,6 +68,8 @@ class GitHubApi:
         """If true, writes are logged instead of sent."""
         self.write_count = 0
         self.request_count = 0
+        self.max_request_count = math.inf
+        """Any request beyond this many raises `BudgetSpent`."""
         self.before_next_write: Callable[[], None] | None = None
         """A check that runs once, just before the next write. It can raise an exception to prevent that write."""
         self._rate_limiter = rate_limiter
@@ -117,7 +120,7 @@ class GitHubApi:
 
         def send() -> None:
             self._rate_limiter.wait_for_turn()
-            self.request_count += 1
+            self._count_request()
             status, headers, text = self.requester.requestJson(method, self._absolute_path(path), input=body)
             if status == HTTPStatus.TEMPORARY_REDIRECT and "location" in headers:  # the repository has a new name
                 new_path = urlsplit(headers["location"]).path.removeprefix(urlsplit(self.requester.base_url).path)
@@ -142,7 +145,7 @@ class GitHubApi:
         """Replace the content of `file` with the download, and return whether all of it arrived."""
         # GitHub redirects to a signed URL. That URL expires after a minute and rejects requests that carry a token, so
         # each attempt asks for a new one and fetches it without credentials.
-        self.request_count += 1
+        self._count_request()
         headers, _ = self.requester.requestJsonAndCheck("GET", self._absolute_path(path))
         with requests.get(headers.get("location", ""), stream=True, timeout=TIMEOUT_SECONDS) as response:
             if response.status_code == HTTPStatus.NOT_FOUND:
@@ -160,10 +163,15 @@ class GitHubApi:
     def _get_json(self, path: str, query: Mapping[str, object]) -> tuple[dict[str, Any], Any]:
         """Return the headers and the decoded body of a response."""
         path = self._absolute_path(path)
-        self.request_count += 1
+        self._count_request()
         response = with_retries(f"GET {path}", lambda: self.requester.requestJsonAndCheck("GET", path, dict(query)))
         assert response is not None  # only a write with `was_applied` can end without a response
         return response
+
+    def _count_request(self) -> None:
+        if self.request_count >= self.max_request_count:
+            raise BudgetSpent
+        self.request_count += 1
 
     def _absolute_path(self, path: str) -> str:
         return path if path.startswith("/") else f"/repos/{self.repository}/{path}".removesuffix("/")

@@ -35,7 +35,8 @@ partialCloneFilter = blob:none
 """
 # `.git/info/attributes` overrides every `.gitattributes` file, so a pull request cannot run a filter or hide its diff.
 _GIT_ATTRIBUTES = "* -filter -text -ident -working-tree-encoding !diff !merge\n"
-_MERGE_AUTHOR = ("-c", "user.name=checks", "-c", "user.email=checks@localhost")  # that commit is never pushed
+# The test merge is never pushed. As on GitHub, a new file stays in its folder even if the base renamed that folder.
+_MERGE_SETTINGS = ("-c", "user.name=checks", "-c", "user.email=checks@localhost", "-c", "merge.directoryRenames=false")
 
 
 class LocalClone:
@@ -60,7 +61,7 @@ class LocalClone:
             self.run_online("worktree", "add", "--quiet", "--no-checkout", "--detach", str(folder), base)
             self._base_tree = Repository.containing(folder)
         self.run_online("-C", str(self._base_tree.top), "checkout", "--quiet", "--force", "--detach", base)
-        self.run_online("checkout", "--quiet", "--force", "--detach", head)
+        self.check_out_head(head)
 
         merge_base = self.head_tree.try_run("merge-base", base, head)
         if merge_base:
@@ -68,19 +69,21 @@ class LocalClone:
             self.run_online("diff", "--shortstat", merge_base, head)
         return self._base_tree
 
-    def check_out_merge(self, base: str, head: str) -> None:
-        """Replace the head's files by those of its merge into `base`. Both commits must have been fetched."""
-        self.run_online("checkout", "--quiet", "--force", "--detach", base)
+    def check_out_head(self, head: str) -> None:
+        self.run_online("checkout", "--quiet", "--force", "--detach", head)
+
+    def check_out_merge(self, base: str, head: str) -> bool:
+        """Check out the merge of `head` into `base`, which must both be fetched. Return False on a conflict."""
+        self.check_out_head(base)
         try:
-            self.run_online(*_MERGE_AUTHOR, "merge", "--quiet", "--no-ff", "--no-edit", "--no-verify", head)
+            self.run_online(*_MERGE_SETTINGS, "merge", "--quiet", "--no-ff", "--no-edit", "--no-verify", head)
         except GitHubUnavailable:
             has_conflicts = self.head_tree.run("ls-files", "--unmerged")
             self.head_tree.try_run("merge", "--abort")
-            if has_conflicts:
-                raise CannotCheck(
-                    f"The change has conflicts with {base:.7} of the base branch.", "Merge the base branch, and push."
-                ) from None
-            raise
+            if not has_conflicts:
+                raise
+            return False
+        return True
 
     def fetch(self, *commits: str) -> None:
         missing = [commit for commit in commits if commit not in self._fetched_commits]

@@ -32,6 +32,10 @@ class GitHubRefused(GitHubError):
         self.github_message = github_message
 
 
+class BudgetSpent(Exception):
+    """A sweep has made all the requests that it may. A refresh can stop at any point, and the next one completes it."""
+
+
 @contextmanager
 def ignore_statuses(*statuses: HTTPStatus) -> Iterator[None]:
     """Leave the `with` block silently if GitHub refuses a request with one of `statuses`."""

@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field
 
 from checks.core.change import PullRequest
+from checks.core.workflow_names import IDLE_RUN_NAME, TESTS_WORKFLOW
 
 BOT_LOGIN_SUFFIX = "[bot]"
 """The end of the login of every GitHub App, including GitHub Actions and Dependabot."""
@@ -164,6 +165,10 @@ class CommitReference(Payload):
     sha: Sha
 
 
+class GitReference(Payload):
+    object: CommitReference
+
+
 class Commit(Payload):
     parents: list[CommitReference]
     commit: GitCommit
@@ -247,6 +252,7 @@ class WorkflowRun(Resource):
     head_branch: str | None
     head_repository: Resource | None
     check_suite_id: int | None = None
+    display_title: str = ""
     run_attempt: int = 1
     updated_at: datetime
 
@@ -257,6 +263,12 @@ class WorkflowRun(Resource):
         return path_without_ref.rpartition("/")[2]
 
     @property
+    def is_idle(self) -> bool:
+        """Whether this is a run of the tests workflow that tests nothing, and so replaces no earlier run."""
+        is_for_edit = self.display_title == IDLE_RUN_NAME or self.conclusion == "skipped"
+        return self.workflow_file == TESTS_WORKFLOW and is_for_edit
+
+    @property
     def is_completed(self) -> bool:
         return self.status == "completed"
 
@@ -264,6 +276,11 @@ class WorkflowRun(Resource):
     def awaits_approval(self) -> bool:
         """Whether the run is of a fork, and cannot start until a maintainer approves it."""
         return "action_required" in (self.status, self.conclusion)
+
+
+class WorkflowJob(Resource):
+    name: str
+    conclusion: str | None
 
 
 class Artifact(Resource):

@@ -6,16 +6,17 @@ start-up and then at intervals, which makes up for any event that was lost.
 
 import threading
 from collections.abc import Sequence
+from itertools import takewhile
 
 from checks.bot.events import AllPullRequests, MergeGroup, RefreshTarget, pull_request_numbers
 from checks.bot.github.account import Account
 from checks.bot.github.client import log
-from checks.bot.github.errors import GitHubUnavailable
+from checks.bot.github.errors import BudgetSpent, GitHubUnavailable
 from checks.bot.reconcile import reconcile
 from checks.bot.repo_session import RepoSession
 from checks.bot.server.metrics import WorkerMetrics
 from checks.bot.server.refresh_queue import RefreshQueue, WorkItem
-from checks.bot.sweep import pull_requests_to_sweep
+from checks.bot.sweep import open_sweep
 from checks.core.errors import CannotCheck
 from checks.core.messages import Lang
 
@@ -125,15 +126,16 @@ class Workers:
                     self._sweep(session, item.repository)
 
     def _sweep(self, session: RepoSession, repository: str) -> None:
-        for number in pull_requests_to_sweep(session, _SWEEPS_PER_HOUR):
-            if self._stopping.is_set():
-                return
-            try:
-                self._refresh(session, number)
-            except Exception as error:  # the queue reports the error and retries, and the others need not wait
-                self._queue.add(repository, number, delay_seconds=0)
-                if isinstance(error, GitHubUnavailable) and error.retry_after:
+        with open_sweep(session, _SWEEPS_PER_HOUR) as targets:
+            for target in takewhile(lambda _: not self._stopping.is_set(), targets):
+                try:
+                    self._refresh(session, target)
+                except BudgetSpent:
                     raise
+                except Exception as error:  # the queue reports the error and retries, and the others need not wait
+                    self._queue.add(repository, target, delay_seconds=0)
+                    if isinstance(error, GitHubUnavailable) and error.retry_after:
+                        raise
 
     def _refresh(self, session: RepoSession, number: int | MergeGroup) -> None:
         writes_before = session.api.write_count

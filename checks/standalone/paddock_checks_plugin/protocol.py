@@ -125,6 +125,8 @@ class Event:
     """No further test will start. This event only delivers those that were waiting for another."""
     SESSION_FINISH = "session_finish"
     """pytest reached the end of its session. A run without this event crashed."""
+    COV_THRESHOLD_IGNORED = "cov_threshold_ignored"
+    """pytest-cov has a threshold, which this run does not enforce."""
     NEEDS_UNTRACED_RUN = "needs_untraced_run"
     """No test will run, because pytest-cov has a threshold to enforce and `is_traced` keeps it from measuring."""
     NEEDS_NEW_PROCESS = "needs_new_process"

@@ -21,7 +21,10 @@ def configure_pytest_cov(options: Namespace, config: PluginConfig, run_folder: P
     """Edit pytest-cov's options before it reads them. End the run if pytest-cov is needed but cannot measure."""
     if not vars(options).get("cov_source"):
         return
-    if not (config.enforce_cov_fail_under and _has_threshold(options)):
+    has_threshold = _has_threshold(options)
+    if not (config.enforce_cov_fail_under and has_threshold):
+        if has_threshold:
+            events.emit(Event.COV_THRESHOLD_IGNORED)
         options.cov_source = []
         return
     if config.is_traced:

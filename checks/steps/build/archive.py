@@ -6,6 +6,7 @@ from pathlib import Path
 
 from checks.context import RunContext
 from checks.core.errors import CannotCheck
+from checks.core.hashing import short_hash
 from checks.core.policy import Build
 
 
@@ -17,23 +18,27 @@ def pack_outputs(context: RunContext, build: Build, archive: Path) -> None:
         if not matches:
             raise CannotCheck(f"The build wrote nothing that matches `{pattern}`.", "Correct `build.outputs`.")
         paths += matches
-    with tarfile.open(archive, "w", pax_headers={"commit": context.change.head}) as tar:
+    with tarfile.open(archive, "w", pax_headers={"commit": _fingerprint(context)}) as tar:
         for path in paths:
             tar.add(path, path.relative_to(folder))
 
 
-def unpack_outputs(context: RunContext, archive: Path) -> None:
-    """Each file gets the current time, since a build that is older than the checkout would look stale."""
+def unpack_outputs(context: RunContext, archive: Path) -> bool:
+    """Return False if the archive is missing, is of another commit, or cannot be unpacked safely."""
     folder = context.project.folder
     try:
         with tarfile.open(archive) as tar:
-            if tar.pax_headers.get("commit") != context.change.head or context.change.dirty:
-                raise CannotCheck(
-                    f"{archive} is not a build of this working tree.", "Make it again with `checks build`."
-                )
+            if tar.pax_headers.get("commit") != _fingerprint(context):
+                return False
             tar.extractall(folder, filter="data")  # the filter refuses whatever would land outside the folder
             for member in tar.getmembers():
                 if member.isfile():
-                    os.utime(folder / member.name)
-    except tarfile.TarError as error:
-        raise CannotCheck(f"Cannot unpack {archive}: {error}.", "Make it again with `checks build`.") from None
+                    os.utime(folder / member.name)  # a build that is older than the checkout would look stale
+    except (tarfile.TarError, FileNotFoundError):
+        return False
+    return True
+
+
+def _fingerprint(context: RunContext) -> str:
+    """Untracked files do not count, since installing a project may leave some."""
+    return short_hash(context.change.head, context.repository.run("diff-index", "--patch", "--binary", "HEAD").hex())

@@ -21,11 +21,11 @@ class BuildStep(Step[BuildResult]):
         if build is None or {"tests", "commands", "measure"}.issubset(context.options.skip):
             return None
         archive = context.options.build_archive
-        if archive and archive.exists():  # if the job that makes it has failed, building here shows why
+        if archive:
             from checks.steps.build.archive import unpack_outputs
 
-            unpack_outputs(context, archive)
-            return BuildResult(failure=None)
+            if unpack_outputs(context, archive):
+                return BuildResult(failure=None)
         return run_build(context, build, local.interpreter)
 
     def merge(self, context: RunContext, ci: CiResults) -> BuildResult | None:

@@ -21,6 +21,7 @@ RULES = RuleCatalog(
         _pytest_rule("tests-none", "error"),
         _pytest_rule("tests-foreign", "error"),
         _pytest_rule("tests-stale-build", "warning", makes_incomplete=True),
+        _pytest_rule("tests-cov-ignored", "warning", makes_incomplete=True),
         _pytest_rule("tests-skipped", "warning"),
         _pytest_rule("tests-tolerated", "warning"),
         _pytest_rule("tests-untraced", "note"),

@@ -35,6 +35,9 @@ class TestsStep(Step[TestResults]):
         for suite_run in data.runs:
             invocation = suite_run.invocation
             report.observations += observe_run(invocation.name, suite_run.result, invocation.suite.timeout)
+            never_runs_whole = invocation.suite.isolate or (context.options.shard and context.options.for_post)
+            if never_runs_whole and suite_run.result.ignored_cov_threshold:
+                report.observations.append(Observation("tests-cov-ignored", {"suite": invocation.name}))
         report.observations += data.ci_observations
         report.observations += observe_absent_hardware(data.suites)
         for stale in data.stale_builds[:_MAX_STALE_BUILDS_SHOWN]:

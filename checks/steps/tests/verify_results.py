@@ -88,10 +88,18 @@ def _add_reported_suite(
         results.suites.append(_pending_result(expected, ci.waiting_reason, context.settings.say))
         return
     elif missing:
-        shortfall = Observation("tests-missing", {"suite": expected.name, "jobs": NameList(missing)}, case="jobs")
+        shortfall = Observation(
+            "tests-missing",
+            {"suite": expected.name, "jobs": NameList(missing)},
+            case="jobs",
+            fix="tests-missing.fix-jobs",
+        )
     else:
         shortfall = _find_shortfall(context, expected, reported, {result.device for result in job_results})
 
+    if reported.status == "skipped" and all(result.status == "passed" for result in job_results) and not missing:
+        facts = {"suite": expected.name, "count": reported.skipped}
+        results.ci_observations.append(Observation("tests-skipped", facts, case="jobs"))
     if shortfall:
         results.suites.append(expected.model_copy(update={"status": "skipped"}))
         results.ci_observations.append(shortfall)

@@ -116,8 +116,10 @@ def test_an_edit_keeps_the_results_and_a_new_base_branch_gets_new_ones(github, a
     actions.fire_pull_request(pull_request, "edited", changes={"title": {"from": "no tag"}})
     assert (github.required_check_state(pull_request), actions.job_names("suite")) == ("success", ["suite add"])
 
-    pull_request["base"]["ref"] = "next"
-    actions.fire_pull_request(pull_request, "edited", changes={"base": {"ref": {"from": "main"}}})
+    merge_into_old_base = github.test_merge(pull_request)
+    pull_request["base"] |= {"ref": "next", "sha": github.branch_tip("next")}
+    event = {"action": "edited", "pull_request": pull_request, "changes": {"base": {"ref": {"from": "main"}}}}
+    actions.fire("pull_request", event, pull_request["head"], merge_into_old_base)
     assert github.required_check_state(pull_request) == "failure"
     assert "assert 4 == 5" in github.comment_text(pull_request, "review")
 

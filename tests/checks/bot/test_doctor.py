@@ -24,7 +24,7 @@ def test_each_wrong_setting_gets_advice_which_goes_away_once_it_is_followed(gith
         "actions/runners": {"runners": [runner("offline", "self-hosted", "gpu-2"), runner("online", "self-hosted")]},
     }
     result = github.cli("doctor", token="personal")
-    assert (result.code, result.out.count("✗"), result.out.count("✓"), github.writes) == (1, 7, 0, [])
+    assert (result.code, result.out.count("✗"), result.out.count("✓"), github.writes) == (1, 6, 0, [])
     assert "`release/1.0` lacks `checks.toml`, `.github/workflows/checks-tests.yml`" in result.out
     assert "online with the labels `self-hosted`, `gpu-2`" in result.out
 
@@ -40,6 +40,19 @@ def test_each_wrong_setting_gets_advice_which_goes_away_once_it_is_followed(gith
     }
     result = github.cli("doctor", token="personal")
     assert (result.code, result.out.count("✓")) == (0, 7)
+
+
+def test_a_team_among_the_code_owners_needs_an_app(github_with_tests):
+    github = github_with_tests
+    policy = POLICY + "approvals = [{name = 'This file', reviewers = 'CODEOWNERS'}]"
+    github.commit_to_branch(
+        {"checks.toml": policy, "CODEOWNERS": "* @acme/core", ".github/workflows/checks-bot.yml": ""}
+    )
+    github.teams["core"] = ["expert"]
+    github.settings = {"actions/secrets": {"secrets": []}, "actions/organization-secrets": {"secrets": []}}
+    assert "✗ Teams" in github.cli("doctor", token="personal").out
+    github.settings["actions/organization-secrets"]["secrets"].append({"name": "CHECKS_APP_KEY"})
+    assert "✓ Teams" in github.cli("doctor", token="personal").out
 
 
 def test_a_setting_that_the_token_cannot_read_is_not_called_good(github_with_tests):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from checks.core.workflow_names import IDLE_RUN_NAME
 from tests.checks.bot.sample_repository import POLICY, TITLE
 
 STRICT_POLICY = POLICY.replace('levels.setup-missing = "off"\n', "")
@@ -57,3 +58,12 @@ def test_a_pass_outlives_its_artifacts(github_with_tests, token, is_still_listed
         pull_request["title"] = title
         github.post(pull_request, token=token)
         assert github.required_check_state(pull_request) == "failure"
+
+
+def test_the_run_that_an_edit_starts_withdraws_no_pass_even_if_it_awaits_approval(github_with_tests):
+    github = github_with_tests
+    pull_request = github.open_pull_request()
+    github.run_tests_workflow(pull_request["head"], "add")
+    idle = github.start_run(pull_request["head"], "checks-tests.yml", "checks tests")
+    idle |= {"display_title": IDLE_RUN_NAME, "status": "completed", "conclusion": "action_required"}
+    assert github.post(pull_request)["verdict"] == "pass"

@@ -29,6 +29,10 @@ def test_every_shard_on_every_python_has_to_report(github_with_tests):
     (missing,) = github.post(pull_request).findings("tests-missing")
     assert missing["message"] == "The suite `all` has no result from `all (3.13)`, `all (3.11, 2 of 2)`."
 
+    github.add_comment(pull_request, "maintainer", "/skip-ci suite all (3.11, 2 of 2)")
+    assert github.post(pull_request)["verdict"] == "incomplete"
+    assert "Comment `/skip-ci all`" in github.comments[1][-1]["body"]
+
     report_job(github, run, "all (3.11, 2 of 2)", "2/2")
     report_job(github, run, "all (3.13, 1 of 2)", "1/2")
     report_job(github, run, "all (3.13, 2 of 2)", "1/2")

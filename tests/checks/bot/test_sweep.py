@@ -62,3 +62,12 @@ def test_the_event_of_a_merged_pull_requests_workflow_leads_to_its_backport(gith
     github.merge(pull_request)
     github.post_event({"workflow_run": github.start_run(pull_request["head"], "checks-lint.yml")})
     assert "The backport to `release/2.6`" in github.comments[1][0]["body"]
+
+
+def test_a_pull_request_with_no_answer_comes_before_newer_ones_that_people_only_commented_on(github):
+    ignored, discussed = open_many(github, 2)
+    github.post(discussed)
+    github.add_comment(discussed, "contributor", "Ping")
+    github.cli("post", "--all")
+    first_read = next(request.path for request in github.requests if "/pulls/" in request.path)
+    assert first_read.endswith(f"/pulls/{ignored['number']}")

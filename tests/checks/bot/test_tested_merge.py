@@ -53,3 +53,31 @@ def test_a_merge_group_waits_for_its_tests_and_needs_every_suite(github_with_tes
     assert state() == "failure"
     github.run_tests_workflow(group, "add", run=run)
     assert state() == "success"
+
+
+def test_a_suite_that_is_newer_than_the_branch_is_waited_for(github_with_tests):
+    github = github_with_tests
+    pull_request = github.open_pull_request({"README.md": "New"})
+    suite = 'suites.new.tests = "tests/test_new.py"\n'
+    github.commit_to_branch({"checks.toml": POLICY + suite, "tests/test_new.py": "def test_new():\n    pass\n"})
+    run = github.start_run(pull_request["head"], "checks-tests.yml", "checks tests")
+    github.post(pull_request)
+    assert github.required_check_state(pull_request) == "pending"
+    github.finish_run(run)
+    assert github.post(pull_request).rules("tests-") == [("tests-missing", "warning")]
+
+
+def test_a_branch_older_than_the_projects_folder_can_be_judged(github):
+    pull_request = github.open_pull_request({"calc/new.txt": "New"})
+    moved = dict.fromkeys(CALC) | {f"app/{path}": text for path, text in CALC.items()}
+    github.commit_to_branch(moved | {"checks.toml": POLICY + 'root = "app"'})
+    assert github.post(pull_request).rules("run-") == []
+
+
+def test_a_merge_group_is_judged_by_its_own_policy_and_a_sweep_reaches_it(github_with_tests):
+    github = github_with_tests
+    github.commit_to_branch({"checks.toml": 'suites.add.pythons = ["3.10", "3.11"]'})
+    group = github.enqueue(github.open_pull_request({"checks.toml": "[suites.add]"}))
+    github.run_tests_workflow(group, "add", event="merge_group")
+    github.cli("post", "--all")
+    assert github.required_check_state({"head": group}) == "success"

@@ -15,6 +15,7 @@ docs/* @writer mail@example.com\r
 **/logs @keeper\r
 /with\\ space/ @spacer\r
 /pages/[id].py @router\r
+/tree/**/* @gardener\r
 !*.py @nobody\r
 """
 
@@ -31,6 +32,7 @@ docs/* @writer mail@example.com\r
         ("deeply/nested/logs/today", ("keeper",)),
         ("with space/a", ("spacer",)),
         ("pages/[id].py", ("router",)),
+        ("tree/deep/down/a", ("gardener",)),
         ("pages/i.py", ("everyone",)),
     ],
 )

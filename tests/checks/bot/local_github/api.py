@@ -75,6 +75,13 @@ class LocalGitHub(GitHubState):
             raise ErrorResponse(404, "Not Found")
         return self.workflows[file]
 
+    @route("GET", "git/matching-refs/{prefix*}")
+    def _matching_refs(self, request, prefix):
+        shas = self.origin.git("for-each-ref", "--format=%(objectname)", f"refs/{prefix}").split()
+        return [{"object": {"sha": sha}} for sha in shas]
+
+    @route("GET", "actions/secrets")
+    @route("GET", "actions/organization-secrets")
     @route("GET", "actions/runners")
     @route("GET", "actions/permissions")
     @route("GET", "actions/permissions/{name}")
@@ -302,7 +309,7 @@ class LocalGitHub(GitHubState):
 
     @route("GET", "actions/runs/{id}/jobs", key="jobs")
     def _jobs(self, request, id):
-        return [{"id": job["id"], "name": job["name"]} for job in self.jobs_of(pick(self.runs, id=id))]
+        return [{key: job[key] for key in ("id", "name", "conclusion")} for job in self.jobs_of(pick(self.runs, id=id))]
 
     @route("POST", "actions/runs/{id}/rerun-failed-jobs", 201)
     def _rerun_failed(self, request, id):

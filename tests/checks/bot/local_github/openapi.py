@@ -10,7 +10,7 @@ from tests.checks.repo import REFERENCE
 
 # Our copy of the description holds only part of the API. These routes follow GitHub's documentation.
 UNDESCRIBED_ROUTES = re.compile(
-    r"/(issues/comments|branches|members|actions/(runners|permissions.*|workflows/{file})|environments/{name})$"
+    r"/(issues/comments|branches|members|matching-refs.*|actions/(runners|.*secrets|permissions.*|workflows/{file})|environments/{name})$"
 )
 
 

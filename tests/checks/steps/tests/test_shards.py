@@ -83,8 +83,21 @@ def test_a_build_archive_replaces_the_build_but_only_for_its_commit(repo, tmp_pa
     repo.start(CALC | {"checks.toml": policy, ".gitignore": "out\n"})
     archive = tmp_path / "build.tar"
     assert repo.cli("build", archive).code == 0
+    repo.write({"uv.lock": ""})
     (repo.path / "out/one").unlink()  # a second `mkdir` would fail
     assert repo.checks("run", "--skip", "tests", "--build-archive", archive).code == 0
     assert (repo.path / "out/one").read_text() == "1\n"
-    repo.commit({"new.txt": ""})
-    assert "is not a build of this working tree" in repo.cli("run", "--build-archive", archive).refusal
+    repo.write({"calc/add.py": ""})
+    assert repo.checks("run", "--skip", "tests", "--build-archive", archive).rules("build") == [
+        ("build-failed", "error")
+    ]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("suite", "options"), [("isolate = true", ()), ("shards = 2", ("--shard", "1/2", "--for-post"))]
+)
+def test_a_threshold_of_pytest_cov_that_no_process_can_check_does_not_pass(repo, suite, options):
+    policy = f"suites.all = {{ {suite}, args = '-p pytest_cov --cov=calc --cov-fail-under=100' }}"
+    result = repo.start(CALC).write({"checks.toml": policy}).run_tests(*options)
+    assert (result["verdict"], result.rules("tests-")) == ("incomplete", [("tests-cov-ignored", "warning")])

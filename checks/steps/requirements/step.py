@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from checks.context import RunContext
+from checks.core.change import ChangedFile
 from checks.core.messages import NameList
 from checks.core.observation import Observation
 from checks.core.paths import PathSet
@@ -11,7 +12,7 @@ from checks.steps.ci_results import CiResults
 from checks.steps.local_environment import LocalEnvironment
 from checks.steps.protocol import Step
 from checks.steps.report_builder import ReportBuilder
-from checks.steps.requirements.forbidden_content import first_conflict_marker, first_private_key
+from checks.steps.requirements.forbidden_content import first_conflict_marker, first_private_key, lines_to_search
 from checks.steps.requirements.policy import Requirement, RequirementsKeys
 
 
@@ -29,9 +30,10 @@ class RequirementsStep(Step[RequirementsKeys]):
         may_have_markers = PathSet(data.allow.conflict_markers, context.project.root)
         may_have_keys = PathSet(data.allow.private_keys, context.project.root)
         for file in context.change.files:
-            if file.path not in may_have_markers and (line := first_conflict_marker(file)):
+            lines = lines_to_search(file, context)
+            if file.path not in may_have_markers and (line := first_conflict_marker(lines)):
                 report.observations.append(Observation("requirement-conflict-marker", path=file.path, line=line))
-            if file.path not in may_have_keys and (line := first_private_key(file)):
+            if file.path not in may_have_keys and (line := first_private_key(lines)):
                 report.observations.append(Observation("requirement-private-key", path=file.path, line=line))
                 report.files_with_secrets.add(file.path)
         # A CI job has no title or description, in which a waiver may stand, so it leaves this to the bot.
@@ -47,7 +49,7 @@ def _check_requirement(requirement: Requirement, context: RunContext) -> Iterato
     triggering = PathSet(requirement.paths, context.project.root)
     required = PathSet(requirement.changed, context.project.root)
     triggers = [path for path in context.change.paths if path in triggering and path not in required]
-    is_met = any(file.path in required and file.status != "deleted" for file in context.change.files)
+    is_met = any(file.path in required and _has_new_content(file) for file in context.change.files)
     is_waived = requirement.unless and any(re.search(requirement.unless, text) for text in context.author_texts)
     if triggers and not is_met and not is_waived:
         facts = {
@@ -56,3 +58,8 @@ def _check_requirement(requirement: Requirement, context: RunContext) -> Iterato
             "advice": requirement.message,
         }
         yield Observation("requirement-unmet", facts, fix="requirement-unmet.own-fix" if requirement.message else None)
+
+
+def _has_new_content(file: ChangedFile) -> bool:
+    is_only_moved = file.status == "renamed" and not file.hunks
+    return file.status != "deleted" and not is_only_moved

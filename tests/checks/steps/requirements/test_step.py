@@ -82,3 +82,48 @@ def test_text_that_only_looks_like_markers_or_keys_passes(calc):
         }
     )
     assert check(calc).rules() == []
+
+
+def test_markers_and_keys_are_found_in_the_other_forms_that_get_committed(repo):
+    key = HEADER.format("") + "\n" + BODY
+    conflict = "<<<<<<< HEAD\na\n=======\nb\n>>>>>>> main\n"
+    repo.start({".gitattributes": "*.lock -diff\n*.key binary\n", "uv.lock": "a\n", "old.key": key})
+    repo.write(
+        {
+            "uv.lock": "a\n" + conflict,
+            "long.rst": conflict.replace("< ", "<<<< ").replace("> ", ">>>> "),
+            "diff3.txt": "a\n||||||| 1234abc\nb\n",
+            "new.key": key,
+            "old.key": key + "A comment\n",
+            "powershell.pem": key.encode("utf-16"),
+            "kubeconfig": "user:\n  client-key-data: " + base64.b64encode(key.encode()).decode(),
+        }
+    )
+    assert {(f["path"], f["line"], f["rule"].removeprefix("requirement-")) for f in check(repo)["findings"]} == {
+        ("uv.lock", 2, "conflict-marker"),
+        ("long.rst", 1, "conflict-marker"),
+        ("diff3.txt", 2, "conflict-marker"),
+        ("new.key", 1, "private-key"),
+        ("powershell.pem", 1, "private-key"),
+        ("kubeconfig", 2, "private-key"),
+    }
+
+
+def test_prompts_placeholders_links_and_certificates_are_no_alarm(calc):
+    certificate = "-----BEGIN CERTIFICATE-----\n" + BODY
+    link = "https://github.com/pyca/cryptography/blob/main/src/cryptography/hazmat/primitives/serialization/ssh.py"
+    calc.write(
+        {
+            "prompt.txt": "<<<<<<< SEARCH\nold\n=======\nnew\n>>>>>>> REPLACE\n",
+            "tls.md": HEADER.format("") + "\n...\n-----END PRIVATE KEY-----\n" + certificate,
+            "calc/pem.py": f'HEADER = "{HEADER.format("")}"\n# {link}\n',
+            "kubeconfig": "certificate-authority-data: " + base64.b64encode(certificate.encode()).decode(),
+        }
+    )
+    assert check(calc).rules() == []
+
+
+def test_moving_an_old_entry_does_not_meet_a_requirement(repo):
+    repo.start(CALC | {"checks.toml": CHANGELOG_RULE.replace("CHANGELOG.md", "news/"), "news/1.md": "Old\n"})
+    repo.git("mv", "news/1.md", "news/2.md")
+    assert check(repo.write(EDIT)).rules() == [("requirement-unmet", "error")]

@@ -1,7 +1,8 @@
 """Reads JUnit XML, the format in which most test runners can write their results.
 
 There is no standard. This accepts what pytest, Maven Surefire, Gradle, jest-junit, go-junit-report, cargo-nextest,
-CTest and PHPUnit write: `<testcase>` elements at any depth, with an optional `<failure>`, `<error>` or `<skipped>`.
+CTest, PHPUnit, nose2 and Node.js write: `<testcase>` elements at any depth, with an optional `<failure>`, `<error>` or
+`<skipped>`.
 """
 
 from dataclasses import dataclass, field
@@ -68,6 +69,8 @@ def _problem_in(element: Any) -> Any:
 
 def _add_case(results: JUnitResults, case: Any) -> None:
     problem = _problem_in(case)
+    if case.find("{*}skipped[@type='todo']") is not None:  # Node.js also records how such a test failed
+        problem = None
     if problem is None and case.get("status") not in ("fail", "failed"):
         if case.find("{*}skipped") is not None or case.get("status") in ("notrun", "disabled", "skipped"):
             results.skipped += 1
@@ -83,7 +86,9 @@ def _describe_failure(case: Any, problem: Any) -> JUnitFailure:
     name, class_name = case.get("name", ""), case.get("classname", "")
     detail = ((problem.text or "").strip() or case.findtext("{*}system-out") or "")[-_MAX_DETAIL_CHARACTERS:]
     message = problem.get("message", "").strip()
-    if message.lower() in ("", "failed", "error"):  # Go and CTest say no more than that, and jest says nothing
+    if message == "test failure":  # nose2 says only that, and its detail is a traceback
+        message = detail.strip().rpartition("\n")[2]
+    elif message.lower() in ("", "failed", "error"):  # Go and CTest say no more than that, and jest says nothing
         message = detail
     lines = [line.strip() for line in message.splitlines() if line.strip() and not line.startswith("=== RUN")]
     test = name if not class_name or name.startswith(class_name) else f"{class_name}.{name}"

@@ -36,6 +36,17 @@ RUNNERS = {
         <system-out>bad sum</system-out></testcase></testsuite>""",
         (1, 1, 1, "b", "bad sum"),
     ),
+    "node": (
+        """<testsuites><testcase name="later" classname="test"><skipped type="todo" message="true"/>
+        <failure message="not yet"/></testcase>
+        <testcase name="sums" classname="test"><failure message="boom"/></testcase></testsuites>""",
+        (0, 1, 1, "test.sums", "boom"),
+    ),
+    "nose2": (
+        """<testsuite><testcase classname="a.T" name="test_sum"><failure message="test failure">Traceback:
+        AssertionError: 2 != 1\n</failure></testcase></testsuite>""",
+        (0, 1, 0, "a.T.test_sum", "AssertionError: 2 != 1"),
+    ),
     "nested suites with an error of their own": (
         """\ufeff<!-- <b> --><testsuites><testsuite name="all">
         <testsuite name="Cart"><error message="cannot load"/></testsuite>

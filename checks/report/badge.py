@@ -15,5 +15,10 @@ def render_badge(report: Report, templates: Templates) -> str:
             "The report has no project coverage, so there is no figure for a badge.",
             "Run with --all, or set `coverage.project = true` in the policy.",
         )
+    if report.coverage and report.coverage.comparison == "partial-run":
+        raise CannotCheck(
+            "Not all tests ran, so the report's project coverage is too low for a badge.",
+            "Run with --all, and without arguments for pytest.",
+        )
     colour = next(colour for minimum, colour in _COLOURS if project.percent >= minimum)
     return templates.render("badge.svg.j2", percent=f"{int(project.percent)}%", colour=colour)

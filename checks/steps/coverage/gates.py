@@ -49,6 +49,12 @@ def review_gates(
     policy = CoverageKeys.of(context.policy).coverage
     for component in coverage.components:
         limits = policy.components[component.name]
+        paths = PathSet(limits.paths, context.project.root)
+        if not any(path in paths for path in context.project.files):
+            facts = {"name": component.name}
+            yield Observation(
+                "coverage-component", facts, "no-files", may_block=False, fix="coverage-component.fix-paths"
+            )
         gates = [
             ("patch", component.patch, limits.threshold, ran_needed_tests),
             ("project", component.project, limits.project_threshold, ran_every_test),

@@ -1,5 +1,6 @@
 """Components, the limit on the project's drop, partial lines as hits, and the badge."""
 
+import pytest
 from lxml import etree
 
 from tests.checks.repo import CALC
@@ -51,3 +52,14 @@ def test_a_drop_past_the_limit_blocks_and_a_badge_shows_the_figure(repo, tmp_pat
 def test_a_report_without_project_coverage_gives_no_badge(calc, tmp_path):
     calc.append("calc/add.py", UNTESTED).checks("run", "--skip", "tests")
     assert "no project coverage" in calc.cli("badge", tmp_path / "badge.svg").refusal
+
+
+@pytest.mark.full
+def test_a_component_without_files_is_named_and_a_partial_run_gives_no_badge(repo, tmp_path):
+    policy = 'coverage.components.sums = { paths = ["/clac/"], project-threshold = 90 }'
+    repo.start(CALC | {"checks.toml": policy}).append("calc/add.py", UNTESTED)
+    result = repo.cli("run", "--skip", "analyse,proof,mutants,compare", "--format", "json", "--", "-k", "mul")
+    assert [(finding["level"], finding["message"]) for finding in result.findings("coverage-component")] == [
+        ("warning", "The `paths` of the component `sums` match no file, so its thresholds check nothing.")
+    ]
+    assert "Not all tests ran" in repo.cli("badge", tmp_path / "badge.svg").refusal

@@ -5,7 +5,7 @@ import re
 import shlex
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from checks.core.files import read_setting
 from checks.core.languages import is_compiled
@@ -18,8 +18,12 @@ from checks.python.pytest_config import has_pytest_config, read_pytest_config
 # The programs that check a project without testing it. Any other task of tox or nox, such as a release, is left alone.
 _CHECKERS = (
     *("pre-commit", "prek", "ruff", "flake8", "pylint", "black", "isort", "codespell", "bandit", "pydocstyle"),
-    *("mypy", "pyright", "basedpyright", "ty", "pyrefly", "lint-imports", "sphinx-build", "mkdocs"),
+    *("mypy", "pyright", "basedpyright", "ty", "pyrefly", "lint-imports", "sphinx-build", "mkdocs", "doc8", "yamllint"),
 )
+# These programs can also be started with `python -m`, under another name.
+_PROGRAM_BY_MODULE = {"sphinx": "sphinx-build", "sphinx.cmd.build": "sphinx-build", "pre_commit": "pre-commit"}
+# Both read `.pre-commit-config.yaml`, and take the same arguments.
+_OTHER_HOOK_RUNNER = {"pre-commit": "prek", "prek": "pre-commit"}
 # For each checker that needs no task runner: its files of settings, the option that names such a file, and its command.
 _STANDALONE_CHECKERS = {
     "ruff": (("ruff.toml", ".ruff.toml"), "--config", "ruff check"),
@@ -30,8 +34,8 @@ _STANDALONE_CHECKERS = {
 _SETTINGS_FOLDERS = ("config", ".config", "tests", "test")
 _COMPILING_BACKENDS = ("maturin", "mesonpy", "scikit_build_core")
 _SIGN_OF_EXTENSION = re.compile(r"\b(?:ext_modules|rust_extensions|cffi_modules|cythonize|mypycify)\b")
-# pytest's options about coverage and result files, which `checks` sets itself.
-_OWN_PYTEST_OPTION = re.compile(r"--cov-append|--cov-report=.*|--junit-?xml=.*")
+# pytest's options that name files to write. Under `checks` they would write to the working tree.
+_PYTEST_OUTPUT_OPTIONS = ("--cov-report", "--junitxml", "--junit-xml", "--basetemp")
 _IGNORED_VARIABLES = ("PYTHONDONTWRITEBYTECODE", "PYTHONPATH", "COVERAGE_")
 
 
@@ -64,6 +68,7 @@ def propose(project: Project) -> Proposal:
     django_task = None if pytest_task or _uses_pytest_django(project) else _django_task(project, tasks)
     checker_tasks = [task for task in tasks if _program(task.words)[0] in _CHECKERS]
     checker_tasks += _checkers_without_task(project, {_program(task.words)[0] for task in checker_tasks})
+    checker_tasks = [_with_installed_hook_runner(task, interpreter) for task in checker_tasks]
 
     commands: dict[str, ProposedCommand] = {}
     for task in [*filter(None, [django_task]), *checker_tasks]:
@@ -74,8 +79,7 @@ def propose(project: Project) -> Proposal:
             missing = _missing_program(task.words, interpreter)
             commands[name] = ProposedCommand(name, run, task.source, _variables(task), _data_file(task.words), missing)
 
-    args = _program(pytest_task.words)[1:] if pytest_task else []
-    args = [arg for arg in args if not _OWN_PYTEST_OPTION.fullmatch(arg)]
+    args = _without_output_options(_program(pytest_task.words)[1:]) if pytest_task else []
     if "-c" not in args:
         args = [*_pytest_config_elsewhere(project), *args]
     has_suite = django_task is None or commands["tests"].missing_program is not None
@@ -88,7 +92,25 @@ def _program(words: Sequence[str]) -> list[str]:
     launcher = posixpath.basename(words[0])
     if launcher.startswith(("python", "coverage")) and "-m" in words[:-1]:
         return _program(words[words.index("-m") + 1 :])
-    return [launcher, *words[1:]]
+    return [_PROGRAM_BY_MODULE.get(launcher, launcher), *words[1:]]
+
+
+def _with_installed_hook_runner(task: ProjectTask, interpreter: Interpreter) -> ProjectTask:
+    other = _OTHER_HOOK_RUNNER.get(task.words[0])
+    if other and _missing_program(task.words, interpreter) and not _missing_program([other], interpreter):
+        return replace(task, words=[other, *task.words[1:]])
+    return task
+
+
+def _without_output_options(args: Sequence[str]) -> list[str]:
+    kept = []
+    remaining = iter(args)
+    for arg in remaining:
+        if arg in _PYTEST_OUTPUT_OPTIONS:
+            next(remaining, None)  # the option's value
+        elif arg != "--cov-append" and arg.partition("=")[0] not in _PYTEST_OUTPUT_OPTIONS:
+            kept.append(arg)
+    return kept
 
 
 def _unused_name(name: str, task: ProjectTask, taken: Mapping[str, object]) -> str:

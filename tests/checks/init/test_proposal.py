@@ -1,5 +1,7 @@
 """What `checks init` makes of the tools that a project already has."""
 
+import os
+import shutil
 import tomllib
 
 import pytest
@@ -127,3 +129,23 @@ def test_djangos_own_runner_takes_the_place_of_the_suite(repo):
 )
 def test_a_backend_that_compiles_gives_a_build(repo, files, build):
     assert policy_for(repo, files)[0].get("build") == build
+
+
+def test_output_options_are_dropped_and_other_names_of_a_program_are_known(repo, tmp_path, monkeypatch):
+    for program in ("sphinx-build", "pre-commit"):
+        (tmp_path / program).touch(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    tox_ini = """
+        [testenv]
+        commands =
+            pytest -v --basetemp={env_tmp_dir} --cov-report xml --junitxml out.xml tests
+            python -m sphinx -W docs out
+            prek run --all-files
+    """
+    policy, _ = policy_for(repo, {"tox.ini": tox_ini})
+    hook_runner = "prek" if shutil.which("prek") else "pre-commit"
+    assert commands(policy) == {
+        "sphinx-build": "python -m sphinx -W docs out",
+        hook_runner: f"{hook_runner} run --all-files",
+    }
+    assert policy["suites"]["tests"] == {"args": ["-v", "tests"]}

@@ -6,12 +6,13 @@ user's files. The temporary folder has this layout:
     copy/NAME/    the copy of the working tree, under the working tree's own name
     home/         a private home folder
     tmp/          a private temporary folder
-    overlay/      the virtual environment into which the base was built, if it was
+    overlay/      the virtual environment of a command, a measurement or the base's build
     run/          the run folder of the current experiment
     servers/      the run folders of the fork servers, which outlive the experiments
 """
 
 import os
+import posixpath
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from functools import cached_property
@@ -20,7 +21,7 @@ from pathlib import Path
 from checks.core.change import ChangedFile
 from checks.core.errors import CannotCheck
 from checks.core.paths import parent_folders
-from checks.core.temporary import temporary_folder
+from checks.core.temporary import remove_tree, temporary_folder
 from checks.git.private_home import CACHE_FOLDER, private_home_entries
 from checks.git.repository import Repository
 from checks.git.tree_copy import CopyBudget, Entry, File, Folder, Link, TreeCopy, Unmanaged, entries_to_copy
@@ -36,6 +37,13 @@ _MAX_SMALL_FILE_BYTES = 4 * _MIB  # a file of up to this size is always copied
 _MAX_LARGE_FILES_BYTES = 256 * _MIB  # for all larger files together
 _MAX_FOLDER_BYTES = 64 * _MIB  # for each submodule, and for each folder that git ignores
 _MAX_FOLDER_ENTRIES = 10_000
+# Outside the sandbox, a program can write through a link. So the folders that it is likely to write to get more.
+_MAX_WRITTEN_FOLDER_BYTES = 2048 * _MIB
+_MAX_WRITTEN_FOLDER_ENTRIES = 100_000
+
+_BUILD_FOLDER_NAMES = ("build", "builddir", "_build", "_skbuild", "target", "dist", "out")
+# CMake and Meson record the absolute path of the source in these files.
+_CONFIGURED_BUILD_FILES = ("CMakeCache.txt", "meson-info")
 
 Snapshot = Mapping[str, Entry]
 """The state of the whole temporary folder, by path."""
@@ -48,8 +56,9 @@ class BaseEdits(dict[str, bytes | None]):
 class ScratchCopy:
     """Nothing is copied until the first `reset`. `files` are the working tree's files that git does not ignore."""
 
-    def __init__(self, repository: Repository, files: Iterable[str]) -> None:
+    def __init__(self, repository: Repository, files: Iterable[str], is_sandboxed: bool = True) -> None:
         self._repository = repository
+        self._is_sandboxed = is_sandboxed
         self._files = frozenset(files)
         self._copy_folder = f"copy/{repository.top.name}"
         self._cleanup = ExitStack()
@@ -64,6 +73,22 @@ class ScratchCopy:
     def top(self) -> Path:
         """The top folder of the copy of the working tree."""
         return self.root / self._copy_folder
+
+    @property
+    def working_tree(self) -> Path:
+        """The top folder of the original."""
+        return self._repository.top
+
+    @property
+    def overlay_folder(self) -> Path:
+        """The place for a virtual environment. Each `reset` removes it."""
+        return self.root / "overlay"
+
+    @property
+    def ignored_links(self) -> list[str]:
+        """The paths that git ignores in the working tree, and that are links in the copy."""
+        links = [path for path, entry in self._working_tree_entries.items() if isinstance(entry, Link)]
+        return [path for path in links if self._files.isdisjoint([path, *parent_folders(path)])]
 
     @property
     def servers_folder(self) -> Path:
@@ -87,6 +112,7 @@ class ScratchCopy:
             "TMPDIR": temp,
             "TEMP": temp,
             "TMP": temp,
+            "UV_CACHE_DIR": f"{temp}/uv",  # uv does not start if its cache is read-only
         }
 
     def base_contents(self, files: Iterable[ChangedFile]) -> BaseEdits:
@@ -126,6 +152,24 @@ class ScratchCopy:
             ) from None
         return self.top
 
+    def empty_unusable_build_folders(self) -> None:
+        """Empty the ignored build folders in which the copy cannot be built, so that the build starts afresh.
+
+        Such a folder is too large, so that parts of it are read-only links, or it is configured for the working tree.
+        """
+        ignored_links = set(self.ignored_links)
+        unusable = set()
+        for path in self._working_tree_entries:
+            is_too_large = path in ignored_links and not (self._repository.top / path).is_symlink()
+            if is_too_large or posixpath.basename(path) in _CONFIGURED_BUILD_FILES:
+                unusable.update(self._build_folders.intersection([path, *parent_folders(path)]))
+        for folder in unusable:
+            if (self.top / folder).is_symlink():
+                (self.top / folder).unlink()
+            else:
+                remove_tree(self.top / folder)
+            (self.top / folder).mkdir(exist_ok=True)
+
     def snapshot(self) -> Snapshot | None:
         """Return the present state, with the files that programs have written since the last `reset`, if possible."""
         try:
@@ -163,7 +207,7 @@ class ScratchCopy:
             source = self._repository.top / path
             with suppress(FileNotFoundError):  # the tests may be running, and may delete a file at any time
                 if source.is_symlink() or not source.is_file():
-                    entries |= entries_to_copy(source, path, CopyBudget(_MAX_FOLDER_BYTES, _MAX_FOLDER_ENTRIES))
+                    entries |= entries_to_copy(source, path, self._folder_budget(path))
                 elif source.stat().st_size <= _MAX_SMALL_FILE_BYTES:
                     entries[path] = File.copy_of(source, source.stat())
                 else:
@@ -173,6 +217,16 @@ class ScratchCopy:
             if isinstance(entry, Link) and entry.target.is_symlink():
                 entries[path] = Link(self._link_target_for_copy(entry.target))
         return entries
+
+    def _folder_budget(self, path: str) -> CopyBudget:
+        is_submodule = path in self._files
+        if not self._is_sandboxed and (is_submodule or path in self._build_folders):
+            return CopyBudget(_MAX_WRITTEN_FOLDER_BYTES, _MAX_WRITTEN_FOLDER_ENTRIES)
+        return CopyBudget(_MAX_FOLDER_BYTES, _MAX_FOLDER_ENTRIES)
+
+    @cached_property
+    def _build_folders(self) -> set[str]:
+        return {path for path in self._outermost_ignored_paths() if posixpath.basename(path) in _BUILD_FOLDER_NAMES}
 
     def _outermost_ignored_paths(self) -> set[str]:
         """Return the ignored files and folders, except those inside another one and the folders that hold `files`."""

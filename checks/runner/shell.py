@@ -1,5 +1,6 @@
 """Runs a shell command from the policy, so that neither it nor anything that it starts outlives its time limit."""
 
+import shutil
 import subprocess
 import sys
 import time
@@ -29,8 +30,8 @@ def run_shell(
     stdout_file: Path | None = None,
     sandbox: Sandbox | None = None,
 ) -> ShellResult:
-    """A script of several lines stops at the first line that fails, as a step of GitHub Actions does."""
-    command = ["cmd", "/c", script] if sys.platform == "win32" else ["/bin/sh", "-ec", script]
+    """A script stops at the first line that fails, and a pipeline fails if any of its parts does."""
+    command = [*_shell(), script]
     for file in filter(None, [log, stdout_file]):
         file.write_bytes(b"")
     started = time.monotonic()
@@ -40,3 +41,11 @@ def run_shell(
         except subprocess.TimeoutExpired:
             exit_code = None
         return ShellResult(exit_code, time.monotonic() - started, log)
+
+
+def _shell() -> list[str]:
+    """Prefer bash, with the options of `shell: bash` in GitHub Actions. To sh, `mypy | tee log` always succeeds."""
+    if sys.platform == "win32":
+        return ["cmd", "/c"]
+    bash = shutil.which("bash")
+    return [bash, "--noprofile", "--norc", "-e", "-o", "pipefail", "-c"] if bash else ["/bin/sh", "-ec"]

@@ -159,7 +159,7 @@ class VariantRunner:
         if self._context.build is None or not self._needs_build(edits):
             return in_copy
         announce_step(self._context.settings.say("build.base-progress"))
-        return build_in_overlay(self._context.build, in_copy, self.scratch.root / "overlay", env, self.sandbox)
+        return build_in_overlay(self._context.build, in_copy, self.scratch, env, self.sandbox)
 
     def prepare(self) -> None:
         """Find the sandbox and make the copy now, so that the first experiment starts sooner."""

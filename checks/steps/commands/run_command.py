@@ -13,6 +13,7 @@ from checks.explain.log_line import LogLine
 from checks.explain.secrets import Secrets
 from checks.git.command_copy import CommandCopy
 from checks.python.interpreter import Interpreter
+from checks.runner.overlay import create_overlay, overlay_environment
 from checks.runner.shell import run_shell
 from checks.steps.analyse.sarif import read_sarif
 from checks.steps.command_outcome import describe_failure, log_text
@@ -31,7 +32,9 @@ def run_command(
     project_in_copy = replace(context.project, top=top)
     files = _ResultFiles(context, top, name, command)
     files.delete_old_ones()
-    env = replace(interpreter, project=project_in_copy).command_environment({**context.change_variables, **command.env})
+    in_copy = replace(interpreter, project=project_in_copy)
+    overlay = create_overlay(in_copy, context.project.top, copy.scratch.overlay_folder, hides_source_roots=True)
+    env = overlay_environment(overlay, {**context.change_variables, **command.env})
     shell = run_shell(command.run, project_in_copy.folder, env, command.timeout, copy.scratch.run_folder / "output.log")
     context.cache.write(f"logs/commands/{name}.log", log_text(shell))
 
@@ -78,6 +81,8 @@ class _ResultFiles:
     coverage_reports: list[WrittenCoverage] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     """Why a file that the policy names is missing or useless."""
+    old_files: dict[Path, int] = field(default_factory=dict)
+    """The modification times of an earlier run's files that could not be deleted."""
 
     def delete_old_ones(self) -> None:
         """The working tree may hold the files of an earlier run, which must not pass for results."""
@@ -85,13 +90,15 @@ class _ResultFiles:
             for file in self._matching(pattern):
                 if file.parent.resolve().is_relative_to(self.top):  # a large folder is only a link to the user's own
                     file.unlink()
+                else:
+                    self.old_files[file] = file.stat().st_mtime_ns
 
     def read(self, shows_all_diagnostics: bool) -> None:
         say = self.context.settings.say
         readers = {"junit": self._read_junit, "coverage": self._read_coverage, "sarif": self._read_sarif}
         for kind, read_file in readers.items():
             for pattern in vars(self.command)[kind]:
-                files = self._matching(pattern)
+                files = [file for file in self._matching(pattern) if not self._is_old(file)]
                 if not files:
                     self.errors.append(say("command.no-file", pattern=pattern))
                 for file in files:
@@ -137,6 +144,9 @@ class _ResultFiles:
 
     def _matching(self, pattern: str) -> list[Path]:
         return sorted(file for file in (self.top / self.context.project.root).glob(pattern) if file.is_file())
+
+    def _is_old(self, file: Path) -> bool:
+        return self.old_files.get(file) == file.stat().st_mtime_ns
 
     def _path_of(self, file: Path) -> str:
         return file.relative_to(self.top).as_posix()

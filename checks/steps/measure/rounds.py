@@ -9,6 +9,7 @@ from checks.steps.measure.comparison import compare_rounds
 from checks.steps.measure.numbers import Numbers
 from checks.steps.measure.policy import MeasurementPolicy
 
+# With fewer rounds the interval is so wide that even a tenfold slowdown would pass as no clear change.
 _MIN_NOISY_ROUNDS = 4
 _MAX_ROUNDS = 40
 
@@ -47,6 +48,7 @@ def run_rounds(
         for results, run in sides if len(base) % 2 else reversed(sides):
             results.append(run())
         rows = compare_rounds(name, policy, base, head)
-        is_decided = len(base) >= _MIN_NOISY_ROUNDS and all(row.status != "unclear" for row in rows)
-        if is_decided or len(base) >= _MAX_ROUNDS or time.monotonic() > deadline:
+        is_decided = all(row.status != "unclear" for row in rows)
+        is_out_of_time = len(base) >= _MAX_ROUNDS or time.monotonic() > deadline
+        if len(base) >= _MIN_NOISY_ROUNDS and (is_decided or is_out_of_time):
             return Rounds(rows, len(base), exact_base=None)

@@ -1,6 +1,7 @@
 """The policy's commands, with real tools where the development set has them."""
 
 import json
+import shutil
 
 import psutil
 import pytest
@@ -152,3 +153,63 @@ def test_a_secret_in_the_output_is_masked(repo):
 )
 def test_a_mistake_in_the_policy_is_named(calc, policy, error):
     assert error in calc.write({"checks.toml": policy}).checks("run").refusal
+
+
+@pytest.mark.skipif(not shutil.which("bash"), reason="this machine has no bash")
+@pytest.mark.parametrize("script", ["false | tee log", "if [[ -f README.md ]]; then exit 1; fi"])
+def test_a_failure_is_not_hidden_by_a_pipe_or_by_the_syntax_of_bash(repo, script):
+    assert "it exited with 1" in message(run(repo, f'commands.bad = "{script}"'))
+
+
+@pytest.mark.full
+def test_mypy_reports_an_error_in_a_module_that_it_only_follows(repo):
+    files = {"main.py": "import calc.add\n"}
+    result = run(repo, 'commands.types = "mypy main.py"', {"calc/add.py": "x: int = 'a'\n"}, files=files)
+    assert "calc/add.py:1: error: Incompatible types" in message(result)
+
+
+def test_a_command_imports_from_the_source_roots(repo):
+    files = {"lib/prices.py": "", "lib/plugins/tax.py": "", "tools/check.py": "import prices, plugins.tax\n"}
+    result = run(repo, 'sources = ["lib"]\ncommands.tool = "python tools/check.py"', files=files)
+    assert result["commands"][0]["status"] == "passed"
+
+
+def test_a_command_that_deletes_a_tracked_file_blocks(repo):
+    assert message(run(repo, 'commands.gen = "rm calc/mul.py"')) == "The command `gen` would rewrite `calc/mul.py`."
+
+
+@pytest.mark.full
+def test_files_that_only_differ_by_the_repositorys_own_settings_are_not_rewritten(repo):
+    repo.git("config", "core.autocrlf", "true")
+    repo.git("config", "core.filemode", "false")
+    policy = """commands.look = 'test "$(git diff --name-only HEAD | xargs)" = "calc/add.py local.ini"'"""
+    repo.start(CALC | {"checks.toml": policy, "notes.txt": b"a\r\n", "local.ini": "a\n"})
+    repo.git("update-index", "--skip-worktree", "local.ini")
+    (repo.write(EDIT | {"local.ini": "mine\n"}).path / "README.md").chmod(0o755)
+    assert repo.checks("run", "--skip", "tests,lint").rules() == []
+
+
+@pytest.mark.full
+def test_node_modules_stays_ignored_and_cannot_be_emptied(repo):
+    packages = {f"node_modules/{name}": "1" for name in ("a/index.js", "@scope/b/index.js", ".package-lock.json")}
+    script = """
+        cat node_modules/a/index.js node_modules/@scope/b/index.js
+        test -z "$(git ls-files --others --exclude-standard)"
+        echo 2 > node_modules/.package-lock.json
+        rm -r node_modules/@scope/* node_modules/*
+    """
+    files = packages | {".gitignore": "node_modules/\nenv/\n", "env/pyvenv.cfg": ""}
+    assert run(repo, f"commands.install = {json.dumps(script)}", files=files).rules() == []
+    assert {name: (repo.path / name).read_text() for name in packages} == packages
+
+
+@pytest.mark.parametrize(("folder", "script"), [("reports", "true"), ("target", "touch target/new")])
+@pytest.mark.full
+def test_a_large_ignored_folder_gives_no_old_results_and_a_build_folder_is_not_shared(
+    repo, monkeypatch, folder, script
+):
+    monkeypatch.setattr("checks.git.scratch_copy._MAX_FOLDER_ENTRIES", 0)
+    files = {".gitignore": folder, f"{folder}/junit.xml": '<testsuite><testcase name="old"/></testsuite>'}
+    result = run(repo, f'commands.tool = {{ run = "{script}", junit = "{folder}/junit.xml" }}', files=files)
+    assert "it wrote no file that matches" in message(result)
+    assert [file.name for file in (repo.path / folder).iterdir()] == ["junit.xml"]

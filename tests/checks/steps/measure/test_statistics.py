@@ -54,3 +54,10 @@ def test_a_move_of_about_the_tolerance_is_no_clear_change():
 def test_pytest_benchmarks_file_gives_the_median_of_each_benchmark():
     benchmark = {"fullname": "test_a.py::test_sort", "stats": {"median": 0.25, "mean": 0.3}}
     assert read_numbers(json.dumps({"machine_info": {}, "benchmarks": [benchmark]})) == {"test_a.py::test_sort": 0.25}
+
+
+def test_a_slow_measurement_still_gets_enough_rounds_to_find_a_large_slowdown():
+    policy = MeasurementPolicy(run="true", tolerance="5%", better="lower").model_copy(update={"seconds": 0})
+    noise = random.Random(0).uniform
+    rounds = run_rounds("speed", policy, lambda: {"s": noise(0.9, 1.1)}, lambda: {"s": noise(2.7, 3.3)}, None)
+    assert (rounds.count, rounds.rows[0].status) == (4, "worse")

@@ -161,3 +161,50 @@ def test_the_drafted_description_holds_the_table_once(repo, tmp_path):
     assert "N/A" not in section
     (tmp_path / "body.md").write_text(draft)
     assert (again(repo, "--body-file", tmp_path / "body.md")["suggested_body"] or draft).count("eval: a") == 1
+
+
+@pytest.mark.full
+def test_the_numbers_may_be_indented_over_several_lines(repo):
+    files = {"eval.py": EVAL.replace("NUMBERS)", "NUMBERS, indent=2)")}
+    assert rows(measure(repo, {"a": 1, "b": 2}, {"a": 1, "b": 2}, files=files)) == [
+        ("a", 1, 1, "same"),
+        ("b", 2, 2, "same"),
+    ]
+
+
+@pytest.mark.full
+def test_a_changed_link_is_not_taken_for_an_unchanged_result(repo):
+    link = repo.write({"1.json": '{"a": 1}', "2.json": '{"a": 2}'}).path / "current"
+    link.symlink_to("1.json")
+    repo.start({"checks.toml": 'measurements.eval.run = "cat current"'})
+    link.unlink()
+    link.symlink_to("2.json")
+    result = again(repo)
+    assert (result.code, rows(result)) == (1, [])
+    assert "`current` is a symbolic link or a submodule" in result["findings"][0]["message"]
+
+
+@pytest.mark.full
+def test_compiled_code_is_not_measured_with_the_heads_build(repo):
+    repo.write({".gitignore": "*.so\n", "fast.so": "", "fast.c": "int a;\n", "checks.toml": POLICY})
+    result = again(repo.start({}).write({"fast.c": "int b;\n", "eval.py": "print('{\"a\": 1}')"}))
+    assert (result.code, rows(result)) == (1, [])
+    assert "the base would use the head's `fast.so`" in result["findings"][0]["message"]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("old_file", ["build/large.o", "build/CMakeCache.txt"])
+def test_the_base_is_built_afresh_if_the_build_folder_is_large_or_configured(repo, monkeypatch, old_file):
+    monkeypatch.setattr("checks.git.scratch_copy._MAX_FOLDER_BYTES", 100)
+    build = "test -f build/CMakeCache.txt -a ! -d .git && exit 1; seq 1 > build/log; cp numbers build/"
+    build += "; seq 1000 > build/large.o" * old_file.endswith(".o")
+    policy = f'build = "{build}"\nmeasurements.eval.run = "cat build/numbers"'
+    repo.start({"checks.toml": policy, ".gitignore": "build\n", "numbers": '{"a": 1}', old_file: ""})
+    assert rows(again(repo.write({"numbers": '{"a": 2}'}))) == [("a", 1, 2, "changed")]
+
+
+@pytest.mark.full
+def test_only_a_new_file_that_the_command_names_in_full_stays_on_the_base(repo):
+    count = "import glob; print('{\"files\": %d}' % len(glob.glob('*.py')))"
+    repo.start({"eval.py": count, "checks.toml": POLICY}).write({"val.py": ""})
+    assert rows(again(repo)) == [("files", 1, 2, "changed")]

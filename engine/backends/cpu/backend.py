@@ -12,13 +12,13 @@ from engine.backends.cpu.context import NativeContext
 from engine.backends.cpu.lora import PackedAdapter
 from engine.backends.cpu.lowering import Lowering
 from engine.backends.cpu.packing import PackedWeights, plan_matrices
-from engine.backends.cpu.pages import PagedCache
+from engine.backends.cpu.pages import Int16Cache, PagedCache
 from engine.backends.cpu.steps import StepRunner
 from engine.config import CacheGroup
 from engine.program.backend import BackendConfig, KVRows, RankBackend, Rendezvous
 from engine.program.buffers import plan_buffers
 from engine.program.lora import LoraAdapter
-from engine.program.ops import MAIN_PROGRAM, Attention, Matrix, Sample
+from engine.program.ops import MAIN_PROGRAM, Matrix, Sample
 from engine.program.step import Batch, SampleRequest
 from engine.program.weights import StoredFormats, WeightSource
 
@@ -34,7 +34,7 @@ class CpuBackend(RankBackend):
         self._buffer_plan = plan_buffers(config.program, config.budget)
         self._subprograms: dict[str, range] = {}  # the positions of each one's native ops
         self._rank_connections = ExitStack()
-        self._caches: list[PagedCache] = []
+        self._caches: list[PagedCache | Int16Cache] = []
         self._logits: dict[str, NDArray[np.float32]] = {}  # of each subprogram
         self._last_program = MAIN_PROGRAM
         threads = "1 thread" if config.threads == 1 else f"{config.threads} threads"
@@ -64,8 +64,7 @@ class CpuBackend(RankBackend):
                 for struct in lowering.lower(program.ops[position]):
                     self._context.add_op(struct)
             self._subprograms[name] = range(first_native_op, self._context.num_ops)
-        head_dims = {op.layer: op.spec.head_dim for op in program.ops if isinstance(op, Attention)}
-        self._caches = [PagedCache(lowering.caches[layer], head_dims.get(layer)) for layer in range(len(layout.layers))]
+        self._caches = [lowering.caches[layer] for layer in range(len(layout.layers))]
         self._logits = {op.subprogram: lowering.buffers[op.logits] for op in program.ops if isinstance(op, Sample)}
 
     def execute(self, program: str, batch: Batch) -> list[int]:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from engine.backends.cpu.abi import ACTIVATION_KIND, EMBED_INDEX, POOL_MODE, STORAGE, structs
 from engine.backends.cpu.context import NativeContext
 from engine.backends.cpu.packing import PackedWeights
+from engine.backends.cpu.pages import Int16Cache, PagedCache
 from engine.config import Activation, CacheGroup, CacheLayout
 from engine.config.cache import FP8_GROUP, FP8_PEAK_FLOOR, ITEM_BYTES, PACKED
 from engine.program import ops
@@ -39,7 +40,7 @@ class Lowering:
         buffers = [context.allocate(shape, np.float32) for shape in plan.shapes]
         self.buffers: dict[ops.Value, NDArray[np.float32]] = {value: buffers[i] for value, i in plan.index.items()}
         self._num_lora_ops = 0
-        self.caches: dict[int, NDArray[Any]] = {}  # by layer; filled in as the attention ops are lowered
+        self.caches: dict[int, PagedCache | Int16Cache] = {}  # by layer; filled in as the attention ops are lowered
 
     def lower(self, op: ops.Op) -> list[Any]:
         """Returns the structs that compute an op, in order."""
@@ -183,7 +184,6 @@ class Lowering:
             qkv=self._address(op.qkv),
             rope_table=self._address(op.rope_table),
             group_starts=self._context.constant(group_starts, np.int32),
-            cache=self._allocate_cache(op.layer, 2 * op.kv_heads * op.spec.head_dim),
             storage=STORAGE[self._layout.layers[op.layer].dtype],
             block_size=self._layout.block_size,
             kv_heads=op.kv_heads,
@@ -192,7 +192,6 @@ class Lowering:
             interleaved=op.interleaved,
             window=op.spec.window or INT_MAX,
             gated=op.spec.gated,
-            allow_bfloat16_values=self._weights.is_low_precision,
             scale=op.spec.scale,
             cache_group=self._cache_group(op.layer),
             sinks=self._vector(op.sinks) if op.sinks else None,
@@ -203,7 +202,21 @@ class Lowering:
             struct.q_gain = self._vector(q_norm.gain)
             struct.k_gain = self._vector(k_norm.gain)
             struct.norm_eps = q_norm.eps
+        self._allocate_attention_cache(op, struct)
         return struct
+
+    def _allocate_attention_cache(self, op: ops.Attention, struct: Any) -> None:
+        """A float16 cache is kept as int16 codes where that is faster, unless the weights are as precise as float16."""
+        width = 2 * op.kv_heads * op.spec.head_dim
+        num_pages = self._pool_sizes[self._layout.layer_groups[op.layer]]
+        int16_bytes = self._context.library.engine_int16_cache_bytes(struct, num_pages)
+        if not (int16_bytes and struct.storage == STORAGE["float16"] and self._weights.is_low_precision):
+            struct.cache = self._allocate_cache(op.layer, width, head_dim=op.spec.head_dim)
+            return
+        self._layout.check_row(op.layer, width)
+        struct.storage = STORAGE["int16"]
+        struct.cache = self._context.allocate((int16_bytes,), np.uint8).ctypes.data
+        self.caches[op.layer] = Int16Cache(self._context, struct, num_pages)
 
     def _mla_attention(self, op: ops.MLAAttention) -> Any:
         struct = structs.MLAAttention(
@@ -317,13 +330,14 @@ class Lowering:
             entry.bias = None
         return entries
 
-    def _allocate_cache(self, layer: int, width: int, dtype: str | None = None) -> int:
+    def _allocate_cache(self, layer: int, width: int, dtype: str | None = None, head_dim: int | None = None) -> int:
         """Checks that the layout's row is the one that the kernel will read, and returns the address of a new cache."""
         self._layout.check_row(layer, width, dtype)
         item_bytes = ITEM_BYTES[self._layout.layers[layer].dtype]
         num_pages = self._pool_sizes[self._layout.layer_groups[layer]]
-        self.caches[layer] = self._context.allocate(self._layout.shape(layer, num_pages), f"u{item_bytes}")
-        return self.caches[layer].ctypes.data
+        memory = self._context.allocate(self._layout.shape(layer, num_pages), f"u{item_bytes}")
+        self.caches[layer] = PagedCache(memory, head_dim)
+        return memory.ctypes.data
 
     def _cache_group(self, layer: int) -> int:
         return self._layout.groups.index(self._layout.layer_groups[layer])

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from engine.backends.cpu.context import NativeContext
 from engine.program.backend import KVRows
 
 
 class PagedCache:
     """One layer's KV cache, as an array of [pages, block_size, row width].
 
-    kernels/attention.cpp describes the real order within a page. `head_dim` is None for an MLA layer, whose rows
+    kernels/float_attention.h describes the real order within a page. `head_dim` is None for an MLA layer, whose rows
     need no reordering.
     """
 
@@ -47,6 +48,34 @@ class PagedCache:
         keys = heads[:, :, :, 0].transpose(0, 2, 3, 1)  # [page, KV head, head_dim, token]
         values = heads[:, :, :, 1].transpose(0, 2, 1, 3)  # [page, KV head, token, head_dim]
         return [(cached_keys, keys), (cached_values, values)]
+
+
+class Int16Cache:
+    """One layer's float16 KV cache in the layout of kernels/int16_cache.h, which only the kernels convert."""
+
+    def __init__(self, context: NativeContext, attention: Any, num_pages: int) -> None:
+        self._library = context.library
+        self._attention = attention  # the struct of the op that owns the cache
+        self._num_pages = num_pages
+        self._row_bytes = 2 * attention.kv_heads * attention.head_dim * np.dtype(np.float16).itemsize
+
+    def read(self, pages: Sequence[int], num_tokens: int) -> KVRows:
+        page_table = self._checked_page_table(pages, num_tokens)
+        rows = np.empty((num_tokens, self._row_bytes), np.uint8)
+        self._library.engine_read_int16_cache(self._attention, page_table.ctypes.data, num_tokens, rows.ctypes.data)
+        return rows
+
+    def write(self, pages: Sequence[int], rows: KVRows) -> None:
+        page_table = self._checked_page_table(pages, len(rows))
+        rows = np.ascontiguousarray(rows).reshape(len(rows), self._row_bytes)
+        self._library.engine_write_int16_cache(self._attention, page_table.ctypes.data, len(rows), rows.ctypes.data)
+
+    def _checked_page_table(self, pages: Sequence[int], num_tokens: int) -> NDArray[np.int32]:
+        """The kernels check no bounds."""
+        are_in_pool = all(0 <= page < self._num_pages for page in pages)
+        if not are_in_pool or num_tokens > len(pages) * self._attention.block_size:
+            raise IndexError(f"pages {list(pages)} of a pool of {self._num_pages} do not hold {num_tokens} tokens")
+        return np.array(pages, np.int32)
 
 
 def _as_rows(buffer: NDArray[Any]) -> KVRows:

@@ -7,7 +7,7 @@
 
 #include <cstdint>
 
-enum Storage : int32_t { FLOAT32, FLOAT16, BFLOAT16, WINT8, WINT6, WINT4, FP8, UINT8, INTEGER };
+enum Storage : int32_t { FLOAT32, FLOAT16, BFLOAT16, WINT8, WINT6, WINT4, FP8, UINT8, INTEGER, INT16 };
 
 // See IntegerFormat in program/weights.py.
 struct IntegerFormat {
@@ -168,7 +168,7 @@ struct Attention {
   const float* k_gain;
   const int32_t* group_starts;  // KV head k serves query heads group_starts[k] to group_starts[k + 1]
   void* cache;
-  int32_t storage;
+  int32_t storage;  // INT16 means a float16 cache in the layout of int16_cache.h
   int32_t block_size;
   int32_t kv_heads;
   int32_t head_dim;
@@ -177,7 +177,6 @@ struct Attention {
   int32_t window;  // INT32_MAX for full attention
   float norm_eps;
   int32_t gated;  // whether the input ends with a gate, whose sigmoid multiplies the output
-  int32_t allow_bfloat16_values;  // whether V may be rounded to bfloat16, if the CPU then multiplies faster
   float scale;  // multiplies the scores
   int32_t cache_group;
   const float* sinks;  // one for each query head, or null
@@ -376,6 +375,9 @@ void engine_unpack(const PackedMatrix* matrix, float* out);  // the matrix must 
 int64_t engine_shared_memory_bytes(int32_t world_size);
 void engine_set_communicator(Context* context, const Communicator* communicator);
 int32_t engine_mla_row_width(const MLAAttention* op);  // the number of elements in a cache row
+int64_t engine_int16_cache_bytes(const Attention* op, int64_t num_pages);  // 0 if the op cannot use that layout
+void engine_read_int16_cache(const Attention* op, const int32_t* pages, int32_t num_tokens, void* rows);
+void engine_write_int16_cache(const Attention* op, const int32_t* pages, int32_t num_tokens, const void* rows);
 void engine_add_embed(Context* context, const Embed* op);
 void engine_add_inputembeddings(Context* context, const InputEmbeddings* op);
 void engine_add_lora(Context* context, const Lora* op);

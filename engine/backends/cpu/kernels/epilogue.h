@@ -26,6 +26,15 @@ INLINE Floats activate(const Activation& activation, Floats gate, Floats up) {
   }
 }
 
+// The cache lines of a strip's outputs and residuals were probably last used by another core.
+INLINE void prefetch_output(const Gemm& gemm, int token, int first_row) {
+  UNROLL for (int i = 0; i < kPanels * kLanes; i += kFloatsPerCacheLine) {
+    size_t offset = token * gemm.out_stride + first_row + (i < rows_per_strip(gemm.op.matrix) ? i : 0);
+    __builtin_prefetch(gemm.op.out + offset, 1);
+    if (gemm.op.residual) __builtin_prefetch(gemm.op.residual + offset);
+  }
+}
+
 // Finishes the outputs of one strip for `num_tokens` tokens. `mean_dots` has a number for each token of the GEMM, which
 // is added to all of that token's sums, or is null.
 __attribute__((noinline)) inline void finish_outputs(const Gemm& gemm, const Floats (*sums)[kPanels], int num_tokens,

@@ -1,16 +1,17 @@
 // The packed layout of a matrix that the checkpoint has quantised already. It keeps the checkpoint's codes and scales.
 // IntegerFormat in program/weights.py gives the formula for a weight.
 //
-// As in formats.h, the matrix is divided into strips of two panels, and a SIMD lane is a row. A strip holds the
-// parameters of all of its groups, and then its codes in blocks of 32 columns. The parameters of one group are:
+// As in formats.h, the matrix is divided into strips of two panels, and a SIMD lane is a row. A strip holds its groups in
+// column order, so that it is read from start to end. A group is its parameters, and then its codes in blocks of 32
+// columns. Each parameter is stored as [panel][lane]:
 //
-//   scales    [panel][lane], in the format's scale_storage
-//   minimums  the same, if the format has them
-//   bytes     the zero points, and then each sub-group's scales and minimums, as far as the format has them. Each takes
-//             one byte for each panel, and a lane's word holds four consecutive bytes.
+//   scales and minimums          in the format's scale_storage
+//   zero points                  one byte each, from which the middle code has been subtracted
+//   sub-scales and sub-minimums  one byte each, for one sub-group after the other
 //
-// A kernel first decodes a strip's parameters into one scale and one offset for each "span", which is 16 or 32 columns,
-// so that weight = code * scale + offset. The inner loops then depend only on the width of the codes.
+// A format stores only the parameters that it has. A kernel decodes them into one scale and one offset for each "span",
+// which is 16 or 32 columns, so that weight = (code - middle code) * scale + offset. The inner loops then depend only
+// on the width of the codes. In a symmetric format the offset is 0.
 #pragma once
 
 #include "formats.h"
@@ -24,7 +25,7 @@ constexpr int kQuadsPerBlock = kCodeBlockColumns / 4;  // a quad is four columns
 template <int Bits, int MaxLevel = 0>
 struct CodeBlock {
   static constexpr int kLowBits = Bits == 8 ? 8 : Bits >= 4 ? 4 : 2, kHighBits = Bits - kLowBits;
-  static constexpr int kMaxCode = MaxLevel ? MaxLevel : (1 << Bits) - 1;
+  static constexpr int kMiddleCode = MaxLevel ? (MaxLevel + 1) / 2 : 1 << (Bits - 1);
   // Only GGUF's K-quants have these widths, and their sub-groups have 16 columns.
   static constexpr int kSpanColumns = Bits == 2 || Bits == 3 || Bits == 6 ? 16 : 32;
 
@@ -76,78 +77,86 @@ struct SpanParams {
 
 // The sizes and addresses of an INTEGER PackedMatrix.
 struct IntegerMatrix {
+  static constexpr int kStripLanes = kPanels * kLanes;
+
   explicit IntegerMatrix(const PackedMatrix& packed)
       : format(packed.integers),
         data(static_cast<char*>(packed.data)),
         num_strips(divide_up(packed.rows, rows_per_strip(packed))),
         num_blocks(divide_up(packed.columns, kCodeBlockColumns)),
-        num_groups(divide_up(packed.columns, format.group_size)),
+        blocks_per_group(format.group_size / kCodeBlockColumns),
+        num_groups(divide_up(num_blocks, blocks_per_group)),
         sub_groups_per_group(format.sub_group_size ? format.group_size / format.sub_group_size : 0),
-        float_bytes((1 + format.has_minimums) * kPanels * kLanes * (format.scale_storage == FLOAT32 ? 4 : 2)),
-        group_bytes(float_bytes + divide_up(sub_scale_byte(sub_groups_per_group), 4) * sizeof(Words)),
-        parameter_bytes((num_groups * group_bytes + 63) / 64 * 64),
-        strip_bytes(parameter_bytes + size_t(num_blocks) * format.bits * kPanels * sizeof(Words)) {}
+        zero_points_start((1 + format.has_minimums) * kStripLanes * (format.scale_storage == FLOAT32 ? 4 : 2)),
+        sub_scales_start(zero_points_start + (format.zero_point < 0) * kStripLanes),
+        sub_group_bytes((1 + format.has_minimums) * kStripLanes),
+        blocks_start(round_up(sub_scales_start + sub_groups_per_group * sub_group_bytes, sizeof(Words))),
+        block_bytes(format.bits * kPanels * sizeof(Words)),
+        group_bytes(blocks_start + size_t(blocks_per_group) * block_bytes),
+        strip_bytes(size_t(num_groups) * blocks_start + size_t(num_blocks) * block_bytes) {
+    with_code_block(format, [&](auto* type) { middle_code = std::remove_pointer_t<decltype(type)>::kMiddleCode; });
+    has_offsets = format.has_minimums || format.zero_point != middle_code;
+  }
 
   char* group(int strip, int index) const { return data + strip * strip_bytes + index * group_bytes; }
   template <class Block>
-  Block* blocks(int strip) const {
-    return reinterpret_cast<Block*>(group(strip, 0) + parameter_bytes);
+  Block& block(int strip, int index) const {
+    return reinterpret_cast<Block*>(group(strip, index / blocks_per_group) + blocks_start)[index % blocks_per_group];
   }
 
-  // Returns the index, among a group's bytes, of a sub-group's scale in panel 0. Its minimum is kPanels further on.
-  int sub_scale_byte(int sub_group) const {
-    return kPanels * ((format.zero_point < 0) + sub_group * (1 + format.has_minimums));
-  }
-
-  // Calls visit(index, params) for each span of a strip, in order.
+  // Calls visit(group, index) for each block of a strip in order, with the block's index in its group.
   template <class Visit>
-  INLINE void for_each_span(int strip, int span_columns, const Visit& visit) const {
-    with_element_type(format.scale_storage, [&](auto element) {
-      const IntegerMatrix matrix = *this;  // a copy, which the compiler knows that `visit` does not change
-      const int num_spans = num_blocks * (kCodeBlockColumns / span_columns);
-      const int spans_per_group = format.group_size / span_columns;
-      for (int index = 0, span = 0; index < matrix.num_groups; ++index) {
-        const auto* floats = reinterpret_cast<const decltype(element)*>(matrix.group(strip, index));
-        const int end_span = std::min(span + spans_per_group, num_spans);
-        matrix.decode_group(floats, span, end_span, visit);
-        span = end_span;
+  INLINE void for_each_block(int strip, const Visit& visit) const {
+    const char* current = group(strip, 0);
+    for (int block = 0, index = 0; block < num_blocks; ++block) {
+      visit(current, index);
+      if (++index == blocks_per_group) {
+        index = 0;
+        current += group_bytes;
       }
-    });
+    }
+  }
+
+  // Decodes the parameters of one of a group's spans. If the format has sub-groups, each is one span.
+  template <bool HasOffsets>
+  INLINE SpanParams span_params(const char* group, int span) const {
+    SpanParams params = {};
+    const auto* sub_scales = reinterpret_cast<const int8_t*>(group + sub_scales_start + span * sub_group_bytes);
+    load_floats(group, 0, params.scale);
+    if (sub_groups_per_group) {
+      UNROLL for (int p = 0; p < kPanels; ++p) params.scale[p] *= load(sub_scales + p * kLanes);
+    }
+    if constexpr (!HasOffsets) return params;
+
+    const auto* zero_points = reinterpret_cast<const int8_t*>(group + zero_points_start);
+    Floats minimums[kPanels] = {};
+    if (format.has_minimums) load_floats(group, 1, minimums);
+    UNROLL for (int p = 0; p < kPanels; ++p) {
+      if (format.has_minimums && sub_groups_per_group) minimums[p] *= load(sub_scales + kStripLanes + p * kLanes);
+      const Floats zero_point =
+          format.zero_point < 0 ? load(zero_points + p * kLanes) : splat(float(format.zero_point - middle_code));
+      params.offset[p] = -fma(zero_point, params.scale[p], minimums[p]);
+    }
+    return params;
   }
 
   IntegerFormat format;
   char* data;
-  int num_strips, num_blocks, num_groups, sub_groups_per_group;
-  size_t float_bytes, group_bytes, parameter_bytes, strip_bytes;
+  int num_strips, num_blocks, blocks_per_group, num_groups, sub_groups_per_group;
+  int zero_points_start, sub_scales_start, sub_group_bytes, blocks_start, block_bytes;  // a start is within a group
+  size_t group_bytes, strip_bytes;
+  int middle_code;
+  bool has_offsets;
 
  private:
-  // If the format has sub-groups, each is one span.
-  template <class Element, class Visit>
-  INLINE void decode_group(const Element* floats, int first_span, int end_span, const Visit& visit) const {
-    const Words* bytes = reinterpret_cast<const Words*>(reinterpret_cast<const char*>(floats) + float_bytes);
-    auto signed_byte = [&](int i) { return to_floats(Ints(bytes[i / 4] << (24 - i % 4 * 8)) >> 24); };
-    SpanParams whole_group;
-    Floats minimums[kPanels] = {};
-    UNROLL for (int p = 0; p < kPanels; ++p) {
-      Floats zero_point = format.zero_point < 0 ? to_floats(Ints(bytes[0] >> 8 * p & 255u)) : splat(format.zero_point);
-      whole_group.scale[p] = load(floats + p * kLanes);
-      whole_group.offset[p] = -zero_point * whole_group.scale[p];
-      if (format.has_minimums) minimums[p] = load(floats + (kPanels + p) * kLanes);
-    }
-    for (int span = first_span; span < end_span; ++span) {
-      SpanParams params = whole_group;
-      UNROLL for (int p = 0; p < kPanels; ++p) {
-        Floats minimum = minimums[p];
-        if (sub_groups_per_group) {
-          const int byte = sub_scale_byte(span - first_span) + p;
-          params.scale[p] *= signed_byte(byte);
-          params.offset[p] *= signed_byte(byte);
-          if (format.has_minimums) minimum *= signed_byte(byte + kPanels);
-        }
-        params.offset[p] -= minimum;
-      }
-      visit(span, params);
-    }
+  // Loads a group's scales (0) or minimums (1).
+  INLINE void load_floats(const char* group, int index, Floats (&values)[kPanels]) const {
+    auto load_panels = [&](const auto* from) __attribute__((always_inline)) {
+      UNROLL for (int p = 0; p < kPanels; ++p) values[p] = load(from + index * kStripLanes + p * kLanes);
+    };
+    if (__builtin_expect(format.scale_storage == FLOAT16, 1)) load_panels(reinterpret_cast<const Float16*>(group));
+    else if (format.scale_storage == BFLOAT16) load_panels(reinterpret_cast<const BFloat16*>(group));
+    else load_panels(reinterpret_cast<const float*>(group));
   }
 };
 

@@ -24,26 +24,29 @@ void pack_parameters(const IntegerMatrix& matrix, int columns, int strip, int pa
       for (int lane = 0; lane < kLanes; ++lane) vector[lane] = source.at(values, matrix.num_groups, lane, group);
       store(reinterpret_cast<Element*>(matrix.group(strip, group)) + (slot + panel) * kLanes, vector);
     };
-    auto store_bytes = [&](int slot, const auto* values, int width, int index) {
-      char* word = matrix.group(strip, group) + matrix.float_bytes + (slot + panel) / 4 * sizeof(Words);
-      for (int lane = 0; lane < kLanes; ++lane) {
-        word[4 * lane + (slot + panel) % 4] = char(source.at(values, width, lane, index));
-      }
+    auto store_bytes = [&](int start, const auto* values, int width, int index, int subtrahend) {
+      char* bytes = matrix.group(strip, group) + start + panel * kLanes;
+      for (int lane = 0; lane < kLanes; ++lane) bytes[lane] = char(source.at(values, width, lane, index) - subtrahend);
     };
     store_floats(0, rows.scales);
     if (format.has_minimums) store_floats(kPanels, rows.minimums);
-    if (format.zero_point < 0) store_bytes(0, rows.zero_points, matrix.num_groups, group);
+    if (format.zero_point < 0) {
+      store_bytes(matrix.zero_points_start, rows.zero_points, matrix.num_groups, group, matrix.middle_code);
+    }
     for (int i = 0; i < matrix.sub_groups_per_group; ++i) {
-      const int slot = matrix.sub_scale_byte(i), sub_group = group * matrix.sub_groups_per_group + i;
-      store_bytes(slot, rows.sub_scales, num_sub_groups, sub_group);
-      if (format.has_minimums) store_bytes(slot + kPanels, rows.sub_minimums, num_sub_groups, sub_group);
+      const int start = matrix.sub_scales_start + i * matrix.sub_group_bytes;
+      const int sub_group = group * matrix.sub_groups_per_group + i;
+      store_bytes(start, rows.sub_scales, num_sub_groups, sub_group, 0);
+      if (format.has_minimums) store_bytes(start + matrix.kStripLanes, rows.sub_minimums, num_sub_groups, sub_group, 0);
     }
   }
 }
 
 template <class Block>
-void pack_codes(Block* block, int columns, int panel, const uint8_t* codes, SourcePanel source) {
-  for (int first = 0; first < columns; first += kCodeBlockColumns, ++block) {
+void pack_codes(const IntegerMatrix& matrix, int columns, int strip, int panel, const uint8_t* codes,
+                SourcePanel source) {
+  for (int first = 0; first < columns; first += kCodeBlockColumns) {
+    Block* block = &matrix.block<Block>(strip, first / kCodeBlockColumns);
     uint32_t quads[kLanes][kQuadsPerBlock] = {};
     for (int lane = 0; lane < std::min(source.num_rows, kLanes); ++lane) {
       const uint8_t* row = codes + size_t(source.first_row + lane) * columns;
@@ -73,7 +76,7 @@ void engine_pack_integers(Context* context, const PackedMatrix* packed, const In
       });
       with_code_block(matrix.format, [&](auto* type) {
         using Block = std::remove_pointer_t<decltype(type)>;
-        pack_codes(matrix.blocks<Block>(strip), packed->columns, panel, rows->codes, source);
+        pack_codes<Block>(matrix, packed->columns, strip, panel, rows->codes, source);
       });
     }
   });
@@ -83,20 +86,18 @@ void unpack_integer_row(const PackedMatrix& packed, int row, float* out) {
   const IntegerMatrix matrix(packed);
   const int strip = row / rows_per_strip(packed), panel = row / kLanes % kPanels, lane = row % kLanes;
   const int32_t* order = matrix.format.column_order;
-  auto output = [&](int k) -> float& { return out[order ? order[k] : k]; };
-  int span_columns = 0;
   with_code_block(matrix.format, [&](auto* type) {
     using Block = std::remove_pointer_t<decltype(type)>;
-    span_columns = Block::kSpanColumns;
-    for (int k = 0; k < packed.columns; ++k) {
-      const Block& block = matrix.blocks<Block>(strip)[k / kCodeBlockColumns];
-      const uint32_t quad = block.quad(k % kCodeBlockColumns / 4, panel, matrix.format.levels)[lane];
-      output(k) = float(quad >> k % 4 * 8 & 255);
-    }
-  });
-  matrix.for_each_span(strip, span_columns, [&](int span, const SpanParams& params) {
-    for (int k = span * span_columns; k < std::min((span + 1) * span_columns, packed.columns); ++k) {
-      output(k) = output(k) * params.scale[panel][lane] + params.offset[panel][lane];
+    for (int first = 0; first < packed.columns; first += Block::kSpanColumns) {
+      const int group_size = matrix.format.group_size;
+      const SpanParams params =
+          matrix.span_params<true>(matrix.group(strip, first / group_size), first % group_size / Block::kSpanColumns);
+      const Block& block = matrix.block<Block>(strip, first / kCodeBlockColumns);
+      for (int k = first; k < std::min(first + Block::kSpanColumns, packed.columns); ++k) {
+        const uint32_t quad = block.quad(k % kCodeBlockColumns / 4, panel, matrix.format.levels)[lane];
+        const int code = int(quad >> k % 4 * 8 & 255) - Block::kMiddleCode;
+        out[order ? order[k] : k] = std::fma(float(code), params.scale[panel][lane], params.offset[panel][lane]);
+      }
     }
   });
 }

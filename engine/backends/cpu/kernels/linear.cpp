@@ -15,39 +15,19 @@
 // A "stream" here is one such sequence of consecutive memory reads, which the CPU prefetches independently.
 #include "amx_formats.h"
 #include "epilogue.h"
+#include "gemm_tuning.h"
 
 namespace {
 
-// The size of a tile group's inputs. It is estimated as half of L2: 512 KB on Zen 3, and 2 MB on a core with AMX.
-template <class Format>
-constexpr size_t kTileGroupBytes = kIsAmx<Format> ? 1 << 20 : 256 << 10;
-
-// Whether a core reads memory faster from several addresses at once. Zen 3 and the Xeon do, but Zen 4 and 5 do not.
-constexpr bool kUseStreams = !kAvx512 || kXeon;
-constexpr int kStreams = 4;
-
-// How many bytes ahead to prefetch the weights. They were tuned on Zen 3 (AVX2), Zen 4 (other AVX-512), Zen 5 and a
-// Xeon with AMX. A distance that exceeds what a core can keep in flight slows it by a fifth.
-constexpr size_t kPrefetchDistance = kZen5 || kXeon ? 4096 : kAvx512 ? 384 : 1536;
-constexpr size_t kStreamPrefetchDistance = kXeon ? 4096 : 384;  // for each of kStreams streams
 // The bytes of weights that a micro-kernel reads for each prefetch that it issues.
 constexpr size_t kBytesPerPrefetch = std::min<size_t>(64, kPanels * sizeof(Words));
 
-// These three are estimates.
-constexpr size_t kMinTilesToExpand = 5;      // fewer tiles do not repay the expansion of a strip's blocks
-constexpr int kMinTilesPerGroup = 4;         // smaller groups would read the weights from memory too often
-constexpr int kMinStreamTasksPerThread = 4;  // fewer tasks would leave the threads unequally loaded
+constexpr size_t kMinTilesToExpand = 5;  // an estimate: fewer tiles do not repay the expansion of a strip's blocks
 
 template <class Format, class = void>
 constexpr bool kCanExpand = false;
 template <class Format>
 constexpr bool kCanExpand<Format, std::void_t<typename Format::Expanded>> = true;
-
-size_t total_tokens(const Gemm* gemms, int num_gemms) {
-  size_t num_tokens = 0;
-  for (int i = 0; i < num_gemms; ++i) num_tokens += gemms[i].num_tokens;
-  return num_tokens;
-}
 
 // One GEMM, divided into tasks that encode its inputs and tasks that multiply them.
 template <class Format>
@@ -69,8 +49,7 @@ class GemmKernel {
     Inputs* inputs = context.shared_scratch.as<Inputs>();
     float* mean_dots = reinterpret_cast<float*>(inputs + num_input_blocks);
     std::fill(inputs + num_tokens * shape.blocks_per_strip, inputs + num_input_blocks, Inputs{});
-    bool can_stream = kUseStreams && !kIsAmx<Format> && shape.num_strips >= kStreams &&
-                      num_gemms * shape.num_strips >= kMinStreamTasksPerThread * kStreams * context.threads.size();
+    const bool can_stream = !kIsAmx<Format> && can_use_streams(context, shape.num_strips, num_gemms);
 
     std::vector<GemmKernel> kernels;
     kernels.reserve(num_gemms);
@@ -114,7 +93,7 @@ class GemmKernel {
 
   static INLINE int max_tiles_per_group(int blocks_per_strip) {
     const size_t tile_bytes = kTileTokens * blocks_per_strip * sizeof(Inputs);
-    return std::max(int(kTileGroupBytes<Format> / tile_bytes), kMinTilesPerGroup);
+    return ::max_tiles_per_group(tile_bytes, kIsAmx<Format> ? kAmxTileGroupBytes : kTileGroupBytes);
   }
 
   int num_tasks() const {
@@ -206,19 +185,10 @@ class GemmKernel {
     for (int tile = first_tile; tile < end_tile; ++tile) {
       const int first_token = first_token_of(tile), num_tokens = tile_size(tile);
       const int first_row = strip * matrix_.rows_per_strip;
-      for (int t = 0; t < num_tokens; ++t) prefetch_output(first_token + t, first_row);
+      for (int t = 0; t < num_tokens; ++t) prefetch_output(gemm_, first_token + t, first_row);
       Floats sums[kTileTokens][kPanels];
       Format::multiply(blocks, matrix_.blocks_per_strip, tile_inputs(tile), num_tokens, sums, prefetcher);
       finish_outputs(gemm_, sums, num_tokens, first_token, first_row, mean_dots_);
-    }
-  }
-
-  // The cache lines of the output and the residual were probably last used by another core.
-  INLINE void prefetch_output(int token, int first_row) const {
-    UNROLL for (int i = 0; i < kPanels * kLanes; i += kFloatsPerCacheLine) {
-      size_t offset = token * gemm_.out_stride + first_row + (i < matrix_.rows_per_strip ? i : 0);
-      __builtin_prefetch(op_.out + offset, 1);
-      if (op_.residual) __builtin_prefetch(op_.residual + offset);
     }
   }
 
@@ -228,7 +198,7 @@ class GemmKernel {
     Floats sums[Tokens][kPanels] = {};
     const Inputs* x = tile_inputs(tile);
     const int first_token = first_token_of(tile), first_row = strip * matrix_.rows_per_strip;
-    UNROLL for (int t = 0; t < Tokens; ++t) prefetch_output(first_token + t, first_row);
+    UNROLL for (int t = 0; t < Tokens; ++t) prefetch_output(gemm_, first_token + t, first_row);
     for (const Block* end = w + matrix_.blocks_per_strip; w < end; ++w, x += Tokens) {
       Format::template accumulate<Tokens>(*w, x, sums, prefetcher);
     }
@@ -249,7 +219,7 @@ class GemmKernel {
     UNROLL for (int s = 0; s < kStreams; ++s) {
       int strip = std::min(first_strip + s * strip_step, matrix_.num_strips - 1);
       strips[s] = matrix_.strip(strip);
-      prefetch_output(0, strip * matrix_.rows_per_strip);
+      prefetch_output(gemm_, 0, strip * matrix_.rows_per_strip);
     }
     for (int block = 0; block < matrix_.blocks_per_strip; ++block) {
       UNROLL for (int s = 0; s < kStreams; ++s) {

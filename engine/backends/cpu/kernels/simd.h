@@ -228,6 +228,16 @@ INLINE Floats exp(Floats x) {
   return x < -80.f ? Floats{} : series * Floats(Words(shifted) << 23);
 }
 
+// Computes 2^x for x <= 0, with a relative error below 4e-6. Below -64, and for NaN, it returns exactly 0.
+INLINE Floats exp2_of_negative(Floats x) {
+  constexpr float kShift = 0x1.8p23f;  // adding this leaves the nearest integer in the lowest bits
+  const Floats shifted = x + kShift;
+  const Floats remainder = x - (shifted - kShift);
+  Floats series = splat(.009570102f);  // a minimax polynomial
+  for (float term : {.05591786f, .24024744f, .69312181f, .99999926f}) series = fma(series, remainder, splat(term));
+  return Floats((Words(series) + (Words(shifted) << 23)) & Words(x >= -64.f));
+}
+
 // Storage types. load() converts kLanes elements to float, and store() rounds to the nearest element.
 
 struct Float16 {
@@ -297,6 +307,28 @@ INLINE void store(Float16* to, Floats v) {
 #else
   Words bits = Words(abs(v) * 0x1p-112f);
   store_halves(to, (bits + 0xfffu + (bits >> 13 & 1u)) >> 13 | (Words(v) >> 16 & 0x8000u));
+#endif
+}
+
+INLINE Floats load(const int8_t* from) {
+#if defined(SIMD_AVX2)
+  return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from))));
+#elif defined(SIMD_AVX512) && !defined(SIMD_EMULATED)
+  return to_floats(Ints(_mm512_maskz_cvtepi8_epi32(0xffff, load_as<__m128i>(from))));
+#else
+  Ints values;
+  UNROLL for (int i = 0; i < kLanes; ++i) values[i] = from[i];
+  return to_floats(values);
+#endif
+}
+
+// Every lane must be in [-32768, 32767].
+INLINE void store(int16_t* to, Ints v) {
+#if defined(SIMD_AVX2)
+  __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128(__m256i(v)), _mm256_extracti128_si256(__m256i(v), 1));
+  std::memcpy(to, &shorts, sizeof shorts);
+#else
+  store_halves(to, Words(v));
 #endif
 }
 
@@ -378,17 +410,28 @@ INLINE void store(T* to, Floats v, int count) {
 #if defined(SIMD_AVX512) && defined(__AVX512BF16__)
 #define SIMD_DOT_BFLOAT16
 INLINE Floats dot_bfloat16(Floats sum, Words w, Words x) { return _mm512_dpbf16_ps(sum, __m512bh(w), __m512bh(x)); }
+#endif
 
-// Truncates two vectors to bfloat16, and packs `first` into each lane's low half and `second` into its high half.
-INLINE Words pack_bfloat16_pairs(Floats first, Floats second) {
-#if defined(SIMD_EMULATED)
-  return Words(first) >> 16 | (Words(second) & 0xffff0000u);
+// dot_int16 adds to each lane the dot product of its two int16 values in a and its two in b. Only x86 has an
+// instruction for that, and elsewhere float is faster.
+#if defined(SIMD_AVX512) || defined(SIMD_AVX2)
+constexpr bool kFastInt16Dot = true;
 #else
-  Ints bytes = lane_indices() % 4 * 0x0404 + 0x0302;
-  return Words(_mm512_mask_shuffle_epi8(__m512i(second), 0x3333333333333333, __m512i(first), __m512i(bytes)));
+constexpr bool kFastInt16Dot = false;
+#endif
+INLINE Ints dot_int16(Ints sum, Words a, Words b) {
+#if defined(SIMD_AVX512) && defined(__AVX512VNNI__) && !defined(SIMD_EMULATED)
+  return Ints(_mm512_dpwssd_epi32(__m512i(sum), __m512i(a), __m512i(b)));
+#elif defined(SIMD_AVX512)
+  return Ints(Words(sum) + Words(_mm512_madd_epi16(__m512i(a), __m512i(b))));
+#elif defined(SIMD_AVX2) && defined(__AVXVNNI__)
+  return Ints(_mm256_dpwssd_avx_epi32(__m256i(sum), __m256i(a), __m256i(b)));
+#elif defined(SIMD_AVX2)
+  return Ints(Words(sum) + Words(_mm256_madd_epi16(__m256i(a), __m256i(b))));
+#else
+  return sum + (Ints(a << 16) >> 16) * (Ints(b << 16) >> 16) + (Ints(a) >> 16) * (Ints(b) >> 16);
 #endif
 }
-#endif
 
 // dot_bytes adds to each lane's accumulator the dot product of its four weight bytes and its four signed input bytes.
 // widen_accumulator then converts the accumulator to an int32.

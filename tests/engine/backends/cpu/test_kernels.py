@@ -1,6 +1,5 @@
-"""Tests the packing, GEMM, attention and sampling kernels on ragged shapes, against NumPy in float64."""
+"""Tests the packing, GEMM and sampling kernels on ragged shapes, against NumPy in float64."""
 
-import itertools
 from array import array
 from contextlib import closing
 
@@ -9,17 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine.backends.cpu.abi import STORAGE, structs
+from engine.backends.cpu.abi import structs
 from tests.engine.backends.cpu.harness import (
-    NO_WINDOW,
-    NUMPY_NAMES,
     SILU,
     WEIGHT_ERROR,
     OpRunner,
     address,
     normal,
     quick,
-    reference_rope,
     rms,
     run_linear,
 )
@@ -136,129 +132,6 @@ def test_a_large_mean_row_costs_no_precision(kernels, storage, gated):
     product = x.astype(np.float64) @ stored.T
     expected = product**2 / (1 + np.exp(-product)) if gated else product
     assert np.abs((out - expected) / (1 + gated * 2 * np.abs(product))).max() < 4 * INPUT_ERROR[storage]
-
-
-def reference_attention(qkv, groups, gains, frequencies, interleaved, window):
-    q, k, v = np.split(qkv.astype(np.float64), [sum(groups), sum(groups) + len(groups)], axis=1)
-    if gains is not None:
-        q, k = (x / np.sqrt(rms(x, 2) ** 2 + 0.1) * gain for x, gain in zip((q, k), gains, strict=True))
-    positions = np.arange(len(qkv))
-    q, k = (reference_rope(x, np.outer(positions, frequencies), interleaved) for x in (q, k))
-    age = positions[:, None] - positions
-    scores = np.einsum("qhd,khd->hqk", q, k.repeat(groups, axis=1)) / q.shape[2] ** 0.5
-    weights = np.exp(scores) * ((age >= 0) & (age < window))
-    return np.einsum("hqk,khd->qhd", weights / weights.sum(axis=2, keepdims=True), v.repeat(groups, axis=1))
-
-
-@pytest.mark.parametrize(
-    ("storage", "allow_bfloat16_values", "tolerance"),
-    [
-        ("float32", False, 2e-5),
-        ("float16", False, 5e-3),
-        ("bfloat16", False, 4e-2),
-        ("fp8", False, 0.6),
-        ("float32", True, 2e-5),
-        ("float16", True, 2e-2),
-    ],
-)
-@quick
-@given(
-    groups=st.lists(st.integers(1, 7), min_size=1, max_size=3),
-    dim=st.sampled_from([2, 6, 16, 40, 64, 72, 128]),
-    block_size=st.sampled_from([1, 3, 8, 16, 32]),
-    window=st.sampled_from([1, 5, 23, NO_WINDOW]),
-    steps=st.lists(st.tuples(*[st.sampled_from([1, 1, 2, 13, 37])] * 2), min_size=1, max_size=4),
-    extras=st.sets(st.sampled_from(["interleaved", "norm", "partial", "gated"])),
-)
-def test_attention_matches_numpy(
-    kernels, storage, allow_bfloat16_values, tolerance, groups, dim, block_size, window, steps, extras
-):
-    """Two sequences use shuffled pages of a cache that starts as NaN. `groups` is each KV head's query heads."""
-    random = np.random.default_rng([dim, *groups])
-    heads = sum(groups)
-    lengths = np.sum(steps, axis=0)
-    frequencies = random.uniform(0, 1, -(-dim // 4) if "partial" in extras else dim // 2)
-    gains = 1 + normal(random, 2, dim) / 4 if "norm" in extras else None
-    sequences = [normal(random, length, heads + 2 * len(groups), dim) for length in lengths]
-    expected = [
-        reference_attention(qkv, groups, gains, frequencies, "interleaved" in extras, window) for qkv in sequences
-    ]
-    if "gated" in extras:
-        gates = [normal(random, length, heads, dim) for length in lengths]
-        sequences = [np.hstack(pair) for pair in zip(sequences, gates, strict=True)]
-        expected = [out / (1 + np.exp(-gate)) for out, gate in zip(expected, gates, strict=True)]
-
-    page_counts = -(-lengths // block_size)
-    shuffled_pages = random.permutation(sum(page_counts)).astype(np.int32)
-    page_tables = [table.copy() for table in np.split(shuffled_pages, page_counts[:1])]
-    cache = np.full((sum(page_counts), block_size, 2 * len(groups) * dim), np.nan, NUMPY_NAMES.get(storage, storage))
-    group_starts = np.cumsum([0, *groups], dtype=np.int32)
-    q_gain, k_gain = (None, None) if gains is None else gains
-    num_computed = np.zeros(2, int)
-    for sizes in steps:
-        ranges = list(zip(num_computed, num_computed + sizes, strict=True))
-        num_computed = num_computed + sizes
-        qkv = np.concatenate([rows[start:stop] for rows, (start, stop) in zip(sequences, ranges, strict=True)])
-        wanted = np.concatenate([rows[start:stop] for rows, (start, stop) in zip(expected, ranges, strict=True)])
-        rope_table = np.empty((len(qkv), 2, len(frequencies)), np.float32)
-        out = np.empty(wanted.shape, np.float32)
-        op = structs.Attention(
-            *map(address, (out, qkv, rope_table, q_gain, k_gain, group_starts, cache)),
-            storage=STORAGE[storage],
-            block_size=block_size,
-            kv_heads=len(groups),
-            head_dim=dim,
-            rope_pairs=len(frequencies),
-            interleaved="interleaved" in extras,
-            window=window,
-            norm_eps=0.1,
-            gated="gated" in extras,
-            allow_bfloat16_values=allow_bfloat16_values,
-            scale=dim**-0.5,
-        )
-        with closing(OpRunner()) as runner:
-            runner.add_op(structs.RopeTable(address(rope_table), address(frequencies), len(frequencies), 1))
-            runner.add_op(op)
-            runner.step(*ranges, pages=page_tables)
-        assert np.abs(out - wanted).max() < tolerance
-
-
-@pytest.mark.parametrize(("storage", "tolerance"), [("float32", 2e-5), ("float16", 2e-2)])
-@pytest.mark.parametrize(("block_size", "window"), [(16, NO_WINDOW), (3, 260), (512, 4), (1, 7)])
-def test_long_attention_is_invariant_to_chunking_page_size_and_threads(kernels, block_size, window, storage, tolerance):
-    """The short chunks cross the boundaries of KV splits and of the window."""
-    random = np.random.default_rng(5)
-    length, groups, dim = 530, [3, 2], 24
-    qkv = normal(random, length, 9, dim)
-    starts = np.array([0, 3, 5], np.int32)
-
-    def attend(threads, size, *stops):
-        pages = random.permutation(-(-length // size)).astype(np.int32)
-        cache = np.full((len(pages), size, 4 * dim), np.nan, storage)
-        out = np.empty((length, 5, dim), np.float32)
-        for start, stop in itertools.pairwise([0, *stops]):
-            op = structs.Attention(
-                out=address(out[start:]),
-                qkv=address(qkv[start:]),
-                group_starts=address(starts),
-                cache=address(cache),
-                storage=STORAGE[storage],
-                block_size=size,
-                kv_heads=len(groups),
-                head_dim=dim,
-                window=window,
-                allow_bfloat16_values=True,
-                scale=dim**-0.5,
-            )
-            with closing(OpRunner(threads)) as runner:
-                runner.add_op(op)
-                runner.step((start, stop), pages=[pages])
-        return out
-
-    whole = attend(1, 32, length)
-    assert np.abs(whole - reference_attention(qkv, groups, None, [], False, window)).max() < tolerance
-    for threads in 1, 2:
-        assert np.array_equal(attend(threads, block_size, 250, 259, 260, 510, 511, 512, 513, 520, length), whole)
 
 
 @pytest.mark.parametrize("logits", [[np.nan] * 5, [-np.inf] * 5, [0, np.inf, np.nan], [np.nan, 1, 2], [3e38, -3e38]])

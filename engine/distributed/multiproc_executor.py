@@ -28,7 +28,9 @@ class MultiprocExecutor:
     """Sends calls to each rank over its own connection. One thread for each rank waits for that process to exit."""
 
     def __init__(self, num_ranks: int) -> None:
-        self.placements = [Placement(rank, ranks_on_host=num_ranks, gpu_index=rank) for rank in range(num_ranks)]
+        self.placements = [
+            Placement(rank, ranks_on_host=num_ranks, gpu_index=rank, local_rank=rank) for rank in range(num_ranks)
+        ]
         self._processes: list[subprocess.Popen[bytes]] = []
         self._connections: list[Connection] = []
         self._shutdown_lock = threading.Lock()

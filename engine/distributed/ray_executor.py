@@ -56,7 +56,10 @@ class RayExecutor:
         except BaseException:
             self.close()
             raise
-        self.placements = [Placement(rank, host, ranks_on_host=hosts.count(host)) for rank, host in enumerate(hosts)]
+        self.placements = [
+            Placement(rank, host, ranks_on_host=hosts.count(host), local_rank=hosts[:rank].count(host))
+            for rank, host in enumerate(hosts)
+        ]
 
     def call_workers(self, calls: Mapping[int, bytes]) -> list[Any]:
         rank_by_future = {self._actors[rank].execute_call.remote(call): rank for rank, call in calls.items()}

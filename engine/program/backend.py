@@ -21,6 +21,15 @@ KVRows = NDArray[np.uint8]
 
 
 @dataclass(frozen=True)
+class NodeThreads:
+    """Those of a rank's threads that run on one NUMA node."""
+
+    num_threads: int
+    cpus: tuple[int, ...]  # each of the threads may run on any of these
+    node: int | None  # the node's id, or None if `cpus` spans several nodes, so that no memory is placed
+
+
+@dataclass(frozen=True)
 class BackendConfig:
     """All that a backend needs to plan its memory. It includes no weights."""
 
@@ -33,6 +42,7 @@ class BackendConfig:
     max_length: int  # no sequence is longer
     rank: int
     gpu_index: int  # the rank uses the GPU that is this many places after the one that the `device` option names
+    thread_placement: tuple[NodeThreads, ...] = ()  # if this is empty, the threads may run on any CPU
 
 
 @dataclass(frozen=True)

@@ -5,16 +5,15 @@ from pathlib import Path
 
 import psutil
 
+from engine.worker.topology import read_topology
+
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 CGROUP_MEMBERSHIP_FILE = Path("/proc/self/cgroup")
 
 
 def usable_cores() -> int:
     """Returns a number of physical cores. A second thread on a core adds no memory bandwidth and no multipliers."""
-    allowed_cpus = os.cpu_count() or 1
-    if hasattr(os, "sched_getaffinity"):  # macOS lacks it
-        allowed_cpus = len(os.sched_getaffinity(0))
-    limits = [allowed_cpus, psutil.cpu_count(logical=False) or allowed_cpus]
+    limits = [sum(node.num_cores for node in read_topology())]
     for folder in _cgroup_folders("cpu"):
         # cgroup v2 has the quota and the period in one file, and v1 in two. With no limit, the quota is "max" or -1.
         numbers = _read_numbers(folder / "cpu.max", folder / "cpu.cfs_quota_us", folder / "cpu.cfs_period_us")

@@ -24,6 +24,8 @@ from engine.weights.sentence_transformers import with_pooling_settings
 from engine.weights.source import CheckpointWeights
 from engine.worker.host import usable_cores, usable_memory
 from engine.worker.sizing import MemoryRequirement
+from engine.worker.thread_placement import place_threads
+from engine.worker.topology import read_topology
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Placement:
     host: str = "127.0.0.1"
     ranks_on_host: int = 1  # this rank included
     gpu_index: int = 0  # among the GPUs that the rank's process sees
+    local_rank: int = 0  # the rank's index among those on its host
 
 
 @dataclass(frozen=True)
@@ -113,6 +116,7 @@ class EngineConfig:
             max_length=options.max_model_len or plan.model.max_positions,
             rank=placement.rank,
             gpu_index=placement.gpu_index,
+            thread_placement=place_threads(read_topology(), threads, placement.local_rank, placement.ranks_on_host),
         )
 
 

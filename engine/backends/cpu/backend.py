@@ -29,7 +29,7 @@ class CpuBackend(RankBackend):
 
     def __init__(self, config: BackendConfig) -> None:
         self._config = config
-        self._context = NativeContext(config.threads)
+        self._context = NativeContext(config.threads, config.thread_placement)
         self._step_runner = StepRunner(self._context, config.layout.groups)
         self._buffer_plan = plan_buffers(config.program, config.budget)
         self._subprograms: dict[str, range] = {}  # the positions of each one's native ops
@@ -67,6 +67,9 @@ class CpuBackend(RankBackend):
         head_dims = {op.layer: op.spec.head_dim for op in program.ops if isinstance(op, Attention)}
         self._caches = [PagedCache(lowering.caches[layer], head_dims.get(layer)) for layer in range(len(layout.layers))]
         self._logits = {op.subprogram: lowering.buffers[op.logits] for op in program.ops if isinstance(op, Sample)}
+        if self._config.thread_placement:
+            for packed in self._weights.packed.values():
+                self._context.library.engine_place_matrix(self._context.handle, packed)
 
     def execute(self, program: str, batch: Batch) -> list[int]:
         self._last_program = program

@@ -1,14 +1,16 @@
 """The Python owner of a native Context (kernels/context.h), and of the memory that its ops point into."""
 
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from engine.backends.cpu.abi import load_library
+from engine.backends.cpu.abi import load_library, structs
 from engine.backends.cpu.build import build
 from engine.config import EngineError
+from engine.program.backend import NodeThreads
 
 ALIGNMENT = 64  # the bytes of a cache line, and of the widest vector
 
@@ -22,7 +24,8 @@ def aligned_empty(num_bytes: int) -> NDArray[np.uint8]:
 class NativeContext:
     """Loads the kernels, compiling them if necessary, and starts their thread pool."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, thread_placement: Sequence[NodeThreads] = ()) -> None:
+        """`thread_placement` divides the threads among NUMA nodes. Without it, they may run on any CPU."""
         path = build()
         try:
             self.library = load_library(path)
@@ -37,7 +40,7 @@ class NativeContext:
                 f"{path} was built for instructions that this CPU lacks; unset ENGINE_CPU to build for this CPU"
             )
         self.instruction_set: str = instruction_set.decode()
-        self.handle = self.library.engine_open(threads)
+        self.handle = self._open(thread_placement or [NodeThreads(threads, cpus=(), node=None)])
         if not self.handle:
             raise EngineError(f"the system would not start {threads} threads; set `threads` to a lower number")
         self.num_ops = 0
@@ -69,3 +72,14 @@ class NativeContext:
     def close(self) -> None:
         self._close_native()
         self._allocations.clear()
+
+    def _open(self, thread_placement: Sequence[NodeThreads]) -> Any:
+        """Starts the threads, and returns the native context, or None if they cannot start."""
+        cpu_lists = [np.array(share.cpus, np.int32) for share in thread_placement]  # alive until the call returns
+        nodes = (structs.NodeThreads * len(thread_placement))()
+        for node, share, cpus in zip(nodes, thread_placement, cpu_lists, strict=True):
+            node.cpus = cpus.ctypes.data
+            node.cpu_count = len(cpus)
+            node.thread_count = share.num_threads
+            node.node = -1 if share.node is None else share.node
+        return self.library.engine_open(nodes, len(nodes))

@@ -84,6 +84,7 @@ def test_the_limits_of_a_cgroup_and_of_those_above_it_are_honoured(
 
     monkeypatch.setattr("engine.worker.host.CGROUP_ROOT", tmp_path)
     monkeypatch.setattr("engine.worker.host.CGROUP_MEMBERSHIP_FILE", tmp_path / "membership")
+    monkeypatch.setattr("engine.worker.topology.SYSFS_ROOT", tmp_path / "absent")
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
     monkeypatch.setattr("psutil.cpu_count", lambda logical: 8)
     (tmp_path / "membership").write_text(membership.format("/slice/service"))

@@ -280,6 +280,14 @@ struct GatherLogits {
   const int32_t* shard_starts;  // rank r has columns shard_starts[r] to shard_starts[r + 1]
 };
 
+// See NodeThreads in program/backend.py.
+struct NodeThreads {
+  const int32_t* cpus;
+  int32_t cpu_count;  // 0 leaves the threads unbound
+  int32_t thread_count;
+  int32_t node;  // or -1
+};
+
 // How the collectives reach the other ranks.
 struct Communicator {
   void* shared_memory;  // zeroed memory that all ranks map, or null to use the sockets
@@ -367,8 +375,9 @@ struct Context;
 #pragma GCC visibility push(default)
 extern "C" {
 const char* engine_instruction_set();  // null if this CPU cannot run this build
-Context* engine_open(int32_t num_threads);  // null if the threads cannot start
+Context* engine_open(const NodeThreads* nodes, int32_t node_count);  // null if the threads cannot start
 void engine_close(Context* context);
+void engine_place_matrix(Context* context, const PackedMatrix* matrix);  // moves it to the nodes that will read it
 int64_t engine_packed_bytes(const PackedMatrix* matrix);
 void engine_pack(Context* context, const PackedMatrix* matrix, const SourceRows* rows);
 void engine_pack_integers(Context* context, const PackedMatrix* matrix, const IntegerRows* rows);

@@ -102,13 +102,30 @@ void run(Context& context, const LayerNorm& op) {
 
 const char* engine_instruction_set() { return cpu_is_supported() ? kInstructionSet : nullptr; }
 
-Context* engine_open(int32_t num_threads) try {
-  return new Context(num_threads);
+Context* engine_open(const NodeThreads* nodes, int32_t node_count) try {
+  std::vector<ThreadPool::Node> pool_nodes;
+  for (const NodeThreads* node = nodes; node < nodes + node_count; ++node) {
+    pool_nodes.push_back({node->thread_count, std::vector<int>(node->cpus, node->cpus + node->cpu_count), node->node});
+  }
+  return new Context(std::move(pool_nodes));
 } catch (const std::exception&) {
   return nullptr;
 }
 
 void engine_close(Context* context) { delete context; }
+
+// A matrix's strips lie in memory in the order of its tasks, so a node's share of the bytes is what its threads read.
+void engine_place_matrix(Context* context, const PackedMatrix* matrix) {
+  ThreadPool& threads = context->threads;
+  if (threads.nodes()[0].id < 0 || !numa::may_move_memory()) return;
+  const char* data = static_cast<const char*>(matrix->data);
+  const int64_t num_bytes = engine_packed_bytes(matrix);
+  threads.parallel_for(int(threads.nodes().size()), [&](int node, int) {
+    const char* begin = data + threads.node_share_start(node, num_bytes);
+    const char* end = data + threads.node_share_start(node + 1, num_bytes);
+    numa::move_to_node(begin, end, threads.nodes()[node].id);
+  });
+}
 
 void engine_add_embed(Context* context, const Embed* op) { add_op(context, op); }
 void engine_add_inputembeddings(Context* context, const InputEmbeddings* op) { add_op(context, op); }
@@ -132,6 +149,7 @@ void engine_add_loadhiddenstates(Context* context, const LoadHiddenStates* op) {
 void engine_add_sample(Context* context, const Sample* op) { add_op(context, op); }
 
 int32_t engine_step(Context* context, const Step* step) try {
+  [[maybe_unused]] const numa::ScopedAffinity affinity = context->threads.bind_caller();
   context->step = *step;
   index_rows(*context, step->chunks, step->chunk_count);
   for (int op = step->first_op; op < step->end_op; ++op) context->program[op]();

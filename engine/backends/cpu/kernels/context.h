@@ -80,7 +80,7 @@ inline Linear plain_linear(float* out, const float* x, const GroupMatrix& weight
 struct ConnectionLost {};
 
 struct Context {
-  explicit Context(int num_threads) : threads(num_threads), thread_scratch(num_threads) {}
+  explicit Context(std::vector<ThreadPool::Node> nodes) : threads(std::move(nodes)), thread_scratch(threads.size()) {}
 
   // Call this before parallel_for, because a worker thread has no way to report a failed allocation.
   void reserve_thread_scratch(size_t bytes) {

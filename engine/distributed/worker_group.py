@@ -3,8 +3,9 @@
 import math
 import secrets
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 
 from engine.config import CacheGroup, CacheLayout
 from engine.config.errors import BackendFailure, EngineError
+from engine.distributed.batch_delta import BatchEncoder
 from engine.distributed.executor import Executor, encode_call
 from engine.program.backend import AsyncBackend, Backend, KVRows, Rendezvous
 from engine.program.lora import LoraAdapter
@@ -44,6 +46,7 @@ class WorkerGroup(AsyncBackend):
         # Calls are sent from another thread, because Ctrl-C interrupts the main thread. An interrupt between the calls
         # to two ranks would leave the ranks out of step.
         self._rpc_thread = ThreadPoolExecutor(1, "ranks")
+        self._encoder = BatchEncoder()
         self._failures: list[Exception] = []  # only the first is raised
         self._timeout = math.inf  # step_timeout applies after `load`, since downloading and loading may take any time
 
@@ -75,21 +78,25 @@ class WorkerGroup(AsyncBackend):
 
     def execute(self, program: str, batch: Batch) -> list[int]:
         """Runs the batch on every rank. Only the first rank has all logits, so only that rank samples."""
-        without_sampling = encode_call("backend.execute", program, batch._replace(sample_requests=()))
-        calls = dict.fromkeys(range(len(self._executor.placements)), without_sampling)
-        calls[0] = encode_call("backend.execute", program, batch)
-        tokens: list[int] = self._call(calls)[0]
+        with self._batch_encoder() as encoder:
+            delta = encoder.encode_batch(program, batch, all_ranks_sample=False)
+            without_sampling = encode_call("execute", delta.without_sampling())
+            calls = dict.fromkeys(range(len(self._executor.placements)), without_sampling)
+            calls[0] = encode_call("execute", delta)
+            tokens: list[int] = self._call(calls)[0]
         return tokens
 
     def begin(self, program: str, batch: Batch) -> int:
         """Queues the batch. All ranks sample the same tokens, as the next batch may need them before the host does."""
-        return int(self._call_all("backend.begin", program, batch)[0])
+        with self._batch_encoder() as encoder:
+            return int(self._call_all("begin", encoder.encode_batch(program, batch, all_ranks_sample=True))[0])
 
     def finish(self, handle: int) -> list[int]:
         return list(self._call_first("backend.finish", handle))
 
     def sample(self, sample_requests: Sequence[SampleRequest]) -> list[int]:
-        return list(self._call_first("backend.sample", sample_requests))
+        with self._batch_encoder() as encoder:
+            return list(self._call_first("sample", encoder.encode_sampling(sample_requests, all_ranks_sample=False)))
 
     def logits(self, row: int) -> NDArray[np.float32]:
         return np.asarray(self._call_first("backend.logits", row))
@@ -132,6 +139,16 @@ class WorkerGroup(AsyncBackend):
     def close(self) -> None:
         self._close_executor()
         self._rpc_thread.shutdown()
+
+    @contextmanager
+    def _batch_encoder(self) -> Iterator[BatchEncoder]:
+        """Lends the encoder for one call. If Ctrl-C interrupts that, a new encoder takes over and sends everything.
+
+        The old one might remember a batch that the ranks never received.
+        """
+        encoder, self._encoder = self._encoder, BatchEncoder()
+        yield encoder
+        self._encoder = encoder
 
     def _connect_ranks(self) -> None:
         """Has the first rank listen, and every rank join it with a key that is new for this group."""

@@ -18,7 +18,7 @@ NO_SECOND_SEGMENT = 2**31 - 1
 class Chunk(NamedTuple):
     """Positions `start` to `stop` of one sequence. The last `logit_rows` of them need logits."""
 
-    tokens: "array[int]"
+    tokens: "array[int]"  # indexed by position. A backend may read only those from `start` to `stop`.
     pages: PageTables
     start: int
     stop: int
@@ -49,7 +49,7 @@ class SampleRequest(NamedTuple):
 
     row: int
     params: SamplingParams
-    tokens: "array[int]"  # the prompt and the output so far
+    tokens: "array[int]"  # the prompt and the output so far. A backend may use them only for penalties.
     prompt_length: int
     bias: LogitBias
     uniform: float  # a random number in [0, 1)
@@ -63,6 +63,11 @@ class SampleRequest(NamedTuple):
         """0 means greedy. A temperature that is too low to divide by counts as 0."""
         temperature = self.params.temperature
         return 0 if temperature < _GREEDY_BELOW_TEMPERATURE else temperature
+
+    @property
+    def has_penalties(self) -> bool:
+        params = self.params
+        return params.repetition_penalty != 1 or params.frequency_penalty != 0 or params.presence_penalty != 0
 
 
 class InputRows(NamedTuple):

@@ -59,8 +59,7 @@ class Sampler:
         lists_offset = len(sample_requests) * RECORD_STRUCT.size
         for request in sample_requests:
             params = request.params
-            has_penalty = params.repetition_penalty != 1 or params.frequency_penalty or params.presence_penalty
-            length = len(request.tokens) if has_penalty else 0
+            length = len(request.tokens) if request.has_penalties else 0
             mask = request.allowed or b""
             mask_words = cdiv(len(mask), 4)
             padded_mask = mask.ljust(4 * mask_words, b"\0")

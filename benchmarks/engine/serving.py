@@ -37,6 +37,7 @@ SLOT_CONTEXT_TOKENS = 1280  # the context of each of llama-server's slots
 
 PEER_GOAL = 1.5  # the server's tokens per second, as a multiple of llama-server's
 OFFLINE_GOAL = 0.9  # the same, as a fraction of LLM's
+CHAT_GAP_GOAL = 1.0  # the longest p99 gap between tokens in the chat workload, as a multiple of llama-server's
 
 GREEDY = {"temperature": 0, "max_tokens": OUTPUT_TOKENS, "ignore_eos": True}
 OFFLINE_SCRIPT = """
@@ -100,8 +101,10 @@ def compare(arguments: Namespace, model: str, weights: str, workload: str) -> li
     ratio = ours.tokens_per_s / theirs.tokens_per_s
     print_row(label, "llama-server", f"{theirs.tokens_per_s:.1f}", *latency_cells(theirs))
     print_row(label, "engine serve", f"{ours.tokens_per_s:.1f} ({ratio:.2f}x)", *latency_cells(ours))
-    if not offline_speeds:  # only the plain workload has goals
-        return []
+    if workload == "chat":
+        gap_ratio = ours.itl_p99 / theirs.itl_p99
+        print_row(label, "p99 gap, ours over theirs", "", "", f"{gap_ratio:.2f}x (goal: at most {CHAT_GAP_GOAL}x)", "")
+        return [] if gap_ratio <= CHAT_GAP_GOAL else ["a p99 gap in chat that is no longer than llama-server's"]
     share_of_offline = ours.tokens_per_s / max(offline_speeds)
     print_row(label, "LLM", f"{max(offline_speeds):.1f} (the server keeps {share_of_offline:.0%})", "", "", "")
     goals = {

@@ -65,7 +65,10 @@ class EngineArgs:
         None, f"the most sequences in one step; {DEFAULT_MAX_NUM_SEQS} by default", 2**16
     )
     max_num_batched_tokens: int | None = _positive_integer(
-        None, f"the most tokens in one step; {DEFAULT_MAX_NUM_BATCHED_TOKENS} by default", 2**20
+        None,
+        f"the most tokens in one step; by default {DEFAULT_MAX_NUM_BATCHED_TOKENS}, "
+        "and on a CPU fewer while any sequence is decoding",
+        2**20,
     )
     block_size: int = _positive_integer(16, "the number of tokens in a page (block) of the KV cache", 2**12)
     num_gpu_blocks_override: int | None = _positive_integer(None, "the size of the KV cache in pages, on any device")

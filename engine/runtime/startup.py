@@ -16,7 +16,7 @@ from engine.frontend.input_processor import InputProcessor
 from engine.frontend.tokenizer import Tokenizer
 from engine.kv_transfer.kv_codec import KVCodec
 from engine.program.backend import Backend, is_async
-from engine.program.cost import cost_doubling_position
+from engine.program.cost import cost_doubling_position, efficient_prompt_tokens_on_cpu
 from engine.runtime.async_scheduling import AsyncSchedulingEngineCore
 from engine.runtime.core import EngineCore
 from engine.runtime.image_encoder import ImageEncoder
@@ -94,6 +94,8 @@ def create_engine_core(model: str | os.PathLike[str], options: EngineArgs) -> En
 
     if engine_config.config is not config:  # the head has been untied
         program = engine_config.program(engine_config.plan())
+    # A GPU needs large steps to be efficient, and a step size that the user has chosen applies to every step.
+    shortens_mixed_steps = options.max_num_batched_tokens is None and requirements[0].on_host
     scheduler_class = EncoderScheduler if model_config.is_encoder else Scheduler
     scheduler = scheduler_class(
         options.budget,
@@ -102,6 +104,7 @@ def create_engine_core(model: str | os.PathLike[str], options: EngineArgs) -> En
         prefix_caching=options.enable_prefix_caching,
         extra_hash_tokens=int(model_config.has_mtp),
         cost_doubling_position=cost_doubling_position(program),
+        prompt_tokens_beside_decodes=efficient_prompt_tokens_on_cpu(program) if shortens_mixed_steps else None,
     )
     # A config may name an end token outside the vocabulary, which can never be sampled.
     valid_eos_ids = frozenset(token for token in eos_token_ids if 0 <= token < model_config.vocab_size)

@@ -28,6 +28,7 @@ class Scheduler:
     The caller must refuse a sequence that would not fit in the pools alone.
     `extra_hash_tokens` is the number of tokens after a page that its hash in the prefix cache also covers.
     `cost_doubling_position` is the position at which a prompt token takes twice as long as the first.
+    `prompt_tokens_beside_decodes` is a lower budget for prompts, which applies to steps in which a sequence decodes.
     """
 
     def __init__(
@@ -39,6 +40,7 @@ class Scheduler:
         prefix_caching: bool,
         extra_hash_tokens: int,
         cost_doubling_position: float = math.inf,
+        prompt_tokens_beside_decodes: int | None = None,
     ) -> None:
         self.budget = budget
         self.layout = layout
@@ -54,6 +56,7 @@ class Scheduler:
         self.running: list[TokenSequence] = []  # oldest first
         self.preemptions = 0
         self._cost_doubling_position = cost_doubling_position
+        self._prompt_tokens_beside_decodes = prompt_tokens_beside_decodes
         self._has_seen_priorities = False
         self._queue_is_sorted = True
         self._expected_state_positions: dict[TokenSequence, int] = {}  # where the last step leaves recurrent states
@@ -96,10 +99,13 @@ class Scheduler:
         runnable = deque(self._runnable())
         has_prompts = is_prefilling or bool(self.waiting)
         charge_by_cost = has_prompts and any(sequence.is_decoding for sequence in runnable)
-        reserved = self._reserve_for_short_prompts(short_prompts, len(runnable), charge_by_cost)
+        token_budget = self.budget.max_step_tokens
+        guaranteed_tokens = len(runnable) * self.budget.tokens_per_seq
+        if charge_by_cost and self._prompt_tokens_beside_decodes:
+            token_budget = min(token_budget, guaranteed_tokens + self._prompt_tokens_beside_decodes)
+        reserved = self._reserve_for_short_prompts(short_prompts, token_budget - guaranteed_tokens, charge_by_cost)
 
         chunks: dict[TokenSequence, Chunk] = {}
-        token_budget = self.budget.max_step_tokens
         prompt_logprob_budget = self.budget.max_prompt_logprob_tokens
         while runnable or (token_budget and self._admit_next()):
             sequence = runnable.popleft() if runnable else self.running[-1]
@@ -223,10 +229,10 @@ class Scheduler:
         return short_prompts
 
     def _reserve_for_short_prompts(
-        self, short_prompts: list[TokenSequence], num_runnable: int, charge_by_cost: bool
+        self, short_prompts: list[TokenSequence], spare_tokens: int, charge_by_cost: bool
     ) -> dict[TokenSequence, int]:
         """Reserves up to half of the step's spare budget for short prompts. The oldest prompts keep the other half."""
-        room = (self.budget.max_step_tokens - num_runnable * self.budget.tokens_per_seq) // 2
+        room = spare_tokens // 2
         reserved = {}
         for sequence in short_prompts:
             remaining = self._remaining(sequence)

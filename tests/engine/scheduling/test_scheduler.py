@@ -26,6 +26,7 @@ def make_scheduler(
     block_size=4,
     pages=8,
     doubling=math.inf,
+    beside_decodes=None,
     caching=True,
     drafts=0,
     extra_hash_tokens=0,
@@ -35,7 +36,9 @@ def make_scheduler(
     groups = tuple(map(CacheGroup, windows))
     layout = CacheLayout((LayerCache(1, "float32"),) * len(groups), block_size, groups)
     options = {"prefix_caching": caching, "extra_hash_tokens": extra_hash_tokens, "cost_doubling_position": doubling}
-    return Scheduler(budget, layout, dict.fromkeys(groups, pages), **options)
+    return Scheduler(
+        budget, layout, dict.fromkeys(groups, pages), prompt_tokens_beside_decodes=beside_decodes, **options
+    )
 
 
 class Traffic(RuleBasedStateMachine):
@@ -48,6 +51,7 @@ class Traffic(RuleBasedStateMachine):
         block_size=st.integers(1, 4),
         pages=st.integers(2, 8),
         doubling=st.sampled_from([math.inf, 7, 0.5]),
+        beside_decodes=st.sampled_from([None, None, 1, 3]),
         caching=st.booleans(),
         drafts=st.integers(0, 3),
         extra_hash_tokens=st.integers(0, 1),
@@ -304,6 +308,23 @@ def test_chunks_shrink_with_their_depth_only_while_another_sequence_decodes(deco
         step(scheduler)
     arrive(scheduler, range(1000))
     assert [stop - start for start, stop in (step(scheduler)[-1] for _ in lengths)] == lengths
+
+
+@pytest.mark.parametrize(("decoding", "lengths"), [(False, [100, 100]), (True, [21, 21])])
+def test_prompts_get_the_lower_budget_only_while_another_sequence_decodes(decoding, lengths):
+    """A running prompt also has the one token that every running sequence is guaranteed."""
+    scheduler = make_scheduler(tokens=100, pages=500, beside_decodes=20)
+    arrive(scheduler, *[[1]] * decoding, range(1000))
+    step(scheduler)
+    assert [stop - start for start, stop in (step(scheduler)[-1] for _ in lengths)] == lengths
+
+
+def test_a_burst_of_prompts_shares_the_lower_budget():
+    scheduler = make_scheduler(seqs=8, tokens=100, pages=500, beside_decodes=20)
+    arrive(scheduler, [1])
+    step(scheduler)
+    arrive(scheduler, *([token] * 8 for token in range(2, 8)))
+    assert step(scheduler) == [(1, 2), (0, 8), (0, 8), (0, 4)]
 
 
 def test_prompts_that_arrive_together_compute_their_common_pages_once():

@@ -10,7 +10,7 @@ _ATTENTION_SLOWDOWN = 3
 
 # On a CPU, a matrix product is about as efficient with this many tokens as with more. So a larger step gains next to
 # no throughput, and only lengthens the pause for the sequences that are decoding.
-_EFFICIENT_TOKENS_ON_CPU = 192
+_EFFICIENT_TOKENS_ON_CPU = 160
 
 
 def cost_doubling_position(program: ops.Program) -> float:

@@ -18,10 +18,10 @@ def prompt_tokens_in_a_mixed_step(folder, **options):
         return completion.sequence.num_computed_tokens
 
 
-@pytest.mark.parametrize(("options", "tokens"), [({}, 192), ({"max_num_batched_tokens": 512}, 511)])
+@pytest.mark.parametrize(("options", "tokens"), [({}, 160), ({"max_num_batched_tokens": 512}, 511)])
 def test_a_cpu_shortens_mixed_steps_unless_the_user_has_set_the_step_size(folder, options, tokens):
     assert prompt_tokens_in_a_mixed_step(folder, **options) == tokens
 
 
 def test_a_mixture_of_experts_gets_longer_mixed_steps(tmp_path):
-    assert prompt_tokens_in_a_mixed_step(CASES["qwen3-moe"].write(tmp_path), skip_tokenizer_init=True) > 192
+    assert prompt_tokens_in_a_mixed_step(CASES["qwen3-moe"].write(tmp_path), skip_tokenizer_init=True) > 160

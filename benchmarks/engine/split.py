@@ -15,6 +15,7 @@ from load import Response, stream_request
 from servers import run_server
 
 SETUPS = "mixed", "mixed-small-steps", "split"
+LARGE_STEP_TOKENS = 512
 SMALL_STEP_TOKENS = 32  # a small token budget is the other way to lower the latency
 GREEDY = {"temperature": 0, "ignore_eos": True, "return_token_ids": True}
 
@@ -48,8 +49,9 @@ def start_servers(arguments: Namespace, model: str, weights: str, setup: str) ->
             for role in "prefill", "decode":
                 node_url = stack.enter_context(run_server([*serve, threads_flag, f"--splitwise-role={role}"]))
                 command += [f"--{role}", node_url]
-        elif setup == "mixed-small-steps":
-            command.append(f"--max-num-batched-tokens={SMALL_STEP_TOKENS}")
+        else:
+            step_tokens = SMALL_STEP_TOKENS if setup == "mixed-small-steps" else LARGE_STEP_TOKENS
+            command.append(f"--max-num-batched-tokens={step_tokens}")
         yield stack.enter_context(run_server(command))
 
 

@@ -7,7 +7,7 @@
 namespace {
 
 // The most tokens in a QueryBlock. It is an estimate: larger blocks reuse a KV split more, but make fewer tasks.
-constexpr int kQueryBlockTokens = 12;
+constexpr int kQueryBlockTokens = 24;
 
 // Fills in the context's description of each row of the step.
 void index_rows(Context& context, const Chunk* chunks, int num_chunks) {
@@ -15,10 +15,8 @@ void index_rows(Context& context, const Chunk* chunks, int num_chunks) {
   context.chunk_first_rows.clear();
   context.query_blocks.clear();
   context.logit_rows.clear();
-  context.max_sequence_length = 0;
   for (const Chunk* chunk = chunks; chunk < chunks + num_chunks; ++chunk) {
     context.chunk_first_rows.push_back(int(context.rows.size()));
-    context.max_sequence_length = std::max(context.max_sequence_length, chunk->stop);
     for (int position = chunk->start; position < chunk->stop; ++position) {
       int row = int(context.rows.size());
       int remaining = chunk->stop - position;

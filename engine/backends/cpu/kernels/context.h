@@ -106,7 +106,6 @@ struct Context {
   std::vector<int> chunk_first_rows;
   std::vector<QueryBlock> query_blocks;  // they cover all rows
   std::vector<int> logit_rows;           // indices into `rows`
-  int max_sequence_length = 0;           // including this step's tokens
   bool has_lora_update = false;          // whether the latest Lora op has found an adapter, and written its output
   Step step = {};
 };

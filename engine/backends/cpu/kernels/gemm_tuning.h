@@ -25,12 +25,18 @@ inline size_t total_tokens(const Gemm* gemms, int num_gemms) {
   return num_tokens;
 }
 
-inline int max_tiles_per_group(size_t tile_bytes, size_t group_bytes) {
-  return std::max(int(group_bytes / tile_bytes), kMinTilesPerGroup);
+// Returns into how many groups a GEMM's tiles are divided. Each group's inputs fit in `group_bytes`, and there are more
+// groups if the `total_strips` of all GEMMs would otherwise be too few tasks for the threads.
+inline int count_tile_groups(const ThreadPool& threads, int num_tiles, size_t tile_bytes, size_t group_bytes,
+                             int total_strips) {
+  if (num_tiles <= 1) return num_tiles;
+  const int max_group_tiles = std::max(int(group_bytes / tile_bytes), kMinTilesPerGroup);
+  return std::max(divide_up(num_tiles, max_group_tiles), threads.parts_per_task(total_strips, num_tiles));
 }
 
-// Returns whether a task with a single token should read kStreams strips side by side.
+// Returns whether a task with a single token should read kStreams strips side by side. With several NUMA
+// nodes it should not, because those strips lie far apart, in the memory of different nodes.
 inline bool can_use_streams(const Context& context, int num_strips, int num_gemms) {
-  return kUseStreams && num_strips >= kStreams &&
+  return kUseStreams && context.threads.nodes().size() == 1 && num_strips >= kStreams &&
          num_gemms * num_strips >= kMinStreamTasksPerThread * kStreams * context.threads.size();
 }

@@ -147,9 +147,9 @@ struct IntegerDispatch {
   size_t input_bytes, expanded_bytes;  // for one block
 };
 
-// A tile group is consecutive tiles of one GEMM, whose inputs fit in the L2 cache together.
-struct TileGroup {
-  int first_tile, num_tiles;
+// The tiles and the tasks of one GEMM.
+struct GemmPlan {
+  int first_tile, num_tiles, num_tile_groups;
   int first_task, num_tasks;
 };
 
@@ -167,22 +167,20 @@ void grouped_integer_gemm(Context& context, const Gemm* gemms, int num_gemms) {
   context.shared_scratch.reserve(total_tokens(gemms, num_gemms) * token_bytes);
   context.reserve_thread_scratch(shape.num_blocks * kernel.expanded_bytes);
 
-  const int max_group_tiles = max_tiles_per_group(kIntegerTileTokens * token_bytes, kTileGroupBytes);
   const int num_streams = can_use_streams(context, shape.num_strips, num_gemms) ? kStreams : 1;
   std::vector<InputTile> tiles;
-  std::vector<TileGroup> groups;
+  std::vector<GemmPlan> plans;
   int num_tasks = 0;
   char* inputs = context.shared_scratch.as<char>();
   for (const Gemm* gemm = gemms; gemm < gemms + num_gemms; ++gemm) {
     const int num_tiles = divide_up(gemm->num_tokens, kIntegerTileTokens);
-    const int tiles_per_group = num_tiles ? divide_up(num_tiles, divide_up(num_tiles, max_group_tiles)) : 1;
+    const int num_groups = count_tile_groups(context.threads, num_tiles, kIntegerTileTokens * token_bytes,
+                                             kTileGroupBytes, num_gemms * shape.num_strips);
     const int tasks_per_group = divide_up(shape.num_strips, gemm->num_tokens == 1 ? num_streams : 1);
+    plans.push_back({int(tiles.size()), num_tiles, num_groups, num_tasks, num_groups * tasks_per_group});
+    num_tasks += plans.back().num_tasks;
     auto first_token_of = [&](int64_t tile) { return int(tile * gemm->num_tokens / num_tiles); };
     for (int tile = 0; tile < num_tiles; ++tile) {
-      if (tile % tiles_per_group == 0) {
-        groups.push_back({int(tiles.size()), std::min(tiles_per_group, num_tiles - tile), num_tasks, tasks_per_group});
-        num_tasks += tasks_per_group;
-      }
       tiles.push_back({gemm, first_token_of(tile), first_token_of(tile + 1) - first_token_of(tile), inputs});
       inputs += tiles.back().num_tokens * token_bytes;
     }
@@ -192,13 +190,18 @@ void grouped_integer_gemm(Context& context, const Gemm* gemms, int num_gemms) {
     for (int token = 0; token < tiles[tile].num_tokens; ++token) kernel.encode(tiles[tile], token, shape.middle_code);
   });
   context.threads.parallel_for(num_tasks, [&](int task, int thread) {
-    auto starts_by_task = [&](const TileGroup& group) { return group.first_task <= task; };
-    const TileGroup& group = std::partition_point(groups.begin(), groups.end(), starts_by_task)[-1];
-    const InputTile& tile = tiles[group.first_tile];
+    auto starts_by_task = [&](const GemmPlan& plan) { return plan.first_task <= task; };
+    const GemmPlan& plan = std::partition_point(plans.begin(), plans.end(), starts_by_task)[-1];
+    const InputTile* gemm_tiles = &tiles[plan.first_tile];
     IntegerMatrix matrix = shape;
-    matrix.data = static_cast<char*>(tile.gemm->op.matrix.data);
-    const int strip = task - group.first_task;
-    if (tile.gemm->num_tokens == 1) kernel.multiply_streams(matrix, strip, group.num_tasks, tile);
-    else kernel.multiply_strip(matrix, strip, &tile, group.num_tiles, context.thread_scratch[thread]);
+    matrix.data = static_cast<char*>(gemm_tiles->gemm->op.matrix.data);
+    if (gemm_tiles->gemm->num_tokens == 1) {
+      return kernel.multiply_streams(matrix, task - plan.first_task, plan.num_tasks, *gemm_tiles);
+    }
+    const auto [group, strip] =
+        context.threads.grid_cell(task - plan.first_task, plan.num_tile_groups, shape.num_strips);
+    auto first_tile_of = [&](int64_t index) { return int(index * plan.num_tiles / plan.num_tile_groups); };
+    kernel.multiply_strip(matrix, strip, gemm_tiles + first_tile_of(group),
+                          first_tile_of(group + 1) - first_tile_of(group), context.thread_scratch[thread]);
   });
 }

@@ -51,11 +51,15 @@ class GemmKernel {
     std::fill(inputs + num_tokens * shape.blocks_per_strip, inputs + num_input_blocks, Inputs{});
     const bool can_stream = !kIsAmx<Format> && can_use_streams(context, shape.num_strips, num_gemms);
 
+    const size_t tile_bytes = kTileTokens * shape.blocks_per_strip * sizeof(Inputs);
+    const size_t group_bytes = kIsAmx<Format> ? kAmxTileGroupBytes : kTileGroupBytes;
     std::vector<GemmKernel> kernels;
     kernels.reserve(num_gemms);
     int num_tiles = 0, num_tasks = 0;
     for (const Gemm* gemm = gemms; gemm < gemms + num_gemms; ++gemm) {
-      kernels.push_back(GemmKernel(*gemm, inputs, mean_dots, can_stream, num_tiles, num_tasks));
+      const int num_tile_groups = count_tile_groups(
+          context.threads, divide_up(gemm->num_tokens, kTileTokens), tile_bytes, group_bytes, num_gemms * shape.num_strips);
+      kernels.push_back(GemmKernel(*gemm, inputs, mean_dots, num_tile_groups, can_stream, num_tiles, num_tasks));
       inputs += size_t(gemm->num_tokens) * shape.blocks_per_strip;
       mean_dots += gemm->num_tokens;
       num_tiles += kernels.back().num_tiles_;
@@ -73,12 +77,13 @@ class GemmKernel {
     });
     context.threads.parallel_for(num_tasks, [&](int task, int thread) {
       const GemmKernel& kernel = owner_of(&GemmKernel::tasks_before_, task);
-      kernel.run_task(task - kernel.tasks_before_, context.thread_scratch[thread]);
+      kernel.run_task(context.threads, task - kernel.tasks_before_, context.thread_scratch[thread]);
     });
   }
 
  private:
-  GemmKernel(const Gemm& gemm, Inputs* inputs, float* mean_dots, bool can_stream, int tiles_before, int tasks_before)
+  GemmKernel(const Gemm& gemm, Inputs* inputs, float* mean_dots, int num_tile_groups, bool can_stream, int tiles_before,
+             int tasks_before)
       : gemm_(gemm),
         op_(gemm.op),
         matrix_(op_.matrix),
@@ -86,22 +91,17 @@ class GemmKernel {
         mean_dots_(mean_dots),
         num_tokens_(gemm.num_tokens),
         num_tiles_(divide_up(num_tokens_, kTileTokens)),
-        num_tile_groups_(divide_up(num_tiles_, max_tiles_per_group(matrix_.blocks_per_strip))),
+        num_tile_groups_(num_tile_groups),
         uses_streams_(can_stream && num_tokens_ == 1),
         tiles_before_(tiles_before),
         tasks_before_(tasks_before) {}
-
-  static INLINE int max_tiles_per_group(int blocks_per_strip) {
-    const size_t tile_bytes = kTileTokens * blocks_per_strip * sizeof(Inputs);
-    return ::max_tiles_per_group(tile_bytes, kIsAmx<Format> ? kAmxTileGroupBytes : kTileGroupBytes);
-  }
 
   int num_tasks() const {
     return uses_streams_ ? divide_up(matrix_.num_strips, kStreams) : num_tile_groups_ * matrix_.num_strips;
   }
 
-  void run_task(int task, const Scratch& scratch) const {
-    int group = task / matrix_.num_strips, strip = task % matrix_.num_strips;
+  void run_task(const ThreadPool& threads, int task, const Scratch& scratch) const {
+    const auto [group, strip] = threads.grid_cell(task, num_tile_groups_, matrix_.num_strips);
     auto first_tile_of = [&](int64_t index) { return int(index * num_tiles_ / num_tile_groups_); };
     if constexpr (kIsAmx<Format>) multiply_strip_amx(strip, first_tile_of(group), first_tile_of(group + 1), scratch);
     else if (uses_streams_) multiply_streams(task, num_tasks());

@@ -97,6 +97,9 @@ def parse(words: Sequence[str] | None = None) -> Namespace:
         help="the CPU to build for: native, portable, or a compiler's name such as x86-64-v3 (default: native)",
     )
 
+    cache = add_command("cache", "Show the size of the cache of quantised weights.", "[--help] [--clear]")
+    cache.add_argument("--clear", action="store_true", help="empty the cache; engines that are running keep working")
+
     add_serve_flags(
         add_model_command("serve", "Serve a model over an HTTP API like OpenAI's and Anthropic's.", nargs="?")
     )

@@ -52,6 +52,9 @@ class EngineArgs:
         "round the weights to 8-bit (wint8) or 4-bit (wint4) integers while loading them",
         choices=tuple(QUANTIZATION_BITS),
     )
+    enable_weight_cache: bool = _option(
+        True, bool, "keep the cpu backend's quantised weights on disk, so that the next start is faster"
+    )
     kv_cache_dtype: str = _option(
         "auto",
         str,

@@ -33,6 +33,7 @@ class BackendConfig:
     max_length: int  # no sequence is longer
     rank: int
     gpu_index: int  # the rank uses the GPU that is this many places after the one that the `device` option names
+    cache_weights: bool = False  # whether the backend may keep its packed weights on disk for a later start
 
 
 @dataclass(frozen=True)

@@ -98,6 +98,9 @@ class WeightSource(Protocol):
     def read_integers(self, tensor: Tensor, rows: range) -> IntegerRows:
         """Returns the rows of a tensor whose stored format has `integers`."""
 
+    def fingerprint(self) -> str:
+        """Returns a text that differs whenever a read could give other values. It looks at the files at each call."""
+
 
 class TensorNames(NamedTuple):
     """How the names in a family's checkpoints differ from those that its `forward` uses. Patterns are regexes."""

@@ -33,6 +33,7 @@ class ImageEncoder:
             backend=options.backend,
             device=options.device,
             dtype=options.dtype,
+            enable_weight_cache=options.enable_weight_cache,
             threads=options.threads,
             block_size=options.block_size,
             gpu_memory_utilization=options.gpu_memory_utilization,

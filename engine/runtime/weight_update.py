@@ -6,7 +6,7 @@ New ranks load the new weights, and then take the place of the old ones. So no b
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -79,7 +79,9 @@ def _read_config(current: EngineConfig, folder: Path) -> EngineConfig:
         raise EngineError("the weights of a prefill node or a decode node cannot be replaced; restart both nodes")
     if not os.path.isdir(folder):  # noqa: PTH112 - Path.is_dir raises for a very long name
         raise EngineError(f"{folder} is not a folder; expected one with config.json and safetensors files")
-    engine_config = EngineConfig.read(Checkpoint(folder.absolute()), current.options)
+    # Each round of training has new weights, which would only push useful entries out of the weight cache.
+    options = replace(current.options, enable_weight_cache=False)
+    engine_config = EngineConfig.read(Checkpoint(folder.absolute()), options)
 
     old_model, new_model = current.plan().model, engine_config.plan().model
     differences = []

@@ -14,6 +14,7 @@ The scales are folded into the weights as they are read, so the kernels know not
 A scale depends on whole tensors, never on a rank's shard. So nodes with different ranks can exchange their caches.
 """
 
+import hashlib
 import math
 from dataclasses import replace
 from typing import Any
@@ -80,6 +81,12 @@ class WeightsScaledForFp8Cache(WeightSource):
             return stored
         minimums = None if stored.minimums is None else self._scaled(tensor, rows, stored.minimums)
         return stored._replace(scales=self._scaled(tensor, rows, stored.scales), minimums=minimums)
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for name, factors in self._factors.items():
+            digest.update(name.encode() + factors.tobytes())
+        return self._weights.fingerprint() + digest.hexdigest()
 
     def _scaled(self, tensor: ops.Tensor, rows: range | None, values: NDArray[np.float32]) -> NDArray[np.float32]:
         """Multiplies each row of `values` by its factor. `rows` indexes this rank's shard, and None is all of it."""

@@ -2,20 +2,21 @@
 
 import logging
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.config import EngineError
+from engine.config import EngineError, JsonConfig
 from engine.program.ops import Tensor
 from engine.program.weights import INTEGER, IntegerRows, QuantizedRows, StoredFormat, TensorNames, WeightSource, widen
+from engine.weights.fingerprint import files_fingerprint
 from engine.weights.fp8 import Fp8Weight
 from engine.weights.integer_weight import IntegerWeight
 from engine.weights.safetensors_files import FLOAT_DTYPES, FP8_DTYPE, StoredTensor
-from engine.weights.stored import StoredWeight
+from engine.weights.stored import StoredWeight, WeightFiles
 
 _HEAD = "lm_head.weight"
 _REDUNDANT_SUFFIXES = (_HEAD, "rotary_emb.inv_freq")  # a copy of a tied head, and a buffer that the config implies
@@ -25,8 +26,11 @@ _COMPARED_VALUES = 1 << 20  # how many values of the head and the embedding are 
 class CheckpointWeights(WeightSource):
     """Checks the name, shape and dtype of every needed tensor when it is created, before any is read."""
 
-    def __init__(self, model_name: str, stored: Mapping[str, StoredWeight], needed: Sequence[Tensor]) -> None:
-        self._stored = dict(stored)
+    def __init__(self, model_name: str, files: WeightFiles, config: JsonConfig, needed: Sequence[Tensor]) -> None:
+        """`config` is the model's config, with which `files` was opened."""
+        self._arrays = files.arrays
+        self._config = config
+        self._stored = dict(files.weights)
         needed_by_name = {tensor.name: tensor for tensor in needed}
         missing = [name for name in needed_by_name if name not in self._stored]
         if missing:
@@ -66,6 +70,10 @@ class CheckpointWeights(WeightSource):
         stored = self._stored[tensor.name]
         assert isinstance(stored, IntegerWeight)
         return stored.read_integers(_stored_ranges(tensor, rows))
+
+    def fingerprint(self) -> str:
+        """The config is included because it says how the files are quantised, and how their tensors are named."""
+        return files_fingerprint(self._arrays) + repr(self._config.values)
 
     def check_unused(self, used_names: Collection[str], names: TensorNames, *, is_error: bool) -> None:
         """Warns or raises if the files hold tensors that the model does not read, which suggests a wrong config."""

@@ -113,6 +113,7 @@ class EngineConfig:
             max_length=options.max_model_len or plan.model.max_positions,
             rank=placement.rank,
             gpu_index=placement.gpu_index,
+            cache_weights=options.enable_weight_cache,
         )
 
 
@@ -140,7 +141,9 @@ class ModelRunner:
         engine_config = self.engine_config
         names = engine_config.family.names_in_checkpoint(engine_config.config)
         self._files = open_weight_files(engine_config.checkpoint, engine_config.config, names)
-        self._source = CheckpointWeights(engine_config.checkpoint.name, self._files.weights, self.program.tensors)
+        self._source = CheckpointWeights(
+            engine_config.checkpoint.name, self._files, engine_config.config, self.program.tensors
+        )
         if self._placement.rank == 0:
             # With expert parallelism, this rank's program does not name the other ranks' experts.
             program = engine_config.program(engine_config.plan()) if self._plan.expert_parallel else self.program

@@ -74,6 +74,15 @@ def compiler() -> list[str]:
     )
 
 
+def build_key(library: Path) -> str:
+    """Returns the hashes of the sources, the flags, the CPU and the compiler from the path that `build` returned."""
+    return "/".join(library.parts[-3:-1])
+
+
+def user_cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "paddock"
+
+
 def cpu_flags(cpu: str) -> list[str]:
     if cpu == "portable":
         return []
@@ -117,7 +126,7 @@ def _cache_folder() -> Path:
     configured = os.environ.get("ENGINE_CACHE")
     if configured:
         return Path(configured).absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "paddock" / "kernels"
+    return user_cache_folder() / "kernels"
 
 
 def _cpu_features() -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from engine.backends.cpu.abi import load_library
-from engine.backends.cpu.build import build
+from engine.backends.cpu.build import build, build_key
 from engine.config import EngineError
 
 ALIGNMENT = 64  # the bytes of a cache line, and of the widest vector
@@ -37,6 +37,7 @@ class NativeContext:
                 f"{path} was built for instructions that this CPU lacks; unset ENGINE_CPU to build for this CPU"
             )
         self.instruction_set: str = instruction_set.decode()
+        self.build_key = build_key(path)
         self.handle = self.library.engine_open(threads)
         if not self.handle:
             raise EngineError(f"the system would not start {threads} threads; set `threads` to a lower number")
@@ -59,6 +60,10 @@ class NativeContext:
         """
         self._allocations.append(aligned_empty(int(np.prod(shape)) * np.dtype(dtype).itemsize))
         return self._allocations[-1].view(dtype).reshape(shape)
+
+    def keep(self, array: NDArray[Any]) -> None:
+        """Keeps an array alive until `close`, so that ops can point into it."""
+        self._allocations.append(array)
 
     def constant(self, values: ArrayLike, dtype: DTypeLike = np.float32) -> int:
         """Copies `values` into memory that lives until `close`, and returns the address of the copy."""

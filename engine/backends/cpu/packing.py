@@ -1,9 +1,12 @@
 """Chooses a packed format for each of a program's matrices, and packs the weights a few megabytes at a time."""
 
+import hashlib
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +15,7 @@ from numpy.typing import NDArray
 from engine.backends.cpu.abi import STORAGE, structs
 from engine.backends.cpu.balance import SAMPLE_ROWS, balance
 from engine.backends.cpu.context import ALIGNMENT, NativeContext
+from engine.backends.cpu.weight_cache import WeightCache
 from engine.config.quantization import choose_packed_format
 from engine.program.backend import BackendConfig
 from engine.program.ops import Experts, Linear, Matrix, MatrixGroup, Norm, Program, Tensor
@@ -29,6 +33,9 @@ _STORAGE_OF_ARRAY_TYPE = {array_type: STORAGE[dtype] for dtype, array_type in AR
 _QUANTIZED_FORMATS = {4: "wint4", 6: "wint6", 8: "wint8"}
 _QUANTIZED_STORAGES = {STORAGE[name] for name in _QUANTIZED_FORMATS.values()}
 _MORE_PRECISE_THAN_BFLOAT16 = {STORAGE["float32"], STORAGE["float16"]}
+
+# The packages whose code can change the packed bytes, relative to `engine/`.
+_PACKING_CODE = ("backends/cpu", "config", "models", "program", "weights")
 
 # A matrix is read in slices of rows. Their size is an estimate that trades peak memory against the number of calls.
 _SLICE_WEIGHTS = 1 << 21
@@ -121,8 +128,28 @@ def _input_norms(program: Program) -> dict[Tensor, Norm | None]:
     return norms
 
 
+@cache
+def _code_digest() -> str:
+    """Hashes the Python code that reads and packs weights. A version number would miss the edits in a checkout."""
+    engine_folder = Path(__file__).parents[2]
+    digest = hashlib.sha256(np.__version__.encode())
+    for package in _PACKING_CODE:
+        for path in sorted((engine_folder / package).rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _balance_bytes(packed: Any) -> int:
+    """Returns the size of the two float32 rows, of column scales and of the mean, that a quantised matrix has."""
+    return 2 * 4 * int(packed.columns) if packed.storage in _QUANTIZED_STORAGES else 0
+
+
 class PackedWeights:
-    """Packs all matrices into one allocation, in the order in which a step reads them."""
+    """Holds all matrices in one block of memory, in the order in which a step reads them.
+
+    The block ends with the column scales and the mean of each quantised matrix. It holds no addresses, so the weight
+    cache can store it as it is.
+    """
 
     def __init__(
         self, context: NativeContext, config: BackendConfig, weights: WeightSource, advance: Callable[[float], None]
@@ -135,16 +162,26 @@ class PackedWeights:
         self.input_scales: dict[Matrix, NDArray[np.float32]] = {}
 
         plan = plan_matrices(context, config, weights.stored_format)
-        norms = _input_norms(config.program)
         self.is_low_precision = any(packed.storage not in _MORE_PRECISE_THAN_BFLOAT16 for packed, _ in plan.values())
-        total_bytes = sum(num_bytes for _, num_bytes in plan.values())
-        address = context.allocate((total_bytes,), np.uint8).ctypes.data
-        for matrix, (packed, num_bytes) in plan.items():
-            packed.data = address
-            self.packed[matrix] = packed
-            self._pack(matrix, norms.get(matrix.parts[0]))
-            address += num_bytes
-            advance(num_bytes / total_bytes)
+        self._plan = plan
+        self._matrix_bytes = sum(num_bytes for _, num_bytes in plan.values())
+        self._block_bytes = self._matrix_bytes + sum(_balance_bytes(packed) for packed, _ in plan.values())
+
+        weight_cache = self._weight_cache()
+        if weight_cache is None:
+            self._pack_all(advance)
+            return
+        fingerprint = weights.fingerprint()
+        key = self._cache_key(fingerprint)
+        cached_block = weight_cache.load(key, self._block_bytes)
+        if cached_block is not None:
+            context.keep(cached_block)
+            self._use_cached(cached_block)
+            advance(1)
+            return
+        block = self._pack_all(advance)
+        if weights.fingerprint() == fingerprint:  # otherwise the checkpoint was overwritten while it was being read
+            weight_cache.store(key, block)
 
     def vector(self, tensor: Tensor) -> NDArray[np.float32]:
         """Reads a bias or a norm's weight."""
@@ -163,28 +200,79 @@ class PackedWeights:
             unpacked.append(values * self.input_scales.get(segment, np.float32(1)))
         return np.concatenate(unpacked)
 
-    def _pack(self, matrix: Matrix, norm: Norm | None) -> None:
+    def _weight_cache(self) -> WeightCache | None:
+        """Weights that stay in floats are not cached. They pack quickly, and would take as much disk as the model."""
+        storages = {packed.storage for packed, _ in self._plan.values()}
+        if not self._config.cache_weights or storages <= set(_STORAGE_OF_ARRAY_TYPE.values()):
+            return None
+        weight_cache = WeightCache.from_environment()
+        return weight_cache if weight_cache.max_bytes else None
+
+    def _cache_key(self, fingerprint: str) -> str:
+        """Hashes all that decides the block's bytes. Each matrix names this rank's shard of its tensors."""
+        norms = _input_norms(self._config.program)
+        context, config = self._context, self._config
+        facts = context.build_key, context.instruction_set, config.dtype, config.quantization, os.geteuid()
+        digest = hashlib.sha256(repr((fingerprint, _code_digest(), facts)).encode())
+        for matrix, (packed, num_bytes) in self._plan.items():
+            digest.update(repr((matrix, norms.get(matrix.parts[0]), packed.storage, num_bytes)).encode())
+        return digest.hexdigest()
+
+    def _place_in(self, block: NDArray[np.uint8]) -> dict[Matrix, NDArray[np.float32]]:
+        """Points each matrix into the block. Returns the rows of column scales and mean of each quantised one."""
+        balances = {}
+        address, balance_start = block.ctypes.data, self._matrix_bytes
+        for matrix, (packed, num_bytes) in self._plan.items():
+            self.packed[matrix] = packed
+            packed.data = address
+            address += num_bytes
+            if packed.storage in _QUANTIZED_STORAGES:
+                balance_stop = balance_start + _balance_bytes(packed)
+                balances[matrix] = block[balance_start:balance_stop].view(np.float32).reshape(2, -1)
+                balance_start = balance_stop
+            elif packed.storage == STORAGE[INTEGER]:
+                integers = self._weights.stored_format(matrix.parts[0]).integers
+                if integers and integers.column_order:
+                    order = np.frombuffer(integers.column_order, np.int32)
+                    packed.integers.column_order = self._context.constant(order, np.int32)
+        return balances
+
+    def _use_cached(self, block: NDArray[np.uint8]) -> None:
+        for matrix, (column_scales, mean) in self._place_in(block).items():
+            self._set_balance(matrix, column_scales, mean)
+
+    def _pack_all(self, advance: Callable[[float], None]) -> NDArray[np.uint8]:
+        block = self._context.allocate((self._block_bytes,), np.uint8)
+        balances = self._place_in(block)
+        norms = _input_norms(self._config.program)
+        for matrix, (_, num_bytes) in self._plan.items():
+            if matrix in balances:
+                norm = norms.get(matrix.parts[0])
+                column_scales, mean = balance(self._sample_rows(matrix), self.vector(norm.gain) if norm else None)
+                balances[matrix][0] = column_scales
+                balances[matrix][1] = 0 if mean is None else mean * np.reciprocal(column_scales)
+                self._set_balance(matrix, *balances[matrix])
+            self._pack(matrix)
+            advance(num_bytes / self._matrix_bytes)
+        return block
+
+    def _set_balance(self, matrix: Matrix, column_scales: NDArray[np.float32], mean: NDArray[np.float32]) -> None:
+        """The rows are copied, so that nothing but the context keeps the block alive. A mean of zeros is no mean."""
+        self.input_scales[matrix] = column_scales.copy()
+        if mean.any():
+            self.packed[matrix].mean = self._context.constant(mean)
+
+    def _pack(self, matrix: Matrix) -> None:
         packed = self.packed[matrix]
         if packed.storage == STORAGE[INTEGER]:
             self._pack_integers(matrix)
             return
-        column_gain = None
-        if packed.storage in _QUANTIZED_STORAGES:
-            norm_gain = self.vector(norm.gain) if norm else None
-            column_scales, mean = balance(self._sample_rows(matrix), norm_gain)
-            self.input_scales[matrix] = column_scales
-            column_gain = np.reciprocal(column_scales)
-            if mean is not None:
-                packed.mean = self._context.constant(mean * column_gain)
+        column_gain = np.reciprocal(self.input_scales[matrix]) if matrix in self.input_scales else None
         for is_up, parts in _panel_sources(matrix):
             self._pack_rows(packed, parts, column_gain, is_up=is_up)
 
     def _pack_integers(self, matrix: Matrix) -> None:
         packed = self.packed[matrix]
-        integers = self._weights.stored_format(matrix.parts[0]).integers
-        if integers and integers.column_order:
-            order = np.frombuffer(integers.column_order, np.int32)
-            packed.integers.column_order = self._context.constant(order, np.int32)
         for is_up, parts in _panel_sources(matrix):
             for first_row, pieces in _slices(parts):
                 rows = [self._weights.read_integers(part, part_rows) for part, part_rows in pieces]

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 from engine import LLM, EngineError
-from engine.config import DimShard
+from engine.config import DimShard, JsonConfig
 from engine.program.ops import Tensor
 from engine.weights.checkpoint import Checkpoint
 from engine.weights.safetensors_files import list_tensors
 from engine.weights.source import CheckpointWeights
+from engine.weights.stored import WeightFiles
 from tests.engine.api_helpers import complete, edit_json, greedy, oracle, prompt_logprobs, refusal
 from tests.engine.checkpoints import CASES, MTP_CASES, PROMPT
 
@@ -159,7 +160,8 @@ def test_a_truncated_file_is_named(folder, keep):
 @pytest.mark.parametrize("columns", [72, 30])
 def test_a_file_that_is_cut_after_it_was_checked_is_named(folder, columns):
     tensor, path = Tensor(NAME, (DimShard.unsharded(107), DimShard(range(columns), 72))), folder / "model.safetensors"
-    files = CheckpointWeights("model", list_tensors(Checkpoint(folder)), [tensor])
+    arrays = list_tensors(Checkpoint(folder))
+    files = CheckpointWeights("model", WeightFiles(arrays, arrays), JsonConfig({}), [tensor])
     assert np.array_equal(files.read(tensor, range(5, 9)), CASE.tensors()[NAME][5:9, :columns])
     path.write_bytes(path.read_bytes()[:5000])
     with pytest.raises(EngineError, match="is truncated"):

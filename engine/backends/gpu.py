@@ -3,9 +3,10 @@
 Each library takes seconds to import, so it is imported only after cheaper evidence says that it may be needed.
 """
 
-from importlib import metadata, util
-
-from packaging.specifiers import SpecifierSet
+import os
+import sys
+from contextlib import suppress
+from importlib import util
 
 from engine.backends.triton import driver
 from engine.backends.triton.device import Device
@@ -14,7 +15,7 @@ from engine.backends.triton.support import check_program
 from engine.config import EngineError
 from engine.program.backend import BackendConfig, RankBackend
 
-TRITON_VERSIONS = SpecifierSet(">=3.6,<3.10")
+TRITON_VERSIONS = ">=3.6,<3.10"
 
 _INSTALL_ADVICE = (
     "in a new environment (the two Paddle packages cannot share one), run `pip install 'paddlepaddle-gpu>=3.3' "
@@ -24,7 +25,12 @@ _INSTALL_ADVICE = (
 
 
 def has_paddle_gpu_build() -> bool:
-    return any(metadata.distributions(name="paddlepaddle-gpu"))
+    """Looks for the package's metadata by its folder's name, because importlib.metadata is slow to import."""
+    for folder in sys.path:
+        with suppress(OSError):  # an entry of sys.path need not be a folder
+            if any(name.lower().startswith("paddlepaddle_gpu-") for name in os.listdir(folder or ".")):  # noqa: PTH208
+                return True
+    return False
 
 
 def paddle_gpu_count() -> int:
@@ -113,8 +119,9 @@ def _check_triton(*, interpreted: bool) -> None:
     if not util.find_spec("triton"):
         raise GpuUnavailableError(f"the triton backend needs the package triton; {install}")
     import triton
+    from packaging.specifiers import SpecifierSet
 
-    if not TRITON_VERSIONS.contains(triton.__version__, prereleases=True):
+    if not SpecifierSet(TRITON_VERSIONS).contains(triton.__version__, prereleases=True):
         raise GpuUnavailableError(f"the triton backend does not support Triton {triton.__version__}; {install}")
     if triton.knobs.runtime.interpret != interpreted:
         raise GpuUnavailableError(

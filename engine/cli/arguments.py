@@ -59,7 +59,6 @@ def parse(words: Sequence[str] | None = None) -> Namespace:
         epilog="`engine COMMAND --help` lists a command's flags.",
         allow_abbrev=False,
     )
-    parser.add_argument("--version", action="version", version=f"engine {paddock_version()}")
     commands = parser.add_subparsers(dest="command", required=True)
 
     def add_command(name: str, description: str, usage: str) -> ArgumentParser:
@@ -108,6 +107,7 @@ def parse(words: Sequence[str] | None = None) -> Namespace:
 
     given_words = list(sys.argv[1:] if words is None else words)
     if not given_words or given_words[0] not in commands.choices:
+        parser.add_argument("--version", action="version", version=f"engine {paddock_version()}")  # slow to look up
         return parser.parse_args(given_words)  # prints the help, the version or an error
     name, *command_words = given_words
     command = commands.choices[name]

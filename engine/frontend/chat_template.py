@@ -1,24 +1,15 @@
 """Renders a conversation with the checkpoint's chat template, in Jinja's sandbox."""
 
-import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import datetime
-from typing import Any, NamedTuple, NoReturn
-
-from jinja2 import Template, TemplateError, meta, nodes
-from jinja2.ext import Extension, loopcontrols
-from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from typing import TYPE_CHECKING, Any
 
 from engine.config import EngineError, JsonConfig
 
+if TYPE_CHECKING:
+    from engine.frontend.jinja_sandbox import CompiledTemplate
+
 Message = Mapping[str, Any]
-
-
-class _CompiledTemplate(NamedTuple):
-    template: Template
-    variables: set[str]  # the names that the template reads
 
 
 class ChatTemplate:
@@ -31,7 +22,7 @@ class ChatTemplate:
             **special_tokens(config),
             "chat_template": source or config.values.get("chat_template"),
         }
-        self._compiled: dict[str, _CompiledTemplate] = {}
+        self._compiled: dict[str, CompiledTemplate] = {}
 
     def render(
         self, messages: Sequence[Message], variables: Mapping[str, Any], convert: Callable[[Message], Message] = dict
@@ -63,14 +54,14 @@ class ChatTemplate:
             return ""
         return source
 
-    def _compile(self, source: str) -> _CompiledTemplate:
+    def _compile(self, source: str) -> "CompiledTemplate":
         if not source:
             raise EngineError("this checkpoint has no chat template; use its instruct version, or give a plain prompt")
         if source not in self._compiled:
-            environment = _create_environment()
+            from engine.frontend.jinja_sandbox import compile_template  # Jinja is slow to import
+
             with _template_errors():
-                variables = meta.find_undeclared_variables(environment.parse(source))
-                self._compiled[source] = _CompiledTemplate(environment.from_string(source), variables)
+                self._compiled[source] = compile_template(source)
         return self._compiled[source]
 
 
@@ -95,16 +86,6 @@ def check_messages(messages: object) -> None:
             raise EngineError(f"the content of message {index} is {message.get('content')!r:.80}; expected a string")
 
 
-def _create_environment() -> ImmutableSandboxedEnvironment:
-    """Returns a sandbox with the settings, filters and functions that transformers gives to chat templates."""
-    extensions = [loopcontrols, _GenerationTag]
-    environment = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=extensions)
-    environment.filters["tojson"] = _to_json
-    environment.globals["raise_exception"] = _raise_exception
-    environment.globals["strftime_now"] = _strftime_now
-    return environment
-
-
 @contextmanager
 def _template_errors() -> Iterator[None]:
     """A template is a program that runs on the caller's data, so any exception from it counts as bad input."""
@@ -112,26 +93,3 @@ def _template_errors() -> Iterator[None]:
         yield
     except Exception as error:
         raise EngineError(f"the chat template failed: {error}") from None
-
-
-def _strftime_now(time_format: str) -> str:
-    return datetime.now().strftime(time_format)
-
-
-def _raise_exception(message: str) -> NoReturn:
-    raise TemplateError(message)
-
-
-def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
-    """Replaces Jinja's `tojson` filter, which escapes text for HTML. No model was trained on those escapes."""
-    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
-
-
-class _GenerationTag(Extension):
-    """`{% generation %}` marks the assistant's turns for training. Here it only renders its body."""
-
-    tags = {"generation"}  # noqa: RUF012 - Jinja declares the attribute this way
-
-    def parse(self, parser: Parser) -> list[nodes.Node]:
-        next(parser.stream)
-        return parser.parse_statements(("name:endgeneration",), drop_needle=True)

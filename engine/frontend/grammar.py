@@ -3,9 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from llguidance import regex_to_lark
-from llguidance.gbnf_to_lark import gbnf_to_lark, is_lark_syntax
-
 from engine.config import EngineError
 from engine.config.field_errors import errors_for_field
 from engine.config.sampling import StructuredOutputsParams
@@ -33,6 +30,8 @@ class Grammar:
 
 
 def _to_lark(params: StructuredOutputsParams) -> str:
+    from llguidance import regex_to_lark  # slow to import
+
     if params.grammar is not None:
         check_grammar_text(params.grammar)
         return check_grammar_text(_from_lark_or_gbnf(params.grammar))
@@ -48,6 +47,8 @@ def _to_lark(params: StructuredOutputsParams) -> str:
 
 
 def _from_lark_or_gbnf(grammar: str) -> str:
+    from llguidance.gbnf_to_lark import gbnf_to_lark, is_lark_syntax
+
     grammar = grammar.removeprefix("\N{BYTE ORDER MARK}")
     if is_lark_syntax(grammar):
         return grammar

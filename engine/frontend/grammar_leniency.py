@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from llguidance import LLMatcher
-
 from engine.frontend.grammar_terms import check_schema_size, json_term
 
 _CACHED_PATTERNS = 256
@@ -52,5 +50,7 @@ def _without_refused_patterns(schema: object) -> Any:
 @lru_cache(_CACHED_PATTERNS)
 def _can_enforce(pattern: str) -> bool:
     grammar = f"start: {json_term({'type': 'string', 'pattern': pattern})}"
+    from llguidance import LLMatcher  # slow to import
+
     is_error, _ = LLMatcher.validate_grammar_with_warnings(grammar.encode(errors="replace").decode())
     return not is_error

@@ -8,13 +8,15 @@ import threading
 import time
 from collections.abc import Collection
 from functools import lru_cache
-
-from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
+from typing import TYPE_CHECKING
 
 from engine.config import EngineError
 from engine.frontend.grammar import Grammar
 from engine.frontend.grammar_terms import MAX_PROPERTIES
 from engine.frontend.tokenizer import Tokenizer
+
+if TYPE_CHECKING:  # llguidance is slow to import, so that is left until a request has a grammar
+    from llguidance import LLMatcher
 
 # Few compiled grammars are cached, because most compile in milliseconds and one may take hundreds of megabytes.
 _CACHED_GRAMMARS = 4
@@ -62,7 +64,7 @@ class GrammarClock:
 class GrammarMatcher:
     """The state of one output within its grammar."""
 
-    def __init__(self, matcher: LLMatcher, vocabulary: "_Vocabulary") -> None:
+    def __init__(self, matcher: "LLMatcher", vocabulary: "_Vocabulary") -> None:
         self._matcher = matcher
         self._vocabulary = vocabulary
         self._mask = self._compute_mask()
@@ -133,6 +135,8 @@ class GrammarCompiler:
     """Compiles grammars for one vocabulary. Any thread may call it."""
 
     def __init__(self, tokenizer: Tokenizer, vocab_size: int, eos_tokens: Collection[int]) -> None:
+        from llguidance import LLTokenizer, TokenizerWrapper
+
         self._vocabulary = _Vocabulary(tokenizer, vocab_size, eos_tokens)
         self._tokenizer = LLTokenizer(TokenizerWrapper(self._vocabulary))
         self._copy_lock = threading.Lock()  # an LLMatcher refuses to be used by two threads at once
@@ -157,6 +161,8 @@ class GrammarCompiler:
         return matcher
 
     def _compile(self, lark: str) -> GrammarMatcher:
+        from llguidance import LLMatcher, LLParserLimits
+
         limits = LLParserLimits(max_items_in_row=_PARSER_ITEMS_PER_PROPERTY * MAX_PROPERTIES, verbose_errors=False)
         matcher = GrammarMatcher(LLMatcher(self._tokenizer, lark, log_level=0, limits=limits), self._vocabulary)
         if matcher.is_over:

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from engine.config import FULL_ATTENTION, CacheLayout
 from engine.config.engine_args import EngineArgs
 from engine.config.vision import ImageConfig, PromptImage
-from engine.frontend.images.tiles import cut_into_tiles
 from engine.program.backend import Backend
 from engine.program.ops import MAIN_PROGRAM
 from engine.program.step import Batch, Chunk, InputRows
@@ -28,6 +27,8 @@ class ImageEncoder:
 
     def __init__(self, target: EngineConfig, config: ImageConfig) -> None:
         """Loads no weights yet. Call `fetch_weights` and `load` next."""
+        from engine.frontend.images.tiles import cut_into_tiles  # Pillow is slow to import
+
         options, num_patches = target.options, config.geometry.patches_per_tile
         tower_options = EngineArgs(
             backend=options.backend,

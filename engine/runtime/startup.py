@@ -22,6 +22,7 @@ from engine.runtime.core import EngineCore
 from engine.runtime.image_encoder import ImageEncoder
 from engine.runtime.pooling_core import PoolingEngineCore
 from engine.runtime.runners import create_runner, fetch_weights
+from engine.runtime.tokenizer_preload import load_tokenizer
 from engine.scheduling.encoder_scheduler import EncoderScheduler
 from engine.scheduling.scheduler import Scheduler
 from engine.speculative.startup import create_draft_runner, create_speculator
@@ -170,7 +171,7 @@ def _load_tokenizer(checkpoint: Checkpoint) -> tuple[Tokenizer, ChatTemplate, in
             "or set skip_tokenizer_init and give token ids"
         )
     config = checkpoint.config("tokenizer_config.json")
-    tokenizer = Tokenizer(with_bert_settings(definition, config))
+    tokenizer = load_tokenizer(with_bert_settings(definition, config))
     if "eos_token" not in config:  # older checkpoints keep their special tokens in a separate file
         special_tokens_map = checkpoint.config("special_tokens_map.json")
         config = JsonConfig({**config.values, **special_tokens_map.values}, config.source)

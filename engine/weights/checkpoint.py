@@ -7,7 +7,10 @@ import os
 import re
 from pathlib import Path
 
+from huggingface_hub import constants
+
 from engine.config import EngineError, JsonConfig
+from engine.weights.hub_cache import HubCache
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _CACHE_WRITE_ERRNOS = (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.ENOTDIR)
@@ -16,9 +19,9 @@ _CACHE_WRITE_ERRNOS = (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.EDQUOT, er
 class _HubUnavailableError(EngineError):
     """A file is not in the local cache, and the hub did not say whether it exists."""
 
-    def __init__(self, message: str, *, is_unexpected: bool) -> None:
+    def __init__(self, message: str, *, is_plain_404: bool) -> None:
         super().__init__(message)
-        self.is_unexpected = is_unexpected  # False in offline mode, and after a mirror's plain 404
+        self.is_plain_404 = is_plain_404  # a mirror reports a missing file so, without the hub's error code
 
 
 class Checkpoint:
@@ -48,10 +51,17 @@ class Checkpoint:
 
         A cached model has to work offline, so the file also counts as absent if the hub does not answer.
         """
+        if self._folder:
+            return self._locate(name)
+        hub_cache = HubCache(self.name, self._revision)
+        if constants.HF_HUB_OFFLINE or hub_cache.mirror_lacked(name):
+            return hub_cache.find(name)
         try:
             return self._locate(name)
         except _HubUnavailableError as error:
-            if error.is_unexpected:  # going on without a file can change the results
+            if error.is_plain_404:
+                hub_cache.record_that_mirror_lacks(name)
+            else:  # going on without a file can change the results
                 logging.getLogger("engine").warning(
                     "The hub did not say whether %s has %s, so the model is loaded without it.", self.name, name
                 )
@@ -96,23 +106,20 @@ class Checkpoint:
 
     def _download(self, name: str) -> Path | None:
         """Returns the path of a file in the hub's local cache, after downloading it if necessary."""
-        from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache  # slow to import
+        hub_cache = HubCache(self.name, self._revision)
+        cached = hub_cache.find(name)
+        if cached or hub_cache.is_known_to_be_absent(name):
+            return cached
+        from huggingface_hub import errors, hf_hub_download  # slow to import
 
         try:
-            cached = try_to_load_from_cache(self.name, name, revision=self._revision)
-            if isinstance(cached, str):
-                return Path(cached)
-            if cached is not None:  # the cache has recorded that the file does not exist
-                return None
             if not constants.HF_HUB_OFFLINE:
                 logging.getLogger("engine").info("Asking the hub for %s of %s", name, self.name)
             return Path(hf_hub_download(self.name, name, revision=self._revision))
         except errors.LocalEntryNotFoundError as error:
             cause = error.__cause__ or error
-            # A mirror reports a missing file as a plain 404, without the hub's error code.
-            is_missing = isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code == 404
-            is_unexpected = not (is_missing or constants.HF_HUB_OFFLINE)
-            raise _HubUnavailableError(self._describe_failure(name, cause), is_unexpected=is_unexpected) from None
+            is_plain_404 = isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code == 404
+            raise _HubUnavailableError(self._describe_failure(name, cause), is_plain_404=is_plain_404) from None
         except errors.EntryNotFoundError:
             return None
         except (OSError, ValueError) as error:

@@ -1,6 +1,9 @@
 """The Python owner of a native Context (kernels/context.h), and of the memory that its ops point into."""
 
+import math
 import weakref
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +14,8 @@ from engine.backends.cpu.build import build, build_key
 from engine.config import EngineError
 
 ALIGNMENT = 64  # the bytes of a cache line, and of the widest vector
+
+_numpy_dtype: Callable[[DTypeLike], np.dtype[Any]] = cache(np.dtype)  # converting a ctypes struct is slow
 
 
 def aligned_empty(num_bytes: int) -> NDArray[np.uint8]:
@@ -58,8 +63,9 @@ class NativeContext:
         The array is uninitialised, so it takes no physical memory until it is written. NumPy requests huge pages for
         large arrays.
         """
-        self._allocations.append(aligned_empty(int(np.prod(shape)) * np.dtype(dtype).itemsize))
-        return self._allocations[-1].view(dtype).reshape(shape)
+        item_type = _numpy_dtype(dtype)
+        self._allocations.append(aligned_empty(math.prod(shape) * item_type.itemsize))
+        return self._allocations[-1].view(item_type).reshape(shape)
 
     def keep(self, array: NDArray[Any]) -> None:
         """Keeps an array alive until `close`, so that ops can point into it."""

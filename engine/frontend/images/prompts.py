@@ -4,13 +4,17 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from engine.config import EngineError
 from engine.config.engine_args import EngineArgs
 from engine.config.vision import ImageConfig, PromptImage
 from engine.frontend.control_tokens import ChatPrompt, EncodedImage
-from engine.frontend.images.sources import MAX_IMAGE_BYTES, ImageSources
-from engine.frontend.images.tiles import Grid, decode, grid_for
+
+# Pillow and urllib are slow to import, so these two modules are imported only for a model that takes images.
+if TYPE_CHECKING:
+    from engine.frontend.images.sources import ImageSources
+    from engine.frontend.images.tiles import Grid
 
 IMAGE_TOKEN = "<image>"  # a chat template writes this once for each image
 _BOUNDARY, _WHOLE_IMAGE = "<fake_token_around_image>", "<global-img>"
@@ -20,19 +24,24 @@ _BOUNDARY, _WHOLE_IMAGE = "<fake_token_around_image>", "<global-img>"
 class ImagePrompts:
     config: ImageConfig
     max_images: int
-    sources: ImageSources
+    sources: "ImageSources"
 
     @classmethod
     def create(cls, config: ImageConfig | None, options: EngineArgs) -> "ImagePrompts | None":
         """Returns None for a model without a vision tower."""
         if config is None:
             return None
+        from engine.frontend.images.sources import ImageSources
+
         domains = frozenset(domain.lower() for domain in options.allowed_media_domains or ())
         folder = Path(options.allowed_local_media_path).resolve() if options.allowed_local_media_path else None
         return cls(config, options.max_images, ImageSources(domains, folder))
 
     def add_images(self, prompt: ChatPrompt, urls: Sequence[str]) -> ChatPrompt:
         """Reads and checks the images, and replaces each IMAGE_TOKEN by the tokens of its image's tiles."""
+        from engine.frontend.images.sources import MAX_IMAGE_BYTES
+        from engine.frontend.images.tiles import decode, grid_for
+
         if len(urls) > self.max_images:
             raise EngineError(f"there are {len(urls)} images, but limit_mm_per_prompt allows {self.max_images}")
         text, *texts_after_images = prompt.escaped.split(IMAGE_TOKEN)
@@ -66,7 +75,7 @@ class ImagePrompts:
             tile_positions = tile_positions[num_tiles:]
         return tuple(located)
 
-    def _spelling(self, grid: Grid) -> str:
+    def _spelling(self, grid: "Grid") -> str:
         tile = IMAGE_TOKEN * self.config.geometry.tokens_per_tile
         lines = [
             "".join(f"{_BOUNDARY}<row_{row + 1}_col_{column + 1}>{tile}" for column in range(grid.columns))

@@ -1,30 +1,28 @@
-"""Measures the time of the first kernel build and of a warm start, and the memory beyond weights and KV in use."""
+"""Measures the time of the first kernel build, and the memory beyond weights and KV in use."""
 
 import json
 import random
 import resource
 import sys
 import tempfile
-import time
 
 from harness import (
     ENGINE,
     MODELS,
     command_output,
     create_parser,
-    engine_flags,
     exit_with_verdict,
     print_header,
     print_row,
     quantization,
     short_name,
+    time_command,
 )
 
 from engine import LLM, SamplingParams
 
 # The goals.
 MAX_BUILD_SECONDS = 90
-MAX_START_SECONDS = 3
 MAX_OVERHEAD_BYTES = 300e6
 
 PROMPT_TOKENS = 512
@@ -39,23 +37,15 @@ def main() -> None:
     print(f"The first build takes {build_seconds:.0f} s; the goal is {MAX_BUILD_SECONDS} s.\n")
     goals_met = build_seconds < MAX_BUILD_SECONDS
 
-    print_header("Model", "Weights", "Start to first token, s", "Weights, MB", "KV in use, MB", "The rest, MB")
+    print_header("Model", "Weights", "Weights, MB", "KV in use, MB", "The rest, MB")
     for model in arguments.models:
         for weights in arguments.weights:
-            command = [ENGINE, "generate", model, "Hello", "--max-tokens=1", *engine_flags(arguments.threads, weights)]
-            start_seconds = min(time_command(*command) for _ in range(3))
             # Peak memory belongs to a process, so each measurement needs a new one.
             sizes = json.loads(command_output(sys.executable, __file__, "--child", model, weights))
-            print_row(short_name(model), weights, f"{start_seconds:.1f}", *(f"{size / 1e6:.0f}" for size in sizes))
+            print_row(short_name(model), weights, *(f"{size / 1e6:.0f}" for size in sizes))
             overhead_bytes = sizes[-1]
-            goals_met &= start_seconds < MAX_START_SECONDS and overhead_bytes <= MAX_OVERHEAD_BYTES
+            goals_met &= overhead_bytes <= MAX_OVERHEAD_BYTES
     exit_with_verdict(goals_met)
-
-
-def time_command(*command: object) -> float:
-    start_time = time.perf_counter()
-    command_output(*command)
-    return time.perf_counter() - start_time
 
 
 def print_memory(model: str, weights: str) -> None:

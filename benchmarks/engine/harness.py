@@ -3,6 +3,7 @@
 import shlex
 import subprocess
 import sys
+import time
 from argparse import ArgumentParser
 from pathlib import Path
 from typing import NoReturn
@@ -35,6 +36,13 @@ def run_command(*command: object, cwd: str | None = None) -> subprocess.Complete
 
 def command_output(*command: object) -> str:
     return run_command(*command).stdout
+
+
+def time_command(*command: object) -> float:
+    """Returns the seconds from the start of a command's process to its exit."""
+    start_time = time.perf_counter()
+    run_command(*command)
+    return time.perf_counter() - start_time
 
 
 def exit_with_verdict(goals_met: bool) -> NoReturn:

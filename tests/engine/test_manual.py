@@ -19,7 +19,7 @@ from tests.engine.checkpoints import REAL_MODEL
 from tests.engine.server.running import serve
 
 ROOT = Path(__file__).parents[2]
-COMMANDS = ("generate", "chat", "bench", "build", "serve", "route")
+COMMANDS = ("generate", "chat", "bench", "build", "cache", "serve", "route")
 USER_PAGES = ("engine.md", "models.md", "serving.md", "serving-api.md", "serving-split.md")
 USER_PAGES += ("tool-calling.md", "responses-api.md", "anthropic-api.md", "vllm.md")
 USER_PAGES += ("embeddings.md", "images.md", "lora.md")

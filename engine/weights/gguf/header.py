@@ -18,6 +18,8 @@ from engine.weights.safetensors_files import StoredTensor
 _VERSIONS = (2, 3)
 _MAX_DIMENSIONS = 4
 _MAX_ARRAY_LENGTH = 1 << 24  # far more than any vocabulary has tokens or merges
+_STRING_LENGTH = struct.Struct("<Q")
+_TRUNCATED_HEADER = "it is truncated within its header"
 _STRUCT_CODES = {
     GGUFValueType.UINT8: "B",
     GGUFValueType.INT8: "b",
@@ -117,7 +119,7 @@ class _HeaderParser:
         if element_kind == GGUFValueType.ARRAY:
             raise ValueError("its metadata has an array of arrays")
         if element_kind == GGUFValueType.STRING:
-            return [self._string() for _ in range(length)]
+            return self._strings(length)
         return list(self._numbers(_STRUCT_CODES[element_kind], length))
 
     def _count(self) -> int:
@@ -127,7 +129,23 @@ class _HeaderParser:
         return count
 
     def _string(self) -> str:
-        return self._bytes(int.from_bytes(self._bytes(8), "little")).decode(errors="replace")
+        return self._strings(1)[0]
+
+    def _strings(self, count: int) -> list[str]:
+        """A vocabulary has hundreds of thousands of strings, so this loop calls no other method of the parser."""
+        contents, position = self._contents, self._position
+        last_start = len(contents) - _STRING_LENGTH.size
+        strings = []
+        for _ in range(count):
+            if position > last_start:
+                raise ValueError(_TRUNCATED_HEADER)
+            start = position + _STRING_LENGTH.size
+            position = start + _STRING_LENGTH.unpack_from(contents, position)[0]
+            if position > len(contents):
+                raise ValueError(_TRUNCATED_HEADER)
+            strings.append(contents[start:position].decode("utf-8", "replace"))
+        self._position = position
+        return strings
 
     def _number(self, code: str) -> Any:
         return self._numbers(code, 1)[0]
@@ -138,5 +156,5 @@ class _HeaderParser:
     def _bytes(self, count: int) -> bytes:
         start, self._position = self._position, self._position + count
         if self._position > len(self._contents):
-            raise ValueError("it is truncated within its header")
+            raise ValueError(_TRUNCATED_HEADER)
         return self._contents[start : self._position]

@@ -161,7 +161,8 @@ class Vocabulary:
         return token if isinstance(token, int) and 0 <= token < len(self._tokens) else None
 
     def _pieces(self, *types: int) -> list[tuple[int, str]]:
-        return [(token, piece) for token, piece in enumerate(self._tokens) if self._types[token] in types]
+        wanted = set(map(int, types))  # comparing with each member of an enum would be slow
+        return [(token, piece) for token, piece in enumerate(self._tokens) if self._types[token] in wanted]
 
 
 def _list_of(settings: JsonConfig, key: str, element_type: type) -> list[Any]:

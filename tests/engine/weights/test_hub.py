@@ -26,10 +26,12 @@ def hub(folder, tmp_path):
             error = error if revision in ("main", COMMIT) else "RevisionNotFound"
             error = error if repository == "/org/tiny" else "RepoNotFound"
             error = "Unavailable" if (folder / f"{name}.down").exists() else error
+            is_plain_404 = error == "EntryNotFound" and (folder / "mirror").exists()
             body = b"" if error else (folder / name).read_bytes()
             self.send_response({None: 200, "Unavailable": 409}.get(error, 404))
-            self.send_header("X-Repo-Commit", COMMIT)
-            self.send_header(*(("X-Error-Code", error) if error else ("ETag", hashlib.sha256(body).hexdigest())))
+            if not is_plain_404:
+                self.send_header("X-Repo-Commit", COMMIT)
+                self.send_header(*(("X-Error-Code", error) if error else ("ETag", hashlib.sha256(body).hexdigest())))
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             return body
@@ -59,6 +61,27 @@ def test_a_model_is_fetched_once_and_then_needs_no_network(hub, folder):
     assert {"config.json", "tokenizer.json", "model.safetensors"} < asked
     again, asked = hub("org/tiny")
     assert (again.stdout, asked) == (first.stdout, set())
+
+
+@pytest.mark.full
+def test_a_mirror_is_asked_for_a_file_that_it_lacks_only_once_a_day(hub, folder, tmp_path):
+    (folder / "mirror").touch()
+    first, asked = hub("org/tiny")
+    assert (first.stderr, "modules.json" in asked) == ("", True)
+    again, asked = hub("org/tiny")
+    assert (again.stdout, asked) == (first.stdout, set())
+    for record in (tmp_path / "hub").rglob(".paddock_no_exist/*"):
+        os.utime(record, (0, 0))
+    assert "modules.json" in hub("org/tiny")[1]
+
+
+@pytest.mark.full
+def test_a_cached_model_starts_without_importing_the_http_client(hub):
+    hub("org/tiny")
+    for revision in "main", COMMIT:
+        again, _ = hub("org/tiny", f"--revision={revision}", PYTHONPROFILEIMPORTTIME="1")
+        assert again.returncode == 0 and "huggingface_hub.constants" in again.stderr
+        assert "huggingface_hub.errors" not in again.stderr and "httpx" not in again.stderr
 
 
 def test_an_optional_file_that_the_hub_fails_to_serve_is_not_passed_over_in_silence(hub, folder):

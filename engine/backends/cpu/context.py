@@ -2,7 +2,6 @@
 
 import math
 import weakref
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -15,7 +14,12 @@ from engine.config import EngineError
 
 ALIGNMENT = 64  # the bytes of a cache line, and of the widest vector
 
-_numpy_dtype: Callable[[DTypeLike], np.dtype[Any]] = cache(np.dtype)  # converting a ctypes struct is slow
+
+@cache
+def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
+    """The result is cached because NumPy is slow to convert a ctypes struct."""
+    converted: np.dtype[Any] = np.dtype(dtype)
+    return converted
 
 
 def aligned_empty(num_bytes: int) -> NDArray[np.uint8]:
@@ -57,7 +61,7 @@ class NativeContext:
         add(self.handle, op)
         self.num_ops += 1
 
-    def allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    def allocate(self, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
         """Returns an aligned array that lives until `close`.
 
         The array is uninitialised, so it takes no physical memory until it is written. NumPy requests huge pages for

@@ -1,7 +1,8 @@
 """Maps a file of weights into memory, in huge pages wherever the system has them.
 
 Decoding reads every weight for each token, so with small pages it keeps missing the TLB. Linux maps a file in huge
-pages only if its file system caches it in such pages, as XFS and a recent ext4 do. Otherwise the file is copied.
+pages only if its file system caches it in such pages, as a recent ext4 does. Otherwise the file is copied, so that a
+start from the cache never decodes from smaller pages than a start without it.
 """
 
 import mmap

@@ -201,9 +201,11 @@ class PackedWeights:
         return np.concatenate(unpacked)
 
     def _weight_cache(self) -> WeightCache | None:
-        """Weights that stay in floats are not cached. They pack quickly, and would take as much disk as the model."""
-        storages = {packed.storage for packed, _ in self._plan.values()}
-        if not self._config.cache_weights or storages <= set(_STORAGE_OF_ARRAY_TYPE.values()):
+        """Only quantised weights are cached. Floats pack quickly, and would take as much disk space as the model."""
+        if not self._config.cache_weights or self._config.dtype == "float32":
+            return None
+        stored_dtypes = {self._weights.stored_format(matrix.parts[0]).dtype for matrix in self._plan}
+        if not self._config.quantization and stored_dtypes.issubset(ARRAY_TYPES):
             return None
         weight_cache = WeightCache.from_environment()
         return weight_cache if weight_cache.max_bytes else None

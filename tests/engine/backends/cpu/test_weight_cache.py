@@ -17,8 +17,10 @@ import pytest
 from engine import LLM
 from engine.backends.cpu import context, mapped_file, packing
 from engine.backends.cpu.weight_cache import WeightCache
+from engine.program.backend import NodeThreads
 from engine.weights import fingerprint
 from engine.weights.safetensors_files import read_header
+from engine.worker import model_runner
 from tests.engine.api_helpers import ENGINE, complete, edit_json, greedy, prompt_logprobs, refusal, run_engine
 from tests.engine.checkpoints import CASES, PROMPT
 from tests.engine.quantized_cases import QUANTIZED_CASES
@@ -288,7 +290,19 @@ def test_a_running_engine_outlives_its_entry(folder, cache):
 
 
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux")
-def test_closing_an_engine_unmaps_its_entry(folder, cache):
+def test_weights_that_are_placed_on_a_numa_node_are_copied(folder, cache, monkeypatch, packed_matrices):
+    expected = result(folder, **WINT4)
+    packed_matrices.clear()
+    monkeypatch.setattr(model_runner, "place_threads", lambda *_: (NodeThreads(1, cpus=(), node=0),))
+    with load(folder, **WINT4) as llm:
+        assert str(cache.folder) not in Path("/proc/self/maps").read_text()
+        assert prompt_logprobs(llm, PROMPT[:12]).tobytes() == expected
+    assert packed_matrices == []
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux")
+def test_closing_an_engine_unmaps_its_entry(folder, cache, monkeypatch):
+    monkeypatch.setattr(model_runner, "place_threads", lambda *_: ())
     result(folder, **WINT4)
     with load(folder, **WINT4):
         assert str(cache.folder) in Path("/proc/self/maps").read_text()

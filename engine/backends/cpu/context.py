@@ -1,18 +1,27 @@
 """The Python owner of a native Context (kernels/context.h), and of the memory that its ops point into."""
 
+import math
 import weakref
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from engine.backends.cpu.abi import load_library, structs
-from engine.backends.cpu.build import build
+from engine.backends.cpu.build import build, build_key
 from engine.config import EngineError
 from engine.program.backend import NodeThreads
 
 ALIGNMENT = 64  # the bytes of a cache line, and of the widest vector
+
+
+@cache
+def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
+    """The result is cached because NumPy is slow to convert a ctypes struct."""
+    converted: np.dtype[Any] = np.dtype(dtype)
+    return converted
 
 
 def aligned_empty(num_bytes: int) -> NDArray[np.uint8]:
@@ -40,6 +49,7 @@ class NativeContext:
                 f"{path} was built for instructions that this CPU lacks; unset ENGINE_CPU to build for this CPU"
             )
         self.instruction_set: str = instruction_set.decode()
+        self.build_key = build_key(path)
         self.handle = self._open(thread_placement or [NodeThreads(threads, cpus=(), node=None)])
         if not self.handle:
             raise EngineError(f"the system would not start {threads} threads; set `threads` to a lower number")
@@ -54,14 +64,19 @@ class NativeContext:
         add(self.handle, op)
         self.num_ops += 1
 
-    def allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    def allocate(self, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
         """Returns an aligned array that lives until `close`.
 
         The array is uninitialised, so it takes no physical memory until it is written. NumPy requests huge pages for
         large arrays.
         """
-        self._allocations.append(aligned_empty(int(np.prod(shape)) * np.dtype(dtype).itemsize))
-        return self._allocations[-1].view(dtype).reshape(shape)
+        item_type = _numpy_dtype(dtype)
+        self._allocations.append(aligned_empty(math.prod(shape) * item_type.itemsize))
+        return self._allocations[-1].view(item_type).reshape(shape)
+
+    def keep(self, array: NDArray[Any]) -> None:
+        """Keeps an array alive until `close`, so that ops can point into it."""
+        self._allocations.append(array)
 
     def constant(self, values: ArrayLike, dtype: DTypeLike = np.float32) -> int:
         """Copies `values` into memory that lives until `close`, and returns the address of the copy."""

@@ -40,6 +40,15 @@ def reference(name):
     return path
 
 
+def without_new_keys(current, saved):
+    """Return JSON data without the keys that `saved` lacks, which a later release is free to add."""
+    if isinstance(saved, dict):
+        return {key: without_new_keys(current[key], value) for key, value in saved.items()}
+    if isinstance(saved, list):
+        return [without_new_keys(*pair) for pair in zip(current, saved, strict=True)]
+    return current
+
+
 @dataclass
 class Result:
     code: int

@@ -79,7 +79,11 @@ def test_a_planted_defect_selects_its_suite_and_fails_by_name(repo, defect, monk
 
 
 # Each suite has one file that tests the engine's configuration without a model.
-CONFIG_TESTS = {"mtp_budget": "test_step_budget.py", "tp_kv_shard": "test_shard_plan.py", "mla_shape": "test_cache_layout.py"}
+CONFIG_TESTS = {
+    "mtp_budget": "test_step_budget.py",
+    "tp_kv_shard": "test_shard_plan.py",
+    "mla_shape": "test_cache_layout.py",
+}
 
 
 @pytest.mark.full
@@ -95,7 +99,9 @@ def test_the_fix_of_a_defect_gets_a_test_when_its_own_tests_are_gone(repo, defec
     repo.write({test_file: without_failing_tests(repo, test_file).encode()})
     repo.start({}).write({defect.path: correct.encode()})
 
-    result = repo.review(["proof", "compare"], "--suite", defect.suite, "--skip", "measure", "--title", "[BugFix] Fix the defect")
+    result = repo.review(
+        ["proof", "compare"], "--suite", defect.suite, "--skip", "measure", "--title", "[BugFix] Fix the defect"
+    )
     assert not any(test["evidence"] for test in result["proof"])
     assert_tests_notice_the_change(repo, result, defect.path)
     print(result["input_search"], result["suggested_tests"]["patch"])

@@ -1,13 +1,15 @@
 """Reading a policy."""
 
+import json
 import re
 import tomllib
+from pathlib import Path
 
 import pytest
 
 from checks.config.policy_file import parse_policy
 from checks.config.registry import policy_model
-from tests.checks.repo import ROOT
+from tests.checks.repo import ROOT, without_new_keys
 
 
 def lint(repo, **options):
@@ -104,6 +106,14 @@ def test_nothing_blocks_during_a_trial(tagged, advisory, code):
     result = lint(tagged.append("checks.toml", f"advisory = {advisory}"))
     assert (result.code, result["waived_verdict"]) == (code, None if code else "fail")
     assert result.rules() == [("title-tag", "error" if code else "warning")]
+
+
+def test_a_policy_of_the_first_release_is_read_as_that_release_read_it():
+    """The JSON file holds what commit 937ed6f made of the TOML file. Never regenerate it."""
+    saved = Path(__file__).parent / "saved"
+    policy = parse_policy(tomllib.loads((saved / "first-release.toml").read_text()))
+    expected = json.loads((saved / "first-release.json").read_text())
+    assert without_new_keys(policy.model_dump(mode="json", by_alias=True), expected) == expected
 
 
 def test_the_manual_has_every_key():

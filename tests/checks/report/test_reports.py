@@ -14,7 +14,7 @@ from checks.config.registry import all_rules
 from checks.config.settings import read_settings
 from checks.steps import STEP_NAMES
 from tests.checks.conftest import prepared
-from tests.checks.repo import CALC, ROOT
+from tests.checks.repo import CALC, ROOT, without_new_keys
 
 FORMATS = ["text", "json", "markdown", "html", "sarif"]
 SCHEMA = json.loads((ROOT / "docs/report.schema.json").read_text())
@@ -236,13 +236,11 @@ def test_the_output_file_gives_the_format_and_never_replaces_an_input(tagged):
 
 @pytest.mark.parametrize("saved", sorted(Path(__file__).parent.glob("saved/*.json")), ids=lambda path: path.name)
 def test_a_report_saved_by_any_release_opens_whole(tagged, saved):
-    def contains(new, old):
-        if isinstance(old, dict):
-            return all(contains(new[key], value) for key, value in old.items())
-        return len(new) == len(old) and all(map(contains, new, old)) if isinstance(old, list) else new == old
-
-    assert contains(tagged.checks("show", saved).json, json.loads(saved.read_text()))
-    assert {tagged.cli("show", saved, "--format", form).code for form in FORMATS} == {1}
+    """Commit 937ed6f wrote the `first-release` files. Never regenerate them."""
+    report = json.loads(saved.read_bytes())
+    assert without_new_keys(tagged.checks("show", saved).json, report) == report
+    exit_status = {"pass": 0, "fail": 1}[report["verdict"]]
+    assert {tagged.cli("show", saved, "--format", form).code for form in FORMATS} == {exit_status}
 
 
 def test_what_is_no_saved_report_is_refused(calc):

@@ -16,9 +16,10 @@ class BackendFailure(RuntimeError):
 
 def missing_extra(error: ModuleNotFoundError) -> str:
     """Returns the message for a dependency that is missing because Paddock was installed without an extra."""
+    extra = "engine" if error.name == "paddle" else "engine-base"  # Paddle is 700 MB, and the cpu backend does without
     return (
-        f"the engine needs {error.name}, which comes with Paddock's `engine` extra: "
-        "in a clone of Paddock, run `pip install '.[engine]'`, or for a GPU with PyTorch `pip install '.[gpu-torch]'`"
+        f"the engine needs {error.name}, which comes with Paddock's `{extra}` extra: "
+        f"in a clone of Paddock, run `pip install '.[{extra}]'`, or for a GPU with PyTorch `pip install '.[gpu-torch]'`"
     )
 
 

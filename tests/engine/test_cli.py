@@ -165,9 +165,9 @@ def test_a_wheel_installed_elsewhere_works_bare_and_with_the_extra(tmp_path):
     subprocess.run([scripts / "python", "-c", "from engine import SamplingParams"], cwd=tmp_path, check=True)
     assert run_engine("--version", **there).stdout.startswith("engine ")
     result = run_engine("chat", REAL_MODEL, **there)
-    assert result.returncode == 2 and "pip install '.[engine]'" in result.stderr
+    assert result.returncode == 2 and "pip install '.[engine-base]'" in result.stderr
 
-    subprocess.run([scripts / "pip", "install", "-q", f"{wheel}[engine]"], check=True)
+    subprocess.run([scripts / "pip", "install", "-q", f"{wheel}[engine-base]"], check=True)
     expected = oracle("smollm2")["prompt-0"]
     result = run_engine("generate", REAL_MODEL, expected["prompt"], "--max-tokens=24", "--dtype=float32", **there)
     assert result.stdout == expected["text"] + "\n" and "Compiling" in result.stderr

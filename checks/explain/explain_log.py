@@ -35,7 +35,7 @@ def explain_log(log: BinaryIO, say: MessageCatalog, passing_log: BinaryIO | None
         return _explain_junit(buffered, say)
     lines = read_log(buffered, FAILURE_KEYWORDS, estimate_weight)
     if not any(line.text for line in lines):
-        return _explain_empty_log(say)
+        return _explain_without_excerpt(EMPTY_LOG, say, rerun=True)
     diagnosis = diagnose(lines, read_log(passing_log, FAILURE_KEYWORDS, estimate_weight) if passing_log else ())
     secrets = Secrets.of(lines)
     return Explanation(
@@ -54,14 +54,7 @@ def _explain_junit(stream: BinaryIO, say: MessageCatalog) -> Explanation:
     except ValueError as error:
         raise CannotCheck(f"The JUnit file is damaged: {error}.", "Pass the job's log instead.") from None
     if not results.failures:
-        return Explanation(
-            kind=NO_FAILURE,
-            cause=say(f"explain.{NO_FAILURE}.cause"),
-            advice=say(f"explain.{NO_FAILURE}.advice"),
-            rerun=False,
-            line=0,
-            excerpt=Excerpt(start=0, end=0, text=""),
-        )
+        return _explain_without_excerpt(NO_FAILURE, say, rerun=False)
     failure = results.failures[0]
     texts = (failure.detail or failure.message or failure.test).splitlines() or [""]
     lines = [LogLine(number, text) for number, text in enumerate(texts, failure.line_in_report)]
@@ -87,12 +80,12 @@ def _explain_junit(stream: BinaryIO, say: MessageCatalog) -> Explanation:
     )
 
 
-def _explain_empty_log(say: MessageCatalog) -> Explanation:
+def _explain_without_excerpt(kind: str, say: MessageCatalog, rerun: bool) -> Explanation:
     return Explanation(
-        kind=EMPTY_LOG,
-        cause=say(f"explain.{EMPTY_LOG}.cause"),
-        advice=say(f"explain.{EMPTY_LOG}.advice"),
-        rerun=True,
+        kind=kind,
+        cause=say(f"explain.{kind}.cause"),
+        advice=say(f"explain.{kind}.advice"),
+        rerun=rerun,
         line=0,
         excerpt=Excerpt(start=0, end=0, text=""),
     )

@@ -61,7 +61,7 @@ def test_the_budget_fix_is_covered_but_no_test_notices(repo):
     repo.commit({"serving/part.py": fixed}, "[Cherry-Pick][BugFix] Fix the decode node's budget(#7756)")
     result = repo.review(STEPS)
     assert result["coverage"]["patch"]["percent"] == 100
-    assert headlines(result) == [("proof-unnoticed", 6, "Covered, but no test notices this fix")]
+    assert headlines(result) == [("proof-unnoticed", 6, "The tests reach this fix, but do not notice it")]
     assert headlines(add_test(repo, "assert Config('decode', 2, 1).step_tokens() == 4").review(STEPS)) == []
 
 
@@ -92,5 +92,5 @@ def test_the_getattr_fix_is_a_silent_fallback_at_its_line(repo):
     fallback = 'layer = getattr(self, "layer_id", None)\n        if layer is not None and self.windows[layer]'
     repo.commit({"serving/part.py": BACKEND.replace("if self.windows[self.layer_id]", fallback)}, "Fix MLA cache shape")
     silent = ("code-fallback", 5, "Silent fallback")
-    assert headlines(repo.review(STEPS)) == [("proof-unnoticed", 5, "Covered, but no test notices this fix"), silent]
+    assert headlines(repo.review(STEPS)) == [("proof-unnoticed", 5, "The tests reach this fix, but do not notice it"), silent]
     assert headlines(add_test(repo, "assert Backend().cache_width()").review(STEPS)) == [silent]

@@ -20,7 +20,7 @@ def test_the_live_title_and_description_decide_what_the_evidence_means(github_wi
     pull_request["title"] = FIX
     assert github_with_tests.post(pull_request).rules()[0] == ("proof-unnoticed", "error")
     assert github_with_tests.required_check_state(pull_request) == "failure"
-    assert "Covered, but no test notices this fix" in github_with_tests.comment_text(pull_request, "review")
+    assert "The tests reach this fix, but do not notice it" in github_with_tests.comment_text(pull_request, "review")
     assert [(each["path"], each["line"]) for each in github_with_tests.inline_comments[1]] == [("calc/add.py", 2)] * 2
 
     github_with_tests.push(

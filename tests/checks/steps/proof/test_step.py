@@ -81,7 +81,7 @@ def test_an_unnoticed_fix_blocks_by_policy_at_its_line_with_a_command_that_shows
     result = prove(repo)
     (finding,) = result.findings("proof-")
     assert (result.code, finding["path"], finding["line"], result["undoing"]["tests"]) == (1, SOURCE, 2, 3)
-    assert finding["message"].startswith("Covered, but no test notices")
+    assert finding["message"].startswith("The tests reach this fix, but do not notice it")
     assert TESTS in finding["fix"]
     # The command is extended to print the source at the moment when the tests start.
     command = finding["detail"].replace(" && { ", f" && {{ cat {SOURCE}; ")

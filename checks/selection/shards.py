@@ -58,8 +58,10 @@ def read_durations(project: Project) -> dict[str, float]:
     try:
         recorded = TypeAdapter(_Durations).validate_json(read_text(file, "the tests' durations", _MAX_DURATIONS_BYTES))
     except ValidationError as error:
+        problem = error.errors()[0]
+        entry = f" for `{problem['loc'][0]}`" if problem["loc"] else ""
         raise CannotCheck(
-            f"{file} must be a JSON object from tests to seconds: {error.errors()[0]['msg']}.",
+            f"{file} must be a JSON object from tests to seconds: {problem['msg']}{entry}.",
             "Delete it, and write it again with `checks run --all --store-durations`.",
         ) from None
     durations: dict[str, float] = defaultdict(float)

@@ -37,6 +37,14 @@ def test_shards_are_balanced_by_the_stored_durations(repo):
     ]
 
 
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [('{"tests/test_add.py": null}', "number for `tests/test_add.py`."), ('{"tests/test_add.py": 1,}', "at line 1")],
+)
+def test_damaged_durations_are_refused_with_the_place_of_the_damage(calc, content, said):
+    assert said in calc.write({".test_durations": content}).run_tests("--shard", "1/2").refusal
+
+
 @pytest.mark.parametrize("shard", ["0/2", "3/2", "1", "a/b", "1/999", ""])
 def test_a_bad_shard_is_refused(calc, shard):
     assert "is not a shard" in calc.cli("run", "--shard", shard).refusal

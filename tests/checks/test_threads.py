@@ -92,5 +92,6 @@ def test_the_getattr_fix_is_a_silent_fallback_at_its_line(repo):
     fallback = 'layer = getattr(self, "layer_id", None)\n        if layer is not None and self.windows[layer]'
     repo.commit({"serving/part.py": BACKEND.replace("if self.windows[self.layer_id]", fallback)}, "Fix MLA cache shape")
     silent = ("code-fallback", 5, "Silent fallback")
-    assert headlines(repo.review(STEPS)) == [("proof-unnoticed", 5, "The tests reach this fix, but do not notice it"), silent]
+    unnoticed = ("proof-unnoticed", 5, "The tests reach this fix, but do not notice it")
+    assert headlines(repo.review(STEPS)) == [unnoticed, silent]
     assert headlines(add_test(repo, "assert Backend().cache_width()").review(STEPS)) == [silent]

@@ -40,7 +40,11 @@ void run_dependency_chains(const Step& step) {
   UNROLL for (int i = 0; i < kAccumulators; ++i) sums[i] = V(Words{} + opaque_zero);
   Words operand = Words{} + opaque_zero;
   for (int repeat = 0; repeat < kRepeats; ++repeat) {
-    UNROLL for (int i = 0; i < kAccumulators; ++i) sums[i] = step(sums[i], operand);
+    UNROLL for (int i = 0; i < kAccumulators; ++i) {
+      V sum = step(sums[i], operand);
+      pin_to_register(sum);  // otherwise the compiler stores each sum, which lowers the rate by a quarter
+      sums[i] = sum;
+    }
   }
   UNROLL for (int i = 0; i < kAccumulators; ++i) do_not_optimize(sums[i]);
 }
@@ -58,7 +62,7 @@ double best_amx_rate(ThreadPool& threads, int depth, const Step& step) {
 #endif
 
 int main(int, char** arguments) {
-  ThreadPool threads(std::atoi(arguments[1]));
+  ThreadPool threads({ThreadPool::Node{std::atoi(arguments[1]), {}, -1}});
   char* memory = static_cast<char*>(std::aligned_alloc(2 << 20, kBufferBytes));
 #if defined(MADV_HUGEPAGE)
   madvise(memory, kBufferBytes, MADV_HUGEPAGE);
@@ -100,7 +104,7 @@ int main(int, char** arguments) {
   });
 #endif
   double int8_rate = best_rate(threads, 4 * operations, 40, [](int, int) {
-    run_dependency_chains<Ints>([](Ints sum, Words w) {
+    run_dependency_chains<Ints>([](Ints sum, Words& w) {
       pin_to_register(w);  // otherwise the compiler would hoist the product out of the loop
       return dot_bytes(sum, w, w);
     });

@@ -131,6 +131,13 @@ def test_every_instruction_set_compiles_without_a_warning(tmp_path, flags):
     assert result.returncode == 0, result.stderr[:3000]
 
 
+def test_the_benchmarks_probe_of_the_machine_compiles_against_the_kernels_headers():
+    probe = ROOT / "benchmarks/engine/limits.cpp"
+    command = [*build.compiler(), *build.FLAGS, "-fsyntax-only", "-I", build.SOURCES, probe]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr[:3000]
+
+
 WITH_A_SMALL_SIGNAL_STACK = """
 import ctypes, sys, pytest
 libc, stack = ctypes.CDLL(None), ctypes.create_string_buffer(8192)

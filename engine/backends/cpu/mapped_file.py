@@ -36,7 +36,11 @@ def map_read_only(file: BufferedReader, num_bytes: int) -> NDArray[np.uint8]:
     huge_bytes = _bytes_mapped_in_huge_pages() - huge_bytes_before
     if huge_bytes >= _MIN_HUGE_FRACTION * (num_bytes - _HUGE_PAGE_BYTES):  # the end of the file fills no huge page
         return mapped
+    return read_copy(file, num_bytes)
 
+
+def read_copy(file: BufferedReader, num_bytes: int) -> NDArray[np.uint8]:
+    """Returns the first bytes of a file as a read-only array, in memory that no other process shares."""
     copy = aligned_empty(num_bytes)  # NumPy requests huge pages for a large array
     file.seek(0)
     file.readinto(copy.data)

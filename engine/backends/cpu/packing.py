@@ -173,7 +173,9 @@ class PackedWeights:
             return
         fingerprint = weights.fingerprint()
         key = self._cache_key(fingerprint)
-        cached_block = weight_cache.load(key, self._block_bytes)
+        # Linux will not move pages to another NUMA node if a second process has mapped them too.
+        is_placed_on_nodes = any(share.node is not None for share in config.thread_placement)
+        cached_block = weight_cache.load(key, self._block_bytes, copy=is_placed_on_nodes)
         if cached_block is not None:
             self._use_cached(cached_block)
             advance(1)
@@ -238,14 +240,8 @@ class PackedWeights:
                     packed.integers.column_order = self._context.constant(order, np.int32)
         return balances
 
-    def _use_cached(self, cached_block: NDArray[np.uint8]) -> None:
-        """On a NUMA host the block is copied, because Linux will not move pages that another process has mapped too."""
-        if any(share.node is not None for share in self._config.thread_placement):
-            block = self._context.allocate(cached_block.shape, np.uint8)
-            block[...] = cached_block
-        else:
-            block = cached_block
-            self._context.keep(block)
+    def _use_cached(self, block: NDArray[np.uint8]) -> None:
+        self._context.keep(block)
         for matrix, (column_scales, mean) in self._place_in(block).items():
             self._set_balance(matrix, column_scales, mean)
 

@@ -22,7 +22,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.backends.cpu.build import user_cache_folder
-from engine.backends.cpu.mapped_file import map_read_only
+from engine.backends.cpu.mapped_file import map_read_only, read_copy
 from engine.config import EngineError
 from engine.config.flags import quantity
 
@@ -65,8 +65,11 @@ class WeightCache:
             return cls(Path(os.devnull), max_bytes=0)
         return cls(Path(folder).absolute(), max_bytes)
 
-    def load(self, key: str, num_bytes: int) -> NDArray[np.uint8] | None:
-        """Returns an entry's bytes as a read-only array, or None if the cache has no intact entry for the key."""
+    def load(self, key: str, num_bytes: int, *, copy: bool = False) -> NDArray[np.uint8] | None:
+        """Returns an entry's bytes as a read-only array, or None if the cache has no intact entry for the key.
+
+        With `copy`, the file is read into this process's own memory, and never mapped.
+        """
         path = self._entry_path(key)
         try:
             with path.open("rb") as file:
@@ -74,7 +77,7 @@ class WeightCache:
                 if status.st_uid != os.geteuid():  # in a shared folder, another user could have put anything there
                     return None
                 if status.st_size == num_bytes + _CHECKSUM_BYTES:
-                    contents = map_read_only(file, num_bytes)
+                    contents = read_copy(file, num_bytes) if copy else map_read_only(file, num_bytes)
                     if os.pread(file.fileno(), _CHECKSUM_BYTES, num_bytes) == _checksum(key, contents):
                         with suppress(OSError):  # a read-only cache is still useful
                             os.utime(path)  # the time of last use, since many systems do not record access times

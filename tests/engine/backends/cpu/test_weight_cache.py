@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from engine import LLM
-from engine.backends.cpu import context, mapped_file, packing
+from engine.backends.cpu import context, mapped_file, packing, weight_cache
 from engine.backends.cpu.weight_cache import WeightCache
 from engine.program.backend import NodeThreads
 from engine.weights import fingerprint
@@ -298,6 +298,26 @@ def test_weights_that_are_placed_on_a_numa_node_are_copied(folder, cache, monkey
         assert str(cache.folder) not in Path("/proc/self/maps").read_text()
         assert prompt_logprobs(llm, PROMPT[:12]).tobytes() == expected
     assert packed_matrices == []
+
+
+def test_small_pages_and_a_numa_node_together_cost_only_one_copy_of_the_weights(folder, cache, monkeypatch):
+    expected = result(folder, **WINT4)
+    block_bytes = cache.files()[0].num_bytes - weight_cache._CHECKSUM_BYTES
+    monkeypatch.setattr(model_runner, "place_threads", lambda *_: (NodeThreads(1, cpus=(), node=0),))
+    monkeypatch.setattr(mapped_file, "_has_huge_pages", lambda: True)
+    monkeypatch.setattr(mapped_file, "_bytes_mapped_in_huge_pages", lambda: 0)
+    monkeypatch.setattr(mapped_file, "_HUGE_PAGE_BYTES", 64)  # far smaller than the entry, as for a real model
+    allocated_sizes = []
+    aligned_empty = context.aligned_empty
+
+    def recording_aligned_empty(num_bytes):
+        allocated_sizes.append(num_bytes)
+        return aligned_empty(num_bytes)
+
+    for module in context, mapped_file:
+        monkeypatch.setattr(module, "aligned_empty", recording_aligned_empty)
+    assert result(folder, **WINT4) == expected
+    assert allocated_sizes.count(block_bytes) == 1
 
 
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux")

@@ -169,6 +169,7 @@ def _load_tokenizer(checkpoint: Checkpoint) -> tuple[Tokenizer, ChatTemplate, in
     """Returns the tokenizer, the chat template, and the id of the tokenizer's EOS token if it has one."""
     definition = checkpoint.text("tokenizer.json")
     if definition is None:
+        checkpoint.forget_missing_files()
         raise EngineError(
             f"{checkpoint.name} has no tokenizer.json; save one with transformers' `save_pretrained`, "
             "or set skip_tokenizer_init and give token ids"

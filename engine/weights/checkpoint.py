@@ -67,6 +67,11 @@ class Checkpoint:
                 )
             return None
 
+    def forget_missing_files(self) -> None:
+        """Makes the next start ask a mirror again. Call it before failing for the lack of a file that `find` missed."""
+        if self._folder is None:
+            HubCache(self.name, self._revision).forget_what_mirrors_lack()
+
     def require(self, name: str) -> Path:
         """Returns the path of a file that the checkpoint must have."""
         path = self._locate(name)

@@ -6,6 +6,7 @@ long as the rest of a warm start. Whatever is not found here is left to that lib
 
 import hashlib
 import os
+import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +22,7 @@ class HubCache:
 
     def __init__(self, model: str, revision: str | None) -> None:
         self._folder = Path(constants.HF_HUB_CACHE, "--".join(["models", *model.split("/")]))
+        self._mirror_records = self._folder / ".paddock_no_exist"
         self._commit = revision or "main"
         with suppress(OSError, ValueError):  # a commit's hash has no file under refs/
             self._commit = (self._folder / "refs" / self._commit).read_text()
@@ -48,6 +50,9 @@ class HubCache:
             record.parent.mkdir(exist_ok=True)
             record.touch()
 
+    def forget_what_mirrors_lack(self) -> None:
+        shutil.rmtree(self._mirror_records, ignore_errors=True)  # there may be no records, or a read-only cache
+
     def _mirror_record(self, name: str) -> Path:
         request = repr((constants.ENDPOINT, self._commit, name))
-        return self._folder / ".paddock_no_exist" / hashlib.sha256(request.encode()).hexdigest()
+        return self._mirror_records / hashlib.sha256(request.encode()).hexdigest()

@@ -34,6 +34,7 @@ def read_adapter(path: str, program: Program, names: TensorNames) -> LoraAdapter
     _check_config(config)
     weights_file = checkpoint.find(_WEIGHTS_FILE)
     if weights_file is None:
+        checkpoint.forget_missing_files()
         raise EngineError(f"{path} has no {_WEIGHTS_FILE}; pickled weights (.bin) can run code and are never loaded")
 
     stored_by_module: dict[str, dict[str, StoredTensor]] = {}

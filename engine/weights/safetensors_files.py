@@ -95,6 +95,7 @@ def _weight_files(checkpoint: Checkpoint) -> list[Path]:
     index = checkpoint.config("model.safetensors.index.json").section("weight_map")
     names = sorted({index.text(tensor) for tensor in index.values})
     if not names:
+        checkpoint.forget_missing_files()
         raise EngineError(
             f"{checkpoint.name} has neither model.safetensors nor an index of shards. "
             "Pickled weights (.bin, .pt, .pdparams) can run code and are never loaded: convert them to safetensors"

@@ -76,6 +76,18 @@ def test_a_mirror_is_asked_for_a_file_that_it_lacks_only_once_a_day(hub, folder,
 
 
 @pytest.mark.full
+@pytest.mark.parametrize("name", ["model.safetensors", "tokenizer.json"])
+def test_a_mirror_is_asked_again_for_a_file_without_which_the_model_did_not_start(hub, folder, tmp_path, name):
+    """A mirror that is still copying a model lacks some of its files for a while."""
+    (folder / "mirror").touch()
+    (folder / name).rename(tmp_path / "held_back")
+    assert name in hub("org/tiny")[0].stderr
+    (tmp_path / "held_back").rename(folder / name)
+    again, _ = hub("org/tiny")
+    assert (again.returncode, again.stderr) == (0, "")
+
+
+@pytest.mark.full
 def test_a_cached_model_starts_without_importing_the_http_client(hub):
     hub("org/tiny")
     for revision in "main", COMMIT:

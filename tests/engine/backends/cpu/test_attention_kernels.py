@@ -204,6 +204,19 @@ def test_int16_attention_is_about_as_precise_as_float16_with_outliers_and_an_att
     assert errors["int16"] < min(1.5 * errors["float16"], errors["bfloat16"] / 4)
 
 
+def test_key_outliers_that_the_queries_ignore_cost_int16_attention_about_three_times_the_error_of_bfloat16(kernels):
+    """The outliers coarsen the other channels, which decide the scores."""
+    qkv = normal(np.random.default_rng(0), 400, 3, 64)
+    qkv[:, 1, :2] += 400
+    qkv[:, 0, :2] /= 64
+    expected = reference_attention(qkv, [1], None, [], False, NO_WINDOW)
+    errors = {
+        storage: rms(OneSequence(storage, qkv, [1]).attend(0, 400) - expected)
+        for storage in ("int16", "float16", "bfloat16")
+    }
+    assert errors["int16"] < min(24 * errors["float16"], 3.2 * errors["bfloat16"])
+
+
 @pytest.mark.parametrize("block_size", [16, 5])
 def test_an_int16_cache_moves_to_another_as_float16_without_loss(kernels, block_size):
     random = np.random.default_rng(0)

@@ -124,8 +124,9 @@ def test_the_manual_has_every_key():
 
 @pytest.mark.parametrize("page", ["policy.md", "bot.md"])
 def test_the_manuals_examples_are_valid(page):
-    (example,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    assert parse_policy(tomllib.loads(example)).suites["kernels"].hardware.label == "gpu"
+    examples = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    policies = [parse_policy(tomllib.loads(example)) for example in examples]
+    assert [policy.suites["kernels"].hardware.label for policy in policies if "kernels" in policy.suites] == ["gpu"]
 
 
 def test_one_string_stands_for_any_list_at_the_top_of_a_table():

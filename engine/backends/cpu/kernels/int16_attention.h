@@ -4,8 +4,8 @@
 // A query is rounded to int16 with one scale. So are its softmax weights over a split, after each has been multiplied
 // by its value's scale. Both products are then exact integers, so a query's result does not depend on its tile.
 //
-// Overflow. A cached code is below 2^kCodeBits, so a sum fits in 32 bits if the magnitudes of the other side's codes add
-// up to at most 2^(31 - kCodeBits). The scales are chosen to keep that limit.
+// Overflow. A cached code is below 2^kCodeBits, so a sum fits in 32 bits if the magnitudes of the other side's codes
+// add up to at most 2^(31 - kCodeBits). The scales are chosen to keep that limit.
 #pragma once
 
 #include "attention_tile.h"

@@ -4,8 +4,8 @@
 //
 //   ((codes - middle code) . rounded inputs) * scale * input scale + offset * (the sum of the inputs)
 //
-// The dot product is an exact integer, so the result does not depend on how the codes are read. The codes are multiplied
-// as they are stored, and the accumulator starts from a "compensation" that cancels the middle code.
+// The dot product is an exact integer, so the result does not depend on how the codes are read. The codes are
+// multiplied as they are stored, and the accumulator starts from a "compensation" that cancels the middle code.
 #pragma once
 
 #include "integer_matrix.h"

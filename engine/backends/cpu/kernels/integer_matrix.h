@@ -1,8 +1,8 @@
 // The packed layout of a matrix that the checkpoint has quantised already. It keeps the checkpoint's codes and scales.
 // IntegerFormat in program/weights.py gives the formula for a weight.
 //
-// As in formats.h, the matrix is divided into strips of two panels, and a SIMD lane is a row. A strip holds its groups in
-// column order, so that it is read from start to end. A group is its parameters, and then its codes in blocks of 32
+// As in formats.h, the matrix is divided into strips of two panels, and a SIMD lane is a row. A strip holds its groups
+// in column order, so that it is read from start to end. A group is its parameters, and then its codes in blocks of 32
 // columns. Each parameter is stored as [panel][lane]:
 //
 //   scales and minimums          in the format's scale_storage

@@ -57,8 +57,8 @@ class GemmKernel {
     kernels.reserve(num_gemms);
     int num_tiles = 0, num_tasks = 0;
     for (const Gemm* gemm = gemms; gemm < gemms + num_gemms; ++gemm) {
-      const int num_tile_groups = count_tile_groups(
-          context.threads, divide_up(gemm->num_tokens, kTileTokens), tile_bytes, group_bytes, num_gemms * shape.num_strips);
+      const int num_tile_groups = count_tile_groups(context.threads, divide_up(gemm->num_tokens, kTileTokens),
+                                                    tile_bytes, group_bytes, num_gemms * shape.num_strips);
       kernels.push_back(GemmKernel(*gemm, inputs, mean_dots, num_tile_groups, can_stream, num_tiles, num_tasks));
       inputs += size_t(gemm->num_tokens) * shape.blocks_per_strip;
       mean_dots += gemm->num_tokens;

@@ -55,7 +55,7 @@ def create_overlay(
     hidden_roots = [str(project.top / root) for root in project.source_roots] if hides_source_roots else []
     environment = python.parent.parent
     to_copy = _path_translator(working_tree, project.top, environment)
-    _share_packages(_package_folders(python), next(overlay.glob("lib/*/site-packages")), to_copy, hidden_roots)
+    _share_packages(package_folders(python), next(overlay.glob("lib/*/site-packages")), to_copy, hidden_roots)
     if environment.is_relative_to(working_tree):
         _redirect_link(project.top, environment.relative_to(working_tree), overlay)
     if hides_source_roots:
@@ -90,8 +90,9 @@ def _share_packages(
             paths += [line.rstrip() for line in lines if line.startswith("/")]
         for module in folder.glob("_*.py"):
             source = os.fsdecode(module.read_bytes())
-            if to_copy(source) != source:
-                (overlay_folder / module.name).write_bytes(os.fsencode(to_copy(source)))
+            translated = to_copy(source)
+            if translated != source:
+                (overlay_folder / module.name).write_bytes(os.fsencode(translated))
 
     shutil.copy(STANDALONE / f"{_IMPORT_PATH_MODULE}.py", overlay_folder)
     replaced_paths = [path for path in paths if to_copy(path) != path]
@@ -128,6 +129,7 @@ def _add_program(program: Path, overlay_python: Path) -> None:
 
 
 @cache
-def _package_folders(python: Path) -> list[Path]:
+def package_folders(python: Path) -> list[Path]:
+    """Return the folders in which packages are installed for this Python."""
     output = subprocess.run([python, "-c", _PRINT_PACKAGE_FOLDERS], cwd="/", check=True, capture_output=True).stdout
     return [Path(folder) for folder in json.loads(output.splitlines()[-1])]

@@ -1,6 +1,5 @@
 """Runs a measurement's command on the head and on the base, each in a copy of the working tree."""
 
-import os
 import platform
 import re
 from collections.abc import Mapping
@@ -19,17 +18,16 @@ from checks.core.paths import PathSet, relative_path
 from checks.git.scratch_copy import BaseEdits
 from checks.python.interpreter import Interpreter
 from checks.runner.base_build import BuildFailed
-from checks.runner.overlay import create_overlay, overlay_environment
+from checks.runner.overlay import create_overlay, overlay_environment, package_folders
 from checks.runner.shell import ShellResult, run_shell
 from checks.runner.variants import VariantRunner
 from checks.steps.command_outcome import Failure, describe_failure, log_text
 from checks.steps.local_environment import LocalEnvironment
+from checks.steps.measure.existing_build import find_built_file, find_installed_library
 from checks.steps.measure.numbers import MAX_OUTPUT_BYTES, NoNumbers, Numbers, read_numbers
 from checks.steps.measure.policy import MeasurementPolicy
 
 Side = Literal["base", "head"]
-
-_LIBRARY_SUFFIXES = (".so", ".pyd", ".dylib", ".dll")
 
 
 class SideFailed(Exception):
@@ -111,13 +109,9 @@ class Sides:
         return None
 
     def _find_built_file(self) -> str | None:
-        """Return a library or a program that lies among the sources, and that git ignores."""
-        for path in self.context.repository.ignored():
-            file = self.context.project.top / path
-            is_program = not file.suffix and not file.name.startswith(".") and os.access(file, os.X_OK)
-            if file.is_file() and (is_program or file.suffix in _LIBRARY_SUFFIXES):
-                return path
-        return None
+        repository = self.context.repository
+        installed_folders = package_folders(self.local.interpreter.path)
+        return find_built_file(repository) or find_installed_library(repository.top, installed_folders)
 
     @cached_property
     def _base_edits(self) -> BaseEdits:

@@ -84,14 +84,16 @@ def test_quantised_weights_are_about_as_good_as_rounded_ones(checkpoint, kernels
         assert plain / 2 < error(llm, name).mean() < plain * allowance
 
 
-@pytest.mark.parametrize(("quantization", "bits"), [("wint8", 8.25), ("wint4", 4.5)])
+@pytest.mark.parametrize(("quantization", "bits"), [("wint8", (8.25, 8.0625)), ("wint4", (4.5, 4.4375))])
 def test_quantisation_shrinks_the_experts(tmp_path, quantization, bits):
+    """`bits` is the size of a weight on a CPU with 16-bit accumulators, and on one with 32-bit accumulators."""
+
     def weight_bytes(size):
-        case = CASES["qwen3-moe"].but(hidden_size=64, moe_intermediate_size=size)
+        case = CASES["qwen3-moe"].but(hidden_size=256, moe_intermediate_size=size)
         with LLM(case.write(tmp_path), quantization=quantization, skip_tokenizer_init=True) as llm:
             return llm._engine.weight_bytes
 
-    assert weight_bytes(128) - weight_bytes(64) == 3 * 11 * 3 * 64 * 64 * bits / 8
+    assert 8 * (weight_bytes(512) - weight_bytes(256)) / (3 * 11 * 3 * 256 * 256) in bits
 
 
 @pytest.mark.parametrize("name", ["qwen3", "mistral-window", "afmoe", "deepseek", "gemma3"])

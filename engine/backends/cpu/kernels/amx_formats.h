@@ -4,8 +4,8 @@
 // once for each block. The tile registers are used as follows:
 //
 //   0 to 3   sums      [16 tokens][16 rows of one panel]
-//   4 and 5  inputs    [16 tokens][one block's columns]
-//   6 and 7  weights   one block of each panel
+//   4 and 5  inputs    [16 tokens][the columns of one block, or of one slice]
+//   6 and 7  weights   the same columns of each panel
 //
 // AMX always reads 16 tokens. Whatever lies past the last token goes into sums that are never used.
 #pragma once
@@ -87,39 +87,26 @@ struct Amx<BFloat16Format> : BFloat16Format {
 // The quantised formats. Blocks are expanded to signed bytes. Each block has its own scales, so its integer dot
 // products go through memory, to be scaled and summed with AVX-512.
 template <class Format>
-struct Amx {
+struct Amx : Format {
   using Weights = typename Format::Weights;
   using Inputs = typename Format::Inputs;
-  static constexpr int kBlockColumns = Format::kBlockColumns, kTileTokens = amx::kRows;
+  static constexpr int kTileTokens = amx::kRows;
   // AVX-512 gives the same bits, and on a Xeon with AMX it is as fast for fewer tokens than this.
   static constexpr int kMinTokens = 2 * kTileTokens;
   struct TileConfig : amx::TileConfig {
-    TileConfig() : amx::TileConfig(kBlockColumns) {}
+    TileConfig() : amx::TileConfig(kSliceColumns) {}
   };
   struct Expanded {
-    Words codes[kPanels][kBlockColumns / 4];
+    Words codes[kPanels][Format::kBlockColumns / 4];
     Floats scales[kPanels];
   };
 
-  static INLINE void encode(Inputs& block, Floats* x) { Format::encode(block, x); }
-
-  static INLINE void expand(const Weights& w, Expanded& expanded) {
+  static INLINE void expand(const Weights& w, Expanded& expanded, int width) {
     using Bytes = uint8_t __attribute__((vector_size(4 * kLanes)));
-    auto copy_as_signed = [&](const auto& from, uint8_t code_offset, auto scales_of) {
-      UNROLL for (int p = 0; p < kPanels; ++p) {
-        UNROLL for (int k = 0; k < kBlockColumns; k += 4) {
-          expanded.codes[p][k / 4] = Words(Bytes(Format::codes_of(from, k, p)) - code_offset);
-        }
-        expanded.scales[p] = scales_of(p);
-      }
-    };
-    if constexpr (std::is_same_v<Format, Wint4>) {
-      Wint4::CenteredBytes centered;
-      Wint4::expand(w, centered);
-      copy_as_signed(centered, kWeightByteOffset, [&](int p) { return centered.scales[p]; });
-    } else {
-      copy_as_signed(w, Format::kCodeOffset, [&](int p) { return load(w.scales[p]); });
-    }
+    Format::for_each_word(w, width, [&](size_t k, int p, Words bytes) {
+      expanded.codes[p][k / 4] = Words(Bytes(bytes) - uint8_t(Format::kCodeOffset));
+    });
+    UNROLL for (int p = 0; p < kPanels; ++p) expanded.scales[p] = load(w.scales[p]);
   }
 
   // This is a software pipeline of three stages, in which even and odd blocks use different registers and buffers.
@@ -134,15 +121,12 @@ struct Amx {
       constexpr int kThis = parity.value, kOther = 1 - kThis;
       const int block_to_multiply = block + 2;
       const bool block_exists = block >= 0 && block < num_blocks;
-      if (block_exists) prefetcher.prefetch_next();
-      if (block_to_multiply < num_blocks) amx::load<4 + kThis>(x[block_to_multiply * num_tokens].codes, sizeof *x);
+      if (block_to_multiply < num_blocks) {
+        prefetcher.prefetch_next();
+        multiply_block<2 * kThis>(w[block_to_multiply], x + block_to_multiply * num_tokens);
+      }
       auto step_panel = [&](auto panel) __attribute__((always_inline)) {
         constexpr int p = panel.value;
-        if (block_to_multiply < num_blocks) {
-          amx::load<6 + p>(w[block_to_multiply].codes[p], sizeof(Words));
-          amx::zero<2 * kThis + p>();
-          amx::dot_bytes<2 * kThis + p, 4 + kThis, 6 + p>();
-        }
         if (block_exists) {
           const Inputs* inputs = x + block * num_tokens;
           const Floats scales = w[block].scales[p];
@@ -162,6 +146,21 @@ struct Amx {
     UNROLL for (int t = 0; t < kTileTokens; ++t) {
       sums[t][0] = totals[t][0];
       sums[t][1] = totals[t][1];
+    }
+  }
+
+ private:
+  // Computes one block's dot products in the tile registers Dots and Dots + 1.
+  template <int Dots>
+  static INLINE void multiply_block(const Expanded& w, const Inputs* x) {
+    constexpr int kInputs = 4 + Dots / 2;
+    amx::zero<Dots>(), amx::zero<Dots + 1>();
+    for (int k = 0, width = x->width; k < width; k += kSliceColumns) {
+      amx::load<kInputs>(x->codes + k, sizeof *x);
+      amx::load<6>(w.codes[0] + k / 4, sizeof(Words));
+      amx::dot_bytes<Dots, kInputs, 6>();
+      amx::load<7>(w.codes[1] + k / 4, sizeof(Words));
+      amx::dot_bytes<Dots + 1, kInputs, 7>();
     }
   }
 };

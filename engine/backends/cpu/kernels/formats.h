@@ -18,8 +18,11 @@
 //   encode      converts kBlockColumns values of one token to an Inputs block
 //   accumulate  adds the products of a block and up to kTileTokens tokens to their sums
 //
-// A format that is costly to decode also has `Expanded` and `expand`. An expanded block is larger but cheaper to read,
-// and `accumulate` gives the same bits for it.
+// A format that is costly to decode also has `Expanded`, `expand` and kMaxTokensWithoutExpanding. An expanded block is
+// larger but cheaper to read, and `accumulate` gives the same bits for it.
+//
+// If a format has kSliceBytes, a strip's last block ends after the last slice of kSliceColumns columns that it needs.
+// The functions' `width` is a block's number of columns, including padding. Other formats can ignore it.
 #pragma once
 
 #include "context.h"
@@ -29,12 +32,13 @@ constexpr int kPanels = 2;
 // Returns the outputs of one strip. A gate row and its up row count as one.
 inline int rows_per_strip(const PackedMatrix& matrix) { return matrix.gated ? kLanes : kPanels * kLanes; }
 
-// The best way to read memory differs among CPUs. AVX-512 builds were tuned on Zen 4, Zen 5 and a Xeon with AMX, and
-// the others on Zen 3.
+// The best way to read memory differs among CPUs. AVX-512 builds were tuned on Zen 4, Zen 5 and Xeons, and the
+// others on Zen 3.
 constexpr bool kAvx512 = kLanes == 16;
 
 // The most tokens that a float format multiplies at once. Their sums and the operands must all fit in registers.
-constexpr int kFloatTileTokens = kRegisters == 32 ? 8 : 6;
+// A Xeon gains from the fewer loads for each product that a larger tile has.
+constexpr int kFloatTileTokens = kXeon ? 12 : kRegisters == 32 ? 8 : 6;
 
 // Issues prefetches from inside a micro-kernel, in proportion to the weights that the kernel reads.
 struct Prefetcher {
@@ -51,7 +55,29 @@ struct Prefetcher {
       address += step;
     }
   }
+
+  // Does the same with a single instruction where the steps are so small that they all lie within a cache line.
+  template <size_t Bytes>
+  INLINE void prefetch_sparsely_for() {
+    constexpr size_t kLines = (Bytes + 63) / 64;
+    if (kLines == 1 || step > 64 / kLines) return prefetch_for<Bytes>();
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, kLocality);
+    address += kLines * step;
+  }
 };
+
+// Adds to each token's accumulators the products of four columns of byte weights and the token's codes from k on.
+template <int Tokens, class Inputs>
+INLINE void add_four_columns(Ints (&dots)[Tokens][kPanels], Words (&weights)[kPanels], const Inputs* x, size_t k) {
+  if constexpr (Tokens > 1) {
+    pin_to_register(weights[0]);
+    pin_to_register(weights[1]);
+  }
+  UNROLL for (int t = 0; t < Tokens; ++t) {
+    const Words inputs = splat_word(x[t].codes + k);
+    UNROLL for (int p = 0; p < kPanels; ++p) pin_to_register(dots[t][p] = dot_bytes(dots[t][p], weights[p], inputs));
+  }
+}
 
 // float32 or float16 weights, which are converted to float as they are loaded, times float inputs.
 template <class Element>
@@ -64,23 +90,23 @@ struct FloatFormat {
     float values[kBlockColumns];
   };
 
-  static void pack(Weights& block, int panel, Floats* columns) {
+  static void pack(Weights& block, int panel, Floats* columns, int /*width*/) {
     for (int k = 0; k < kBlockColumns; ++k) store(block.values[k][panel], columns[k]);
   }
 
-  static void unpack(const Weights& block, int panel, int lane, float* row) {
+  static void unpack(const Weights& block, int panel, int lane, float* row, int /*width*/) {
     for (int k = 0; k < kBlockColumns; ++k) row[k] = load(block.values[k][panel])[lane];
   }
 
-  static INLINE void encode(Inputs& block, Floats* x) { std::memcpy(block.values, x, sizeof block); }
+  static INLINE void encode(Inputs& block, Floats* x, int /*width*/) { std::memcpy(block.values, x, sizeof block); }
 
   template <int Tokens>
   static INLINE void accumulate(const Weights& w, const Inputs* x, Floats (&sums)[Tokens][kPanels],
                                 Prefetcher& prefetcher) {
-    constexpr int kColumnsPerLine = std::max<int>(64 / sizeof w.values[0], 1);
-    for (int first = 0; first < kBlockColumns; first += kColumnsPerLine) {
-      prefetcher.prefetch_for<kColumnsPerLine * sizeof w.values[0]>();
-      UNROLL for (int k = first; k < first + kColumnsPerLine; ++k) {
+    constexpr int kColumnsPerStep = (kAvx512 ? 256 : 64) / sizeof w.values[0];
+    for (int first = 0; first < kBlockColumns; first += kColumnsPerStep) {
+      prefetcher.prefetch_sparsely_for<kColumnsPerStep * sizeof w.values[0]>();
+      UNROLL for (int k = first; k < first + kColumnsPerStep; ++k) {
         Floats weights[] = {load(w.values[k][0]), load(w.values[k][1])};
         UNROLL for (int t = 0; t < Tokens; ++t) {
           UNROLL for (int p = 0; p < kPanels; ++p) sums[t][p] = fma(weights[p], splat(x[t].values[k]), sums[t][p]);
@@ -109,17 +135,17 @@ struct BFloat16Format {
   // Converts the low (0) or high (1) half of each lane to float.
   static INLINE Floats column(Words pair, int half) { return Floats(half ? pair & 0xffff0000u : pair << 16); }
 
-  static void pack(Weights& block, int panel, Floats* columns) {
+  static void pack(Weights& block, int panel, Floats* columns, int /*width*/) {
     for (int k = 0; k < kBlockColumns; k += 2) {
       block.pairs[k / 2][panel] = bfloat16_bits(columns[k]) | bfloat16_bits(columns[k + 1]) << 16;
     }
   }
 
-  static void unpack(const Weights& block, int panel, int lane, float* row) {
+  static void unpack(const Weights& block, int panel, int lane, float* row, int /*width*/) {
     for (int k = 0; k < kBlockColumns; ++k) row[k] = column(block.pairs[k / 2][panel], k % 2)[lane];
   }
 
-  static INLINE void encode(Inputs& block, Floats* x) {
+  static INLINE void encode(Inputs& block, Floats* x, int /*width*/) {
     UNROLL for (int i = 0; i < kBlockColumns / kLanes; ++i) store_dot_operand(block.values + i * kLanes, x[i]);
   }
 
@@ -128,7 +154,7 @@ struct BFloat16Format {
                                 Prefetcher& prefetcher) {
     const Words* pairs = w.pairs[0];
     _Pragma("GCC unroll 2") for (size_t k = 0; k < kBlockColumns; k += 2, pairs += kPanels) {
-      prefetcher.prefetch_for<sizeof w.pairs[0]>();
+      prefetcher.prefetch_sparsely_for<sizeof w.pairs[0]>();
 #if defined(SIMD_DOT_BFLOAT16)
       UNROLL for (int t = 0; t < Tokens; ++t) {
         Words inputs = splat_word(x[t].values + k);

@@ -3,15 +3,16 @@
 
 #include "formats.h"
 
-// The size of a tile group's inputs. It is estimated as half of L2: 512 KB on Zen 3, and 2 MB on a core with AMX.
-constexpr size_t kTileGroupBytes = 256 << 10, kAmxTileGroupBytes = 1 << 20;
+// The size of a tile group's inputs. It is estimated as half of L2: 512 KB on Zen 3, at least 1 MB on a Xeon, and 2 MB
+// on a core with AMX.
+constexpr size_t kTileGroupBytes = (kXeon ? 512 : 256) << 10, kAmxTileGroupBytes = 1 << 20;
 
-// Whether a core reads memory faster from several addresses at once. Zen 3 and the Xeon do, but Zen 4 and 5 do not.
+// Whether a core reads memory faster from several addresses at once. Zen 3 and Xeons do, but Zen 4 and 5 do not.
 constexpr bool kUseStreams = !kAvx512 || kXeon;
 constexpr int kStreams = 4;
 
-// How many bytes ahead to prefetch the weights. They were tuned on Zen 3 (AVX2), Zen 4 (other AVX-512), Zen 5 and a
-// Xeon with AMX. A distance that exceeds what a core can keep in flight slows it by a fifth.
+// How many bytes ahead to prefetch the weights. They were tuned on Zen 3 (AVX2), Zen 4 (other AVX-512), Zen 5, and
+// Xeons with and without AMX. A distance that exceeds what a core can keep in flight slows it by a fifth.
 constexpr size_t kPrefetchDistance = kZen5 || kXeon ? 4096 : kAvx512 ? 384 : 1536;
 constexpr size_t kStreamPrefetchDistance = kXeon ? 4096 : 384;  // for each of kStreams streams
 

@@ -44,3 +44,23 @@ INLINE void inverse_hadamard(float* row, float scale) {
   hadamard<Count>(values);
   for (int i = 0; i < Count / kLanes; ++i) store(row + i * kLanes, values[i] * (scale / Count));
 }
+
+constexpr int kSliceColumns = 64;
+
+// Rotates `width` columns, which are one to four slices of `SliceVectors` vectors each. It applies `transform` to each
+// slice, and then mixes the slices with a Householder reflection. For four slices, that is a Hadamard transform too.
+// Like `hadamard`, this is its own inverse apart from a constant factor.
+template <int SliceVectors, class Transform>
+INLINE void rotate_slices(Floats* v, int width, const Transform& transform) {
+  const int num_slices = width / kSliceColumns;
+  Floats* const end = v + num_slices * SliceVectors;
+  Floats sums[SliceVectors] = {};
+  for (Floats* slice = v; slice < end; slice += SliceVectors) {
+    transform(slice);
+    UNROLL for (int i = 0; i < SliceVectors; ++i) sums[i] += slice[i];
+  }
+  const Floats factor = splat(-2.f / float(num_slices));
+  for (Floats* slice = v; slice < end; slice += SliceVectors) {
+    UNROLL for (int i = 0; i < SliceVectors; ++i) slice[i] = fma(sums[i], factor, slice[i]);
+  }
+}

@@ -40,9 +40,8 @@ struct IntegerArithmetic {
   // A widened quad gives two operands: its columns 0 and 2, and its columns 1 and 3.
   template <class Block>
   static INLINE Words operand(const Block& block, int index, int panel, const uint8_t* levels) {
-    using Shorts = uint16_t __attribute__((vector_size(4 * kLanes)));
     const Words quad = block.quad(index * kOperandColumns / 4, panel, levels);
-    if constexpr (kWidens) return index % 2 ? Words(Shorts(quad) >> 8) : quad & 0x00ff00ffu;
+    if constexpr (kWidens) return index % 2 ? Words(UnsignedShorts(quad) >> 8) : quad & 0x00ff00ffu;
     return FullBytes && kWeightByteOffset == 0 ? quad ^ 0x80808080u : quad;  // this CPU multiplies signed bytes
   }
 

@@ -22,8 +22,6 @@ namespace {
 // The bytes of weights that a micro-kernel reads for each prefetch that it issues.
 constexpr size_t kBytesPerPrefetch = std::min<size_t>(64, kPanels * sizeof(Words));
 
-constexpr size_t kMinTilesToExpand = 5;  // an estimate: fewer tiles do not repay the expansion of a strip's blocks
-
 template <class Format, class = void>
 constexpr bool kCanExpand = false;
 template <class Format>
@@ -119,6 +117,7 @@ class GemmKernel {
 
   void encode_inputs(int tile) const {
     const int columns = op_.matrix.columns, num_tokens = tile_size(tile);
+    constexpr size_t kLinesPerBlock = std::max<size_t>(sizeof(Inputs) / 64, 1);
     const float *gain = op_.gain, *mean = op_.matrix.mean;
     for (int t = 0; t < num_tokens; ++t) {
       int token = first_token_of(tile) + t;
@@ -128,40 +127,50 @@ class GemmKernel {
       Inputs* block = tile_inputs(tile) + t;
       Floats mean_dot = {};
       for (int first = 0; first < columns; first += kBlockColumns, block += num_tokens) {
-        __builtin_prefetch(block + 1, 1);  // the next token's block
+        UNROLL for (size_t line = 0; line < kLinesPerBlock; ++line) {
+          __builtin_prefetch(reinterpret_cast<char*>(block + 1) + line * 64, 1);  // the next token's block
+        }
         Floats values[kBlockColumns / kLanes];
+        const int width = matrix_.width_at(first);
         UNROLL for (int i = 0; i < kBlockColumns / kLanes; ++i) {
+          if (i * kLanes % kSliceColumns == 0 && i * kLanes == width) break;
           int k = std::min(first + i * kLanes, columns);
           if (i * kLanes % kFloatsPerCacheLine == 0) __builtin_prefetch(next_x + k);
           values[i] = load(x + k, columns - k);
           if (gain) values[i] = values[i] * norm_factor * load(gain + k, columns - k);
           if (mean) mean_dot = fma(values[i], load(mean + k, columns - k), mean_dot);
         }
-        Format::encode(*block, values);
+        Format::encode(*block, values, width);
       }
       mean_dots_[token] = reduce_sum(mean_dot);
     }
   }
 
-  // With one tile, the strip streams from memory and is prefetched a short distance ahead. With several tiles, the
-  // strip is already in cache, and the prefetches of the next strip are spread over all of them.
+  // A strip that is read once streams from memory, and is prefetched a short distance ahead. Any other strip is already
+  // in cache, and the prefetches of the next strip are spread over all of its tiles.
   void multiply_strip(int strip, int first_tile, int end_tile, [[maybe_unused]] const Scratch& scratch) const {
-    size_t num_tiles = end_tile - first_tile;
+    const size_t num_tiles = end_tile - first_tile;
     const auto* weights = matrix_.strip(strip);
-    uintptr_t strip_address = reinterpret_cast<uintptr_t>(weights);
-    size_t distance = num_tiles == 1 ? kPrefetchDistance : matrix_.strip_bytes();
-    Prefetcher prefetcher{strip_address + distance, (kBytesPerPrefetch + num_tiles - 1) / num_tiles};
-    auto multiply_tiles = [&](const auto* blocks) {
+    auto multiply_tiles = [&](const auto* blocks, auto max_tile_size, bool is_read_once) {
+      const size_t distance = is_read_once ? kPrefetchDistance : matrix_.strip_bytes();
+      const size_t step = (kBytesPerPrefetch + num_tiles - 1) / num_tiles;
+      Prefetcher prefetcher{reinterpret_cast<uintptr_t>(weights) + distance, step};
       for (int tile = first_tile; tile < end_tile; ++tile) {
-        with_constant<kTileTokens>(tile_size(tile), [&](auto size) {
+        with_constant<max_tile_size.value>(tile_size(tile), [&](auto size) {
           prefetcher = multiply_tile<size.value>(blocks, strip, tile, prefetcher);
         });
       }
     };
+    constexpr std::integral_constant<int, kTileTokens> kFullTile;
     if constexpr (kCanExpand<Format>) {
-      if (num_tiles >= kMinTilesToExpand) return multiply_tiles(expand_strip(strip, scratch));
+      constexpr int kMaxTokens = Format::kMaxTokensWithoutExpanding;
+      if (first_token_of(end_tile) - first_token_of(first_tile) > kMaxTokens) {
+        return multiply_tiles(expand_strip(strip, scratch), kFullTile, false);
+      }
+      multiply_tiles(weights, std::integral_constant<int, std::min(kTileTokens, kMaxTokens)>(), num_tiles == 1);
+    } else {
+      multiply_tiles(weights, kFullTile, num_tiles == 1);
     }
-    multiply_tiles(weights);
   }
 
   // Returns a strip's blocks, which are expanded into `scratch` if the format has an expanded form.
@@ -169,7 +178,9 @@ class GemmKernel {
     if constexpr (kCanExpand<Format>) {
       auto* expanded = scratch.as<typename Format::Expanded>();
       const auto* weights = matrix_.strip(strip);
-      for (int block = 0; block < matrix_.blocks_per_strip; ++block) Format::expand(weights[block], expanded[block]);
+      for (int block = 0; block < matrix_.blocks_per_strip; ++block) {
+        Format::expand(weights[block], expanded[block], matrix_.width_at(block * kBlockColumns));
+      }
       return expanded;
     } else {
       return matrix_.strip(strip);

@@ -8,9 +8,10 @@
 namespace {
 
 template <class Format, class Element>
-void pack_panel(typename Format::Weights* block, int panel, const Element* rows, int num_rows,
+void pack_panel(const Matrix<Format>& matrix, int strip, int panel, const Element* rows, int num_rows,
                 const PackedMatrix& packed, const float* gain) {
   const int columns = packed.columns;
+  auto* block = matrix.strip(strip);
   for (int first = 0; first < columns; first += Format::kBlockColumns, ++block) {
     Floats transposed[Format::kBlockColumns] = {};
     int width = std::min(Format::kBlockColumns, columns - first);
@@ -22,7 +23,7 @@ void pack_panel(typename Format::Weights* block, int panel, const Element* rows,
     }
     for (int k = 0; gain && k < width; ++k) transposed[k] *= gain[first + k];
     for (int k = 0; packed.mean && k < width; ++k) transposed[k] -= packed.mean[first + k];
-    Format::pack(*block, panel, transposed);
+    Format::pack(*block, panel, transposed, matrix.width_at(first));
   }
 }
 
@@ -32,7 +33,7 @@ void unpack_row(const Matrix<Format>& matrix, int row, const PackedMatrix& packe
   const auto* block = matrix.strip(row / matrix.rows_per_strip);
   for (int first = 0; first < columns; first += Format::kBlockColumns, ++block) {
     float values[Format::kBlockColumns];
-    Format::unpack(*block, row / kLanes % kPanels, row % kLanes, values);
+    Format::unpack(*block, row / kLanes % kPanels, row % kLanes, values, matrix.width_at(first));
     std::copy_n(values, std::min(Format::kBlockColumns, columns - first), out + first);
   }
   for (int k = 0; packed.mean && k < columns; ++k) out[k] += packed.mean[k];
@@ -52,7 +53,6 @@ int64_t engine_packed_bytes(const PackedMatrix* packed) {
 
 void engine_pack(Context* context, const PackedMatrix* packed, const SourceRows* rows) {
   with_matrix(*packed, [&](auto matrix) {
-    using Format = typename decltype(matrix)::Format;
     with_element_type(rows->storage, [&](auto element) {
       const auto* source = static_cast<const decltype(element)*>(rows->data);
       const int num_panels = round_up(rows->num_rows, matrix.rows_per_strip) / kLanes;
@@ -61,8 +61,8 @@ void engine_pack(Context* context, const PackedMatrix* packed, const SourceRows*
         int row = rows->first_row + index * kLanes;
         int panel = packed->gated ? rows->is_up : row / kLanes % kPanels;
         const auto* panel_rows = source + size_t(source_row) * packed->columns;
-        pack_panel<Format>(matrix.strip(row / matrix.rows_per_strip), panel, panel_rows, rows->num_rows - source_row,
-                           *packed, rows->gain);
+        pack_panel(matrix, row / matrix.rows_per_strip, panel, panel_rows, rows->num_rows - source_row, *packed,
+                   rows->gain);
       });
     });
   });
@@ -83,7 +83,10 @@ void run(Context& context, const Embed& op) {
     float* out = op.out + size_t(row) * width;
     if (table_row >= 0 && table_row < op.table.rows) unpack_any_row(op.table, table_row, out);
     else std::fill_n(out, width, 0.f);  // another rank holds this token
-    for (int i = 0; i < width; ++i) out[i] *= op.gain ? op.gain[i] * op.scale : op.scale;
-    for (int i = 0; op.residual && i < width; ++i) out[i] += op.residual[size_t(row) * width + i];
+    for (int i = 0, remaining = width; remaining > 0; i += kLanes, remaining -= kLanes) {
+      Floats value = load(out + i, remaining) * (op.gain ? load(op.gain + i, remaining) * op.scale : splat(op.scale));
+      if (op.residual) value += load(op.residual + size_t(row) * width + i, remaining);
+      store(out + i, value, remaining);
+    }
   });
 }

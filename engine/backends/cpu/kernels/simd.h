@@ -57,8 +57,14 @@ constexpr bool kZen5 = true;
 constexpr bool kZen5 = false;
 #endif
 
-// Intel's server cores since Sapphire Rapids are detected by AMX. Their AVX-512 multiplies bfloat16 slower than float.
 #if defined(SIMD_AMX)
+constexpr bool kHasAmx = true;
+#else
+constexpr bool kHasAmx = false;
+#endif
+
+// Intel's CPUs with AVX-512 are nearly all Xeons. They are detected by the lack of SSE4a, which only AMD has.
+#if defined(SIMD_AVX512) && !defined(__SSE4A__)
 constexpr bool kXeon = true;
 #else
 constexpr bool kXeon = false;
@@ -67,6 +73,8 @@ constexpr bool kXeon = false;
 using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
+using Shorts = int16_t __attribute__((vector_size(4 * kLanes)));   // two values in each lane
+using UnsignedShorts = uint16_t __attribute__((vector_size(4 * kLanes)));
 using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));  // 16 bits for each lane of the types above
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
@@ -178,6 +186,9 @@ INLINE Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 INLINE Floats max(Floats a, Floats b) { return a > b ? a : b; }
 INLINE Floats min(Floats a, Floats b) { return a < b ? a : b; }
 #endif
+INLINE Ints max(Ints a, Ints b) { return a > b ? a : b; }
+INLINE Shorts max(Shorts a, Shorts b) { return a > b ? a : b; }
+INLINE Shorts min(Shorts a, Shorts b) { return a < b ? a : b; }
 INLINE Floats clamp(Floats v, float low, float high) { return min(max(v, splat(low)), splat(high)); }
 INLINE Floats abs(Floats v) { return Floats(Words(v) & 0x7fffffffu); }
 INLINE Floats round(Floats v) { return (v + 0x1.8p23f) - 0x1.8p23f; }  // to even, for |v| < 2^22
@@ -189,6 +200,8 @@ INLINE Floats reciprocal_or_zero(Floats v) { return abs(v) > 1e-30f ? 1 / v : Fl
 INLINE Ints round_to_ints(Floats v) {
 #if defined(SIMD_AVX2)
   return Ints(_mm256_cvtps_epi32(v));
+#elif defined(SIMD_AVX512) && !defined(SIMD_EMULATED)
+  return Ints(_mm512_maskz_cvtps_epi32(0xffff, v));
 #else
   return Ints(Words(v + 0x1.8p23f) - 0x4b400000u);
 #endif
@@ -213,6 +226,26 @@ INLINE float reduce_max(Floats v) {
   else return reduce_max<Distance / 2>(max(v, shuffle_xor<Distance>(v)));
 }
 
+// Gives the low half of each lane the largest of all low halves, and the high half the largest of all high halves.
+template <int Distance = kLanes / 2>
+INLINE Shorts reduce_max_of_halves(Shorts v) {
+  if constexpr (Distance == 0) return v;
+  else return reduce_max_of_halves<Distance / 2>(max(v, Shorts(shuffle_xor<Distance>(Ints(v)))));
+}
+
+// Returns v * fractions / kFractionOne, rounded to the nearest integer.
+constexpr float kFractionOne = 1 << 15;
+INLINE Shorts multiply_fraction(Shorts v, Shorts fractions) {
+#if defined(SIMD_AVX512) && !defined(SIMD_EMULATED)
+  return Shorts(_mm512_mulhrs_epi16(__m512i(v), __m512i(fractions)));
+#elif defined(SIMD_AVX2)
+  return Shorts(_mm256_mulhrs_epi16(__m256i(v), __m256i(fractions)));
+#else
+  for (int i = 0; i < 2 * kLanes; ++i) v[i] = int16_t((v[i] * fractions[i] + (1 << 14)) >> 15);
+  return v;
+#endif
+}
+
 // Computes e^x as 2^exponent * e^remainder, to within 4 ulp. Below -80 it returns exactly 0, to avoid subnormals.
 INLINE Floats exp(Floats x) {
   constexpr float kShift = 0x1.8p23f + 127;  // adding this rounds to an integer, and adds a float's exponent bias
@@ -228,14 +261,31 @@ INLINE Floats exp(Floats x) {
   return x < -80.f ? Floats{} : series * Floats(Words(shifted) << 23);
 }
 
-// Computes 2^x for x <= 0, with a relative error below 4e-6. Below -64, and for NaN, it returns exactly 0.
-INLINE Floats exp2_of_negative(Floats x) {
+// Evaluates a polynomial whose terms are given from the highest power down.
+template <class... Terms>
+INLINE Floats polynomial(Floats x, float highest, Terms... others) {
+  Floats sum = splat(highest);
+  ((sum = fma(sum, x, splat(others))), ...);
+  return sum;
+}
+
+// Computes 2^x for x < 64 with a minimax polynomial. Its relative error is below 0.2 % if Rough, and otherwise below
+// 4e-6. Below -64, and for NaN, it returns exactly 0.
+template <bool Rough = false>
+INLINE Floats exp2(Floats x) {
+#if defined(SIMD_AVX512) && defined(__AVX512DQ__) && !defined(SIMD_EMULATED)
+  const Floats fraction = _mm512_maskz_reduce_ps(0xffff, x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+  const Floats power = Rough ? polynomial(fraction, .33718766f, .65763896f, 1.001724f)
+                             : polynomial(fraction, .013534179f, .052011493f, .24144269f, .69300386f, 1.0000026f);
+  return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(x, splat(-64), _CMP_GE_OQ), power, x);
+#else
   constexpr float kShift = 0x1.8p23f;  // adding this leaves the nearest integer in the lowest bits
   const Floats shifted = x + kShift;
   const Floats remainder = x - (shifted - kShift);
-  Floats series = splat(.009570102f);  // a minimax polynomial
-  for (float term : {.05591786f, .24024744f, .69312181f, .99999926f}) series = fma(series, remainder, splat(term));
-  return Floats((Words(series) + (Words(shifted) << 23)) & Words(x >= -64.f));
+  const Floats power = Rough ? polynomial(remainder, .23842894f, .70344801f, 1.00044314f)
+                             : polynomial(remainder, .009570102f, .05591786f, .24024744f, .69312181f, .99999926f);
+  return Floats((Words(power) + (Words(shifted) << 23)) & Words(x >= -64.f));
+#endif
 }
 
 // Storage types. load() converts kLanes elements to float, and store() rounds to the nearest element.
@@ -265,7 +315,11 @@ INLINE Words load_halves(const void* from) {
 }
 
 INLINE void store_halves(void* to, Words v) {
-  Halves halves = __builtin_convertvector(v, Halves);
+#if defined(SIMD_AVX512) && !defined(SIMD_EMULATED)  // GCC would use a slower shuffle
+  const __m256i halves = _mm512_maskz_cvtepi32_epi16(0xffff, __m512i(v));
+#else
+  const Halves halves = __builtin_convertvector(v, Halves);
+#endif
   std::memcpy(to, &halves, sizeof halves);
 }
 
@@ -329,6 +383,19 @@ INLINE void store(int16_t* to, Ints v) {
   std::memcpy(to, &shorts, sizeof shorts);
 #else
   store_halves(to, Words(v));
+#endif
+}
+
+// Returns four lanes of a, then the same four lanes of b, and so on. Every lane must be in [-32768, 32767].
+INLINE Shorts pack_to_shorts(Ints a, Ints b) {
+#if defined(SIMD_AVX512) && !defined(SIMD_EMULATED)
+  return Shorts(_mm512_packs_epi32(__m512i(a), __m512i(b)));
+#elif defined(SIMD_AVX2)
+  return Shorts(_mm256_packs_epi32(__m256i(a), __m256i(b)));
+#else
+  Shorts packed = {};
+  for (int i = 0; i < 2 * kLanes; ++i) packed[i] = int16_t((i & 4 ? b : a)[i / 8 * 4 + i % 4]);
+  return packed;
 #endif
 }
 
@@ -471,8 +538,7 @@ INLINE Ints widen_accumulator(Ints sum) { return sum; }
 #else
 constexpr int kWeightByteOffset = 0, kInt16Accumulators = true;
 INLINE Ints dot_bytes(Ints sum, Words w, Words x) {
-  using Shorts = int16_t __attribute__((vector_size(4 * kLanes)));
-  using Wrapping = uint16_t __attribute__((vector_size(4 * kLanes)));
+  using Wrapping = UnsignedShorts;
   auto low = [](Words v) { return Shorts(Wrapping(v) << 8) >> 8; };
   return Ints(Wrapping(sum) + Wrapping(low(w) * low(x)) + Wrapping((Shorts(w) >> 8) * (Shorts(x) >> 8)));
 }

@@ -57,7 +57,7 @@ def test_every_finite_sixteen_bit_value_survives_packing(kernels, storage):
 @given(
     tokens=st.integers(1, 40),
     rows=st.integers(1, 70),
-    columns=st.integers(1, 150),
+    columns=st.integers(1, 150) | st.integers(151, 600),
     extras=st.sets(st.sampled_from(["gated", "norm", "bias", "residual"])),
 )
 def test_linear_matches_numpy(kernels, storage, tokens, rows, columns, extras):
@@ -86,8 +86,21 @@ def test_a_gemm_is_batch_invariant(kernels, storage, gated):
     parts = [normal(random, 1131, 700) / 30 for _ in range(1 + gated)]
     x = normal(random, 401, 700)
     batched = run_linear(storage, x, parts)
-    for tokens, threads in (slice(0, 1), 1), (slice(400, 401), 2), (slice(7, 24), 2):
+    for tokens, threads in (slice(0, 1), 1), (slice(400, 401), 2), (slice(7, 24), 2), (slice(30, 36), 2):
         assert np.array_equal(run_linear(storage, x[tokens].copy(), parts, threads=threads), batched[tokens])
+
+
+@pytest.mark.parametrize("columns", [64, 128, 192, 256, 320])
+@pytest.mark.parametrize("storage", QUANTIZED_FORMATS)
+def test_an_outlier_among_the_inputs_costs_no_precision(kernels, storage, columns):
+    """Each token has its outlier in another column, so that the rotation must spread every column of a block."""
+    random = np.random.default_rng(columns)
+    weights = normal(random, 40, columns)
+    x = normal(random, columns, columns) + 100 * np.eye(columns, dtype=np.float32)
+    stored = pack_and_unpack(storage, weights)
+    assert rms(stored - weights) <= WEIGHT_ERROR[storage] * rms(weights)
+    expected = x.astype(np.float64) @ stored.T
+    assert rms(run_linear(storage, x, [weights]) - expected) < INPUT_ERROR[storage] * rms(expected)
 
 
 @pytest.mark.parametrize("storage", QUANTIZED_FORMATS)

@@ -1,4 +1,5 @@
-// wint4: asymmetric 4-bit weights times 8-bit inputs. A weight is (code - zero point) * scale.
+// wint4 on a CPU that sums bytes in 16-bit accumulators: asymmetric 4-bit weights times 8-bit inputs. A weight is
+// (code - zero point) * scale.
 //
 // Layout. A block has 32 columns, and each of its rows has one scale and one zero point. Weights and inputs both go
 // through the Hadamard transform before they are rounded. In each lane:
@@ -13,9 +14,10 @@
 #include "formats.h"
 #include "hadamard.h"
 
-struct Wint4 {
+struct Wint4Acc16 {
   static constexpr int kBlockColumns = 32;
   static constexpr int kTileTokens = 6;  // its 12 integer accumulators fit in AVX2's 16 registers
+  static constexpr int kMaxTokensWithoutExpanding = 4 * kTileTokens;  // an estimate
   static constexpr float kMaxCode = 15, kMidCode = kMaxCode / 2, kZeroPointStep = 1.f / 8;
   static constexpr int kZeroPointMask = 31;
   static constexpr float kMaxZeroPoint = kMidCode + kZeroPointMask * kZeroPointStep;
@@ -27,25 +29,17 @@ struct Wint4 {
   struct Inputs {
     int8_t codes[kBlockColumns];
     float scale;
-    float negated_sum;     // of the codes; times the zero point, it corrects the dot product
-    int32_t compensation;  // the initial accumulator for CenteredBytes, which cancels kWeightByteOffset
+    float negated_sum;  // of the codes; times the zero point, it corrects the dot product
   };
   struct QuantParams {
     Floats scale, zero_point;
   };
 
-  // The expanded form with 16-bit accumulators: a byte for each code.
-  struct CodeBytes {
+  // An expanded block has a byte for each code.
+  struct Expanded {
     Words codes[kBlockColumns / 4][kPanels];
     QuantParams params[kPanels];
   };
-  // The expanded form with 32-bit accumulators. (code - zero point) / kZeroPointStep is an integer that fits in a byte,
-  // so the kernel needs no correction for the zero point.
-  struct CenteredBytes {
-    Words codes[kBlockColumns / 4][kPanels];
-    Floats scales[kPanels];
-  };
-  using Expanded = std::conditional_t<kInt16Accumulators, CodeBytes, CenteredBytes>;
 
   // Returns the position of column k's nibble in its word.
   static constexpr int bit_offset(int k) { return k % 4 * 8 + k % 8 / 4 * 4; }
@@ -105,7 +99,7 @@ struct Wint4 {
     store_halves(to, Words(scale_bits | zero_point_bits | sign_bit));
   }
 
-  static void pack(Weights& block, int panel, Floats* columns) {
+  static void pack(Weights& block, int panel, Floats* columns, int /*width*/) {
     hadamard_across<kBlockColumns>(columns);
     store_params(block.scales[panel], choose_params(columns));
     const QuantParams params = load_params(block.scales[panel]);
@@ -120,7 +114,7 @@ struct Wint4 {
     }
   }
 
-  static void unpack(const Weights& block, int panel, int lane, float* row) {
+  static void unpack(const Weights& block, int panel, int lane, float* row, int /*width*/) {
     const QuantParams params = load_params(block.scales[panel]);
     for (int k = 0; k < kBlockColumns; ++k) {
       row[k] = float(block.codes[k / 8][panel][lane] >> bit_offset(k) & 15) - params.zero_point[lane];
@@ -128,16 +122,14 @@ struct Wint4 {
     inverse_hadamard<kBlockColumns>(row, params.scale[lane]);
   }
 
-  static INLINE void encode(Inputs& block, Floats* x) {
+  static INLINE void encode(Inputs& block, Floats* x, int /*width*/) {
     hadamard<kBlockColumns>(x);
-    // This minimum keeps products of scales from being subnormal, so that packed and expanded blocks round alike.
-    Floats lane_absmax = splat(1e-20f);
+    Floats lane_absmax = splat(1e-20f);  // this minimum keeps products of scales from being subnormal
     UNROLL for (int i = 0; i < kBlockColumns / kLanes; ++i) lane_absmax = max(abs(x[i]), lane_absmax);
     const float absmax = reduce_max(lane_absmax);
     block.scale = absmax * (1.f / (127 * kBlockColumns));  // this also normalises the two Hadamard transforms
     const int code_sum = butterfly_sum(quantize_to_int8<kBlockColumns / kLanes>(block.codes, x, 127 / absmax))[0];
     block.negated_sum = float(-code_sum);
-    block.compensation = -kWeightByteOffset * code_sum;
   }
 
   // codes_of returns a byte for each of the four columns from k on, in panel p.
@@ -146,28 +138,12 @@ struct Wint4 {
   }
   static INLINE Words codes_of(const Expanded& w, int k, int p) { return w.codes[k / 4][p]; }
   static INLINE QuantParams params_of(const Weights& w, int p) { return load_params(w.scales[p]); }
-  static INLINE QuantParams params_of(const CodeBytes& w, int p) { return w.params[p]; }
-  static INLINE QuantParams params_of(const CenteredBytes& w, int p) { return {w.scales[p], Floats{}}; }
+  static INLINE QuantParams params_of(const Expanded& w, int p) { return w.params[p]; }
 
-  static INLINE void expand(const Weights& w, CodeBytes& expanded) {
+  static INLINE void expand(const Weights& w, Expanded& expanded, int /*width*/) {
     UNROLL for (int p = 0; p < kPanels; ++p) {
       UNROLL for (int k = 0; k < kBlockColumns; k += 4) expanded.codes[k / 4][p] = codes_of(w, k, p);
       expanded.params[p] = params_of(w, p);
-    }
-  }
-
-  static INLINE void expand(const Weights& w, CenteredBytes& expanded) {
-    UNROLL for (int p = 0; p < kPanels; ++p) {
-      const QuantParams params = params_of(w, p);
-      // Adding 128 keeps every byte positive, so that four bytes are computed in one word with no borrow.
-      Words offset = 128 - Words(to_ints(params.zero_point / kZeroPointStep));
-      offset |= offset << 8;
-      offset |= offset << 16;
-      UNROLL for (int k = 0; k < kBlockColumns; k += 4) {
-        Words unsigned_bytes = codes_of(w, k, p) * int(1 / kZeroPointStep) + offset;
-        expanded.codes[k / 4][p] = unsigned_bytes ^ (kWeightByteOffset ? 0 : 0x80808080u);
-      }
-      expanded.scales[p] = params.scale * kZeroPointStep;
     }
   }
 
@@ -175,32 +151,17 @@ struct Wint4 {
   static INLINE void accumulate(const Block& w, const Inputs* x, Floats (&sums)[Tokens][kPanels],
                                 Prefetcher& prefetcher) {
     static_assert(kBlockColumns / 2 * kMaxCode * 127 < 32768, "a 16-bit accumulator must hold a whole block");
-    constexpr bool kCentered = std::is_same_v<Block, CenteredBytes>;
-    Ints dots[Tokens][kPanels];
+    Ints dots[Tokens][kPanels] = {};
     UNROLL for (int k = 0; k < kBlockColumns; k += 4) {
       if (k % 8 == 0) prefetcher.prefetch_for<sizeof w.codes[0]>();
-      Words weights[kPanels];
-      UNROLL for (int p = 0; p < kPanels; ++p) weights[p] = codes_of(w, k, p);
-      if constexpr (Tokens > 1) {
-        pin_to_register(weights[0]);
-        pin_to_register(weights[1]);
-      }
-      UNROLL for (int t = 0; t < Tokens; ++t) {
-        if (k == 0) {
-          dots[t][0] = dots[t][1] = kCentered && kWeightByteOffset ? Ints(splat_word(&x[t].compensation)) : Ints{};
-        }
-        Words inputs = splat_word(x[t].codes + k);
-        UNROLL for (int p = 0; p < kPanels; ++p) {
-          pin_to_register(dots[t][p] = dot_bytes(dots[t][p], weights[p], inputs));
-        }
-      }
+      Words weights[] = {codes_of(w, k, 0), codes_of(w, k, 1)};
+      add_four_columns(dots, weights, x, k);
     }
     prefetcher.prefetch_for<sizeof Weights::scales>();
     const QuantParams params[] = {params_of(w, 0), params_of(w, 1)};
     UNROLL for (int t = 0; t < Tokens; ++t) {
       UNROLL for (int p = 0; p < kPanels; ++p) {
-        Floats dot = to_floats(widen_accumulator(dots[t][p]));
-        if constexpr (!kCentered) dot = fma(params[p].zero_point, splat(x[t].negated_sum), dot);
+        const Floats dot = fma(params[p].zero_point, splat(x[t].negated_sum), to_floats(widen_accumulator(dots[t][p])));
         sums[t][p] = fma(dot, params[p].scale * x[t].scale, sums[t][p]);
       }
     }

@@ -77,24 +77,30 @@ void run(Context& context, const LoadHiddenStates& op) {
 
 void run(Context& context, const RMSNorm& op) {
   context.threads.parallel_for(context.num_rows(op.on_logit_rows), [&](int row, int) {
-    size_t offset = size_t(row) * op.width;
-    float norm_factor = inverse_rms(op.x + offset, op.width, op.norm_eps);
-    for (int i = 0; i < op.width; ++i, ++offset) {
-      op.out[offset] = op.x[offset] * norm_factor * op.gain[i] + (op.residual ? op.residual[offset] : 0);
+    const size_t start = size_t(row) * op.width;
+    const float norm_factor = inverse_rms(op.x + start, op.width, op.norm_eps);
+    for (int i = 0, remaining = op.width; remaining > 0; i += kLanes, remaining -= kLanes) {
+      const Floats residual = op.residual ? load(op.residual + start + i, remaining) : Floats{};
+      const Floats normalized = load(op.x + start + i, remaining) * norm_factor;
+      store(op.out + start + i, normalized * load(op.gain + i, remaining) + residual, remaining);
     }
   });
 }
 
 void run(Context& context, const LayerNorm& op) {
   context.threads.parallel_for(context.num_rows(op.on_logit_rows), [&](int row, int) {
-    const float* x = op.x + size_t(row) * op.width;
-    float* out = op.out + size_t(row) * op.width;
+    const int width = op.width;
+    const float *x = op.x + size_t(row) * width, *gain = op.gain, *bias = op.bias;
+    float* out = op.out + size_t(row) * width;
     Floats sums = {};
-    for (int i = 0; i < op.width; i += kLanes) sums += load(x + i, op.width - i);
-    const float mean = reduce_sum(sums) / float(op.width);
-    for (int i = 0; i < op.width; ++i) out[i] = x[i] - mean;
-    const float norm_factor = inverse_rms(out, op.width, op.norm_eps);
-    for (int i = 0; i < op.width; ++i) out[i] = out[i] * norm_factor * op.gain[i] + op.bias[i];
+    for (int i = 0; i < width; i += kLanes) sums += load(x + i, width - i);
+    const float mean = reduce_sum(sums) / float(width);
+    for (int i = 0; i < width; i += kLanes) store(out + i, load(x + i, width - i) - mean, width - i);
+    const float norm_factor = inverse_rms(out, width, op.norm_eps);
+    for (int i = 0, remaining = width; remaining > 0; i += kLanes, remaining -= kLanes) {
+      const Floats normalized = load(out + i, remaining) * norm_factor;
+      store(out + i, normalized * load(gain + i, remaining) + load(bias + i, remaining), remaining);
+    }
   });
 }
 

@@ -176,9 +176,15 @@ INLINE Floats sigmoid(Floats x) { return 1 / (1 + exp(-x)); }
 
 // Returns the factor by which RMSNorm multiplies x.
 inline float inverse_rms(const float* x, int count, float eps) {
-  Floats squares = {};
-  for (int i = 0; i < count; i += kLanes) {
-    Floats v = load(x + i, count - i);
+  constexpr int kChains = 4;  // independent sums hide the latency of an addition
+  Floats sums[kChains] = {};
+  int i = 0;
+  for (; i + kChains * kLanes <= count; i += kChains * kLanes) {
+    UNROLL for (int j = 0; j < kChains; ++j) sums[j] = fma(load(x + i + j * kLanes), load(x + i + j * kLanes), sums[j]);
+  }
+  Floats squares = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  for (; i < count; i += kLanes) {
+    const Floats v = load(x + i, count - i);
     squares = fma(v, v, squares);
   }
   return 1 / std::sqrt(reduce_sum(squares) / float(count) + eps);

@@ -137,16 +137,17 @@ void run(Context& context, const Experts& op) {
   grouped_gemm(context, up_gemms.data(), int(up_gemms.size()));
   grouped_gemm(context, down_gemms.data(), int(down_gemms.size()));
 
+  // A token's experts are read side by side, because a core then has more reads from memory in flight.
   context.threads.parallel_for(num_tokens, [&](int row, int) {
-    float* out = op.out + row * width;
-    if (op.residual) std::copy_n(op.residual + row * width, width, out);
-    else std::fill_n(out, width, 0.f);
-    for (int i = 0; i < op.top_k; ++i) {
-      int slot = sorted.slot_of_assignment[size_t(row) * op.top_k + i];
-      if (slot < 0) continue;
-      const float weight = op.routes[(size_t(row) * 2 + 1) * op.top_k + i];
-      const float* expert_output = op.expert_outputs + slot * width;
-      for (size_t d = 0; d < width; ++d) out[d] += weight * expert_output[d];
+    const int top_k = op.top_k;
+    const int* slots = &sorted.slot_of_assignment[size_t(row) * top_k];
+    const float* weights = op.routes + (size_t(row) * 2 + 1) * top_k;
+    for (int d = 0, remaining = op.width; remaining > 0; d += kLanes, remaining -= kLanes) {
+      Floats sum = op.residual ? load(op.residual + row * width + d, remaining) : Floats{};
+      for (int i = 0; i < top_k; ++i) {
+        if (slots[i] >= 0) sum += weights[i] * load(op.expert_outputs + slots[i] * width + d, remaining);
+      }
+      store(op.out + row * width + d, sum, remaining);
     }
   });
 }

@@ -215,6 +215,7 @@ class Lowering:
             return
         self._layout.check_row(op.layer, width)
         struct.storage = STORAGE["int16"]
+        struct.allows_int8 = self._weights.is_quantized
         struct.cache = self._context.allocate((int16_bytes,), np.uint8).ctypes.data
         self.caches[op.layer] = Int16Cache(self._context, struct, num_pages)
 

@@ -181,6 +181,7 @@ struct Attention {
   int32_t cache_group;
   const float* sinks;  // one for each query head, or null
   int32_t bidirectional;  // whether a token also attends to the later tokens of its chunk
+  int32_t allows_int8;  // whether an INT16 cache's distant positions may be multiplied as bytes; see int8_attention.h
 };
 
 struct MLAAttention {

@@ -1,5 +1,5 @@
 // Paged attention, fused with the QK norm, RoPE and the KV cache write. This file divides the work into tasks, and
-// float_attention.h and int16_attention.h have the inner loops.
+// float_attention.h, int16_attention.h and int8_attention.h have the inner loops.
 //
 // Loops. A query is one query head of one token.
 //
@@ -11,14 +11,19 @@
 //
 // Batch invariance. Keys and values are always read back from the cache, and a position's split is fixed. So a query's
 // result does not depend on how its sequence was chunked, or on which thread computes a split.
+#include <numeric>
+
 #include "float_attention.h"
-#include "int16_attention.h"
+#include "int8_attention.h"
 
 namespace {
 
 // No task should be more than this fraction of a thread's work. It is an estimate that trades load balance against a
 // further parallel loop.
 constexpr int kMinTasksPerThread = 8;
+
+// A task with more queries spends less time on each for reading a split. More than this gains nothing on a Xeon.
+constexpr int kMaxJoinedQueries = 288;
 
 // Returns the positions that the causal mask and the sliding window let a row see.
 Range visible_positions(const Attention& op, RowPosition row) {
@@ -44,7 +49,7 @@ bool is_whole_chunk(const Context& context, QueryBlock block) {
 template <class Kernel>
 class AttentionTask {
  public:
-  // The scratch holds head_buffer_, split_states_, merged_states_, visible_ and the kernel's scratch, in this order.
+  // The scratch holds head_buffer_, split_states_, merged_states_, visible_, query_indices_ and the kernel's scratch.
   static size_t scratch_bytes(const Attention& op, int num_queries) {
     return own_scratch_floats(op, num_queries) * sizeof(float) + Kernel::scratch_bytes(op, num_queries);
   }
@@ -65,7 +70,8 @@ class AttentionTask {
         split_states_(head_buffer_ + SoftmaxState::num_floats(head_dim_)),
         merged_states_(split_states_ + num_queries_ * SoftmaxState::num_floats(head_dim_)),
         visible_(reinterpret_cast<Range*>(merged_states_ + num_queries_ * SoftmaxState::num_floats(head_dim_))),
-        kernel_(op, context.page_table(rows_->chunk, op.cache_group), kv_head,
+        query_indices_(reinterpret_cast<int*>(visible_ + num_queries_)),
+        kernel_(op, context.page_table(rows_->chunk, op.cache_group), kv_head, num_queries_,
                 head_buffer_ + own_scratch_floats(op, num_queries_)) {
     for (int token = 0; token < block.num_tokens; ++token) {
       std::fill_n(visible_ + token * group_size_, group_size_, visible_positions(op, rows_[token]));
@@ -91,12 +97,15 @@ class AttentionTask {
     }
     if (!std::exchange(queries_loaded_, true)) load_queries();
     kernel_.begin_split(positions);
-    for (int first = 0; first < num_queries_; first += kTileQueries) {
-      const int tile_size = std::min(kTileQueries, num_queries_ - first);
-      const Range seen = Range{visible_[first].first, visible_[first + tile_size - 1].end}.within_split(split);
-      if (seen.empty()) continue;
-      const QueryTile tile{first, visible_ + first, seen, states + first * SoftmaxState::num_floats(head_dim_)};
-      with_constant<kTileQueries>(tile_size, [&](auto size) { kernel_.template attend_tile<size.value>(tile); });
+    const auto [first_query, end_query] = queries_that_see(split);
+    QueryList queries{query_indices_, end_query - first_query, head_dim_, visible_, states};
+    std::iota(queries.indices, queries.indices + queries.size, first_query);
+    if constexpr (std::is_same_v<Kernel, Int8Attention>) kernel_.attend_distant(split, queries);
+    for (int first = 0; first < queries.size; first += kTileQueries) {
+      const int tile_size = std::min(kTileQueries, queries.size - first);
+      const QueryList tile = queries.with_indices(queries.indices + first, tile_size);
+      const Range seen = Range{tile.visible(0).first, tile.visible(tile.size - 1).end}.within_split(split);
+      with_constant<kTileQueries>(tile.size, [&](auto size) { kernel_.template attend_tile<size.value>(tile, seen); });
     }
     return states;
   }
@@ -107,7 +116,7 @@ class AttentionTask {
 
  private:
   static size_t own_scratch_floats(const Attention& op, int num_queries) {
-    const int num_floats = (1 + 2 * num_queries) * int(SoftmaxState::num_floats(op.head_dim)) + 2 * num_queries;
+    const int num_floats = (1 + 2 * num_queries) * int(SoftmaxState::num_floats(op.head_dim)) + 3 * num_queries;
     return round_up(num_floats, kFloatsPerCacheLine);
   }
 
@@ -166,20 +175,38 @@ class AttentionTask {
     }
   }
 
+  // Returns the queries that see some of a split. They are consecutive.
+  Range queries_that_see(int split) const {
+    const Range *begin = visible_, *end = visible_ + num_queries_;
+    begin = std::partition_point(begin, end, [&](Range visible) { return visible.end_split() <= split; });
+    end = std::partition_point(begin, end, [&](Range visible) { return visible.first_split() <= split; });
+    return {int(begin - visible_), int(end - visible_)};
+  }
+
+  // Merges one split's states into merged_states_. A query's first split is copied.
+  void merge_split(int split, float* states) const {
+    const int head_dim = head_dim_;
+    auto merged_of = [&](int query) -> SoftmaxState& { return SoftmaxState::at(merged_states_, head_dim, query); };
+    auto state_of = [&](int query) -> SoftmaxState& { return SoftmaxState::at(states, head_dim, query); };
+    Range queries = queries_that_see(split);
+    for (; !queries.empty() && visible_[queries.end - 1].first_split() == split; --queries.end) {
+      const int query = queries.end - 1;
+      std::memcpy(&merged_of(query), &state_of(query), SoftmaxState::num_floats(head_dim) * sizeof(float));
+    }
+    for (int first = queries.first; first < queries.end; first += kLanes) {
+      const int count = std::min(kLanes, queries.end - first);
+      float factors[kLanes] = {};
+      for (int i = 0; i < count; ++i) factors[i] = merged_of(first + i).max_score - state_of(first + i).max_score;
+      store(factors, exp(-abs(load(factors))));
+      for (int i = 0; i < count; ++i) merged_of(first + i).merge(state_of(first + i), factors[i], head_dim);
+    }
+  }
+
   // Merges states_of(split) for all splits in order, normalises, applies any output gate and writes the outputs.
   template <class StatesOf>
   void merge_and_write_output(const StatesOf& states_of) const {
     for (int split = positions_.first_split(); split < positions_.end_split(); ++split) {
-      float* states = states_of(split);
-      for (int query = 0; query < num_queries_; ++query) {
-        SoftmaxState& merged = SoftmaxState::at(merged_states_, head_dim_, query);
-        SoftmaxState& state = SoftmaxState::at(states, head_dim_, query);
-        if (visible_[query].first_split() == split) {
-          std::memcpy(&merged, &state, SoftmaxState::num_floats(head_dim_) * sizeof(float));
-        } else if (!visible_[query].within_split(split).empty()) {
-          merged.merge(state, head_dim_);
-        }
-      }
+      merge_split(split, states_of(split));
     }
     for_each_query([&](int query, int row, int head) {
       SoftmaxState& merged = SoftmaxState::at(merged_states_, head_dim_, query);
@@ -208,6 +235,7 @@ class AttentionTask {
   float* const split_states_;
   float* const merged_states_;
   Range* const visible_;  // for each query, the positions that it sees
+  int* const query_indices_;
   Kernel kernel_;
   bool queries_loaded_ = false;
 };
@@ -221,7 +249,8 @@ struct AttentionPlan {
     int state_index;  // where the softmax states of this split go, if it is a task of its own
   };
 
-  AttentionPlan(const Context& context, const Attention& op) {
+  // Neighbouring blocks of a sequence are joined, up to `max_joined_tokens`, while that leaves enough tasks.
+  AttentionPlan(const Context& context, const Attention& op, int max_joined_tokens) {
     // Reading a position's key and value costs about as much as two tokens' products with them.
     auto work_of = [](QueryBlock block, Range seen) { return int64_t(block.num_tokens + 2) * (seen.end - seen.first); };
     int64_t total_work = 0;
@@ -230,7 +259,14 @@ struct AttentionPlan {
     }
     const int num_threads = context.threads.size();
     const int64_t max_work = num_threads == 1 ? total_work : total_work / (kMinTasksPerThread * num_threads);
-    for (QueryBlock block : context.query_blocks) {
+    for (auto next = context.query_blocks.begin(), end = context.query_blocks.end(); next != end;) {
+      QueryBlock block = *next++;
+      for (; next != end && context.rows[next->first_row].chunk == context.rows[block.first_row].chunk; ++next) {
+        const QueryBlock joined{block.first_row, block.num_tokens + next->num_tokens};
+        if (joined.num_tokens > max_joined_tokens) break;
+        if (work_of(joined, visible_positions(context, op, joined)) > max_work) break;
+        block = joined;
+      }
       max_tokens = std::max(max_tokens, block.num_tokens);
       if (!is_whole_chunk(context, block)) writes.push_back(block);
       const Range seen = visible_positions(context, op, block);
@@ -257,11 +293,11 @@ struct AttentionPlan {
 template <class Kernel>
 void run_attention(Context& context, const Attention& op) {
   using Task = AttentionTask<Kernel>;
-  const AttentionPlan plan(context, op);
   int max_group_size = 0;
   for (int k = 0; k < op.kv_heads; ++k) {
     max_group_size = std::max(max_group_size, op.group_starts[k + 1] - op.group_starts[k]);
   }
+  const AttentionPlan plan(context, op, kMaxJoinedQueries / std::max(max_group_size, 1));
   const size_t split_stride = plan.max_split_tokens * max_group_size * SoftmaxState::num_floats(op.head_dim);
   context.reserve_thread_scratch(Task::scratch_bytes(op, plan.max_tokens * max_group_size));
   context.shared_scratch.reserve(size_t(op.kv_heads) * plan.num_states * split_stride * sizeof(float));
@@ -302,6 +338,7 @@ void run(Context& context, const RopeTable& op) {
 
 void run(Context& context, const Attention& op) {
   if constexpr (kFastInt16Dot) {
+    if (op.storage == INT16 && Int8Attention::supports(op)) return run_attention<Int8Attention>(context, op);
     if (op.storage == INT16) return run_attention<Int16Attention>(context, op);
   }
   with_cache_element_type(op.storage,

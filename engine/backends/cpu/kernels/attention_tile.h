@@ -1,4 +1,4 @@
-// What attention.cpp shares with the kernels that read and write a KV cache: float_attention.h and int16_attention.h.
+// What attention.cpp shares with the kernels that read and write a KV cache: the three *_attention.h.
 //
 // A kernel serves one KV head of one sequence, on one thread. It is a class with:
 //
@@ -7,7 +7,7 @@
 //   preload        brings positions into the CPU's cache
 //   set_query      takes one query, after the norm, the scale and RoPE
 //   begin_split    prepares to read the positions of one KV split
-//   attend_tile    computes the softmax states of a QueryTile over that split
+//   attend_tile    computes the softmax states of a tile's queries over the positions of that split that they see
 #pragma once
 
 #include "context.h"
@@ -47,23 +47,31 @@ struct alignas(Floats) SoftmaxState {
   }
   float* weighted_values() { return reinterpret_cast<float*>(this + 1); }
 
-  void merge(SoftmaxState& next, int head_dim) {
-    const float new_max = std::max(max_score, next.max_score);
-    const Floats rescale = exp(Floats{max_score, next.max_score} - new_max);
-    *this = {new_max, weight_sum * rescale[0] + next.weight_sum * rescale[1]};
+  // `smaller_factor` is exp(-|max_score - next.max_score|), which the caller computes for many states at once.
+  void merge(SoftmaxState& next, float smaller_factor, int head_dim) {
+    const float factors[] = {smaller_factor, 1};  // indexed, because a branch would often be mispredicted
+    const bool next_is_larger = next.max_score > max_score;
+    const float factor = factors[!next_is_larger], next_factor = factors[next_is_larger];
+    *this = {std::max(max_score, next.max_score), weight_sum * factor + next.weight_sum * next_factor};
     for (int d = 0; d < head_dim; d += kLanes) {
       store(weighted_values() + d,
-            load(weighted_values() + d) * rescale[0] + load(next.weighted_values() + d) * rescale[1]);
+            load(weighted_values() + d) * factor + load(next.weighted_values() + d) * next_factor);
     }
   }
 };
 
-// Consecutive queries, which share one read of the keys and values.
-struct QueryTile {
-  int first_query;
-  const Range* visible;  // for each query, the positions that it sees
-  Range positions;       // those positions of the split that any of the queries sees
-  float* states;         // receives each query's SoftmaxState
+// Some of a task's queries, in ascending order. A tile is a list of up to kTileQueries queries, which share one read
+// of the keys and values.
+struct QueryList {
+  int* indices;
+  int size;
+  int head_dim;
+  const Range* all_visible;  // for each query of the task, the positions that it sees
+  float* all_states;         // receives a SoftmaxState for each query of the task
+
+  Range visible(int i) const { return all_visible[indices[i]]; }
+  SoftmaxState& state(int i) const { return SoftmaxState::at(all_states, head_dim, indices[i]); }
+  QueryList with_indices(int* others, int count) const { return {others, count, head_dim, all_visible, all_states}; }
 };
 
 // Calls add(i, j) for each query i and vector j of a tile's accumulators.
@@ -74,6 +82,18 @@ INLINE void for_each_accumulator(const Add& add) {
     if constexpr (Queries < Vectors) add(n % Queries, n / Queries);
     else add(n / Vectors, n % Vectors);
   }
+}
+
+// sums[i][j] = dot(sums[i][j], the vector at vector_at(j), the word at word_at(i) in every lane)
+template <int Queries, int Vectors, class VectorAt, class WordAt, class Dot>
+INLINE void add_products(Ints (&sums)[Queries][Vectors], const VectorAt& vector_at, const WordAt& word_at,
+                         const Dot& dot) {
+  Words vectors[Vectors], words[Queries];
+  for_each_accumulator<Queries, Vectors>([&](int i, int j) __attribute__((always_inline)) {
+    if (i == 0) pin_to_register(vectors[j] = load_as<Words>(vector_at(j)));
+    if (j == 0) words[i] = splat_word(word_at(i));
+    pin_to_register(sums[i][j] = dot(sums[i][j], vectors[j], words[i]));
+  });
 }
 
 // Brings blocks of memory into the CPU's cache by reading one byte of each line, from several blocks at a time.

@@ -20,7 +20,7 @@ class FloatAttention {
     return sizeof(float) * (kTileQueries * kScoreStride + key_buffer_floats(op) + num_queries * op.head_dim);
   }
 
-  FloatAttention(const Attention& op, const int32_t* page_table, int kv_head, float* scratch)
+  FloatAttention(const Attention& op, const int32_t* page_table, int kv_head, int /*num_queries*/, float* scratch)
       : op_(op),
         page_table_(page_table),
         kv_head_(kv_head),
@@ -54,10 +54,10 @@ class FloatAttention {
 
   void begin_split(Range positions) { split_ = positions; }
 
+  // The tile's queries must be consecutive.
   template <int Queries>
-  __attribute__((noinline)) void attend_tile(const QueryTile& tile) const {
+  __attribute__((noinline)) void attend_tile(const QueryList& tile, Range positions) const {
     constexpr int kVectors = tile_vectors(Queries);
-    const Range positions = tile.positions;
     const int aligned_first = positions.first / kLanes * kLanes;
 
     for (int position = aligned_first; position < positions.end; position += kVectors * kLanes) {
@@ -66,21 +66,20 @@ class FloatAttention {
       auto kernel = positions.end - position > kTailVectors * kLanes
                         ? &FloatAttention::compute_scores<Queries, kVectors>
                         : &FloatAttention::compute_scores<Queries, kTailVectors>;
-      (this->*kernel)(queries_ + tile.first_query * head_dim_, position, positions.end,
+      (this->*kernel)(queries_ + tile.indices[0] * head_dim_, position, positions.end,
                       scores_ + (position - aligned_first));
     }
 
     for (int i = 0; i < Queries; ++i) {
-      SoftmaxState::at(tile.states, head_dim_, i) =
-          scores_to_weights(scores_ + i * kScoreStride, {aligned_first, positions.end}, tile.visible[i]);
+      tile.state(i) = scores_to_weights(scores_ + i * kScoreStride, {aligned_first, positions.end}, tile.visible(i));
     }
 
     const float* weights = scores_ + (positions.first - aligned_first);
     int d = 0;
     for (; d + kVectors * kLanes <= head_dim_; d += kVectors * kLanes) {
-      weigh_values<Queries, kVectors>(positions, weights, d, tile.states);
+      weigh_values<Queries, kVectors>(positions, weights, d, tile);
     }
-    for (; d < head_dim_; d += kLanes) weigh_values<Queries, 1>(positions, weights, d, tile.states);
+    for (; d < head_dim_; d += kLanes) weigh_values<Queries, 1>(positions, weights, d, tile);
   }
 
  private:
@@ -148,7 +147,8 @@ class FloatAttention {
 
   // Computes Vectors * kLanes dimensions of each query's weighted sum of values, starting at dimension `d`.
   template <int Queries, int Vectors>
-  __attribute__((noinline)) void weigh_values(Range positions, const float* weights, int d, float* states) const {
+  __attribute__((noinline)) void weigh_values(Range positions, const float* weights, int d,
+                                              const QueryList& tile) const {
     const int valid_lanes = Vectors == 1 ? head_dim_ - d : kLanes;
     const int block_size = op_.block_size;
     const size_t head_dim = head_dim_;
@@ -165,9 +165,8 @@ class FloatAttention {
       }
     }
     UNROLL for (int i = 0; i < Queries; ++i) {
-      UNROLL for (int j = 0; j < Vectors; ++j) {
-        store(SoftmaxState::at(states, head_dim_, i).weighted_values() + d + j * kLanes, sums[i][j]);
-      }
+      float* out = tile.state(i).weighted_values() + d;
+      UNROLL for (int j = 0; j < Vectors; ++j) store(out + j * kLanes, sums[i][j]);
     }
   }
 

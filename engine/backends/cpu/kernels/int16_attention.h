@@ -11,31 +11,36 @@
 #include "attention_tile.h"
 #include "int16_cache.h"
 
-class Int16Attention {
-  static constexpr int kGroupsPerSplit = kSplitSize / kGroupSlots;
-  static constexpr float kLog2E = 1.44269504f;
+constexpr int kGroupsPerSplit = kSplitSize / kGroupSlots;
+constexpr float kLog2E = 1.44269504f;
 
+// Where the positions of one KV split lie, and their scales as floats.
+struct Int16Split {
+  float key_scales[kScoreStride], value_scales[kSplitSize];
+  SlotGroup groups[kGroupsPerSplit];
+};
+
+class Int16Attention {
   struct alignas(64) Buffers {
     float scores[kTileQueries][kScoreStride];
     int16_t weights[kTileQueries][kSplitSize];
-    float key_scales[kScoreStride], value_scales[kSplitSize];
-    SlotGroup groups[kGroupsPerSplit];
+    Int16Split split;
   };
 
  public:
-  // The scratch holds buffers_, gathered_groups_ and query_tiles_, in this order.
+  // The scratch holds buffers_, gathered_groups_ and queries_, in this order.
   static size_t scratch_bytes(const Attention& op, int num_queries) {
-    return sizeof(Buffers) + gathered_bytes(op) + divide_up(num_queries, kTileQueries) * query_tile_bytes(op.head_dim);
+    return sizeof(Buffers) + gathered_bytes(op) + num_queries * query_bytes(op.head_dim);
   }
 
-  Int16Attention(const Attention& op, const int32_t* page_table, int kv_head, float* scratch)
+  Int16Attention(const Attention& op, const int32_t* page_table, int kv_head, int /*num_queries*/, float* scratch)
       : op_(op),
         page_table_(page_table),
         kv_head_(kv_head),
         head_dim_(op.head_dim),
         buffers_(*reinterpret_cast<Buffers*>(scratch)),
         gathered_groups_(reinterpret_cast<char*>(&buffers_ + 1)),
-        query_tiles_(gathered_groups_ + gathered_bytes(op)) {}
+        queries_(gathered_groups_ + gathered_bytes(op)) {}
 
   void write(int position, const float* key, const float* value) const {
     const size_t slot = slot_of(position);
@@ -57,12 +62,9 @@ class Int16Attention {
       lane_magnitudes += abs(load(query + d));
     }
     const float scale = choose_scale(reduce_max(lane_absmax), reduce_sum(lane_magnitudes), head_dim_);
-    query_scales(index)[index % kTileQueries] = scale;
-    uint32_t* pairs = query_pairs(index) + index % kTileQueries;
+    query_scale(index) = scale;
     for (int d = 0; d < head_dim_; d += kLanes) {
-      int16_t codes[kLanes];
-      store(codes, round_to_ints(load(query + d) * (1 / scale)));
-      UNROLL for (int i = 0; i < kLanes; i += 2, pairs += kTileQueries) *pairs = load_as<uint32_t>(codes + i);
+      store(query_codes(index) + d, round_to_ints(load(query + d) * (1 / scale)));
     }
   }
 
@@ -74,35 +76,38 @@ class Int16Attention {
       const Range written{std::max(first, positions.first), std::min(first + kGroupSlots, positions.end)};
       const SlotGroup group =
           pages_hold_whole_groups(op_) ? SlotGroup::of(op_, kv_head_, slot_of(first)) : gather_group(written);
-      buffers_.groups[offset / kGroupSlots] = group;
+      buffers_.split.groups[offset / kGroupSlots] = group;
       UNROLL for (int i = 0; i < kGroupSlots; i += kLanes) {
         // Any other slot holds arbitrary bits. Its weight is 0, but its scale could be NaN.
         const Ints lane_positions = lane_indices() + (first + i);
         const Ints is_written = (lane_positions >= written.first) & (lane_positions < written.end);
-        store(buffers_.key_scales + offset + i, is_written ? load(group.key_scales() + i) : Floats{});
-        store(buffers_.value_scales + offset + i, is_written ? load(group.value_scales() + i) : Floats{});
+        store(buffers_.split.key_scales + offset + i, is_written ? load(group.key_scales() + i) : Floats{});
+        store(buffers_.split.value_scales + offset + i, is_written ? load(group.value_scales() + i) : Floats{});
       }
     }
   }
 
   template <int Queries>
-  __attribute__((noinline)) void attend_tile(const QueryTile& tile) const {
+  __attribute__((noinline)) void attend_tile(const QueryList& tile, Range positions) const {
     constexpr int kVectors = tile_vectors(Queries);
     // The tile's positions, counted from the start of the split and widened to whole groups.
-    const Range offsets{(tile.positions.first - split_start_) / kGroupSlots * kGroupSlots,
-                        round_up(tile.positions.end - split_start_, kGroupSlots)};
-    compute_scores<Queries, kVectors>(query_pairs(tile.first_query), offsets);
+    const Range offsets{(positions.first - split_start_) / kGroupSlots * kGroupSlots,
+                        round_up(positions.end - split_start_, kGroupSlots)};
+    compute_scores<Queries, kVectors>(tile, offsets);
 
     float weight_scales[Queries];
-    scores_to_weights(tile, Queries, offsets, weight_scales);
+    scores_to_weights(tile, offsets, weight_scales);
 
     int d = 0;
     for (; d + kVectors * kLanes <= head_dim_; d += kVectors * kLanes) {
-      weigh_values<Queries, kVectors>(offsets, weight_scales, d, tile.states);
+      weigh_values<Queries, kVectors>(tile, offsets, weight_scales, d);
     }
     constexpr int kTailVectors = kGroupSlots / kLanes;  // head_dim is a multiple of kGroupSlots
-    for (; d < head_dim_; d += kGroupSlots) weigh_values<Queries, kTailVectors>(offsets, weight_scales, d, tile.states);
+    for (; d < head_dim_; d += kGroupSlots) weigh_values<Queries, kTailVectors>(tile, offsets, weight_scales, d);
   }
+
+ protected:
+  const Int16Split& current_split() const { return buffers_.split; }
 
  private:
   static bool pages_hold_whole_groups(const Attention& op) { return op.block_size % kGroupSlots == 0; }
@@ -110,12 +115,10 @@ class Int16Attention {
     return pages_hold_whole_groups(op) ? 0 : kGroupsPerSplit * SlotGroup::bytes(op.head_dim);
   }
 
-  // A tile's queries are stored as their scales, and then their codes as [dimension / 2][query][2].
-  static size_t query_tile_bytes(int head_dim) { return kTileQueries * (sizeof(float) + head_dim * sizeof(int16_t)); }
-  float* query_scales(int query) const {
-    return reinterpret_cast<float*>(query_tiles_ + query / kTileQueries * query_tile_bytes(head_dim_));
-  }
-  uint32_t* query_pairs(int query) const { return reinterpret_cast<uint32_t*>(query_scales(query) + kTileQueries); }
+  // A query is stored as its scale, and then its codes.
+  static size_t query_bytes(int head_dim) { return sizeof(float) + head_dim * sizeof(int16_t); }
+  float& query_scale(int index) const { return *reinterpret_cast<float*>(queries_ + index * query_bytes(head_dim_)); }
+  int16_t* query_codes(int index) const { return reinterpret_cast<int16_t*>(&query_scale(index) + 1); }
 
   size_t slot_of(int position) const { return ::slot_of(op_, page_table_, position); }
 
@@ -136,28 +139,20 @@ class Int16Attention {
     return group;
   }
 
-  // sums[i][j] += the pair of scalars at scalars_of(i) . each lane's pair in vector_at(j)
-  template <int Queries, int Vectors, class VectorAt, class ScalarsOf>
-  static INLINE void add_products(Ints (&sums)[Queries][Vectors], const VectorAt& vector_at,
-                                  const ScalarsOf& scalars_of) {
-    Words vectors[Vectors], scalars[Queries];
-    for_each_accumulator<Queries, Vectors>([&](int i, int j) __attribute__((always_inline)) {
-      if (i == 0) pin_to_register(vectors[j] = load_as<Words>(vector_at(j)));
-      if (j == 0) scalars[i] = splat_word(scalars_of(i));
-      pin_to_register(sums[i][j] = dot_int16(sums[i][j], vectors[j], scalars[i]));
-    });
-  }
+  static constexpr auto kDot = [](Ints sum, Words a, Words b) { return dot_int16(sum, a, b); };
 
   // Computes the scores, apart from each query's scale. A vector that lies past the end repeats the last one.
   template <int Queries, int Vectors>
-  __attribute__((noinline)) void compute_scores(const uint32_t* query_pairs, Range offsets) const {
+  __attribute__((noinline)) void compute_scores(const QueryList& tile, Range offsets) const {
     Buffers& buffers = buffers_;
+    const int16_t* queries[Queries];
+    UNROLL for (int i = 0; i < Queries; ++i) queries[i] = query_codes(tile.indices[i]);
     const size_t num_pairs = head_dim_ / 2;
     for (int first = offsets.first; first < offsets.end; first += Vectors * kLanes) {
       const int16_t* keys[Vectors];
       UNROLL for (int j = 0; j < Vectors; ++j) {
         const int group_offset = std::min(first + j * kLanes / kGroupSlots * kGroupSlots, offsets.end - kGroupSlots);
-        keys[j] = buffers.groups[unsigned(group_offset) / kGroupSlots].keys() + 2 * (j * kLanes % kGroupSlots);
+        keys[j] = buffers.split.groups[unsigned(group_offset) / kGroupSlots].keys() + 2 * (j * kLanes % kGroupSlots);
       }
       Ints sums[Queries][Vectors] = {};
       for (size_t first_pair = 0; first_pair < num_pairs; first_pair += kGroupSlots / 2) {
@@ -165,11 +160,11 @@ class Int16Attention {
           const size_t pair = first_pair + step;
           add_products(
               sums, [&](int j) { return keys[j] + pair * 2 * kGroupSlots; },
-              [&](int i) { return query_pairs + pair * kTileQueries + i; });
+              [&](int i) { return queries[i] + 2 * pair; }, kDot);
         }
       }
       UNROLL for (int j = 0; j < Vectors; ++j) {
-        const Floats key_scales = load(buffers.key_scales + first + j * kLanes);
+        const Floats key_scales = load(buffers.split.key_scales + first + j * kLanes);
         UNROLL for (int i = 0; i < Queries; ++i) {
           store(buffers.scores[i] + first + j * kLanes, to_floats(sums[i][j]) * key_scales);
         }
@@ -179,15 +174,14 @@ class Int16Attention {
 
   // Turns the scores into int16 weights, and fills in each query's SoftmaxState apart from its weighted values.
   // Each pass covers all queries, so that one query's reduction across lanes overlaps with the next query's loop.
-  __attribute__((noinline)) void scores_to_weights(const QueryTile& tile, int num_queries, Range offsets,
-                                                   float* weight_scales) const {
+  __attribute__((noinline)) void scores_to_weights(const QueryList& tile, Range offsets, float* weight_scales) const {
     Buffers& buffers = buffers_;
-    const float* query_scales = this->query_scales(tile.first_query);
+    const int num_queries = tile.size;
     float max_scores[kTileQueries];
     for (int i = 0; i < num_queries; ++i) {
       float* scores = buffers.scores[i];
-      const int first_visible = std::clamp(tile.visible[i].first - split_start_, offsets.first, offsets.end);
-      const int end_visible = std::clamp(tile.visible[i].end - split_start_, offsets.first, offsets.end);
+      const int first_visible = std::clamp(tile.visible(i).first - split_start_, offsets.first, offsets.end);
+      const int end_visible = std::clamp(tile.visible(i).end - split_start_, offsets.first, offsets.end);
       std::fill(scores + offsets.first, scores + first_visible, -kInfinity);
       std::fill(scores + end_visible, scores + offsets.end, -kInfinity);
       Floats lane_max = splat(-kInfinity);
@@ -201,17 +195,17 @@ class Int16Attention {
 
     for (int i = 0; i < num_queries; ++i) {
       float* scores = buffers.scores[i];
-      const float max_score = max_scores[i], factor = query_scales[i] * kLog2E;
+      const float max_score = max_scores[i], scale = query_scale(tile.indices[i]), factor = scale * kLog2E;
       Floats weight_sum = {}, scaled_sum = {}, scaled_max = {};
       _Pragma("GCC unroll 2") for (int offset = offsets.first; offset < offsets.end; offset += kLanes) {
-        const Floats weights = exp2_of_negative((load(scores + offset) - max_score) * factor);
-        const Floats scaled = weights * load(buffers.value_scales + offset);
+        const Floats weights = exp2((load(scores + offset) - max_score) * factor);
+        const Floats scaled = weights * load(buffers.split.value_scales + offset);
         store(scores + offset, scaled);
         weight_sum += weights;
         scaled_sum += scaled;
         scaled_max = max(scaled, scaled_max);
       }
-      SoftmaxState::at(tile.states, head_dim_, i) = {max_score * query_scales[i], reduce_sum(weight_sum)};
+      tile.state(i) = {max_score * scale, reduce_sum(weight_sum)};
       weight_scales[i] = choose_scale(reduce_max(scaled_max), reduce_sum(scaled_sum), kSplitSize);
     }
 
@@ -227,20 +221,21 @@ class Int16Attention {
 
   // Computes Vectors * kLanes dimensions of each query's weighted sum of values, starting at dimension `d`.
   template <int Queries, int Vectors>
-  __attribute__((noinline)) void weigh_values(Range offsets, const float* weight_scales, int d, float* states) const {
+  __attribute__((noinline)) void weigh_values(const QueryList& tile, Range offsets, const float* weight_scales,
+                                              int d) const {
     const Buffers& buffers = buffers_;
     const size_t head_dim = head_dim_;
     Ints sums[Queries][Vectors] = {};
     for (size_t first = offsets.first; first < size_t(offsets.end); first += kGroupSlots) {
-      const int16_t* values = buffers.groups[first / kGroupSlots].values(head_dim) + 2 * d;
+      const int16_t* values = buffers.split.groups[first / kGroupSlots].values(head_dim) + 2 * d;
       UNROLL for (int slot = 0; slot < kGroupSlots; slot += 2, values += 2 * head_dim) {
         add_products(
             sums, [&](int j) { return values + 2 * j * kLanes; },
-            [&](int i) { return buffers.weights[i] + first + slot; });
+            [&](int i) { return buffers.weights[i] + first + slot; }, kDot);
       }
     }
     UNROLL for (int i = 0; i < Queries; ++i) {
-      float* out = SoftmaxState::at(states, head_dim, i).weighted_values() + d;
+      float* out = tile.state(i).weighted_values() + d;
       UNROLL for (int j = 0; j < Vectors; ++j) store(out + j * kLanes, to_floats(sums[i][j]) * weight_scales[i]);
     }
   }
@@ -251,6 +246,6 @@ class Int16Attention {
   const int head_dim_;
   Buffers& buffers_;
   char* const gathered_groups_;
-  char* const query_tiles_;
+  char* const queries_;
   int split_start_ = 0;
 };

@@ -37,7 +37,7 @@ def empty_cache(storage, num_pages, block_size, kv_heads, dim):
 class OneSequence:
     """A cache with shuffled pages for one sequence. `groups` is the number of query heads of each KV head."""
 
-    def __init__(self, storage, qkv, groups, block_size=16, window=NO_WINDOW):
+    def __init__(self, storage, qkv, groups, block_size=16, window=NO_WINDOW, allows_int8=False):
         length, _, dim = qkv.shape
         self.qkv = qkv
         self.pages = np.random.default_rng(0).permutation(-(-length // block_size)).astype(np.int32)
@@ -53,6 +53,7 @@ class OneSequence:
             head_dim=dim,
             window=window,
             scale=dim**-0.5,
+            allows_int8=allows_int8,
         )
 
     def attend(self, *boundaries, threads=2):

@@ -1,12 +1,9 @@
 """Chooses a packed format for each of a program's matrices, and packs the weights a few megabytes at a time."""
 
-import hashlib
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +13,7 @@ from engine.backends.cpu.abi import STORAGE, structs
 from engine.backends.cpu.balance import SAMPLE_ROWS, balance
 from engine.backends.cpu.context import ALIGNMENT, NativeContext
 from engine.backends.cpu.weight_cache import WeightCache
+from engine.backends.cpu.weight_cache_key import weight_cache_key
 from engine.config.quantization import choose_packed_format
 from engine.program.backend import BackendConfig
 from engine.program.ops import Experts, Linear, Matrix, MatrixGroup, Norm, Program, Tensor
@@ -34,9 +32,6 @@ _QUANTIZED_FORMATS = {4: "wint4", 6: "wint6", 8: "wint8"}
 _QUANTIZED_STORAGES = {STORAGE[name] for name in _QUANTIZED_FORMATS.values()}
 _INTEGER_STORAGES = {*_QUANTIZED_STORAGES, STORAGE[INTEGER]}
 _MORE_PRECISE_THAN_BFLOAT16 = {STORAGE["float32"], STORAGE["float16"]}
-
-# The packages whose code can change the packed bytes, relative to `engine/`.
-_PACKING_CODE = ("backends/cpu", "config", "models", "program", "weights")
 
 # A matrix is read in slices of rows. Their size is an estimate that trades peak memory against the number of calls.
 _SLICE_WEIGHTS = 1 << 21
@@ -129,17 +124,6 @@ def _input_norms(program: Program) -> dict[Tensor, Norm | None]:
     return norms
 
 
-@cache
-def _code_digest() -> str:
-    """Hashes the Python code that reads and packs weights. A version number would miss the edits in a checkout."""
-    engine_folder = Path(__file__).parents[2]
-    digest = hashlib.sha256(np.__version__.encode())
-    for package in _PACKING_CODE:
-        for path in sorted((engine_folder / package).rglob("*.py")):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()
-
-
 def _balance_bytes(packed: Any) -> int:
     """Returns the size of the two float32 rows, of column scales and of the mean, that a quantised matrix has."""
     return 2 * 4 * int(packed.columns) if packed.storage in _QUANTIZED_STORAGES else 0
@@ -174,7 +158,7 @@ class PackedWeights:
             self._pack_all(advance)
             return
         fingerprint = weights.fingerprint()
-        key = self._cache_key(fingerprint)
+        key = weight_cache_key(fingerprint, context, config, plan, _input_norms(config.program))
         # Linux will not move pages to another NUMA node if a second process has mapped them too.
         is_placed_on_nodes = any(share.node is not None for share in config.thread_placement)
         cached_block = weight_cache.load(key, self._block_bytes, copy=is_placed_on_nodes)
@@ -212,16 +196,6 @@ class PackedWeights:
             return None
         weight_cache = WeightCache.from_environment()
         return weight_cache if weight_cache.max_bytes else None
-
-    def _cache_key(self, fingerprint: str) -> str:
-        """Hashes all that decides the block's bytes. Each matrix names this rank's shard of its tensors."""
-        norms = _input_norms(self._config.program)
-        context, config = self._context, self._config
-        facts = context.build_key, context.instruction_set, config.dtype, config.quantization, os.geteuid()
-        digest = hashlib.sha256(repr((fingerprint, _code_digest(), facts)).encode())
-        for matrix, (packed, num_bytes) in self._plan.items():
-            digest.update(repr((matrix, norms.get(matrix.parts[0]), packed.storage, num_bytes)).encode())
-        return digest.hexdigest()
 
     def _place_in(self, block: NDArray[np.uint8]) -> dict[Matrix, NDArray[np.float32]]:
         """Points each matrix into the block. Returns the rows of column scales and mean of each quantised one."""

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from engine import LLM
-from engine.backends.cpu import context, mapped_file, packing, weight_cache
+from engine.backends.cpu import context, mapped_file, packing, weight_cache, weight_cache_key
 from engine.backends.cpu.weight_cache import WeightCache
 from engine.program.backend import NodeThreads
 from engine.weights import fingerprint
@@ -159,7 +159,7 @@ def test_a_config_that_reads_the_same_files_differently_misses(tmp_path, cache):
     assert result(model) == uncached_result(model) != before
 
 
-@pytest.mark.parametrize(("module", "name"), [(context, "build_key"), (packing, "_code_digest")])
+@pytest.mark.parametrize(("module", "name"), [(context, "build_key"), (weight_cache_key, "_code_digest")])
 def test_other_kernels_or_other_packing_code_miss(folder, cache, monkeypatch, module, name):
     result(folder, **WINT4)
     monkeypatch.setattr(module, name, lambda *_: "another version")

@@ -58,6 +58,15 @@ class NativeContext:
         self._close_native = weakref.finalize(self, self.library.engine_close, self.handle)
         self._close_native.atexit = False  # at exit, a daemon thread may still be in a step
 
+    @property
+    def is_built_for_amx(self) -> bool:
+        return bool(self.library.engine_built_for_amx())
+
+    @property
+    def fp8_group_size(self) -> int:
+        """The number of columns that share a scale in a packed FP8 matrix."""
+        return int(self.library.engine_fp8_group_size())
+
     def add_op(self, op: Any) -> None:
         """Appends one of the op structs of abi.h to the native program."""
         add = getattr(self.library, f"engine_add_{type(op).__name__.lower()}")

@@ -19,9 +19,12 @@ from engine.program.backend import BackendConfig
 from engine.program.ops import Experts, Linear, Matrix, MatrixGroup, Norm, Program, Tensor
 from engine.program.weights import (
     ARRAY_TYPES,
+    FP8,
     INTEGER,
     IntegerFormat,
     IntegerRows,
+    QuantizedRows,
+    StoredFormat,
     StoredFormats,
     WeightSource,
     widen,
@@ -48,7 +51,7 @@ def plan_matrices(
         if len(program_group) == 1:
             groups = [MatrixGroup([segment]) for segment in _segments(program_group[0], config, stored)]
         for group in groups:
-            packed_format = _choose_format(group, config, stored)
+            packed_format = _choose_format(context, group, config, stored)
             for matrix in group:
                 packed = _describe(matrix, packed_format)
                 num_bytes = context.library.engine_packed_bytes(packed)
@@ -65,11 +68,14 @@ def _segments(matrix: Matrix, config: BackendConfig, stored: StoredFormats) -> l
     return [replace(matrix, parts=tuple(parts)) for _, parts in runs]
 
 
-def _choose_format(group: MatrixGroup, config: BackendConfig, stored: StoredFormats) -> str | IntegerFormat:
-    """A matrix that the checkpoint has quantised to integers stays as it is, unless the user asks for float32."""
+def _choose_format(
+    context: NativeContext, group: MatrixGroup, config: BackendConfig, stored: StoredFormats
+) -> str | IntegerFormat:
+    """Stored integers stay as they are unless the user asks for float32, and FP8 unless they ask for any format."""
     if group[0].min_bits == 32 or config.dtype == "float32":
         return "float32"
-    formats = {stored(part) for matrix in group for part in matrix.parts}
+    formats_by_part = {part: stored(part) for matrix in group for part in matrix.parts}
+    formats = set(formats_by_part.values())
     first_format = next(iter(formats))
     if len(formats) == 1 and first_format.integers:
         return first_format.integers
@@ -77,8 +83,23 @@ def _choose_format(group: MatrixGroup, config: BackendConfig, stored: StoredForm
         return choose_packed_format(config.quantization, group[0].min_bits, _QUANTIZED_FORMATS)
     if config.dtype != "auto":
         return config.dtype
+    is_fp8 = all(_fits_fp8_groups(part, stored_format, context) for part, stored_format in formats_by_part.items())
+    if is_fp8 and not context.is_built_for_amx:  # FP8 has no AMX kernel, so there bfloat16 prefills much faster
+        return FP8
     dtypes = {stored_format.float_dtype for stored_format in formats}
     return dtypes.pop() if len(dtypes) == 1 else "float32"
+
+
+def _fits_fp8_groups(part: Tensor, stored: StoredFormat, context: NativeContext) -> bool:
+    """Returns whether the part is FP8, and each packed group of its columns lies within one stored scale block."""
+    if stored.scale_block is None:
+        return False
+    column_axis = 0 if part.transposed else 1
+    columns, block_width = part.shards[column_axis].indices, stored.scale_block[column_axis]
+    second_block_start = block_width - columns.start % block_width  # counted within this rank's shard
+    block_starts = range(second_block_start, len(columns), block_width)
+    # The blocks are evenly spaced, so all of them start where a group does if the first two do.
+    return all(start % context.fp8_group_size == 0 for start in block_starts[:2])
 
 
 def _describe(matrix: Matrix, packed_format: str | IntegerFormat) -> Any:
@@ -247,6 +268,9 @@ class PackedWeights:
         if packed.storage == STORAGE[INTEGER]:
             self._pack_integers(matrix)
             return
+        if packed.storage == STORAGE[FP8]:
+            self._pack_fp8(matrix)
+            return
         column_gain = np.reciprocal(self.input_scales[matrix]) if matrix in self.input_scales else None
         for is_up, parts in _panel_sources(matrix):
             self._pack_rows(packed, parts, column_gain, is_up=is_up)
@@ -257,6 +281,13 @@ class PackedWeights:
             for first_row, pieces in _slices(parts):
                 rows = [self._weights.read_integers(part, part_rows) for part, part_rows in pieces]
                 pack_integer_rows(self._context, packed, rows, first_row, is_up=is_up)
+
+    def _pack_fp8(self, matrix: Matrix) -> None:
+        group_size = self._context.fp8_group_size
+        for is_up, parts in _panel_sources(matrix):
+            for first_row, pieces in _slices(parts):
+                rows = [self._weights.read_quantized(part, part_rows, group_size) for part, part_rows in pieces]
+                pack_fp8_rows(self._context, self.packed[matrix], rows, first_row, is_up=is_up)
 
     def _pack_rows(
         self, packed: Any, parts: tuple[Tensor, ...], column_gain: NDArray[np.float32] | None, *, is_up: bool
@@ -298,6 +329,23 @@ def pack_integer_rows(
     addresses = {name: array.ctypes.data for name, array in arrays.items()}
     source = structs.IntegerRows(**addresses, first_row=first_row, num_rows=len(arrays["codes"]), is_up=is_up)
     context.library.engine_pack_integers(context.handle, packed, source)
+
+
+def pack_fp8_rows(
+    context: NativeContext, packed: Any, pieces: list[QuantizedRows], first_row: int, *, is_up: bool
+) -> None:
+    """Stores the pieces, one after the other, as the packed FP8 matrix's rows from `first_row` on."""
+    codes = np.ascontiguousarray(np.concatenate([piece.codes for piece in pieces]))
+    scales = np.ascontiguousarray(np.concatenate([piece.scales for piece in pieces]))
+    source = structs.SourceRows(
+        data=codes.ctypes.data,
+        scales=scales.ctypes.data,
+        storage=STORAGE[FP8],
+        first_row=first_row,
+        num_rows=len(codes),
+        is_up=is_up,
+    )
+    context.library.engine_pack(context.handle, packed, source)
 
 
 def _panel_sources(matrix: Matrix) -> list[tuple[bool, tuple[Tensor, ...]]]:

@@ -101,7 +101,7 @@ def test_an_impossible_moe_or_latent_names_what_would_work(tmp_path, name, chang
 def test_fp8_matrices_may_end_within_a_block_and_be_cut_within_one(tmp_path, ranks):
     case = CASES["deepseek"].but(quantization_config={"quant_method": "fp8", "weight_block_size": [16, 32]})
     plain = CASES["deepseek"].write(tmp_path / "plain", case.tensors())
-    for dtype in "float32", "auto":  # auto keeps them as bfloat16
+    for dtype in "float32", "auto":  # with such narrow blocks, auto converts most matrices to bfloat16
         options = {"tensor_parallel_size": ranks, "skip_tokenizer_init": True, "kv_cache_dtype": "float32"}
         with LLM(case.write(tmp_path), dtype=dtype, **options) as fp8, LLM(plain, **options) as exact:
             error = np.abs(prompt_logprobs(fp8, PROMPT) - prompt_logprobs(exact, PROMPT))

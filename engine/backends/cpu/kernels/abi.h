@@ -41,6 +41,7 @@ struct SourceRows {
   int32_t first_row;  // a multiple of 64
   int32_t num_rows;
   int32_t is_up;  // in a gated matrix, whether these rows belong to the up projection
+  const float* scales;  // if the storage is FP8, a scale for each engine_fp8_group_size() columns of each row
 };
 
 // Consecutive rows of a quantised checkpoint's matrix. See IntegerRows in program/weights.py.
@@ -375,6 +376,8 @@ struct Context;
 #pragma GCC visibility push(default)
 extern "C" {
 const char* engine_instruction_set();  // null if this CPU cannot run this build
+int32_t engine_built_for_amx();
+int32_t engine_fp8_group_size();  // the columns that share a scale in a packed FP8 matrix
 Context* engine_open(const NodeThreads* nodes, int32_t node_count);  // null if the threads cannot start
 void engine_close(Context* context);
 void engine_place_matrix(Context* context, const PackedMatrix* matrix);  // moves it to the nodes that will read it

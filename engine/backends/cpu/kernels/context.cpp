@@ -106,6 +106,14 @@ void run(Context& context, const LayerNorm& op) {
 
 const char* engine_instruction_set() { return cpu_is_supported() ? kInstructionSet : nullptr; }
 
+int32_t engine_built_for_amx() {
+#if defined(SIMD_AMX)
+  return true;
+#else
+  return false;
+#endif
+}
+
 Context* engine_open(const NodeThreads* nodes, int32_t node_count) try {
   std::vector<ThreadPool::Node> pool_nodes;
   for (const NodeThreads* node = nodes; node < nodes + node_count; ++node) {

@@ -13,7 +13,7 @@
 //
 // A format is a struct with the types Weights and Inputs, the constants kBlockColumns and kTileTokens, and:
 //
-//   pack        stores one panel of a block, given a vector for each column
+//   pack        stores one panel of a block, given a vector for each column (FP8 copies stored codes instead)
 //   unpack      reads back one row of a block
 //   encode      converts kBlockColumns values of one token to an Inputs block
 //   accumulate  adds the products of a block and up to kTileTokens tokens to their sums

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "formats.h"
+#include "fp8.h"
 #include "wint4_acc16.h"
 #include "wint4_acc32.h"
 #include "wint8_acc16.h"
@@ -57,6 +58,7 @@ auto with_matrix(const PackedMatrix& packed, const Visit& visit) {
     case FLOAT32: return visit(Matrix<FloatFormat<float>>(packed));
     case FLOAT16: return visit(Matrix<FloatFormat<Float16>>(packed));
     case BFLOAT16: return visit(Matrix<BFloat16Format>(packed));
+    case FP8: return visit(Matrix<Fp8Format>(packed));
     case WINT8: return visit(Matrix<Wint8>(packed));
     case WINT6: return visit(Matrix<Wint6>(packed));
     default: return visit(Matrix<Wint4>(packed));

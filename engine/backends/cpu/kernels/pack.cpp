@@ -46,6 +46,8 @@ void unpack_any_row(const PackedMatrix& packed, int row, float* out) {
 
 }  // namespace
 
+int32_t engine_fp8_group_size() { return Fp8Format::kBlockColumns; }
+
 int64_t engine_packed_bytes(const PackedMatrix* packed) {
   if (packed->storage == INTEGER) return IntegerMatrix(*packed).num_strips * IntegerMatrix(*packed).strip_bytes;
   return with_matrix(*packed, [](auto matrix) { return int64_t(matrix.num_strips * matrix.strip_bytes()); });
@@ -53,17 +55,24 @@ int64_t engine_packed_bytes(const PackedMatrix* packed) {
 
 void engine_pack(Context* context, const PackedMatrix* packed, const SourceRows* rows) {
   with_matrix(*packed, [&](auto matrix) {
-    with_element_type(rows->storage, [&](auto element) {
-      const auto* source = static_cast<const decltype(element)*>(rows->data);
-      const int num_panels = round_up(rows->num_rows, matrix.rows_per_strip) / kLanes;
-      context->threads.parallel_for(num_panels, [&](int index, int) {
-        int source_row = std::min(index * kLanes, rows->num_rows);
-        int row = rows->first_row + index * kLanes;
-        int panel = packed->gated ? rows->is_up : row / kLanes % kPanels;
-        const auto* panel_rows = source + size_t(source_row) * packed->columns;
-        pack_panel(matrix, row / matrix.rows_per_strip, panel, panel_rows, rows->num_rows - source_row, *packed,
-                   rows->gain);
-      });
+    using Format = typename decltype(matrix)::Format;
+    const int num_panels = round_up(rows->num_rows, matrix.rows_per_strip) / kLanes;
+    context->threads.parallel_for(num_panels, [&](int index, int) {
+      const int source_row = std::min(index * kLanes, rows->num_rows), rows_left = rows->num_rows - source_row;
+      const int row = rows->first_row + index * kLanes;
+      const int panel = packed->gated ? rows->is_up : row / kLanes % kPanels;
+      const int strip = row / matrix.rows_per_strip;
+      const size_t first_weight = size_t(source_row) * packed->columns;
+      if constexpr (std::is_same_v<Format, Fp8Format>) {
+        const uint8_t* codes = static_cast<const uint8_t*>(rows->data) + first_weight;
+        const float* scales = rows->scales + size_t(source_row) * matrix.blocks_per_strip;
+        Format::pack_panel(matrix.strip(strip), panel, codes, scales, rows_left, packed->columns);
+      } else {
+        with_element_type(rows->storage, [&](auto element) {
+          const auto* values = static_cast<const decltype(element)*>(rows->data) + first_weight;
+          pack_panel(matrix, strip, panel, values, rows_left, *packed, rows->gain);
+        });
+      }
     });
   });
 }

@@ -158,6 +158,18 @@ INLINE Words look_up_bytes(const uint8_t* table, Words indices) {
 #endif
 }
 
+// Returns the smaller of each pair of unsigned bytes.
+INLINE Words min_bytes(Words a, Words b) {
+#if defined(SIMD_AVX512) && !defined(SIMD_EMULATED)  // GCC would compare and blend
+  return Words(_mm512_min_epu8(__m512i(a), __m512i(b)));
+#elif defined(SIMD_AVX2)
+  return Words(_mm256_min_epu8(__m256i(a), __m256i(b)));
+#else
+  using Bytes = uint8_t __attribute__((vector_size(4 * kLanes)));
+  return Words(Bytes(a) < Bytes(b) ? Bytes(a) : Bytes(b));
+#endif
+}
+
 // Arithmetic
 
 INLINE Floats fma(Floats a, Floats b, Floats c) {
@@ -557,8 +569,8 @@ INLINE void pin_to_register([[maybe_unused]] V& sum) {
 
 // Computes sum = fma(a, b, sum) in the sum's own register. When registers are scarce, GCC would move the sums around.
 INLINE void fma_in_place(Floats& sum, Floats a, Floats b) {
-#if defined(SIMD_AVX2) && !defined(SIMD_EMULATED)
-  asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+#if (defined(SIMD_AVX512) || defined(SIMD_AVX2)) && !defined(SIMD_EMULATED)
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
 #else
   pin_to_register(sum = fma(a, b, sum));
 #endif

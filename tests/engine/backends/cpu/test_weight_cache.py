@@ -103,7 +103,8 @@ def write_q4_0(folder):
         pytest.param(CASES["deepseek"].write, {"quantization": "wint8"}, id="experts"),
         pytest.param(CASES["llama"].write, WINT4 | {"kv_cache_dtype": "fp8"}, id="fp8-kv"),
         pytest.param(QUANTIZED_CASES["gptq-reordered"].write, {}, id="gptq"),
-        pytest.param(CASES["deepseek-block-fp8"].write, {}, id="block-fp8"),
+        pytest.param(CASES["deepseek-block-fp8"].write, {}, id="widened-fp8"),
+        pytest.param(QUANTIZED_CASES["compressed-fp8-blocks"].write, {}, id="fp8"),
         pytest.param(write_q4_0, {}, id="gguf"),
     ],
 )

@@ -16,7 +16,7 @@ from engine.weights.stored import CheckpointTensors, WeightFiles
 def open_checkpoint(model: str | os.PathLike[str], revision: str | None = None) -> Checkpoint:
     name = os.fspath(model)
     if _is_gguf(name):
-        from engine.weights.gguf.checkpoint import GgufCheckpoint  # the gguf package is slow to import
+        from engine.weights.gguf.checkpoint import GgufCheckpoint  # other checkpoints need not wait for this
 
         return GgufCheckpoint(name, revision)
     return Checkpoint(model, revision)

@@ -1,20 +1,42 @@
 """Unpacks the blocks of GGUF's quantised types into codes and scales, without changing any value.
 
 A row of a matrix is a sequence of blocks, each with the fields of one NumPy record type below. The `gguf` package can
-only turn blocks into floats.
+only turn blocks into floats, and importing it would add 30 ms to every start.
 """
 
 from collections.abc import Callable
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
-from gguf import GGMLQuantizationType
-from gguf.quants import IQ4_NL
 from numpy.typing import NDArray
 
-from engine.program.weights import IntegerFormat, IntegerRows
+from engine.program.weights import ARRAY_TYPES, IntegerFormat, IntegerRows
 
 Blocks = NDArray[Any]  # records, as [rows, blocks in a row]
+
+
+class TensorType(IntEnum):
+    """The types that the engine reads, with GGUF's names and numbers."""
+
+    F32 = 0
+    F16 = 1
+    BF16 = 30
+    Q4_0 = 2
+    Q4_1 = 3
+    Q5_0 = 6
+    Q5_1 = 7
+    Q8_0 = 8
+    Q2_K = 10
+    Q3_K = 11
+    Q4_K = 12
+    Q5_K = 13
+    Q6_K = 14
+    IQ4_NL = 20
+    IQ4_XS = 23
+
+
+FLOAT_TYPES = {TensorType.F32: "float32", TensorType.F16: "float16", TensorType.BF16: "bfloat16"}
 
 
 class BlockType(NamedTuple):
@@ -117,49 +139,56 @@ def _format(bits: int, group_size: int, *, symmetric: bool, sub_group_size: int 
 _SCALE, _OFFSET, _MINIMUM = ("scale", "<f2"), ("offset", "<f2"), ("minimum", "<f2")
 _SIX_BIT_FACTORS = [_bytes("first_scales", 4), _bytes("first_minimums", 4), _bytes("last", 4)]
 # The sixteen levels of the IQ4 types are not evenly spaced.
-_IQ4_FORMAT = IntegerFormat(4, 32, "float16", 128, levels=bytes(128 + level for level in IQ4_NL.kvalues))
+_IQ4_LEVELS = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
+_IQ4_FORMAT = IntegerFormat(4, 32, "float16", 128, levels=bytes(128 + level for level in _IQ4_LEVELS))
 
 BLOCK_TYPES = {
-    GGMLQuantizationType.Q4_0: BlockType(_format(4, 32, symmetric=True), [_SCALE, _bytes("low", 16)], _unpack_simple),
-    GGMLQuantizationType.Q4_1: BlockType(
-        _format(4, 32, symmetric=False), [_SCALE, _OFFSET, _bytes("low", 16)], _unpack_simple
-    ),
-    GGMLQuantizationType.Q5_0: BlockType(
+    TensorType.Q4_0: BlockType(_format(4, 32, symmetric=True), [_SCALE, _bytes("low", 16)], _unpack_simple),
+    TensorType.Q4_1: BlockType(_format(4, 32, symmetric=False), [_SCALE, _OFFSET, _bytes("low", 16)], _unpack_simple),
+    TensorType.Q5_0: BlockType(
         _format(5, 32, symmetric=True), [_SCALE, _bytes("high", 4), _bytes("low", 16)], _unpack_simple
     ),
-    GGMLQuantizationType.Q5_1: BlockType(
+    TensorType.Q5_1: BlockType(
         _format(5, 32, symmetric=False), [_SCALE, _OFFSET, _bytes("high", 4), _bytes("low", 16)], _unpack_simple
     ),
-    GGMLQuantizationType.Q8_0: BlockType(_format(8, 32, symmetric=True), [_SCALE, _bytes("signed", 32)], _unpack_q8_0),
-    GGMLQuantizationType.Q2_K: BlockType(
+    TensorType.Q8_0: BlockType(_format(8, 32, symmetric=True), [_SCALE, _bytes("signed", 32)], _unpack_q8_0),
+    TensorType.Q2_K: BlockType(
         _format(2, 256, symmetric=False, sub_group_size=16),
         [_bytes("factors", 16), _bytes("low", 64), _SCALE, _MINIMUM],
         _unpack_q2_k,
     ),
-    GGMLQuantizationType.Q3_K: BlockType(
+    TensorType.Q3_K: BlockType(
         _format(3, 256, symmetric=True, sub_group_size=16),
         [_bytes("high", 32), _bytes("low", 64), _bytes("low_factors", 8), _bytes("high_factors", 4), _SCALE],
         _unpack_q3_k,
     ),
-    GGMLQuantizationType.Q4_K: BlockType(
+    TensorType.Q4_K: BlockType(
         _format(4, 256, symmetric=False, sub_group_size=32),
         [_SCALE, _MINIMUM, *_SIX_BIT_FACTORS, _bytes("low", 128)],
         _unpack_q4_k_or_q5_k,
     ),
-    GGMLQuantizationType.Q5_K: BlockType(
+    TensorType.Q5_K: BlockType(
         _format(5, 256, symmetric=False, sub_group_size=32),
         [_SCALE, _MINIMUM, *_SIX_BIT_FACTORS, _bytes("high", 32), _bytes("low", 128)],
         _unpack_q4_k_or_q5_k,
     ),
-    GGMLQuantizationType.Q6_K: BlockType(
+    TensorType.Q6_K: BlockType(
         _format(6, 256, symmetric=True, sub_group_size=16),
         [_bytes("low", 128), _bytes("high", 64), _bytes("factors", 16), _SCALE],
         _unpack_q6_k,
     ),
-    GGMLQuantizationType.IQ4_NL: BlockType(_IQ4_FORMAT, [_SCALE, _bytes("low", 16)], _unpack_simple),
-    GGMLQuantizationType.IQ4_XS: BlockType(
+    TensorType.IQ4_NL: BlockType(_IQ4_FORMAT, [_SCALE, _bytes("low", 16)], _unpack_simple),
+    TensorType.IQ4_XS: BlockType(
         _IQ4_FORMAT._replace(group_size=256, sub_group_size=32),
         [_SCALE, _bytes("high_factors", 2), _bytes("low_factors", 4), _bytes("low", 128)],
         _unpack_iq4_xs,
     ),
 }
+
+
+def block_size(kind: TensorType) -> tuple[int, int]:
+    """Returns the number of weights in a block, and its size in bytes. A float counts as a block of one weight."""
+    if kind in FLOAT_TYPES:
+        return 1, ARRAY_TYPES[FLOAT_TYPES[kind]].itemsize
+    block_type = BLOCK_TYPES[kind]
+    return block_type.integers.group_size, np.dtype(block_type.fields).itemsize

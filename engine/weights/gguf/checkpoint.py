@@ -3,17 +3,16 @@
 import json
 import os
 import re
-from functools import cached_property
 
 from engine.config import EngineError, JsonConfig
 from engine.program.weights import INTEGER, StoredFormat
 from engine.weights.checkpoint import Checkpoint
 from engine.weights.gguf.architectures import architecture_named
 from engine.weights.gguf.blocks import BLOCK_TYPES
-from engine.weights.gguf.header import GgufTensor, read_header
+from engine.weights.gguf.metadata import read_metadata
 from engine.weights.gguf.model_config import model_config
-from engine.weights.gguf.tokenizer import Vocabulary
-from engine.weights.gguf.weights import check_norms, check_tensor_types, hugging_face_weights
+from engine.weights.gguf.tensors import GgufTensor, read_tensors
+from engine.weights.gguf.weights import check_norms, hugging_face_weights
 from engine.weights.stored import WeightFiles
 
 _FIRST_PART = re.compile(r"(?P<stem>.*)-00001-of-(?P<count>\d{5})\.gguf")
@@ -37,18 +36,20 @@ class GgufCheckpoint(Checkpoint):
         else:
             raise EngineError(f"{model!r} is neither a file nor a name on the hub like org/repository/file.gguf")
         super().__init__(location or ".", revision, first_file=file_name)
-        self._metadata, tensors = read_header(self.require(file_name))
-        self._tensors = tensors | self._tensors_of_other_parts(file_name)
+        path = self.require(file_name)
+        self._metadata = read_metadata(path, model)
+        self._tensors = read_tensors(path, self._metadata) | self._tensors_of_other_parts(file_name)
         self.name = model
-        if self._metadata.get("general.type") == "adapter":
+        if self._metadata.values.get("general.type") == "adapter":
             raise EngineError(f"{model} is an adapter, and not a model; the engine reads adapters in PEFT's format")
-        check_tensor_types(self._tensors)
-        architecture_name = self._section("general.").text("architecture")
-        self._settings = self._section(f"{architecture_name}.")
+        architecture_name = self._metadata.section("general.").text("architecture")
+        self._settings = self._metadata.section(f"{architecture_name}.")
         has_experts = self._settings.integer("expert_count", 0, minimum=0) > 0
         self._architecture = architecture_named(architecture_name, has_experts=has_experts)
 
     def text(self, name: str) -> str | None:
+        if name == "tokenizer.json":
+            return self._metadata.vocabulary.definition_text
         values = self.config(name).values
         return json.dumps(values) if values else None
 
@@ -62,9 +63,9 @@ class GgufCheckpoint(Checkpoint):
             case "generation_config.json":
                 values = self._generation_config()
             case "tokenizer.json":
-                values = self._vocabulary.definition()
+                values = self._metadata.vocabulary.definition()
             case "tokenizer_config.json":
-                values = {**self._vocabulary.special_tokens(), "chat_template": self._chat_templates()}
+                values = {**self._metadata.vocabulary.special_tokens(), "chat_template": self._chat_templates()}
             case _:
                 values = {}
         return JsonConfig(values, self.name)
@@ -82,27 +83,23 @@ class GgufCheckpoint(Checkpoint):
         weights = hugging_face_weights(self._tensors, self._architecture, self.config("config.json"))
         return WeightFiles(arrays, weights, all_must_be_used=True)
 
-    @cached_property
-    def _vocabulary(self) -> Vocabulary:
-        return Vocabulary(self._section("tokenizer.ggml."))
-
     def _generation_config(self) -> dict[str, object]:
-        sampling = self._section("general.sampling.")
+        sampling = self._metadata.section("general.sampling.")
         values = {name: sampling.values[key] for key, name in _SAMPLING_KEYS.items() if key in sampling}
-        return {**values, "do_sample": "temperature" in values, "eos_token_id": self._vocabulary.end_token_ids()}
+        return {
+            **values,
+            "do_sample": "temperature" in values,
+            "eos_token_id": self._metadata.vocabulary.end_token_ids(),
+        }
 
     def _chat_templates(self) -> list[dict[str, object]]:
-        named = {"default": self._metadata.get("tokenizer.chat_template")}
-        named |= self._section("tokenizer.chat_template.").values
+        named = {"default": self._metadata.values.get("tokenizer.chat_template")}
+        named |= self._metadata.section("tokenizer.chat_template.").values
         return [{"name": name, "template": template} for name, template in named.items() if template]
-
-    def _section(self, prefix: str) -> JsonConfig:
-        values = {key.removeprefix(prefix): value for key, value in self._metadata.items() if key.startswith(prefix)}
-        return JsonConfig(values, f"{self.name}: {prefix.removesuffix('.')}")
 
     def _tensors_of_other_parts(self, file_name: str) -> dict[str, GgufTensor]:
         """A large model is split over several files, of which the first has the metadata."""
-        if self._section("split.").integer("count", 1, minimum=0) <= 1:
+        if self._metadata.section("split.").integer("count", 1, minimum=0) <= 1:
             return {}
         first_part = _FIRST_PART.fullmatch(file_name)
         if not first_part:
@@ -111,7 +108,6 @@ class GgufCheckpoint(Checkpoint):
             )
         tensors: dict[str, GgufTensor] = {}
         for part in range(2, int(first_part["count"]) + 1):
-            tensors |= read_header(
-                self.require(f"{first_part['stem']}-{part:05}-of-{first_part['count']}.gguf")
-            ).tensors
+            path = self.require(f"{first_part['stem']}-{part:05}-of-{first_part['count']}.gguf")
+            tensors |= read_tensors(path, read_metadata(path, self._metadata.model_name))
         return tensors

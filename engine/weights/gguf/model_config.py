@@ -6,7 +6,7 @@ from typing import Any
 from engine.config import EngineError, JsonConfig
 from engine.config.errors import check_choice
 from engine.weights.gguf.architectures import Architecture
-from engine.weights.gguf.header import GgufTensor
+from engine.weights.gguf.tensors import GgufTensor
 from engine.weights.gguf.weights import read_vector
 
 # From the keys after "rope.scaling." to those of `rope_scaling`.

@@ -1,11 +1,24 @@
 """Builds the definition of a Hugging Face tokeniser, as tokenizer.json has it, from a GGUF file's vocabulary."""
 
+import json
+from enum import IntEnum
+from functools import cached_property
 from typing import Any, NamedTuple
-
-from gguf import TokenType
 
 from engine.config import EngineError, JsonConfig
 from engine.config.errors import check_choice
+
+
+class TokenType(IntEnum):
+    """GGUF's numbers for the kinds of token."""
+
+    NORMAL = 1
+    UNKNOWN = 2
+    CONTROL = 3
+    USER_DEFINED = 4
+    UNUSED = 5
+    BYTE = 6
+
 
 _SPACE = "\N{LOWER ONE EIGHTH BLOCK}"  # how SentencePiece spells a space
 _SPECIAL_TYPES = (TokenType.CONTROL, TokenType.UNKNOWN)
@@ -74,6 +87,11 @@ class Vocabulary:
         by_spelling = [token for token, piece in self._pieces(*_SPECIAL_TYPES) if piece in _END_OF_TURN_TOKENS]
         return sorted({token for token in named if token is not None}.union(by_spelling))
 
+    @cached_property
+    def definition_text(self) -> str:
+        """The text of tokenizer.json."""
+        return json.dumps(self.definition())
+
     def definition(self) -> dict[str, Any]:
         model = self._settings.text("model")
         check_choice(self._settings.name("model"), model, ("gpt2", "llama"))
@@ -98,7 +116,7 @@ class Vocabulary:
             for pattern in pre_tokenizer.patterns
         ]
         byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
-        merges = [merge.split(" ") for merge in _list_of(self._settings, "merges", str)]
+        merges = _list_of(self._settings, "merges", str)  # tokenizer.json too may spell a merge as "left right"
         return {
             "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*splits, byte_level]},
             "model": {

@@ -8,23 +8,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gguf import GGMLQuantizationType
 from numpy.typing import NDArray
 
 from engine.config import EngineError, JsonConfig
 from engine.config.moe import MAX_EXPERTS
 from engine.program.weights import ARRAY_TYPES, IntegerRows, StoredFormat, widen
 from engine.weights.gguf.architectures import Architecture
-from engine.weights.gguf.blocks import BLOCK_TYPES
-from engine.weights.gguf.header import GgufTensor
+from engine.weights.gguf.blocks import BLOCK_TYPES, FLOAT_TYPES
+from engine.weights.gguf.tensors import GgufTensor
 from engine.weights.integer_weight import IntegerWeight
 from engine.weights.stored import EncodedWeight
 
-_FLOAT_TYPES = {
-    GGMLQuantizationType.F32: "float32",
-    GGMLQuantizationType.F16: "float16",
-    GGMLQuantizationType.BF16: "bfloat16",
-}
 _TENSOR_NAME = re.compile(r"(?:blk\.(?P<layer>\d+)\.)?(?P<module>\w+)\.(?P<kind>weight|bias)")
 # RoPE's factors become part of the config, and a stack of up projections may be joined to the stack of gates.
 _READ_ELSEWHERE = ("rope_freqs", "rope_factors_short", "rope_factors_long", "ffn_up_exps")
@@ -64,16 +58,6 @@ class _FloatWeight:
         values = self.read_rows(rows).view(ARRAY_TYPES[self.dtype])[:, columns.start : columns.stop]
         values = np.ascontiguousarray(values).reshape([len(indices) for indices in ranges])
         return widen(values) + np.float32(self.offset) if self.offset else values
-
-
-def check_tensor_types(tensors: Mapping[str, GgufTensor]) -> None:
-    supported = [*_FLOAT_TYPES, *BLOCK_TYPES]
-    for name, tensor in tensors.items():
-        if tensor.type not in supported:
-            raise EngineError(
-                f"{tensor.data.path}: {name} has the type {tensor.type.name}, but the engine reads only "
-                f"{', '.join(kind.name for kind in supported)}; use another quantisation of this model"
-            )
 
 
 def check_norms(tensors: Mapping[str, GgufTensor]) -> None:
@@ -121,8 +105,8 @@ def _weight(
     tensor: GgufTensor, shape: tuple[int, ...] | None = None, read_rows: RowReader | None = None, offset: float = 0
 ) -> EncodedWeight:
     shape, read_rows = shape or tensor.shape, read_rows or tensor.data.read_rows
-    if tensor.type in _FLOAT_TYPES:
-        return _FloatWeight(tensor.data.path, shape, _FLOAT_TYPES[tensor.type], read_rows, offset)
+    if tensor.type in FLOAT_TYPES:
+        return _FloatWeight(tensor.data.path, shape, FLOAT_TYPES[tensor.type], read_rows, offset)
     return _BlockWeight(tensor, shape, read_rows)
 
 

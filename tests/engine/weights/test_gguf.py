@@ -12,8 +12,10 @@ from gguf import GGMLQuantizationType as Type
 from engine import LLM, EngineError
 from engine.config import JsonConfig
 from engine.frontend.tokenizer import Tokenizer
-from engine.weights.gguf.header import read_header
-from engine.weights.gguf.tokenizer import Vocabulary
+from engine.weights.gguf.blocks import TensorType, block_size
+from engine.weights.gguf.metadata import read_metadata
+from engine.weights.gguf.tensors import read_tensors
+from engine.weights.gguf.tokenizer import TokenType, Vocabulary
 from engine.weights.loading import open_checkpoint
 from tests.engine.api_helpers import greedy, oracle, probed_logprobs, refusal
 from tests.engine.checkpoints import CASES
@@ -170,10 +172,29 @@ def test_a_damaged_file_is_named(file, damage, message):
     assert message in refusal(file) and str(file) in refusal(file)
 
 
+def test_types_have_the_numbers_and_sizes_that_the_gguf_package_gives_them():
+    assert {kind.name: kind.value for kind in TokenType} == {kind.name: kind.value for kind in gguf.TokenType}
+    for kind in TensorType:
+        assert (kind.value, block_size(kind)) == (Type[kind.name].value, gguf.GGML_QUANT_SIZES[Type[kind.name]])
+
+
+def test_metadata_of_every_type_is_read(tmp_path):
+    values = {"float32": 1.5, "float64": 0.1, "bool": True, "string": "\N{SNOWMAN}", "array": [3, -4]}
+    for bits in 8, 16, 32, 64:
+        values |= {f"uint{bits}": 2**bits - 2, f"int{bits}": 1 - 2 ** (bits - 1)}
+
+    def add_values(writer):
+        for name, value in values.items():
+            writer.add_key_value(f"test.{name}", value, gguf.GGUFValueType[name.upper()])
+
+    file = write_gguf(tmp_path / "model.gguf", LLAMA, edit=add_values)
+    assert read_metadata(file, "model").section("test.").values == values
+
+
 def test_a_scale_that_is_not_finite_is_refused(tmp_path):
     file = write_gguf(tmp_path / "model.gguf", WHOLE_BLOCKS, lambda name: Type.Q8_0)
     with file.open("r+b") as stream:
-        stream.seek(read_header(file).tensors["blk.0.ffn_up.weight"].data.offset)
+        stream.seek(read_tensors(file, read_metadata(file, "model"))["blk.0.ffn_up.weight"].data.offset)
         stream.write(np.float16("nan").tobytes())
     assert "has a scale that is not finite" in refusal(file)
 
@@ -209,7 +230,8 @@ def test_no_damaged_byte_of_a_header_causes_anything_but_an_engine_error(file):
     ids=["architecture", "pre-tokenizer", "setting", "tensor", "unused-tensor", "adapter", "type"],
 )
 def test_what_the_engine_does_not_implement_is_refused(tmp_path, edit, message):
-    assert message in refusal(write_gguf(tmp_path / "model.gguf", LLAMA, edit=edit))
+    error = refusal(write_gguf(tmp_path / "model.gguf", LLAMA, edit=edit))
+    assert message in error and "download it again" not in error
 
 
 def test_a_name_that_is_no_file_is_refused():

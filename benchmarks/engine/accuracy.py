@@ -13,7 +13,6 @@ from peers import LlamaCpp
 
 from engine import LLM, SamplingParams
 
-CHUNK_TOKENS = 512  # as in llama-perplexity, only the second half of each chunk is scored
 MAX_KL_RATIO = {"wint8": 1, "wint4": 2 / 3}  # the goal for our KL divergence, as a fraction of llama.cpp's
 LOGITS_FILE_HEADER_BYTES = 20  # in the file that llama-perplexity saves, the token ids follow this header
 
@@ -32,6 +31,7 @@ def main() -> None:
 def add_text_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--text", type=Path, default=Path("/usr/share/common-licenses/GPL-3"))
     parser.add_argument("--chunks", type=int, default=8)
+    parser.add_argument("--chunk-tokens", type=int, default=512, help="only the second half of each chunk is scored")
 
 
 def save_base_logits(arguments: Namespace, peer: LlamaCpp, logits_file: Path) -> tuple[list[object], list[list[int]]]:
@@ -40,15 +40,16 @@ def save_base_logits(arguments: Namespace, peer: LlamaCpp, logits_file: Path) ->
         "-f",
         arguments.text,
         "-c",
-        CHUNK_TOKENS,
+        arguments.chunk_tokens,
         "--chunks",
         arguments.chunks,
         "--kl-divergence-base",
         logits_file,
     ]
     command_output(*peer.command("llama-perplexity", *flags))
-    token_ids = np.fromfile(logits_file, np.int32, arguments.chunks * CHUNK_TOKENS, offset=LOGITS_FILE_HEADER_BYTES)
-    return flags, token_ids.reshape(-1, CHUNK_TOKENS).tolist()
+    num_tokens = arguments.chunks * arguments.chunk_tokens
+    token_ids = np.fromfile(logits_file, np.int32, num_tokens, offset=LOGITS_FILE_HEADER_BYTES)
+    return flags, token_ids.reshape(arguments.chunks, -1).tolist()
 
 
 def compare(arguments: Namespace, model: str) -> bool:
@@ -93,7 +94,7 @@ def scored_logprobs(llm: LLM, tokens: list[int]) -> NDArray[np.float32]:
     """Returns the logprobs of the whole vocabulary at each position in the second half of a chunk."""
     (output,) = llm.generate({"prompt_token_ids": tokens}, SamplingParams(max_tokens=1, prompt_logprobs=-1))
     assert output.prompt_logprobs
-    return np.stack([np.asarray(row) for row in output.prompt_logprobs[CHUNK_TOKENS // 2 + 1 :]])
+    return np.stack([np.asarray(row) for row in output.prompt_logprobs[len(tokens) // 2 + 1 :]])
 
 
 def kl_and_agreement(reference: NDArray[np.float32], quantized: NDArray[np.float32]) -> tuple[float, float]:

@@ -1,7 +1,7 @@
 """What the values of the `quantization` option mean, on every backend.
 
 `wint8` and `wint4` round the weights of a checkpoint to 8-bit or 4-bit integers at load time, with a scale for each
-small group of columns. No calibration data is used. The number is a minimum: a matrix that is sensitive to rounding
+group of columns. No calibration data is used. The number is a minimum: a matrix that is sensitive to rounding
 asks for more bits (`Matrix.min_bits`), and a backend takes its narrowest packed format that has enough. How the
 integers and scales are grouped and laid out is the backend's choice, so results differ slightly between backends.
 """

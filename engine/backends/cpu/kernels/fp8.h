@@ -88,7 +88,7 @@ struct Fp8Format {
                                 Prefetcher& prefetcher) {
     Floats dots[Tokens][kPanels] = {};
     _Pragma("GCC unroll 1") for (int quad = 0; quad < kQuads; ++quad) {
-      prefetcher.prefetch_for<sizeof(Words[kPanels])>();
+      prefetcher.prefetch_sparsely_for<sizeof(Words[kPanels])>();
       UNROLL for (int i = 0; i < 2; ++i) {
         const Words pairs[] = {pair_of(w, quad, i, 0), pair_of(w, quad, i, 1)};
         const size_t k = 4 * quad + 2 * i;

@@ -40,6 +40,7 @@ def test_the_results_for_one_base_branch_do_not_count_for_another(github_with_te
 
 @pytest.mark.parametrize("token", ["actions", "app"])
 @pytest.mark.parametrize("is_still_listed", [True, False])
+@pytest.mark.full
 def test_a_pass_outlives_its_artifacts(github_with_tests, token, is_still_listed):
     github = github_with_tests
     pull_request = github.open_pull_request()

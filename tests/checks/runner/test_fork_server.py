@@ -189,5 +189,6 @@ QUICK_CASES = ("called during collection", "a remembered process ID")
 @pytest.mark.parametrize(
     "case", [pytest.param(case, marks=[] if case in QUICK_CASES else [pytest.mark.full]) for case in NEEDS_NEW_PROCESS]
 )
+@pytest.mark.full
 def test_a_new_process_is_used_where_a_fork_would_differ(compare, case):
     assert compare(**NEEDS_NEW_PROCESS[case])["new processes"]

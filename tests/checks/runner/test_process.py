@@ -55,6 +55,7 @@ def test_a_hang_is_reported_at_its_line_and_no_process_outlives_the_time_limit(r
 
 
 @pytest.mark.parametrize("stop_signal", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.full
 def test_no_process_outlives_an_interruption(repo, tmp_path, stop_signal):
     repo.start({"README.md": ""}).write({"test_it.py": HANGING_TEST})
     with subprocess.Popen(

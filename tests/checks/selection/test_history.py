@@ -242,6 +242,7 @@ INHERITING_TESTS = {
     ],
     ids=["inherited", "called", "overriding", "new"],
 )
+@pytest.mark.full
 def test_an_edit_to_one_test_selects_every_test_that_it_breaks(repo, path, old, new, failing):
     repo.start(INHERITING_TESTS).checks("run", "--all")
     repo.write({path: (repo.path / path).read_text().replace(old, new)})

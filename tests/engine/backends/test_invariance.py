@@ -78,6 +78,7 @@ def test_prompt_logprobs_survive_preemption(checkpoint, kernels):
     assert preemptions and preempted == unpreempted
 
 
+@pytest.mark.full
 def test_the_paddle_backend_gives_the_same_tokens_cached_chunked_and_preempted(checkpoint):
     def tokens(backend, **options):
         with LLM(checkpoint("mistral-window"), backend=backend, dtype="float32", **options) as llm:

@@ -144,6 +144,7 @@ def test_an_invalid_constraint_is_refused(llm, form, message):
         sample(llm, **form)
 
 
+@pytest.mark.full
 def test_a_real_model_that_expects_spaces_still_fills_in_compact_json():
     schema = {"properties": {"name": {"type": "string"}, "city": {"type": "string"}}, "required": ["name", "city"]}
     form = StructuredOutputsParams(json=schema | {"type": "object", "additionalProperties": False})

@@ -230,6 +230,7 @@ def test_a_frozen_prefill_node_is_skipped_and_then_avoided(cluster):
     eventually(cluster.is_idle)
 
 
+@pytest.mark.full
 def test_the_router_copes_with_nodes_that_are_killed_or_shut_down(cluster, mixed):
     router, (decode,), body = cluster.router, cluster.decode, SHORT | STREAM | {"prompt": "k" * 2000}
 

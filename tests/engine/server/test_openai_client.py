@@ -216,6 +216,7 @@ def test_a_tool_is_called_and_its_result_is_used(client):
         ({"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": [CLOCK]}}, {"get_time"}),
     ],
 )
+@pytest.mark.full
 def test_a_call_can_be_forced_on_a_model_that_would_not_make_it(client, choice, names):
     request = {"tools": [WEATHER, CLOCK], "tool_choice": choice, "parallel_tool_calls": False}
     content, _, ((name, arguments),), reason = whole_and_streamed(client, messages=[user("I love Paris.")], **request)
@@ -239,6 +240,7 @@ def test_llama_tool_calls_and_reasoning_content_are_parsed():
     assert found == (None, "The city is Paris.", PARIS, "tool_calls")
 
 
+@pytest.mark.full
 def test_ernie_reasoning_content_responses_and_tool_calls_are_parsed(tmp_path):
     template = tmp_path / "template.jinja"
     template.write_text(

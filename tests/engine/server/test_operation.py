@@ -206,6 +206,7 @@ def test_when_the_engine_core_dies_requests_and_health_fail_and_the_process_exit
         assert server.process.wait(60) == 1 and "the engine core has stopped" in server.log
 
 
+@pytest.mark.full
 def test_an_idle_server_exits_when_a_rank_dies(tiny_model):
     with serve(tiny_model, "--tensor-parallel-size=2") as server:
         rank = server.children[0].children()[-1]

@@ -18,6 +18,7 @@ def jobs_by_name(github, pull_request):
     return {job["name"]: job for job in github.status(pull_request)["jobs"]}
 
 
+@pytest.mark.full
 def test_a_large_mix_of_check_runs_and_commit_statuses_is_counted_and_listed(github, pull_request):
     running = [
         "run_ce_cases",

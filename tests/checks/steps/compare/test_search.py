@@ -49,6 +49,7 @@ def edit(source, old, new, tests=PLAIN_TEST, **others):
     return {"base": source, "head": source.replace(old, new), "tests": tests, **others}
 
 
+@pytest.mark.full
 def test_a_bug_that_needs_a_sequence_of_calls_gets_a_test_in_unittests_style(repo):
     result = compare(repo, **edit(STACK, "pass", "self._size = 0", STACK_TEST))
     test = added_lines(result)

@@ -42,6 +42,7 @@ def test_a_fix_that_no_test_notices_gets_a_test_and_the_working_tree_stays_as_it
     assert repo.review(["proof", "compare"], "--title", "Fix it")["input_search"] is None
 
 
+@pytest.mark.full
 def test_write_tests_adds_a_test_that_catches_a_surviving_mutant(repo):
     repo.start({"README.md": ""}).write(
         {

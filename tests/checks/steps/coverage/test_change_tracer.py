@@ -56,6 +56,7 @@ def test_code_that_cannot_get_probes_is_measured_by_coverage_py(repo):
     assert all(assert_equals_coverage_py(repo).values())
 
 
+@pytest.mark.full
 def test_the_workers_of_xdist_are_measured(repo):
     change_some_lines(repo, 1)
     expected = patch_coverage(repo)

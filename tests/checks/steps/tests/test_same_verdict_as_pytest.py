@@ -56,6 +56,7 @@ def test_a_change_that_fails_plain_pytest_fails(repo, tmp_path, base, change):
     ],
     ids=["option", "coverage settings"],
 )
+@pytest.mark.full
 def test_pytest_covs_threshold_blocks_while_patch_coverage_is_still_measured(repo, tmp_path, settings):
     repo.start(CALC | settings).write(UNTESTED_FUNCTION)
     result = repo.checks("run")

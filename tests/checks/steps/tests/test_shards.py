@@ -59,6 +59,7 @@ def test_a_shard_with_no_file_passes_and_its_coverage_does_not_block(repo, isola
     assert (result.code, result["suites"][0]["passed"]) == (0, 0)
 
 
+@pytest.mark.full
 def test_isolated_files_share_nothing_and_a_crash_ends_only_one(repo):
     claims = "import sys\n\nassert not hasattr(sys, 'claimed')\nsys.claimed = True\nfrom calc.add import add\n\n\n"
     files = {

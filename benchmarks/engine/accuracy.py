@@ -20,6 +20,7 @@ LOGITS_FILE_HEADER_BYTES = 20  # in the file that llama-perplexity saves, the to
 def main() -> None:
     parser = create_parser(__doc__)
     add_text_arguments(parser)
+    parser.add_argument("--enable-int8-attention", action="store_true", help="sets that option in the quantised models")
     arguments = parser.parse_args()
     print_header("Model", "Weights", "MB", "Peer's MB", "Mean KL", "Peer's", "Same top token", "Peer's")
     goals_met = True
@@ -68,7 +69,8 @@ def compare(arguments: Namespace, model: str) -> bool:
             peer_agreement_percent = read_figure(report, "Same top p")
             peer_size = peer.gguf.stat().st_size
 
-            with LLM(model, quantization=weights, threads=arguments.threads) as llm:
+            options = {"threads": arguments.threads, "enable_int8_attention": arguments.enable_int8_attention}
+            with LLM(model, quantization=weights, **options) as llm:
                 size = llm._engine.weight_bytes
                 per_chunk = []
                 for reference, chunk in zip(references, chunks, strict=True):

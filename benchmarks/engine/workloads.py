@@ -21,10 +21,14 @@ class Case(NamedTuple):
     quantization: str | None  # with None, this engine runs llama.cpp's file
     gguf_type: str
     goals: dict[str, float]  # for each workload, our speed as a multiple of llama.cpp's
+    int8_attention: bool = False
 
 
 CASES = {
-    "long": [Case(DENSE, "wint8", "Q8_0", {SHORT_PREFILL: 2, LONG_PREFILL: 4.5})],
+    "long": [
+        Case(DENSE, "wint8", "Q8_0", {SHORT_PREFILL: 2, LONG_PREFILL: 4.5}, int8_attention)
+        for int8_attention in (False, True)
+    ],
     "experts": [Case(EXPERTS, "wint8", "Q8_0", {SHORT_PREFILL: 4, "decode": 1.5})],
     "gguf": [
         Case(model, None, gguf_type, {SHORT_PREFILL: 2, "decode": 1.25})
@@ -52,6 +56,7 @@ def compare(arguments: Namespace, case: Case) -> bool:
     peer = LlamaCpp(arguments.peer, file, arguments.threads)
     ours, theirs = dict.fromkeys(case.goals, 0.0), dict.fromkeys(case.goals, 0.0)
     options = {"backend": "cpu", "threads": arguments.threads, "enable_prefix_caching": False}
+    options["enable_int8_attention"] = case.int8_attention
     with LLM(case.model if case.quantization else file, quantization=case.quantization, **options) as llm:
         measure(llm, Workload(sequences=1, prompt=64, decode=2))  # a warm-up, which the peer also has
         for _ in range(arguments.rounds):
@@ -59,7 +64,8 @@ def compare(arguments: Namespace, case: Case) -> bool:
                 ours[name] = max(ours[name], measure(llm, ALL_WORKLOADS[name]).tokens_per_s)
                 theirs[name] = max(theirs[name], peer.speed(ALL_WORKLOADS[name]))
 
-    labels = short_name(case.model), " / ".join(filter(None, (case.quantization, case.gguf_type)))
+    weights = " / ".join(filter(None, (case.quantization, case.gguf_type)))
+    labels = short_name(case.model), (f"{weights}, int8 attention" if case.int8_attention else weights)
     goals_met = True
     for name, goal in case.goals.items():
         ratio = ours[name] / theirs[name]

@@ -55,6 +55,9 @@ class EngineArgs:
     enable_weight_cache: bool = _option(
         True, bool, "keep the cpu backend's quantised weights on disk, so that the next start is faster"
     )
+    enable_int8_attention: bool = _option(
+        False, bool, "have the cpu backend attend to distant tokens in int8: long prompts gain, but decoding can lose"
+    )
     kv_cache_dtype: str = _option(
         "auto",
         str,

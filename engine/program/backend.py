@@ -43,6 +43,7 @@ class BackendConfig:
     rank: int
     gpu_index: int  # the rank uses the GPU that is this many places after the one that the `device` option names
     cache_weights: bool = False  # whether the backend may keep its packed weights on disk for a later start
+    int8_attention: bool = False  # whether the backend may multiply distant keys and values in int8
     thread_placement: tuple[NodeThreads, ...] = ()  # if this is empty, the threads may run on any CPU
 
 

@@ -117,6 +117,7 @@ class EngineConfig:
             rank=placement.rank,
             gpu_index=placement.gpu_index,
             cache_weights=options.enable_weight_cache,
+            int8_attention=options.enable_int8_attention,
             thread_placement=place_threads(read_topology(), threads, placement.local_rank, placement.ranks_on_host),
         )
 

@@ -1,5 +1,6 @@
 """The CPU backend of one rank. It passes a Program to the kernels at load, and then runs each step in one call."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from socket import socket
@@ -57,7 +58,10 @@ class CpuBackend(RankBackend):
         program = self._config.program
         layout = self._config.layout
         self._weights = PackedWeights(self._context, self._config, weights, advance)
-        lowering = Lowering(self._context, self._weights, self._buffer_plan, layout, pool_sizes)
+        int8_attention = self._config.int8_attention
+        lowering = Lowering(
+            self._context, self._weights, self._buffer_plan, layout, pool_sizes, int8_attention=int8_attention
+        )
         for name, positions in program.subprograms.items():
             first_native_op = self._context.num_ops
             for position in positions:
@@ -65,6 +69,11 @@ class CpuBackend(RankBackend):
                     self._context.add_op(struct)
             self._subprograms[name] = range(first_native_op, self._context.num_ops)
         self._caches = [lowering.caches[layer] for layer in range(len(layout.layers))]
+        if int8_attention and not any(isinstance(cache, Int16Cache) for cache in self._caches):
+            logging.getLogger("engine").warning(
+                "enable_int8_attention has no effect here. It needs an x86 CPU with AVX2, a float16 KV cache, "
+                "weights that are bfloat16 or quantised, and attention other than MLA."
+            )
         self._logits = {op.subprogram: lowering.buffers[op.logits] for op in program.ops if isinstance(op, Sample)}
         if self._config.thread_placement:
             for packed in self._weights.packed.values():

@@ -32,11 +32,14 @@ class Lowering:
         plan: BufferPlan,
         layout: CacheLayout,
         pool_sizes: Mapping[CacheGroup, int],
+        *,
+        int8_attention: bool,
     ) -> None:
         self._context = context
         self._weights = weights
         self._layout = layout
         self._pool_sizes = pool_sizes
+        self._int8_attention = int8_attention
         buffers = [context.allocate(shape, np.float32) for shape in plan.shapes]
         self.buffers: dict[ops.Value, NDArray[np.float32]] = {value: buffers[i] for value, i in plan.index.items()}
         self._num_lora_ops = 0
@@ -215,7 +218,7 @@ class Lowering:
             return
         self._layout.check_row(op.layer, width)
         struct.storage = STORAGE["int16"]
-        struct.allows_int8 = self._weights.is_quantized
+        struct.allows_int8 = self._int8_attention
         struct.cache = self._context.allocate((int16_bytes,), np.uint8).ctypes.data
         self.caches[op.layer] = Int16Cache(self._context, struct, num_pages)
 

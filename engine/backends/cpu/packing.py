@@ -33,7 +33,6 @@ from engine.program.weights import (
 _STORAGE_OF_ARRAY_TYPE = {array_type: STORAGE[dtype] for dtype, array_type in ARRAY_TYPES.items()}
 _QUANTIZED_FORMATS = {4: "wint4", 6: "wint6", 8: "wint8"}
 _QUANTIZED_STORAGES = {STORAGE[name] for name in _QUANTIZED_FORMATS.values()}
-_INTEGER_STORAGES = {*_QUANTIZED_STORAGES, STORAGE[INTEGER]}
 _MORE_PRECISE_THAN_BFLOAT16 = {STORAGE["float32"], STORAGE["float16"]}
 
 # A matrix is read in slices of rows. Their size is an estimate that trades peak memory against the number of calls.
@@ -169,7 +168,6 @@ class PackedWeights:
 
         plan = plan_matrices(context, config, weights.stored_format)
         self.is_low_precision = any(packed.storage not in _MORE_PRECISE_THAN_BFLOAT16 for packed, _ in plan.values())
-        self.is_quantized = any(packed.storage in _INTEGER_STORAGES for packed, _ in plan.values())
         self._plan = plan
         self._matrix_bytes = sum(num_bytes for _, num_bytes in plan.values())
         self._block_bytes = self._matrix_bytes + sum(_balance_bytes(packed) for packed, _ in plan.values())

@@ -49,6 +49,7 @@ constexpr int kSliceColumns = 64;
 
 // Rotates `width` columns, which are one to four slices of `SliceVectors` vectors each. It applies `transform` to each
 // slice, and then mixes the slices with a Householder reflection. For four slices, that is a Hadamard transform too.
+// It would only swap two slices, so those get their sum and their difference.
 // Like `hadamard`, this is its own inverse apart from a constant factor.
 template <int SliceVectors, class Transform>
 INLINE void rotate_slices(Floats* v, int width, const Transform& transform) {
@@ -58,6 +59,13 @@ INLINE void rotate_slices(Floats* v, int width, const Transform& transform) {
   for (Floats* slice = v; slice < end; slice += SliceVectors) {
     transform(slice);
     UNROLL for (int i = 0; i < SliceVectors; ++i) sums[i] += slice[i];
+  }
+  if (num_slices == 2) {
+    UNROLL for (int i = 0; i < SliceVectors; ++i) {
+      v[SliceVectors + i] = (v[i] - v[SliceVectors + i]) * .70710678f;
+      v[i] = sums[i] * .70710678f;
+    }
+    return;
   }
   const Floats factor = splat(-2.f / float(num_slices));
   for (Floats* slice = v; slice < end; slice += SliceVectors) {

@@ -50,9 +50,8 @@ class Int16Attention {
   void preload(Range positions) const {
     if (!pages_hold_whole_groups(op_)) return;
     const int first_group = positions.first / kGroupSlots;
-    preload_blocks(divide_up(positions.end, kGroupSlots) - first_group, SlotGroup::bytes(head_dim_), [&](int index) {
-      return SlotGroup::of(op_, kv_head_, slot_of((first_group + index) * kGroupSlots)).key_scales();
-    });
+    preload_blocks(divide_up(positions.end, kGroupSlots) - first_group, SlotGroup::bytes(head_dim_),
+                   [&](int index) { return group_at((first_group + index) * kGroupSlots); });
   }
 
   void set_query(int index, const float* query) const {
@@ -107,6 +106,11 @@ class Int16Attention {
   }
 
  protected:
+  // Returns the start of the cached group that holds a position.
+  const char* group_at(int position) const {
+    return reinterpret_cast<const char*>(SlotGroup::of(op_, kv_head_, slot_of(position)).key_scales());
+  }
+
   const Int16Split& current_split() const { return buffers_.split; }
 
  private:

@@ -1,5 +1,5 @@
-// The attention kernel for quantised models. It multiplies distant positions in int8, which is twice as fast as int16,
-// and leaves all others to int16_attention.h. attention_tile.h describes its interface.
+// The attention kernel of the option enable_int8_attention. It multiplies distant positions in int8, which is twice as
+// fast as int16, and leaves all others to int16_attention.h. attention_tile.h describes its interface.
 //
 // A KV split is distant if the query sees all of it, and it ends some way before the query. The first split never is.
 // So the positions that usually get most of the weight, the attention sink and the latest tokens, stay in int16.
@@ -62,6 +62,11 @@ class Int8Attention : public Int16Attention {
         query_scales_(queries_ + num_queries * head_dim_),
         query_codes_(reinterpret_cast<QueryCodes*>(query_scales_ + num_queries)) {}
 
+  // Any later split is prefetched while the one before it is rounded.
+  void preload(Range positions) const {
+    if (positions.first_split() < 2) Int16Attention::preload(positions);
+  }
+
   void set_query(int index, const float* query) const {
     Int16Attention::set_query(index, query);
     for (int d = 0; d < head_dim_; d += kLanes) store(queries_ + index * head_dim_ + d, load(query + d));
@@ -77,7 +82,13 @@ class Int8Attention : public Int16Attention {
     if (split == 0) return;
     int first = 0;
     while (first < list.size && !is_distant(first)) ++first;
-    if (first == list.size || !split_.encode(current_split())) return;
+    if (first == list.size) return;
+    SplitPrefetcher prefetcher;
+    const int last_position = list.visible(list.size - 1).end - 1;
+    for (int i = 0; i < kGroupsPerSplit; ++i) {
+      prefetcher.groups[i] = group_at(std::min((split + 1) * kSplitSize + i * kGroupSlots, last_position));
+    }
+    if (!split_.encode(current_split(), prefetcher)) return;
     const int end = std::exchange(list.size, first);
     for (int i = first; i < end; ++i) query_scales_[list.indices[i]] = choose_query_scale(list.indices[i]);
 

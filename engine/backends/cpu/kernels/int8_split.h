@@ -21,6 +21,33 @@
 constexpr int kKeyBlockDims = 32, kKeyBlockWords = kKeyBlockDims / 4;
 constexpr int kRunPositions = 2 * kLanes, kRunWords = kRunPositions / 4, kRunsPerSplit = kSplitSize / kRunPositions;
 
+// Prefetches the next split while one is rounded, so that a decoding sequence reads memory and computes at once.
+class SplitPrefetcher {
+ public:
+  const char* groups[kGroupsPerSplit];  // the addresses of the next split's groups
+
+  // Each step of an unrolled loop calls this with the number of vectors that the loop has read so far. The two passes
+  // together read a split twice, so this prefetches half as much as they read.
+  INLINE void keep_pace(size_t vectors_read) {
+    constexpr size_t kVectorsPerPrefetch = 8;
+    if (vectors_read % kVectorsPerPrefetch == 0) prefetch<kVectorsPerPrefetch * sizeof(Words) / 2 / 64>();
+  }
+
+  // A group has one more line than its keys and values take, because of its scales.
+  INLINE void finish() { prefetch<kGroupsPerSplit>(); }
+
+ private:
+  // The lines are taken from the groups in turn.
+  template <size_t Lines>
+  INLINE void prefetch() {
+    const char* const* first = groups + (Lines < kGroupsPerSplit ? num_lines_ % kGroupsPerSplit : 0);
+    UNROLL for (size_t i = 0; i < Lines; ++i) __builtin_prefetch(first[i] + num_lines_ / kGroupsPerSplit * 64, 0, 2);
+    num_lines_ += Lines;
+  }
+
+  size_t num_lines_ = 0;
+};
+
 class Int8Split {
   static constexpr int kValueRows = kSplitSize / 4;  // the words of one dimension
   static constexpr int kValueStride = 16;            // the words in a cache line
@@ -36,13 +63,14 @@ class Int8Split {
   Int8Split(int head_dim, char* scratch) : head_dim_(head_dim), key_codes_(reinterpret_cast<uint32_t*>(scratch)) {}
 
   // Rounds a split, or returns false if its values differ too much in size.
-  __attribute__((noinline)) bool encode(const Int16Split& source) const {
+  __attribute__((noinline)) bool encode(const Int16Split& source, SplitPrefetcher prefetcher) const {
     Floats value_scale_sum = {};
     for (int i = 0; i < kSplitSize; i += kLanes) value_scale_sum += load(source.value_scales + i);
     const float value_unit = largest(source.value_scales);
     if (value_unit > kMaxValueScaleRatio / kSplitSize * reduce_sum(value_scale_sum)) return false;
-    encode_keys(source, largest(source.key_scales));
-    encode_values(source, value_unit);
+    encode_keys(source, largest(source.key_scales), prefetcher);
+    encode_values(source, value_unit, prefetcher);
+    prefetcher.finish();
     return true;
   }
 
@@ -80,7 +108,7 @@ class Int8Split {
   static INLINE Ints high_halves(Shorts v) { return Ints(v) >> 16; }
 
   // In the cache's keys, a lane is a position, and its halves are two dimensions.
-  void encode_keys(const Int16Split& source, float unit) const {
+  INLINE void encode_keys(const Int16Split& source, float unit, SplitPrefetcher& prefetcher) const {
     constexpr int kVectors = kSplitSize / kLanes;
     Shorts to_unit[kVectors];
     const int16_t* cached[kVectors];
@@ -98,7 +126,8 @@ class Int8Split {
       for (int d = 0; d < kKeyBlockDims; d += 2 * kPairsAtOnce) {
         Shorts low[kPairsAtOnce], high[kPairsAtOnce];
         UNROLL for (int i = 0; i < kPairsAtOnce; ++i) low[i] = high[i] = aligned(0, first + d + 2 * i);
-        for (int v = 1; v < kVectors; ++v) {
+        UNROLL for (int v = 1; v < kVectors; ++v) {
+          prefetcher.keep_pace((v - 1) * kPairsAtOnce);
           UNROLL for (int i = 0; i < kPairsAtOnce; ++i) {
             const Shorts codes = aligned(v, first + d + 2 * i);
             low[i] = min(codes, low[i]);
@@ -130,7 +159,8 @@ class Int8Split {
         }
         Words* out = keys(0) + first / 4 + word;
         const int words_per_key = head_dim_ / 4;
-        for (int v = 0; v < kVectors; ++v, out += words_per_key) {
+        UNROLL for (int v = 0; v < kVectors; ++v, out += words_per_key) {
+          prefetcher.keep_pace(2 * v);
           auto codes = [&](int half) __attribute__((always_inline)) {
             const int d = first + 2 * word + half * kKeyBlockDims / 2;
             return Words(multiply_fraction(aligned(v, d) - low[half], factor[half]));
@@ -142,7 +172,7 @@ class Int8Split {
   }
 
   // In the cache's values, a lane is a dimension, and its halves are two positions.
-  void encode_values(const Int16Split& source, float unit) const {
+  INLINE void encode_values(const Int16Split& source, float unit, SplitPrefetcher& prefetcher) const {
     constexpr int kVectors = kKeyBlockDims / kLanes;
     const size_t head_dim = head_dim_;
     int16_t to_unit[kSplitSize];
@@ -160,12 +190,15 @@ class Int8Split {
       Shorts low[kVectors], high[kVectors];
       Ints sum[kVectors] = {};
       UNROLL for (int j = 0; j < kVectors; ++j) low[j] = high[j] = aligned(0, j);
-      for (size_t position = 0; position < kSplitSize; position += 2) {
-        UNROLL for (int j = 0; j < kVectors; ++j) {
-          const Shorts codes = aligned(position, j);
-          low[j] = min(codes, low[j]);
-          high[j] = max(codes, high[j]);
-          sum[j] = dot_int16(sum[j], Words(codes), Words(Shorts{} + 1));
+      for (size_t group_start = 0; group_start < kSplitSize; group_start += kGroupSlots) {
+        UNROLL for (size_t slot = 0; slot < kGroupSlots; slot += 2) {
+          prefetcher.keep_pace(slot / 2 * kVectors);
+          UNROLL for (int j = 0; j < kVectors; ++j) {
+            const Shorts codes = aligned(group_start + slot, j);
+            low[j] = min(codes, low[j]);
+            high[j] = max(codes, high[j]);
+            sum[j] = dot_int16(sum[j], Words(codes), Words(Shorts{} + 1));
+          }
         }
       }
 
@@ -184,6 +217,7 @@ class Int8Split {
       uint32_t* const out = values(first);
       for (size_t run = 0; run < kRunsPerSplit; ++run) {
         UNROLL for (size_t word = 0; word < kRunWords; ++word) {
+          prefetcher.keep_pace(word * 2 * kVectors);
           UNROLL for (int j = 0; j < kVectors; ++j) {
             auto codes = [&](size_t position) __attribute__((always_inline)) {
               return Words(multiply_fraction(aligned(position, j) - mean[j], factor[j]));

@@ -41,7 +41,8 @@ struct Matrix {
 
   // Returns the width of the block that starts at a column.
   int width_at(int column) const {
-    return kHasSlices<F> ? std::min(F::kBlockColumns, padded_columns - column) : F::kBlockColumns;
+    constexpr bool kVaries = kHasSlices<F> && F::kBlockColumns > kSliceColumns;
+    return kVaries ? std::min(F::kBlockColumns, padded_columns - column) : F::kBlockColumns;
   }
 
   char* data;

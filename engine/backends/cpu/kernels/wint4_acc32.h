@@ -18,8 +18,7 @@ struct Wint4Acc32 : Acc32Format<kWideBlockColumns> {
   static constexpr int kSubBlockColumns = 32, kSubBlocks = kBlockColumns / kSubBlockColumns;
   static constexpr int kCodeOffset = kWeightByteOffset;
   static constexpr float kMaxCode = 15, kMaxStep = 16, kZeroByte = 128;
-  // A packed block needs two accumulators for each output, which leaves registers for this many tokens.
-  static constexpr int kMaxTokensWithoutExpanding = 6;
+  static constexpr int kMaxTokensWithoutExpanding = kTileTokens;
 
   struct Weights {
     Float16 scales[kPanels][kLanes];
@@ -64,17 +63,20 @@ struct Wint4Acc32 : Acc32Format<kWideBlockColumns> {
     });
   }
 
-  // Calls visit(k, p, bytes) for each four columns of each panel. The bytes include kCodeOffset.
+  // Calls visit(k, p, bytes) for each four columns of each panel, in that order. The bytes include kCodeOffset.
   template <class Visit>
   static INLINE void for_each_word(const Weights& w, int width, const Visit& visit) {
-    for (int sub = 0; sub < width / kSubBlockColumns; ++sub) {
+    for (size_t sub = 0; sub < size_t(width / kSubBlockColumns); ++sub) {
+      // No byte exceeds 255, so several are computed at once with no carry between them.
+      Words steps[kPanels], lowest[kPanels];
       UNROLL for (int p = 0; p < kPanels; ++p) {
-        // No byte exceeds 255, so several are computed at once with no carry between them.
-        const UnsignedShorts steps = UnsignedShorts(step(w, sub, p) * 0x00010001u);
-        const Words lowest = lowest_byte(w, sub, p) * 0x01010101u;
-        const Words(*codes)[kPanels] = w.codes + sub * (kSubBlockColumns / 8);
-        UNROLL for (int k = 0; k < kSubBlockColumns; k += 4) {
-          const Words bytes = Words(UnsignedShorts(nibbles(codes[k / 8][p], k)) * steps) + lowest;
+        steps[p] = step(w, sub, p) * 0x00010001u;
+        lowest[p] = lowest_byte(w, sub, p) * 0x01010101u;
+      }
+      const Words(*codes)[kPanels] = w.codes + sub * (kSubBlockColumns / 8);
+      UNROLL for (int k = 0; k < kSubBlockColumns; k += 4) {
+        UNROLL for (int p = 0; p < kPanels; ++p) {
+          const Words bytes = Words(UnsignedShorts(nibbles(codes[k / 8][p], k)) * UnsignedShorts(steps[p])) + lowest[p];
           visit(sub * kSubBlockColumns + k, p, kCodeOffset ? bytes : bytes ^ 0x80808080u);
         }
       }
@@ -94,11 +96,38 @@ struct Wint4Acc32 : Acc32Format<kWideBlockColumns> {
     SymmetricAcc32<8>::accumulate<Tokens, 4>(w, x, sums, prefetcher);
   }
 
-  // The block's dot products are summed as floats. They are integers below 2^24, so they equal an expanded block's.
   template <int Tokens>
   static INLINE void accumulate(const Weights& w, const Inputs* x, Floats (&sums)[Tokens][kPanels],
                                 Prefetcher& prefetcher) {
     prefetcher.prefetch_for<offsetof(Weights, codes)>();
+    // Applying the steps to the weights costs about as much as applying them to this many tokens' dot products.
+    constexpr int kMaxTokensToMultiplyCodes = 5;
+    if constexpr (Tokens <= kMaxTokensToMultiplyCodes) accumulate_codes(w, x, sums, prefetcher);
+    else accumulate_bytes(w, x, sums, prefetcher);
+  }
+
+ private:
+  // Expands the codes in registers.
+  template <int Tokens>
+  static INLINE void accumulate_bytes(const Weights& w, const Inputs* x, Floats (&sums)[Tokens][kPanels],
+                                      Prefetcher& prefetcher) {
+    Ints dots[Tokens][kPanels];
+    UNROLL for (int t = 0; t < Tokens; ++t) dots[t][0] = dots[t][1] = Ints(splat_word(&x[t].compensation));
+    Words weights[kPanels];
+    for_each_word(w, x->width, [&](size_t k, int p, Words bytes) __attribute__((always_inline)) {
+      weights[p] = bytes;
+      if (p < kPanels - 1) return;
+      if (k % 8 == 0) prefetcher.prefetch_for<sizeof w.codes[0]>();
+      add_four_columns(dots, weights, x, k);
+    });
+    add_scaled(w.scales, x, sums, [&](int t, int p) { return to_floats(dots[t][p]); });
+  }
+
+  // Multiplies the codes themselves. The block's dot products are then summed as floats, but they are integers below
+  // 2^24, so they equal an expanded block's.
+  template <int Tokens>
+  static INLINE void accumulate_codes(const Weights& w, const Inputs* x, Floats (&sums)[Tokens][kPanels],
+                                      Prefetcher& prefetcher) {
     Floats block_dots[Tokens][kPanels] = {};
     for (size_t sub = 0, end = x->width / kSubBlockColumns; sub < end; ++sub) {
       const Words(*codes)[kPanels] = w.codes + sub * (kSubBlockColumns / 8);
@@ -119,7 +148,6 @@ struct Wint4Acc32 : Acc32Format<kWideBlockColumns> {
     add_scaled(w.scales, x, sums, [&](int t, int p) { return block_dots[t][p]; });
   }
 
- private:
   // The 16 bytes that a sub-block's codes stand for.
   struct Grid {
     Floats lowest, step;

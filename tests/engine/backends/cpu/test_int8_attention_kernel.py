@@ -1,4 +1,4 @@
-"""Tests the attention that quantised models use for distant positions, against NumPy in float64."""
+"""Tests the attention of `enable_int8_attention`, against NumPy in float64."""
 
 import numpy as np
 import pytest
@@ -114,12 +114,23 @@ def test_values_that_are_all_equal_come_back_unchanged(kernels, size):
     np.testing.assert_allclose(attend(qkv), size, rtol=1e-3)
 
 
-def test_a_quantised_models_logprobs_do_not_depend_on_how_a_long_prompt_is_chunked(tmp_path):
+def test_the_option_changes_only_late_logprobs_and_keeps_them_batch_invariant(tmp_path, caplog):
     folder = write_tokenizer(Case(settings={"head_dim": 32, "max_position_embeddings": 1024}).write(tmp_path))
     prompt = {"prompt_token_ids": np.random.default_rng(0).integers(3, 60, LENGTH).tolist()}
-    results = []
-    for step_tokens in 1024, 37:
-        with LLM(folder, quantization="wint8", max_num_batched_tokens=step_tokens) as llm:
+
+    def logprobs(**options):
+        with LLM(folder, backend="cpu", quantization="wint8", **options) as llm:
             (output,) = llm.generate(prompt, SamplingParams(max_tokens=1, prompt_logprobs=-1))
-        results.append(np.stack([np.asarray(row) for row in output.prompt_logprobs[1:]]))
-    assert np.array_equal(*results)
+        return np.stack([np.asarray(row) for row in output.prompt_logprobs[1:]])
+
+    default, in_int8 = logprobs(), logprobs(enable_int8_attention=True)
+    if "has no effect" in caplog.text:
+        pytest.skip("this build has no int16 attention")
+    assert np.array_equal(in_int8[:FIRST_USE], default[:FIRST_USE])
+    assert not np.array_equal(in_int8, default)
+    assert np.array_equal(logprobs(enable_int8_attention=True, max_num_batched_tokens=37), in_int8)
+
+
+def test_the_option_warns_where_it_has_no_effect(checkpoint, caplog):
+    LLM(checkpoint(), backend="cpu", dtype="float32", enable_int8_attention=True).close()
+    assert "enable_int8_attention has no effect" in caplog.text

@@ -86,7 +86,13 @@ def test_a_gemm_is_batch_invariant(kernels, storage, gated):
     parts = [normal(random, 1131, 700) / 30 for _ in range(1 + gated)]
     x = normal(random, 401, 700)
     batched = run_linear(storage, x, parts)
-    for tokens, threads in (slice(0, 1), 1), (slice(400, 401), 2), (slice(7, 24), 2), (slice(30, 36), 2):
+    for tokens, threads in (
+        (slice(0, 1), 1),
+        (slice(400, 401), 2),
+        (slice(7, 24), 2),
+        (slice(30, 34), 2),
+        (slice(40, 46), 2),
+    ):
         assert np.array_equal(run_linear(storage, x[tokens].copy(), parts, threads=threads), batched[tokens])
 
 

@@ -50,6 +50,8 @@ def save_base_logits(arguments: Namespace, peer: LlamaCpp, logits_file: Path) ->
     command_output(*peer.command("llama-perplexity", *flags))
     num_tokens = arguments.chunks * arguments.chunk_tokens
     token_ids = np.fromfile(logits_file, np.int32, num_tokens, offset=LOGITS_FILE_HEADER_BYTES)
+    if len(token_ids) < num_tokens:
+        sys.exit(f"{arguments.text} is too short. It must fill all of the chunks, and at least two.")
     return flags, token_ids.reshape(arguments.chunks, -1).tolist()
 
 

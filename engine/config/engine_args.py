@@ -56,7 +56,10 @@ class EngineArgs:
         True, bool, "keep the cpu backend's quantised weights on disk, so that the next start is faster"
     )
     enable_int8_attention: bool = _option(
-        False, bool, "have the cpu backend attend to distant tokens in int8: long prompts gain, but decoding can lose"
+        False,
+        bool,
+        "compute the cpu backend's attention to distant tokens in int8, which is faster for long prompts "
+        "but can be slower for decoding",
     )
     kv_cache_dtype: str = _option(
         "auto",

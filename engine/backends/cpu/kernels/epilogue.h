@@ -7,8 +7,7 @@
 INLINE Floats normal_cdf(Floats x) {
   const Floats z = abs(x) * .70710678f;
   const Floats t = 1 / fma(z, splat(.3275911f), splat(1));
-  Floats series = splat(1.061405429f);
-  for (float term : {-1.453152027f, 1.421413741f, -.284496736f, .254829592f}) series = fma(series, t, splat(term));
+  const Floats series = polynomial(t, 1.061405429f, -1.453152027f, 1.421413741f, -.284496736f, .254829592f);
   const Floats tail = series * t * exp(-z * z) * .5f;
   return x < 0 ? tail : 1 - tail;
 }

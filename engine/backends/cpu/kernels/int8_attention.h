@@ -186,7 +186,7 @@ class Int8Attention : public Int16Attention {
   __attribute__((noinline)) void compute_scores() const {
     Buffers& buffers = buffers_;
     const size_t words_per_key = head_dim_ / 4;
-    const Words* keys = split_.keys(0);
+    const Words* keys = split_.keys();
     const QueryCodes* const query_codes = query_codes_;
     for (size_t first = 0; first < kSplitSize / kLanes; first += Vectors, keys += Vectors * words_per_key) {
       const QueryCodes* block = query_codes;

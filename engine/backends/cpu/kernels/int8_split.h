@@ -74,10 +74,8 @@ class Int8Split {
     return true;
   }
 
-  // Returns the head_dim / 4 vectors that hold the keys of kLanes positions.
-  Words* keys(int first_position) const {
-    return reinterpret_cast<Words*>(key_codes_ + first_position * (head_dim_ / 4));
-  }
+  // Returns the codes of the keys. Each kLanes positions take head_dim / 4 consecutive vectors.
+  Words* keys() const { return reinterpret_cast<Words*>(key_codes_); }
 
   // Returns the codes of the values from dimension d on. They are [kValueStride dimensions][word of a run][run].
   uint32_t* values(int d) const { return value_codes() + value_offset(d / kLanes, 0, 0); }
@@ -157,7 +155,7 @@ class Int8Split {
           low[half] = Shorts(splat_word(lows + 2 * word + half * kKeyBlockDims / 2));
           factor[half] = Shorts(splat_word(factors + 2 * word + half * kKeyBlockDims / 2));
         }
-        Words* out = keys(0) + first / 4 + word;
+        Words* out = keys() + first / 4 + word;
         const int words_per_key = head_dim_ / 4;
         UNROLL for (int v = 0; v < kVectors; ++v, out += words_per_key) {
           prefetcher.keep_pace(2 * v);

@@ -151,26 +151,21 @@ class GemmKernel {
   void multiply_strip(int strip, int first_tile, int end_tile, [[maybe_unused]] const Scratch& scratch) const {
     const size_t num_tiles = end_tile - first_tile;
     const auto* weights = matrix_.strip(strip);
-    auto multiply_tiles = [&](const auto* blocks, auto max_tile_size, bool is_read_once) {
+    auto multiply_tiles = [&](const auto* blocks, bool is_read_once) {
       const size_t distance = is_read_once ? kPrefetchDistance : matrix_.strip_bytes();
       const size_t step = (kBytesPerPrefetch + num_tiles - 1) / num_tiles;
       Prefetcher prefetcher{reinterpret_cast<uintptr_t>(weights) + distance, step};
       for (int tile = first_tile; tile < end_tile; ++tile) {
-        with_constant<max_tile_size.value>(tile_size(tile), [&](auto size) {
+        with_constant<kTileTokens>(tile_size(tile), [&](auto size) {
           prefetcher = multiply_tile<size.value>(blocks, strip, tile, prefetcher);
         });
       }
     };
-    constexpr std::integral_constant<int, kTileTokens> kFullTile;
     if constexpr (kCanExpand<Format>) {
-      constexpr int kMaxTokens = Format::kMaxTokensWithoutExpanding;
-      if (first_token_of(end_tile) - first_token_of(first_tile) > kMaxTokens) {
-        return multiply_tiles(expand_strip(strip, scratch), kFullTile, false);
-      }
-      multiply_tiles(weights, std::integral_constant<int, std::min(kTileTokens, kMaxTokens)>(), num_tiles == 1);
-    } else {
-      multiply_tiles(weights, kFullTile, num_tiles == 1);
+      const int num_tokens = first_token_of(end_tile) - first_token_of(first_tile);
+      if (num_tokens > Format::kMaxTokensWithoutExpanding) return multiply_tiles(expand_strip(strip, scratch), false);
     }
+    multiply_tiles(weights, num_tiles == 1);
   }
 
   // Returns a strip's blocks, which are expanded into `scratch` if the format has an expanded form.

@@ -258,6 +258,14 @@ INLINE Shorts multiply_fraction(Shorts v, Shorts fractions) {
 #endif
 }
 
+// Evaluates a polynomial whose terms are given from the highest power down.
+template <class... Terms>
+INLINE Floats polynomial(Floats x, float highest, Terms... others) {
+  Floats sum = splat(highest);
+  ((sum = fma(sum, x, splat(others))), ...);
+  return sum;
+}
+
 // Computes e^x as 2^exponent * e^remainder, to within 4 ulp. Below -80 it returns exactly 0, to avoid subnormals.
 INLINE Floats exp(Floats x) {
   constexpr float kShift = 0x1.8p23f + 127;  // adding this rounds to an integer, and adds a float's exponent bias
@@ -266,19 +274,9 @@ INLINE Floats exp(Floats x) {
   Floats exponent = shifted - kShift;
   // Subtracts exponent * ln 2, with ln 2 in two parts for precision.
   Floats remainder = fma(exponent, splat(2.12194440e-4f), fma(exponent, splat(-0.693359375f), bounded));
-  Floats series = splat(.008290272f);  // a minimax polynomial
-  for (float term : {.04189816f, .16667639f, .49999148f, .9999997f, 1.f}) {
-    series = fma(series, remainder, splat(term));
-  }
+  // The terms are those of a minimax polynomial.
+  const Floats series = polynomial(remainder, .008290272f, .04189816f, .16667639f, .49999148f, .9999997f, 1.f);
   return x < -80.f ? Floats{} : series * Floats(Words(shifted) << 23);
-}
-
-// Evaluates a polynomial whose terms are given from the highest power down.
-template <class... Terms>
-INLINE Floats polynomial(Floats x, float highest, Terms... others) {
-  Floats sum = splat(highest);
-  ((sum = fma(sum, x, splat(others))), ...);
-  return sum;
 }
 
 // Computes 2^x for x < 64 with a minimax polynomial. Its relative error is below 0.2 % if Rough, and otherwise below

@@ -117,6 +117,11 @@ class Vocabulary:
         ]
         byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
         merges = _list_of(self._settings, "merges", str)  # tokenizer.json too may spell a merge as "left right"
+        if not merges and any(len(piece) > 1 for _, piece in self._pieces(TokenType.NORMAL)):
+            raise EngineError(
+                f"{self._settings.name('merges')} is missing or empty, so text cannot be split into the file's tokens; "
+                "convert the model again from a folder that has its whole tokeniser"
+            )
         return {
             "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*splits, byte_level]},
             "model": {

@@ -130,6 +130,15 @@ def test_phi3s_control_tokens_swallow_the_line_break_after_them_as_in_llama_cpp(
     assert pieces(roles).count("\n") == 3
 
 
+def test_a_byte_level_vocabulary_needs_merges_unless_all_its_tokens_are_single_bytes():
+    def definition(tokens):
+        return Vocabulary(JsonConfig({"model": "gpt2", "pre": "gpt-2", "tokens": tokens})).definition()
+
+    assert Tokenizer(json.dumps(definition(["a", "b"]))).encode("ab") == [0, 1]
+    with pytest.raises(EngineError, match="merges is missing or empty"):
+        definition(["a", "b", "ab"])
+
+
 def test_chat_uses_the_files_template_end_token_and_sampling_defaults(tmp_path, checkpoint):
     messages = [{"role": "user", "content": "ab"}]
     file = write_gguf(tmp_path / "model.gguf", LLAMA, edit=lambda writer: writer.add_sampling_temp(0.5))

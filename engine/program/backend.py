@@ -123,6 +123,7 @@ class RankBackend(Backend, Protocol):
 
     device: str
     buffer_bytes: int  # the memory of a step's activations
+    attends_in_int8: bool = False  # whether BackendConfig.int8_attention has an effect on the loaded model
 
     @abstractmethod
     def weight_bytes(self, stored: StoredFormats) -> int:

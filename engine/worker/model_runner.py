@@ -164,10 +164,17 @@ class ModelRunner:
         return self._source.stored_head_differs(embed.table.parts[0])
 
     def load(self, pool_sizes: Mapping[CacheGroup, int], advance: Callable[[float], None]) -> Backend:
+        options = self.engine_config.options
         weights: WeightSource = self._source
-        if self.engine_config.options.kv_dtype == "fp8":
+        if options.kv_dtype == "fp8":
             weights = WeightsScaledForFp8Cache(weights, self.program)
         self.backend.load(weights, pool_sizes, advance)
+        if options.enable_int8_attention and not self.backend.attends_in_int8 and self._placement.rank == 0:
+            logging.getLogger("engine").warning(
+                "enable_int8_attention has no effect here. It needs the cpu backend on an x86 CPU with AVX2, a float16 "
+                "KV cache, and bfloat16 or quantised weights. The model must be a decoder without MLA, with a head "
+                "size that is a multiple of 32."
+            )
         return self.backend
 
     def weights_digest(self) -> str:

@@ -1,6 +1,5 @@
 """The CPU backend of one rank. It passes a Program to the kernels at load, and then runs each step in one call."""
 
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from socket import socket
@@ -69,11 +68,7 @@ class CpuBackend(RankBackend):
                     self._context.add_op(struct)
             self._subprograms[name] = range(first_native_op, self._context.num_ops)
         self._caches = [lowering.caches[layer] for layer in range(len(layout.layers))]
-        if int8_attention and not any(isinstance(cache, Int16Cache) for cache in self._caches):
-            logging.getLogger("engine").warning(
-                "enable_int8_attention has no effect here. It needs an x86 CPU with AVX2, a float16 KV cache, "
-                "weights that are bfloat16 or quantised, and attention other than MLA."
-            )
+        self.attends_in_int8 = lowering.attends_in_int8
         self._logits = {op.subprogram: lowering.buffers[op.logits] for op in program.ops if isinstance(op, Sample)}
         if self._config.thread_placement:
             for packed in self._weights.packed.values():

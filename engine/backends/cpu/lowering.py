@@ -44,6 +44,7 @@ class Lowering:
         self.buffers: dict[ops.Value, NDArray[np.float32]] = {value: buffers[i] for value, i in plan.index.items()}
         self._num_lora_ops = 0
         self.caches: dict[int, PagedCache | Int16Cache] = {}  # by layer; filled in as the attention ops are lowered
+        self.attends_in_int8 = False  # whether any op lowered so far does
 
     def lower(self, op: ops.Op) -> list[Any]:
         """Returns the structs that compute an op, in order."""
@@ -219,6 +220,7 @@ class Lowering:
         self._layout.check_row(op.layer, width)
         struct.storage = STORAGE["int16"]
         struct.allows_int8 = self._int8_attention
+        self.attends_in_int8 |= bool(self._context.library.engine_attends_in_int8(struct))
         struct.cache = self._context.allocate((int16_bytes,), np.uint8).ctypes.data
         self.caches[op.layer] = Int16Cache(self._context, struct, num_pages)
 

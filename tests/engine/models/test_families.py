@@ -10,6 +10,7 @@ import pytest
 from engine import LLM
 from engine.models import FAMILIES
 from tests.engine.api_helpers import complete, edit_json, greedy, oracle, probed_logprobs, prompt_logprobs, refusal
+from tests.engine.backends.cpu.harness import has_int16_accumulators
 from tests.engine.checkpoints import CASE_OPTIONS, CASES, PROMPT
 from tests.engine.image_cases import IDEFICS3
 from tests.engine.pooling_cases import POOLING_CASES
@@ -84,16 +85,17 @@ def test_quantised_weights_are_about_as_good_as_rounded_ones(checkpoint, kernels
         assert plain / 2 < error(llm, name).mean() < plain * allowance
 
 
-@pytest.mark.parametrize(("quantization", "bits"), [("wint8", (8.25, 8.0625)), ("wint4", (4.5, 4.4375))])
-def test_quantisation_shrinks_the_experts(tmp_path, quantization, bits):
-    """`bits` is the size of a weight on a CPU with 16-bit accumulators, and on one with 32-bit accumulators."""
-
+@pytest.mark.parametrize(
+    ("quantization", "acc16_bits", "acc32_bits"), [("wint8", 8.25, 8.0625), ("wint4", 4.5, 4.4375)]
+)
+def test_quantisation_shrinks_the_experts(tmp_path, quantization, acc16_bits, acc32_bits):
     def weight_bytes(size):
         case = CASES["qwen3-moe"].but(hidden_size=256, moe_intermediate_size=size)
         with LLM(case.write(tmp_path), quantization=quantization, skip_tokenizer_init=True) as llm:
             return llm._engine.weight_bytes
 
-    assert 8 * (weight_bytes(512) - weight_bytes(256)) / (3 * 11 * 3 * 256 * 256) in bits
+    bits_per_weight = 8 * (weight_bytes(512) - weight_bytes(256)) / (3 * 11 * 3 * 256 * 256)
+    assert bits_per_weight == (acc16_bits if has_int16_accumulators() else acc32_bits)
 
 
 @pytest.mark.parametrize("name", ["qwen3", "mistral-window", "afmoe", "deepseek", "gemma3"])

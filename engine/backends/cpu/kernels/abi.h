@@ -389,6 +389,7 @@ int64_t engine_shared_memory_bytes(int32_t world_size);
 void engine_set_communicator(Context* context, const Communicator* communicator);
 int32_t engine_mla_row_width(const MLAAttention* op);  // the number of elements in a cache row
 int64_t engine_int16_cache_bytes(const Attention* op, int64_t num_pages);  // 0 if the op cannot use that layout
+int32_t engine_attends_in_int8(const Attention* op);  // whether `allows_int8` has an effect on this op
 void engine_read_int16_cache(const Attention* op, const int32_t* pages, int32_t num_tokens, void* rows);
 void engine_write_int16_cache(const Attention* op, const int32_t* pages, int32_t num_tokens, const void* rows);
 void engine_add_embed(Context* context, const Embed* op);

@@ -336,9 +336,11 @@ void run(Context& context, const RopeTable& op) {
   });
 }
 
+int32_t engine_attends_in_int8(const Attention* op) { return op->storage == INT16 && Int8Attention::supports(*op); }
+
 void run(Context& context, const Attention& op) {
   if constexpr (kFastInt16Dot) {
-    if (op.storage == INT16 && Int8Attention::supports(op)) return run_attention<Int8Attention>(context, op);
+    if (engine_attends_in_int8(&op)) return run_attention<Int8Attention>(context, op);
     if (op.storage == INT16) return run_attention<Int16Attention>(context, op);
   }
   with_cache_element_type(op.storage,

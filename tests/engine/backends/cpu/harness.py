@@ -82,6 +82,14 @@ class OpRunner(NativeContext):
             libc.free(memory)
 
 
+def has_int16_accumulators():
+    """Returns whether this build sums bytes in 16 bits. Its wint8 then has a scale for each 64 weights, not 256."""
+    matrix = structs.PackedMatrix(storage=STORAGE["wint8"], rows=256, columns=256)
+    with closing(OpRunner(threads=1)) as runner:
+        bits_per_weight = 8 * runner.library.engine_packed_bytes(matrix) / 256**2
+    return {8 + 16 / 64: True, 8 + 16 / 256: False}[bits_per_weight]
+
+
 def address(values):
     return None if values is None else values.ctypes.data
 

@@ -26,12 +26,16 @@ def empty_cache(storage, num_pages, block_size, kv_heads, dim):
     """Returns a cache in which every element, or every scale, is NaN."""
     if storage != "int16":
         return np.full((num_pages, block_size, 2 * kv_heads * dim), np.nan, NUMPY_NAMES.get(storage, storage))
+    return np.full(int16_cache_bytes_or_skip(dim, num_pages, block_size, kv_heads) // 2, 0x7FFF, np.int16)
+
+
+def int16_cache_bytes_or_skip(dim, num_pages=1, block_size=16, kv_heads=1):
     shape = structs.Attention(block_size=block_size, kv_heads=kv_heads, head_dim=dim)
     with closing(OpRunner(1)) as runner:
         num_bytes = runner.library.engine_int16_cache_bytes(shape, num_pages)
     if not num_bytes:
         pytest.skip("this build has no int16 attention")
-    return np.full(num_bytes // 2, 0x7FFF, np.int16)
+    return num_bytes
 
 
 class OneSequence:

@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 
 from engine import LLM, SamplingParams
-from tests.engine.backends.cpu.harness import NO_WINDOW, normal, rms
-from tests.engine.backends.cpu.test_attention_kernels import OneSequence, reference_attention
+from tests.engine.backends.cpu.harness import NO_WINDOW, has_int16_accumulators, normal, rms
+from tests.engine.backends.cpu.test_attention_kernels import OneSequence, int16_cache_bytes_or_skip, reference_attention
 from tests.engine.checkpoints import Case
 from tests.engine.vocabularies import write_tokenizer
 
 LENGTH = 830
 FIRST_USE = 544  # the first position for which a KV split, the second, is distant
-MAX_ERROR = 0.035  # as `relative_error` measures it; a CPU with 32-bit accumulators has half as much
 QUERY, KEY, VALUE = range(3)  # the heads of a sequence with one query head
 
 
@@ -25,6 +24,11 @@ def relative_error(qkv):
     return rms(attend(qkv)[FIRST_USE:] - expected) / rms(expected - expected.mean(axis=0))
 
 
+def max_relative_error():
+    """A build with 16-bit accumulators uses smaller codes, so that their sums fit."""
+    return 0.035 if has_int16_accumulators() else 0.02
+
+
 def random_heads(dim=64):
     return normal(np.random.default_rng(dim), LENGTH, 3, dim)
 
@@ -35,7 +39,7 @@ def test_distant_positions_add_only_a_small_error(kernels, dim):
     in_int8, in_int16 = attend(qkv), attend(qkv, allows_int8=False)
     assert np.array_equal(in_int8[:FIRST_USE], in_int16[:FIRST_USE])
     assert (in_int8[FIRST_USE:] != in_int16[FIRST_USE:]).any(axis=2).all()
-    assert relative_error(qkv) < MAX_ERROR
+    assert relative_error(qkv) < max_relative_error()
 
 
 @pytest.mark.parametrize(("block_size", "window"), [(16, NO_WINDOW), (3, 400), (512, 289)])
@@ -58,14 +62,14 @@ def test_a_bias_in_some_channels_of_the_keys_and_values_costs_no_precision(kerne
     qkv = random_heads()
     qkv[:, KEY, :2] += 60
     qkv[:, VALUE, 5] -= 30
-    assert relative_error(qkv) < MAX_ERROR
+    assert relative_error(qkv) < max_relative_error()
 
 
 def test_channels_of_very_different_sizes_cost_no_precision(kernels):
     qkv = random_heads()
     qkv[:, KEY, :4] *= 20
     qkv[:, QUERY, :4] /= 20
-    assert relative_error(qkv) < MAX_ERROR
+    assert relative_error(qkv) < max_relative_error()
 
 
 def test_weights_too_small_for_a_byte_still_count(kernels):
@@ -115,6 +119,7 @@ def test_values_that_are_all_equal_come_back_unchanged(kernels, size):
 
 
 def test_the_option_changes_only_late_logprobs_and_keeps_them_batch_invariant(tmp_path, caplog):
+    int16_cache_bytes_or_skip(dim=32)
     folder = write_tokenizer(Case(settings={"head_dim": 32, "max_position_embeddings": 1024}).write(tmp_path))
     prompt = {"prompt_token_ids": np.random.default_rng(0).integers(3, 60, LENGTH).tolist()}
 
@@ -124,13 +129,22 @@ def test_the_option_changes_only_late_logprobs_and_keeps_them_batch_invariant(tm
         return np.stack([np.asarray(row) for row in output.prompt_logprobs[1:]])
 
     default, in_int8 = logprobs(), logprobs(enable_int8_attention=True)
-    if "has no effect" in caplog.text:
-        pytest.skip("this build has no int16 attention")
+    assert "has no effect" not in caplog.text
     assert np.array_equal(in_int8[:FIRST_USE], default[:FIRST_USE])
     assert not np.array_equal(in_int8, default)
     assert np.array_equal(logprobs(enable_int8_attention=True, max_num_batched_tokens=37), in_int8)
 
 
-def test_the_option_warns_where_it_has_no_effect(checkpoint, caplog):
-    LLM(checkpoint(), backend="cpu", dtype="float32", enable_int8_attention=True).close()
+@pytest.mark.parametrize(
+    ("head_dim", "options"),
+    [
+        (32, {"backend": "cpu", "dtype": "float32"}),
+        (48, {"backend": "cpu", "quantization": "wint8"}),
+        (32, {"backend": "paddle"}),
+    ],
+    ids=["float32", "head size", "paddle"],
+)
+def test_the_option_warns_where_it_has_no_effect(tmp_path, caplog, head_dim, options):
+    folder = Case(settings={"head_dim": head_dim}).write(tmp_path)
+    LLM(folder, skip_tokenizer_init=True, enable_int8_attention=True, **options).close()
     assert "enable_int8_attention has no effect" in caplog.text

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "amx.h"
 #include "thread_pool.h"
 
 using namespace simd;

@@ -10,6 +10,7 @@
 // AMX always reads 16 tokens. Whatever lies past the last token goes into sums that are never used.
 #pragma once
 
+#include "amx.h"
 #include "matrix.h"
 
 // Prefetches a range of memory over `num_calls` calls, taking cache lines from kStreams parts of the range in turn.

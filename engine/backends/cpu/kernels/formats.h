@@ -50,19 +50,15 @@ struct Prefetcher {
   // The kernel calls this each time that it reads `Bytes` of weights.
   template <size_t Bytes>
   INLINE void prefetch_for() {
-    UNROLL for (size_t line = 0; line < (Bytes + 63) / 64; ++line) {
-      __builtin_prefetch(reinterpret_cast<const void*>(address), 0, kLocality);
-      address += step;
-    }
+    constexpr size_t kLines = (Bytes + 63) / 64;
+    const bool steps_fit_in_one_line = kLines == 1 || step <= 64 / kLines;
+    if (steps_fit_in_one_line) return prefetch_and_advance(kLines * step);
+    UNROLL for (size_t line = 0; line < kLines; ++line) prefetch_and_advance(step);
   }
 
-  // Does the same with a single instruction where the steps are so small that they all lie within a cache line.
-  template <size_t Bytes>
-  INLINE void prefetch_sparsely_for() {
-    constexpr size_t kLines = (Bytes + 63) / 64;
-    if (kLines == 1 || step > 64 / kLines) return prefetch_for<Bytes>();
+  INLINE void prefetch_and_advance(size_t bytes) {
     __builtin_prefetch(reinterpret_cast<const void*>(address), 0, kLocality);
-    address += kLines * step;
+    address += bytes;
   }
 };
 
@@ -105,7 +101,7 @@ struct FloatFormat {
                                 Prefetcher& prefetcher) {
     constexpr int kColumnsPerStep = (kAvx512 ? 256 : 64) / sizeof w.values[0];
     for (int first = 0; first < kBlockColumns; first += kColumnsPerStep) {
-      prefetcher.prefetch_sparsely_for<kColumnsPerStep * sizeof w.values[0]>();
+      prefetcher.prefetch_for<kColumnsPerStep * sizeof w.values[0]>();
       UNROLL for (int k = first; k < first + kColumnsPerStep; ++k) {
         Floats weights[] = {load(w.values[k][0]), load(w.values[k][1])};
         UNROLL for (int t = 0; t < Tokens; ++t) {
@@ -154,22 +150,31 @@ struct BFloat16Format {
                                 Prefetcher& prefetcher) {
     const Words* pairs = w.pairs[0];
     _Pragma("GCC unroll 2") for (size_t k = 0; k < kBlockColumns; k += 2, pairs += kPanels) {
-      prefetcher.prefetch_sparsely_for<sizeof w.pairs[0]>();
-#if defined(SIMD_DOT_BFLOAT16)
-      UNROLL for (int t = 0; t < Tokens; ++t) {
-        Words inputs = splat_word(x[t].values + k);
-        UNROLL for (int p = 0; p < kPanels; ++p) sums[t][p] = dot_bfloat16(sums[t][p], pairs[p], inputs);
-      }
-#else
-      UNROLL for (int half = 0; half < 2; ++half) {
-        if constexpr ((Tokens + 2) * kPanels >= kRegisters) force_reload(pairs);
-        Floats weights[] = {column(pairs[0], half), column(pairs[1], half)};
-        UNROLL for (int t = 0; t < Tokens; ++t) {
-          Floats input = splat(x[t].values[k + half]);
-          UNROLL for (int p = 0; p < kPanels; ++p) fma_in_place(sums[t][p], weights[p], input);
-        }
-      }
-#endif
+      prefetcher.prefetch_for<sizeof w.pairs[0]>();
+      constexpr bool kRegistersAreScarce = (Tokens + 2) * kPanels >= kRegisters;
+      add_two_columns<kRegistersAreScarce>(sums, pairs, x, k);
     }
+  }
+
+  // Adds to each token's sums the products of two columns and the token's inputs k and k + 1. `pairs` has those columns
+  // for each panel. With Reload, it is read from memory for each column, which frees two registers.
+  template <bool Reload, int Tokens, class TokenInputs>
+  static INLINE void add_two_columns(Floats (&sums)[Tokens][kPanels], const Words* pairs, const TokenInputs* x,
+                                     size_t k) {
+#if defined(SIMD_DOT_BFLOAT16)
+    UNROLL for (int t = 0; t < Tokens; ++t) {
+      const Words inputs = splat_word(x[t].values + k);
+      UNROLL for (int p = 0; p < kPanels; ++p) sums[t][p] = dot_bfloat16(sums[t][p], pairs[p], inputs);
+    }
+#else
+    UNROLL for (int half = 0; half < 2; ++half) {
+      if constexpr (Reload) force_reload(pairs);
+      const Floats weights[] = {column(pairs[0], half), column(pairs[1], half)};
+      UNROLL for (int t = 0; t < Tokens; ++t) {
+        const Floats input = splat(x[t].values[k + half]);
+        UNROLL for (int p = 0; p < kPanels; ++p) fma_in_place(sums[t][p], weights[p], input);
+      }
+    }
+#endif
   }
 };

@@ -86,29 +86,15 @@ struct Fp8Format {
   template <int Tokens, class Block>
   static INLINE void accumulate(const Block& w, const Inputs* x, Floats (&sums)[Tokens][kPanels],
                                 Prefetcher& prefetcher) {
+    prefetcher.prefetch_for<sizeof w.scales>();
     Floats dots[Tokens][kPanels] = {};
     _Pragma("GCC unroll 1") for (int quad = 0; quad < kQuads; ++quad) {
-      prefetcher.prefetch_sparsely_for<sizeof(Words[kPanels])>();
+      prefetcher.prefetch_for<sizeof(Words[kPanels])>();
       UNROLL for (int i = 0; i < 2; ++i) {
         const Words pairs[] = {pair_of(w, quad, i, 0), pair_of(w, quad, i, 1)};
-        const size_t k = 4 * quad + 2 * i;
-#if defined(SIMD_DOT_BFLOAT16)
-        UNROLL for (int t = 0; t < Tokens; ++t) {
-          const Words inputs = splat_word(x[t].values + k);
-          UNROLL for (int p = 0; p < kPanels; ++p) dots[t][p] = dot_bfloat16(dots[t][p], pairs[p], inputs);
-        }
-#else
-        UNROLL for (int half = 0; half < 2; ++half) {
-          const Floats weights[] = {BFloat16Format::column(pairs[0], half), BFloat16Format::column(pairs[1], half)};
-          UNROLL for (int t = 0; t < Tokens; ++t) {
-            const Floats input = splat(x[t].values[k + half]);
-            UNROLL for (int p = 0; p < kPanels; ++p) fma_in_place(dots[t][p], weights[p], input);
-          }
-        }
-#endif
+        BFloat16Format::add_two_columns</*Reload=*/false>(dots, pairs, x, 4 * quad + 2 * i);
       }
     }
-    prefetcher.prefetch_for<sizeof w.scales>();
     UNROLL for (int t = 0; t < Tokens; ++t) {
       UNROLL for (int p = 0; p < kPanels; ++p) sums[t][p] = fma(dots[t][p], w.scales[p], sums[t][p]);
     }

@@ -4,7 +4,7 @@
 // Layout. A block has 32 columns, and each of its rows has one scale and one zero point. Weights and inputs both go
 // through the Hadamard transform before they are rounded. In each lane:
 //
-//   codes   a word holds 8 columns: the first four in its bytes' low nibbles, and the other four in the high nibbles
+//   codes   a word holds 8 columns, as nibbles.h describes
 //   scales  one fp16, whose lowest five bits also encode the zero point as kMidCode + bits * kZeroPointStep
 //
 // A negative scale mirrors the codes, so only zero points above the middle need an encoding. The zero point removes a
@@ -13,6 +13,7 @@
 
 #include "formats.h"
 #include "hadamard.h"
+#include "nibbles.h"
 
 struct Wint4Acc16 {
   static constexpr int kBlockColumns = 32;
@@ -40,9 +41,6 @@ struct Wint4Acc16 {
     Words codes[kBlockColumns / 4][kPanels];
     QuantParams params[kPanels];
   };
-
-  // Returns the position of column k's nibble in its word.
-  static constexpr int bit_offset(int k) { return k % 4 * 8 + k % 8 / 4 * 4; }
 
   static INLINE QuantParams load_params(const Float16* scales) {
     return {load(scales),
@@ -108,7 +106,7 @@ struct Wint4Acc16 {
       Words word = {};
       UNROLL for (int k = 0; k < 8; ++k) {
         Ints code = round_to_ints(clamp(fma(columns[first + k], inverse_scale, params.zero_point), 0, kMaxCode));
-        word |= Words(code) << bit_offset(k);
+        word |= Words(code) << nibble_offset(k);
       }
       block.codes[first / 8][panel] = word;
     }
@@ -117,7 +115,7 @@ struct Wint4Acc16 {
   static void unpack(const Weights& block, int panel, int lane, float* row, int /*width*/) {
     const QuantParams params = load_params(block.scales[panel]);
     for (int k = 0; k < kBlockColumns; ++k) {
-      row[k] = float(block.codes[k / 8][panel][lane] >> bit_offset(k) & 15) - params.zero_point[lane];
+      row[k] = float(block.codes[k / 8][panel][lane] >> nibble_offset(k) & 15) - params.zero_point[lane];
     }
     inverse_hadamard<kBlockColumns>(row, params.scale[lane]);
   }
@@ -133,9 +131,7 @@ struct Wint4Acc16 {
   }
 
   // codes_of returns a byte for each of the four columns from k on, in panel p.
-  static INLINE Words codes_of(const Weights& w, int k, int p) {
-    return w.codes[k / 8][p] >> bit_offset(k) & 0x0f0f0f0fu;
-  }
+  static INLINE Words codes_of(const Weights& w, int k, int p) { return four_nibbles(w.codes[k / 8][p], k); }
   static INLINE Words codes_of(const Expanded& w, int k, int p) { return w.codes[k / 4][p]; }
   static INLINE QuantParams params_of(const Weights& w, int p) { return load_params(w.scales[p]); }
   static INLINE QuantParams params_of(const Expanded& w, int p) { return w.params[p]; }

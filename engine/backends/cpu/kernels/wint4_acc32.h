@@ -7,11 +7,12 @@
 //
 // Layout. In each lane:
 //
-//   codes         a word holds 8 columns: the first four in its bytes' low nibbles, and the others in the high nibbles
+//   codes         a word holds 8 columns, as nibbles.h describes
 //   lowest_bytes  a word holds those of four sub-blocks
 //   steps         a word holds step - 1 for all eight sub-blocks, in a nibble each
 #pragma once
 
+#include "nibbles.h"
 #include "wint8_acc32.h"
 
 struct Wint4Acc32 : Acc32Format<kWideBlockColumns> {
@@ -43,7 +44,9 @@ struct Wint4Acc32 : Acc32Format<kWideBlockColumns> {
       block.lowest_bytes[sub / 4][panel] |= Words(to_ints(grid.lowest)) << sub % 4 * 8;
       for (int first = 0; first < kSubBlockColumns; first += 8) {
         Words word = {};
-        UNROLL for (int k = 0; k < 8; ++k) word |= Words(to_ints(grid.nearest_code(bytes[first + k]))) << bit_offset(k);
+        UNROLL for (int k = 0; k < 8; ++k) {
+          word |= Words(to_ints(grid.nearest_code(bytes[first + k]))) << nibble_offset(k);
+        }
         block.codes[(sub * kSubBlockColumns + first) / 8][panel] = word;
       }
     }
@@ -51,7 +54,7 @@ struct Wint4Acc32 : Acc32Format<kWideBlockColumns> {
 
   static void unpack(const Weights& block, int panel, int lane, float* row, int width) {
     for (int k = 0; k < width; ++k) {
-      const int sub = k / kSubBlockColumns, code = block.codes[k / 8][panel][lane] >> bit_offset(k) & 15;
+      const int sub = k / kSubBlockColumns, code = block.codes[k / 8][panel][lane] >> nibble_offset(k) & 15;
       row[k] = float(lowest_byte(block, sub, panel)[lane] + code * step(block, sub, panel)[lane]) - kZeroByte;
     }
     restore_row(row, width, load(block.scales[panel])[lane]);
@@ -76,7 +79,8 @@ struct Wint4Acc32 : Acc32Format<kWideBlockColumns> {
       const Words(*codes)[kPanels] = w.codes + sub * (kSubBlockColumns / 8);
       UNROLL for (int k = 0; k < kSubBlockColumns; k += 4) {
         UNROLL for (int p = 0; p < kPanels; ++p) {
-          const Words bytes = Words(UnsignedShorts(nibbles(codes[k / 8][p], k)) * UnsignedShorts(steps[p])) + lowest[p];
+          const UnsignedShorts nibbles = UnsignedShorts(four_nibbles(codes[k / 8][p], k));
+          const Words bytes = Words(nibbles * UnsignedShorts(steps[p])) + lowest[p];
           visit(sub * kSubBlockColumns + k, p, kCodeOffset ? bytes : bytes ^ 0x80808080u);
         }
       }
@@ -134,7 +138,7 @@ struct Wint4Acc32 : Acc32Format<kWideBlockColumns> {
       Ints dots[Tokens][kPanels] = {};
       UNROLL for (int k = 0; k < kSubBlockColumns; k += 4) {
         if (k % 8 == 0) prefetcher.prefetch_for<sizeof *codes>();
-        Words weights[] = {nibbles(codes[k / 8][0], k), nibbles(codes[k / 8][1], k)};
+        Words weights[] = {four_nibbles(codes[k / 8][0], k), four_nibbles(codes[k / 8][1], k)};
         add_four_columns(dots, weights, x, sub * kSubBlockColumns + k);
       }
       UNROLL for (int p = 0; p < kPanels; ++p) {
@@ -155,10 +159,6 @@ struct Wint4Acc32 : Acc32Format<kWideBlockColumns> {
     INLINE Floats nearest_code(Floats value) const { return round(clamp((value - lowest) * (1 / step), 0, kMaxCode)); }
   };
 
-  // Returns the position of column k's nibble in its word.
-  static constexpr int bit_offset(int k) { return k % 4 * 8 + k % 8 / 4 * 4; }
-  // Returns a byte for each of the four columns from k on.
-  static INLINE Words nibbles(Words word, int k) { return word >> bit_offset(k) & 0x0f0f0f0fu; }
   static INLINE Words step(const Weights& w, int sub, int p) { return (w.steps[p] >> 4 * sub & 15) + 1; }
   static INLINE Words lowest_byte(const Weights& w, int sub, int p) {
     return w.lowest_bytes[sub / 4][p] >> sub % 4 * 8 & 255;

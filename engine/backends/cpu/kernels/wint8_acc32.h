@@ -133,7 +133,7 @@ struct SymmetricAcc32 : Acc32Format<Bits == 8 ? kWideBlockColumns : kSliceColumn
     size_t first = 0;
     const size_t width = Base::kBlockColumns == kSliceColumns ? kSliceColumns : x->width;
     do {
-      prefetcher.prefetch_sparsely_for<sizeof(Codes) * PackedBits / Bits>();
+      prefetcher.prefetch_for<sizeof(Codes) * PackedBits / Bits>();
       UNROLL for (int k = 0; k < Codes::kColumns; k += 4) {
         Words weights[] = {codes->bytes(k, 0), codes->bytes(k, 1)};
         add_four_columns(dots, weights, x, first + k);

@@ -34,7 +34,7 @@ inline int rows_per_strip(const PackedMatrix& matrix) { return matrix.gated ? kL
 
 // The best way to read memory differs among CPUs. AVX-512 builds were tuned on Zen 4, Zen 5 and Xeons, and the
 // others on Zen 3.
-constexpr bool kAvx512 = kLanes == 16;
+constexpr bool kAvx512 = kLanes == 16, kXeonWithoutAmx = kXeon && !kHasAmx;
 
 // The most tokens that a float format multiplies at once. Their sums and the operands must all fit in registers.
 // A Xeon gains from the fewer loads for each product that a larger tile has.
@@ -42,23 +42,31 @@ constexpr int kFloatTileTokens = kXeon ? 12 : kRegisters == 32 ? 8 : 6;
 
 // Issues prefetches from inside a micro-kernel, in proportion to the weights that the kernel reads.
 struct Prefetcher {
-  static constexpr int kLocality = kAvx512 ? 2 : 3;  // into L2 with AVX-512, and otherwise into L1
+  // Weights that are about to be read go into L1 on Zen 3 and Ice Lake, which is faster. A strip that several tiles
+  // will read later would displace their inputs from there.
+  static constexpr int kIntoL1 = 3, kIntoL2 = 2;
+  static constexpr int kStreamLocality = !kAvx512 || kXeonWithoutAmx ? kIntoL1 : kIntoL2;
+  static constexpr int kNextStripLocality = kAvx512 ? kIntoL2 : kIntoL1;
 
   uintptr_t address;
-  uintptr_t step;  // the bytes by which `address` advances for each cache line that the kernel reads
+  // The bytes by which `address` advances for each cache line that the kernel reads. That is a whole line if the
+  // weights are read once, and an equal share of a line for each tile that reads them.
+  uintptr_t step;
 
-  // The kernel calls this each time that it reads `Bytes` of weights.
+  // The kernel calls this each time that it reads `Bytes` of weights. Small steps need fewer instructions.
   template <size_t Bytes>
   INLINE void prefetch_for() {
     constexpr size_t kLines = (Bytes + 63) / 64;
-    const bool steps_fit_in_one_line = kLines == 1 || step <= 64 / kLines;
-    if (steps_fit_in_one_line) return prefetch_and_advance(kLines * step);
-    UNROLL for (size_t line = 0; line < kLines; ++line) prefetch_and_advance(step);
+    if (kLines > 1 && step <= 64 / kLines) prefetch<1, kNextStripLocality>(kLines * step);
+    else if (kLines > 2 && kLines % 2 == 0 && step <= 32) prefetch<kLines / 2, kNextStripLocality>(2 * step);
+    else prefetch<kLines, kStreamLocality>(step);
   }
 
-  INLINE void prefetch_and_advance(size_t bytes) {
-    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, kLocality);
-    address += bytes;
+  template <int Count, int Locality>
+  INLINE void prefetch(size_t stride) {
+    UNROLL for (int i = 0; i < Count; ++i, address += stride) {
+      __builtin_prefetch(reinterpret_cast<const void*>(address), 0, Locality);
+    }
   }
 };
 

@@ -9,12 +9,12 @@ constexpr size_t kTileGroupBytes = (kXeon ? 512 : 256) << 10, kAmxTileGroupBytes
 
 // Whether a core reads memory faster from several addresses at once. Zen 3 and Xeons do, but Zen 4 and 5 do not.
 constexpr bool kUseStreams = !kAvx512 || kXeon;
-constexpr int kStreams = 4;
+constexpr int kStreams = kXeonWithoutAmx ? 2 : 4;
 
 // How many bytes ahead to prefetch the weights. They were tuned on Zen 3 (AVX2), Zen 4 (other AVX-512), Zen 5, and
 // Xeons with and without AMX. A distance that exceeds what a core can keep in flight slows it by a fifth.
 constexpr size_t kPrefetchDistance = kZen5 || kXeon ? 4096 : kAvx512 ? 384 : 1536;
-constexpr size_t kStreamPrefetchDistance = kHasAmx ? 4096 : kXeon ? 1536 : 384;  // for each of kStreams streams
+constexpr size_t kStreamPrefetchDistance = kXeon ? 4096 : 384;  // for each of kStreams streams
 
 // These two are estimates.
 constexpr int kMinTilesPerGroup = 4;         // smaller groups would read the weights from memory too often

@@ -51,7 +51,7 @@ __attribute__((noinline)) void multiply_integer_tile(const typename Arithmetic::
   Floats sums[Tokens][kPanels] = {};
   for (const auto* end = block + divide_up(matrix.columns, kCodeBlockColumns); block < end; ++block, x += Tokens) {
     for (size_t offset = 0; offset < prefetch_bytes; offset += 64) {
-      __builtin_prefetch(reinterpret_cast<const void*>(prefetch_address + offset), 0, Prefetcher::kLocality);
+      __builtin_prefetch(reinterpret_cast<const void*>(prefetch_address + offset), 0, Prefetcher::kNextStripLocality);
     }
     prefetch_address += prefetch_bytes;
     Arithmetic::template accumulate<HasOffsets>([&](int index, int p) { return block->operands[index][p]; },

@@ -73,16 +73,27 @@ def _repeat_until_current(
 
 
 def _refresh(context: PullRequestContext, given_reports: Sequence[Report] | None) -> RefreshOutcome:
-    if not all(is_report_of(report, context.head_sha) for report in given_reports or ()):
-        log.warning("Nothing was posted, because a report is not of the head commit, %s.", context.head_sha[:7])
-        return RefreshOutcome()
+    for report in given_reports or ():
+        _require_report_of_head(context, report)
     if context.pull_request.state == "open":
         return _refresh_open_pull_request(context, given_reports)
 
+    log.info("Pull request %s is closed, so it is not checked.", context.number)
     outcome = RefreshOutcome()
     with outcome.recording_write_errors():
         open_backports(context)
     return outcome
+
+
+def _require_report_of_head(context: PullRequestContext, report: Report) -> None:
+    if is_report_of(report, context.head_sha):
+        return
+    tested = report.change.head[:7] if report.change else "no commit"
+    raise CannotCheck(
+        f"Nothing was posted, because a report is not of the head of pull request {context.number}. "
+        f"The report is of {tested}, and the head is {context.head_sha[:7]}.",
+        "Check the number after --pr. If the pull request was pushed to since, run the tests on its new head.",
+    )
 
 
 def _refresh_open_pull_request(context: PullRequestContext, given_reports: Sequence[Report] | None) -> RefreshOutcome:

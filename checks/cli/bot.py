@@ -59,10 +59,12 @@ def post(
 
     if number and all_pull_requests:
         raise CannotCheck("--pr and --all cannot be used together.", "Pass only one of them.")
-    report_files = report_files or []
+    if report_files and all_pull_requests:
+        raise CannotCheck("A report belongs to one pull request, so it cannot be used with --all.", "Pass --pr NUMBER.")
+    report_files = list(dict.fromkeys(report_files or []))  # a file that is named twice must not count twice
     delivery = Delivery.prepare(output_format, output, lang, *report_files)
     given_reports = [_read_given_report(path) for path in report_files]
-    verdicts = [report.verdict for report in given_reports]
+    verdicts: list[Verdict] = []
     outcomes: list[RefreshOutcome | None] = []
     try:
         with (
@@ -83,13 +85,17 @@ def post(
                     # If a write failed, the job's own annotations may be the only place that shows the findings.
                     delivery.deliver(outcome.report, annotate=bool(outcome.write_errors))
     except GitHubUnavailable as error:
-        if not given_reports:
+        # A job's pass is not a verdict, because it leaves the title, the approvals and the coverage to the bot.
+        if exit_zero or all(report.verdict != "fail" for report in given_reports):
             raise
         log.warning("%s The exit status is based only on the given reports.", error.cause)
+        verdicts.append("fail")
 
     for outcome in outcomes:
         if outcome is None or (exit_zero and outcome.verdict_is_unpublished):
             raise Exit(EXIT["incomplete"])
+    if not verdicts:  # the pull request is closed
+        verdicts = [report.verdict for report in given_reports]
     raise Exit(0 if exit_zero else EXIT[_worst_verdict(verdicts)])
 
 
@@ -317,6 +323,13 @@ def _read_given_report(path: Path) -> "Report":
         raise CannotCheck(
             f"{path} does not list the lines that the tests ran, which the bot needs to compute coverage.",
             "Create the report with `checks run --for-post`.",
+        )
+    if report.change and report.change.uncommitted:
+        first_path, *other_paths = report.change.uncommitted
+        others = f" and {len(other_paths)} more" if other_paths else ""
+        raise CannotCheck(
+            f"{path} is not a report of a commit, because it includes uncommitted changes to `{first_path}`{others}.",
+            "Commit and push those changes, or undo them, and run the tests again. Add generated files to .gitignore.",
         )
     return report
 

@@ -119,6 +119,8 @@ class Change:
     """True if the working tree equals the base. The change is then the commit `head`, compared with its parent."""
     merged_head: str | None = None
     """Set if `head` only merges this commit into the base, as GitHub's `refs/pull/N/merge` does."""
+    uncommitted: tuple[str, ...] = ()
+    """The tracked files with uncommitted edits, and the untracked source files."""
 
     @property
     def paths(self) -> list[str]:

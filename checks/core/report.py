@@ -59,6 +59,8 @@ class Comparison(JsonModel):
     """True if the working tree equals the base, so that the report is about the last commit."""
     merged_head: str | None = None
     """Set if `head` is a merge of this commit into the base."""
+    uncommitted: list[Text] = []
+    """The tracked files with uncommitted edits, and the untracked source files."""
 
 
 class File(JsonModel):

@@ -61,8 +61,11 @@ class WorkingTree:
         self._too_large = {path for path in untracked if (repository.top / path).lstat().st_size > MAX_UNTRACKED_BYTES}
         self._add_to_index_copy(self._untracked - self._too_large)
 
-    def differs_from(self, commit: str) -> bool:
-        return bool(self._untracked or self._git("diff", "--name-only", IGNORE_SUBMODULES, commit, "--"))
+    def paths_differing_from(self, commit: str) -> list[str]:
+        """Return the sorted paths of the files that differ from `commit`, including the untracked ones."""
+        options = ("--name-only", "-z", "--no-relative", "--no-renames", IGNORE_SUBMODULES)
+        output = self._git("diff", *options, commit, "--")
+        return sorted(self._untracked.union(os.fsdecode(output).split("\0")[:-1]))
 
     def changes_since(self, commit: str | None) -> tuple[ChangedFile, ...]:
         """Return the files that differ from `commit`, sorted by path. If `commit` is None, every file is new."""

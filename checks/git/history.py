@@ -5,6 +5,7 @@ from difflib import get_close_matches
 
 from checks.core.change import Change, Commit
 from checks.core.errors import CannotCheck
+from checks.core.languages import language_of
 from checks.git.diff import open_working_tree
 from checks.git.repository import Repository
 
@@ -67,7 +68,8 @@ def read_change(repository: Repository, base: str, ignore: Collection[str] = ())
     merge_base = _find_merge_base(repository, base, head)
 
     with open_working_tree(repository, ignore) as working_tree:
-        dirty = working_tree.differs_from(head)
+        differing_paths = working_tree.paths_differing_from(head)
+        dirty = bool(differing_paths)
         if merge_base == head and not dirty:
             if not parents and repository.shallow:
                 raise CannotCheck(
@@ -83,7 +85,10 @@ def read_change(repository: Repository, base: str, ignore: Collection[str] = ())
     is_merge_into_base = len(parents) == 2 and parents[0] == merge_base
     merged_head = parents[1] if is_merge_into_base else None
     commits = _commits_since(repository, merge_base)
-    return Change(base, merge_base, head, files, commits, dirty, merged_head=merged_head)
+    # An untracked file that is not source code is usually a job's own output, such as a log or an earlier report.
+    leftovers = {path for path in repository.untracked if not language_of(path)}
+    uncommitted = tuple(path for path in differing_paths if path not in leftovers)
+    return Change(base, merge_base, head, files, commits, dirty, merged_head=merged_head, uncommitted=uncommitted)
 
 
 def _list_branches(repository: Repository) -> dict[str, str]:

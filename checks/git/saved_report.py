@@ -34,6 +34,11 @@ def read_saved_report(path: Path) -> Report:
         return Report.model_validate_json(read_text(path, "the report", MAX_REPORT_BYTES))
     except ValidationError as error:
         problem = error.errors()[0]
+        if problem["type"] == "json_invalid":
+            raise CannotCheck(
+                f"{path} is not a report that `checks` can read: {problem['msg']}.",
+                "Give a report that was written with `--format json`, and check that the file was not cut short.",
+            ) from None
         json_path = ".".join(str(key) for key in problem["loc"])
         reason = f"`{json_path}`: {problem['msg']}" if json_path else problem["msg"]
         raise CannotCheck(

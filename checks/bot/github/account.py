@@ -155,8 +155,13 @@ def _read_credentials() -> Auth.Token | Auth.AppAuth:
             "Set both to act as a GitHub App, or neither to use GITHUB_TOKEN.",
         )
     token = (os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN", "")).strip()
-    if not _TOKEN.fullmatch(token):
+    if not token:
         raise CannotCheck("There is no GitHub token.", "Set GITHUB_TOKEN, or CHECKS_APP_ID and CHECKS_APP_KEY.")
+    if not _TOKEN.fullmatch(token):
+        raise CannotCheck(
+            "The GitHub token contains a space, a line break or a character that is not ASCII.",
+            "Set GITHUB_TOKEN to the token alone, without a prefix such as `Bearer`.",
+        )
     return Auth.Token(token)
 
 
@@ -167,12 +172,15 @@ def _read_private_key(value: str) -> str:
     """
     pem = value.replace("\\n", "\n")  # a key that was pasted into a one-line setting has `\n` for its newlines
     # Unlike `Path.is_file`, this does not raise an error that quotes the value when it is too long to be a path.
-    if os.path.isfile(value):  # noqa: PTH113
+    is_file = os.path.isfile(value)  # noqa: PTH113
+    if is_file:
         pem = read_text(Path(value), "the App's key")
     try:
         jwt.encode({}, pem, "RS256")
     except (jwt.PyJWTError, ValueError, TypeError, AttributeError):
-        raise CannotCheck(
-            "CHECKS_APP_KEY is not a private key.", "Set it to the path of the App's PEM file, or to that file's text."
-        ) from None
+        if is_file:
+            cause = "The file that CHECKS_APP_KEY names is not a private key, or is incomplete or encrypted."
+        else:
+            cause = "CHECKS_APP_KEY is not a private key, and there is no file at that path."
+        raise CannotCheck(cause, "Set it to the path of the App's PEM file, or to that file's text.") from None
     return pem

@@ -6,6 +6,13 @@ from http import HTTPStatus
 
 from checks.core.errors import CannotCheck
 
+_REMEDY_BY_STATUS: dict[int, str] = {
+    HTTPStatus.UNAUTHORIZED: "Check that the token has not expired, or that CHECKS_APP_KEY belongs to CHECKS_APP_ID.",
+    # GitHub also answers with 404 for a private repository that the token may not see.
+    HTTPStatus.NOT_FOUND: "Check the repository's name and any --pr, and that the token or the App has access to it.",
+}
+_DEFAULT_REMEDY = "Check the repository's name, and that the token is valid and has the permissions in docs/bot.md."
+
 
 class GitHubError(CannotCheck):
     """A request to GitHub failed. The bot never turns this into a verdict."""
@@ -26,7 +33,7 @@ class GitHubRefused(GitHubError):
     def __init__(self, request: str, status: int, github_message: str) -> None:
         super().__init__(
             f"GitHub refused {request} with status {status}: {github_message}",
-            "Check the repository's name, and that the token is valid and has the permissions in docs/bot.md.",
+            _REMEDY_BY_STATUS.get(status, _DEFAULT_REMEDY),
         )
         self.status = status
         self.github_message = github_message

@@ -17,6 +17,11 @@ def test_an_app_signs_in_with_its_key(github, app_environment):
     [
         (["--pr", 9], {}, "404"),
         (["--pr", 1], {"token": "wrong"}, "401"),
+        (["--pr", 9], {}, "any --pr"),
+        (["--pr", 1], {"token": "wrong"}, "has not expired"),
+        (["--pr", 1], {"token": "Bearer hunter2"}, "contains a space"),
+        (["--pr", 1], {"CHECKS_APP_ID": "7", "CHECKS_APP_KEY": "hunter2.pem"}, "no file at that path"),
+        (["--pr", 1], {"CHECKS_APP_ID": "7", "CHECKS_APP_KEY": "clone/README.md"}, "The file that CHECKS_APP_KEY"),
         (["--pr", 1], {"token": ""}, "no GitHub token"),
         (["--pr", 1, "--repo", "acme/../x"], {}, "not a repository's name"),
         (["--pr", 1], {"CHECKS_APP_ID": "7"}, "Set both"),

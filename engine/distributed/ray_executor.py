@@ -73,8 +73,8 @@ class RayExecutor:
         if not self._placement_group.wait(PLACEMENT_SECONDS):
             free = {resource: ray.available_resources().get(resource, 0) for resource in bundle}
             raise EngineError(
-                f"Ray found no room for {num_ranks} ranks of {bundle} within {PLACEMENT_SECONDS} s; {free} is free. "
-                "Add nodes, or lower tensor_parallel_size or threads"
+                f"Ray found no room for {num_ranks} ranks of {bundle} each within {PLACEMENT_SECONDS} s; "
+                f"{free} is free on all nodes together. Add nodes, or lower tensor_parallel_size or threads"
             )
         actor_class = ray.remote(num_cpus=bundle["CPU"], num_gpus=bundle.get("GPU", 0))(_Actor)
         for rank in range(num_ranks):

@@ -32,7 +32,7 @@ ARCHITECTURE_PAGES = {
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*[a-z](?![\w-])")
 ENGINE_VARIABLE = re.compile(r"\bENGINE_[A-Z_]+")
 # A command of another program, up to the end of its line or a pipe.
-OTHER_COMMAND = re.compile(r"\b(curl|docker|pip|python) [^|\n]*")
+OTHER_COMMAND = re.compile(r"\b(curl|docker|pip|python|ray start) [^|\n]*")
 
 
 def parse_page(page):

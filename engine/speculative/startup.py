@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from engine.config import CacheGroup, EngineError
+from engine.config import CacheGroup, EngineError, JsonConfig
 from engine.program.backend import Backend
 from engine.speculative.draft_model import DraftModelProposer
 from engine.speculative.mtp import MtpProposer
 from engine.speculative.ngram import NgramProposer
 from engine.speculative.proposer import Proposer
 from engine.speculative.speculator import Speculator
-from engine.weights.checkpoint import Checkpoint
 from engine.weights.loading import open_checkpoint
 from engine.worker.model_runner import EngineConfig, ModelRunner, Placement
 from engine.worker.progress import progress_bar
@@ -25,9 +24,7 @@ def create_draft_runner(target: EngineConfig) -> ModelRunner | None:
     if not config or config.model is None:
         return None
     checkpoint = open_checkpoint(config.model, config.revision)
-    target_vocabulary = _read_vocabulary(target.checkpoint)
-    draft_vocabulary = _read_vocabulary(checkpoint)
-    if target_vocabulary and draft_vocabulary and target_vocabulary != draft_vocabulary:
+    if _vocabularies_differ(target.checkpoint.config("tokenizer.json"), checkpoint.config("tokenizer.json")):
         raise EngineError(
             f"the draft model {checkpoint.name} has a different vocabulary from {target.checkpoint.name}, so its "
             "drafts would be rejected; use a smaller model of the same family"
@@ -61,6 +58,23 @@ def create_speculator(
     return Speculator(proposer, config)
 
 
-def _read_vocabulary(checkpoint: Checkpoint) -> object:
-    """Returns the vocabulary in the checkpoint's tokenizer.json, or None if there is none."""
-    return checkpoint.config("tokenizer.json").section("model").values.get("vocab")
+def _vocabularies_differ(target: JsonConfig, draft: JsonConfig) -> bool:
+    """Compares the ordinary tokens of two tokenizer.json files. A missing vocabulary differs from no other.
+
+    Added tokens are left out, because a GGUF file lists them in the vocabulary and a folder often does not.
+    """
+    added_tokens = _added_tokens(target) | _added_tokens(draft)
+    target_tokens, draft_tokens = _ordinary_tokens(target, added_tokens), _ordinary_tokens(draft, added_tokens)
+    return bool(target_tokens and draft_tokens) and target_tokens != draft_tokens
+
+
+def _added_tokens(tokenizer: JsonConfig) -> set[str]:
+    entries = [entry for entry in tokenizer.items("added_tokens") if isinstance(entry, dict)]
+    return {JsonConfig(entry, tokenizer.name("added_tokens")).text("content") for entry in entries}
+
+
+def _ordinary_tokens(tokenizer: JsonConfig, added_tokens: set[str]) -> object:
+    vocabulary = tokenizer.section("model").values.get("vocab")
+    if not isinstance(vocabulary, dict):  # a Unigram vocabulary is a list, and never comes from a GGUF file
+        return vocabulary
+    return {piece: token for piece, token in vocabulary.items() if piece not in added_tokens}

@@ -7,6 +7,7 @@ and it trusts the counts in a damaged file.
 
 import mmap
 import struct
+from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ _MAX_ARRAY_LENGTH = 1 << 24  # far more than any vocabulary has tokens or merges
 _STRING_LENGTH = struct.Struct("<Q")
 _TRUNCATED_HEADER = "it is truncated within its header"
 # GGUF numbers the types of its values. Those of numbers and booleans are mapped to the `struct` module's codes.
-_STRING_TYPE, _ARRAY_TYPE = 8, 9
+_FLOAT32_TYPE, _STRING_TYPE, _ARRAY_TYPE = 6, 8, 9
 _STRUCT_CODES = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 
 
@@ -93,6 +94,8 @@ class HeaderReader:
         kind = self.number("I")
         if kind == _STRING_TYPE:
             return self.string()
+        if kind == _FLOAT32_TYPE:
+            return _shortest_decimal(self.number("f"))
         if kind != _ARRAY_TYPE:
             return self.number(_struct_code(kind))
         element_kind, length = self.number("I"), self.count()
@@ -138,6 +141,18 @@ class HeaderReader:
             strings.append(contents[start:position].decode("utf-8", "replace"))
         self.position = position
         return strings
+
+
+def _shortest_decimal(float32: float) -> float:
+    """Returns the number with the fewest digits that rounds to this float32, such as 1e-05 for 9.99999975e-06.
+
+    That is what config.json had before the conversion, so the file and its folder describe the same model.
+    """
+    for num_digits in range(1, 10):
+        decimal = float(f"{float32:.{num_digits}g}")
+        if array("f", [decimal])[0] == float32:
+            return decimal
+    return float32  # NaN equals nothing
 
 
 def _struct_code(kind: int) -> str:

@@ -280,6 +280,14 @@ def test_a_draft_model_of_another_vocabulary_is_refused(checkpoint, folder):
         LLM(checkpoint(), speculative_config={"model": folder})
 
 
+def test_a_draft_model_that_numbers_the_same_tokens_differently_is_refused(checkpoint, folder):
+    model = json.loads((folder / "tokenizer.json").read_text())["model"]
+    model["vocab"] |= {"a": model["vocab"]["b"], "b": model["vocab"]["a"]}
+    edit_json(folder / "tokenizer.json", model=model)
+    with pytest.raises(EngineError, match="has a different vocabulary"):
+        LLM(checkpoint(), speculative_config={"model": folder})
+
+
 @pytest.mark.parametrize("vocab_size", [200, 600])
 def test_a_draft_model_may_have_fewer_or_more_rows_of_vocabulary(checkpoint, tmp_path, vocab_size):
     config = {"model": CASES["llama"].but(vocab_size=vocab_size).write(tmp_path), "adaptive": False}

@@ -17,9 +17,9 @@ from engine.weights.gguf.metadata import read_metadata
 from engine.weights.gguf.tensors import read_tensors
 from engine.weights.gguf.tokenizer import TokenType, Vocabulary
 from engine.weights.loading import open_checkpoint
-from tests.engine.api_helpers import greedy, oracle, probed_logprobs, refusal
+from tests.engine.api_helpers import greedy, oracle, probed_logprobs, refusal, watch_drafts
 from tests.engine.checkpoints import CASES
-from tests.engine.vocabularies import DEFINITIONS
+from tests.engine.vocabularies import DEFINITIONS, write_tokenizer
 from tests.engine.weights.gguf_files import add_vocabulary, write_gguf
 
 LLAMA = CASES["llama"]
@@ -251,3 +251,36 @@ def test_a_file_needs_no_suffix_but_its_folder_does_not_name_it(file):
     assert f"the name of a GGUF file, like {file.parent}/model.gguf" in refusal(file.parent)
     expected = logprobs(file)
     assert np.array_equal(logprobs(file.rename(file.with_name("sha256-0123"))), expected)
+
+
+@pytest.mark.parametrize("target_is_gguf", [True, False])
+def test_a_file_and_a_folder_with_added_tokens_draft_for_each_other(tmp_path, file, target_is_gguf):
+    """As in Granite's tokenizer.json, an added token is missing from `vocab`. The file lists it like any other."""
+    folder = write_tokenizer(LLAMA.write(tmp_path))
+    definition = json.loads(DEFINITIONS["byte-level"])
+    model = definition["model"]
+    last_piece = "".join(model["merges"].pop())
+    definition["added_tokens"].append(
+        definition["added_tokens"][0] | {"id": model["vocab"].pop(last_piece), "content": last_piece}
+    )
+    (folder / "tokenizer.json").write_text(json.dumps(definition))
+
+    target, draft = (file, folder) if target_is_gguf else (folder, file)
+    with LLM(target, dtype="float32", speculative_config={"model": draft, "adaptive": False}) as llm:
+        rounds = watch_drafts(llm._engine)
+        llm.generate("ab", greedy(8))
+    assert rounds
+
+
+def test_the_weights_of_a_file_can_be_replaced_by_those_of_its_folder(tmp_path):
+    case = CASES["granite"].but(rms_norm_eps=1e-5, attention_multiplier=0.3)
+    folder = case.write(tmp_path)
+    with LLM(write_gguf(tmp_path / "model.gguf", case), dtype="float32", skip_tokenizer_init=True) as llm:
+        llm.update_weights(folder)
+        assert np.array_equal(probed_logprobs(llm), logprobs(folder))
+
+
+@pytest.mark.parametrize("number", [1e-5, 0.22, 0.95, 500000.0, 16777216.0, 3.4028235e38, float("inf")])
+def test_a_float32_setting_is_read_as_the_number_that_was_written(tmp_path, number):
+    file = write_gguf(tmp_path / "model.gguf", LLAMA, edit=lambda writer: writer.add_float32("setting", number))
+    assert read_metadata(file, "model").values["setting"] == number

@@ -171,9 +171,10 @@ class ModelRunner:
         self.backend.load(weights, pool_sizes, advance)
         if options.enable_int8_attention and not self.backend.attends_in_int8 and self._placement.rank == 0:
             logging.getLogger("engine").warning(
-                "enable_int8_attention has no effect here. It needs the cpu backend on an x86 CPU with AVX2, a float16 "
-                "KV cache, and bfloat16 or quantised weights. The model must be a decoder without MLA, with a head "
-                "size that is a multiple of 32."
+                "enable_int8_attention has no effect on %s. It needs the cpu backend on an x86 CPU with AVX2, a "
+                "float16 KV cache, and bfloat16 or quantised weights. The model must be a decoder without MLA, with a "
+                "head size that is a multiple of 32.",
+                self.engine_config.checkpoint.name,  # a draft model may differ in this from the main model
             )
         return self.backend
 

@@ -148,3 +148,13 @@ def test_the_option_warns_where_it_has_no_effect(tmp_path, caplog, head_dim, opt
     folder = Case(settings={"head_dim": head_dim}).write(tmp_path)
     LLM(folder, skip_tokenizer_init=True, enable_int8_attention=True, **options).close()
     assert "enable_int8_attention has no effect" in caplog.text
+
+
+def test_the_warning_names_a_draft_model_if_only_that_cannot_use_the_option(tmp_path, caplog):
+    int16_cache_bytes_or_skip(dim=32)
+    target = Case(settings={"head_dim": 32}).write(tmp_path / "target")
+    draft = Case(settings={"head_dim": 48}).write(tmp_path / "draft")
+    options = {"backend": "cpu", "quantization": "wint8", "speculative_config": {"model": draft}}
+    LLM(target, skip_tokenizer_init=True, enable_int8_attention=True, **options).close()
+    assert f"enable_int8_attention has no effect on {draft}." in caplog.text
+    assert str(target) not in caplog.text

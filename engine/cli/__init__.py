@@ -6,12 +6,12 @@ import io
 import os
 import sys
 from argparse import Namespace
-from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
 
 from engine.cli.arguments import parse
 from engine.config.errors import BackendFailure, EngineError, missing_extra
+from engine.config.flags import absolute_path
 
 _EXIT_FAILURE = 1
 _EXIT_BAD_INPUT = 2
@@ -26,7 +26,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="replace")  # a model writes characters that the terminal's encoding may lack
     if vars(arguments).get("download_dir"):
         # huggingface_hub reads this when it is imported, here and in the processes of the engine core and the ranks.
-        os.environ["HF_HUB_CACHE"] = str(Path(arguments.download_dir).absolute())
+        os.environ["HF_HUB_CACHE"] = str(absolute_path(arguments.download_dir))
     try:
         _import_command(arguments).run(arguments)
     except (EngineError, MemoryError) as error:

@@ -1,11 +1,13 @@
 """Turns the engine's options into command-line flags, and reads the kinds of value that argparse has no type for."""
 
 import json
+import os
 import re
 from argparse import SUPPRESS, ArgumentTypeError, BooleanOptionalAction, _ActionsContainer
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import Field
 from fractions import Fraction
+from pathlib import Path
 from typing import Any
 
 from engine.config.vllm_options import NO_OP_OPTIONS, resolve_alias
@@ -23,6 +25,11 @@ _SHORT_FLAGS = {
 
 def flag_name(field_name: str) -> str:
     return "--" + field_name.replace("_", "-")
+
+
+def absolute_path(text: str) -> Path:
+    """Expands a leading ~, which a shell leaves in `--flag=~/folder`, as do YAML files and Docker's variables."""
+    return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 - pathlib raises for an unknown user
 
 
 def quantity(text: str) -> int:

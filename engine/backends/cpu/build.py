@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from engine.config import EngineError
+from engine.config.flags import absolute_path
 
 SOURCES = Path(__file__).with_name("kernels")
 FLAGS = ("-std=c++17", "-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing", "-pthread")
@@ -125,7 +126,7 @@ def _advice_for_failed_build(cpu: str, command: list[str]) -> str:
 def _cache_folder() -> Path:
     configured = os.environ.get("ENGINE_CACHE")
     if configured:
-        return Path(configured).absolute()
+        return absolute_path(configured)
     return user_cache_folder() / "kernels"
 
 

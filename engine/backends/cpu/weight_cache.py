@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 from engine.backends.cpu.build import user_cache_folder
 from engine.backends.cpu.mapped_file import map_read_only, read_copy
 from engine.config import EngineError
-from engine.config.flags import quantity
+from engine.config.flags import absolute_path, quantity
 
 DEFAULT_MAX_BYTES = 20 * 10**9
 
@@ -60,10 +60,10 @@ class WeightCache:
         if max_bytes < 0:
             raise EngineError(f"ENGINE_WEIGHT_CACHE_SIZE is {size!r}; expected a size such as 50GB, or 0 for no cache")
         try:
-            folder = os.environ.get("ENGINE_WEIGHT_CACHE") or user_cache_folder() / "weights"
+            folder = os.environ.get("ENGINE_WEIGHT_CACHE") or str(user_cache_folder() / "weights")
         except RuntimeError:  # the user has no home folder, as in some containers
             return cls(Path(os.devnull), max_bytes=0)
-        return cls(Path(folder).absolute(), max_bytes)
+        return cls(absolute_path(folder), max_bytes)
 
     def load(self, key: str, num_bytes: int, *, copy: bool = False) -> NDArray[np.uint8] | None:
         """Returns an entry's bytes as a read-only array, or None if the cache has no intact entry for the key.

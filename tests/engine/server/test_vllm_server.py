@@ -16,6 +16,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from engine import LLM
+from engine.backends.cpu.build import user_cache_folder
 from engine.cli.arguments import llm_options, parse
 from engine.cli.serving_flags import http_settings
 from engine.config.engine_args import EngineArgs
@@ -48,13 +49,16 @@ def test_flags_may_be_spelled_as_vllm_allows():
         assert parse(["generate", "m", *words]).prompt == words[-1]
 
 
-def test_the_download_dir_is_where_a_hub_model_is_looked_for(tiny_model, tmp_path):
+@pytest.mark.parametrize("spelling", ["{}", "~"], ids=["absolute", "tilde"])
+def test_the_download_dir_is_where_a_hub_model_is_looked_for(tiny_model, tmp_path, spelling):
     repository, commit = tmp_path / "models--org--tiny", "a" * 40
     shutil.copytree(tiny_model, repository / "snapshots" / commit)
     (repository / "refs").mkdir()
     (repository / "refs/main").write_text(commit)
-    arguments = "generate", "org/tiny", "x", "--max-tokens=1", f"--download-dir={tmp_path}"
-    result = run_engine(*arguments, env=os.environ | {"HF_HUB_OFFLINE": "1"})
+    arguments = "generate", "org/tiny", "x", "--max-tokens=1", f"--download-dir={spelling.format(tmp_path)}"
+    other_home = {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(user_cache_folder().parent)}  # with the same kernels
+    env = os.environ | {"HF_HUB_OFFLINE": "1"} | (other_home if spelling == "~" else {})
+    result = run_engine(*arguments, env=env)
     assert result.returncode == 0, result.stderr
 
 

@@ -77,6 +77,12 @@ def test_a_failed_build_names_its_cause_and_shows_the_compiler_output(tiny_sourc
         build.build()
 
 
+def test_a_tilde_in_the_caches_name_is_the_home_folder(tiny_sources, monkeypatch):
+    monkeypatch.setenv("HOME", str(tiny_sources))
+    monkeypatch.setenv("ENGINE_CACHE", "~/kernels")
+    assert build.build().is_relative_to(tiny_sources / "kernels")
+
+
 def test_a_cache_that_cannot_be_written_is_named(tiny_sources, monkeypatch):
     monkeypatch.setenv("ENGINE_CACHE", str(tiny_sources / "one.cpp"))
     with pytest.raises(EngineError, match="ENGINE_CACHE can name another folder"):

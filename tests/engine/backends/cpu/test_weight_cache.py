@@ -342,6 +342,12 @@ def test_a_file_is_copied_if_linux_maps_it_in_small_pages(cache, monkeypatch, hu
     assert not loaded.flags.writeable and loaded.ctypes.data % context.ALIGNMENT == 0
 
 
+def test_a_tilde_in_the_folders_name_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("ENGINE_WEIGHT_CACHE", "~/weights")
+    assert WeightCache.from_environment().folder == tmp_path / "weights"
+
+
 def test_a_folder_that_cannot_be_written_is_done_without(folder, monkeypatch):
     monkeypatch.setenv("ENGINE_WEIGHT_CACHE", str(folder / "config.json" / "cache"))
     assert result(folder, **WINT4) == uncached_result(folder, **WINT4)

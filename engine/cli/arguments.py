@@ -224,6 +224,8 @@ def _explain_unknown_words(unknown_words: list[str], known_flags: list[str], wor
 def _explain_unknown_flag(flag: str, known_flags: list[str]) -> str:
     if flag == "--model":
         return "give the model's name alone, without --model"
+    if flag == "--tokenizer":
+        return "--tokenizer is not a flag of this command; the tokeniser is read from the model's folder or GGUF file"
 
     # A flag that does the opposite is spelled almost alike, and must never be suggested.
     candidates = [known for known in known_flags if _switches_off(known) == _switches_off(flag)]

@@ -16,4 +16,5 @@ def run(arguments: Namespace) -> None:
     except OSError as error:
         raise EngineError(f"the weight cache cannot be {'cleared' if arguments.clear else 'read'}: {error}") from None
     used_bytes = sum(file.num_bytes for file in files)
-    print(f"{cache.folder}: {len(files)} file(s), {format_bytes(used_bytes)} of {format_bytes(cache.max_bytes)}")
+    limit = f" of {format_bytes(cache.max_bytes)}" if cache.max_bytes else "; the cache is switched off"
+    print(f"{cache.folder}: {len(files)} file(s), {format_bytes(used_bytes)}{limit}")

@@ -130,6 +130,7 @@ def test_a_size_may_have_a_unit(text, value):
         ("serve m --allowed-origins example.com", "a scheme and a host with no path, such as https://example.com"),
         ("serve m --allowed-origins https://example.com/app", "with no path, such as https://example.com"),
         ("chat --model m", "give the model's name alone, without --model"),
+        ("serve m.gguf --tokenizer m", "the tokeniser is read from the model's folder or GGUF file"),
         ("generate m two words", "'words' is one argument too many; put text that has spaces in quotes"),
         ("serve m --max-model-len 1.5", "'1.5' is not a whole number, such as 4096, 4K or 2GB"),
         ("chat m --speculative-config {method:ngram}", "in a shell, put it in single quotes"),

@@ -435,4 +435,6 @@ def test_the_command_shows_and_clears_only_the_files_of_the_cache(cache, monkeyp
     other_file.touch()
     assert run_engine("cache").stdout == f"{cache.folder}: 1 file(s), 1.0 MB of 2.0 GB\n"
     assert run_engine("cache", "--clear").stdout == f"{cache.folder}: 0 file(s), 0.0 MB of 2.0 GB\n"
+    monkeypatch.setenv("ENGINE_WEIGHT_CACHE_SIZE", "0")
+    assert run_engine("cache").stdout == f"{cache.folder}: 0 file(s), 0.0 MB; the cache is switched off\n"
     assert list(cache.folder.iterdir()) == [other_file]

@@ -66,7 +66,7 @@ def test_a_large_mix_of_check_runs_and_commit_statuses_is_counted_and_listed(git
     ):
         assert part in text
     assert "optional 1" not in text
-    assert "35 jobs, 0 reruns: 25 passed, 2 failed, 6 running, 2 waiting" in github.cli("status", "--pr", 1).out
+    assert "Jobs: 35 (25 passed, 2 failed, 6 running, 2 waiting" in github.cli("status", "--pr", 1).out
     assert github.writes == []
 
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any, cast
 
 from harness import MODELS, create_parser, exit_with_verdict, print_header, print_row, quantization, short_name
 
 from engine import LLM, SamplingParams
+from engine.backends.cpu.backend import CpuBackend
 
 GOAL = 0.05  # the largest fraction of a step that each overhead may take
 PROMPT = "Once upon a time, in a village by the sea, there lived"
@@ -49,7 +49,9 @@ def python_share(llm: LLM) -> float:
 @contextmanager
 def record_native_calls(llm: LLM) -> Iterator[list[tuple[float, float]]]:
     """Yields a list that collects the start time and the end time of each native step."""
-    library = cast(Any, llm._engine.backend)._machine.library
+    backend = llm._engine.backend
+    assert isinstance(backend, CpuBackend)
+    library = backend._context.library
     original_step = library.engine_step
     calls = []
 

@@ -24,7 +24,7 @@ def overhead(clone: Path, cold: bool) -> float:
     if cold:
         shutil.rmtree(clone / ".git/checks", ignore_errors=True)
     report = clone / ".git/report.json"
-    skipped = "analyse,proof,mutants"  # their time is that of other tools, and of more runs of pytest
+    skipped = "analyse,measure,proof,mutants"  # their time is that of other programs, and of more runs of pytest
     cost = once([BIN / "checks", "run", "--suite", "mtp_budget", "--skip", skipped, "--output", report], clone)
     return cost.seconds - sum(suite["seconds"] for suite in json.loads(report.read_text())["suites"])
 

@@ -86,7 +86,8 @@ def post(
                     delivery.deliver(outcome.report, annotate=bool(outcome.write_errors))
     except GitHubUnavailable as error:
         # A job's pass is not a verdict, because it leaves the title, the approvals and the coverage to the bot.
-        if exit_zero or all(report.verdict != "fail" for report in given_reports):
+        has_failed_report = any(report.verdict == "fail" for report in given_reports)
+        if exit_zero or not has_failed_report:
             raise
         log.warning("%s The exit status is based only on the given reports.", error.cause)
         verdicts.append("fail")

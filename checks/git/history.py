@@ -86,8 +86,8 @@ def read_change(repository: Repository, base: str, ignore: Collection[str] = ())
     merged_head = parents[1] if is_merge_into_base else None
     commits = _commits_since(repository, merge_base)
     # An untracked file that is not source code is usually a job's own output, such as a log or an earlier report.
-    leftovers = {path for path in repository.untracked if not language_of(path)}
-    uncommitted = tuple(path for path in differing_paths if path not in leftovers)
+    job_outputs = {path for path in repository.untracked if not language_of(path)}
+    uncommitted = tuple(path for path in differing_paths if path not in job_outputs)
     return Change(base, merge_base, head, files, commits, dirty, merged_head=merged_head, uncommitted=uncommitted)
 
 

@@ -28,7 +28,10 @@ def flag_name(field_name: str) -> str:
 
 
 def absolute_path(text: str) -> Path:
-    """Expands a leading ~, which a shell leaves in `--flag=~/folder`, as do YAML files and Docker's variables."""
+    """Returns the absolute path, with a leading ~ expanded.
+
+    A shell does not expand the ~ in `--flag=~/folder`, and neither do YAML files or Docker's variables.
+    """
     return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 - pathlib raises for an unknown user
 
 

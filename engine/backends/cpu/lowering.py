@@ -44,7 +44,7 @@ class Lowering:
         self.buffers: dict[ops.Value, NDArray[np.float32]] = {value: buffers[i] for value, i in plan.index.items()}
         self._num_lora_ops = 0
         self.caches: dict[int, PagedCache | Int16Cache] = {}  # by layer; filled in as the attention ops are lowered
-        self.attends_in_int8 = False  # whether any op lowered so far does
+        self.attends_in_int8 = False  # whether any attention op that has been lowered multiplies in int8
 
     def lower(self, op: ops.Op) -> list[Any]:
         """Returns the structs that compute an op, in order."""

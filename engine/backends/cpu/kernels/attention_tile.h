@@ -100,7 +100,7 @@ INLINE void add_products(Ints (&sums)[Queries][Vectors], const VectorAt& vector_
 // Sequential reads start the hardware prefetcher, which is faster than prefetch instructions inside the inner loops.
 template <class AddressOf>
 void preload_blocks(int num_blocks, size_t block_bytes, const AddressOf& address_of) {
-  constexpr int kStreams = 4;  // see kUseStreams in gemm_tuning.h
+  constexpr int kStreams = 4;  // how many blocks are read side by side
   const int blocks_per_stream = divide_up(num_blocks, kStreams);
   for (int i = 0; i < blocks_per_stream; ++i) {
     const volatile char* streams[kStreams];

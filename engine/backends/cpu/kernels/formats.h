@@ -42,8 +42,8 @@ constexpr int kFloatTileTokens = kXeon ? 12 : kRegisters == 32 ? 8 : 6;
 
 // Issues prefetches from inside a micro-kernel, in proportion to the weights that the kernel reads.
 struct Prefetcher {
-  // Weights that are about to be read go into L1 on Zen 3 and Ice Lake, which is faster. A strip that several tiles
-  // will read later would displace their inputs from there.
+  // These choose the cache that a prefetch fills. Weights that are read once, straight away, are best put into L1 on
+  // Zen 3 and Ice Lake. The next strip is read later by several tiles, and on Ice Lake L1 is up to 5 % slower for it.
   static constexpr int kIntoL1 = 3, kIntoL2 = 2;
   static constexpr int kStreamLocality = !kAvx512 || kXeonWithoutAmx ? kIntoL1 : kIntoL2;
   static constexpr int kNextStripLocality = kAvx512 ? kIntoL2 : kIntoL1;
@@ -53,7 +53,9 @@ struct Prefetcher {
   // weights are read once, and an equal share of a line for each tile that reads them.
   uintptr_t step;
 
-  // The kernel calls this each time that it reads `Bytes` of weights. Small steps need fewer instructions.
+  // The kernel calls this each time that it reads `Bytes` of weights. A step of half a line or less means that several
+  // tiles share the prefetching of the next strip. Then one instruction can cover all of this call's steps, or two of
+  // them, since they span at most a cache line. Otherwise each step gets an instruction.
   template <size_t Bytes>
   INLINE void prefetch_for() {
     constexpr size_t kLines = (Bytes + 63) / 64;

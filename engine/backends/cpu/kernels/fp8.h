@@ -86,6 +86,7 @@ struct Fp8Format {
   template <int Tokens, class Block>
   static INLINE void accumulate(const Block& w, const Inputs* x, Floats (&sums)[Tokens][kPanels],
                                 Prefetcher& prefetcher) {
+    // Keep this call before the loop. After the loop, it halves the speed of a prefill with GCC 12 and AVX-512.
     prefetcher.prefetch_for<sizeof w.scales>();
     Floats dots[Tokens][kPanels] = {};
     _Pragma("GCC unroll 1") for (int quad = 0; quad < kQuads; ++quad) {

@@ -1,5 +1,5 @@
-// SIMD primitives. Only this file and amx.h use an instruction set directly. It is AVX-512, AVX2, or else the
-// compiler's portable vector extensions with a few NEON instructions. A vector has kLanes lanes of 32 bits.
+// SIMD primitives. They are built on AVX-512, on AVX2, or else on the compiler's portable vector extensions with a few
+// NEON instructions. A vector has kLanes lanes of 32 bits. Only this file and amx.h use an instruction set directly.
 //
 // Everything is built with -ffp-contract=off, and multiply-adds are fused only through fma(). So a value is rounded the
 // same way in every variant of a kernel that computes it, which batch invariance needs.
